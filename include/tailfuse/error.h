@@ -1,0 +1,19 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace tailfuse {
+
+// A bad graph, shape, option or buffer. The message names the place and the cause.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// An allocation failed. The message gives the bytes needed, and the program stays usable.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace tailfuse

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tailfuse/error.h"
+#include "tailfuse/types.h"
+
+namespace tailfuse {
+
+namespace ir {
+class Graph;
+}
+
+// A tensor inside the Graph that returned it.
+struct Value {
+  int id = -1;
+};
+
+// One input or output of a graph.
+struct Port {
+  std::string name;
+  Shape shape;
+};
+
+// A computation on float32 tensors of fixed shapes. Every method throws Error on bad arguments
+// and leaves the graph as it was.
+class Graph {
+ public:
+  Graph();
+  Graph(const Graph& other);
+  Graph& operator=(const Graph& other);
+  ~Graph();
+
+  // Reads the .tfg text form. Errors start with "<source>:<line>:".
+  static Graph parse(std::string_view text, std::string_view source = "<graph>");
+  std::string text() const;
+
+  Value input(std::string name, Shape shape);
+  // An input that `freeze` may assume never changes.
+  Value param(std::string name, Shape shape);
+  // A number, as an operand of a pointwise op.
+  Value constant(double value);
+  Value apply(std::string_view op, const std::vector<Value>& operands, Attributes attributes = {});
+  void output(Value value);
+
+  Shape shape(Value value) const;
+  std::vector<Port> inputs() const;  // Inputs and params, in the order they were declared.
+  std::vector<Port> outputs() const;
+
+ private:
+  friend struct Access;
+  std::unique_ptr<ir::Graph> graph_;
+};
+
+}  // namespace tailfuse

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tailfuse/graph.h"
+
+namespace tailfuse {
+
+// The packed weights of one model under `freeze`. Programs for different input shapes may share
+// one. Entries are keyed by address, so it must not outlive the weights it has seen.
+class WeightCache {
+ public:
+  WeightCache();
+
+ private:
+  friend struct Access;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+struct RunOptions {
+  int threads = 0;  // 0: OpenMP's default. Results do not depend on it.
+  // Where a frozen program keeps packed weights. Without one it keeps the latest set itself.
+  WeightCache* weights = nullptr;
+};
+
+// A compiled graph. Copies are cheap, and any number of threads may run one at once.
+class Program {
+ public:
+  // Tensors come in the graph's order, with any strides. An output may not overlap another tensor.
+  void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+           const RunOptions& options = {}) const;
+
+  // Rewrites, stages, tiles, FLOPs and bytes for row-major tensors, as text for people.
+  std::string explain() const;
+
+ private:
+  friend struct Access;
+  struct State;
+  Program() = default;
+  std::shared_ptr<const State> state_;
+};
+
+Program compile(const Graph& graph, const Options& options = {});
+
+// Returns the idle buffers of the memory pool to the system.
+void empty_cache();
+
+}  // namespace tailfuse

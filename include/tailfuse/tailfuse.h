@@ -1,0 +1,6 @@
+#pragma once
+
+#include "tailfuse/error.h"
+#include "tailfuse/graph.h"
+#include "tailfuse/program.h"
+#include "tailfuse/types.h"

@@ -1,0 +1,33 @@
+#include "base/cpu_info.h"
+
+#include <unistd.h>
+
+namespace tailfuse {
+namespace {
+
+CpuInfo detect() {
+  CpuInfo info;
+#if defined(__x86_64__)
+  info.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  info.avx512 = info.avx2 && __builtin_cpu_supports("avx512f") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#elif defined(__aarch64__)
+  info.neon = true;
+#endif
+  info.cores = static_cast<int>(std::max(sysconf(_SC_NPROCESSORS_CONF), 1L));
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+  // Arm kernels and some hypervisors report zero.
+  if (const Index bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) info.l1_bytes = bytes;
+  if (const Index bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) info.l2_bytes = bytes;
+#endif
+  return info;
+}
+
+}  // namespace
+
+const CpuInfo& cpu_info() {
+  static const CpuInfo info = detect();
+  return info;
+}
+
+}  // namespace tailfuse

@@ -1,0 +1,72 @@
+#include "base/parallel.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <exception>
+#include <thread>
+#include <vector>
+
+// libgomp misleads ThreadSanitizer, so that build uses plain threads.
+#if defined(_OPENMP) && !defined(__SANITIZE_THREAD__)
+#define TAILFUSE_OPENMP
+#include <omp.h>
+#endif
+
+namespace tailfuse {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+// A child inherits libgomp's record of its threads but not the threads, and would wait for ever.
+std::atomic<bool> in_forked_child{false};
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+
+#ifdef TAILFUSE_OPENMP
+int default_threads() { return omp_get_max_threads(); }
+
+// The team keeps its full size even for little work: libgomp ends the threads that a smaller team
+// leaves out, and starts them again for the next.
+void run_team(int threads, const std::function<void(int)>& work) {
+#pragma omp parallel num_threads(threads)
+  work(omp_get_thread_num());
+}
+#else
+int default_threads() { return static_cast<int>(std::thread::hardware_concurrency()); }
+
+void run_team(int threads, const std::function<void(int)>& work) {
+  std::vector<std::jthread> team;
+  for (int worker = 1; worker < threads; ++worker) team.emplace_back(work, worker);
+  work(0);
+}
+#endif
+
+}  // namespace
+
+int thread_count(int requested) {
+  require(requested >= 0 && requested <= kMaxThreads, "threads must be between 0 and ", kMaxThreads,
+          ", not ", requested);
+  if (in_forked_child) return 1;
+  return requested > 0 ? requested : std::clamp(default_threads(), 1, kMaxThreads);
+}
+
+void parallel_for(Index count, int threads, const std::function<void(Index, int)>& body) {
+  if (threads <= 1 || count <= 1) {
+    for (Index item = 0; item < count; ++item) body(item, 0);
+    return;
+  }
+  std::atomic<Index> next{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr error;
+  run_team(threads, [&](int worker) {
+    try {
+      for (Index item = next++; item < count && !failed; item = next++) body(item, worker);
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+  });
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace tailfuse

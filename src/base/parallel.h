@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "base/sizes.h"
+
+namespace tailfuse {
+
+// The threads that a request gets: OpenMP's default for 0, and one in a forked child.
+int thread_count(int requested);
+
+// Calls body(item, worker) once for each item in [0, count), in no fixed order. `worker` is below
+// `threads`, and no two concurrent calls share one. The first exception is rethrown at the end.
+void parallel_for(Index count, int threads, const std::function<void(Index, int)>& body);
+
+}  // namespace tailfuse

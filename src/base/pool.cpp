@@ -1,0 +1,148 @@
+#include "base/pool.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace tailfuse {
+namespace {
+
+constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+constexpr std::size_t kSmallestPooled = kHugePage / 2;
+constexpr std::size_t kMaxIdleBlocks = 64;
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kPooling = false;  // ASan sees overruns only in its own allocations.
+#else
+constexpr bool kPooling = true;
+#endif
+
+bool is_pooled(std::size_t bytes) { return kPooling && bytes >= kSmallestPooled; }
+
+float* map_huge_pages(std::size_t bytes) {
+  void* mapped =
+      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  // Only aligned ranges can become huge pages: trim both ends.
+  const std::size_t lead = -reinterpret_cast<std::uintptr_t>(mapped) % kHugePage;
+  char* data = static_cast<char*>(mapped) + lead;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(data + bytes, kHugePage - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+  return reinterpret_cast<float*>(data);
+}
+
+class Pool {
+ public:
+  static Pool& instance() {
+    // Never destroyed: Python may free an array after static destructors have run.
+    static Pool* const pool = [] {
+      pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                     [] { instance().mutex_.unlock(); });
+      return new Pool;
+    }();
+    return *pool;
+  }
+
+  float* take(std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    float* data = is_pooled(bytes) ? take_block(bytes)
+                                   : static_cast<float*>(std::aligned_alloc(kCacheLine, bytes));
+    if (data == nullptr) return nullptr;
+    usage_.in_use += bytes;
+    usage_.peak_in_use = std::max(usage_.peak_in_use, usage_.in_use);
+    return data;
+  }
+
+  void give_back(float* data, std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    usage_.in_use -= bytes;
+    if (!is_pooled(bytes)) {
+      std::free(data);
+    } else if (bytes > limit_) {
+      munmap(data, bytes);
+    } else {
+      shrink_to(limit_ - bytes);
+      idle_.push_back({data, bytes});
+      usage_.idle += bytes;
+    }
+  }
+
+  void release() {
+    const std::scoped_lock lock(mutex_);
+    shrink_to(0);
+  }
+
+  PoolUsage usage() {
+    const std::scoped_lock lock(mutex_);
+    const PoolUsage now = usage_;
+    usage_.peak_in_use = usage_.in_use;
+    return now;
+  }
+
+ private:
+  struct Block {
+    float* data;
+    std::size_t bytes;
+  };
+
+  Pool() { idle_.reserve(kMaxIdleBlocks); }  // So that give_back() never allocates.
+
+  float* take_block(std::size_t bytes) {
+    for (int i = length(idle_) - 1; i >= 0; --i) {
+      if (idle_[i].bytes != bytes) continue;
+      float* data = idle_[i].data;
+      idle_.erase(idle_.begin() + i);
+      usage_.idle -= bytes;
+      return data;
+    }
+    shrink_to(limit_ - std::min(limit_, bytes));
+    if (float* data = map_huge_pages(bytes)) return data;
+    shrink_to(0);
+    return map_huge_pages(bytes);
+  }
+
+  // Drops the oldest blocks first, and leaves room for one more.
+  void shrink_to(std::size_t bytes) {
+    while (usage_.idle > bytes || idle_.size() >= kMaxIdleBlocks) {
+      munmap(idle_.front().data, idle_.front().bytes);
+      usage_.idle -= idle_.front().bytes;
+      idle_.erase(idle_.begin());
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<Block> idle_;
+  PoolUsage usage_;
+  std::size_t limit_ =
+      static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) / 4;
+};
+
+}  // namespace
+
+void ReturnToPool::operator()(float* data) const noexcept {
+  Pool::instance().give_back(data, bytes);
+}
+
+Buffer allocate(Index floats) {
+  const auto needed = static_cast<std::size_t>(std::max<Index>(floats, 1)) * sizeof(float);
+  const std::size_t unit = is_pooled(needed + kCacheLine) ? kHugePage : kCacheLine;
+  const std::size_t bytes = (needed + unit - 1) / unit * unit;
+  float* data = Pool::instance().take(bytes);
+  if (data == nullptr) throw OutOfMemory(concat("out of memory: ", needed, " bytes are needed"));
+  return {data, ReturnToPool{bytes}};
+}
+
+PoolUsage pool_usage() { return Pool::instance().usage(); }
+
+void release_idle_buffers() { Pool::instance().release(); }
+
+}  // namespace tailfuse

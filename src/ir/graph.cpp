@@ -1,0 +1,90 @@
+#include "ir/graph.h"
+
+#include <utility>
+
+#include "ir/attributes.h"
+#include "ir/infer.h"
+#include "ir/text_form.h"
+
+namespace tailfuse::ir {
+
+Id Graph::add(Node node) {
+  for (const Id operand : node.operands) check_id(operand);
+  try {
+    infer(*this, node);
+  } catch (const Error& error) {
+    fail(info(node.op).name, ": ", error.what());
+  }
+  if (node.kind() == Kind::source) sources_.push_back(size());
+  if (!node.name.empty()) names_.insert(node.name);
+  nodes_.push_back(std::move(node));
+  return size() - 1;
+}
+
+Id Graph::add_checked(Node node) {
+  if (node.kind() == Kind::source || !node.name.empty()) {
+    require(is_valid_name(node.name), "'", node.name, "' is not a valid name");
+    require(!names_.contains(node.name), node.name, " is defined twice");
+  }
+  const OpInfo& op = info(node.op);
+  for_each_attribute([&](const char* attribute, auto field) {
+    require(node.attributes.*field == Attributes{}.*field || op.takes(attribute), op.name,
+            ": has no attribute ", attribute);
+  });
+  return add(std::move(node));
+}
+
+void Graph::add_output(Id id) {
+  check_id(id);
+  require(nodes_[id].op != Op::constant, "a number cannot be an output");
+  outputs_.push_back(id);
+}
+
+void Graph::check_id(Id id) const {
+  require(id >= 0 && id < size(), "value ", id, " does not belong to this graph");
+}
+
+std::string Graph::name(Id id) const {
+  if (!nodes_[id].name.empty()) return nodes_[id].name;
+  std::string made_up = concat('t', id);
+  while (names_.contains(made_up)) made_up += '_';
+  return made_up;
+}
+
+std::vector<std::vector<Id>> Graph::users() const {
+  std::vector<std::vector<Id>> users(nodes_.size());
+  for (Id id = 0; id < size(); ++id) {
+    for (const Id operand : nodes_[id].operands) users[operand].push_back(id);
+  }
+  return users;
+}
+
+Id Graph::view_root(Id id) const {
+  while (nodes_[id].kind() == Kind::view) id = nodes_[id].operands[0];
+  return id;
+}
+
+double flops(const Graph& graph, const Node& node) {
+  if (node.kind() != Kind::contraction) return 0;
+  const Shape& weights = graph[node.operands[1]].shape;
+  const Shape& visited = node.op == Op::conv_transpose ? graph[node.operands[0]].shape : node.shape;
+  const Index products_each = element_count(weights) / weights[0];
+  return 2 * static_cast<double>(element_count(visited)) * static_cast<double>(products_each);
+}
+
+Graph with_batch(const Graph& graph, Index batch) {
+  Graph result;
+  Index original = -1;
+  for (Id id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    if (node.op == Op::input && node.rank() > 0) {
+      if (original < 0) original = node.shape[0];
+      if (node.shape[0] == original) node.attributes.shape[0] = batch;
+    }
+    result.add(std::move(node));
+  }
+  for (const Id output : graph.outputs()) result.add_output(output);
+  return result;
+}
+
+}  // namespace tailfuse::ir

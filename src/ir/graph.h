@@ -1,0 +1,72 @@
+// The graph IR: nodes in topological order, each one float32 tensor of a known shape.
+#pragma once
+
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "base/sizes.h"
+#include "ir/op.h"
+
+namespace tailfuse::ir {
+
+using Id = int;
+
+// How benchmarks draw a source's values: "uniform" in [a, b) or "normal" with mean a, deviation b.
+struct Draw {
+  std::string distribution{};
+  double a = 0;
+  double b = 0;
+};
+
+struct Node {
+  Op op = Op::input;
+  std::vector<Id> operands{};
+  // Graph::add spells out every list and makes axes non-negative. On a primitive reduction,
+  // `groups` > 1 also combines each group of axis 1, and every channel gets its group's result.
+  Attributes attributes{};
+  double value = 0;  // Of a constant.
+  std::string name{};
+  Draw draw{};
+  Shape shape{};
+
+  Kind kind() const { return info(op).kind; }
+  int rank() const { return length(shape); }
+};
+
+class Graph {
+ public:
+  // Checks the node and infers its shape.
+  Id add(Node node);
+  // The same for a node from outside: also checks its name and which attributes it sets.
+  Id add_checked(Node node);
+  void add_output(Id id);
+
+  const Node& operator[](Id id) const { return nodes_[id]; }
+  Id size() const { return length(nodes_); }
+  const std::vector<Id>& sources() const { return sources_; }
+  const std::vector<Id>& outputs() const { return outputs_; }
+
+  // The node's own name, or a made-up one that no other node has.
+  std::string name(Id id) const;
+  // Each node's users, once for each use.
+  std::vector<std::vector<Id>> users() const;
+  // The first node at or above `id` that is no view.
+  Id view_root(Id id) const;
+  void check_id(Id id) const;
+
+ private:
+  std::vector<Node> nodes_;
+  std::vector<Id> sources_;
+  std::vector<Id> outputs_;
+  std::unordered_set<std::string> names_;
+};
+
+// Of a contraction, a multiply-add counting as two. A transposed convolution counts input
+// positions times taps, as KernelBench does.
+double flops(const Graph& graph, const Node& node);
+
+// The same graph with `batch` as the leading extent of each input that has the first one's.
+Graph with_batch(const Graph& graph, Index batch);
+
+}  // namespace tailfuse::ir

@@ -1,0 +1,301 @@
+#include "ir/infer.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace tailfuse::ir {
+namespace {
+
+constexpr Index kMaxAttribute = Index{1} << 31;
+
+void check_shape(const Shape& shape) {
+  require(length(shape) <= kMaxRank, "rank ", shape.size(), " exceeds the limit of ", kMaxRank);
+  Index count = 1;
+  for (const Index extent : shape) {
+    require(extent >= 0, "shape ", shape, " has a negative extent");
+    count = checked_product(count, std::max<Index>(extent, 1));
+  }
+}
+
+// Gives `list` one entry for each spatial axis.
+void spell_out(const char* name, Shape& list, int axes, Index least) {
+  if (list.size() <= 1) list = Shape(axes, list.empty() ? least : list[0]);
+  require(length(list) == axes, name, " has ", list.size(), " entries for ", axes, " spatial axes");
+  for (const Index entry : list) {
+    require(entry >= least && entry <= kMaxAttribute, name, " must be between ", least,
+            " and 2^31, not ", entry);
+  }
+}
+
+class Inference {
+ public:
+  Inference(const Graph& graph, Node& node) : graph_(graph), node_(node), at_(node.attributes) {}
+
+  Shape shape() {
+    check_operands();
+    if (node_.kind() == Kind::source) return at_.shape;
+    if (node_.kind() == Kind::constant) return {};
+    if (node_.kind() == Kind::map) return broadcast();
+    if (node_.kind() == Kind::reduce) return reduce();
+    switch (node_.op) {
+      case Op::reshape:
+        return reshape();
+      case Op::permute:
+        return permute();
+      case Op::linear:
+        return linear();
+      case Op::conv:
+      case Op::conv_transpose:
+        return convolution();
+      case Op::max_pool:
+      case Op::min_pool:
+      case Op::avg_pool:
+        return pool();
+      case Op::adaptive_avg_pool:
+        return adaptive_pool();
+      case Op::variance:
+      case Op::logsumexp:
+        return reduce();
+      case Op::softmax:
+      case Op::log_softmax:
+        resolve_axes_or_last();
+        return operand(0);
+      default:
+        return norm();
+    }
+  }
+
+ private:
+  const Shape& operand(int i) const { return graph_[node_.operands[i]].shape; }
+  std::string name(int i) const { return graph_.name(node_.operands[i]); }
+
+  void check_operands() const {
+    const OpInfo& op = info(node_.op);
+    const int count = length(node_.operands);
+    if (count < op.min_operands || count > op.max_operands) {
+      fail("takes ", op.min_operands,
+           op.max_operands > op.min_operands ? concat(" to ", op.max_operands) : "",
+           op.max_operands == 1 ? " operand" : " operands", ", not ", count);
+    }
+    const auto numbers =
+        std::ranges::count_if(node_.operands, [&](Id id) { return graph_[id].op == Op::constant; });
+    require(numbers == 0 || op.kind == Kind::map, "operands must be tensors, not numbers");
+    require(numbers == 0 || numbers < count, "at least one operand must be a tensor");
+  }
+
+  void expect_from(int first, const Shape& expected) const {
+    for (int i = first; i < length(node_.operands); ++i) {
+      require(operand(i) == expected, name(i), " has shape ", operand(i), " but must be ",
+              expected);
+    }
+  }
+
+  void resolve_axes() {
+    const int rank = length(operand(0));
+    Shape resolved;
+    for (const Index axis : at_.axes) {
+      require(axis >= -rank && axis < rank, "axis ", axis, " is out of range for ", name(0),
+              " of shape ", operand(0));
+      require(!contains(resolved, (axis + rank) % rank), "axis ", axis, " is repeated");
+      resolved.push_back((axis + rank) % rank);
+    }
+    at_.axes = resolved;
+  }
+
+  void resolve_axes_or_last() {
+    if (at_.axes.empty()) at_.axes = {-1};
+    resolve_axes();
+    std::ranges::sort(at_.axes);
+  }
+
+  Shape broadcast() const {
+    Shape result;
+    for (int i = 0; i < length(node_.operands); ++i) {
+      const Shape& shape = operand(i);
+      if (shape.size() > result.size())
+        result.insert(result.begin(), shape.size() - result.size(), 1);
+      const Shape so_far = result;
+      for (int back = 1; back <= length(shape); ++back) {
+        Index& extent = result[result.size() - back];
+        const Index own = shape[shape.size() - back];
+        require(own == extent || own == 1 || extent == 1, name(i), " of shape ", shape,
+                " does not broadcast with ", so_far);
+        if (extent == 1) extent = own;
+      }
+    }
+    return result;
+  }
+
+  Shape reshape() const {
+    Shape result = at_.shape;
+    const auto free = std::ranges::find(result, -1);
+    if (free != result.end()) *free = 1;
+    check_shape(result);
+    const Index count = element_count(operand(0));
+    if (free != result.end() && element_count(result) > 0) *free = count / element_count(result);
+    require(element_count(result) == count, name(0), " of shape ", operand(0),
+            " does not fit shape ", at_.shape);
+    return result;
+  }
+
+  Shape permute() {
+    require(at_.axes.size() == operand(0).size(), "axes ", at_.axes, " must list all ",
+            operand(0).size(), " axes of ", name(0));
+    resolve_axes();
+    Shape result;
+    for (const Index axis : at_.axes) result.push_back(operand(0)[axis]);
+    return result;
+  }
+
+  Shape linear() const {
+    const Shape& w = operand(1);
+    Shape result = operand(0);
+    require(w.size() == 2, name(1), " must have rank 2, not shape ", w);
+    require(element_count(w) > 0, name(1), " of shape ", w, " is empty");
+    require(!result.empty(), name(0), " must have rank 1 or more");
+    require(result.back() == w[1], name(0), " has ", result.back(), " features but ", name(1),
+            " expects ", w[1]);
+    expect_from(2, {w[0]});
+    result.back() = w[0];
+    return result;
+  }
+
+  Shape convolution() {
+    const Shape& x = operand(0);
+    const Shape& w = operand(1);
+    const bool transposed = node_.op == Op::conv_transpose;
+    const int spatial = length(w) - 2;
+    require(spatial >= 1 && spatial <= 3, name(1), " must have rank 3 to 5, not shape ", w);
+    require(element_count(w) > 0, name(1), " of shape ", w, " is empty");
+    require(x.size() == w.size(), name(0), " has rank ", x.size(), " but ", name(1), " has rank ",
+            w.size());
+    require(at_.groups >= 1 && w[0] % at_.groups == 0, "the ", w[0], " filters of ", name(1),
+            " do not divide into ", at_.groups, " groups");
+    const Index all_groups = w[1] * at_.groups;
+    const Index expected = transposed ? w[0] : all_groups;
+    require(x[1] == expected, name(0), " has ", x[1], " channels but ", name(1), " expects ",
+            expected);
+    spell_out("stride", at_.stride, spatial, 1);
+    spell_out("padding", at_.padding, spatial, 0);
+    spell_out("dilation", at_.dilation, spatial, 1);
+    if (transposed) spell_out("output_padding", at_.output_padding, spatial, 0);
+
+    Shape result = {x[0], transposed ? all_groups : w[0]};
+    for (int i = 0; i < spatial; ++i) {
+      const Index in = x[2 + i];
+      const Index span = checked_product(at_.dilation[i], w[2 + i] - 1) + 1;
+      require(in > 0, name(0), " of shape ", x, " has an empty spatial axis");
+      if (transposed) {
+        require(at_.output_padding[i] < std::max(at_.stride[i], at_.dilation[i]), "output_padding ",
+                at_.output_padding, " must be smaller than the stride or the dilation");
+        result.push_back(checked_product(in - 1, at_.stride[i]) + span + at_.output_padding[i] -
+                         2 * at_.padding[i]);
+        require(result.back() > 0, "padding ", at_.padding, " leaves no output on axis ", 2 + i);
+      } else {
+        const Index padded = in + 2 * at_.padding[i];
+        require(padded >= span, "the kernel spans ", span, " on axis ", 2 + i, " but ", name(0),
+                " has only ", padded, " with padding");
+        result.push_back((padded - span) / at_.stride[i] + 1);
+      }
+    }
+    expect_from(2, {result[1]});
+    return result;
+  }
+
+  // The first of the `count` trailing axes that a pool covers.
+  int first_pooled_axis(const char* attribute, int count) const {
+    require(count >= 1 && count <= 3, attribute, " must have 1 to 3 entries, not ", count);
+    const int first = length(operand(0)) - count;
+    require(first >= 1, name(0), " of shape ", operand(0), " must have rank ", count + 1,
+            " or more");
+    for (int axis = first; axis < first + count; ++axis) {
+      require(operand(0)[axis] > 0, name(0), " of shape ", operand(0), " has an empty pooled axis");
+    }
+    return first;
+  }
+
+  Shape pool() {
+    const int spatial = length(at_.window);
+    const int first = first_pooled_axis("window", spatial);
+    if (at_.stride.empty()) at_.stride = at_.window;
+    spell_out("window", at_.window, spatial, 1);
+    spell_out("stride", at_.stride, spatial, 1);
+    spell_out("padding", at_.padding, spatial, 0);
+    if (node_.op != Op::avg_pool) spell_out("dilation", at_.dilation, spatial, 1);
+    Shape result = operand(0);
+    for (int i = 0; i < spatial; ++i) {
+      const Index in = result[first + i];
+      const Index stride = at_.stride[i];
+      const Index dilation = at_.dilation.empty() ? 1 : at_.dilation[i];
+      require(2 * at_.padding[i] <= at_.window[i], "padding ", at_.padding,
+              " must be at most half the window ", at_.window);
+      const Index room = in + 2 * at_.padding[i] - checked_product(dilation, at_.window[i] - 1) - 1;
+      Index out = (at_.ceil_mode ? ceil_div(room, stride) : floor_div(room, stride)) + 1;
+      // No window starts in the right padding.
+      if (at_.ceil_mode && (out - 1) * stride >= in + at_.padding[i]) --out;
+      require(out > 0, "window ", at_.window, " does not fit ", name(0), " of shape ", operand(0));
+      result[first + i] = out;
+    }
+    return result;
+  }
+
+  Shape adaptive_pool() {
+    const int first = first_pooled_axis("shape", length(at_.shape));
+    spell_out("shape", at_.shape, length(at_.shape), 1);
+    Shape result = operand(0);
+    for (int i = 0; i < length(at_.shape); ++i) {
+      checked_product(result[first + i], at_.shape[i]);  // Window bounds need this product.
+      result[first + i] = at_.shape[i];
+    }
+    return result;
+  }
+
+  Shape reduce() {
+    const Shape& x = operand(0);
+    if (at_.axes.empty() && at_.groups == 1) {
+      at_.axes.resize(x.size());
+      std::iota(at_.axes.begin(), at_.axes.end(), 0);
+    }
+    resolve_axes();
+    std::ranges::sort(at_.axes);
+    Shape result;
+    for (int axis = 0; axis < length(x); ++axis) {
+      const bool reduced = contains(at_.axes, axis);
+      require(!reduced || x[axis] > 0, "axis ", axis, " of ", name(0), " is empty");
+      if (!reduced || at_.keepdim) result.push_back(reduced ? 1 : x[axis]);
+    }
+    return result;
+  }
+
+  Shape norm() {
+    const Shape& x = operand(0);
+    require(std::isfinite(at_.eps) && at_.eps >= 0, "eps must be finite and not negative, not ",
+            at_.eps);
+    Shape affine;
+    if (node_.op == Op::layer_norm) {
+      resolve_axes_or_last();
+      for (const Index axis : at_.axes) affine.push_back(x[axis]);
+    } else {
+      const int least = node_.op == Op::instance_norm ? 3 : 2;
+      require(length(x) >= least, name(0), " of shape ", x, " must have rank ", least, " or more");
+      require(at_.groups >= 1 && x[1] % at_.groups == 0, "the ", x[1], " channels of ", name(0),
+              " do not divide into ", at_.groups, " groups");
+      affine = {x[1]};
+    }
+    expect_from(1, affine);
+    return x;
+  }
+
+  const Graph& graph_;
+  Node& node_;
+  Attributes& at_;
+};
+
+}  // namespace
+
+void infer(const Graph& graph, Node& node) {
+  node.shape = Inference(graph, node).shape();
+  check_shape(node.shape);
+}
+
+}  // namespace tailfuse::ir

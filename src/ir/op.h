@@ -1,0 +1,76 @@
+// The op table: every op's name, kind, operands and attributes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "ir/map_ops.h"
+
+namespace tailfuse::ir {
+
+enum class Op : std::uint8_t {
+#define TAILFUSE_NAME(name, ...) name,
+  TAILFUSE_MAP_OPS(TAILFUSE_NAME)  // First, so that a map op indexes the table of map kernels.
+#undef TAILFUSE_NAME
+  input,
+  param,
+  constant,
+  reshape,
+  permute,
+  linear,
+  conv,
+  conv_transpose,
+  sum,
+  mean,
+  max,
+  min,
+  centred_variance,  // mean((x - centre)^2), where the second operand is the mean of the first.
+  centred_sum_exp,   // sum(exp(x - centre)), where the second operand is the max of the first.
+  max_pool,
+  min_pool,
+  avg_pool,
+  adaptive_avg_pool,
+  variance,
+  logsumexp,
+  softmax,
+  log_softmax,
+  layer_norm,
+  group_norm,
+  instance_norm,
+  batch_norm,
+};
+
+// Lowering turns every composite into maps and reductions.
+enum class Kind : std::uint8_t {
+  source,
+  constant,
+  view,
+  contraction,
+  map,
+  reduce,
+  window,
+  composite
+};
+
+enum Flag : std::uint8_t { kRising = 1, kInternal = 2 };
+
+struct OpInfo {
+  Op op;
+  std::string_view name;
+  Kind kind;
+  int min_operands;
+  int max_operands;
+  std::string_view attributes;  // Their names, separated by spaces.
+  int cost = 1;
+  unsigned flags = 0;
+
+  bool takes(std::string_view attribute) const;
+};
+
+const OpInfo& info(Op op);
+
+// Finds an op that users may apply: no source, constant or internal op.
+std::optional<Op> find_op(std::string_view name);
+
+}  // namespace tailfuse::ir

@@ -1,0 +1,231 @@
+#include <charconv>
+#include <cmath>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/attributes.h"
+#include "ir/text_form.h"
+
+namespace tailfuse::ir {
+namespace {
+
+constexpr std::string_view kBlanks = " \t";
+constexpr std::string_view kPunctuation = "=()[],~";
+constexpr std::string_view kTokenEnds = " \t=()[],~";
+constexpr std::size_t kLongestQuote = 40;
+
+// Quotes a token for a message, without letting a binary file garble the terminal.
+std::string quote(std::string_view token) {
+  if (token.empty()) return "the end of the line";
+  std::string shown = "'";
+  for (const char c : token.substr(0, kLongestQuote)) {
+    constexpr std::string_view kHex = "0123456789abcdef";
+    const auto byte = static_cast<unsigned char>(c);
+    shown += byte >= ' ' && byte <= '~' ? std::string(1, c)
+                                        : concat("\\x", kHex[byte / 16], kHex[byte % 16]);
+  }
+  return shown + (token.size() > kLongestQuote ? "...'" : "'");
+}
+
+template <class T>
+bool read_number(std::string_view token, T& value) {
+  if (token.starts_with('+') && !token.starts_with("+-")) token.remove_prefix(1);
+  const char* begin = std::to_address(token.begin());
+  const char* end = std::to_address(token.end());
+  const auto [stop, error] = std::from_chars(begin, end, value);
+  return error == std::errc{} && stop == end;
+}
+
+// The tokens of one line.
+class Tokens {
+ public:
+  explicit Tokens(std::string_view line) : rest_(line.substr(0, line.find('#'))) { next(); }
+
+  std::string_view peek() const { return token_; }
+
+  std::string_view next() {
+    const std::string_view taken = token_;
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(kBlanks), rest_.size()));
+    const bool single = !rest_.empty() && kPunctuation.find(rest_[0]) != std::string_view::npos;
+    token_ = rest_.substr(0, single ? 1 : rest_.find_first_of(kTokenEnds));
+    rest_.remove_prefix(token_.size());
+    return taken;
+  }
+
+  bool accept(std::string_view token) {
+    if (token_ != token) return false;
+    next();
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) fail("expected ", quote(token), " but found ", quote(token_));
+  }
+
+  void read(Index& value) {
+    if (!read_number(token_, value)) fail("expected an integer but found ", quote(token_));
+    next();
+  }
+
+  void read(double& value) {
+    if (!read_number(token_, value)) fail("expected a number but found ", quote(token_));
+    next();
+  }
+
+  void read(bool& value) {
+    value = accept("true");
+    if (!value && !accept("false")) fail("expected true or false but found ", quote(token_));
+  }
+
+  void read(Shape& list) {
+    if (accept("[")) {
+      read_list("]", [&] { read(list.emplace_back()); });
+    } else {
+      read(list.emplace_back());
+    }
+  }
+
+  template <class ReadItem>
+  void read_list(std::string_view close, ReadItem read_item) {
+    while (!accept(close)) {
+      read_item();
+      if (token_ != close && !accept(",")) {
+        fail("expected ',' or ", quote(close), " but found ", quote(token_));
+      }
+    }
+  }
+
+ private:
+  std::string_view rest_;
+  std::string_view token_;
+};
+
+class Parser {
+ public:
+  void statement(Tokens tokens) {
+    if (tokens.peek().empty()) return;
+    require(graph_.outputs().empty(), "nothing may follow the return line");
+    const std::string_view first = tokens.next();
+    if (first == "tfg" && tokens.peek() != "=") {
+      version(tokens);
+    } else if (first == "return") {
+      do {
+        graph_.add_output(find(tokens.next()));
+      } while (tokens.accept(","));
+    } else {
+      require(is_valid_name(first), quote(first), " is not a valid name");
+      tokens.expect("=");
+      Node node =
+          tokens.peek() == "input" || tokens.peek() == "param" ? source(tokens) : call(tokens);
+      node.name = first;
+      ids_[first] = graph_.add_checked(std::move(node));
+    }
+    tokens.expect("");
+  }
+
+  Graph finish() {
+    require(!graph_.outputs().empty(), "the graph has no return line");
+    return std::move(graph_);
+  }
+
+ private:
+  void version(Tokens& tokens) const {
+    require(graph_.size() == 0, "the version line must come first");
+    Index version = 0;
+    tokens.read(version);
+    require(version == kFormatVersion, "this is format version ", version,
+            ", but this release reads version ", kFormatVersion);
+  }
+
+  Id find(std::string_view name) const {
+    const auto found = ids_.find(name);
+    if (found != ids_.end()) return found->second;
+    if (is_valid_name(name)) fail(name, " is not defined");
+    fail("expected a name but found ", quote(name));
+  }
+
+  static Node source(Tokens& tokens) {
+    Node node{.op = tokens.next() == "input" ? Op::input : Op::param};
+    if (!tokens.accept("f32")) fail("the element type must be f32, not ", quote(tokens.peek()));
+    tokens.expect("[");
+    tokens.read_list("]", [&] { tokens.read(node.attributes.shape.emplace_back()); });
+    if (tokens.accept("~")) node.draw = draw(tokens);
+    return node;
+  }
+
+  static Draw draw(Tokens& tokens) {
+    Draw draw{.distribution = std::string(tokens.next())};
+    const bool uniform = draw.distribution == "uniform";
+    require(uniform || draw.distribution == "normal", "expected uniform or normal but found ",
+            quote(draw.distribution));
+    tokens.expect("(");
+    tokens.read(draw.a);
+    tokens.expect(",");
+    tokens.read(draw.b);
+    tokens.expect(")");
+    require(std::isfinite(draw.a) && std::isfinite(draw.b) && draw.b >= (uniform ? draw.a : 0),
+            draw.distribution, "(", draw.a, ", ", draw.b, ") is not a distribution");
+    return draw;
+  }
+
+  Node call(Tokens& tokens) {
+    const std::string_view name = tokens.next();
+    const std::optional<Op> op = find_op(name);
+    if (!op) fail("unknown op ", quote(name));
+    Node node{.op = *op};
+    std::set<std::string_view> given;
+    tokens.expect("(");
+    tokens.read_list(")", [&] {
+      const std::string_view word = tokens.next();
+      if (tokens.accept("=")) {
+        require(info(node.op).takes(word), name, ": has no attribute ", quote(word));
+        require(given.insert(word).second, name, ": ", word, " is given twice");
+        for_each_attribute([&](std::string_view attribute, auto field) {
+          if (attribute == word) tokens.read(node.attributes.*field);
+        });
+        return;
+      }
+      require(given.empty(), name, ": operands come before attributes, but ", quote(word),
+              " follows one");
+      double value = 0;
+      node.operands.push_back(
+          read_number(word, value) ? graph_.add({.op = Op::constant, .value = value}) : find(word));
+    });
+    return node;
+  }
+
+  Graph graph_;
+  std::unordered_map<std::string_view, Id> ids_;
+};
+
+}  // namespace
+
+bool is_valid_name(std::string_view name) {
+  const auto is_letter = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+  };
+  const auto is_later = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '.'; };
+  double number = 0;  // "inf" and "nan" are numbers.
+  return !name.empty() && is_letter(name[0]) && std::ranges::all_of(name, is_later) &&
+         name != "return" && !read_number(name, number);
+}
+
+Graph parse(std::string_view text, std::string_view source) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  Parser parser;
+  Index line = 1;
+  try {
+    require(text.find('\0') == std::string_view::npos, "a graph must be UTF-8 text");
+    for (;; ++line) {
+      const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+      parser.statement(Tokens(text.substr(0, end)));
+      text.remove_prefix(std::min(end + (text.substr(end, 2) == "\r\n" ? 2 : 1), text.size()));
+      if (text.empty()) return parser.finish();
+    }
+  } catch (const Error& error) {
+    fail(source, ":", line, ": ", error.what());
+  }
+}
+
+}  // namespace tailfuse::ir

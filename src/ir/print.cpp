@@ -1,0 +1,69 @@
+#include <array>
+#include <charconv>
+
+#include "ir/attributes.h"
+#include "ir/text_form.h"
+
+namespace tailfuse::ir {
+namespace {
+
+// The shortest text that reads back as the same number, in any locale.
+std::string show(double value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+std::string show(bool value) { return value ? "true" : "false"; }
+std::string show(Index value) { return concat(value); }
+std::string show(const Shape& list) { return concat(list); }
+
+// The attributes without what inference would fill in again.
+Attributes without_defaults(const Node& node) {
+  Attributes at = node.attributes;
+  const auto drop_if_all = [](Shape& list, Index entry) {
+    if (std::ranges::count(list, entry) == length(list)) list.clear();
+  };
+  if (node.kind() != Kind::window) drop_if_all(at.stride, 1);
+  if (at.stride == at.window) at.stride.clear();
+  drop_if_all(at.padding, 0);
+  drop_if_all(at.output_padding, 0);
+  drop_if_all(at.dilation, 1);
+  return at;
+}
+
+}  // namespace
+
+std::string print_definition(const Graph& graph, Id id) {
+  const Node& node = graph[id];
+  const std::string_view op = info(node.op).name;
+  if (node.kind() == Kind::source) {
+    const Draw& draw = node.draw;
+    return concat(op, " f32", node.shape,
+                  draw.distribution.empty() ? ""
+                                            : concat(" ~ ", draw.distribution, "(", show(draw.a),
+                                                     ", ", show(draw.b), ")"));
+  }
+  std::vector<std::string> arguments;
+  arguments.reserve(node.operands.size());
+  for (const Id operand : node.operands) {
+    arguments.push_back(graph[operand].op == Op::constant ? show(graph[operand].value)
+                                                          : graph.name(operand));
+  }
+  const Attributes at = without_defaults(node);
+  for_each_attribute([&](const char* name, auto field) {
+    if (at.*field != Attributes{}.*field) arguments.push_back(concat(name, "=", show(at.*field)));
+  });
+  return concat(op, "(", join(arguments), ")");
+}
+
+std::string print(const Graph& graph) {
+  std::string text = concat("tfg ", kFormatVersion, "\n");
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::constant) continue;
+    text += concat(graph.name(id), " = ", print_definition(graph, id), "\n");
+  }
+  std::vector<std::string> outputs;
+  for (const Id output : graph.outputs()) outputs.push_back(graph.name(output));
+  return outputs.empty() ? text : concat(text, "return ", join(outputs), "\n");
+}
+
+}  // namespace tailfuse::ir

@@ -1,0 +1,296 @@
+#include "reference/reference.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+namespace tailfuse::reference {
+namespace {
+
+using ir::Id;
+using ir::Kind;
+using ir::Node;
+using ir::Op;
+using Values = std::vector<double>;
+
+constexpr Index kRememberedPerNode = Index{1} << 20;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Index position_of(const Shape& index, const Shape& shape) {
+  Index position = 0;
+  for (int axis = 0; axis < length(shape); ++axis) position = position * shape[axis] + index[axis];
+  return position;
+}
+
+Shape index_of(Index position, const Shape& shape) {
+  Shape index(shape.size());
+  for (int axis = length(shape) - 1; axis >= 0; --axis) {
+    index[axis] = position % shape[axis];
+    position /= shape[axis];
+  }
+  return index;
+}
+
+double sum(const Values& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
+double mean(const Values& values) { return sum(values) / static_cast<double>(values.size()); }
+
+double fold(Op op, double start, const Values& values) {
+  for (const double value : values) start = pointwise(op, start, value);
+  return start;
+}
+
+double variance(Values values) {
+  const double centre = mean(values);
+  for (double& value : values) value = (value - centre) * (value - centre);
+  return mean(values);
+}
+
+double sum_exp(Values values, double centre) {
+  for (double& value : values) value = std::exp(value - centre);
+  return sum(values);
+}
+
+// The input index that a tap joins to output index `out` on one spatial axis, or -1.
+Index tap_source(const Node& node, int axis, Index out, Index tap) {
+  const Attributes& at = node.attributes;
+  const Index shift = tap * at.dilation[axis] - at.padding[axis];
+  if (node.op == Op::conv) return out * at.stride[axis] + shift;
+  return (out - shift) % at.stride[axis] == 0 ? (out - shift) / at.stride[axis] : -1;
+}
+
+}  // namespace
+
+Evaluator::Evaluator(const ir::Graph& graph, std::vector<Input> inputs)
+    : graph_(graph), remembered_(graph.size()), statistics_(graph.size()) {
+  for (int i = 0; i < length(inputs); ++i) inputs_[graph.sources()[i]] = std::move(inputs[i]);
+}
+
+double Evaluator::at(Id id, Index position) {
+  const Node& node = graph_[id];
+  if (node.kind() == Kind::source) return compute(id, index_of(position, node.shape));
+  auto& remembered = remembered_[id];
+  if (remembered.empty())
+    remembered.resize(std::min(element_count(node.shape), kRememberedPerNode));
+  Remembered& entry = remembered[position % length(remembered)];
+  if (entry.position != position) entry = {position, compute(id, index_of(position, node.shape))};
+  return entry.value;
+}
+
+Values Evaluator::all(Id id) {
+  Values values(element_count(graph_[id].shape));
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = at(id, static_cast<Index>(i));
+  return values;
+}
+
+double Evaluator::read(Id id, const Shape& index) {
+  const Node& node = graph_[id];
+  if (node.op != Op::input && node.op != Op::param) return at(id, position_of(index, node.shape));
+  const Input& input = inputs_.at(id);
+  return input
+      .data[std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0})];
+}
+
+Values Evaluator::gather(Id id, Shape first, const Shape& extents) {
+  Values values;
+  Shape offset(extents.size());
+  Shape index = first;
+  do {
+    std::ranges::transform(first, offset, index.begin(), std::plus{});
+    values.push_back(read(id, index));
+  } while (advance(offset, extents));
+  return values;
+}
+
+double Evaluator::compute(Id id, const Shape& index) {
+  const Node& node = graph_[id];
+  if (node.kind() == Kind::source) return read(id, index);
+  if (node.kind() == Kind::map) return map(node, index);
+  switch (node.op) {
+    case Op::constant:
+      return node.value;
+    case Op::reshape:
+      return at(node.operands[0], position_of(index, node.shape));
+    case Op::permute: {
+      Shape source(index.size());
+      for (int axis = 0; axis < node.rank(); ++axis)
+        source[node.attributes.axes[axis]] = index[axis];
+      return read(node.operands[0], source);
+    }
+    case Op::linear:
+      return linear(node, index);
+    case Op::conv:
+    case Op::conv_transpose:
+      return convolution(node, index);
+    case Op::max_pool:
+    case Op::avg_pool:
+      return pool(node, index);
+    case Op::adaptive_avg_pool:
+      return adaptive_pool(node, index);
+    case Op::softmax:
+    case Op::log_softmax:
+    case Op::layer_norm:
+    case Op::group_norm:
+    case Op::instance_norm:
+    case Op::batch_norm:
+      return normalise(id, index);
+    default:
+      return reduce(node, index);
+  }
+}
+
+double Evaluator::map(const Node& node, const Shape& index) {
+  std::array<double, 3> x{};
+  for (int i = 0; i < length(node.operands); ++i) {
+    const Shape& shape = graph_[node.operands[i]].shape;
+    Shape own(index.end() - length(shape), index.end());
+    for (int axis = 0; axis < length(shape); ++axis) own[axis] %= shape[axis];
+    x[i] = read(node.operands[i], own);
+  }
+  return pointwise(node.op, x[0], x[1], x[2]);
+}
+
+double Evaluator::linear(const Node& node, const Shape& index) {
+  double total = node.operands.size() > 2 ? at(node.operands[2], index.back()) : 0;
+  Shape x = index;
+  Shape w = {index.back(), 0};
+  for (Index k = 0; k < graph_[node.operands[1]].shape[1]; ++k) {
+    x.back() = w.back() = k;
+    total += read(node.operands[0], x) * read(node.operands[1], w);
+  }
+  return total;
+}
+
+double Evaluator::convolution(const Node& node, const Shape& index) {
+  const Shape& x_shape = graph_[node.operands[0]].shape;
+  const Shape& w_shape = graph_[node.operands[1]].shape;
+  const Index ins_per_group = x_shape[1] / node.attributes.groups;
+  const Index outs_per_group = node.shape[1] / node.attributes.groups;
+  const Shape kernel(w_shape.begin() + 2, w_shape.end());
+  double total = node.operands.size() > 2 ? at(node.operands[2], index[1]) : 0;
+  Shape tap(kernel.size());
+  Shape x = index;
+  Shape w = index;
+  do {
+    bool inside = true;
+    for (int i = 0; i < length(kernel); ++i) {
+      w[2 + i] = tap[i];
+      x[2 + i] = tap_source(node, i, index[2 + i], tap[i]);
+      inside = inside && x[2 + i] >= 0 && x[2 + i] < x_shape[2 + i];
+    }
+    for (Index c = 0; inside && c < ins_per_group; ++c) {
+      x[1] = index[1] / outs_per_group * ins_per_group + c;
+      w[0] = node.op == Op::conv ? index[1] : x[1];
+      w[1] = node.op == Op::conv ? c : index[1] % outs_per_group;
+      total += read(node.operands[0], x) * read(node.operands[1], w);
+    }
+  } while (advance(tap, kernel));
+  return total;
+}
+
+double Evaluator::pool(const Node& node, const Shape& index) {
+  const Attributes& at = node.attributes;
+  const Shape& x_shape = graph_[node.operands[0]].shape;
+  const int first = node.rank() - length(at.window);
+  Values values;
+  double with_padding = 0;
+  Shape tap(at.window.size());
+  Shape x = index;
+  do {
+    bool inside = true;
+    bool inside_padding = true;
+    for (int i = 0; i < length(tap); ++i) {
+      Index& place = x[first + i];
+      place = index[first + i] * at.stride[i] - at.padding[i] +
+              tap[i] * (at.dilation.empty() ? 1 : at.dilation[i]);
+      inside = inside && place >= 0 && place < x_shape[first + i];
+      inside_padding = inside_padding && place < x_shape[first + i] + at.padding[i];
+    }
+    if (inside) values.push_back(read(node.operands[0], x));
+    if (inside_padding) ++with_padding;
+  } while (advance(tap, at.window));
+  if (node.op == Op::max_pool) return fold(Op::maximum, -kInfinity, values);
+  return at.count_include_pad ? sum(values) / with_padding : mean(values);
+}
+
+double Evaluator::adaptive_pool(const Node& node, const Shape& index) {
+  const Shape& x_shape = graph_[node.operands[0]].shape;
+  Shape first = index;
+  Shape extents(index.size(), 1);
+  for (int axis = node.rank() - length(node.attributes.shape); axis < node.rank(); ++axis) {
+    first[axis] = index[axis] * x_shape[axis] / node.shape[axis];
+    extents[axis] = ceil_div((index[axis] + 1) * x_shape[axis], node.shape[axis]) - first[axis];
+  }
+  return mean(gather(node.operands[0], first, extents));
+}
+
+double Evaluator::reduce(const Node& node, const Shape& index) {
+  Shape extents = graph_[node.operands[0]].shape;
+  Shape first(extents.size());
+  for (int axis = 0, own = 0; axis < length(extents); ++axis) {
+    if (contains(node.attributes.axes, axis)) {
+      own += node.attributes.keepdim ? 1 : 0;
+    } else {
+      first[axis] = index[own++];
+      extents[axis] = 1;
+    }
+  }
+  const Values values = gather(node.operands[0], first, extents);
+  const double largest = fold(Op::maximum, -kInfinity, values);
+  switch (node.op) {
+    case Op::sum:
+      return sum(values);
+    case Op::mean:
+      return mean(values);
+    case Op::max:
+      return largest;
+    case Op::min:
+      return fold(Op::minimum, kInfinity, values);
+    case Op::variance:
+      return variance(values);
+    case Op::logsumexp:
+      return std::isinf(largest) ? largest : largest + std::log(sum_exp(values, largest));
+    default:
+      fail("the reference has no op ", ir::info(node.op).name);
+  }
+}
+
+double Evaluator::normalise(Id id, const Shape& index) {
+  const Node& node = graph_[id];
+  const bool is_softmax = node.op == Op::softmax || node.op == Op::log_softmax;
+  const bool over_axes = is_softmax || node.op == Op::layer_norm;
+  // The box of elements that share their statistics with this one.
+  Shape extents(index.size(), 1);
+  Shape affine_index;
+  if (over_axes) {
+    for (const Index axis : node.attributes.axes) {
+      extents[axis] = node.shape[axis];
+      affine_index.push_back(index[axis]);
+    }
+  } else {
+    extents = node.shape;
+    extents[0] = node.op == Op::batch_norm ? node.shape[0] : 1;
+    extents[1] = node.op == Op::group_norm ? node.shape[1] / node.attributes.groups : 1;
+    affine_index = {index[1]};
+  }
+  Shape first = index;
+  for (int axis = 0; axis < node.rank(); ++axis) first[axis] -= first[axis] % extents[axis];
+
+  const Index key = position_of(first, node.shape);
+  if (!statistics_[id].contains(key)) {
+    const Values values = gather(node.operands[0], first, extents);
+    const double centre = is_softmax ? fold(Op::maximum, -kInfinity, values) : mean(values);
+    statistics_[id][key] = {centre, is_softmax ? sum_exp(values, centre) : variance(values)};
+  }
+  const auto [centre, spread] = statistics_[id][key];
+  double y = read(node.operands[0], index) - centre;
+  if (node.op == Op::softmax) return std::exp(y) / spread;
+  if (node.op == Op::log_softmax) return y - std::log(spread);
+  y /= std::sqrt(spread + node.attributes.eps);
+  if (node.operands.size() > 1) y *= read(node.operands[1], affine_index);
+  if (node.operands.size() > 2) y += read(node.operands[2], affine_index);
+  return y;
+}
+
+}  // namespace tailfuse::reference

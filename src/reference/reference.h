@@ -1,0 +1,51 @@
+// The judge: each op's definition, one element at a time, in float64. It works on demand, so a
+// sample of a huge output costs only what that sample depends on.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace tailfuse::reference {
+
+double pointwise(ir::Op op, double x, double a = 0, double b = 0);
+
+class Evaluator {
+ public:
+  // The graph is one that users could write. `inputs` have its shapes and explicit strides.
+  Evaluator(const ir::Graph& graph, std::vector<Input> inputs);
+
+  // One element of a node, by its row-major position.
+  double at(ir::Id id, Index position);
+  std::vector<double> all(ir::Id id);
+
+ private:
+  struct Remembered {
+    Index position = -1;
+    double value = 0;
+  };
+  // The mean and the variance of a norm's elements, or the max and the sum of a softmax.
+  struct Statistics {
+    double centre = 0;
+    double spread = 0;
+  };
+
+  double compute(ir::Id id, const Shape& index);
+  double read(ir::Id id, const Shape& index);
+  std::vector<double> gather(ir::Id id, Shape first, const Shape& extents);
+  double map(const ir::Node& node, const Shape& index);
+  double linear(const ir::Node& node, const Shape& index);
+  double convolution(const ir::Node& node, const Shape& index);
+  double pool(const ir::Node& node, const Shape& index);
+  double adaptive_pool(const ir::Node& node, const Shape& index);
+  double reduce(const ir::Node& node, const Shape& index);
+  double normalise(ir::Id id, const Shape& index);
+
+  const ir::Graph& graph_;
+  std::unordered_map<ir::Id, Input> inputs_;
+  std::vector<std::vector<Remembered>> remembered_;  // For each node, by position modulo its size.
+  std::vector<std::unordered_map<Index, Statistics>> statistics_;
+};
+
+}  // namespace tailfuse::reference
