@@ -1,0 +1,120 @@
+#include "plan/plan.h"
+
+#include <set>
+#include <utility>
+
+#include "plan/cost.h"
+#include "plan/fusion.h"
+#include "plan/placement.h"
+#include "plan/tiling.h"
+
+namespace tailfuse::plan {
+namespace {
+
+using ir::Id;
+using ir::Kind;
+
+bool computes(const Step& step) {
+  return step.action != Action::load && step.action != Action::constant;
+}
+
+// Takes stages one at a time from the nodes whose operands are all in memory.
+class Scheduler {
+ public:
+  Scheduler(Plan& plan, const Machine& machine)
+      : plan_(plan),
+        graph_(plan.graph),
+        machine_(machine),
+        progress_{graph_.users(), std::vector<bool>(graph_.size())} {}
+
+  void run() {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].operands.empty()) finish(id);
+    }
+    while (!ready_.empty()) {
+      const Id seed = ready_.extract(ready_.begin()).value().second;
+      if (progress_.done[seed]) continue;
+      if (graph_[seed].kind() == Kind::view) {
+        finish(seed);
+        continue;
+      }
+      Stage stage = best_stage(seed);
+      for (const Step& step : stage.steps) {
+        if (step.stored) plan_.placements[step.node].strides = strides_in(plan_, stage, step.node);
+        if (computes(step)) finish(step.node);
+      }
+      plan_.stages.push_back(std::move(stage));
+    }
+  }
+
+ private:
+  void finish(Id id) {
+    progress_.done[id] = true;
+    for (const Id user : progress_.users[id]) {
+      if (!std::ranges::all_of(graph_[user].operands,
+                               [&](Id operand) { return progress_.done[operand]; }))
+        continue;
+      // Contractions wait for all else, so that their tails find their other operands ready.
+      const Kind kind = graph_[user].kind();
+      ready_.emplace(kind == Kind::view ? 0 : kind == Kind::contraction ? 2 : 1, user);
+    }
+  }
+
+  // What the steps of `whole` that `part` lacks will cost in later stages.
+  double deferred_cycles(const Stage& whole, const Stage& part, const Machine& machine) const {
+    constexpr double kCyclesPerStage = 4000;
+    double floats = 0;
+    for (const Step& step : whole.steps) {
+      const auto kept = std::ranges::find(part.steps, step.node, &Step::node);
+      const auto size = static_cast<double>(element_count(graph_[step.node].shape));
+      if (kept == part.steps.end()) {
+        floats += size * (step.stored ? 1.25 : 0.25);
+      } else if (kept->stored && !step.stored) {
+        floats += size;
+      }
+    }
+    return kCyclesPerStage + CostModel::memory_cycles(floats, machine);
+  }
+
+  // Weighs closing every reduction inside a tile against opening them from one of them on.
+  Stage best_stage(Id seed) const {
+    // The tiles of an open reduction decide how its sum rounds. So that results do not depend on
+    // the thread count, this choice and those tiles are made for all of the machine's cores.
+    Machine all_cores = machine_;
+    all_cores.threads = machine_.cores;
+
+    Stage closed = fuse(plan_, progress_, seed, graph_.size());
+    std::optional<Stage> best;
+    for (const Step& step : closed.steps) {
+      if (step.action != Action::reduce || step.operands.size() > 1) continue;
+      Stage open = fuse(plan_, progress_, seed, step.node);
+      choose_tile(plan_, all_cores, open);
+      open.cycles += deferred_cycles(closed, open, all_cores);
+      if (!best || open.cycles < best->cycles) best = std::move(open);
+    }
+    if (best) {
+      choose_tile(plan_, all_cores, closed);
+      if (best->cycles < closed.cycles) return *best;
+      if (machine_.threads == all_cores.threads) return closed;
+    }
+    choose_tile(plan_, machine_, closed);
+    return closed;
+  }
+
+  Plan& plan_;
+  const ir::Graph& graph_;
+  Machine machine_;
+  Progress progress_;
+  std::set<std::pair<int, Id>> ready_;  // By priority, then in the graph's order.
+};
+
+}  // namespace
+
+Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine) {
+  Plan plan = place_boundary(graph, strides);
+  Scheduler(plan, machine).run();
+  assign_workspaces(plan);
+  return plan;
+}
+
+}  // namespace tailfuse::plan

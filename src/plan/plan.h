@@ -1,0 +1,112 @@
+// How a graph of primitives runs: its stages, their tiles, and where each value lives.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "plan/sliding.h"
+
+namespace tailfuse::plan {
+
+// A tile is an array of cells, each a block of 16 neighbours along the stage's lane axis.
+inline constexpr Index kLanes = 16;
+
+struct Machine {
+  Index l1_bytes = Index{32} << 10;
+  Index l2_bytes = Index{512} << 10;
+  int vector_width = 8;
+  int panel_blocks = 1;  // Blocks of output channels that the micro-kernel likes to take at once.
+  int cores = 1;
+  int threads = 1;
+};
+
+// Buffers are numbered: the graph's sources, its outputs, then the workspaces.
+struct Placement {
+  int buffer = -1;
+  Shape strides{};
+};
+
+enum class Action : std::uint8_t { load, constant, contract, map, reduce, window };
+
+// Produces one node's part of a tile.
+struct Step {
+  Action action = Action::load;
+  ir::Id node = -1;
+  std::vector<int> operands{};  // Earlier steps. A contraction reads memory, and has none.
+  std::vector<Sliding> sliding{};
+  bool stored = false;
+  // A reduction that spans tiles. Each tile stores a partial result, merged when the stage ends.
+  bool open = false;
+  // The tiles divide `domain` among them, `share` to each. It is the node's shape, or for an open
+  // reduction that of its operand.
+  Shape domain{};
+  Shape share{};
+  Shape scale{};        // How far the windows before this step have shrunk each axis.
+  int slot = -1;        // Which of a thread's scratch buffers holds the result.
+  int overwrites = -1;  // The operand step whose place the result takes, if any.
+  bool kept = false;    // Nothing overwrites the result, so the next tile may reuse it.
+};
+
+struct Contraction {
+  Index groups = 1;
+  Index depth = 1;           // Input channels of one group.
+  Index depth_block = 1;     // How many of them are packed and multiplied at a time.
+  Index group_channels = 1;  // Output channels of one group.
+  Index taps = 1;
+  // Whether weights that are not frozen get packed once for all tiles, or by each as it goes.
+  bool packs_ahead = true;
+};
+
+// One pass over memory: every tile runs all the steps.
+struct Stage {
+  std::vector<Step> steps{};
+  std::optional<Contraction> contraction{};  // It is the first step.
+  int lane_axis = 0;
+  int slots = 0;
+  Shape domain{};  // The shape that the first computed step makes or reads.
+  Shape tile{};
+  Shape tile_counts{};
+  Index tiles_per_task = 1;  // Runs of tiles that share their packed input stay on one thread.
+  double cycles = 0;         // The cost model's estimate.
+
+  int rank() const { return length(domain); }
+};
+
+struct Workspace {
+  Index floats = 0;
+  int first_stage = 0;
+  int last_stage = 0;
+};
+
+struct Plan {
+  ir::Graph graph;
+  std::vector<Placement> placements;  // For each node. Values that stay in tiles have no buffer.
+  std::vector<Workspace> workspaces;
+  std::vector<Stage> stages;
+
+  int first_workspace() const { return length(graph.sources()) + length(graph.outputs()); }
+};
+
+// `strides` holds those of the graph's sources, then those of its outputs.
+Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine);
+
+std::string describe(const Plan& plan);
+
+// The part of the step's domain that belongs to the tile at `index` along `axis`.
+inline Range owned_range(const Step& step, int axis, Index index) {
+  const Index begin = index * step.share[axis];
+  const Index end = std::min(begin + step.share[axis], step.domain[axis]);
+  return begin < end ? Range{begin, end} : Range{};
+}
+
+// What a reduce step combines along one of its axes.
+inline Range reduced_range(const Stage& stage, const Step& step, int axis, Index index) {
+  return step.open ? owned_range(step, axis, index)
+                   : Range{0, stage.steps[step.operands[0]].domain[axis]};
+}
+
+// What each step must compute along `axis` for the tile at `index`: its own part and any halo.
+void needed_ranges(const ir::Graph& graph, const Stage& stage, int axis, Index index,
+                   std::vector<Range>& ranges);
+
+}  // namespace tailfuse::plan

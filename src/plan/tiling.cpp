@@ -1,0 +1,155 @@
+#include "plan/tiling.h"
+
+#include <limits>
+#include <numeric>
+
+#include "plan/cost.h"
+
+namespace tailfuse::plan {
+namespace {
+
+// The least tile extent on each axis. Larger extents are multiples of it, or the whole axis.
+Shape granules(const ir::Graph& graph, const Stage& stage) {
+  Shape granule(stage.domain.size(), 1);
+  granule[stage.lane_axis] = kLanes;
+  for (const Step& step : stage.steps) {
+    const ir::Node& node = graph[step.node];
+    for (int axis = 0; axis < stage.rank(); ++axis) {
+      const Index whole = stage.domain[axis];
+      const auto divisible_by = [&](Index factor) {
+        const Index missing = factor / std::gcd(granule[axis], factor);
+        granule[axis] = missing > whole / granule[axis] ? std::max(whole, granule[axis])
+                                                        : granule[axis] * missing;
+      };
+      if (granule[axis] >= whole) continue;
+      if (step.action == Action::contract && step.sliding[axis].mode == Sliding::Mode::transposed) {
+        divisible_by(step.sliding[axis].stride);  // Every tile holds every phase.
+      }
+      if (step.action == Action::window) divisible_by(step.scale[axis]);
+      if (step.action == Action::reduce && axis == 1 && node.attributes.groups > 1) {
+        divisible_by(whole / node.attributes.groups);
+      }
+      const bool collapses =
+          (step.action == Action::window || (step.action == Action::reduce && !step.open)) &&
+          node.shape[axis] == 1;
+      if (collapses) granule[axis] = whole;
+    }
+  }
+  return granule;
+}
+
+void apply_tile(const Shape& tile, Stage& stage) {
+  stage.tile = tile;
+  stage.tile_counts.assign(tile.size(), 1);
+  for (Step& step : stage.steps) {
+    step.share = step.domain;
+    for (int axis = 0; axis < stage.rank(); ++axis) {
+      if (tile[axis] >= stage.domain[axis]) continue;
+      step.share[axis] = std::max<Index>(1, tile[axis] / step.scale[axis]);
+      if (!step.stored) continue;
+      Index& count = stage.tile_counts[axis];
+      count = std::max(count, ceil_div(step.domain[axis], step.share[axis]));
+    }
+  }
+}
+
+// A panel of weights should stay in L1 while the rows stream past it. With many taps it cannot,
+// and a longer block at least spares passes over the accumulators.
+Index choose_depth_block(const Contraction& contraction, const Machine& machine) {
+  const Index half_of_l1 = machine.l1_bytes / 2 / (kLanes * Index{sizeof(float)});
+  const Index most = std::max<Index>(half_of_l1 / contraction.taps, 128);
+  if (contraction.depth <= most) return contraction.depth;
+  return round_up(ceil_div(contraction.depth, ceil_div(contraction.depth, most)), kLanes);
+}
+
+class Search {
+ public:
+  Search(const Plan& plan, const Machine& machine, Stage& stage)
+      : stage_(stage), model_(plan, stage, machine), extents_(stage.rank()) {
+    const Shape granule = granules(plan.graph, stage);
+    for (int axis = 0; axis < stage.rank(); ++axis) {
+      const Index whole = stage.domain[axis];
+      // About twice the last each time, and evened out so that the last tile is not a sliver.
+      for (Index wanted = granule[axis]; extents_[axis].empty() || extents_[axis].back() < whole;
+           wanted *= 2) {
+        const Index even =
+            std::min(round_up(ceil_div(whole, ceil_div(whole, wanted)), granule[axis]), whole);
+        if (!contains(extents_[axis], even)) extents_[axis].push_back(even);
+      }
+    }
+  }
+
+  void run() {
+    // Grow from the least tile, by the best doubling each time even where that is a loss.
+    Shape choice(extents_.size(), 0);
+    Candidate best{choice, cost(choice)};
+    for (int losses = 0; losses < kPatience;) {
+      const Candidate next = best_neighbour(choice, false);
+      if (next.choice.empty()) break;
+      choice = next.choice;
+      losses = next.cycles < best.cycles ? 0 : losses + 1;
+      if (losses == 0) best = next;
+    }
+    // Then trade one axis against another.
+    for (Candidate next = best_neighbour(best.choice, true); next.cycles < best.cycles;
+         next = best_neighbour(best.choice, true)) {
+      best = next;
+    }
+    cost(best.choice);
+  }
+
+ private:
+  static constexpr int kPatience = 4;
+
+  struct Candidate {
+    Shape choice{};  // An index into each axis's extents.
+    double cycles = std::numeric_limits<double>::infinity();
+  };
+
+  double cost(const Shape& choice) {
+    Shape tile(choice.size());
+    for (int axis = 0; axis < length(choice); ++axis) tile[axis] = extents_[axis][choice[axis]];
+    apply_tile(tile, stage_);
+    model_.evaluate(stage_);
+    return stage_.cycles;
+  }
+
+  Candidate best_neighbour(const Shape& from, bool may_shrink) {
+    constexpr int kNone = -1;
+    Candidate best;
+    for (int up = length(from) - 1; up >= kNone; --up) {
+      if (up != kNone && from[up] + 1 == length(extents_[up])) continue;
+      for (int down = kNone; down < (may_shrink ? length(from) : 0); ++down) {
+        if (down == up || (down != kNone && from[down] == 0)) continue;
+        Shape choice = from;
+        if (up != kNone) ++choice[up];
+        if (down != kNone) --choice[down];
+        if (const double cycles = cost(choice); cycles < best.cycles) best = {choice, cycles};
+      }
+    }
+    return best;
+  }
+
+  Stage& stage_;
+  CostModel model_;
+  std::vector<Shape> extents_;
+};
+
+}  // namespace
+
+void choose_tile(const Plan& plan, const Machine& machine, Stage& stage) {
+  if (stage.contraction)
+    stage.contraction->depth_block = choose_depth_block(*stage.contraction, machine);
+  Search(plan, machine, stage).run();
+}
+
+void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage) {
+  Shape valid = granules(graph, stage);
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    valid[axis] = std::min(round_up(tile[axis], valid[axis]), stage.domain[axis]);
+  }
+  apply_tile(valid, stage);
+  stage.tiles_per_task = 1;
+}
+
+}  // namespace tailfuse::plan

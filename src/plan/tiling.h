@@ -1,0 +1,13 @@
+#pragma once
+
+#include "plan/plan.h"
+
+namespace tailfuse::plan {
+
+// Gives the stage the cheapest tile that a local search finds.
+void choose_tile(const Plan& plan, const Machine& machine, Stage& stage);
+
+// Gives the stage this tile, enlarged as far as its steps require.
+void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage);
+
+}  // namespace tailfuse::plan

@@ -1,0 +1,109 @@
+#include "rewrite/editor.h"
+
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+namespace tailfuse::rewrite {
+namespace {
+
+std::size_t hash(const Node& node) {
+  constexpr std::size_t kOddMultiplier = 0x9E3779B97F4A7C15;
+  std::size_t sum = std::bit_cast<std::uint64_t>(node.value) + static_cast<std::size_t>(node.op);
+  for (const Id operand : node.operands) sum = sum * kOddMultiplier + operand;
+  return sum;
+}
+
+bool same(const Node& a, const Node& b) {
+  return a.op == b.op && a.operands == b.operands && a.attributes == b.attributes &&
+         std::bit_cast<std::uint64_t>(a.value) == std::bit_cast<std::uint64_t>(b.value);
+}
+
+// Counts the uses by non-empty outputs and by the nodes that those need.
+std::vector<int> live_uses(const ir::Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (const Id output : graph.outputs())
+    uses[output] += element_count(graph[output].shape) > 0 ? 1 : 0;
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    if (uses[id] == 0) continue;
+    for (const Id operand : graph[id].operands) ++uses[operand];
+  }
+  return uses;
+}
+
+}  // namespace
+
+void Editor::apply(Rule rule, Result& result, bool allow_guards) {
+  copy_live_nodes(rule, result, allow_guards);
+  copy_live_nodes(nullptr, result, allow_guards);
+}
+
+void Editor::copy_live_nodes(Rule rule, Result& result, bool allow_guards) {
+  const ir::Graph& old = result.graph;
+  const std::vector<int> uses = live_uses(old);
+  Editor editor(result, allow_guards);
+  std::vector<Id> moved(old.size(), -1);
+  for (Id id = 0; id < old.size(); ++id) {
+    Node node = old[id];
+    if (uses[id] == 0 && node.kind() != Kind::source) continue;
+    for (Id& operand : node.operands) operand = moved[operand];
+    const std::optional<Id> replacement = rule != nullptr ? rule(editor, node) : std::nullopt;
+    moved[id] = replacement ? *replacement : editor.add(std::move(node));
+    editor.users_[moved[id]] += uses[id];
+  }
+  for (const Id output : old.outputs()) {
+    if (element_count(old[output].shape) > 0) editor.graph_.add_output(moved[output]);
+  }
+  result.graph = std::move(editor.graph_);
+}
+
+Id Editor::add(Node node) {
+  if (node.kind() != Kind::source) {
+    const auto [first, last] = by_hash_.equal_range(hash(node));
+    for (auto entry = first; entry != last; ++entry) {
+      if (same(graph_[entry->second], node)) return entry->second;
+    }
+    by_hash_.emplace(hash(node), graph_.size());
+  }
+  users_.push_back(0);
+  return graph_.add(std::move(node));
+}
+
+Id Editor::add(Op op, std::vector<Id> operands, Attributes attributes) {
+  return add({.op = op, .operands = std::move(operands), .attributes = std::move(attributes)});
+}
+
+Id Editor::constant(double value) { return add({.op = Op::constant, .value = value}); }
+
+Id Editor::reshape(Id id, const Shape& shape) {
+  while (graph_[id].op == Op::reshape) id = graph_[id].operands[0];
+  return graph_[id].shape == shape ? id : add(Op::reshape, {id}, {.shape = shape});
+}
+
+bool Editor::ensure(Id id, Condition condition) {
+  const Id root = graph_.view_root(id);
+  if (graph_[root].op == Op::constant) {
+    const auto value = static_cast<float>(graph_[root].value);
+    return std::isfinite(value) && (condition == Condition::finite || value > 0);
+  }
+  if (!allow_guards_ || graph_[root].kind() != Kind::source) return false;
+  const auto position = std::ranges::lower_bound(graph_.sources(), root) - graph_.sources().begin();
+  const Guard guard{static_cast<int>(position), condition};
+  if (std::ranges::count(result_.guards, guard) == 0) result_.guards.push_back(guard);
+  return true;
+}
+
+bool varies_along(const Node& operand, int rank, const Shape& axes) {
+  return std::ranges::any_of(axes, [&](Index axis) {
+    const Index own = axis - (rank - operand.rank());
+    return own >= 0 && operand.shape[own] != 1;
+  });
+}
+
+Shape axis_range(int first, int end) {
+  Shape axes(end - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+}  // namespace tailfuse::rewrite

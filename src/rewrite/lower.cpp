@@ -1,0 +1,96 @@
+// Spells every op with the primitives: map, reduce and window.
+#include "rewrite/rules.h"
+
+namespace tailfuse::rewrite {
+namespace {
+
+Id with_rank(Editor& editor, Id id, int rank) {
+  Node node = editor[id];
+  if (node.op == Op::constant || node.rank() >= rank) return id;
+  node.shape.insert(node.shape.begin(), rank - node.rank(), 1);
+  return editor.reshape(id, node.shape);
+}
+
+Id lower_map(Editor& editor, Node node) {
+  const Shape shape = node.shape;
+  for (Id& operand : node.operands) operand = with_rank(editor, operand, std::max(node.rank(), 1));
+  return editor.reshape(editor.add(node), shape);
+}
+
+Id lower_reduction(Editor& editor, const Node& node) {
+  const Id x = with_rank(editor, node.operands[0], 1);
+  const Attributes over{.axes = node.attributes.axes.empty() ? Shape{0} : node.attributes.axes,
+                        .keepdim = true};
+  if (node.kind() == Kind::reduce) return editor.add(node.op, {x}, over);
+  if (node.op == Op::variance) {
+    return editor.add(Op::centred_variance, {x, editor.add(Op::mean, {x}, over)}, over);
+  }
+  const Id largest = editor.add(Op::max, {x}, over);
+  Id total = editor.add(Op::centred_sum_exp, {x, largest}, over);
+  if (node.op == Op::logsumexp) return editor.add(Op::add, {editor.add(Op::log, {total}), largest});
+
+  // An infinite maximum makes the whole row NaN, as in PyTorch: largest - largest sees to that.
+  total = editor.add(Op::add, {total, editor.add(Op::sub, {largest, largest})});
+  const Id shifted = editor.add(Op::sub, {x, largest});
+  if (node.op == Op::log_softmax)
+    return editor.add(Op::sub, {shifted, editor.add(Op::log, {total})});
+  const Id scale = editor.add(Op::div, {editor.constant(1), total});
+  return editor.add(Op::mul, {editor.add(Op::exp, {shifted}), scale});
+}
+
+Id lower_norm(Editor& editor, const Node& node) {
+  const Id x = node.operands[0];
+  const Attributes over = normalised_elements(node);
+  const Id mean = editor.add(Op::mean, {x}, over);
+  const Id variance = editor.add(Op::centred_variance, {x, mean}, over);
+  const Id padded = editor.add(Op::add, {variance, editor.constant(node.attributes.eps)});
+  std::vector<Id> operands = {editor.add(Op::sub_mul, {x, mean, editor.add(Op::rsqrt, {padded})})};
+
+  Shape affine(node.rank(), 1);
+  for (const Index axis : node.op == Op::layer_norm ? over.axes : Shape{1})
+    affine[axis] = node.shape[axis];
+  for (int i = 1; i < length(node.operands); ++i)
+    operands.push_back(editor.reshape(node.operands[i], affine));
+  if (operands.size() == 1) return operands[0];
+  return editor.add(operands.size() == 2 ? Op::mul : Op::mul_add, operands);
+}
+
+}  // namespace
+
+Attributes normalised_elements(const Node& norm) {
+  Attributes over{.axes = norm.attributes.axes, .keepdim = true};
+  if (norm.op == Op::layer_norm) return over;
+  over.axes = axis_range(2, norm.rank());
+  if (norm.op == Op::batch_norm) over.axes.insert(over.axes.begin(), 0);
+  if (norm.op == Op::group_norm) {
+    over.groups = norm.attributes.groups;
+    if (over.groups == 1) over.axes.insert(over.axes.begin(), 1);
+  }
+  return over;
+}
+
+std::optional<Id> lower(Editor& editor, const Node& node) {
+  switch (node.op) {
+    case Op::layer_norm:
+    case Op::group_norm:
+    case Op::instance_norm:
+    case Op::batch_norm:
+      return lower_norm(editor, node);
+    case Op::reshape:
+      return editor.reshape(node.operands[0], node.shape);
+    case Op::adaptive_avg_pool:
+      // A global pool is a mean, which can be staged where a window cannot.
+      if (element_count(node.attributes.shape) != 1) return std::nullopt;
+      return editor.add(
+          Op::mean, node.operands,
+          {.axes = axis_range(node.rank() - length(node.attributes.shape), node.rank()),
+           .keepdim = true});
+    default:
+      break;
+  }
+  if (node.kind() == Kind::map) return lower_map(editor, node);
+  if (node.kind() != Kind::reduce && node.kind() != Kind::composite) return std::nullopt;
+  return editor.reshape(lower_reduction(editor, node), node.shape);
+}
+
+}  // namespace tailfuse::rewrite

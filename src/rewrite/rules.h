@@ -1,0 +1,18 @@
+// One rule a file.
+#pragma once
+
+#include "rewrite/editor.h"
+
+namespace tailfuse::rewrite {
+
+std::optional<Id> drop_norm_addend(Editor& editor, const Node& node);
+std::optional<Id> lower(Editor& editor, const Node& node);
+std::optional<Id> sink_reshape(Editor& editor, const Node& node);
+std::optional<Id> hoist_max_pool(Editor& editor, const Node& node);
+std::optional<Id> multiply_by_reciprocal(Editor& editor, const Node& node);
+
+// The elements that share a norm's statistics: all along `axes`, and within each of `groups`
+// groups of axis 1 if that is above 1.
+Attributes normalised_elements(const Node& norm);
+
+}  // namespace tailfuse::rewrite

@@ -1,0 +1,64 @@
+// f(reshape(x)) == reshape(f(x)) for a map, a reduction or a linear layer, where the reshape only
+// merges neighbouring axes or adds and drops axes of extent 1. A reshape ends a stage, so this lets
+// tails fuse across the ones that PyTorch puts around linear layers and instance norms.
+#include "rewrite/rules.h"
+
+namespace tailfuse::rewrite {
+namespace {
+
+// For each axis of `fine`, the axis of `coarse` that it is merged into.
+std::optional<Shape> merged_into(const Shape& fine, const Shape& coarse) {
+  Shape target;
+  for (int axis = 0; axis < length(coarse); ++axis) {
+    Index product = 1;
+    for (; product < coarse[axis]; target.push_back(axis)) product *= fine[target.size()];
+    if (product != coarse[axis]) return std::nullopt;
+  }
+  target.resize(fine.size(), length(coarse) - 1);
+  return target;
+}
+
+}  // namespace
+
+std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
+  const bool is_map = node.kind() == Kind::map;
+  const bool is_linear = node.op == Op::linear;
+  const bool is_reduction = node.kind() == Kind::reduce && node.attributes.groups == 1;
+  if (!is_map && !is_linear && !is_reduction) return std::nullopt;
+
+  for (int i = 0; i < (is_map ? length(node.operands) : 1); ++i) {
+    const Node view = editor[node.operands[i]];
+    if (view.op != Op::reshape || (is_map && view.shape != node.shape)) continue;
+    const Id x = view.operands[0];
+    const Shape fine = editor[x].shape;
+    const std::optional<Shape> target = merged_into(fine, view.shape);
+    if (!target || fine.empty()) continue;
+
+    Node moved{.op = node.op, .operands = node.operands, .attributes = node.attributes};
+    if (is_linear) {
+      if (fine.back() != view.shape.back()) continue;
+      moved.operands[0] = x;
+      return editor.reshape(editor.add(moved), node.shape);
+    }
+    if (editor[editor.graph().view_root(x)].kind() == Kind::source)
+      continue;  // Nothing to fuse with.
+    moved.attributes.axes.clear();
+    for (int axis = 0; axis < length(fine); ++axis) {
+      if (contains(node.attributes.axes, (*target)[axis])) moved.attributes.axes.push_back(axis);
+    }
+    if (is_reduction && moved.attributes.axes.empty()) continue;
+    for (Id& operand : moved.operands) {
+      const Node own = editor[operand];
+      if (own.op == Op::constant) continue;
+      Shape shape = fine;
+      for (int axis = 0; axis < length(fine); ++axis) {
+        if (own.shape[(*target)[axis]] == 1) shape[axis] = 1;
+      }
+      operand = editor.reshape(operand, shape);
+    }
+    return editor.reshape(editor.add(moved), node.shape);
+  }
+  return std::nullopt;
+}
+
+}  // namespace tailfuse::rewrite
