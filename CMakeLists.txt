@@ -1,0 +1,85 @@
+cmake_minimum_required(VERSION 3.22)
+project(tailfuse VERSION 0.1.0 LANGUAGES CXX)
+
+option(TAILFUSE_PYTHON "Build the Python extension" OFF)
+option(TAILFUSE_TESTS "Build the tests (needs GoogleTest)" OFF)
+option(TAILFUSE_BENCHMARKS "Build the micro-benchmarks (needs Google Benchmark)" OFF)
+option(TAILFUSE_WERROR "Treat warnings as errors" OFF)
+set(TAILFUSE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# GCC 12 reports designated initialisers with strings as "maybe uninitialized".
+set(TAILFUSE_WARNINGS -Wall -Wextra -Wshadow $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
+                      $<$<BOOL:${TAILFUSE_WERROR}>:-Werror>)
+if(TAILFUSE_SANITIZE)
+  add_compile_options(-fsanitize=${TAILFUSE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${TAILFUSE_SANITIZE})
+endif()
+
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
+add_library(tailfuse STATIC ${sources})
+add_library(tailfuse::tailfuse ALIAS tailfuse)
+target_compile_features(tailfuse PUBLIC cxx_std_20)
+target_compile_options(tailfuse PRIVATE ${TAILFUSE_WARNINGS} -fno-semantic-interposition)
+target_include_directories(tailfuse
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  PRIVATE src)
+target_link_libraries(tailfuse PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+
+# Adds to `target` a copy of the micro-kernels in namespace `isa`, for vectors of `width` floats and
+# a CPU with `registers` of them. Further arguments are compiler flags.
+function(tailfuse_add_kernels target isa width registers)
+  add_library(kernels_${isa} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/kernels.cpp)
+  target_include_directories(kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(kernels_${isa} PRIVATE
+    TAILFUSE_ISA=${isa} TAILFUSE_WIDTH=${width} TAILFUSE_REGISTERS=${registers})
+  # Always optimised: otherwise inline functions of the standard library would be emitted here,
+  # with this instruction set, for the whole program to use.
+  target_compile_options(kernels_${isa} PRIVATE
+    ${TAILFUSE_WARNINGS} -O2 -ffp-contract=fast -fno-math-errno -Wno-psabi ${ARGN})
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endfunction()
+
+tailfuse_add_kernels(tailfuse baseline 4 16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  tailfuse_add_kernels(tailfuse avx2 8 16 -mavx2 -mfma)
+  tailfuse_add_kernels(tailfuse avx512 16 32 -mavx512f -mavx512dq -mavx512vl -mfma)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  tailfuse_add_kernels(tailfuse neon 4 32)
+endif()
+
+if(TAILFUSE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TAILFUSE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(TAILFUSE_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+
+if(NOT SKBUILD)
+  include(CMakePackageConfigHelpers)
+  include(GNUInstallDirs)
+  set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tailfuse)
+  write_basic_package_version_file(tailfuse-config-version.cmake COMPATIBILITY AnyNewerVersion)
+  install(TARGETS tailfuse EXPORT tailfuse-targets)
+  install(DIRECTORY include/ DESTINATION include)
+  install(EXPORT tailfuse-targets NAMESPACE tailfuse:: DESTINATION ${package_dir})
+  install(FILES cmake/tailfuse-config.cmake ${PROJECT_BINARY_DIR}/tailfuse-config-version.cmake
+          DESTINATION ${package_dir})
+endif()

@@ -1,0 +1,16 @@
+// The way from the public classes to what they wrap.
+#pragma once
+
+#include "ir/graph.h"
+#include "tailfuse/program.h"
+
+namespace tailfuse {
+
+struct Access {
+  static ir::Graph& ir(const Graph& graph) { return *graph.graph_; }
+  static auto& state(const WeightCache& cache) { return *cache.state_; }
+  static const auto& state(const Program& program) { return *program.state_; }
+  static Program compile(const Graph& graph, const Options& options);
+};
+
+}  // namespace tailfuse

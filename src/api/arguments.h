@@ -1,0 +1,18 @@
+// Checks on the tensors that a caller passes.
+#pragma once
+
+#include "ir/graph.h"
+#include "rewrite/rewrite.h"
+
+namespace tailfuse {
+
+// Returns the inputs with explicit strides, or throws if they do not fit the graph.
+std::vector<Input> checked_inputs(const ir::Graph& graph, std::vector<Input> inputs);
+
+// The same for outputs, which must also overlap neither an input, each other nor themselves.
+std::vector<Output> checked_outputs(const ir::Graph& graph, std::vector<Output> outputs,
+                                    const std::vector<Input>& inputs);
+
+bool meets(const Input& input, rewrite::Condition condition);
+
+}  // namespace tailfuse

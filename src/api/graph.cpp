@@ -1,0 +1,71 @@
+#include "tailfuse/graph.h"
+
+#include <utility>
+
+#include "ir/text_form.h"
+
+namespace tailfuse {
+namespace {
+
+std::vector<Port> ports(const ir::Graph& graph, const std::vector<ir::Id>& ids) {
+  std::vector<Port> result;
+  result.reserve(ids.size());
+  for (const ir::Id id : ids) result.push_back({graph.name(id), graph[id].shape});
+  return result;
+}
+
+Value add_source(ir::Graph& graph, ir::Op op, std::string name, Shape shape) {
+  return {graph.add_checked(
+      {.op = op, .attributes = {.shape = std::move(shape)}, .name = std::move(name)})};
+}
+
+}  // namespace
+
+Graph::Graph() : graph_(std::make_unique<ir::Graph>()) {}
+Graph::Graph(const Graph& other) : graph_(std::make_unique<ir::Graph>(*other.graph_)) {}
+Graph::~Graph() = default;
+
+Graph& Graph::operator=(const Graph& other) {
+  if (this != &other) *graph_ = *other.graph_;
+  return *this;
+}
+
+Graph Graph::parse(std::string_view text, std::string_view source) {
+  Graph graph;
+  *graph.graph_ = ir::parse(text, source);
+  return graph;
+}
+
+std::string Graph::text() const { return ir::print(*graph_); }
+
+Value Graph::input(std::string name, Shape shape) {
+  return add_source(*graph_, ir::Op::input, std::move(name), std::move(shape));
+}
+
+Value Graph::param(std::string name, Shape shape) {
+  return add_source(*graph_, ir::Op::param, std::move(name), std::move(shape));
+}
+
+Value Graph::constant(double value) {
+  return {graph_->add({.op = ir::Op::constant, .value = value})};
+}
+
+Value Graph::apply(std::string_view op, const std::vector<Value>& operands, Attributes attributes) {
+  const std::optional<ir::Op> found = ir::find_op(op);
+  if (!found) fail("unknown op '", op, "'");
+  ir::Node node{.op = *found, .attributes = std::move(attributes)};
+  for (const Value operand : operands) node.operands.push_back(operand.id);
+  return {graph_->add_checked(std::move(node))};
+}
+
+void Graph::output(Value value) { graph_->add_output(value.id); }
+
+Shape Graph::shape(Value value) const {
+  graph_->check_id(value.id);
+  return (*graph_)[value.id].shape;
+}
+
+std::vector<Port> Graph::inputs() const { return ports(*graph_, graph_->sources()); }
+std::vector<Port> Graph::outputs() const { return ports(*graph_, graph_->outputs()); }
+
+}  // namespace tailfuse

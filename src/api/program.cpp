@@ -1,0 +1,162 @@
+#include "tailfuse/program.h"
+
+#include <list>
+#include <mutex>
+#include <utility>
+
+#include "api/access.h"
+#include "api/arguments.h"
+#include "api/tooling.h"
+#include "base/parallel.h"
+#include "cpu/dispatch.h"
+#include "cpu/executable.h"
+
+namespace tailfuse {
+
+struct WeightCache::State {
+  cpu::WeightStore store;
+};
+
+WeightCache::WeightCache() : state_(std::make_shared<State>()) {}
+
+struct Program::State {
+  // What a plan depends on, beside the graph.
+  struct Setting {
+    std::vector<Shape> strides;
+    int threads = 1;
+    bool guards_hold = true;
+
+    bool operator==(const Setting&) const = default;
+  };
+
+  State(const ir::Graph& source, Options chosen)
+      : graph(source),
+        options(std::move(chosen)),
+        guarded(rewrite::run(graph, options.rewrites, true)) {}
+
+  // Empty outputs need no work, and the rewritten graph does not have them.
+  Setting setting(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                  int threads) const {
+    Setting result{.strides = {}, .threads = thread_count(threads)};
+    result.strides.reserve(inputs.size() + outputs.size());
+    for (const Input& input : inputs) result.strides.push_back(input.strides);
+    for (const Output& output : outputs) {
+      if (element_count(output.shape) > 0) result.strides.push_back(output.strides);
+    }
+    result.guards_hold = std::ranges::all_of(guarded.guards, [&](const rewrite::Guard& guard) {
+      return inputs[guard.source].data == nullptr || meets(inputs[guard.source], guard.condition);
+    });
+    return result;
+  }
+
+  const rewrite::Result& rewritten(const Setting& setting) const {
+    if (setting.guards_hold) return guarded;
+    std::call_once(unguarded_once,
+                   [&] { unguarded = rewrite::run(graph, options.rewrites, false); });
+    return unguarded;
+  }
+
+  std::shared_ptr<const cpu::Executable> executable(const Setting& setting) const {
+    constexpr std::size_t kMostPlans = 16;
+    const std::scoped_lock lock(mutex);
+    const auto found =
+        std::ranges::find_if(plans, [&](const auto& entry) { return entry.first == setting; });
+    if (found != plans.end()) {
+      plans.splice(plans.begin(), plans, found);
+    } else {
+      plan::Plan plan = plan::make_plan(rewritten(setting).graph, setting.strides,
+                                        cpu::machine_for(kernels, setting.threads));
+      plans.emplace_front(setting, std::make_shared<cpu::Executable>(std::move(plan), kernels));
+      if (plans.size() > kMostPlans) plans.pop_back();
+    }
+    return plans.front().second;
+  }
+
+  // The program's own cache, which starts afresh when it is given other params.
+  WeightCache own_weights(const std::vector<Input>& inputs) const {
+    std::vector<const float*> params;
+    for (int i = 0; i < length(inputs); ++i) {
+      if (graph[graph.sources()[i]].op == ir::Op::param) params.push_back(inputs[i].data);
+    }
+    const std::scoped_lock lock(mutex);
+    if (std::exchange(latest_params, params) != params) latest_weights = WeightCache();
+    return latest_weights;
+  }
+
+  const ir::Graph graph;
+  const Options options;
+  const rewrite::Result guarded;
+  const cpu::Kernels& kernels = cpu::best_kernels();
+
+  mutable std::once_flag unguarded_once;
+  mutable rewrite::Result unguarded;
+  mutable std::mutex mutex;
+  mutable std::list<std::pair<Setting, std::shared_ptr<const cpu::Executable>>>
+      plans;  // Latest first.
+  mutable std::vector<const float*> latest_params;
+  mutable WeightCache latest_weights;
+};
+
+Program Access::compile(const Graph& graph, const Options& options) {
+  require(options.precision == "fp32" || options.precision == "tf32",
+          "option precision must be 'fp32' or 'tf32', not '", options.precision, "'");
+  require(!ir(graph).outputs().empty(), "the graph has no outputs");
+  Program program;
+  program.state_ = std::make_shared<Program::State>(ir(graph), options);
+  return program;
+}
+
+Program compile(const Graph& graph, const Options& options) {
+  return Access::compile(graph, options);
+}
+
+void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                  const RunOptions& options) const {
+  const std::vector<Input> in = checked_inputs(state_->graph, inputs);
+  const std::vector<Output> out = checked_outputs(state_->graph, outputs, in);
+  const State::Setting setting = state_->setting(in, out, options.threads);
+
+  std::vector<float*> buffers;
+  buffers.reserve(in.size() + out.size());
+  for (const Input& input : in)
+    buffers.push_back(const_cast<float*>(input.data));  // No plan writes to a source.
+  for (const Output& output : out) {
+    if (element_count(output.shape) > 0) buffers.push_back(output.data);
+  }
+  std::optional<WeightCache> frozen;
+  if (state_->options.freeze)
+    frozen = options.weights != nullptr ? *options.weights : state_->own_weights(in);
+  state_->executable(setting)->run(std::move(buffers), setting.threads,
+                                   frozen ? &Access::state(*frozen).store : nullptr);
+}
+
+std::string Program::explain() const {
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  const ir::Graph& graph = state_->graph;
+  for (const ir::Id id : graph.sources())
+    inputs.push_back({nullptr, graph[id].shape, dense_strides(graph[id].shape)});
+  for (const ir::Id id : graph.outputs())
+    outputs.push_back({nullptr, graph[id].shape, dense_strides(graph[id].shape)});
+  return tooling::explain(*this, inputs, outputs, 0);
+}
+
+std::string tooling::explain(const Program& program, const std::vector<Input>& inputs,
+                             const std::vector<Output>& outputs, int threads) {
+  const auto& state = Access::state(program);
+  const auto setting = state.setting(inputs, outputs, threads);
+  const rewrite::Result& rewritten = state.rewritten(setting);
+  std::string text = concat("kernels: ", state.kernels.name, " on ", setting.threads,
+                            setting.threads == 1 ? " thread\n" : " threads\n");
+  for (const std::string& note : rewritten.notes) text += concat("rewrite ", note, "\n");
+  for (const rewrite::Guard& guard : rewritten.guards) {
+    text += concat(
+        "checked on each call: ", state.graph.name(state.graph.sources()[guard.source]), " is ",
+        guard.condition == rewrite::Condition::finite ? "finite\n" : "positive and finite\n");
+  }
+  return text + plan::describe(state.executable(setting)->plan());
+}
+
+void empty_cache() { release_idle_buffers(); }
+
+}  // namespace tailfuse

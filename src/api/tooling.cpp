@@ -1,0 +1,76 @@
+#include "api/tooling.h"
+
+#include "api/access.h"
+#include "api/arguments.h"
+#include "base/cpu_info.h"
+#include "base/parallel.h"
+#include "base/pool.h"
+#include "cpu/dispatch.h"
+#include "reference/reference.h"
+
+namespace tailfuse::tooling {
+
+std::vector<NodeInfo> nodes(const Graph& graph) {
+  const ir::Graph& ir = Access::ir(graph);
+  std::vector<NodeInfo> result;
+  for (ir::Id id = 0; id < ir.size(); ++id) {
+    const ir::Node& node = ir[id];
+    result.push_back({.op = std::string(ir::info(node.op).name),
+                      .name = ir.name(id),
+                      .operands = node.operands,
+                      .shape = node.shape,
+                      .attributes = node.attributes,
+                      .value = node.value,
+                      .distribution = node.draw.distribution,
+                      .a = node.draw.a,
+                      .b = node.draw.b,
+                      .flops = ir::flops(ir, node)});
+  }
+  return result;
+}
+
+std::vector<int> output_ids(const Graph& graph) { return Access::ir(graph).outputs(); }
+
+Graph with_batch(const Graph& graph, std::int64_t batch) {
+  Graph result;
+  Access::ir(result) = ir::with_batch(Access::ir(graph), batch);
+  return result;
+}
+
+std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,
+                              const Shape& positions) {
+  const ir::Graph& ir = Access::ir(graph);
+  require(output >= 0 && output < length(ir.outputs()), "the graph has no output ", output);
+  const ir::Id id = ir.outputs()[output];
+  reference::Evaluator evaluator(ir, checked_inputs(ir, inputs));
+  std::vector<double> values;
+  values.reserve(positions.size());
+  for (const Index position : positions) {
+    require(position >= 0 && position < element_count(ir[id].shape), "position ", position,
+            " is outside shape ", ir[id].shape);
+    values.push_back(evaluator.at(id, position));
+  }
+  return values;
+}
+
+MachineInfo machine() {
+  MachineInfo info{.kernels = cpu::best_kernels().name,
+                   .supported = {},
+                   .threads = thread_count(0),
+                   .l1_bytes = cpu_info().l1_bytes,
+                   .l2_bytes = cpu_info().l2_bytes};
+  for (const cpu::Kernels* kernels : cpu::supported_kernels())
+    info.supported.emplace_back(kernels->name);
+  return info;
+}
+
+double measure_peak() { return cpu::measure_peak(cpu::best_kernels(), thread_count(0)); }
+
+std::shared_ptr<float> allocate(std::int64_t floats) { return tailfuse::allocate(floats); }
+
+MemoryUse memory_use() {
+  const PoolUsage usage = pool_usage();
+  return {usage.idle, usage.in_use, usage.peak_in_use};
+}
+
+}  // namespace tailfuse::tooling

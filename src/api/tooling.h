@@ -1,0 +1,59 @@
+// What the Python package needs beyond the public API. Not installed, and free to change.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tailfuse/program.h"
+
+namespace tailfuse::tooling {
+
+struct NodeInfo {
+  std::string op;
+  std::string name;
+  std::vector<int> operands;
+  Shape shape;
+  Attributes attributes;
+  double value = 0;          // Of a constant.
+  std::string distribution;  // Of a source, if its line gives one, with its two parameters.
+  double a = 0;
+  double b = 0;
+  double flops = 0;
+};
+
+std::vector<NodeInfo> nodes(const Graph& graph);
+std::vector<int> output_ids(const Graph& graph);
+Graph with_batch(const Graph& graph, std::int64_t batch);
+
+// Elements of one output in float64, by row-major position.
+std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,
+                              const Shape& positions);
+
+// Like Program::explain, for these strides. An input without data is taken to pass its guards.
+std::string explain(const Program& program, const std::vector<Input>& inputs,
+                    const std::vector<Output>& outputs, int threads);
+
+struct MachineInfo {
+  std::string kernels;
+  std::vector<std::string> supported;
+  int threads = 0;
+  std::int64_t l1_bytes = 0;
+  std::int64_t l2_bytes = 0;
+};
+
+MachineInfo machine();
+double measure_peak();  // In FLOP/s, on the default threads.
+
+// A buffer from the pool, which goes back there when the last owner lets go.
+std::shared_ptr<float> allocate(std::int64_t floats);
+
+struct MemoryUse {
+  std::size_t idle = 0;
+  std::size_t in_use = 0;
+  std::size_t peak_in_use = 0;  // Since the previous call.
+};
+
+MemoryUse memory_use();
+
+}  // namespace tailfuse::tooling

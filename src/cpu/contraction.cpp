@@ -1,0 +1,105 @@
+#include "cpu/contraction.h"
+
+#include "cpu/nest.h"
+
+namespace tailfuse::cpu {
+
+void Contractor::fill(const Tile& tile) {
+  PhaseTable& table = *operands_.phases;
+  input_box_ = table.input_box(tile.box);
+  if (const PhaseTable::Key key = table.key(tile.box, input_box_);
+      phases_ == nullptr || key != phases_key_) {
+    phases_ = &table.find(tile.box, input_box_);
+    phases_key_ = key;
+  }
+  Index positions = 1;
+  for (int level = 1; level < layout_.rank(); ++level)
+    positions *= tile.box[layout_.axis_at(level)].size();
+  const Index per_block = positions * kCell;
+
+  const Range channels = tile.box[layout_.lane_axis()];
+  for (Index begin = channels.begin; begin < channels.end;) {
+    const Index group = begin / contraction_.group_channels;
+    Index end = std::min(channels.end, (group + 1) * contraction_.group_channels);
+    const Index block = begin / kCell;
+    float* out = tile.data + (block - channels.begin / kCell) * per_block;
+    if (begin % kCell == 0) {
+      // Lanes past the group's end come out wrong, until the next group replaces them.
+      multiply_group(group, {block, ceil_div(end, kCell)}, out, per_block);
+    } else {
+      end = std::min(end, (block + 1) * kCell);
+      float* spare = spare_.reserve(per_block);
+      multiply_group(group, {block, block + 1}, spare, per_block);
+      Nest lanes;
+      lanes.push({positions, {kCell, kCell}});
+      lanes.push({end - begin, {1, 1}});
+      lanes.copy(layout_.kernels(), out + begin % kCell, spare + begin % kCell);
+    }
+    begin = end;
+  }
+}
+
+void Contractor::multiply_group(Index group, Range blocks, float* out, Index out_per_block) {
+  const Kernels& kernels = layout_.kernels();
+  const WeightPacker& packer = operands_.packer;
+  const Index panel_floats = packer.panel_floats();
+  const Index depth_blocks = packer.depth_blocks();
+  for (Index depth_block = 0; depth_block < depth_blocks; ++depth_block) {
+    const Index first = depth_block * contraction_.depth_block;
+    Product product{.depth = std::min(contraction_.depth_block, contraction_.depth - first),
+                    .out_per_block = out_per_block};
+    const Index channel = group * contraction_.depth + first;
+    product.input = pack_input({channel, channel + product.depth});
+
+    for (Index block = blocks.begin; block < blocks.end; block += kernels.panel_blocks) {
+      product.blocks = static_cast<int>(std::min<Index>(kernels.panel_blocks, blocks.end - block));
+      product.out = out + (block - blocks.begin) * out_per_block;
+      product.bias = depth_block == 0 ? operands_.bias + block * kCell : nullptr;
+      if (operands_.packed != nullptr) {
+        product.weights_per_block = depth_blocks * panel_floats;
+        product.weights =
+            operands_.packed + block * product.weights_per_block + depth_block * panel_floats;
+      } else {
+        float* panel = panel_.reserve(product.blocks * panel_floats);
+        for (int i = 0; i < product.blocks; ++i)
+          packer.pack_panel(block + i, depth_block, panel + i * panel_floats);
+        product.weights_per_block = panel_floats;
+        product.weights = panel;
+      }
+      for (const Phase& phase : *phases_) {
+        product.rows = phase.rows.data();
+        product.row_count = static_cast<Index>(phase.rows.size());
+        product.runs = phase.runs.data();
+        product.run_count = static_cast<Index>(phase.runs.size());
+        kernels.multiply(product);
+      }
+    }
+  }
+}
+
+const float* Contractor::pack_input(Range channels) {
+  const Shape& strides = *operands_.input.strides;
+  const int lane_axis = layout_.lane_axis();
+  Box box = input_box_;
+  box[lane_axis] = channels;
+  Index floats = contraction_.depth_block;
+  for (int level = 1; level < layout_.rank(); ++level) floats *= box[layout_.axis_at(level)].size();
+  // A tile that no tap reaches still forms row addresses, so it too needs a buffer.
+  float* packed = input_.reserve(floats);
+  if (floats == 0 || box == packed_box_) return packed;
+  packed_box_ = box;
+
+  const float* from = operands_.input.data + channels.begin * strides[lane_axis];
+  Nest nest;
+  for (int level = 1; level < layout_.rank(); ++level) {
+    const int axis = layout_.axis_at(level);
+    floats /= box[axis].size();
+    nest.push({box[axis].size(), {floats, strides[axis]}});
+    from += box[axis].begin * strides[axis];
+  }
+  nest.push({channels.size(), {1, strides[lane_axis]}});
+  nest.copy(layout_.kernels(), packed, from);
+  return packed;
+}
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,102 @@
+#include "cpu/executable.h"
+
+#include <utility>
+
+#include "base/parallel.h"
+#include "cpu/tile_runner.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+std::vector<float> padded_bias(Tensor bias, Index channels) {
+  std::vector<float> padded(round_up(channels, kCell));
+  for (Index c = 0; bias.data != nullptr && c < channels; ++c)
+    padded[c] = bias.data[c * bias.strides->front()];
+  return padded;
+}
+
+void run_tiles(const StageCall& call, int threads) {
+  const Index per_task = call.stage.tiles_per_task;
+  std::vector<std::unique_ptr<TileRunner>> runners(threads);
+  parallel_for(element_count(call.stage.tile_counts) / per_task, threads,
+               [&](Index task, int worker) {
+                 if (!runners[worker]) runners[worker] = std::make_unique<TileRunner>(call);
+                 for (Index i = 0; i < per_task; ++i) runners[worker]->run(task * per_task + i);
+               });
+}
+
+void merge_partials(const StageCall& call, int threads) {
+  for (int s = 0; s < length(call.partials); ++s) {
+    const auto& partials = call.partials[s];
+    if (!partials) continue;
+    const int last = call.stage.steps[s].operands.back();
+    const auto& centre = call.partials[last];
+    partials->merge(call.tensors[s], {centre ? &*centre : nullptr, call.tensors[last]}, threads);
+  }
+}
+
+}  // namespace
+
+Executable::Executable(plan::Plan plan, const Kernels& kernels)
+    : plan_(std::move(plan)), kernels_(kernels) {
+  for (const plan::Stage& stage : plan_.stages) phases_.emplace_back(stage);
+}
+
+void Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen) const {
+  const int first = plan_.first_workspace();
+  buffers.resize(first + plan_.workspaces.size());
+  // Each stage holds the workspaces that it is the last to read.
+  std::vector<std::vector<Buffer>> held(plan_.stages.size());
+  for (int s = 0; s < length(plan_.stages); ++s) {
+    for (const plan::Step& step : plan_.stages[s].steps) {
+      const int buffer = plan_.placements[step.node].buffer;
+      if (!step.stored || buffer < first || buffers[buffer] != nullptr) continue;
+      const plan::Workspace& workspace = plan_.workspaces[buffer - first];
+      buffers[buffer] = held[workspace.last_stage].emplace_back(allocate(workspace.floats)).get();
+    }
+    run_stage(s, buffers, threads, frozen);
+    held[s].clear();
+  }
+}
+
+void Executable::run_stage(int s, const std::vector<float*>& buffers, int threads,
+                           WeightStore* frozen) const {
+  const ir::Graph& graph = plan_.graph;
+  const plan::Stage& stage = plan_.stages[s];
+  const auto tensor = [&](ir::Id id) {
+    const plan::Placement& placement = plan_.placements[id];
+    return placement.buffer < 0 ? Tensor{} : Tensor{buffers[placement.buffer], &placement.strides};
+  };
+
+  StageCall call{graph, stage, TileLayout(kernels_, stage.rank(), stage.lane_axis)};
+  call.tensors.reserve(stage.steps.size());
+  call.partials.reserve(stage.steps.size());
+  for (const plan::Step& step : stage.steps) {
+    call.tensors.push_back(tensor(step.node));
+    auto& partials = call.partials.emplace_back();
+    if (step.open) partials.emplace(graph[step.node], step);
+  }
+
+  std::vector<float> bias;
+  Buffer packed_for_this_call;
+  if (stage.contraction) {
+    const ir::Node& node = graph[stage.steps[0].node];
+    const WeightPacker packer(kernels_, graph, stage, tensor(node.operands[1]));
+    const bool is_frozen =
+        frozen != nullptr && graph[graph.view_root(node.operands[1])].op == ir::Op::param;
+    if (!is_frozen && stage.contraction->packs_ahead)
+      packed_for_this_call = packer.pack_all(threads);
+    bias = padded_bias(node.operands.size() > 2 ? tensor(node.operands[2]) : Tensor{},
+                       node.shape[stage.lane_axis]);
+    call.contraction.emplace(ContractionOperands{
+        .input = tensor(node.operands[0]),
+        .packer = packer,
+        .packed = is_frozen ? frozen->get(packer, threads) : packed_for_this_call.get(),
+        .bias = bias.data(),
+        .phases = &phases_[s]});
+  }
+  run_tiles(call, threads);
+  merge_partials(call, threads);
+}
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,119 @@
+// Strided copies of floats: packing, and moving tiles in and out of memory.
+#pragma once
+
+#include "cpu/kernels/vec.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+template <int kCount>
+struct Run {
+  typedef float Raw
+      __attribute__((vector_size(kCount * 4)));  // NOLINT: GCC ignores it in an alias.
+};
+
+// Four floats from each of kCount / 4 places, side by side.
+template <int kCount>
+TAILFUSE_INLINE typename Run<kCount>::Raw load_quads(const float* from, Index stride) {
+  if constexpr (kCount == 4) {
+    return load_raw<Run<4>::Raw>(from);
+  } else {
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+      return __builtin_shufflevector(load_quads<kCount / 2>(from, stride),
+                                     load_quads<kCount / 2>(from + kCount / 8 * stride, stride),
+                                     kLane...);
+    }(std::make_integer_sequence<int, kCount>{});
+  }
+}
+
+// Within every four lanes: lanes kA and kB of `a`, then the same two of `b`.
+template <int kA, int kB, class Raw, int... kLane>
+TAILFUSE_INLINE Raw two_of_each(Raw a, Raw b, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b,
+                                 (kLane / 4 * 4 + (kLane % 2 == 0 ? kA : kB) +
+                                  kLane % 4 / 2 * static_cast<int>(sizeof...(kLane)))...);
+}
+
+// Turns kCount rows of 4 into 4 rows of kCount. The loads do all the moves between 128-bit lanes.
+template <int kCount>
+TAILFUSE_INLINE void transpose_block(float* out, Index out_pitch, const float* in, Index in_pitch) {
+  constexpr auto kLanes = std::make_integer_sequence<int, kCount>{};
+  const auto r0 = load_quads<kCount>(in, 4 * in_pitch);
+  const auto r1 = load_quads<kCount>(in + in_pitch, 4 * in_pitch);
+  const auto r2 = load_quads<kCount>(in + 2 * in_pitch, 4 * in_pitch);
+  const auto r3 = load_quads<kCount>(in + 3 * in_pitch, 4 * in_pitch);
+  const auto low01 = two_of_each<0, 1>(r0, r1, kLanes);
+  const auto low23 = two_of_each<0, 1>(r2, r3, kLanes);
+  const auto high01 = two_of_each<2, 3>(r0, r1, kLanes);
+  const auto high23 = two_of_each<2, 3>(r2, r3, kLanes);
+  store_raw(out, two_of_each<0, 2>(low01, low23, kLanes));
+  store_raw(out + out_pitch, two_of_each<1, 3>(low01, low23, kLanes));
+  store_raw(out + 2 * out_pitch, two_of_each<0, 2>(high01, high23, kLanes));
+  store_raw(out + 3 * out_pitch, two_of_each<1, 3>(high01, high23, kLanes));
+}
+
+// Calls body(start) for pieces of `size` that cover `count`. The last may overlap the one before.
+template <class Body>
+TAILFUSE_INLINE void for_each_piece(Index count, Index size, Body body) {
+  for (Index start = 0; start < count; start += size)
+    body(start + size <= count ? start : count - size);
+}
+
+// out[i * out_pitch + j] = in[j * in_pitch + i], for i < rows and j < columns; both at least 4.
+template <int kCount = kWidth>
+void transpose(float* out, Index out_pitch, const float* in, Index in_pitch, Index rows,
+               Index columns) {
+  if constexpr (kCount > 4) {
+    if (columns < kCount) return transpose<kCount / 2>(out, out_pitch, in, in_pitch, rows, columns);
+  }
+  const auto block = [=](Index i, Index j) __attribute__((always_inline)) {
+    transpose_block<kCount>(out + i * out_pitch + j, out_pitch, in + j * in_pitch + i, in_pitch);
+  };
+  // The side with the long pitch is the tensor in memory: follow a few of its rows to their end.
+  if (in_pitch > out_pitch) {
+    for_each_piece(columns, kCount,
+                   [=](Index j) { for_each_piece(rows, 4, [=](Index i) { block(i, j); }); });
+  } else {
+    for_each_piece(
+        rows, 4, [=](Index i) { for_each_piece(columns, kCount, [=](Index j) { block(i, j); }); });
+  }
+}
+
+// Contiguous rows of at least 4, or rows filled with one value each.
+template <int kCount = kWidth>
+void copy_rows(const Plane plane) {
+  using Raw = typename Run<kCount>::Raw;
+  if constexpr (kCount > 4) {
+    if (plane.inner.count < kCount) return copy_rows<kCount / 2>(plane);
+  }
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    float* out = plane.out + row * plane.outer.stride[0];
+    const float* in = plane.in[0] + row * plane.outer.stride[1];
+    if (plane.inner.stride[1] == 0) {
+      for_each_piece(plane.inner.count, kCount, [=](Index i) { store_raw(out + i, *in - Raw{}); });
+    } else {
+      for_each_piece(plane.inner.count, kCount,
+                     [=](Index i) { store_raw(out + i, load_raw<Raw>(in + i)); });
+    }
+  }
+}
+
+inline void copy(const Plane& plane) {
+  const Loop outer = plane.outer;
+  const Loop inner = plane.inner;
+  if (inner.stride[0] == 1 && inner.count >= 4) {
+    if (inner.stride[1] == 0 || inner.stride[1] == 1) return copy_rows(plane);
+    if (outer.stride[1] == 1 && outer.count >= 4) {
+      return transpose(plane.out, outer.stride[0], plane.in[0], inner.stride[1], outer.count,
+                       inner.count);
+    }
+  }
+  const Loop& shorter = inner.count < outer.count ? inner : outer;
+  const Loop& longer = inner.count < outer.count ? outer : inner;
+  for (Index i = 0; i < shorter.count; ++i) {
+    float* out = plane.out + i * shorter.stride[0];
+    const float* in = plane.in[0] + i * shorter.stride[1];
+    for (Index j = 0; j < longer.count; ++j) out[j * longer.stride[0]] = in[j * longer.stride[1]];
+  }
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -1,0 +1,167 @@
+// Reductions and windows: across cells, and across the lanes of a position.
+#pragma once
+
+#include "cpu/kernels/vec.h"
+#include "math/pointwise.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+template <Fold kFold>
+class Combiner {
+ public:
+  static constexpr bool kCentred = kFold == Fold::sum_squares || kFold == Fold::sum_exp;
+  static constexpr bool kWide = kCentred || kFold == Fold::sum;
+  static constexpr float kIdentity = kFold == Fold::max   ? -math::kInfinity
+                                     : kFold == Fold::min ? math::kInfinity
+                                                          : 0.0f;
+
+  TAILFUSE_INLINE void centre_on(Vec centre) {
+    centre_ = kFold == Fold::sum_exp ? select(math::abs(centre) == math::kInfinity, 0.0f, centre)
+                                     : centre;
+  }
+
+  TAILFUSE_INLINE Vec term(const float* from) const {
+    const Vec x = Vec::load(from);
+    if constexpr (kFold == Fold::sum_squares) return (x - centre_) * (x - centre_);
+    if constexpr (kFold == Fold::sum_exp) return math::exp(x - centre_);
+    return x;
+  }
+
+  TAILFUSE_INLINE static Vec pair(Vec a, Vec b) {
+    if constexpr (kFold == Fold::max) return math::ops::maximum(a, b);
+    if constexpr (kFold == Fold::min) return math::ops::minimum(a, b);
+    return a + b;
+  }
+
+  TAILFUSE_INLINE void add(Vec x) {
+    if constexpr (kWide) {
+      wide_.add(x);
+    } else {
+      narrow_ = pair(x, narrow_);
+    }
+  }
+
+  TAILFUSE_INLINE Vec each_lane(double scale) const {
+    if constexpr (kWide) return wide_.times(scale);
+    return kFold == Fold::short_sum ? narrow_ * static_cast<float>(scale) : narrow_;
+  }
+
+  TAILFUSE_INLINE Vec all_lanes(double scale) const {
+    if constexpr (kWide) return static_cast<float>(wide_.total() * scale);
+    return butterfly<kWidth / 2>(narrow_, std::make_integer_sequence<int, kWidth>{});
+  }
+
+ private:
+  template <int kDistance, int... kLane>
+  TAILFUSE_INLINE static Vec butterfly(Vec x, std::integer_sequence<int, kLane...> lanes) {
+    x = pair(x, __builtin_shufflevector(x.raw, x.raw, (kLane ^ kDistance)...));
+    if constexpr (kDistance > 1) return butterfly<kDistance / 2>(x, lanes);
+    return x;
+  }
+
+  Vec centre_ = 0.0f;
+  Vec narrow_ = kIdentity;
+  WideSum wide_;
+};
+
+template <Fold kFold>
+void fold_cells_by(const Plane plane, const CellFold task) {
+  using C = Combiner<kFold>;
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    for (Index column = 0; column < plane.inner.count; ++column) {
+      const auto at = [&](int i) {
+        return row * plane.outer.stride[i] + column * plane.inner.stride[i];
+      };
+      const float* in = plane.in[0] + at(1);
+      C combiners[kVecsPerCell];
+      const auto each_vec = [&](auto body) __attribute__((always_inline)) {
+        TAILFUSE_UNROLL
+        for (int v = 0; v < kVecsPerCell; ++v) body(combiners[v], Index{v} * kWidth);
+      };
+      if constexpr (C::kCentred)
+        each_vec([&](C& c, Index lane) { c.centre_on(Vec::load(plane.in[1] + at(2) + lane)); });
+      // Four terms meet in float32 first. That is cheap, and still exact for a constant row.
+      const Index* offset = task.offsets;
+      for (Index left = task.count / 4; left > 0; --left, offset += 4) {
+        each_vec([&](C& c, Index lane) __attribute__((always_inline)) {
+          const float* x = in + lane;
+          c.add(C::pair(C::pair(c.term(x + offset[0]), c.term(x + offset[1])),
+                        C::pair(c.term(x + offset[2]), c.term(x + offset[3]))));
+        });
+      }
+      for (Index left = task.count % 4; left > 0; --left, ++offset) {
+        each_vec([&](C& c, Index lane)
+                     __attribute__((always_inline)) { c.add(c.term(in + lane + *offset)); });
+      }
+      each_vec([&](C& c, Index lane) { c.each_lane(task.scale).store(plane.out + at(0) + lane); });
+    }
+  }
+}
+
+inline void fold_cells(const Plane& plane, const CellFold& task) {
+  // clang-format off
+  switch (task.fold) {
+    case Fold::sum:         return fold_cells_by<Fold::sum>(plane, task);
+    case Fold::short_sum:   return fold_cells_by<Fold::short_sum>(plane, task);
+    case Fold::max:         return fold_cells_by<Fold::max>(plane, task);
+    case Fold::min:         return fold_cells_by<Fold::min>(plane, task);
+    case Fold::sum_squares: return fold_cells_by<Fold::sum_squares>(plane, task);
+    case Fold::sum_exp:     return fold_cells_by<Fold::sum_exp>(plane, task);
+  }
+  // clang-format on
+}
+
+// Which lanes of the vector that starts at `lane` lie in [begin, end).
+TAILFUSE_INLINE Mask lanes_within(Index lane, Index begin, Index end) {
+  Mask own{};
+  for (int i = 0; i < kWidth; ++i) own[i] = i;
+  const auto low = static_cast<std::int32_t>(begin > lane ? begin - lane : 0);
+  const auto high = static_cast<std::int32_t>(end - lane < kWidth ? end - lane : kWidth);
+  return (own >= low) & (own < high);
+}
+
+template <Fold kFold>
+TAILFUSE_INLINE void fold_position(float* out, const float* in, const LaneFold& task) {
+  const auto offset = [](Index lane, Index per_block) {
+    return lane / kCell * per_block + lane % kCell;
+  };
+  for (Index begin = 0; begin < task.lanes; begin += task.group) {
+    const Index end = begin + task.group;
+    const Index first = begin / kWidth * kWidth;
+    Combiner<kFold> combiner;
+    for (Index lane = first; lane < end; lane += kWidth) {
+      Vec x = Vec::load(in + offset(lane, task.in_per_block));
+      if (lane < begin || lane + kWidth > end)
+        x = select(lanes_within(lane, begin, end), x, Combiner<kFold>::kIdentity);
+      combiner.add(x);
+    }
+    const Vec result = combiner.all_lanes(task.scale);
+    // Whole cells are written: the next group overwrites what is its own.
+    const Index last = task.collapses ? kCell : (end + kCell - 1) / kCell * kCell;
+    for (Index lane = first; lane < last; lane += kWidth) {
+      float* to = out + offset(lane, task.out_per_block);
+      (lane < begin ? select(lanes_within(lane, begin, last), result, Vec::load(to)) : result)
+          .store(to);
+    }
+  }
+}
+
+template <Fold kFold>
+void fold_lanes_by(const Plane plane, const LaneFold task) {
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    for (Index column = 0; column < plane.inner.count; ++column) {
+      const auto at = [&](int i) {
+        return row * plane.outer.stride[i] + column * plane.inner.stride[i];
+      };
+      fold_position<kFold>(plane.out + at(0), plane.in[0] + at(1), task);
+    }
+  }
+}
+
+inline void fold_lanes(const Plane& plane, const LaneFold& task) {
+  if (task.fold == Fold::max) return fold_lanes_by<Fold::max>(plane, task);
+  if (task.fold == Fold::min) return fold_lanes_by<Fold::min>(plane, task);
+  fold_lanes_by<Fold::sum>(plane, task);
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

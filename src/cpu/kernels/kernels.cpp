@@ -1,0 +1,38 @@
+// Compiled once for each instruction set.
+#include "cpu/kernels/copy.h"
+#include "cpu/kernels/fold.h"
+#include "cpu/kernels/map.h"
+#include "cpu/kernels/multiply.h"
+#include "math/pointwise.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+namespace {
+
+#define TAILFUSE_FORMULA(name, ...)            \
+  struct name##_formula {                      \
+    template <class... V>                      \
+    TAILFUSE_INLINE static Vec apply(V... x) { \
+      return math::ops::name(x...);            \
+    }                                          \
+  };
+TAILFUSE_MAP_OPS(TAILFUSE_FORMULA)
+
+}  // namespace
+
+#define TAILFUSE_QUOTE(name) #name
+#define TAILFUSE_NAME_OF(isa) TAILFUSE_QUOTE(isa)
+#define TAILFUSE_MAP_KERNEL(name, operands, ...) map<name##_formula, operands>,
+
+extern constinit const Kernels kKernels = {
+    .name = TAILFUSE_NAME_OF(TAILFUSE_ISA),
+    .vector_width = kWidth,
+    .panel_blocks = kPanelBlocks,
+    .multiply = multiply<>,
+    .map = {TAILFUSE_MAP_OPS(TAILFUSE_MAP_KERNEL)},
+    .fold_cells = fold_cells,
+    .fold_lanes = fold_lanes,
+    .copy = copy,
+    .saturate = saturate,
+};
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

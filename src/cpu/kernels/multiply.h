@@ -1,0 +1,111 @@
+// The register-tiled micro-kernel under every contraction. Output channels lie in the lanes, and
+// input values are broadcast, so a row may be any position of the tile.
+#pragma once
+
+#include "cpu/kernels/vec.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+inline constexpr int kAccumulators = TAILFUSE_REGISTERS * 3 / 4;
+inline constexpr int kPanelBlocks = kWidth == kCell ? 4 : 1;
+inline constexpr int kMostRows = 8;  // Each row's pointer needs a general register.
+
+template <int kRows, int kBlocks>
+TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
+  constexpr int kVecs = kBlocks * kVecsPerCell;
+  const auto offset = [](int v, Index per_block) {
+    return v / kVecsPerCell * per_block + Index{v % kVecsPerCell} * kWidth;
+  };
+
+  Vec sums[kRows][kVecs];
+  const float* input[kRows];
+  TAILFUSE_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    input[r] = product.input + rows[r].input;
+    TAILFUSE_UNROLL
+    for (int v = 0; v < kVecs; ++v) {
+      sums[r][v] = 0.0f;
+      if (v % kVecsPerCell == 0)
+        __builtin_prefetch(product.out + rows[r].out + offset(v, product.out_per_block), 1);
+    }
+  }
+
+  for (const TapRun* run = product.runs; run != product.runs + product.run_count; ++run) {
+    const float* weights = product.weights + run->weights;
+    const Index end = run->input + run->taps * product.depth;
+    Index k = run->input;
+    do {
+      Vec w[kVecs];
+      TAILFUSE_UNROLL
+      for (int v = 0; v < kVecs; ++v)
+        w[v] = Vec::load(weights + offset(v, product.weights_per_block));
+      TAILFUSE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Vec x = input[r][k];
+        TAILFUSE_UNROLL
+        for (int v = 0; v < kVecs; ++v) sums[r][v] = x * w[v] + sums[r][v];
+      }
+      weights += kCell;
+    } while (++k != end);
+  }
+
+  // The bias comes last, so that a large one does not cost the sum its low bits.
+  const float* const bias = product.bias;
+  float* const tile = product.out;
+  const Index out_per_block = product.out_per_block;
+  TAILFUSE_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    float* out = tile + rows[r].out;
+    const float* addend = bias != nullptr ? bias : out;
+    const Index addend_per_block = bias != nullptr ? kCell : out_per_block;
+    TAILFUSE_UNROLL
+    for (int v = 0; v < kVecs; ++v) {
+      (sums[r][v] + Vec::load(addend + offset(v, addend_per_block)))
+          .store(out + offset(v, out_per_block));
+    }
+  }
+}
+
+// Runs `chunks` chunks of `size` rows each.
+template <int kRows, int kBlocks>
+void multiply_chunks(const Product& product, const Row* rows, Index size, Index chunks) {
+  if constexpr (kRows > 1) {
+    if (size < kRows) return multiply_chunks<kRows - 1, kBlocks>(product, rows, size, chunks);
+  }
+  for (Index i = 0; i < chunks; ++i) multiply_rows<kRows, kBlocks>(product, rows + i * kRows);
+}
+
+template <int kBlocks = kPanelBlocks>
+void multiply(const Product& product) {
+  if constexpr (kBlocks > 1) {
+    if (product.blocks < kBlocks) return multiply<kBlocks - 1>(product);
+  }
+  constexpr int kFit = kAccumulators / (kBlocks * kVecsPerCell);
+  constexpr int kRows = kFit < kMostRows ? kFit : kMostRows;
+  // Even chunks: 32 rows as 6+6+5+5+5+5 keep the FMA units busy, where a last chunk of 2 would not.
+  const Index chunks = (product.row_count + kRows - 1) / kRows;
+  const Index size = product.row_count / chunks;
+  const Index longer = product.row_count % chunks;
+  if (longer > 0) multiply_chunks<kRows, kBlocks>(product, product.rows, size + 1, longer);
+  multiply_chunks<kRows, kBlocks>(product, product.rows + longer * (size + 1), size,
+                                  chunks - longer);
+}
+
+inline double saturate(Index rounds) {
+  volatile float opaque = 0.5f;
+  const Vec factor = static_cast<float>(opaque);
+  Vec sums[kAccumulators];
+  TAILFUSE_UNROLL
+  for (Vec& sum : sums) sum = static_cast<float>(opaque);
+  for (Index i = 0; i < rounds; ++i) {
+    TAILFUSE_UNROLL
+    for (Vec& sum : sums) sum = sum * factor + factor;
+  }
+  Vec total = 0.0f;
+  TAILFUSE_UNROLL
+  for (const Vec& sum : sums) total = total + sum;
+  for (int lane = 0; lane < kWidth; ++lane) opaque = total.raw[lane];
+  return 2.0 * kWidth * kAccumulators * static_cast<double>(rounds);
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -1,0 +1,120 @@
+// A thin SIMD type over the compiler's vector extensions.
+//
+// The build defines TAILFUSE_ISA, the namespace of this copy of the kernels, and TAILFUSE_WIDTH.
+// Everything compiled for one instruction set has to stay in its namespace: the linker keeps one
+// copy of each inline function, and might keep one that the CPU cannot run.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "cpu/kernels/kernels.h"
+#include "math/elementary.h"
+
+// GCC leaves an array of accumulators in memory unless every loop over it is unrolled.
+#define TAILFUSE_UNROLL _Pragma("GCC unroll 32")
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+using Index = std::int64_t;
+
+inline constexpr int kWidth = TAILFUSE_WIDTH;
+inline constexpr int kVecsPerCell = kCell / kWidth;
+
+using Floats = float __attribute__((vector_size(kWidth * 4)));
+using Mask = std::int32_t __attribute__((vector_size(kWidth * 4)));
+using Doubles = double __attribute__((vector_size(kWidth * 4)));
+
+template <class Raw>
+TAILFUSE_INLINE Raw load_raw(const float* from) {
+  Raw raw;
+  __builtin_memcpy(&raw, from, sizeof raw);
+  return raw;
+}
+
+template <class Raw>
+TAILFUSE_INLINE void store_raw(float* to, Raw raw) {
+  __builtin_memcpy(to, &raw, sizeof raw);
+}
+
+struct Vec {
+  using Bits = std::uint32_t __attribute__((vector_size(kWidth * 4)));
+
+  Floats raw;
+
+  Vec() = default;
+  TAILFUSE_INLINE Vec(Floats lanes) : raw(lanes) {}
+  TAILFUSE_INLINE Vec(float each) : raw(each - Floats{}) {}  // Subtracting zero changes no float.
+
+  TAILFUSE_INLINE static Vec load(const float* from) { return load_raw<Floats>(from); }
+  TAILFUSE_INLINE void store(float* to) const { store_raw(to, raw); }
+  TAILFUSE_INLINE static Vec from_bits(Bits bits) { return reinterpret_cast<Floats>(bits); }
+};
+
+// clang-format off
+TAILFUSE_INLINE Vec operator-(Vec a) { return -a.raw; }
+TAILFUSE_INLINE Vec operator+(Vec a, Vec b) { return a.raw + b.raw; }
+TAILFUSE_INLINE Vec operator-(Vec a, Vec b) { return a.raw - b.raw; }
+TAILFUSE_INLINE Vec operator*(Vec a, Vec b) { return a.raw * b.raw; }
+TAILFUSE_INLINE Vec operator/(Vec a, Vec b) { return a.raw / b.raw; }
+TAILFUSE_INLINE Mask operator<(Vec a, Vec b) { return a.raw < b.raw; }
+TAILFUSE_INLINE Mask operator>(Vec a, Vec b) { return a.raw > b.raw; }
+TAILFUSE_INLINE Mask operator==(Vec a, Vec b) { return a.raw == b.raw; }
+TAILFUSE_INLINE Mask operator!=(Vec a, Vec b) { return a.raw != b.raw; }
+TAILFUSE_INLINE Vec select(Mask mask, Vec a, Vec b) { return mask ? a.raw : b.raw; }
+TAILFUSE_INLINE Vec::Bits to_bits(Vec a) { return reinterpret_cast<Vec::Bits>(a.raw); }
+// clang-format on
+
+// GCC compiles the portable form to a compare and a blend when one operand is a constant.
+#if defined(__AVX__) && TAILFUSE_WIDTH == 8
+TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return __builtin_ia32_minps256(a.raw, b.raw); }
+TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return __builtin_ia32_maxps256(a.raw, b.raw); }
+#else
+TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return a.raw < b.raw ? a.raw : b.raw; }
+TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return a.raw > b.raw ? a.raw : b.raw; }
+#endif
+
+// A mask's lanes are all ones, which is a NaN.
+TAILFUSE_INLINE Vec with_nan(Mask mask, Vec a) {
+  return Vec::from_bits(to_bits(a) | reinterpret_cast<Vec::Bits>(mask));
+}
+
+TAILFUSE_INLINE Vec square_root(Vec a) {
+  for (int i = 0; i < kWidth; ++i) a.raw[i] = __builtin_sqrtf(a.raw[i]);
+  return a;
+}
+
+// A float64 sum for each lane of a Vec.
+class WideSum {
+ public:
+  TAILFUSE_INLINE void add(Vec x) {
+    const auto wide = __builtin_convertvector(x.raw, Whole);
+    [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+      low_ += __builtin_shufflevector(wide, wide, kLane...);
+      high_ += __builtin_shufflevector(wide, wide, (kLane + kWidth / 2)...);
+    }(std::make_integer_sequence<int, kWidth / 2>{});
+  }
+
+  TAILFUSE_INLINE Vec times(double scale) const {
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+      return __builtin_shufflevector(__builtin_convertvector(low_ * scale, Half),
+                                     __builtin_convertvector(high_ * scale, Half), kLane...);
+    }(std::make_integer_sequence<int, kWidth>{});
+  }
+
+  TAILFUSE_INLINE double total() const {
+    const Doubles both = low_ + high_;
+    double sum = both[0];
+    for (int i = 1; i < kWidth / 2; ++i) sum += both[i];
+    return sum;
+  }
+
+ private:
+  using Whole = double __attribute__((vector_size(kWidth * 8)));
+  using Half = float __attribute__((vector_size(kWidth * 2)));
+
+  Doubles low_{};
+  Doubles high_{};
+};
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -1,0 +1,69 @@
+#include "cpu/tile.h"
+
+#include "cpu/nest.h"
+
+namespace tailfuse::cpu {
+
+Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) const {
+  Tile tile{.box = box};
+  Index floats = kCell;
+  for (int level = rank_ - 1; level >= 0; --level) {
+    const int axis = axis_at(level);
+    tile.stride[axis] = !shape.empty() && shape[axis] == 1 ? 0 : floats;
+    floats *= cells_along(box, axis);
+  }
+  tile.data = scratch.reserve(floats);
+  return tile;
+}
+
+float* TileLayout::locate(const Tile& tile, const Box& box) const {
+  Index offset = 0;
+  for (int axis = 0; axis < rank_; ++axis) {
+    const Index distance = box[axis].begin - tile.box[axis].begin;
+    offset += (axis == lane_axis_ ? distance / kCell : distance) * tile.stride[axis];
+  }
+  return tile.data + offset;
+}
+
+void TileLayout::load(const Tile& tile, Tensor from) const {
+  transfer(tile, tile.box, from, false);
+}
+
+void TileLayout::store(const Tile& tile, const Box& box, Tensor to) const {
+  transfer(tile, box, to, true);
+}
+
+void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const {
+  const Shape& strides = *tensor.strides;
+  float* const cells = locate(tile, box);
+  float* memory = tensor.data;
+  for (int axis = 0; axis < rank_; ++axis) memory += box[axis].begin * strides[axis];
+
+  const auto move = [&](Index first_block, Index blocks, Index lanes, Index lane_stride) {
+    Nest nest;
+    const auto push = [&](Index count, Index in_tile, Index in_memory) {
+      nest.push({count, {storing ? in_memory : in_tile, storing ? in_tile : in_memory}});
+    };
+    push(blocks, tile.stride[lane_axis_], kCell * lane_stride);
+    for (int level = 1; level < rank_; ++level) {
+      const int axis = axis_at(level);
+      push(box[axis].size(), tile.stride[axis], strides[axis]);
+    }
+    push(lanes, 1, lane_stride);
+    float* const in_tile = cells + first_block * tile.stride[lane_axis_];
+    float* const in_memory = memory + first_block * kCell * lane_stride;
+    nest.copy(*kernels_, storing ? in_memory : in_tile, storing ? in_tile : in_memory);
+  };
+
+  if (!storing && tile.stride[lane_axis_] == 0) return move(0, 1, kCell, 0);
+  const Index whole_blocks = box[lane_axis_].size() / kCell;
+  const Index rest = box[lane_axis_].size() % kCell;
+  if (whole_blocks > 0) move(0, whole_blocks, kCell, strides[lane_axis_]);
+  if (rest == 0) return;
+  // Spare lanes never reach a result, but stale bits in them may be subnormal, which is slow.
+  if (!storing)
+    std::fill_n(cells + whole_blocks * tile.stride[lane_axis_], tile.stride[lane_axis_], 0.0f);
+  move(whole_blocks, 1, rest, strides[lane_axis_]);
+}
+
+}  // namespace tailfuse::cpu

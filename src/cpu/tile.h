@@ -1,0 +1,79 @@
+// Tensors in memory, parts of them in scratch, and moving between the two.
+#pragma once
+
+#include <array>
+
+#include "base/pool.h"
+#include "cpu/kernels/kernels.h"
+#include "plan/plan.h"
+
+namespace tailfuse::cpu {
+
+using plan::Range;
+using Box = std::array<Range, kMaxRank>;
+
+struct Tensor {
+  float* data = nullptr;
+  const Shape* strides = nullptr;
+};
+
+// A box of one value, as cells. Along the lane axis the box starts at a multiple of 16 and a
+// stride steps one block. An axis where the value has extent 1 has stride 0, so it broadcasts; on
+// the lane axis, such a value fills its cell.
+struct Tile {
+  float* data = nullptr;  // The cell at the start of the box.
+  Box box{};
+  std::array<Index, kMaxRank> stride{};
+};
+
+// A buffer that grows on demand, losing its contents.
+class Scratch {
+ public:
+  float* reserve(Index floats) {
+    if (floats > capacity_ || !buffer_) {
+      buffer_.reset();
+      buffer_ = allocate(floats);
+      capacity_ = floats;
+    }
+    return buffer_.get();
+  }
+
+ private:
+  Buffer buffer_;
+  Index capacity_ = 0;
+};
+
+// How a stage lays out its tiles: blocks of the lane axis outermost, then the other axes in order.
+class TileLayout {
+ public:
+  TileLayout(const Kernels& kernels, int rank, int lane_axis)
+      : kernels_(&kernels), rank_(rank), lane_axis_(lane_axis) {}
+
+  const Kernels& kernels() const { return *kernels_; }
+  int rank() const { return rank_; }
+  int lane_axis() const { return lane_axis_; }
+  // The axis at a level of the layout, from the outside in.
+  int axis_at(int level) const {
+    return level == 0 ? lane_axis_ : level - (level <= lane_axis_ ? 1 : 0);
+  }
+  Index cells_along(const Box& box, int axis) const {
+    return axis == lane_axis_ ? ceil_div(box[axis].size(), kCell) : box[axis].size();
+  }
+
+  // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
+  Tile make(const Box& box, const Shape& shape, Scratch& scratch) const;
+  // The cell where `box` starts.
+  float* locate(const Tile& tile, const Box& box) const;
+
+  void load(const Tile& tile, Tensor from) const;
+  void store(const Tile& tile, const Box& box, Tensor to) const;
+
+ private:
+  void transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const;
+
+  const Kernels* kernels_;
+  int rank_;
+  int lane_axis_;
+};
+
+}  // namespace tailfuse::cpu

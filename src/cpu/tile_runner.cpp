@@ -1,0 +1,122 @@
+#include "cpu/tile_runner.h"
+
+#include "cpu/nest.h"
+
+namespace tailfuse::cpu {
+
+using plan::Action;
+using plan::Step;
+
+TileRunner::TileRunner(const StageCall& call)
+    : call_(call),
+      layout_(call.layout),
+      index_(layout_.rank(), -1),
+      ranges_(layout_.rank()),
+      states_(call.stage.steps.size()),
+      slots_(call.stage.slots) {
+  if (call.contraction) contractor_.emplace(layout_, call.stage, *call.contraction);
+}
+
+void TileRunner::run(Index tile) {
+  move_to(tile);
+  for (int s = 0; s < length(states_); ++s) {
+    Box box{};
+    bool empty = false;
+    for (int axis = 0; axis < layout_.rank(); ++axis) {
+      box[axis] = ranges_[axis][s];
+      empty = empty || box[axis].empty();
+    }
+    const Step& step = call_.stage.steps[s];
+    if (empty || (step.kept && box == states_[s].tile.box)) continue;
+    compute(s, box);
+    if (step.stored) store(s);
+  }
+}
+
+void TileRunner::move_to(Index tile) {
+  for (int level = layout_.rank(); level > 0; --level) {
+    const int axis = layout_.axis_at(level % layout_.rank());
+    const Index count = call_.stage.tile_counts[axis];
+    const Index index = tile % count;
+    tile /= count;
+    if (index == index_[axis]) continue;
+    index_[axis] = index;
+    plan::needed_ranges(call_.graph, call_.stage, axis, index, ranges_[axis]);
+  }
+}
+
+void TileRunner::compute(int s, const Box& box) {
+  const Step& step = call_.stage.steps[s];
+  const ir::Node& node = call_.graph[step.node];
+  StepState& state = states_[s];
+  if (step.overwrites < 0)
+    state.tile = layout_.make(box, step.open ? node.shape : step.domain, slots_[step.slot]);
+  switch (step.action) {
+    case Action::constant:
+      std::fill_n(state.tile.data, kCell, static_cast<float>(node.value));
+      break;
+    case Action::load:
+      layout_.load(state.tile, call_.tensors[s]);
+      break;
+    case Action::contract:
+      contractor_.value().fill(state.tile);
+      break;
+    case Action::map:
+      map(s, box);
+      break;
+    case Action::reduce:
+      reduce(s);
+      break;
+    case Action::window:
+      state.pooler.run(layout_, node, step, state.tile, states_[step.operands[0]].tile);
+      break;
+  }
+}
+
+void TileRunner::map(int s, const Box& box) {
+  const Step& step = call_.stage.steps[s];
+  Tile& out = states_[s].tile;
+  if (step.overwrites >= 0) {
+    const Tile& old = states_[step.overwrites].tile;
+    out = {layout_.locate(old, box), box, old.stride};
+  }
+  std::array<const float*, 3> in{};
+  for (int i = 0; i < length(step.operands); ++i)
+    in[i] = layout_.locate(states_[step.operands[i]].tile, box);
+  Nest nest;
+  for (int level = 0; level < layout_.rank(); ++level) {
+    const int axis = layout_.axis_at(level);
+    Loop loop{layout_.cells_along(box, axis), {out.stride[axis]}};
+    for (int i = 0; i < length(step.operands); ++i)
+      loop.stride[i + 1] = states_[step.operands[i]].tile.stride[axis];
+    nest.push(loop);
+  }
+  nest.run(out.data, in, layout_.kernels().map[static_cast<int>(call_.graph[step.node].op)]);
+}
+
+void TileRunner::reduce(int s) {
+  const Step& step = call_.stage.steps[s];
+  const ir::Node& node = call_.graph[step.node];
+  Box box = states_[s].tile.box;
+  for (const Index reduced : node.attributes.axes) {
+    const auto axis = static_cast<int>(reduced);
+    box[axis] = plan::reduced_range(call_.stage, step, axis, index_[axis]);
+  }
+  const Tile* centre = step.operands.size() > 1 ? &states_[step.operands[1]].tile : nullptr;
+  states_[s].reducer.run(layout_, node, states_[s].tile, states_[step.operands[0]].tile, box,
+                         centre);
+}
+
+void TileRunner::store(int s) {
+  const Tile& tile = states_[s].tile;
+  if (const auto& partials = call_.partials[s])
+    return layout_.store(tile, tile.box, partials->part(index_));
+  Box owned{};
+  for (int axis = 0; axis < layout_.rank(); ++axis) {
+    owned[axis] = plan::owned_range(call_.stage.steps[s], axis, index_[axis]);
+    if (owned[axis].empty()) return;
+  }
+  layout_.store(tile, owned, call_.tensors[s]);
+}
+
+}  // namespace tailfuse::cpu

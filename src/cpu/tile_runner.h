@@ -1,0 +1,51 @@
+// The interpreter: one thread running a stage's steps over one tile after another.
+#pragma once
+
+#include <optional>
+
+#include "cpu/contraction.h"
+#include "cpu/folds.h"
+#include "cpu/partials.h"
+
+namespace tailfuse::cpu {
+
+// What the threads of one stage share during one call.
+struct StageCall {
+  const ir::Graph& graph;
+  const plan::Stage& stage;
+  TileLayout layout;
+  std::vector<Tensor> tensors{};                    // For each step that loads or stores.
+  std::vector<std::optional<Partials>> partials{};  // For each open step.
+  std::optional<ContractionOperands> contraction{};
+};
+
+class TileRunner {
+ public:
+  explicit TileRunner(const StageCall& call);
+
+  // Tiles are numbered with the lane axis fastest, so that neighbours share their input.
+  void run(Index tile);
+
+ private:
+  struct StepState {
+    Tile tile;
+    Reducer reducer;
+    Pooler pooler;
+  };
+
+  void move_to(Index tile);
+  void compute(int s, const Box& box);
+  void map(int s, const Box& box);
+  void reduce(int s);
+  void store(int s);
+
+  const StageCall& call_;
+  const TileLayout& layout_;
+  Shape index_;
+  std::vector<std::vector<Range>> ranges_;  // By axis and step.
+  std::vector<StepState> states_;
+  std::vector<Scratch> slots_;
+  std::optional<Contractor> contractor_;
+};
+
+}  // namespace tailfuse::cpu
