@@ -1,0 +1,176 @@
+// tailfuse._core. Tensors cross as DLPack or buffers, so nothing here links against PyTorch.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/tooling.h"
+#include "tailfuse/tailfuse.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tailfuse {
+namespace {
+
+template <class T>
+using Arrays = std::vector<nb::ndarray<T, nb::device::cpu>>;
+
+template <class T>
+std::vector<TensorView<T>> views(const Arrays<T>& arrays) {
+  std::vector<TensorView<T>> result;
+  for (const auto& array : arrays) {
+    TensorView<T>& view = result.emplace_back();
+    view.data = array.data();
+    for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
+      view.shape.push_back(static_cast<std::int64_t>(array.shape(axis)));
+      view.strides.push_back(array.stride(axis));
+    }
+  }
+  return result;
+}
+
+nb::ndarray<nb::numpy, float> empty(const std::vector<std::size_t>& shape,
+                                    const Shape& dense_strides) {
+  std::size_t floats = 1;
+  for (const std::size_t extent : shape) floats *= extent;
+  using Owner = std::shared_ptr<float>;
+  auto* owner = new Owner(tooling::allocate(static_cast<std::int64_t>(floats)));
+  const nb::capsule release(owner, [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  return {owner->get(), shape.size(), shape.data(), release,
+          dense_strides.empty() ? nullptr : dense_strides.data()};
+}
+
+void bind_graph(nb::module_& m) {
+  nb::class_<Attributes>(m, "Attributes")
+      .def(nb::init<>())
+      .def_rw("window", &Attributes::window)
+      .def_rw("stride", &Attributes::stride)
+      .def_rw("padding", &Attributes::padding)
+      .def_rw("output_padding", &Attributes::output_padding)
+      .def_rw("dilation", &Attributes::dilation)
+      .def_rw("axes", &Attributes::axes)
+      .def_rw("shape", &Attributes::shape)
+      .def_rw("groups", &Attributes::groups)
+      .def_rw("eps", &Attributes::eps)
+      .def_rw("keepdim", &Attributes::keepdim)
+      .def_rw("ceil_mode", &Attributes::ceil_mode)
+      .def_rw("count_include_pad", &Attributes::count_include_pad);
+
+  using tooling::NodeInfo;
+  nb::class_<NodeInfo>(m, "Node")
+      .def_ro("op", &NodeInfo::op)
+      .def_ro("name", &NodeInfo::name)
+      .def_ro("operands", &NodeInfo::operands)
+      .def_ro("shape", &NodeInfo::shape)
+      .def_ro("attributes", &NodeInfo::attributes)
+      .def_ro("value", &NodeInfo::value)
+      .def_ro("distribution", &NodeInfo::distribution)
+      .def_ro("a", &NodeInfo::a)
+      .def_ro("b", &NodeInfo::b)
+      .def_ro("flops", &NodeInfo::flops);
+
+  nb::class_<Graph>(m, "Graph")
+      .def(nb::init<>())
+      .def_static("parse",
+                  [](const nb::bytes& text, std::string_view source) {
+                    return Graph::parse({text.c_str(), text.size()}, source);
+                  })
+      .def("text", &Graph::text)
+      .def("input", [](Graph& g, const std::string& name,
+                       const Shape& shape) { return g.input(name, shape).id; })
+      .def("param", [](Graph& g, const std::string& name,
+                       const Shape& shape) { return g.param(name, shape).id; })
+      .def("constant", [](Graph& g, double value) { return g.constant(value).id; })
+      .def("apply",
+           [](Graph& g, std::string_view op, const std::vector<int>& ids,
+              const Attributes& attributes) {
+             std::vector<Value> operands;
+             operands.reserve(ids.size());
+             for (const int id : ids) operands.push_back({id});
+             return g.apply(op, operands, attributes).id;
+           })
+      .def("output", [](Graph& g, int id) { g.output({id}); })
+      .def("shape", [](const Graph& g, int id) { return g.shape({id}); })
+      .def("nodes", &tooling::nodes)
+      .def("output_ids", &tooling::output_ids)
+      .def("with_batch", &tooling::with_batch)
+      .def(
+          "reference",
+          [](const Graph& g, const Arrays<const float>& inputs, int output,
+             const Shape& positions) {
+            const nb::gil_scoped_release unlocked;
+            return tooling::reference(g, views(inputs), output, positions);
+          },
+          "inputs"_a.noconvert(), "output"_a, "positions"_a);
+}
+
+void bind_program(nb::module_& m) {
+  nb::class_<WeightCache>(m, "WeightCache").def(nb::init<>());
+
+  nb::class_<Program>(m, "Program")
+      .def(
+          "run",
+          [](const Program& program, const Arrays<const float>& inputs,
+             const Arrays<float>& outputs, int threads, WeightCache* weights) {
+            const nb::gil_scoped_release unlocked;
+            program.run(views(inputs), views(outputs), {threads, weights});
+          },
+          "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a, "weights"_a.none())
+      .def("explain", &Program::explain)
+      .def(
+          "explain_call",
+          [](const Program& program, const Arrays<const float>& inputs,
+             const Arrays<float>& outputs, int threads) {
+            return tooling::explain(program, views(inputs), views(outputs), threads);
+          },
+          "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a);
+
+  m.def("compile", [](const Graph& graph, const std::string& precision,
+                      const std::map<std::string, bool>& rewrites, bool freeze) {
+    return compile(graph, {.precision = precision, .rewrites = rewrites, .freeze = freeze});
+  });
+}
+
+void bind_machine(nb::module_& m) {
+  using tooling::MachineInfo;
+  nb::class_<MachineInfo>(m, "Machine")
+      .def_ro("kernels", &MachineInfo::kernels)
+      .def_ro("supported", &MachineInfo::supported)
+      .def_ro("threads", &MachineInfo::threads)
+      .def_ro("l1_bytes", &MachineInfo::l1_bytes)
+      .def_ro("l2_bytes", &MachineInfo::l2_bytes);
+  m.def("machine", &tooling::machine);
+  m.def("measure_peak", &tooling::measure_peak, nb::call_guard<nb::gil_scoped_release>());
+
+  using tooling::MemoryUse;
+  nb::class_<MemoryUse>(m, "MemoryUse")
+      .def_ro("idle", &MemoryUse::idle)
+      .def_ro("in_use", &MemoryUse::in_use)
+      .def_ro("peak_in_use", &MemoryUse::peak_in_use);
+  m.def("memory_use", &tooling::memory_use);
+  m.def("empty", &empty);
+  m.def("empty_cache", &empty_cache, "Return the idle buffers of the memory pool to the system.");
+}
+
+}  // namespace
+}  // namespace tailfuse
+
+NB_MODULE(_core, m) {
+  // Dynamo's caches keep compiled graphs alive past the interpreter's end.
+  nb::set_leak_warnings(false);
+  const nb::exception<tailfuse::Error> error(m, "Error", PyExc_RuntimeError);
+  error.attr("__module__") = "tailfuse";
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const tailfuse::OutOfMemory& failure) {
+      PyErr_SetString(PyExc_MemoryError, failure.what());
+    }
+  });
+  tailfuse::bind_graph(m);
+  tailfuse::bind_program(m);
+  tailfuse::bind_machine(m);
+}

@@ -1,0 +1,26 @@
+"""Runs a convolution or linear layer and its tail of activations, pools and norms as one kernel."""
+
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from tailfuse._core import Error, empty_cache
+from tailfuse._program import Program, load
+from tailfuse._report import Report
+
+__version__ = "0.1.0"
+__all__ = ["Error", "Program", "Report", "empty_cache", "explain", "load"]
+
+
+def explain(
+    model: Callable[..., Any], *inputs: Any, options: Mapping[str, Any] | None = None
+) -> Report:
+    """Report what `torch.compile(model, backend="tailfuse")` does with these inputs.
+
+    It runs a copy: the model, the inputs and the random state stay as they are.
+    """
+    if find_spec("torch") is None:
+        raise Error("explain needs PyTorch: pip install 'tailfuse[torch]'")
+    from tailfuse.torch.explain import explain_model
+
+    return explain_model(model, inputs, options)

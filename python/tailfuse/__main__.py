@@ -1,0 +1,5 @@
+import sys
+
+from tailfuse.cli import main
+
+sys.exit(main())

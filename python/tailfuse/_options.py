@@ -1,0 +1,46 @@
+"""The options of the PyTorch backend and of `load`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from tailfuse import _core
+from tailfuse._core import Error
+
+
+@dataclass(frozen=True)
+class Options:
+    precision: str = "fp32"
+    rewrites: Mapping[str, bool] = field(default_factory=dict)
+    freeze: bool = False
+    strict: bool = False
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any] | None) -> Self:
+        if not isinstance(given, Mapping | None):
+            raise Error(f"options must be a dict, not {given!r}")
+        known = [each.name for each in fields(cls)]
+        for name in given or {}:
+            if name not in known:
+                raise Error(f"unknown option {name!r}; the options are {', '.join(known)}")
+        options = cls(**{name: value for name, value in (given or {}).items() if value is not None})
+        options._check()
+        return options
+
+    def compile(self, graph: _core.Graph, *, freeze: bool) -> _core.Program:
+        return _core.compile(graph, self.precision, dict(self.rewrites), freeze)
+
+    def _check(self) -> None:
+        for name in ("freeze", "strict"):
+            if not isinstance(getattr(self, name), bool):
+                raise Error(f"option {name} must be True or False, not {getattr(self, name)!r}")
+        if not isinstance(self.precision, str):
+            raise Error(f"option precision must be 'fp32' or 'tf32', not {self.precision!r}")
+        if not isinstance(self.rewrites, Mapping) or not all(
+            isinstance(name, str) and isinstance(on, bool) for name, on in self.rewrites.items()
+        ):
+            raise Error(f"option rewrites must map names to True or False, not {self.rewrites!r}")
+        # The core knows the valid values. Ask it now, rather than at some later call.
+        trivial = _core.Graph()
+        trivial.output(trivial.input("x", []))
+        self.compile(trivial, freeze=False)

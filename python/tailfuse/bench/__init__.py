@@ -1,0 +1,1 @@
+"""What `tailfuse bench` measures, and how. Internal."""

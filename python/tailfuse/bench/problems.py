@@ -1,0 +1,102 @@
+"""The graphs that benchmarks run, their inputs, and the batch that memory allows."""
+
+import math
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailfuse import _core, _graphs
+from tailfuse._core import Error
+
+HEADLINE = ("3", "5", "82", "94", "100")
+SEED = 42
+_BUILT_IN = Path(__file__).parent.parent / "problems"
+
+
+def built_in() -> list[str]:
+    return sorted((path.stem for path in _BUILT_IN.glob("*.tfg")), key=int)
+
+
+def find(problem: str, batch: int | None = None) -> _core.Graph:
+    """Return a KernelBench level-2 problem by its number, or the graph in a file."""
+    if problem in built_in():
+        graph = _graphs.read_graph(_BUILT_IN / f"{problem}.tfg")
+    elif problem.isdecimal():
+        raise Error(f"problem {problem} is not built in; these are: {', '.join(built_in())}")
+    else:
+        graph = _graphs.read_graph(problem)
+    if batch is None or batch == batch_of(graph):
+        return graph
+    try:
+        if batch_of(graph) is None:
+            raise Error("no input has a batch axis")
+        return graph.with_batch(batch)
+    except Error as error:
+        raise Error(f"{problem}: the batch cannot be {batch}: {error}") from error
+
+
+def batch_of(graph: _core.Graph) -> int | None:
+    return next((x.shape[0] for x in _graphs.sources(graph) if x.op == "input" and x.shape), None)
+
+
+def draw_inputs(graph: _core.Graph) -> list[NDArray[np.float32]]:
+    """Draw each source as its line says; the same values in every process."""
+    generator = np.random.default_rng(SEED)
+    arrays = []
+    for node in _graphs.sources(graph):
+        array = np.empty(node.shape, np.float32)
+        if node.distribution == "normal":
+            generator.standard_normal(dtype=np.float32, out=array)
+            offset, scale = node.a, node.b
+        else:
+            generator.random(dtype=np.float32, out=array)
+            bound = 1 / math.sqrt(max(math.prod(node.shape[1:]), 1)) if node.op == "param" else 1
+            offset, scale = (node.a, node.b - node.a) if node.distribution else (-bound, 2 * bound)
+        array *= scale
+        array += offset
+        arrays.append(array)
+    return arrays
+
+
+def bytes_needed(graph: _core.Graph, *, with_peers: bool) -> int:
+    """Estimate the peak. A peer holds up to four of the largest intermediate, and more copies."""
+    sources = sum(math.prod(node.shape) for node in _graphs.sources(graph))
+    outputs = sum(math.prod(node.shape) for node in _graphs.outputs(graph))
+    largest = max(math.prod(node.shape) for node in graph.nodes())
+    floats = 4 * sources + 4 * largest if with_peers else sources + outputs
+    return 4 * floats + ((1 << 30) if with_peers else (128 << 20))
+
+
+def available_bytes() -> int:
+    """The least that the machine and any container around this process leave free."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    if found := re.search(r"MemAvailable:\s*(\d+) kB", _read("/proc/meminfo")):
+        limits.append(int(found[1]) << 10)
+    for limit, used in (
+        ("memory.max", "memory.stat"),
+        ("memory/memory.limit_in_bytes", "memory/memory.stat"),
+    ):
+        if (most := _read(f"/sys/fs/cgroup/{limit}").strip()).isdecimal():
+            stats = dict(line.split() for line in _read(f"/sys/fs/cgroup/{used}").splitlines())
+            limits.append(int(most) - int(stats.get("anon", stats.get("total_rss", 0))))
+    return min(limits)
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
+
+
+def fit_to_memory(graph: _core.Graph, available: int, *, with_peers: bool) -> _core.Graph:
+    """Halve the batch until the graph fits."""
+    while (needed := bytes_needed(graph, with_peers=with_peers)) > available:
+        batch = batch_of(graph) or 1
+        if batch == 1:
+            raise Error(f"about {needed >> 20} MiB are needed, but {available >> 20} MiB are free")
+        graph = graph.with_batch(batch // 2)
+    return graph

@@ -1,0 +1,133 @@
+"""A graph as the PyTorch module that a user would have written."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, fx, nn
+
+from tailfuse import _core
+
+_POINTWISE: dict[str, Callable[..., Any]] = {
+    "copy": torch.clone,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "minimum": lambda x, y: (
+        torch.clamp(y, max=x) if isinstance(x, float) else torch.clamp(x, max=y)
+    ),
+    "maximum": lambda x, y: (
+        torch.clamp(y, min=x) if isinstance(x, float) else torch.clamp(x, min=y)
+    ),
+    "linear": F.linear,
+}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "sum": torch.sum,
+    "mean": torch.mean,
+    "max": torch.amax,
+    "min": torch.amin,
+    "logsumexp": torch.logsumexp,
+    "variance": lambda x, axes, keepdim: torch.var(x, axes, keepdim=keepdim, correction=0),
+}
+
+
+def _over_trailing_axes(node: _core.Node, x: Any, apply: Callable[[Any], Any]) -> Any:
+    """Apply something that PyTorch only does over the last axes."""
+    rank, axes = len(node.shape), node.attributes.axes
+    trailing = list(range(rank - len(axes), rank))
+    return (
+        apply(x) if axes == trailing else apply(x.movedim(axes, trailing)).movedim(trailing, axes)
+    )
+
+
+def _softmax(node: _core.Node, x: Any) -> Any:
+    softmax, axes = getattr(torch, node.op), node.attributes.axes
+    if len(axes) == 1:
+        return softmax(x, axes[0])
+    return _over_trailing_axes(node, x, lambda y: softmax(y.flatten(-len(axes)), -1).view_as(y))
+
+
+def _pool(node: _core.Node, x: Any) -> Any:
+    at = node.attributes
+    rank = len(at.window or at.shape)
+    pool = getattr(F, f"{node.op}{rank}d")
+    extra = len(node.shape) - rank - 2  # PyTorch takes at most two axes before the pooled ones.
+    x = x.flatten(0, extra) if extra > 0 else x
+    if node.op == "adaptive_avg_pool":
+        y = pool(x, at.shape)
+    elif node.op == "max_pool":
+        y = pool(x, at.window, at.stride, at.padding, at.dilation, ceil_mode=at.ceil_mode)
+    else:
+        y = pool(x, at.window, at.stride, at.padding, at.ceil_mode, at.count_include_pad)
+    return y.reshape(node.shape) if extra > 0 else y
+
+
+def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
+    op, at = node.op, node.attributes
+    weight, bias = (*rest, None, None)[:2]
+    match op:
+        case "conv" | "conv_transpose":
+            named: dict[str, Any] = {"output_padding": at.output_padding} if op != "conv" else {}
+            convolve = getattr(F, f"{op}{len(at.stride)}d")
+            return convolve(
+                x,
+                *rest,
+                stride=at.stride,
+                padding=at.padding,
+                dilation=at.dilation,
+                groups=at.groups,
+                **named,
+            )
+        case "max_pool" | "avg_pool" | "adaptive_avg_pool":
+            return _pool(node, x)
+        case "reshape":
+            return x.reshape(node.shape)
+        case "permute":
+            return x.permute(at.axes)
+        case "softmax" | "log_softmax":
+            return _softmax(node, x)
+        case "layer_norm":
+            shape = [node.shape[axis] for axis in at.axes]
+            return _over_trailing_axes(
+                node, x, lambda y: F.layer_norm(y, shape, weight, bias, at.eps)
+            )
+        case "group_norm":
+            return F.group_norm(x, at.groups, weight, bias, at.eps)
+        case "instance_norm":
+            return F.instance_norm(x, weight=weight, bias=bias, eps=at.eps)
+        case "batch_norm":
+            return F.batch_norm(x, None, None, weight, bias, training=True, eps=at.eps)
+    if op in _REDUCTIONS:
+        return _REDUCTIONS[op](x, at.axes, at.keepdim)
+    return (_POINTWISE.get(op) or getattr(F, op, None) or getattr(torch, op))(x, *rest)
+
+
+def to_module(
+    graph: _core.Graph, arrays: Sequence[NDArray[np.floating]]
+) -> tuple[nn.Module, list[Tensor]]:
+    """Return a module that holds the graph's params, and the inputs to call it with."""
+    tensors = iter(map(torch.from_numpy, arrays))
+    traced = fx.Graph()
+    tracer = fx.proxy.GraphAppendingTracer(traced)
+    params: dict[str, Tensor] = {}
+    inputs: list[Tensor] = []
+    values: list[Any] = []
+    for i, node in enumerate(graph.nodes()):
+        if node.op == "constant":
+            values.append(node.value)
+        elif node.op == "input":
+            inputs.append(next(tensors))
+            values.append(fx.Proxy(traced.placeholder(f"input{i}"), tracer))
+        elif node.op == "param":
+            params[f"param{i}"] = nn.Parameter(next(tensors), requires_grad=False)
+            values.append(fx.Proxy(traced.get_attr(f"param{i}"), tracer))
+        else:
+            values.append(_call(node, *(values[operand] for operand in node.operands)))
+    traced.output(tuple(values[i].node for i in graph.output_ids()))
+    return fx.GraphModule(params, traced).eval(), inputs

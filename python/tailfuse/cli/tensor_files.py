@@ -1,0 +1,82 @@
+"""Tensors in `.npy` and `.safetensors` files."""
+
+import os
+import secrets
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from tailfuse._core import Error
+
+Array = NDArray[np.float32]
+
+
+def is_safetensors(path: Path) -> bool:
+    """Tell the two formats apart by the file's name; refuse any other."""
+    if path.suffix.lower() not in (".npy", ".safetensors"):
+        raise Error(f"{path}: a tensor file must end in .npy or .safetensors")
+    return path.suffix.lower() == ".safetensors"
+
+
+def _as_float32(array: NDArray[Any], place: object) -> Array:
+    if array.dtype.kind != "f":
+        raise Error(f"{place}: holds {array.dtype}, not floating-point numbers")
+    try:
+        with np.errstate(over="raise"):
+            return np.require(array, np.float32, "A")
+    except FloatingPointError:
+        raise Error(f"{place}: holds numbers too large for float32") from None
+
+
+def read_npy(path: Path) -> Array:
+    try:
+        # Mapping checks the header against the file's size, and never unpickles.
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError) as error:
+        raise Error(
+            f"{path}: damaged, cut short, or not a .npy file of numbers ({error})"
+        ) from error
+    return _as_float32(np.asarray(array), path)
+
+
+def read_safetensors(path: Path, wanted: Collection[str]) -> dict[str, Array]:
+    """Read the wanted tensors that the file holds. It must hold at least one."""
+    path.open("rb").close()  # For the usual error if it is missing.
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            held = list(file.keys())
+            found = {}
+            for name in (name for name in held if name in wanted):
+                if (dtype := file.get_slice(name).get_dtype()) not in ("F16", "F32", "F64"):
+                    raise Error(f"{path}: {name} holds {dtype}, not F16, F32 or F64")
+                found[name] = _as_float32(file.get_tensor(name), f"{path}: {name}")
+    except safetensors.SafetensorError as error:
+        raise Error(f"{path}: damaged, cut short, or not a .safetensors file ({error})") from error
+    if not found:
+        raise Error(f"{path}: holds {held[:8]}, but the graph takes {', '.join(wanted)}")
+    return found
+
+
+def write(path: Path, tensors: Mapping[str, Array]) -> None:
+    """Replace `path` in one step, so that a failure leaves what was there."""
+    draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("xb") as file:
+            if is_safetensors(path):
+                safetensors.numpy.save_file(dict(tensors), draft)
+            else:
+                (array,) = tensors.values()
+                np.save(file, array, allow_pickle=False)
+        os.replace(draft, path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise Error(
+            f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}"
+        ) from error
+    finally:
+        draft.unlink(missing_ok=True)

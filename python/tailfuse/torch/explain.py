@@ -1,0 +1,60 @@
+"""Runs a copy of a model through the backend, and collects what it reports."""
+
+import copy
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from tailfuse._options import Options
+from tailfuse._report import Report
+from tailfuse.torch.backend import backend
+from tailfuse.torch.recording import current_report
+
+_NO_LIMIT = 1 << 30
+
+
+class _CopyComputedTensors(TorchFunctionMode):
+    """`deepcopy` refuses a tensor with a history, such as an activation or a normed weight."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+def _call(model: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    return model(*inputs)
+
+
+def explain_model(
+    model: Callable[..., Any], inputs: Sequence[Any], options: Mapping[str, Any] | None
+) -> Report:
+    chosen = replace(Options.parse(options), strict=False)
+    if isinstance(model, nn.Module):
+        model = getattr(model, "_orig_mod", model)  # It may be compiled already.
+    with _CopyComputedTensors():
+        model, inputs = copy.deepcopy((model, inputs))
+    # Dynamo caches by code object. With one of our own, the model's recompile limit is not spent.
+    call = types.FunctionType(_call.__code__.replace(), globals())
+    report = Report()
+    token = current_report.set(report)
+    try:
+        with (
+            torch._dynamo.config.patch(
+                recompile_limit=_NO_LIMIT, accumulated_recompile_limit=_NO_LIMIT
+            ),
+            torch.random.fork_rng(devices=[]),
+            torch.no_grad(),
+        ):
+            torch.compile(call, backend=backend, options=asdict(chosen), dynamic=False)(
+                model, inputs
+            )
+    finally:
+        current_report.reset(token)
+        torch._dynamo.reset_code(call.__code__)
+    return report

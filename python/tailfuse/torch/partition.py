@@ -1,0 +1,142 @@
+"""Splits an ATen graph into regions for the engine, with PyTorch running what lies between."""
+
+import operator
+from dataclasses import dataclass, field
+
+import torch
+from torch import fx
+
+from tailfuse._options import Options
+from tailfuse.torch.region import Region
+from tailfuse.torch.rules import VIEWS
+from tailfuse.torch.support import SIZE_QUERIES, is_fallback, is_size_arithmetic, why_unsupported
+
+aten = torch.ops.aten
+
+
+@dataclass
+class _Group:
+    """The nodes of one region, and the views that it repeats."""
+
+    nodes: dict[fx.Node, None] = field(default_factory=dict)  # An ordered set.
+    views: dict[fx.Node, None] = field(default_factory=dict)
+
+
+class _Partitioner:
+    """The graph is functional, so a node may move anywhere between its inputs and its users.
+
+    Each region takes nodes until something that PyTorch runs needs one of its results. PyTorch's
+    nodes keep their order, and with it their random draws.
+    """
+
+    def __init__(self, module: fx.GraphModule, options: Options) -> None:
+        self.fallbacks: list[tuple[str, str]] = []
+        self._module = module
+        self._options = options
+        self._position = {node: i for i, node in enumerate(module.graph.nodes)}
+        self._views: set[fx.Node] = set()
+        self._group = _Group()
+        self._steps: list[fx.Node | _Group] = []
+        self._waiting: dict[fx.Node, None] = {}  # Views of the open group's results.
+
+    def run(self) -> fx.GraphModule:
+        for node in self._module.graph.nodes:
+            self._place(node)
+        self._drop_unused_views()
+        return self._emit()
+
+    def _place(self, node: fx.Node) -> None:
+        inputs = node.all_input_nodes
+        depends = any(x in self._group.nodes or x in self._waiting for x in inputs)
+        why = why_unsupported(node) if node.op == "call_function" else "it is no op"
+        if why is None and node.target in VIEWS:
+            self._views.add(node)
+            if depends:
+                self._waiting[node] = None
+            else:
+                self._steps.append(node)
+        elif why is None or (depends and self._is_bookkeeping(node)):
+            self._join(node)
+        else:
+            if depends or node.op == "output":
+                self._close()
+            self._steps.append(node)
+            if is_fallback(node):
+                self.fallbacks.append((str(node.target), why))
+
+    def _is_bookkeeping(self, node: fx.Node) -> bool:
+        if node.target is operator.getitem:
+            return node.args[0] in self._group.nodes
+        return node.target in SIZE_QUERIES or is_size_arithmetic(node)
+
+    def _join(self, node: fx.Node) -> None:
+        self._group.nodes[node] = None
+        pending = list(node.all_input_nodes)
+        while pending:
+            source = pending.pop()
+            if source in self._views and source not in self._group.views:
+                self._group.views[source] = None
+                pending += source.all_input_nodes
+
+    def _close(self) -> None:
+        if self._group.nodes:
+            self._steps += [self._group, *self._waiting]
+        self._group, self._waiting = _Group(), {}
+
+    def _inputs(self, step: fx.Node | _Group) -> list[fx.Node]:
+        if isinstance(step, fx.Node):
+            return step.all_input_nodes
+        inside = step.nodes | step.views
+        found = {x: None for node in inside for x in node.all_input_nodes if x not in inside}
+        return sorted(found, key=self._position.__getitem__)
+
+    def _drop_unused_views(self) -> None:
+        self._needed: set[fx.Node] = set()
+        kept = []
+        for step in reversed(self._steps):
+            if isinstance(step, _Group) or step not in self._views or step in self._needed:
+                kept.append(step)
+                self._needed.update(self._inputs(step))
+        self._steps = kept[::-1]
+
+    def _emit(self) -> fx.GraphModule:
+        graph = fx.Graph()
+        moved: dict[fx.Node, fx.Node] = {}
+        for number, step in enumerate(self._steps):
+            if isinstance(step, fx.Node):
+                moved[step] = _copy(graph, step, moved)
+                continue
+            inputs = self._inputs(step)
+            outputs = [node for node in step.nodes if node in self._needed]
+            if not outputs:
+                continue
+            name = f"tailfuse_region_{number}"
+            self._module.add_module(name, self._region(step, inputs, outputs))
+            call = graph.call_module(name, tuple(moved[x] for x in inputs))
+            for i, node in enumerate(outputs):
+                moved[node] = graph.call_function(operator.getitem, (call, i))
+        return fx.GraphModule(self._module, graph)
+
+    def _region(self, group: _Group, inputs: list[fx.Node], outputs: list[fx.Node]) -> Region:
+        graph = fx.Graph()
+        moved = {node: graph.placeholder(node.name) for node in inputs}
+        for node in sorted(group.nodes | group.views, key=self._position.__getitem__):
+            moved[node] = graph.node_copy(node, moved.__getitem__)
+        graph.output([moved[node] for node in outputs])
+        return Region(graph, self._options)
+
+
+def _copy(graph: fx.Graph, node: fx.Node, moved: dict[fx.Node, fx.Node]) -> fx.Node:
+    copy = graph.node_copy(node, moved.__getitem__)
+    # Tracing chose a view by the strides of fake tensors, which are not always eager's.
+    if copy.target in (aten.view.default, aten._unsafe_view.default):
+        copy.target = aten.reshape.default
+    return copy
+
+
+def partition(
+    module: fx.GraphModule, options: Options
+) -> tuple[fx.GraphModule, list[tuple[str, str]]]:
+    """Return an equal module that calls the engine, and each op left to PyTorch with the reason."""
+    partitioner = _Partitioner(module, options)
+    return partitioner.run(), partitioner.fallbacks

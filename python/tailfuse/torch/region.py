@@ -1,0 +1,125 @@
+"""A stretch of ATen ops that runs as one call into the engine."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.utils.dlpack import to_dlpack
+
+from tailfuse import _core
+from tailfuse._frozen import FrozenWeights
+from tailfuse._options import Options
+from tailfuse.torch.builder import Builder, Unsupported, Value
+from tailfuse.torch.recording import current_report, record_fallbacks, refuse_fallbacks
+from tailfuse.torch.rules import RULES
+from tailfuse.torch.strides import Layout
+from tailfuse.torch.support import SIZE_QUERIES, is_fallback
+
+_MOST_PLANS = 64
+_SMALLEST_POOLED = 1 << 20  # In elements. Below it, PyTorch's allocator keeps its pages warm.
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The region at one set of sizes and strides."""
+
+    program: _core.Program | None  # None if only sizes are asked for.
+    results: list[Layout | int | float]
+    frozen: list[int]  # Positions of the arguments whose packed form is kept.
+
+
+def _allocate(layout: Layout) -> torch.Tensor:
+    if math.prod(layout.shape) < _SMALLEST_POOLED:
+        return layout.tensor("cpu")
+    return torch.from_numpy(_core.empty(*layout))
+
+
+def _capsules(values: Any) -> list[object]:
+    return [to_dlpack(x.resolve_neg()) for x in values if isinstance(x, torch.Tensor)]
+
+
+class Region(nn.Module):
+    def __init__(self, graph: fx.Graph, options: Options) -> None:
+        super().__init__()
+        self._graph = graph
+        self._options = options
+        self._weights = FrozenWeights()
+        self._lock = Lock()
+        self._plans: OrderedDict[tuple[object, ...], _Plan | Unsupported] = OrderedDict()
+
+    def forward(self, *args: Any) -> Any:
+        plan = self._plan_for(args)
+        if isinstance(plan, Unsupported):
+            return self._run_in_pytorch(args, str(plan))
+        results = [_allocate(x) if isinstance(x, Layout) else x for x in plan.results]
+        if plan.program is None:
+            return results
+        threads = torch.get_num_threads()
+        cache = self._weights.cache_for([args[i] for i in plan.frozen]) if plan.frozen else None
+        plan.program.run(_capsules(args), _capsules(results), threads, cache)
+        if (report := current_report.get()) is not None:
+            report._regions.append(
+                plan.program.explain_call(_capsules(args), _capsules(results), threads)
+            )
+        return results
+
+    def _plan_for(self, args: tuple[Any, ...]) -> _Plan | Unsupported:
+        key = tuple(
+            (x.shape, x.stride(), type(x)) if isinstance(x, torch.Tensor) else x for x in args
+        )
+        with self._lock:
+            if key not in self._plans:
+                try:
+                    self._plans[key] = self._translate(args)
+                except Unsupported as refusal:
+                    self._plans[key] = Unsupported(str(refusal))  # Its traceback would hold `args`.
+                if len(self._plans) > _MOST_PLANS:
+                    self._plans.popitem(last=False)
+            self._plans.move_to_end(key)
+            return self._plans[key]
+
+    def _translate(self, args: tuple[Any, ...]) -> _Plan:
+        builder = Builder()
+        # Only parameters are promised not to change: a weight may also be an activation.
+        frozen = [
+            i for i, x in enumerate(args) if self._options.freeze and isinstance(x, nn.Parameter)
+        ]
+        values: dict[fx.Node, Any] = {}
+        for i, node in enumerate(self._graph.nodes):
+            if node.op == "placeholder":
+                x = args[i]
+                is_tensor = isinstance(x, torch.Tensor)
+                values[node] = (
+                    builder.source(Layout(tuple(x.shape), x.stride()), frozen=i in frozen)
+                    if is_tensor
+                    else x
+                )
+                continue
+            operands, named = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+            if node.op == "output":
+                results = operands[0]
+            elif node.target in RULES:
+                values[node] = RULES[node.target](builder, *operands, **named)
+            else:
+                values[node] = SIZE_QUERIES.get(node.target, node.target)(*operands, **named)
+
+        tensors = [x for x in results if isinstance(x, Value)]
+        for tensor in tensors:
+            builder.graph.output(tensor.id)
+        program = self._options.compile(builder.graph, freeze=bool(frozen)) if tensors else None
+        return _Plan(program, [x.layout if isinstance(x, Value) else x for x in results], frozen)
+
+    def _run_in_pytorch(self, args: tuple[Any, ...], why: str) -> Any:
+        fallbacks = [
+            (str(node.target), f"at these sizes, {why}")
+            for node in self._graph.nodes
+            if is_fallback(node)
+        ]
+        if self._options.strict:
+            refuse_fallbacks(fallbacks)
+        record_fallbacks(fallbacks)
+        return fx.Interpreter(self, graph=self._graph).run(*args)

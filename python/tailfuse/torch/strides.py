@@ -1,0 +1,129 @@
+"""The strides that eager PyTorch gives each result on the CPU.
+
+Fake tensors would be slow to ask for each new shape, and are wrong for GroupNorm.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+Sizes = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    shape: Sizes
+    strides: Sizes
+
+    def tensor(self, device: str = "meta") -> torch.Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=torch.float32, device=device)
+
+
+def _dense(shape: Sizes, inner_to_outer: Sequence[int]) -> Sizes:
+    strides = [0] * len(shape)
+    stride = 1
+    for axis in inner_to_outer:
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def _channels_last_order(rank: int) -> list[int]:
+    return [1, *range(rank - 1, 1, -1), 0]
+
+
+def contiguous(shape: Sizes) -> Sizes:
+    return _dense(shape, range(len(shape) - 1, -1, -1))
+
+
+def _channels_last(shape: Sizes) -> Sizes:
+    return _dense(shape, _channels_last_order(len(shape)))
+
+
+def _has(layout: Layout, strides: Sizes) -> bool:
+    return all(n == 1 or a == b for n, a, b in zip(*layout, strides, strict=True))
+
+
+def _looks_channels_last(layout: Layout) -> bool:
+    """What `Tensor::suggest_memory_format` decides; doubtful cases count as contiguous."""
+    shape, strides = layout
+    if len(shape) not in (4, 5) or strides[1] == 0 or 0 in shape:
+        return False
+    least = 0
+    for axis in _channels_last_order(len(shape)):
+        if strides[axis] < least or (axis == 0 and least == strides[1]):
+            return False
+        least = strides[axis] * shape[axis]
+    return True
+
+
+def same_format(shape: Sizes, like: Layout) -> Sizes:
+    return _channels_last(shape) if _looks_channels_last(like) else contiguous(shape)
+
+
+def batch_norm(x: Layout) -> Sizes:
+    if _has(x, contiguous(x.shape)):
+        return contiguous(x.shape)
+    if len(x.shape) in (4, 5) and _has(x, _channels_last(x.shape)):
+        return _channels_last(x.shape)
+    return same_format(x.shape, x)
+
+
+def pointwise(shape: Sizes, operands: Sequence[Layout]) -> Sizes:
+    """What TensorIterator decides: the operands' order of axes, the earlier operand first."""
+    rank = len(shape)
+    if all(operand.shape == shape for operand in operands):
+        for usual in (contiguous(shape), *([_channels_last(shape)] if rank == 4 else [])):
+            if all(_has(operand, usual) for operand in operands):
+                return usual
+        first = operands[0]
+        dense = _has(first, _dense(shape, sorted(range(rank), key=first.strides.__getitem__)))
+        if dense and all(operand == first for operand in operands):
+            return first.strides
+
+    spread = []  # Each operand's strides, with 0 where it is broadcast.
+    for own, strides in operands:
+        lead = rank - len(own)
+        kept = [stride if own[i] == shape[lead + i] else 0 for i, stride in enumerate(strides)]
+        spread.append([0] * lead + kept)
+
+    def belongs_outside(a: int, b: int) -> bool | None:
+        for strides in spread:
+            if strides[a] == 0 or strides[b] == 0:
+                continue
+            if strides[a] != strides[b]:
+                return strides[a] > strides[b]
+            if shape[a] > shape[b]:
+                return True
+        return None
+
+    order = list(range(rank - 1, -1, -1))
+    for start in range(1, rank):
+        moving = start
+        for other in range(start - 1, -1, -1):
+            verdict = belongs_outside(order[other], order[moving])
+            if verdict:
+                order[other], order[moving] = order[moving], order[other]
+                moving = other
+            elif verdict is not None:
+                break
+    return _dense(shape, order)
+
+
+def _as_2d(layout: Layout) -> Layout:
+    (a, b, width), (along_a, along_b, along_width) = layout
+    return Layout((a, b, 1, width), (along_a, along_b, width * along_width, along_width))
+
+
+def convolution(shape: Sizes, x: Layout, weight: Layout, *geometry: Any) -> Sizes:
+    """`geometry` is what `aten.convolution` takes after the bias."""
+    if len(shape) == 3:  # PyTorch runs it as 2-D, on a contiguous input.
+        last = _looks_channels_last(_as_2d(weight))
+        return _dense(shape, (1, 2, 0)) if last else contiguous(shape)
+    if not _looks_channels_last(x) and not _looks_channels_last(weight):
+        return contiguous(shape)
+    # It depends on the library that PyTorch would pick. The pages of these are never touched.
+    tensors = x.tensor("cpu"), weight.tensor("cpu")
+    library = torch._C._select_conv_backend(*tensors, None, *geometry)  # type: ignore[attr-defined]
+    chosen = torch._C._conv_determine_backend_memory_format(*tensors, library)
+    return contiguous(shape) if chosen == torch.contiguous_format else _channels_last(shape)

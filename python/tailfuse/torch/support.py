@@ -1,0 +1,99 @@
+"""Which nodes of an ATen graph the engine runs, and why not the others."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
+
+from tailfuse.torch import strides
+from tailfuse.torch.builder import Builder, Unsupported
+from tailfuse.torch.rules import RULES, VIEWS
+
+aten = torch.ops.aten
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+SIZE_QUERIES = {
+    aten.sym_size.int: lambda x, dim: x.shape[dim],
+    aten.sym_stride.int: lambda x, dim: x.layout.strides[dim],
+    aten.sym_numel.default: lambda x: torch.Size(x.shape).numel(),
+}
+
+
+def _tensors(*nodes: fx.Node) -> list[torch.Tensor]:
+    leaves = pytree.tree_leaves([node.meta.get("val") for node in nodes])
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def _example(number: Any) -> Any:
+    """The value that a symbol has in the example call. Unlike int(), this adds no guard."""
+    if not isinstance(number, _SYMBOLS):
+        return number
+    if number.node.hint is None:
+        raise Unsupported("a size or a number depends on the data")
+    return number.node.hint
+
+
+def _check_tensor(tensor: torch.Tensor) -> None:
+    if tensor.device.type != "cpu":
+        raise Unsupported(f"it runs on {tensor.device.type}, not on the CPU")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise Unsupported("a tensor is not dense")
+    if tensor.dtype != torch.float32:
+        raise Unsupported(f"it uses {tensor.dtype}, not float32")
+
+
+def _try_rule(node: fx.Node) -> None:
+    builder = Builder()
+
+    def operand(source: fx.Node) -> Any:
+        value = source.meta.get("val")
+        if source.op == "get_attr" and value is None:
+            value = operator.attrgetter(str(source.target))(source.graph.owning_module)
+        if not isinstance(value, torch.Tensor):
+            return _example(value)
+        _check_tensor(value)
+        shape = tuple(map(_example, value.shape))
+        return builder.source(strides.Layout(shape, strides.contiguous(shape)))
+
+    args, kwargs = fx.map_arg((node.args, node.kwargs), operand)
+    for result in _tensors(node)[:1]:
+        _check_tensor(result)
+    with _disable_current_modes():
+        results = RULES[node.target](builder, *args, **kwargs)
+    for user in node.users if isinstance(results, tuple) else ():
+        if user.target is not operator.getitem or (user.users and results[user.args[1]] is None):  # type: ignore[index]
+            raise Unsupported("its indices or saved statistics are used")
+
+
+def why_unsupported(node: fx.Node) -> str | None:
+    """Return None if the engine can run this call, at least at the example's sizes."""
+    if node.target not in RULES:
+        return "the engine has no such op"
+    try:
+        _try_rule(node)
+    except Unsupported as refusal:
+        return str(refusal)
+    except RuntimeError as error:  # From a rank or a size past the engine's limits.
+        return str(error)
+    return None
+
+
+def is_size_arithmetic(node: fx.Node) -> bool:
+    return (
+        node.op == "call_function"
+        and isinstance(node.meta.get("val"), (*_SYMBOLS, int, float))
+        and not _tensors(*node.all_input_nodes)
+    )
+
+
+def is_fallback(node: fx.Node) -> bool:
+    """Whether leaving this node to PyTorch leaves it real work."""
+    if node.op != "call_function" or node.target is operator.getitem or node.target in VIEWS:
+        return False
+    if getattr(node.target, "is_view", False) or not _tensors(node):
+        return False
+    # Batch norm's step counter, and Python floats that Dynamo has made into tensors.
+    inputs = _tensors(*node.all_input_nodes)
+    return not inputs or any(x.dim() > 0 or x.dtype == torch.float32 for x in inputs)
