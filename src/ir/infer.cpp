@@ -42,6 +42,8 @@ class Inference {
         return reshape();
       case Op::permute:
         return permute();
+      case Op::broadcast:
+        return widen();
       case Op::linear:
         return linear();
       case Op::conv:
@@ -145,6 +147,14 @@ class Inference {
     Shape result;
     for (const Index axis : at_.axes) result.push_back(operand(0)[axis]);
     return result;
+  }
+
+  Shape widen() const {
+    const Shape& x = operand(0);
+    const auto fits = [](Index own, Index wanted) { return own == wanted || own == 1; };
+    require(std::ranges::equal(x, at_.shape, fits), name(0), " of shape ", x,
+            " does not broadcast to ", at_.shape, " axis by axis");
+    return at_.shape;
   }
 
   Shape linear() const {

@@ -16,12 +16,12 @@
   X(exp, 1, 16, kRising)        \
   X(log, 1, 28, 0)              \
   X(relu, 1, 1, kRising)        \
-  X(sigmoid, 1, 24, kRising)    \
-  X(tanh, 1, 22, kRising)       \
-  X(silu, 1, 26, 0)             \
-  X(mish, 1, 26, 0)             \
-  X(gelu, 1, 36, 0)             \
-  X(gelu_tanh, 1, 30, 0)        \
+  X(sigmoid, 1, 20, kRising)    \
+  X(tanh, 1, 20, kRising)       \
+  X(silu, 1, 20, 0)             \
+  X(mish, 1, 24, 0)             \
+  X(gelu, 1, 28, 0)             \
+  X(gelu_tanh, 1, 24, 0)        \
   X(hardsigmoid, 1, 4, kRising) \
   X(hardswish, 1, 5, 0)         \
   X(add, 2, 1, kRising)         \

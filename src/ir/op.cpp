@@ -17,6 +17,7 @@ constexpr std::array kOps = std::to_array<OpInfo>({
     {Op::constant,          "constant",          Kind::constant,    0, 0, "", 0, kInternal},
     {Op::reshape,           "reshape",           Kind::view,        1, 1, "shape"},
     {Op::permute,           "permute",           Kind::view,        1, 1, "axes"},
+    {Op::broadcast,         "broadcast",         Kind::view,        1, 1, "shape"},
     {Op::linear,            "linear",            Kind::contraction, 2, 3, ""},
     {Op::conv,              "conv",              Kind::contraction, 2, 3, "stride padding dilation groups"},
     {Op::conv_transpose,    "conv_transpose",    Kind::contraction, 2, 3, "stride padding output_padding dilation groups"},

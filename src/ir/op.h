@@ -18,6 +18,7 @@ enum class Op : std::uint8_t {
   constant,
   reshape,
   permute,
+  broadcast,
   linear,
   conv,
   conv_transpose,

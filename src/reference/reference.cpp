@@ -118,6 +118,8 @@ double Evaluator::compute(Id id, const Shape& index) {
         source[node.attributes.axes[axis]] = index[axis];
       return read(node.operands[0], source);
     }
+    case Op::broadcast:
+      return read_broadcast(node.operands[0], index);
     case Op::linear:
       return linear(node, index);
     case Op::conv:
@@ -140,14 +142,16 @@ double Evaluator::compute(Id id, const Shape& index) {
   }
 }
 
+double Evaluator::read_broadcast(Id id, const Shape& index) {
+  const Shape& shape = graph_[id].shape;
+  Shape own(index.end() - length(shape), index.end());
+  for (int axis = 0; axis < length(shape); ++axis) own[axis] %= shape[axis];
+  return read(id, own);
+}
+
 double Evaluator::map(const Node& node, const Shape& index) {
   std::array<double, 3> x{};
-  for (int i = 0; i < length(node.operands); ++i) {
-    const Shape& shape = graph_[node.operands[i]].shape;
-    Shape own(index.end() - length(shape), index.end());
-    for (int axis = 0; axis < length(shape); ++axis) own[axis] %= shape[axis];
-    x[i] = read(node.operands[i], own);
-  }
+  for (int i = 0; i < length(node.operands); ++i) x[i] = read_broadcast(node.operands[i], index);
   return pointwise(node.op, x[0], x[1], x[2]);
 }
 

@@ -33,6 +33,7 @@ class Evaluator {
 
   double compute(ir::Id id, const Shape& index);
   double read(ir::Id id, const Shape& index);
+  double read_broadcast(ir::Id id, const Shape& index);
   std::vector<double> gather(ir::Id id, Shape first, const Shape& extents);
   double map(const ir::Node& node, const Shape& index);
   double linear(const ir::Node& node, const Shape& index);

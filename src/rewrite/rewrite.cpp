@@ -17,7 +17,9 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"", lower},
     {"sink_reshape", sink_reshape},
     {"hoist_max_pool", hoist_max_pool},
+    {"fold_bias", fold_bias},
     {"multiply_by_reciprocal", multiply_by_reciprocal},
+    {"hoist_avg_pool", hoist_avg_pool},
 });
 
 // Algorithms that the option reserves names for. Turning one off asks for what already happens.

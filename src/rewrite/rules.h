@@ -9,6 +9,8 @@ std::optional<Id> drop_norm_addend(Editor& editor, const Node& node);
 std::optional<Id> lower(Editor& editor, const Node& node);
 std::optional<Id> sink_reshape(Editor& editor, const Node& node);
 std::optional<Id> hoist_max_pool(Editor& editor, const Node& node);
+std::optional<Id> hoist_avg_pool(Editor& editor, const Node& node);
+std::optional<Id> fold_bias(Editor& editor, const Node& node);
 std::optional<Id> multiply_by_reciprocal(Editor& editor, const Node& node);
 
 // The elements that share a norm's statistics: all along `axes`, and within each of `groups`

@@ -21,6 +21,8 @@ std::optional<Shape> merged_into(const Shape& fine, const Shape& coarse) {
 }  // namespace
 
 std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
+  if (node.op == Op::reshape)
+    return editor.reshape(node.operands[0], node.shape);  // It may now undo one.
   const bool is_map = node.kind() == Kind::map;
   const bool is_linear = node.op == Op::linear;
   const bool is_reduction = node.kind() == Kind::reduce && node.attributes.groups == 1;

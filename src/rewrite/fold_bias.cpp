@@ -1,0 +1,35 @@
+// contraction(x, w, b) + c == contraction(x, w, b + c), where c varies with the channel alone.
+#include "rewrite/rules.h"
+
+namespace tailfuse::rewrite {
+
+std::optional<Id> fold_bias(Editor& editor, const Node& node) {
+  if (node.op != Op::add && node.op != Op::sub) return std::nullopt;
+  for (int i = 0; i < (node.op == Op::add ? 2 : 1); ++i) {
+    const Node product = editor[node.operands[i]];
+    if (product.kind() != Kind::contraction || !editor.has_one_user(node.operands[i])) continue;
+    const int channel = product.op == Op::linear ? node.rank() - 1 : 1;
+    Shape others = axis_range(0, node.rank());
+    others.erase(others.begin() + channel);
+    const Node addend = editor[node.operands[1 - i]];
+    if (product.shape != node.shape || varies_along(addend, node.rank(), others)) continue;
+    // With as many channels as elements, it saves nothing.
+    if (element_count(node.shape) == node.shape[channel]) continue;
+
+    Id bias = node.operands[1 - i];
+    if (addend.op != Op::constant) bias = editor.reshape(bias, {addend.shape[channel]});
+    if (product.operands.size() > 2) {
+      bias = editor.add(node.op, {product.operands[2], bias});
+    } else if (addend.op == Op::constant || addend.shape[channel] != node.shape[channel]) {
+      continue;
+    } else if (node.op == Op::sub) {
+      bias = editor.add(Op::neg, {bias});
+    }
+    editor.note(concat("an addend joins the bias of ", ir::info(product.op).name));
+    return editor.add(product.op, {product.operands[0], product.operands[1], bias},
+                      product.attributes);
+  }
+  return std::nullopt;
+}
+
+}  // namespace tailfuse::rewrite
