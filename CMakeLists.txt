@@ -46,6 +46,10 @@ function(tailfuse_add_kernels target isa width registers)
   target_include_directories(kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(kernels_${isa} PRIVATE
     TAILFUSE_ISA=${isa} TAILFUSE_WIDTH=${width} TAILFUSE_REGISTERS=${registers})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT TAILFUSE_SANITIZE)
+    # Interleaves the formulas of a cell's vectors, which GCC does not do for x86 by default.
+    target_compile_options(kernels_${isa} PRIVATE -fschedule-insns -fsched-pressure)
+  endif()
   # Always optimised: otherwise inline functions of the standard library would be emitted here,
   # with this instruction set, for the whole program to use.
   target_compile_options(kernels_${isa} PRIVATE
@@ -73,6 +77,7 @@ if(TAILFUSE_BENCHMARKS)
 endif()
 
 if(NOT SKBUILD)
+  set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
   include(CMakePackageConfigHelpers)
   include(GNUInstallDirs)
   set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tailfuse)

@@ -61,7 +61,13 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
   std::exception_ptr error;
   run_team(threads, [&](int worker) {
     try {
-      for (Index item = next++; item < count && !failed; item = next++) body(item, worker);
+      // Runs of neighbours, shrinking towards the end so that the threads finish together.
+      while (!failed) {
+        const Index run = std::max<Index>((count - next) / (Index{8} * threads), 1);
+        const Index first = next.fetch_add(run);
+        if (first >= count) break;
+        for (Index item = first; item < std::min(first + run, count); ++item) body(item, worker);
+      }
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
     }

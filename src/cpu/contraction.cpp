@@ -25,11 +25,11 @@ void Contractor::fill(const Tile& tile) {
     float* out = tile.data + (block - channels.begin / kCell) * per_block;
     if (begin % kCell == 0) {
       // Lanes past the group's end come out wrong, until the next group replaces them.
-      multiply_group(group, {block, ceil_div(end, kCell)}, out, per_block);
+      multiply_group(group, {begin, end}, out, per_block);
     } else {
       end = std::min(end, (block + 1) * kCell);
       float* spare = spare_.reserve(per_block);
-      multiply_group(group, {block, block + 1}, spare, per_block);
+      multiply_group(group, {block * kCell, end}, spare, per_block);
       Nest lanes;
       lanes.push({positions, {kCell, kCell}});
       lanes.push({end - begin, {1, 1}});
@@ -39,7 +39,8 @@ void Contractor::fill(const Tile& tile) {
   }
 }
 
-void Contractor::multiply_group(Index group, Range blocks, float* out, Index out_per_block) {
+void Contractor::multiply_group(Index group, Range channels, float* out, Index out_per_block) {
+  const Range blocks = {channels.begin / kCell, ceil_div(channels.end, kCell)};
   const Kernels& kernels = layout_.kernels();
   const WeightPacker& packer = operands_.packer;
   const Index panel_floats = packer.panel_floats();
@@ -52,7 +53,8 @@ void Contractor::multiply_group(Index group, Range blocks, float* out, Index out
     product.input = pack_input({channel, channel + product.depth});
 
     for (Index block = blocks.begin; block < blocks.end; block += kernels.panel_blocks) {
-      product.blocks = static_cast<int>(std::min<Index>(kernels.panel_blocks, blocks.end - block));
+      const Index count = std::min<Index>(kernels.panel_blocks, blocks.end - block);
+      product.channels = static_cast<int>(std::min(count * kCell, channels.end - block * kCell));
       product.out = out + (block - blocks.begin) * out_per_block;
       product.bias = depth_block == 0 ? operands_.bias + block * kCell : nullptr;
       if (operands_.packed != nullptr) {
@@ -60,8 +62,8 @@ void Contractor::multiply_group(Index group, Range blocks, float* out, Index out
         product.weights =
             operands_.packed + block * product.weights_per_block + depth_block * panel_floats;
       } else {
-        float* panel = panel_.reserve(product.blocks * panel_floats);
-        for (int i = 0; i < product.blocks; ++i)
+        float* panel = panel_.reserve(count * panel_floats);
+        for (Index i = 0; i < count; ++i)
           packer.pack_panel(block + i, depth_block, panel + i * panel_floats);
         product.weights_per_block = panel_floats;
         product.weights = panel;

@@ -26,7 +26,7 @@ class Contractor {
   void fill(const Tile& tile);
 
  private:
-  void multiply_group(Index group, Range blocks, float* out, Index out_per_block);
+  void multiply_group(Index group, Range channels, float* out, Index out_per_block);
   const float* pack_input(Range channels);
 
   TileLayout layout_;

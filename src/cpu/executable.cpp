@@ -8,6 +8,8 @@
 namespace tailfuse::cpu {
 namespace {
 
+constexpr Index kHugeFloats = Index{8} << 20;
+
 std::vector<float> padded_bias(Tensor bias, Index channels) {
   std::vector<float> padded(round_up(channels, kCell));
   for (Index c = 0; bias.data != nullptr && c < channels; ++c)
@@ -65,7 +67,9 @@ void Executable::run_stage(int s, const std::vector<float*>& buffers, int thread
   const plan::Stage& stage = plan_.stages[s];
   const auto tensor = [&](ir::Id id) {
     const plan::Placement& placement = plan_.placements[id];
-    return placement.buffer < 0 ? Tensor{} : Tensor{buffers[placement.buffer], &placement.strides};
+    if (placement.buffer < 0) return Tensor{};
+    return Tensor{buffers[placement.buffer], &placement.strides,
+                  element_count(graph[id].shape) >= kHugeFloats};
   };
 
   StageCall call{graph, stage, TileLayout(kernels_, stage.rank(), stage.lane_axis)};

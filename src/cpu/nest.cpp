@@ -4,24 +4,26 @@
 
 namespace tailfuse::cpu {
 
-void Nest::copy(const Kernels& kernels, float* out, const float* in) const {
+Nest Nest::in_order_of(int side) const {
+  Nest sorted = *this;
+  const auto stride = [&](int level) { return std::abs(sorted.loops_[level].stride[side]); };
+  for (int i = 1; i < depth_; ++i) {
+    for (int j = i; j > 0 && stride(j - 1) < stride(j); --j)
+      std::swap(sorted.loops_[j - 1], sorted.loops_[j]);
+  }
+  Nest merged;
+  for (int level = 0; level < depth_; ++level) merged.push(sorted.loops_[level]);
+  return merged;
+}
+
+void Nest::copy(const Kernels& kernels, float* out, const float* in, bool streaming) const {
   // The side that spans more is the tensor in memory: walk it in its own order.
   std::array<Index, 2> span{};
   for (int level = 0; level < depth_; ++level) {
     for (const int side : {0, 1})
       span[side] += std::abs(loops_[level].stride[side]) * (loops_[level].count - 1);
   }
-  const int memory = span[0] > span[1] ? 0 : 1;
-  Nest sorted = *this;
-  for (int i = 1; i < depth_; ++i) {
-    for (int j = i; j > 0 && std::abs(sorted.loops_[j - 1].stride[memory]) <
-                                 std::abs(sorted.loops_[j].stride[memory]);
-         --j) {
-      std::swap(sorted.loops_[j - 1], sorted.loops_[j]);
-    }
-  }
-  Nest merged;
-  for (int level = 0; level < depth_; ++level) merged.push(sorted.loops_[level]);
+  Nest merged = in_order_of(span[0] > span[1] ? 0 : 1);
 
   // The kernel wants the source's contiguous loop innermost, and the result's inside even that.
   const auto end = merged.loops_.begin() + merged.depth_;
@@ -30,7 +32,7 @@ void Nest::copy(const Kernels& kernels, float* out, const float* in) const {
                                          [&](const Loop& loop) { return loop.stride[side] == 1; });
     if (contiguous != end) std::rotate(contiguous, contiguous + 1, end);
   }
-  merged.run(out, {in}, kernels.copy);
+  merged.run(out, {in}, streaming ? kernels.copy_streaming : kernels.copy);
 }
 
 }  // namespace tailfuse::cpu

@@ -8,6 +8,13 @@ namespace tailfuse::cpu {
 
 class Nest {
  public:
+  // A tile makes a dozen nests, so the unused levels are neither cleared nor copied.
+  Nest() {}  // NOLINT(modernize-use-equals-default): the union needs a constructor of our own.
+  Nest(const Nest& other) : depth_(other.depth_) {
+    for (int level = 0; level < depth_; ++level) loops_[level] = other.loops_[level];
+  }
+  Nest& operator=(const Nest&) = delete;
+
   // Adds a loop inside the others, merged with the last where the two are evenly spaced.
   void push(const Loop& loop) {
     if (loop.count == 1) return;
@@ -21,18 +28,21 @@ class Nest {
   // Calls kernel(plane) with the two innermost loops, for each turn of the others.
   template <class Kernel>
   void run(float* out, std::array<const float*, 3> in, Kernel kernel) const {
-    descend(0,
-            {.out = out,
-             .in = in,
-             .outer = depth_ > 1 ? loops_[depth_ - 2] : Loop{},
-             .inner = depth_ > 0 ? loops_[depth_ - 1] : Loop{}},
-            kernel);
+    const Plane plane{out, in, depth_ > 1 ? loops_[depth_ - 2] : kOnce,
+                      depth_ > 0 ? loops_[depth_ - 1] : kOnce};
+    if (depth_ <= 2) return kernel(plane);
+    descend(0, plane, kernel);
   }
 
+  // The same loops, sorted so that one side's memory is walked from low addresses to high.
+  Nest in_order_of(int side) const;
+
   // Copies floats, with the loops in whichever order is fastest.
-  void copy(const Kernels& kernels, float* out, const float* in) const;
+  void copy(const Kernels& kernels, float* out, const float* in, bool streaming = false) const;
 
  private:
+  static constexpr Loop kOnce{};
+
   static bool continues(const Loop& outer, const Loop& inner) {
     for (int i = 0; i < length(inner.stride); ++i) {
       if (outer.stride[i] != inner.stride[i] * inner.count) return false;
@@ -54,7 +64,9 @@ class Nest {
     }
   }
 
-  std::array<Loop, kMaxRank + 1> loops_;
+  union {
+    std::array<Loop, kMaxRank + 1> loops_;
+  };
   int depth_ = 0;
 };
 

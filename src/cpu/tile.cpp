@@ -52,7 +52,8 @@ void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool 
     push(lanes, 1, lane_stride);
     float* const in_tile = cells + first_block * tile.stride[lane_axis_];
     float* const in_memory = memory + first_block * kCell * lane_stride;
-    nest.copy(*kernels_, storing ? in_memory : in_tile, storing ? in_tile : in_memory);
+    nest.copy(*kernels_, storing ? in_memory : in_tile, storing ? in_tile : in_memory,
+              storing && tensor.is_huge);
   };
 
   if (!storing && tile.stride[lane_axis_] == 0) return move(0, 1, kCell, 0);

@@ -15,6 +15,8 @@ using Box = std::array<Range, kMaxRank>;
 struct Tensor {
   float* data = nullptr;
   const Shape* strides = nullptr;
+  bool is_huge =
+      false;  // What is written to it will have left the caches before anything reads it.
 };
 
 // A box of one value, as cells. Along the lane axis the box starts at a multiple of 16 and a

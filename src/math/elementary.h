@@ -44,21 +44,28 @@ namespace detail {
 inline constexpr float kLn2High = 0.693145752f;
 inline constexpr float kLn2Low = 1.42860677e-6f;
 
+inline constexpr float kLog2E = 1.44269502f;
+
+// Near 1.5 * 2^23 the floats are the integers. Adding this rounds a number to an integer n, and
+// leaves n + bias in the low bits.
+template <int kBias>
+inline constexpr float kRounder = 12582912.0f + kBias;
+
 template <class V>
-struct Reduced {
-  typename V::Bits exponent;  // Its low bits hold n + bias.
-  V fraction;                 // exp(x - n ln 2) - 1, with n the integer nearest x / ln 2.
+struct Power {
+  V scale;     // 2^n, but 0 for n = -127 and Inf for n = 128.
+  V fraction;  // 2^(y - n) - 1
 };
 
-template <int kBias, class V>
-TAILFUSE_INLINE Reduced<V> reduce(V x) {
-  constexpr float kRounder = 12582912.0f + kBias;  // Near 1.5 * 2^23, floats are the integers.
-  const V shifted = x * 1.44269502f + kRounder;
-  const V n = shifted - kRounder;
-  const V r = x - n * kLn2High - n * kLn2Low;
-  const V rest =
-      polynomial(r, 0.49999997f, 0.166665465f, 0.0416674353f, 0.00836625881f, 0.00138706458f);
-  return {to_bits(shifted), rest * (r * r) + r};
+// 2^y in two parts, for y = x * factor in [-127, 128].
+template <class V>
+TAILFUSE_INLINE Power<V> power_of_two(V x, float factor) {
+  const V shifted = x * factor + kRounder<127>;
+  const V r = x * factor - (shifted - kRounder<127>);
+  return {V::from_bits(to_bits(shifted) << 23),
+          polynomial(r, 0.693147182f, 0.240226492f, 0.0555036739f, 0.00961830933f, 0.0013387393f,
+                     0.000153828965f) *
+              r};
 }
 
 // log(1 + f) = 2 atanh(f / (2 + f)), for f in [-1/2, 1].
@@ -75,17 +82,33 @@ TAILFUSE_INLINE V log1p_near_zero(V f) {
 // Error: 1.5 ulp, subnormal results included.
 template <class V>
 TAILFUSE_INLINE V exp(V x) {
-  const auto [exponent, fraction] = detail::reduce<254>(bounded(x, -104.0f, 89.0f));
+  x = bounded(x, -104.0f, 89.0f);
+  const V shifted = x * detail::kLog2E + detail::kRounder<254>;
+  const V n = shifted - detail::kRounder<254>;
+  const V r = x - n * detail::kLn2High - n * detail::kLn2Low;
+  const V power = polynomial(r, 1.0f, 1.0f, 0.49999997f, 0.166665465f, 0.0416674353f,
+                             0.00836625881f, 0.00138706458f);
   // 2^n in two halves, as it may be no normal number itself.
-  const auto half = exponent >> 1;
-  return (fraction + 1.0f) * V::from_bits(half << 23) * V::from_bits((exponent - half) << 23);
+  const auto half = to_bits(shifted) >> 1;
+  return power * V::from_bits(half << 23) * V::from_bits((to_bits(shifted) - half) << 23);
 }
 
-// exp(x) - 1 with x limited to [-20, 20].
+// exp(rate x), for use beside a 1: the error grows with |x|, and results below 2^-126 may be 0.
 template <class V>
-TAILFUSE_INLINE V bounded_expm1(V x) {
-  const auto [exponent, fraction] = detail::reduce<127>(bounded(x, -20.0f, 20.0f));
-  const V scale = V::from_bits(exponent << 23);
+TAILFUSE_INLINE V quick_exp(V x, float rate) {
+  const float factor = rate * detail::kLog2E;
+  const float low = (factor > 0 ? -127 : 128) / factor;
+  const float high = (factor > 0 ? 128 : -127) / factor;
+  const auto [scale, fraction] = detail::power_of_two(bounded(x, low, high), factor);
+  return (fraction + 1.0f) * scale;
+}
+
+// exp(rate x) - 1 with rate x limited to [-20, 20]. Accurate where it is below 1; above, the
+// error grows with x.
+template <class V>
+TAILFUSE_INLINE V bounded_expm1(V x, float rate) {
+  const auto [scale, fraction] =
+      detail::power_of_two(bounded(x, -20 / rate, 20 / rate), rate * detail::kLog2E);
   return fraction * scale + (scale - 1.0f);
 }
 
@@ -104,13 +127,14 @@ TAILFUSE_INLINE V log(V x) {
   return with_nan(x < 0.0f, select(x == 0.0f, V(-kInfinity), select(x < kInfinity, result, x)));
 }
 
-// The standard normal distribution function.
+// The standard normal distribution function, from a fit to the logarithm of its tail.
 template <class V>
 TAILFUSE_INLINE V normal_cdf(V x) {
-  const V t = 1.0f / (abs(x) * 0.3125f + 1.0f);
-  const V ratio = polynomial(t, 0.124662347f, 0.124903329f, 0.109672479f, 0.105401941f,
-                             -0.0045233448f, 0.140358403f, -0.135803461f, 0.0353284106f);
-  const V tail = exp(x * x * -0.5f) * (ratio * t);
+  const V log2_tail =
+      polynomial(abs(x), -1.0f, -1.151106f, -0.459198594f, -0.0525327772f, 0.00712578557f,
+                 -0.000190957086f, -0.000161575401f, 3.37922029e-05f, -2.33914193e-06f);
+  const auto [scale, fraction] = detail::power_of_two(larger(V(-127.0f), log2_tail), 1.0f);
+  const V tail = fraction * scale + scale;
   return select(x < 0.0f, tail, 1.0f - tail);
 }
 

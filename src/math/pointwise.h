@@ -1,6 +1,5 @@
 // One formula for each pointwise op. NaN and Inf behave as in PyTorch. A formula with no stated
-// error rounds once for each arithmetic operation in it. Where an error is said to hold "above" a
-// size, smaller results are within that size of the truth.
+// error rounds once for each arithmetic operation in it.
 #pragma once
 
 #include "math/elementary.h"
@@ -41,29 +40,29 @@ TAILFUSE_INLINE V hardswish(V x) {
   return x * hardsigmoid(x);
 }
 
-// Error: 3 ulp above 1e-36.
+// Error: 5 ulp, or 1e-8 where that is more.
 template <class V>
 TAILFUSE_INLINE V sigmoid(V x) {
-  return 1.0f / (exp(-x) + 1.0f);
+  return 1.0f / (quick_exp(x, -1.0f) + 1.0f);
 }
 
-// Error: 4 ulp above 1e-36.
+// Error: 4 ulp, or 5e-8 where that is more.
 template <class V>
 TAILFUSE_INLINE V silu(V x) {
-  return x / (exp(-x) + 1.0f);
+  return x / (quick_exp(x, -1.0f) + 1.0f);
 }
 
 // Error: 4 ulp.
 template <class V>
 TAILFUSE_INLINE V tanh(V x) {
-  const V m = bounded_expm1(x + x);
+  const V m = bounded_expm1(x, 2.0f);
   return m / (m + 2.0f);
 }
 
-// Error: 2 ulp for alpha = 1.
+// Error: 3 ulp for alpha = 1.
 template <class V>
 TAILFUSE_INLINE V elu(V x, V alpha) {
-  return select(x > 0.0f, x, bounded_expm1(x) * alpha);
+  return select(x > 0.0f, x, bounded_expm1(x, 1.0f) * alpha);
 }
 
 // log(1 + exp(beta x)) / beta, or x where beta x exceeds the threshold. Error: 3 ulp for beta = 1.
@@ -74,24 +73,24 @@ TAILFUSE_INLINE V softplus(V x, V beta, V threshold) {
   return select(y > threshold, x, smooth / beta);
 }
 
-// x tanh(softplus(x)) from one exp. Error: 5 ulp above 1e-36.
+// x tanh(softplus(x)) from one exp. Error: 6 ulp, or 5e-8 where that is more.
 template <class V>
 TAILFUSE_INLINE V mish(V x) {
-  const V e = exp(smaller(V(20.0f), x));  // Past 20 the quotient rounds to 1.
+  const V e = quick_exp(smaller(V(20.0f), x), 1.0f);  // Past 20 the quotient rounds to 1.
   const V n = e * (e + 2.0f);
   return x * (n / (n + 2.0f));
 }
 
-// Error: 16 ulp, or 1e-10 where that is more: x^2 rounds before it enters exp.
+// Error: 4 ulp, or 1.5e-7 where that is more.
 template <class V>
 TAILFUSE_INLINE V gelu(V x) {
   return x * normal_cdf(x);
 }
 
-// x (1 + tanh(u)) / 2 = x sigmoid(2u). Error: 16 ulp, or 1e-9 where that is more.
+// x (1 + tanh(u)) / 2 = x sigmoid(2u). Error: 5 ulp, or 5e-8 where that is more.
 template <class V>
 TAILFUSE_INLINE V gelu_tanh(V x) {
-  return x / (exp(x * (x * x * -0.0713548163f - 1.59576912f)) + 1.0f);
+  return x / (quick_exp(x * (x * x * 0.0713548163f + 1.59576912f), -1.0f) + 1.0f);
 }
 
 }  // namespace tailfuse::math::ops

@@ -9,10 +9,11 @@ namespace tailfuse::plan {
 namespace {
 
 constexpr double kCellBytes = kLanes * sizeof(float);
-constexpr double kCyclesPerStep = 120;
+constexpr double kCyclesPerStep = 250;
+constexpr double kCyclesPerFill = 2000;  // Setting up a contraction's tile.
 constexpr double kCyclesPerKernelCall = 60;
 constexpr double kCyclesPerMemoryLine = 16;
-constexpr double kCyclesPerMemoryRun = 70;  // Until the prefetcher catches on.
+constexpr double kCyclesPerMemoryRun = 200;  // Until the prefetcher catches on.
 constexpr double kSharedCacheBytes = 8 << 20;
 constexpr double kRowsToHideLatency = 4.5;
 
@@ -64,7 +65,7 @@ double CostModel::cycles_per_cell(double footprint) const {
   const auto spilled = [&](double capacity) {
     return std::clamp(footprint / capacity - 0.5, 0.0, 1.0);
   };
-  return 2 + 1.5 * spilled(real(machine_.l1_bytes)) + 4 * spilled(real(machine_.l2_bytes) / 2) +
+  return 2 + 1 * spilled(real(machine_.l1_bytes)) + 4 * spilled(real(machine_.l2_bytes) / 2) +
          kCyclesPerMemoryLine * spilled(4 * real(machine_.l2_bytes));
 }
 
@@ -131,7 +132,7 @@ double CostModel::contraction_cycles(Stage& stage) const {
   const double products =
       panels * taps * real(contraction.depth) * phases * std::max(rows + 0.5, kRowsToHideLatency);
   double cycles = products * narrow * kLanes / (2.0 * machine_.vector_width) +
-                  phases * panels * depth_blocks * kCyclesPerKernelCall;
+                  phases * panels * depth_blocks * kCyclesPerKernelCall + kCyclesPerFill;
 
   const Index lane_tiles = stage.tile_counts[lane];
   const Index position_tiles = element_count(stage.tile_counts) / lane_tiles;
@@ -166,8 +167,15 @@ void CostModel::evaluate(Stage& stage) {
   }
   const double tile = tail_cycles(stage) + (stage.contraction ? contraction_cycles(stage) : 0);
   const Index tasks = element_count(stage.tile_counts) / stage.tiles_per_task;
+  // The last tile on each axis may be short.
+  double filled = 1;
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    filled *=
+        std::min(1.0, real(stage.domain[axis]) / real(stage.tile[axis] * stage.tile_counts[axis]));
+  }
   // Threads never finish together: on average, a part of a task is spent waiting.
-  const double rounds = real(ceil_div(tasks, machine_.threads)) + (machine_.threads > 1 ? 0.25 : 0);
+  const double rounds = std::max(1.0, filled * real(ceil_div(tasks, machine_.threads))) +
+                        (machine_.threads > 1 ? 0.25 : 0);
   stage.cycles = rounds * real(stage.tiles_per_task) * tile;
 }
 

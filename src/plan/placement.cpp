@@ -12,8 +12,11 @@ using ir::Op;
 
 std::optional<Shape> view_strides(const Node& view, const Shape& base_shape, const Shape& base) {
   if (view.op == Op::reshape) return reshaped_strides(base_shape, base, view.shape);
-  Shape strides;
-  for (const Index axis : view.attributes.axes) strides.push_back(base[axis]);
+  Shape strides = base;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.op == Op::permute) strides[axis] = base[view.attributes.axes[axis]];
+    if (view.op == Op::broadcast && base_shape[axis] == 1) strides[axis] = 0;
+  }
   return strides;
 }
 
@@ -21,6 +24,7 @@ std::optional<Shape> view_strides(const Node& view, const Shape& base_shape, con
 std::optional<Shape> root_strides(const ir::Graph& graph, Id id, Shape strides) {
   for (; graph[id].kind() == Kind::view; id = graph[id].operands[0]) {
     const Node& view = graph[id];
+    if (view.op == Op::broadcast) return std::nullopt;
     std::optional<Shape> base = strides;
     if (view.op == Op::reshape) {
       base = reshaped_strides(view.shape, strides, graph[view.operands[0]].shape);

@@ -51,31 +51,56 @@ TAILFUSE_INLINE void transpose_block(float* out, Index out_pitch, const float* i
   store_raw(out + 3 * out_pitch, two_of_each<1, 3>(high01, high23, kLanes));
 }
 
-// Calls body(start) for pieces of `size` that cover `count`. The last may overlap the one before.
+// Calls body(start) for pieces of `size` that cover [begin, end). The last may reach back into
+// what comes before it.
 template <class Body>
-TAILFUSE_INLINE void for_each_piece(Index count, Index size, Body body) {
-  for (Index start = 0; start < count; start += size)
-    body(start + size <= count ? start : count - size);
+TAILFUSE_INLINE void for_each_piece(Index begin, Index end, Index size, Body body) {
+  for (; begin + size <= end; begin += size) body(begin);
+  if (begin < end) body(end - size);
+}
+
+struct Transposition {
+  float* out;
+  Index out_pitch;
+  const float* in;
+  Index in_pitch;
+  Index rows;
+  Index columns;
+};
+
+// The side with the long pitch is the tensor in memory: follow a few of its rows at a time, over a
+// stretch short enough for the other side to stay in L1 until the next few.
+template <int kCount, bool kFollowsInput>
+TAILFUSE_INLINE void transpose_along(const Transposition t) {
+  constexpr Index kStretch = 160;
+  const Index length = kFollowsInput ? t.rows : t.columns;
+  for (Index first = 0; first < length; first += kStretch) {
+    const Index end = first + kStretch < length ? first + kStretch : length;
+    for_each_piece(0, kFollowsInput ? t.columns : t.rows, kFollowsInput ? kCount : 4,
+                   [=](Index across) __attribute__((always_inline)) {
+                     for_each_piece(first, end, kFollowsInput ? 4 : kCount,
+                                    [=](Index along) __attribute__((always_inline)) {
+                                      const Index i = kFollowsInput ? along : across;
+                                      const Index j = kFollowsInput ? across : along;
+                                      transpose_block<kCount>(
+                                          t.out + i * t.out_pitch + j, t.out_pitch,
+                                          t.in + j * t.in_pitch + i, t.in_pitch);
+                                    });
+                   });
+  }
 }
 
 // out[i * out_pitch + j] = in[j * in_pitch + i], for i < rows and j < columns; both at least 4.
 template <int kCount = kWidth>
-void transpose(float* out, Index out_pitch, const float* in, Index in_pitch, Index rows,
-               Index columns) {
+void transpose(const Transposition t) {
   if constexpr (kCount > 4) {
-    if (columns < kCount) return transpose<kCount / 2>(out, out_pitch, in, in_pitch, rows, columns);
+    if (t.columns < kCount) return transpose<kCount / 2>(t);
   }
-  const auto block = [=](Index i, Index j) __attribute__((always_inline)) {
-    transpose_block<kCount>(out + i * out_pitch + j, out_pitch, in + j * in_pitch + i, in_pitch);
-  };
-  // The side with the long pitch is the tensor in memory: follow a few of its rows to their end.
-  if (in_pitch > out_pitch) {
-    for_each_piece(columns, kCount,
-                   [=](Index j) { for_each_piece(rows, 4, [=](Index i) { block(i, j); }); });
-  } else {
-    for_each_piece(
-        rows, 4, [=](Index i) { for_each_piece(columns, kCount, [=](Index j) { block(i, j); }); });
-  }
+  if (t.in_pitch > t.out_pitch) return transpose_along<kCount, true>(t);
+  // A tile being stored. With its pitch a constant, the loop needs half the instructions.
+  if (t.in_pitch == kCell)
+    return transpose_along<kCount, false>({t.out, t.out_pitch, t.in, kCell, t.rows, t.columns});
+  transpose_along<kCount, false>(t);
 }
 
 // Contiguous rows of at least 4, or rows filled with one value each.
@@ -89,9 +114,10 @@ void copy_rows(const Plane plane) {
     float* out = plane.out + row * plane.outer.stride[0];
     const float* in = plane.in[0] + row * plane.outer.stride[1];
     if (plane.inner.stride[1] == 0) {
-      for_each_piece(plane.inner.count, kCount, [=](Index i) { store_raw(out + i, *in - Raw{}); });
+      for_each_piece(0, plane.inner.count, kCount,
+                     [=](Index i) { store_raw(out + i, *in - Raw{}); });
     } else {
-      for_each_piece(plane.inner.count, kCount,
+      for_each_piece(0, plane.inner.count, kCount,
                      [=](Index i) { store_raw(out + i, load_raw<Raw>(in + i)); });
     }
   }
@@ -103,8 +129,8 @@ inline void copy(const Plane& plane) {
   if (inner.stride[0] == 1 && inner.count >= 4) {
     if (inner.stride[1] == 0 || inner.stride[1] == 1) return copy_rows(plane);
     if (outer.stride[1] == 1 && outer.count >= 4) {
-      return transpose(plane.out, outer.stride[0], plane.in[0], inner.stride[1], outer.count,
-                       inner.count);
+      return transpose(
+          {plane.out, outer.stride[0], plane.in[0], inner.stride[1], outer.count, inner.count});
     }
   }
   const Loop& shorter = inner.count < outer.count ? inner : outer;

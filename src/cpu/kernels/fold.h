@@ -122,12 +122,14 @@ TAILFUSE_INLINE Mask lanes_within(Index lane, Index begin, Index end) {
 
 template <Fold kFold>
 TAILFUSE_INLINE void fold_position(float* out, const float* in, const LaneFold& task) {
+  constexpr int kCellBits = 4;
+  static_assert(1 << kCellBits == kCell);
   const auto offset = [](Index lane, Index per_block) {
-    return lane / kCell * per_block + lane % kCell;
+    return (lane >> kCellBits) * per_block + (lane & (kCell - 1));
   };
   for (Index begin = 0; begin < task.lanes; begin += task.group) {
     const Index end = begin + task.group;
-    const Index first = begin / kWidth * kWidth;
+    const Index first = begin & -kWidth;
     Combiner<kFold> combiner;
     for (Index lane = first; lane < end; lane += kWidth) {
       Vec x = Vec::load(in + offset(lane, task.in_per_block));
@@ -137,7 +139,7 @@ TAILFUSE_INLINE void fold_position(float* out, const float* in, const LaneFold& 
     }
     const Vec result = combiner.all_lanes(task.scale);
     // Whole cells are written: the next group overwrites what is its own.
-    const Index last = task.collapses ? kCell : (end + kCell - 1) / kCell * kCell;
+    const Index last = task.collapses ? kCell : (end + kCell - 1) & -kCell;
     for (Index lane = first; lane < last; lane += kWidth) {
       float* to = out + offset(lane, task.out_per_block);
       (lane < begin ? select(lanes_within(lane, begin, last), result, Vec::load(to)) : result)

@@ -3,6 +3,7 @@
 #include "cpu/kernels/fold.h"
 #include "cpu/kernels/map.h"
 #include "cpu/kernels/multiply.h"
+#include "cpu/kernels/stream.h"
 #include "math/pointwise.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
@@ -32,6 +33,7 @@ extern constinit const Kernels kKernels = {
     .fold_cells = fold_cells,
     .fold_lanes = fold_lanes,
     .copy = copy,
+    .copy_streaming = copy_streaming,
     .saturate = saturate,
 };
 

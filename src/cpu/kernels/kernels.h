@@ -50,7 +50,7 @@ struct Product {
   const TapRun* runs = nullptr;
   std::int64_t run_count = 0;
   std::int64_t depth = 0;
-  int blocks = 1;  // At most Kernels::panel_blocks.
+  int channels = kCell;  // In at most Kernels::panel_blocks blocks.
   std::int64_t weights_per_block = 0;
   std::int64_t out_per_block = 0;
 };
@@ -96,6 +96,7 @@ struct Kernels {
   void (*fold_cells)(const Plane&, const CellFold&);
   void (*fold_lanes)(const Plane&, const LaneFold&);
   void (*copy)(const Plane&);  // Over floats. Fast where each side has stride 1 on some level.
+  void (*copy_streaming)(const Plane&);  // The same, past the caches where that pays.
   // Runs only multiply-adds, for measuring the peak. Returns the FLOPs done.
   double (*saturate)(std::int64_t rounds);
 };

@@ -10,30 +10,25 @@ inline constexpr int kAccumulators = TAILFUSE_REGISTERS * 3 / 4;
 inline constexpr int kPanelBlocks = kWidth == kCell ? 4 : 1;
 inline constexpr int kMostRows = 8;  // Each row's pointer needs a general register.
 
-template <int kRows, int kBlocks>
+template <int kRows, int kVecs>
 TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
-  constexpr int kVecs = kBlocks * kVecsPerCell;
   const auto offset = [](int v, Index per_block) {
     return v / kVecsPerCell * per_block + Index{v % kVecsPerCell} * kWidth;
   };
 
   Vec sums[kRows][kVecs];
-  const float* input[kRows];
+  Index starts[kRows];
   TAILFUSE_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    input[r] = product.input + rows[r].input;
+    starts[r] = rows[r].input;
     TAILFUSE_UNROLL
-    for (int v = 0; v < kVecs; ++v) {
-      sums[r][v] = 0.0f;
-      if (v % kVecsPerCell == 0)
-        __builtin_prefetch(product.out + rows[r].out + offset(v, product.out_per_block), 1);
-    }
+    for (int v = 0; v < kVecs; ++v) sums[r][v] = 0.0f;
   }
 
   for (const TapRun* run = product.runs; run != product.runs + product.run_count; ++run) {
     const float* weights = product.weights + run->weights;
-    const Index end = run->input + run->taps * product.depth;
-    Index k = run->input;
+    const float* input = product.input + run->input;
+    const float* const end = input + run->taps * product.depth;
     do {
       Vec w[kVecs];
       TAILFUSE_UNROLL
@@ -41,12 +36,14 @@ TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
         w[v] = Vec::load(weights + offset(v, product.weights_per_block));
       TAILFUSE_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const Vec x = input[r][k];
+        const Vec x = input[starts[r]];
         TAILFUSE_UNROLL
         for (int v = 0; v < kVecs; ++v) sums[r][v] = x * w[v] + sums[r][v];
       }
       weights += kCell;
-    } while (++k != end);
+      ++input;
+      asm("" : "+r"(input));  // Keeps the compiler from deriving more counters from this one.
+    } while (input != end);
   }
 
   // The bias comes last, so that a large one does not cost the sum its low bits.
@@ -63,32 +60,34 @@ TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
       (sums[r][v] + Vec::load(addend + offset(v, addend_per_block)))
           .store(out + offset(v, out_per_block));
     }
+    // Stale bits in the rest of the cell might be subnormal, which would slow the tail.
+    TAILFUSE_UNROLL
+    for (int v = kVecs; v % kVecsPerCell != 0; ++v) Vec(0.0f).store(out + offset(v, out_per_block));
   }
 }
 
 // Runs `chunks` chunks of `size` rows each.
-template <int kRows, int kBlocks>
+template <int kRows, int kVecs>
 void multiply_chunks(const Product& product, const Row* rows, Index size, Index chunks) {
   if constexpr (kRows > 1) {
-    if (size < kRows) return multiply_chunks<kRows - 1, kBlocks>(product, rows, size, chunks);
+    if (size < kRows) return multiply_chunks<kRows - 1, kVecs>(product, rows, size, chunks);
   }
-  for (Index i = 0; i < chunks; ++i) multiply_rows<kRows, kBlocks>(product, rows + i * kRows);
+  for (Index i = 0; i < chunks; ++i) multiply_rows<kRows, kVecs>(product, rows + i * kRows);
 }
 
-template <int kBlocks = kPanelBlocks>
+template <int kVecs = kPanelBlocks * kVecsPerCell>
 void multiply(const Product& product) {
-  if constexpr (kBlocks > 1) {
-    if (product.blocks < kBlocks) return multiply<kBlocks - 1>(product);
+  if constexpr (kVecs > 1) {
+    if (product.channels <= (kVecs - 1) * kWidth) return multiply<kVecs - 1>(product);
   }
-  constexpr int kFit = kAccumulators / (kBlocks * kVecsPerCell);
+  constexpr int kFit = kAccumulators / kVecs;
   constexpr int kRows = kFit < kMostRows ? kFit : kMostRows;
   // Even chunks: 32 rows as 6+6+5+5+5+5 keep the FMA units busy, where a last chunk of 2 would not.
   const Index chunks = (product.row_count + kRows - 1) / kRows;
   const Index size = product.row_count / chunks;
   const Index longer = product.row_count % chunks;
-  if (longer > 0) multiply_chunks<kRows, kBlocks>(product, product.rows, size + 1, longer);
-  multiply_chunks<kRows, kBlocks>(product, product.rows + longer * (size + 1), size,
-                                  chunks - longer);
+  if (longer > 0) multiply_chunks<kRows, kVecs>(product, product.rows, size + 1, longer);
+  multiply_chunks<kRows, kVecs>(product, product.rows + longer * (size + 1), size, chunks - longer);
 }
 
 inline double saturate(Index rounds) {
