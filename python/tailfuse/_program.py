@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ def _as_array(tensor: Any, what: str) -> NDArray[np.float32]:
     """View a tensor as a NumPy array, without a copy."""
     if isinstance(tensor, np.ma.MaskedArray):
         raise Error(f"{what} is a masked array; fill it first")
+    array: Any
     if isinstance(tensor, np.ndarray | np.generic):
         array = np.asarray(tensor)
     elif hasattr(tensor, "__dlpack__"):
@@ -30,7 +31,7 @@ def _as_array(tensor: Any, what: str) -> NDArray[np.float32]:
         raise Error(f"{what} has dtype {array.dtype} but must be float32")
     if not array.flags.aligned:
         raise Error(f"{what} is not aligned to 4 bytes")
-    return array
+    return cast(NDArray[np.float32], array)
 
 
 class Program:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -24,7 +25,9 @@ PEERS = {
 
 # Like tailfuse's own pool, these give a peer huge pages that stay mapped between calls.
 _ENVIRONMENT = {
-    "GLIBC_TUNABLES": f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}",
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{x}" for x in ("hugetlb=1", "mmap_max=0", f"trim_threshold={1 << 40}")
+    ),
     "ORT_DISABLE_TELEMETRY": "1",
 }
 
@@ -64,5 +67,7 @@ def run(job: dict[str, Any]) -> dict[str, Any]:
         if process.returncode < 0:
             raise Error(f"ended by {signal.Signals(-process.returncode).name}")
         if process.returncode > 0:
-            raise Error((process.stderr.strip().splitlines() or ["failed"])[-1][:200])
+            lines = process.stderr.strip().splitlines() or ["failed"]
+            named = [line for line in lines if re.match(r"[\w.]+(Error|Exception|Failed)\b", line)]
+            raise Error((named or lines)[-1][:200])
         return dict(json.loads(result.read_text()))

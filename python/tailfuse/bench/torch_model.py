@@ -88,6 +88,8 @@ def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
             return _pool(node, x)
         case "reshape":
             return x.reshape(node.shape)
+        case "broadcast":
+            return x.expand(node.shape)
         case "permute":
             return x.permute(at.axes)
         case "softmax" | "log_softmax":

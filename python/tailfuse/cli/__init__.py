@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         "inputs",
         nargs="*",
         metavar="INPUT",
-        help="NAME=FILE.npy, FILE.safetensors for all that it names, or FILE.npy for the next input not named",
+        help="NAME=FILE.npy, FILE.npy in the graph's order, or FILE.safetensors",
     )
     command.add_argument(
         "-o",

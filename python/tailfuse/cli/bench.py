@@ -32,9 +32,8 @@ def _fitted(problem: str, arguments: argparse.Namespace, console: Console) -> _c
     except Error as error:
         raise Error(f"{problem}: does not fit in memory: {error}") from error
     if graph is not wanted:
-        console.print(
-            f"{problem}: memory is short, so the batch is {problems.batch_of(graph)}, not {problems.batch_of(wanted)}"
-        )
+        used, asked = problems.batch_of(graph), problems.batch_of(wanted)
+        console.print(f"{problem}: memory is short, so the batch is {used}, not {asked}")
     return graph
 
 
@@ -120,11 +119,8 @@ def _print_table(summary: dict[str, Any]) -> None:
         notes.append("Speed-up is tailfuse's over that peer; on its own row, over the fastest.")
     if summary["mean_speedup"]:
         notes.append(f"Geometric mean over the fastest peer: {summary['mean_speedup']:.2f}x")
-    console.print(
-        "{processor}, {kernels}, threads: {threads}, measured FMA peak: {peak_gflops:.0f} GFLOP/s".format(
-            **summary["machine"]
-        )
-    )
+    heading = "{processor}, {kernels}, threads: {threads}, FMA peak: {peak_gflops:.0f} GFLOP/s"
+    console.print(heading.format(**summary["machine"]))
     console.print(table)
     console.print("\n".join(notes))
 

@@ -21,9 +21,8 @@ def _read_inputs(words: Sequence[str], shapes: dict[str, list[int]]) -> list[Arr
         if name in found:
             raise Error(f"{path}: input {name} is given twice")
         if list(array.shape) != shapes[name]:
-            raise Error(
-                f"{path}: input {name} has shape {list(array.shape)} but the graph expects {shapes[name]}"
-            )
+            fault = f"has shape {list(array.shape)} but the graph expects {shapes[name]}"
+            raise Error(f"{path}: input {name} {fault}")
         found[name] = array
 
     unnamed = []

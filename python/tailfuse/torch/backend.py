@@ -1,34 +1,36 @@
 """The entry point that `torch.compile(model, backend="tailfuse")` finds."""
 
-import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.utils.checkpoint import CheckpointPolicy
 
 from tailfuse._core import Error
 from tailfuse._options import Options
+from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
 from tailfuse.torch.recording import record_fallbacks, refuse_fallbacks
-from tailfuse.torch.rules import RULES
+
+aten = torch.ops.aten
 
 
-def _recompute_in_backward(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-    """Split forward from backward so that no fused intermediate has to be saved.
-
-    What the engine lacks, a dropout mask for one, is saved as usual.
-    """
-    for node in joint.graph.nodes:
-        source = node.args[0] if node.target is operator.getitem else node
-        if source.target in RULES:
-            node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
-        if "recompute" in node.meta:
-            node.meta["ac_graph_id"] = 0
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+def _restore_max_pool1d(graph: fx.Graph) -> None:
+    """Without gradients, eager has a 1-D kernel with a contiguous result. Tracing bypasses it."""
+    for pool in graph.find_nodes(op="call_function", target=aten.max_pool2d_with_indices.default):
+        traced_from = (pool.meta.get("source_fn_stack") or [("",)])[-1][0]
+        if not re.fullmatch(r"max_pool1d(_\d+)?", traced_from):
+            continue
+        x = pool.all_input_nodes[0]
+        with graph.inserting_before(pool):
+            dense = graph.call_function(
+                aten.clone.default, (x,), {"memory_format": torch.contiguous_format}
+            )
+        dense.meta["val"] = x.meta["val"]
+        pool.replace_input_with(x, dense)
 
 
 def backend(
@@ -53,8 +55,13 @@ def backend(
 
         return make_boxed_func(run)
 
+    def compile_inference(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        _restore_max_pool1d(aten_module.graph)
+        return compile_forward(aten_module, inputs)
+
     return aot_autograd(
+        inference_compiler=compile_inference,
         fw_compiler=compile_forward,
         bw_compiler=lambda aten_module, _: make_boxed_func(aten_module.forward),
-        partition_fn=_recompute_in_backward,
+        partition_fn=split_for_recomputation,
     )(module, example_inputs)

@@ -71,6 +71,13 @@ def _transpose(b: Builder, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
     return _permute(b, x, dims)
 
 
+@_rule(aten.expand.default)
+def _expand(b: Builder, x: Value, size: Sequence[int], implicit: bool = False) -> Value:
+    seen = x.layout.tensor().expand(size)
+    aligned = b.reshape(x, (1,) * (len(size) - len(x.shape)) + x.shape)
+    return b.apply("broadcast", aligned, shape=seen.shape).with_strides(seen.stride())
+
+
 VIEWS.update(RULES)
 
 
@@ -157,6 +164,19 @@ def _pow(b: Builder, x: Value, exponent: float) -> Value:
 def _clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None) -> Value:
     like = torch.empty_like(x.layout.tensor(), memory_format=memory_format or torch.preserve_format)
     return b.apply("copy", x).with_strides(like.stride())
+
+
+@_rule(aten.copy.default)
+def _copy(b: Builder, x: Value, source: Value, non_blocking: bool = False) -> Value:
+    return _clone(b, _expand(b, source, x.shape).with_strides(x.layout.strides))
+
+
+@_rule(aten.repeat.default)
+def _repeat(b: Builder, x: Value, repeats: Sequence[int]) -> Value:
+    pairs = list(zip(repeats, (1,) * (len(repeats) - len(x.shape)) + x.shape, strict=True))
+    spaced = b.reshape(x, [n for _, size in pairs for n in (1, size)])
+    tiled = b.apply("broadcast", spaced, shape=[n for pair in pairs for n in pair])
+    return b.reshape(tiled, [math.prod(pair) for pair in pairs])
 
 
 @_rule(aten.clamp.default, aten.clamp.Tensor)

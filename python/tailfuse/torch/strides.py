@@ -124,6 +124,6 @@ def convolution(shape: Sizes, x: Layout, weight: Layout, *geometry: Any) -> Size
         return contiguous(shape)
     # It depends on the library that PyTorch would pick. The pages of these are never touched.
     tensors = x.tensor("cpu"), weight.tensor("cpu")
-    library = torch._C._select_conv_backend(*tensors, None, *geometry)  # type: ignore[attr-defined]
+    library = torch._C._select_conv_backend(*tensors, None, *geometry)
     chosen = torch._C._conv_determine_backend_memory_format(*tensors, library)
     return contiguous(shape) if chosen == torch.contiguous_format else _channels_last(shape)

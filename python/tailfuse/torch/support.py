@@ -14,7 +14,7 @@ from tailfuse.torch.rules import RULES, VIEWS
 
 aten = torch.ops.aten
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-SIZE_QUERIES = {
+SIZE_QUERIES: dict[Any, Any] = {
     aten.sym_size.int: lambda x, dim: x.shape[dim],
     aten.sym_stride.int: lambda x, dim: x.layout.strides[dim],
     aten.sym_numel.default: lambda x: torch.Size(x.shape).numel(),
@@ -63,7 +63,7 @@ def _try_rule(node: fx.Node) -> None:
     with _disable_current_modes():
         results = RULES[node.target](builder, *args, **kwargs)
     for user in node.users if isinstance(results, tuple) else ():
-        if user.target is not operator.getitem or (user.users and results[user.args[1]] is None):  # type: ignore[index]
+        if user.target is not operator.getitem or (user.users and results[user.args[1]] is None):
             raise Unsupported("its indices or saved statistics are used")
 
 
