@@ -1,0 +1,103 @@
+# Each target installs what it needs: Debian packages through apt, the rest into .venv.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+PEERS := eager,inductor,onnxruntime,openvino
+export PATH := $(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+CXX_FILES := $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h')
+BUILD_FILES := $(filter include/% src/% python/%,$(CXX_FILES)) $(wildcard python/tailfuse/*.py \
+               python/tailfuse/*/*.py) CMakeLists.txt python/CMakeLists.txt pyproject.toml
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DTAILFUSE_WERROR=ON -DTAILFUSE_TESTS=ON
+CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+
+.PHONY: run bench microbench test lint format test-cpp test-neon test-install test-python \
+        test-long test-oldest-torch clean
+.NOTPARALLEL:
+
+run: .venv/package.done
+	$(BIN)/tailfuse bench
+
+bench: .venv/package.done .venv/dev.done
+	$(BIN)/tailfuse bench --against $(PEERS)
+	$(BIN)/tailfuse bench --against $(PEERS) bench/lookalikes/*.tfg
+	$(BIN)/python bench/first_call.py
+
+microbench: build/release/build.ninja
+	cmake --build build/release --target tailfuse_microbench
+	build/release/bench/tailfuse_microbench
+
+test: lint test-cpp test-neon test-install test-python
+
+lint: build/release/build.ninja .venv/dev.done
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	ruff format --check .
+	ruff check .
+	mypy
+	@printf '%s\n' $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES))) \
+	  | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/release
+	clang-tidy --quiet examples/cpp/main.cpp -- -std=c++20 -Iinclude
+
+format: .venv/dev.done
+	@clang-format -i $(CXX_FILES)
+	ruff format .
+
+test-cpp: .venv/build.done
+	scripts/apt-install libgtest-dev
+	$(CONFIGURE) -B build/sanitize -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1' \
+	  -DTAILFUSE_SANITIZE=address,undefined
+	cmake --build build/sanitize
+	$(CTEST) build/sanitize
+
+test-neon: .venv/build.done
+	scripts/apt-install g++-aarch64-linux-gnu qemu-user googletest
+	$(CONFIGURE) -B build/aarch64 --toolchain cmake/aarch64.cmake -DCMAKE_BUILD_TYPE=None \
+	  -DCMAKE_CXX_FLAGS='-O1 -Wno-psabi'
+	cmake --build build/aarch64
+	TAILFUSE_GRAPHS=120 TAILFUSE_MATH_STRIDE=65521 $(CTEST) build/aarch64
+
+test-install: build/release/build.ninja
+	cmake --build build/release --target tailfuse
+	cmake --install build/release --component library --prefix build/prefix
+	cmake -S examples/cpp -B build/example -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix
+	cmake --build build/example
+	test "$$(build/example/example)" = "5 7 13 15"
+
+test-python: .venv/package.done .venv/dev.done
+	pytest
+
+test-long: build/release/build.ninja test-oldest-torch
+	cmake --build build/release --target tailfuse_tests
+	TAILFUSE_GRAPHS=20000 TAILFUSE_MATH_STRIDE=7 $(CTEST) build/release --timeout 7200
+
+test-oldest-torch:
+	$(PYTHON) -m venv build/oldest-torch
+	build/oldest-torch/bin/pip install --quiet . 'torch==2.11.*' pytest hypothesis
+	build/oldest-torch/bin/pytest -k 'not every_peer'
+
+clean:
+	rm -rf build .venv
+
+build/release/build.ninja: .venv/build.done
+	scripts/apt-install libgtest-dev libbenchmark-dev
+	$(CONFIGURE) -B build/release -DTAILFUSE_BENCHMARKS=ON -DTAILFUSE_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(BIN)/python -Dnanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
+	touch $@
+
+.venv/build.done: requirements/build.txt
+	$(PYTHON) -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
+	  2>/dev/null || scripts/apt-install python3-venv python3-dev
+	$(PYTHON) -m venv .venv
+	$(PIP) -r $<
+	touch $@
+
+.venv/dev.done: requirements/dev.txt .venv/build.done
+	$(PIP) -r $<
+	touch $@
+
+.venv/package.done: .venv/build.done $(BUILD_FILES)
+	$(PIP) --no-build-isolation --config-settings build-dir=build/python --editable .
+	touch $@

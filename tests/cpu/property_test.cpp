@@ -1,0 +1,94 @@
+// Seeded random graphs, layouts, tiles and rewrite settings against the reference.
+// TAILFUSE_GRAPHS sets how many.
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "ir/text_form.h"
+#include "support/random_graph.h"
+
+namespace tailfuse::testing {
+namespace {
+
+constexpr int kParts = 4;
+
+// Whether rounding the inputs in their last bits already moves the exact result by much of the
+// tolerance, so that no float32 program could be held to it.
+bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
+                        const std::vector<std::vector<double>>& expected, Random& random) {
+  for (Array& input : inputs) {
+    for (Index i = 0; i < input.size(); ++i)
+      input[i] *= static_cast<float>(1 + 3e-7 * random.signed_unit());
+  }
+  const auto moved = reference_outputs(graph, inputs);
+  for (int o = 0; o < length(moved); ++o) {
+    for (int i = 0; i < length(moved[o]); ++i) {
+      if (error_ratio(moved[o][i], expected[o][i]) > 0.1) return true;
+    }
+  }
+  return false;
+}
+
+void check_graphs(int part, ir::Graph (*draw)(Random&), bool with_nan) {
+  const Index count = setting("TAILFUSE_GRAPHS", 400) / kParts;
+  Index skipped = 0;
+  for (Index i = 0; i < count && !::testing::Test::HasFailure(); ++i) {
+    const Index seed = i * kParts + part + (with_nan ? Index{1} << 40 : 0);
+    SCOPED_TRACE(concat("seed ", seed));
+    Random random(seed);
+    const ir::Graph graph = draw(random);
+    const std::vector<Layout> layouts = {Layout::row_major, Layout::channels_last,
+                                         Layout::scattered};
+    Arrays inputs = random_inputs(graph, random, random.pick(layouts));
+    if (with_nan) {
+      Array& spoilt = inputs[random.one_in(2) ? 0 : random.between(0, length(inputs) - 1)];
+      spoilt[random.between(0, spoilt.size() - 1)] = random.pick<float>({NAN, INFINITY, -INFINITY});
+    }
+    const auto expected = reference_outputs(graph, inputs);
+    if (is_ill_conditioned(graph, inputs, expected, random)) {
+      ++skipped;
+      continue;
+    }
+    for (const cpu::Kernels* kernels : all_kernels()) {
+      Trial trial{.kernels = kernels,
+                  .layout = random.pick(layouts),
+                  .upset = random.one_in(4) ? nullptr : &random};
+      for (const char* name : {"drop_norm_addend", "sink_reshape", "hoist_max_pool", "fold_bias",
+                               "hoist_avg_pool", "multiply_by_reciprocal"}) {
+        trial.rewrites[name] = !random.one_in(5);
+      }
+      expect_outputs(graph, inputs, expected, trial);
+    }
+  }
+  EXPECT_LE(skipped, count / 10 + 1);
+}
+
+class Property : public ::testing::TestWithParam<int> {};
+
+TEST_P(Property, ContractionsMatchReference) {
+  check_graphs(GetParam(), random_contraction, false);
+}
+TEST_P(Property, GraphsMatchReference) { check_graphs(GetParam(), random_graph, false); }
+TEST_P(Property, NanAndInfLandWhereTheReferencePutsThem) {
+  check_graphs(GetParam(), random_graph, true);
+}
+
+TEST_P(Property, PrintedGraphsReadBackTheSame) {
+  Random random(GetParam());
+  for (int i = 0; i < 50; ++i) {
+    const ir::Graph graph = random_graph(random);
+    const ir::Graph again = ir::parse(ir::print(graph), "printed");
+    ASSERT_EQ(ir::print(again), ir::print(graph));
+    const Arrays inputs = random_inputs(graph, random);
+    if (i >= 5) continue;
+    const auto before = reference_outputs(graph, inputs)[0];
+    const auto after = reference_outputs(again, inputs)[0];
+    ASSERT_TRUE(std::ranges::equal(before, after,
+                                   [](double a, double b) { return error_ratio(a, b) == 0; }));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, Property, ::testing::Range(0, kParts));
+
+}  // namespace
+}  // namespace tailfuse::testing

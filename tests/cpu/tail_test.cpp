@@ -1,0 +1,124 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "support/harness.h"
+
+namespace tailfuse::testing {
+namespace {
+
+void fill(Array& array, Index begin, Index end, float value) {
+  for (Index i = begin; i < end; ++i) array[i] = value;
+}
+
+TEST(Norm, LargeMeanKeepsItsVariance) {
+  for (const char* norm : {"layer_norm(x, axes=[1, 2])", "instance_norm(x)", "batch_norm(x)",
+                           "group_norm(x, groups=2)"}) {
+    expect_matches_reference(concat("x = input f32[2, 6, 700]\ny = ", norm, "\nreturn y"),
+                             [](Arrays& in) {
+                               for (Index i = 0; i < in[0].size(); ++i)
+                                 in[0][i] = 100 + in[0][i] / 4;
+                             });
+  }
+}
+
+TEST(Norm, ConstantRowsGiveZero) {
+  expect_matches_reference("x = input f32[5, 75]\ny = layer_norm(x)\nreturn y",
+                           [](Arrays& in) { fill(in[0], 0, 150, 61.7f); });
+}
+
+TEST(Norm, GroupsOfAnySize) {
+  for (const Index groups : {1, 2, 3, 5, 12, 20, 60}) {
+    expect_matches_reference(
+        concat("x = input f32[3, 4]\nw = param f32[60, 4]\ng = input f32[60]\nc = linear(x, w)\n",
+               "y = group_norm(c, g, g, eps=0.01, groups=", groups, ")\nreturn y"));
+  }
+}
+
+TEST(Reduce, LongSumsDoNotDrift) {
+  expect_matches_reference("x = input f32[70001]\ny = sum(x)\nreturn y",
+                           [](Arrays& in) { fill(in[0], 0, in[0].size(), 0.1f); });
+}
+
+TEST(Reduce, LogSumExpAndSoftmaxOfExtremeRows) {
+  constexpr Index kRow = 50;
+  expect_matches_reference(
+      "x = input f32[6, 50]\nl = logsumexp(x, axes=1)\ns = softmax(x)\nt = log_softmax(x)\nreturn "
+      "l, s, t",
+      [](Arrays& in) {
+        fill(in[0], 0, kRow + 40, -INFINITY);  // All of one row, and most of the next.
+        in[0][2 * kRow + 45] = INFINITY;
+        in[0][3 * kRow + 20] = NAN;
+        in[0][4 * kRow + 3] = 3000;
+        fill(in[0], 5 * kRow, 6 * kRow, -3000);
+      });
+}
+
+TEST(Window, NanWinsFromEveryPosition) {
+  for (Index position = 0; position < 9; ++position) {
+    expect_matches_reference("x = input f32[1, 3, 3]\ny = max_pool(x, window=[3, 3])\nreturn y",
+                             [&](Arrays& in) { in[0][position] = NAN; });
+  }
+}
+
+TEST(Window, WhollyInThePaddingGivesMinusInfinity) {
+  expect_matches_reference(
+      "x = input f32[3, 2]\nt = tanh(x)\ny = max_pool(t, window=2, dilation=3, padding=1)\nreturn "
+      "y");
+}
+
+TEST(Window, AlongTheChannelsOfALinearLayer) {
+  expect_matches_reference(
+      "x = input f32[3, 5]\nw = param f32[70, 5]\nc = linear(x, w)\ny = avg_pool(c, "
+      "window=3)\nreturn y");
+}
+
+TEST(Stage, ValueAndItsPoolAreBothOutputs) {
+  expect_matches_reference(R"(
+      x = input f32[2, 3, 13, 12]
+      w = param f32[20, 3, 3, 3]
+      c = conv(x, w)
+      p = max_pool(c, window=[3, 3], stride=2, padding=1, ceil_mode=true)
+      t = tanh(c)
+      return p, t, c)");
+}
+
+TEST(Stage, OutputsThatAreInputsRepeatsOrViews) {
+  expect_matches_reference(R"(
+      x = input f32[3, 4, 5]
+      s = input f32[]
+      t = tanh(x)
+      p = permute(t, axes=[2, 0, 1])
+      r = reshape(p, shape=[-1, 4])
+      return x, s, t, t, p, r)");
+}
+
+// Outputs of this size are written with streaming stores, cut at each row's own line boundaries.
+TEST(Stage, HugeOutputWithOddRows) {
+  constexpr Index kChannels = 21;
+  constexpr Index kWidth = 400'003;
+  const Graph graph = Graph::parse(concat("x = input f32[1, 1, ", kWidth, "]\nw = param f32[",
+                                          kChannels, ", 1, 1]\ny = conv(x, w)\nreturn y"));
+  std::vector<float> x(kWidth);
+  std::iota(x.begin(), x.end(), 1.0f);
+  std::vector<float> y(kChannels * kWidth);
+  compile(graph).run({{x.data(), {1, 1, kWidth}}, {x.data(), {kChannels, 1, 1}}},
+                     {{y.data(), {1, kChannels, kWidth}}});
+  const float* got = y.data();
+  Index wrong = 0;
+  for (Index c = 1; c <= kChannels; ++c) {
+    for (Index i = 1; i <= kWidth; ++i) wrong += *got++ == static_cast<float>(c * i) ? 0 : 1;
+  }
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST(Stage, LongerChainThanOneStageHolds) {
+  std::string text = "v0 = input f32[3, 20]\n";
+  for (int i = 0; i < 250; ++i)
+    text += concat("v", i + 1, " = add(v", i, ", ", i % 2 == 0 ? i : -i, "e-3)\n");
+  expect_matches_reference(text + "return v250");
+}
+
+}  // namespace
+}  // namespace tailfuse::testing

@@ -1,0 +1,19 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    # Past its recompile limit Dynamo silently runs a function in eager, and any test would pass.
+    torch.compiler.reset()
+    torch.manual_seed(0)

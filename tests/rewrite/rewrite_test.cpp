@@ -1,0 +1,131 @@
+#include "rewrite/rewrite.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "ir/text_form.h"
+#include "support/harness.h"
+
+namespace tailfuse::testing {
+namespace {
+
+std::string graph_with(const std::string& lines) {
+  return "x = input f32[2, 4, 6, 6]\nchannel = param f32[4, 1, 1]\ncolumn = param f32[6]\n" +
+         lines + "\nreturn y";
+}
+
+// Checks the result too.
+std::string notes_for(const std::string& lines) {
+  expect_matches_reference(graph_with(lines));
+  return join(rewrite::run(ir::parse(graph_with(lines), "test"), {}, true).notes, "; ");
+}
+
+TEST(HoistMaxPool, PassesMonotoneOpsOfEitherDirection) {
+  EXPECT_EQ(
+      notes_for("a = tanh(x)\nb = mul(a, -2)\nc = add(channel, b)\ny = max_pool(c, window=[2, 2])"),
+      "hoist_max_pool: the pool runs before tanh, mul, add");
+  EXPECT_EQ(notes_for("a = neg(x)\nb = sub(1, a)\ny = max_pool(b, window=[3, 3], padding=1)"),
+            "hoist_max_pool: the pool runs before neg, sub");
+}
+
+TEST(HoistMaxPool, StopsWhereThePreconditionFails) {
+  for (const char* f : {"gelu(x)", "hardswish(x)", "abs(x)", "sqrt(x)", "mul(x, 0)", "add(x, inf)",
+                        "add(x, column)", "mul(x, x)", "leaky_relu(x, -0.5)", "div(1, x)"}) {
+    EXPECT_EQ(notes_for(concat("a = ", f, "\ny = max_pool(a, window=[2, 2])")), "") << f;
+  }
+}
+
+TEST(HoistMaxPool, GuardsOnScalesAndAddendsAreCheckedOnEachCall) {
+  for (const char* op : {"mul", "add"}) {
+    const std::string text =
+        graph_with(concat("a = ", op, "(x, channel)\ny = max_pool(a, window=[2, 2])"));
+    const Graph graph = Graph::parse(text);
+    const Program program = compile(graph);
+    EXPECT_NE(program.explain().find("checked on each call: channel is"), std::string::npos);
+    Random random(0);
+    Arrays inputs = random_inputs(ir::parse(text, ""), random);
+    inputs[0][36] = -INFINITY;
+    for (const float value : {2.0f, -2.0f, 0.0f, INFINITY, NAN, 3.0f}) {
+      for (Index c = 0; c < 4; ++c) inputs[1][c] = c == 1 ? value : 1;
+      const std::vector<float> got = run(program, graph, inputs)[0].values();
+      const std::vector<double> expected = reference_outputs(ir::parse(text, ""), inputs)[0];
+      for (int i = 0; i < length(got); ++i)
+        ASSERT_LE(error_ratio(got[i], expected[i]), 1) << op << " by " << value;
+    }
+  }
+}
+
+TEST(HoistAvgPool, PassesAffineOpsAlongAxesWhereTheyAreConstant) {
+  EXPECT_EQ(
+      notes_for(
+          "a = layer_norm(x, column, column)\ny = avg_pool(a, window=[2, 4], ceil_mode=true)"),
+      "hoist_avg_pool: the pool runs before mul_add");
+  EXPECT_EQ(notes_for("a = add(x, channel)\ny = avg_pool(a, window=[3, 3], padding=1, "
+                      "count_include_pad=false)"),
+            "hoist_avg_pool: the pool runs before add");
+  EXPECT_EQ(notes_for("a = add(x, channel)\ny = avg_pool(a, window=[3, 3], padding=1)"), "");
+  EXPECT_EQ(notes_for("a = mul(x, column)\ny = avg_pool(a, window=2)"), "");
+  EXPECT_EQ(notes_for("a = mul(x, inf)\ny = avg_pool(a, window=2)"), "");
+}
+
+TEST(DropNormAddend, DropsOnlyWhatCancels) {
+  EXPECT_EQ(notes_for("a = add(x, channel)\ny = layer_norm(a)"),
+            "drop_norm_addend: an addend cancels in layer_norm");
+  EXPECT_EQ(notes_for("a = sub(x, 3)\ny = group_norm(a, groups=2)"),
+            "drop_norm_addend: an addend cancels in group_norm");
+  EXPECT_EQ(notes_for("a = add(x, column)\ny = layer_norm(a)"), "");
+  EXPECT_EQ(notes_for("a = add(x, channel)\ny = group_norm(a, groups=2)"), "");
+  EXPECT_EQ(notes_for("a = sub(3, x)\ny = batch_norm(a)"), "");
+  EXPECT_EQ(notes_for("a = add(x, inf)\ny = batch_norm(a)"), "");
+}
+
+TEST(DropNormAddend, InfiniteAddendStillGivesNan) {
+  expect_matches_reference(graph_with("a = add(x, channel)\ny = instance_norm(a)"),
+                           [](Arrays& in) { in[1][2] = INFINITY; });
+}
+
+TEST(FoldBias, TakesOnlyWhatVariesWithTheChannel) {
+  const std::string conv = "w = param f32[4, 4, 1, 1]\nb = param f32[4]\n";
+  const std::string folded = "fold_bias: an addend joins the bias of conv";
+  EXPECT_EQ(notes_for(conv + "c = conv(x, w, b)\ny = add(2, c)"), folded);
+  EXPECT_EQ(notes_for(conv + "c = conv(x, w)\ny = sub(c, channel)"), folded);
+  EXPECT_EQ(notes_for(conv + "c = conv(x, w, b)\ny = sub(channel, c)"), "");
+  EXPECT_EQ(notes_for(conv + "c = conv(x, w, b)\ny = add(c, column)"), "");
+}
+
+TEST(MultiplyByReciprocal, LeavesDivisorsWithoutANormalReciprocal) {
+  EXPECT_EQ(notes_for("y = div(x, 3)"),
+            "multiply_by_reciprocal: a division by 3 becomes a product");
+  EXPECT_EQ(notes_for("y = div(x, 3e38)"), "");
+  EXPECT_EQ(notes_for("y = div(x, 0)"), "");
+}
+
+TEST(SinkReshape, TailFusesAcrossMergedAxes) {
+  const std::string text = R"(
+      x = input f32[2, 3, 5]
+      w = param f32[20, 5]
+      rows = reshape(x, shape=[6, 5])
+      c = linear(rows, w)
+      back = reshape(c, shape=[2, 3, 20])
+      t = tanh(back)
+      flat = reshape(t, shape=[6, 20])
+      y = softmax(flat)
+      return y)";
+  expect_matches_reference(text);
+  EXPECT_EQ(plan_for(text).stages.size(), 1);
+}
+
+TEST(Rewrites, CanBeTurnedOffByName) {
+  const ir::Graph graph = ir::parse(graph_with("y = div(x, 3)"), "test");
+  EXPECT_TRUE(rewrite::run(graph, {{"multiply_by_reciprocal", false}, {"winograd", false}}, true)
+                  .notes.empty());
+  EXPECT_TRUE(error_of([&] {
+                rewrite::run(graph, {{"hoist", true}}, true);
+              }).starts_with("option rewrites: unknown rewrite 'hoist'"));
+  EXPECT_EQ(error_of([&] { rewrite::run(graph, {{"winograd", true}}, true); }),
+            "option rewrites: this release has no winograd algorithm to turn on");
+}
+
+}  // namespace
+}  // namespace tailfuse::testing

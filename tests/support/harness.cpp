@@ -1,0 +1,227 @@
+#include "support/harness.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+#include "api/arguments.h"
+#include "cpu/executable.h"
+#include "ir/text_form.h"
+#include "plan/tiling.h"
+#include "reference/reference.h"
+
+namespace tailfuse::cpu::portable16 {
+extern const Kernels kKernels;
+}
+
+namespace tailfuse::testing {
+namespace {
+
+constexpr float kCanary = -7777.25f;
+
+Shape strides_for(const Shape& shape, Layout layout, Random& random) {
+  if (layout != Layout::scattered)
+    return dense_strides(shape, layout == Layout::channels_last && shape.size() > 2 ? 1 : -1);
+  Shape order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (int i = 1; i < length(order); ++i) std::swap(order[i], order[random.between(0, i)]);
+  Shape strides(shape.size());
+  Index stride = random.one_in(4) ? 2 : 1;
+  for (const Index axis : order) {
+    strides[axis] = random.one_in(6) ? -stride : stride;
+    stride = stride * std::max<Index>(shape[axis], 1) + (random.one_in(3) ? 3 : 0);
+  }
+  return strides;
+}
+
+std::vector<Input> views(const Arrays& arrays) {
+  std::vector<Input> result;
+  for (const Array& array : arrays) result.push_back(array.input());
+  return result;
+}
+
+plan::Plan upset_plan(const ir::Graph& graph, const std::vector<Shape>& strides,
+                      const Trial& trial) {
+  plan::Machine machine = cpu::machine_for(*trial.kernels, 2);
+  if (trial.upset == nullptr) return plan::make_plan(graph, strides, machine);
+  Random& random = *trial.upset;
+  if (!random.one_in(3)) machine.l1_bytes = machine.l2_bytes = 64;
+  plan::Plan plan = plan::make_plan(graph, strides, machine);
+  for (plan::Stage& stage : plan.stages) {
+    Shape tile = stage.domain;
+    for (Index& extent : tile)
+      extent = random.between(1, random.one_in(2) ? extent : ceil_div(extent, 3));
+    plan::set_tile(plan.graph, tile, stage);
+    if (!stage.contraction) continue;
+    stage.contraction->depth_block =
+        random.between(ceil_div(stage.contraction->depth, 4), stage.contraction->depth);
+    stage.contraction->packs_ahead = random.one_in(2);
+  }
+  return plan;
+}
+
+}  // namespace
+
+Array::Array(Shape shape, Shape strides) : shape_(std::move(shape)), strides_(std::move(strides)) {
+  Index span = 1;
+  for (int axis = 0; axis < length(shape_); ++axis) {
+    const Index reach = std::max<Index>(shape_[axis] - 1, 0) * strides_[axis];
+    span += std::abs(reach);
+    origin_ -= std::min<Index>(reach, 0);
+  }
+  memory_.assign(span, kCanary);
+}
+
+Index Array::offset(Index position) const {
+  Index offset = origin_;
+  for (int axis = length(shape_) - 1; axis >= 0; --axis) {
+    offset += position % shape_[axis] * strides_[axis];
+    position /= shape_[axis];
+  }
+  return offset;
+}
+
+std::vector<float> Array::values() const {
+  std::vector<float> result(size());
+  for (Index i = 0; i < size(); ++i) result[i] = (*this)[i];
+  return result;
+}
+
+bool Array::gaps_are_untouched() const {
+  return std::ranges::count(memory_, kCanary) >= length(memory_) - size();
+}
+
+Arrays random_inputs(const ir::Graph& graph, Random& random, Layout layout) {
+  Arrays arrays;
+  for (const ir::Id id : graph.sources()) {
+    const Shape& shape = graph[id].shape;
+    Array& array = arrays.emplace_back(shape, strides_for(shape, layout, random));
+    const Index fan_in =
+        graph[id].op == ir::Op::param && shape.size() > 1 ? array.size() / shape[0] : 1;
+    const double scale = 2 / std::sqrt(static_cast<double>(fan_in));
+    for (Index i = 0; i < array.size(); ++i)
+      array[i] = static_cast<float>(random.signed_unit() * scale);
+  }
+  return arrays;
+}
+
+std::vector<std::vector<double>> reference_outputs(const ir::Graph& graph, const Arrays& inputs) {
+  reference::Evaluator evaluator(graph, views(inputs));
+  std::vector<std::vector<double>> outputs;
+  for (const ir::Id id : graph.outputs()) outputs.push_back(evaluator.all(id));
+  return outputs;
+}
+
+double error_ratio(double got, double expected) {
+  if (std::isfinite(got) && std::isfinite(expected))
+    return std::abs(got - expected) / (1e-4 + 1e-4 * std::abs(expected));
+  return got == expected || (std::isnan(got) && std::isnan(expected)) ? 0 : INFINITY;
+}
+
+std::vector<const cpu::Kernels*> all_kernels() {
+  std::vector<const cpu::Kernels*> kernels = cpu::supported_kernels();
+  kernels.push_back(&cpu::portable16::kKernels);
+  return kernels;
+}
+
+plan::Plan plan_for(const std::string& text, const plan::Machine& machine) {
+  const ir::Graph graph = rewrite::run(ir::parse(text, "test"), {}, true).graph;
+  std::vector<Shape> strides;
+  for (const ir::Id id : graph.sources()) strides.push_back(dense_strides(graph[id].shape));
+  for (const ir::Id id : graph.outputs()) strides.push_back(dense_strides(graph[id].shape));
+  return plan::make_plan(graph, strides, machine);
+}
+
+void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
+                    const std::vector<std::vector<double>>& expected, const Trial& trial) {
+  rewrite::Result rewritten = rewrite::run(graph, trial.rewrites, true);
+  const auto holds = [&](const rewrite::Guard& guard) {
+    return meets(inputs[guard.source].input(), guard.condition);
+  };
+  if (!std::ranges::all_of(rewritten.guards, holds))
+    rewritten = rewrite::run(graph, trial.rewrites, false);
+
+  Random fixed(0);
+  Arrays outputs;
+  for (const ir::Id id : graph.outputs()) {
+    outputs.emplace_back(
+        graph[id].shape,
+        strides_for(graph[id].shape, trial.layout, trial.upset != nullptr ? *trial.upset : fixed));
+  }
+  std::vector<Shape> strides;
+  std::vector<float*> buffers;
+  for (const Input& input : checked_inputs(graph, views(inputs))) {
+    strides.push_back(input.strides);
+    buffers.push_back(const_cast<float*>(input.data));
+  }
+  for (Array& output : outputs) {
+    strides.push_back(output.output().strides);
+    buffers.push_back(output.output().data);
+  }
+  const cpu::Executable executable(upset_plan(rewritten.graph, strides, trial), *trial.kernels);
+  executable.run(buffers, 2, nullptr);
+
+  const auto context = [&] {
+    return concat("\non ", trial.kernels->name, "\n", ir::print(graph),
+                  plan::describe(executable.plan()));
+  };
+  for (int o = 0; o < length(outputs); ++o) {
+    ASSERT_TRUE(outputs[o].gaps_are_untouched()) << "output " << o << context();
+    for (Index i = 0; i < outputs[o].size(); ++i) {
+      if (error_ratio(outputs[o][i], expected[o][i]) <= 1) continue;
+      FAIL() << "output " << o << " has " << outputs[o][i] << " for " << expected[o][i] << " at "
+             << i << context();
+    }
+  }
+}
+
+void expect_matches_reference(const std::string& text, const std::function<void(Arrays&)>& edit) {
+  const ir::Graph graph = ir::parse(text, "test");
+  Random random(1);
+  Arrays values = random_inputs(graph, random);
+  if (edit) edit(values);
+  const auto expected = reference_outputs(graph, values);
+  for (const Layout layout : {Layout::row_major, Layout::channels_last, Layout::scattered}) {
+    Arrays inputs = random_inputs(graph, random, layout);
+    for (int s = 0; s < length(inputs); ++s) {
+      for (Index i = 0; i < inputs[s].size(); ++i) inputs[s][i] = values[s][i];
+    }
+    for (const cpu::Kernels* kernels : all_kernels()) {
+      for (Random* upset : {static_cast<Random*>(nullptr), &random}) {
+        expect_outputs(graph, inputs, expected,
+                       {.kernels = kernels, .layout = layout, .upset = upset});
+        if (::testing::Test::HasFatalFailure()) return;
+      }
+    }
+  }
+}
+
+Arrays run(const Program& program, const Graph& graph, const Arrays& inputs,
+           const RunOptions& options) {
+  Arrays outputs;
+  std::vector<Output> targets;
+  outputs.reserve(graph.outputs().size());
+  for (const Port& port : graph.outputs())
+    targets.push_back(outputs.emplace_back(port.shape).output());
+  program.run(views(inputs), targets, options);
+  return outputs;
+}
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+Index setting(const char* name, Index otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoll(text) : otherwise;
+}
+
+}  // namespace tailfuse::testing

@@ -1,0 +1,99 @@
+// Runs graphs on every set of kernels and compares them with the reference.
+#pragma once
+
+#include <functional>
+#include <random>
+#include <string>
+
+#include "cpu/dispatch.h"
+#include "tailfuse/tailfuse.h"
+
+namespace tailfuse::testing {
+
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : engine_(seed) {}
+
+  Index between(Index low, Index high) {
+    return low + static_cast<Index>(engine_() % (high - low + 1));
+  }
+  bool one_in(Index n) { return between(1, n) == 1; }
+  double signed_unit() { return static_cast<double>(between(-(1 << 23), 1 << 23)) / (1 << 23); }
+
+  template <class T>
+  T pick(const std::vector<T>& items) {
+    return items[between(0, length(items) - 1)];
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+// A tensor that owns its memory. What lies between its elements holds a canary.
+class Array {
+ public:
+  Array(Shape shape, Shape strides);
+  explicit Array(const Shape& shape) : Array(shape, dense_strides(shape)) {}
+
+  Index size() const { return element_count(shape_); }
+  float& operator[](Index position) { return memory_[offset(position)]; }
+  float operator[](Index position) const { return memory_[offset(position)]; }
+  Input input() const { return {memory_.data() + origin_, shape_, strides_}; }
+  Output output() { return {memory_.data() + origin_, shape_, strides_}; }
+  std::vector<float> values() const;
+  bool gaps_are_untouched() const;
+
+ private:
+  Index offset(Index position) const;
+
+  Shape shape_;
+  Shape strides_;
+  Index origin_ = 0;
+  std::vector<float> memory_;
+};
+
+using Arrays = std::vector<Array>;
+
+enum class Layout : std::uint8_t { row_major, channels_last, scattered };
+
+// Signed values, with params scaled so that sums stay near 1.
+Arrays random_inputs(const ir::Graph& graph, Random& random, Layout layout = Layout::row_major);
+std::vector<std::vector<double>> reference_outputs(const ir::Graph& graph, const Arrays& inputs);
+
+// |error| / (1e-4 + 1e-4 |expected|), or infinity where NaN or Inf differ.
+double error_ratio(double got, double expected);
+
+// Those of this CPU, and the widest in portable form.
+std::vector<const cpu::Kernels*> all_kernels();
+
+struct Trial {
+  const cpu::Kernels* kernels = &cpu::best_kernels();
+  Layout layout = Layout::row_major;  // Of the outputs.
+  std::map<std::string, bool> rewrites{};
+  // With one, the cache sizes, tiles and depth blocks are random, so that small graphs get many
+  // tiles, open reductions and short last blocks.
+  Random* upset = nullptr;
+};
+
+plan::Plan plan_for(const std::string& text, const plan::Machine& machine = {});
+
+// Fails the test unless the outputs match `expected`.
+void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
+                    const std::vector<std::vector<double>>& expected, const Trial& trial);
+
+// On all kernels and layouts, with the planner's tiles and with random ones. `edit` may change the
+// random inputs.
+void expect_matches_reference(const std::string& text,
+                              const std::function<void(Arrays&)>& edit = {});
+
+// Through the public API.
+Arrays run(const Program& program, const Graph& graph, const Arrays& inputs,
+           const RunOptions& options = {});
+
+// The message of the Error that `action` throws, or "no error".
+std::string error_of(const std::function<void()>& action);
+
+// A number from the environment, by which long runs ask for more than the default.
+Index setting(const char* name, Index otherwise);
+
+}  // namespace tailfuse::testing

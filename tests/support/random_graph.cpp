@@ -1,0 +1,223 @@
+#include "support/random_graph.h"
+
+#include <numeric>
+#include <utility>
+
+namespace tailfuse::testing {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+constexpr Index kMostElements = 12000;
+
+class Generator {
+ public:
+  explicit Generator(Random& random) : random_(random) {}
+
+  ir::Graph generate(bool with_contraction, Index ops) && {
+    const Index rank = random_.between(with_contraction ? 1 : 0, 5);
+    const Index widest = rank > 4 ? 5 : rank > 3 ? 9 : 40;
+    Shape shape = list(static_cast<int>(rank), 1, widest);
+    if (rank > 2) shape[0] = random_.between(1, 3);
+    if (rank > 2) shape[1] = random_.pick<Index>({1, 2, 3, 6, 8, 12, 16, 20, 36});
+    values_.push_back(source(Op::input, shape));
+    while (with_contraction && !attempt([&] { return contraction(values_[0]); })) {
+    }
+    for (Index left = ops; left > 0;) {
+      const Id x = random_.one_in(5) ? random_.pick(values_) : values_.back();
+      left -= attempt([&] { return any_op(x); }) ? 1 : 0;
+    }
+    graph_.add_output(values_.back());
+    while (ops > 0 && random_.one_in(3)) graph_.add_output(random_.pick(values_));
+    return std::move(graph_);
+  }
+
+ private:
+  // Draws freely, and leaves it to shape inference to refuse what does not fit.
+  template <class Draw>
+  bool attempt(Draw draw) {
+    const ir::Graph before = graph_;
+    try {
+      const Id id = draw();
+      require(element_count(graph_[id].shape) <= kMostElements, "too large");
+      values_.push_back(id);
+      return true;
+    } catch (const Error&) {
+      graph_ = before;
+      return false;
+    }
+  }
+
+  Shape list(int count, Index low, Index high) {
+    Shape entries(count);
+    for (Index& entry : entries) entry = random_.between(low, high);
+    return entries;
+  }
+
+  Index divisor_of(Index n) {
+    Index divisor = random_.between(1, n);
+    while (n % divisor != 0) --divisor;
+    return divisor;
+  }
+
+  Shape some_axes(int rank) {
+    Shape axes;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (random_.one_in(2)) axes.push_back(axis);
+    }
+    return axes;
+  }
+
+  Id source(Op op, const Shape& shape) { return add(op, {}, {.shape = shape}); }
+
+  Id add(Op op, std::vector<Id> operands, Attributes attributes = {}) {
+    return graph_.add(
+        {.op = op, .operands = std::move(operands), .attributes = std::move(attributes)});
+  }
+
+  Id any_op(Id x) {
+    // clang-format off
+    switch (random_.between(0, 13)) {
+      case 0:         return contraction(x);
+      case 1: case 2: return pool(x);
+      case 3: case 4: return reduction(x);
+      case 5: case 6: return norm(x);
+      case 7:         return view(x);
+      case 8: case 9: case 10:
+        return add(random_.pick<Op>({Op::copy, Op::neg, Op::abs, Op::relu, Op::sigmoid, Op::tanh, Op::silu,
+                                     Op::mish, Op::gelu, Op::gelu_tanh, Op::hardsigmoid, Op::hardswish}), {x});
+      default:        return combination(x);
+    }
+    // clang-format on
+  }
+
+  Id contraction(Id x) {
+    const Shape in = graph_[x].shape;
+    require(!in.empty(), "a scalar");
+    std::vector<Id> operands = {x};
+    if (in.size() < 3 || random_.one_in(6)) {
+      const Index features = random_.between(1, 80);
+      operands.push_back(source(Op::param, {features, in.back()}));
+      if (random_.one_in(2)) operands.push_back(source(Op::param, {features}));
+      return add(Op::linear, operands);
+    }
+    const int spatial = length(in) - 2;
+    const bool transposed = random_.one_in(2);
+    const Index groups = random_.one_in(3) ? divisor_of(in[1]) : 1;
+    const Index each = random_.one_in(4) ? 1 : random_.between(1, 72 / groups + 1);
+    Shape w = list(length(in), 1, spatial == 3 ? 3 : 5);
+    w[0] = transposed ? in[1] : groups * each;
+    w[1] = transposed ? each : in[1] / groups;
+    operands.push_back(source(Op::param, w));
+    if (random_.one_in(2)) operands.push_back(source(Op::param, {groups * each}));
+    return add(transposed ? Op::conv_transpose : Op::conv, operands,
+               {.stride = list(spatial, 1, random_.between(1, 4)),
+                .padding = list(spatial, 0, random_.between(0, 4)),
+                .output_padding = transposed ? list(spatial, 0, random_.between(0, 2)) : Shape{},
+                .dilation = list(spatial, 1, random_.between(1, 3)),
+                .groups = groups});
+  }
+
+  Id pool(Id x) {
+    const auto spatial = static_cast<int>(random_.between(1, 3));
+    if (random_.one_in(5))
+      return add(Op::adaptive_avg_pool, {x}, {.shape = list(spatial, 1, random_.between(1, 7))});
+    const bool largest = random_.one_in(2);
+    return add(largest ? Op::max_pool : Op::avg_pool, {x},
+               {.window = list(spatial, 1, 4),
+                .stride = random_.one_in(2) ? list(spatial, 1, 3) : Shape{},
+                .padding = list(spatial, 0, random_.between(0, 2)),
+                .dilation = largest ? list(spatial, 1, random_.between(1, 2)) : Shape{},
+                .ceil_mode = random_.one_in(2),
+                .count_include_pad = largest || random_.one_in(2)});
+  }
+
+  Id reduction(Id x) {
+    const Op op = random_.pick<Op>({Op::sum, Op::mean, Op::max, Op::min, Op::variance,
+                                    Op::logsumexp, Op::softmax, Op::log_softmax});
+    return add(op, {x},
+               {.axes = some_axes(graph_[x].rank()),
+                .keepdim = ir::info(op).takes("keepdim") && random_.one_in(2)});
+  }
+
+  Id norm(Id x) {
+    const Shape shape = graph_[x].shape;
+    const Op op =
+        random_.pick<Op>({Op::layer_norm, Op::group_norm, Op::instance_norm, Op::batch_norm});
+    require(length(shape) >= (op == Op::layer_norm ? 1 : 2), "too few axes");
+    Attributes at{.eps = 0.01};
+    if (op == Op::layer_norm) at.axes = some_axes(length(shape));
+    if (op == Op::group_norm) at.groups = divisor_of(shape[1]);
+    Shape affine;
+    for (const Index axis : op == Op::layer_norm ? at.axes : Shape{1})
+      affine.push_back(shape[axis]);
+    std::vector<Id> operands = {x};
+    for (Index i = random_.between(0, 2); i > 0; --i) operands.push_back(source(Op::input, affine));
+    return add(op, operands, at);
+  }
+
+  Id view(Id x) {
+    Shape shape = graph_[x].shape;
+    if (random_.one_in(3)) {
+      Shape axes(shape.size());
+      std::iota(axes.begin(), axes.end(), 0);
+      for (int i = 1; i < length(axes); ++i) std::swap(axes[i], axes[random_.between(0, i)]);
+      return add(Op::permute, {x}, {.axes = axes});
+    }
+    if (random_.one_in(4)) {
+      std::ranges::replace(shape, 1, random_.between(1, 5));
+      return add(Op::broadcast, {x}, {.shape = shape});
+    }
+    if (shape.empty()) return add(Op::reshape, {x}, {.shape = {1, 1}});
+    const Index axis = random_.between(0, length(shape) - 1);
+    if (axis > 0 && random_.one_in(2)) {
+      shape[axis - 1] *= shape[axis];
+      shape.erase(shape.begin() + axis);
+    } else {
+      const Index part = divisor_of(shape[axis]);
+      shape[axis] /= part;
+      shape.insert(shape.begin() + axis + random_.between(0, 1), part);
+    }
+    return add(Op::reshape, {x}, {.shape = shape});
+  }
+
+  // A number, an earlier value, or a new tensor that broadcasts with `x` and may widen it.
+  Id partner(Id x) {
+    if (random_.one_in(3))
+      return graph_.add({.op = Op::constant, .value = 2 * random_.signed_unit()});
+    if (random_.one_in(2)) return random_.pick(values_);
+    Shape shape = graph_[x].shape;
+    for (Index& extent : shape)
+      extent = random_.one_in(2) ? 1 : extent == 1 ? random_.between(1, 3) : extent;
+    shape.erase(shape.begin(), shape.begin() + random_.between(0, length(shape) / 2));
+    return source(Op::input, shape);
+  }
+
+  Id combination(Id x) {
+    const Op op = random_.pick<Op>({Op::add, Op::add, Op::sub, Op::mul, Op::minimum, Op::maximum,
+                                    Op::leaky_relu, Op::elu, Op::clamp, Op::div});
+    if (op == Op::div)
+      return add(
+          op, {x, graph_.add({.op = Op::constant, .value = random_.pick<double>({2, -3, 0.7})})});
+    std::vector<Id> operands = {x, partner(x)};
+    if (op == Op::clamp) operands.push_back(partner(x));
+    if (random_.one_in(4)) std::swap(operands[0], operands[1]);
+    return add(op, operands);
+  }
+
+  Random& random_;
+  ir::Graph graph_;
+  std::vector<Id> values_;
+};
+
+}  // namespace
+
+ir::Graph random_contraction(Random& random) { return Generator(random).generate(true, 0); }
+
+ir::Graph random_graph(Random& random) {
+  const bool with_contraction = !random.one_in(4);
+  return Generator(random).generate(with_contraction, random.between(1, 7));
+}
+
+}  // namespace tailfuse::testing
