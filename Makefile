@@ -37,8 +37,11 @@ lint: build/release/build.ninja .venv/dev.done
 	ruff format --check .
 	ruff check .
 	mypy
+	mkdir -p build/lint  # clang-tidy has neither these flags of GCC's nor an omp.h.
+	sed -E 's/ -f(schedule-insns|sched-pressure|openmp)//g' build/release/compile_commands.json \
+	  > build/lint/compile_commands.json
 	@printf '%s\n' $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES))) \
-	  | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/release
+	  | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/lint
 	clang-tidy --quiet examples/cpp/main.cpp -- -std=c++20 -Iinclude
 
 format: .venv/dev.done
@@ -71,7 +74,7 @@ test-python: .venv/package.done .venv/dev.done
 
 test-long: build/release/build.ninja test-oldest-torch
 	cmake --build build/release --target tailfuse_tests
-	TAILFUSE_GRAPHS=20000 TAILFUSE_MATH_STRIDE=7 $(CTEST) build/release --timeout 7200
+	TAILFUSE_GRAPHS=20000 TAILFUSE_MATH_STRIDE=1 $(CTEST) build/release --timeout 7200
 
 test-oldest-torch:
 	$(PYTHON) -m venv build/oldest-torch

@@ -97,8 +97,8 @@ TAILFUSE_INLINE V exp(V x) {
 template <class V>
 TAILFUSE_INLINE V quick_exp(V x, float rate) {
   const float factor = rate * detail::kLog2E;
-  const float low = (factor > 0 ? -127 : 128) / factor;
-  const float high = (factor > 0 ? 128 : -127) / factor;
+  const float low = (factor > 0 ? -127.0f : 128.0f) / factor;
+  const float high = (factor > 0 ? 128.0f : -127.0f) / factor;
   const auto [scale, fraction] = detail::power_of_two(bounded(x, low, high), factor);
   return (fraction + 1.0f) * scale;
 }

@@ -118,9 +118,9 @@ TEST(Program, ManyThreadsMayRunOneAtOnce) {
       "stride=2)\ny = instance_norm(c)\nreturn y";
   const Graph graph = Graph::parse(text);
   const Program program = compile(graph, {.freeze = true});
-  std::vector<std::jthread> callers;
+  std::vector<std::jthread> callers(4);
   for (int seed = 0; seed < 4; ++seed) {
-    callers.emplace_back([&, seed] {
+    callers[seed] = std::jthread([&, seed] {
       Random random(seed);
       const Arrays inputs = random_inputs(ir::parse(text, ""), random);
       const std::vector<float> expected = run(compile(graph), graph, inputs)[0].values();

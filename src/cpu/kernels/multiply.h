@@ -50,6 +50,7 @@ TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
   const float* const bias = product.bias;
   float* const tile = product.out;
   const Index out_per_block = product.out_per_block;
+  constexpr int kVecsInWholeCells = (kVecs + kVecsPerCell - 1) / kVecsPerCell * kVecsPerCell;
   TAILFUSE_UNROLL
   for (int r = 0; r < kRows; ++r) {
     float* out = tile + rows[r].out;
@@ -62,7 +63,7 @@ TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
     }
     // Stale bits in the rest of the cell might be subnormal, which would slow the tail.
     TAILFUSE_UNROLL
-    for (int v = kVecs; v % kVecsPerCell != 0; ++v) Vec(0.0f).store(out + offset(v, out_per_block));
+    for (int v = kVecs; v < kVecsInWholeCells; ++v) Vec(0.0f).store(out + offset(v, out_per_block));
   }
 }
 
