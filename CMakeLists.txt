@@ -53,7 +53,8 @@ function(tailfuse_add_kernels target isa width registers)
   # Always optimised: otherwise inline functions of the standard library would be emitted here,
   # with this instruction set, for the whole program to use.
   target_compile_options(kernels_${isa} PRIVATE
-    ${TAILFUSE_WARNINGS} -O2 -ffp-contract=fast -fno-math-errno -Wno-psabi ${ARGN})
+    ${TAILFUSE_WARNINGS} -O2 -ffp-contract=fast -fno-math-errno -Wno-psabi ${ARGN}
+    -falign-loops=64)  # Worth 2% of the micro-kernel's speed on Zen 3.
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 

@@ -68,6 +68,15 @@ void Contractor::multiply_group(Index group, Range channels, float* out, Index o
         product.weights_per_block = panel_floats;
         product.weights = panel;
       }
+      if (depth_blocks > 1 && contraction_.taps == 1) {
+        // To the next panel of this depth block, or else to the first of the next.
+        Index ahead = count * product.weights_per_block;
+        if (block + count == blocks.end) {
+          ahead = (blocks.begin - block) * product.weights_per_block +
+                  (depth_block + 1 < depth_blocks ? panel_floats : 0);
+        }
+        product.next_weights = product.weights + (operands_.packed != nullptr ? ahead : 0);
+      }
       for (const Phase& phase : *phases_) {
         product.rows = phase.rows.data();
         product.row_count = static_cast<Index>(phase.rows.size());

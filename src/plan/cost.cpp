@@ -15,6 +15,8 @@ constexpr double kCyclesPerKernelCall = 60;
 constexpr double kCyclesPerMemoryLine = 16;
 constexpr double kCyclesPerMemoryRun = 200;  // Until the prefetcher catches on.
 constexpr double kSharedCacheBytes = 8 << 20;
+constexpr double kScratchBytes = 48 << 20;
+constexpr double kScratchBytesEach = 4 << 20;
 constexpr double kRowsToHideLatency = 4.5;
 
 double real(Index value) { return static_cast<double>(value); }
@@ -66,10 +68,10 @@ double CostModel::cycles_per_cell(double footprint) const {
     return std::clamp(footprint / capacity - 0.5, 0.0, 1.0);
   };
   return 2 + 1 * spilled(real(machine_.l1_bytes)) + 4 * spilled(real(machine_.l2_bytes) / 2) +
-         kCyclesPerMemoryLine * spilled(4 * real(machine_.l2_bytes));
+         kCyclesPerMemoryLine * spilled(2 * real(machine_.l2_bytes));
 }
 
-double CostModel::tail_cycles(const Stage& stage) const {
+double CostModel::tail_cycles(const Stage& stage, double& scratch_bytes) const {
   std::vector<double> slot_cells(stage.slots);
   for (int s = 0; s < length(stage.steps); ++s) {
     double& most = slot_cells[stage.steps[s].slot];
@@ -77,6 +79,7 @@ double CostModel::tail_cycles(const Stage& stage) const {
   }
   double footprint = 0;
   for (const double count : slot_cells) footprint += count * kCellBytes;
+  scratch_bytes += footprint;
   const double pass = cycles_per_cell(footprint);
 
   double cycles = 0;
@@ -94,11 +97,10 @@ double CostModel::tail_cycles(const Stage& stage) const {
     for (int axis = 0; axis < stage.rank(); ++axis) extents[axis] = ranges_[axis][s].size();
     cycles += transfer_cycles(extents, strides_[s]);
   }
-  // Scratch memory is per thread: past this size, a tile is taken only if no other will do.
-  return cycles * std::max(1.0, std::pow(footprint / (4 * real(machine_.l2_bytes)), 2));
+  return cycles;
 }
 
-double CostModel::contraction_cycles(Stage& stage) const {
+double CostModel::contraction_cycles(Stage& stage, double& scratch_bytes) const {
   Contraction& contraction = stage.contraction.value();
   const Step& step = stage.steps[0];
   const int lane = stage.lane_axis;
@@ -155,9 +157,10 @@ double CostModel::contraction_cycles(Stage& stage) const {
       transfer_cycles(input, input_strides_) * groups * depth_blocks / real(stage.tiles_per_task);
   // Each panel reads the packed input again. That is hidden behind the products while it is near.
   const double packed_bytes = input_positions * real(contraction.depth_block) * sizeof(float);
-  const double distant = std::max(cycles_per_cell(packed_bytes) - 3.5, 0.0) / 4;
+  const double distant = std::max(cycles_per_cell(packed_bytes) - 3, 0.0) / 4;
   cycles += panels * depth_blocks * packed_bytes / kCellBytes * distant;
-  return cycles * std::max(1.0, packed_bytes / (4 * real(machine_.l2_bytes)));
+  scratch_bytes += packed_bytes;
+  return cycles;
 }
 
 void CostModel::evaluate(Stage& stage) {
@@ -165,7 +168,11 @@ void CostModel::evaluate(Stage& stage) {
     // A tile from the middle has halos on both sides, and is not the short last one.
     needed_ranges(graph_, stage, axis, (stage.tile_counts[axis] - 1) / 2, ranges_[axis]);
   }
-  const double tile = tail_cycles(stage) + (stage.contraction ? contraction_cycles(stage) : 0);
+  double scratch = 0;
+  double tile = tail_cycles(stage, scratch);
+  if (stage.contraction) tile += contraction_cycles(stage, scratch);
+  // Past its share of scratch memory, a tile is taken only if no other will do.
+  tile *= std::max(1.0, scratch / std::min(kScratchBytesEach, kScratchBytes / machine_.threads));
   const Index tasks = element_count(stage.tile_counts) / stage.tiles_per_task;
   // The last tile on each axis may be short.
   double filled = 1;

@@ -16,8 +16,9 @@ class CostModel {
   static double memory_cycles(double floats, const Machine& machine);
 
  private:
-  double tail_cycles(const Stage& stage) const;
-  double contraction_cycles(Stage& stage) const;
+  // For one tile. Each adds the scratch memory that it needs.
+  double tail_cycles(const Stage& stage, double& scratch_bytes) const;
+  double contraction_cycles(Stage& stage, double& scratch_bytes) const;
   double cycles_per_cell(double footprint) const;
   double cells(const Stage& stage, int step) const;
 

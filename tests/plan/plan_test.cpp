@@ -63,6 +63,14 @@ TEST(Plan, WideReductionStoresNoIntermediate) {
             2 * 64);
 }
 
+TEST(Plan, TilesShrinkSoThatManyThreadsShareBoundedScratch) {
+  const plan::Stage stage =
+      plan_for("x = input f32[8192, 8192]\nw = param f32[8192, 8192]\ny = linear(x, w)\nreturn y",
+               {.cores = 64, .threads = 64})
+          .stages[0];
+  EXPECT_LE(64 * element_count(stage.tile) * sizeof(float), 64e6);
+}
+
 TEST(Plan, BatchOneDividesAmong64Threads) {
   for (const char* text :
        {"x = input f32[1, 64, 56, 56]\nw = param f32[64, 64, 3, 3]\ny = conv(x, w)\nreturn y",

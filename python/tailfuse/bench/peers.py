@@ -24,12 +24,8 @@ PEERS = {
 }
 
 # Like tailfuse's own pool, these give a peer huge pages that stay mapped between calls.
-_ENVIRONMENT = {
-    "GLIBC_TUNABLES": ":".join(
-        f"glibc.malloc.{x}" for x in ("hugetlb=1", "mmap_max=0", f"trim_threshold={1 << 40}")
-    ),
-    "ORT_DISABLE_TELEMETRY": "1",
-}
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+_KEEP_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}"
 
 
 def variants(peers: Sequence[str]) -> list[str]:
@@ -51,19 +47,27 @@ def versions(peers: Sequence[str]) -> dict[str, str]:
     return {PEERS[peer][1][-1]: version(PEERS[peer][1][-1]) for peer in peers}
 
 
+def _start_worker(
+    job: dict[str, Any], result: Path, tunables: str
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [sys.executable, "-m", "tailfuse.bench.peer_worker", str(result)],
+        input=json.dumps(job),
+        env={"GLIBC_TUNABLES": tunables, "ORT_DISABLE_TELEMETRY": "1"} | os.environ,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+
+
 def run(job: dict[str, Any]) -> dict[str, Any]:
     """Return the peer's sampled values and times, or raise Error with the cause of its failure."""
     with tempfile.TemporaryDirectory(prefix="tailfuse-") as folder:
         result = Path(folder) / "result.json"
-        process = subprocess.run(
-            [sys.executable, "-m", "tailfuse.bench.peer_worker", str(result)],
-            input=json.dumps(job),
-            env=_ENVIRONMENT | os.environ,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
+        process = _start_worker(job, result, f"{_HUGE_PAGES}:{_KEEP_MEMORY}")
+        if process.returncode == -signal.SIGKILL:  # A heap that never shrinks can outgrow memory.
+            process = _start_worker(job, result, _HUGE_PAGES)
         if process.returncode < 0:
             raise Error(f"ended by {signal.Signals(-process.returncode).name}")
         if process.returncode > 0:

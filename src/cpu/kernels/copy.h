@@ -72,7 +72,7 @@ struct Transposition {
 // stretch short enough for the other side to stay in L1 until the next few.
 template <int kCount, bool kFollowsInput>
 TAILFUSE_INLINE void transpose_along(const Transposition t) {
-  constexpr Index kStretch = 160;
+  constexpr Index kStretch = kFollowsInput ? 2048 : 160;
   const Index length = kFollowsInput ? t.rows : t.columns;
   for (Index first = 0; first < length; first += kStretch) {
     const Index end = first + kStretch < length ? first + kStretch : length;

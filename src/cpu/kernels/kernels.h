@@ -53,6 +53,8 @@ struct Product {
   int channels = kCell;  // In at most Kernels::panel_blocks blocks.
   std::int64_t weights_per_block = 0;
   std::int64_t out_per_block = 0;
+  // Set for one depth block of a deep matrix product: the panel to prefetch for the next call.
+  const float* next_weights = nullptr;
 };
 
 enum class Fold : std::uint8_t {

@@ -10,7 +10,8 @@ inline constexpr int kAccumulators = TAILFUSE_REGISTERS * 3 / 4;
 inline constexpr int kPanelBlocks = kWidth == kCell ? 4 : 1;
 inline constexpr int kMostRows = 8;  // Each row's pointer needs a general register.
 
-template <int kRows, int kVecs>
+// With kDeep, it prefetches its sums and the next rows' input, which have left the near caches.
+template <int kRows, int kVecs, bool kDeep>
 TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
   const auto offset = [](int v, Index per_block) {
     return v / kVecsPerCell * per_block + Index{v % kVecsPerCell} * kWidth;
@@ -21,6 +22,11 @@ TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
   TAILFUSE_UNROLL
   for (int r = 0; r < kRows; ++r) {
     starts[r] = rows[r].input;
+    if constexpr (kDeep) {
+      TAILFUSE_UNROLL
+      for (int v = 0; v < kVecs; v += kVecsPerCell)
+        __builtin_prefetch(product.out + rows[r].out + offset(v, product.out_per_block));
+    }
     TAILFUSE_UNROLL
     for (int v = 0; v < kVecs; ++v) sums[r][v] = 0.0f;
   }
@@ -29,7 +35,10 @@ TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
     const float* weights = product.weights + run->weights;
     const float* input = product.input + run->input;
     const float* const end = input + run->taps * product.depth;
+    const float* next_rows = input + starts[kRows - 1] + product.depth;
     do {
+      if constexpr (kDeep) __builtin_prefetch(next_rows);
+      next_rows += kRows;
       Vec w[kVecs];
       TAILFUSE_UNROLL
       for (int v = 0; v < kVecs; ++v)
@@ -73,7 +82,22 @@ void multiply_chunks(const Product& product, const Row* rows, Index size, Index 
   if constexpr (kRows > 1) {
     if (size < kRows) return multiply_chunks<kRows - 1, kVecs>(product, rows, size, chunks);
   }
-  for (Index i = 0; i < chunks; ++i) multiply_rows<kRows, kVecs>(product, rows + i * kRows);
+  if (product.next_weights == nullptr) {
+    for (Index i = 0; i < chunks; ++i)
+      multiply_rows<kRows, kVecs, false>(product, rows + i * kRows);
+    return;
+  }
+  const Index lines = (product.depth * kRows + product.row_count - 1) / product.row_count;
+  Index line = (rows - product.rows) / kRows * lines;
+  for (Index i = 0; i < chunks; ++i) {
+    for (const Index end = line + lines; line < end && line < product.depth; ++line) {
+      for (int block = 0; block * kVecsPerCell < kVecs; ++block) {
+        __builtin_prefetch(product.next_weights + block * product.weights_per_block + line * kCell,
+                           0, 2);
+      }
+    }
+    multiply_rows<kRows, kVecs, true>(product, rows + i * kRows);
+  }
 }
 
 template <int kVecs = kPanelBlocks * kVecsPerCell>
