@@ -73,7 +73,6 @@ def main() -> None:
     with torch.no_grad(), tempfile.TemporaryDirectory(dir=result.parent) as folder:
         call = _prepare(job["variant"], model, inputs, job["threads"], Path(folder))
         values = check.pick(call(), job["positions"])
-        call()  # Allocators reach their steady state only on the second call.
         seconds = timing.time_calls(call, job["trials"], lambda: None)
     result.write_text(json.dumps({"values": values, "seconds": seconds}))
 

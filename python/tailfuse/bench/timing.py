@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 def time_calls(call: Callable[[], object], trials: int, tick: Callable[[], None]) -> list[float]:
     """Time whole calls. Each result is freed before the next call, outside the timed span."""
+    call()  # After the checked call, one more lets allocators reach their steady state.
     seconds = []
     for _ in range(trials):
         start = time.perf_counter()
