@@ -60,8 +60,7 @@ def shared_module(folder, name):
     path = ROOT.parent / "shared" / folder
     if not (path / f"{name}.py").exists():
         pytest.skip(f"{path} is absent", allow_module_level=True)
-    sys.path.insert(0, str(path))
-    try:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(path)
+        patch.setattr(sys, "dont_write_bytecode", True)
         return importlib.import_module(name)
-    finally:
-        sys.path.pop(0)
