@@ -43,10 +43,12 @@ def test_at_full_width_with_signed_inputs(problem):
 
 
 @pytest.mark.parametrize("problem", problems.HEADLINE)
-def test_headline_problem_is_one_stage(problem):
+def test_headline_problem_has_no_large_intermediate(problem):
     text = tailfuse.Program(problems.find(problem), Options()).explain()
-    assert text.count("stage ") == 1
-    assert "intermediates 0.00 MB" in text
+    last_stage = text.rpartition("stage ")[2]
+    assert "# direct" in last_stage
+    assert "stored to output 0" in last_stage
+    assert text.split("intermediates ")[1].startswith("0.0")  # At most a folded bias.
 
 
 @pytest.mark.parametrize("number", problems.built_in())

@@ -160,19 +160,24 @@ def test_autocast_and_float64_fall_back():
 
 
 @torch.no_grad()
-def test_many_sizes_share_one_graph():
+def test_many_sizes_add_no_recompilation():
     def forward(m, x):
         y = m.net(x)
         return y.view(y.shape[0], -1).softmax(1) * y.shape[2], y.shape[3] + 1
 
     model = model_of(forward, net=Net())
-    fast = fused(model, dynamic=True)
-    fast(image(2, 10, 12))
-    graphs = counters["stats"]["unique_graphs"]
-    for i in range(80):
-        x = image(2 + i % 5, 8 + i, 9 + i % 7)
-        assert_close(fast(x), model(x))
-    assert counters["stats"]["unique_graphs"] == graphs
+
+    def graphs_compiled_by(fast):
+        torch.compiler.reset()
+        before = counters["stats"]["unique_graphs"]
+        for i in range(80):
+            x = image(2 + i % 5, 8 + i, 9 + i % 7)
+            assert_close(fast(x), model(x))
+        return counters["stats"]["unique_graphs"] - before
+
+    # Some releases of PyTorch add guards of their own while tracing.
+    unavoidable = graphs_compiled_by(torch.compile(model, backend="aot_eager", dynamic=True))
+    assert graphs_compiled_by(fused(model, dynamic=True)) == unavoidable < 8
 
 
 @torch.no_grad()
