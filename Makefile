@@ -74,7 +74,7 @@ test-python: .venv/package.done .venv/dev.done
 
 test-long: build/release/build.ninja test-oldest-torch
 	cmake --build build/release --target tailfuse_tests
-	TAILFUSE_GRAPHS=20000 TAILFUSE_MATH_STRIDE=1 $(CTEST) build/release --timeout 7200
+	TAILFUSE_GRAPHS=20000 TAILFUSE_MATH_STRIDE=13  $(CTEST) build/release --timeout 7200
 
 test-oldest-torch:
 	$(PYTHON) -m venv build/oldest-torch

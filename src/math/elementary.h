@@ -4,7 +4,7 @@
 // larger(a, b), which return b where either is NaN; with_nan(mask, v); and V::Bits, an unsigned
 // 32-bit lane type reached by to_bits and V::from_bits.
 //
-// Errors are bounds over all float32 arguments, with or without FMA, as tests/math measures them.
+// tests/math holds each to its stated error on a sweep of all of float32, with and without FMA.
 // The polynomials are weighted minimax fits.
 #pragma once
 

@@ -29,6 +29,19 @@ bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
   return false;
 }
 
+// Whether some value may be exactly 0 in float32 but is not in float64: it underflows, or is what
+// rounding leaves of a constant less its mean. Times Inf, the one is NaN and the other is not.
+bool has_near_zero(const ir::Graph& graph, const Arrays& inputs) {
+  ir::Graph exposed = graph;
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != ir::Op::constant) exposed.add_output(id);
+  }
+  const auto is_tiny = [](double x) { return x != 0 && std::abs(x) < 1e-12; };
+  return std::ranges::any_of(reference_outputs(exposed, inputs), [&](const auto& values) {
+    return std::ranges::any_of(values, is_tiny);
+  });
+}
+
 void check_graphs(int part, ir::Graph (*draw)(Random&), bool with_nan) {
   const Index count = setting("TAILFUSE_GRAPHS", 400) / kParts;
   Index skipped = 0;
@@ -45,7 +58,8 @@ void check_graphs(int part, ir::Graph (*draw)(Random&), bool with_nan) {
       spoilt[random.between(0, spoilt.size() - 1)] = random.pick<float>({NAN, INFINITY, -INFINITY});
     }
     const auto expected = reference_outputs(graph, inputs);
-    if (is_ill_conditioned(graph, inputs, expected, random)) {
+    if (is_ill_conditioned(graph, inputs, expected, random) ||
+        (with_nan && has_near_zero(graph, inputs))) {
       ++skipped;
       continue;
     }
