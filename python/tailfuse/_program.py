@@ -12,9 +12,13 @@ from tailfuse._core import Error
 from tailfuse._frozen import FrozenWeights
 from tailfuse._options import Options
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 def _as_array(tensor: Any, what: str) -> NDArray[np.float32]:
     """View a tensor as a NumPy array, without a copy."""
+    if type(tensor) is np.ndarray and tensor.dtype is _FLOAT32 and tensor.flags.aligned:
+        return tensor  # The checks below would take most of a small call's time.
     if isinstance(tensor, np.ma.MaskedArray):
         raise Error(f"{what} is a masked array; fill it first")
     array: Any
@@ -40,6 +44,7 @@ class Program:
     def __init__(self, graph: _core.Graph, options: Options) -> None:
         sources = _graphs.sources(graph)
         self._names = [node.name for node in sources]
+        self._labels = [f"input {name}" for name in self._names]
         self._params = [i for i, node in enumerate(sources) if node.op == "param"]
         self._outputs = [(node.name, node.shape) for node in _graphs.outputs(graph)]
         self._frozen = FrozenWeights() if options.freeze else None
@@ -52,7 +57,7 @@ class Program:
         tuple of tensors, it writes there and returns that.
         """
         given = self._bind(inputs, named)
-        arrays = [_as_array(x, f"input {name}") for name, x in zip(self._names, given, strict=True)]
+        arrays = list(map(_as_array, given, self._labels))
         results = self._results(out)
         cache = self._frozen.cache_for([given[i] for i in self._params]) if self._frozen else None
         self._program.run(arrays, results, 0, cache)
