@@ -65,7 +65,8 @@ struct Program::State {
       plans.splice(plans.begin(), plans, found);
     } else {
       plan::Plan plan = plan::make_plan(rewritten(setting).graph, setting.strides,
-                                        cpu::machine_for(kernels, setting.threads));
+                                        cpu::machine_for(kernels, setting.threads),
+                                        plan::policy_for(options.rewrites, options.freeze));
       plans.emplace_front(setting, std::make_shared<cpu::Executable>(std::move(plan), kernels));
       if (plans.size() > kMostPlans) plans.pop_back();
     }

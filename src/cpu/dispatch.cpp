@@ -51,6 +51,7 @@ plan::Machine machine_for(const Kernels& kernels, int threads) {
           .l2_bytes = cpu.l2_bytes,
           .vector_width = kernels.vector_width,
           .panel_blocks = kernels.panel_blocks,
+          .accumulators = kernels.accumulators,
           .cores = cpu.cores,
           .threads = threads};
 }

@@ -17,16 +17,6 @@ std::vector<float> padded_bias(Tensor bias, Index channels) {
   return padded;
 }
 
-void run_tiles(const StageCall& call, int threads) {
-  const Index per_task = call.stage.tiles_per_task;
-  std::vector<std::unique_ptr<TileRunner>> runners(threads);
-  parallel_for(element_count(call.stage.tile_counts) / per_task, threads,
-               [&](Index task, int worker) {
-                 if (!runners[worker]) runners[worker] = std::make_unique<TileRunner>(call);
-                 for (Index i = 0; i < per_task; ++i) runners[worker]->run(task * per_task + i);
-               });
-}
-
 void merge_partials(const StageCall& call, int threads) {
   for (int s = 0; s < length(call.partials); ++s) {
     const auto& partials = call.partials[s];
@@ -37,11 +27,26 @@ void merge_partials(const StageCall& call, int threads) {
   }
 }
 
+void run_tiles(const StageCall& call, int threads) {
+  std::vector<std::unique_ptr<TileRunner>> runners(threads);
+  parallel_for(call.stage.task_count(), threads, [&](Index task, int worker) {
+    if (!runners[worker]) runners[worker] = std::make_unique<TileRunner>(call);
+    runners[worker]->run(task);
+  });
+  merge_partials(call, threads);
+}
+
 }  // namespace
 
 Executable::Executable(plan::Plan plan, const Kernels& kernels)
     : plan_(std::move(plan)), kernels_(kernels) {
-  for (const plan::Stage& stage : plan_.stages) phases_.emplace_back(stage);
+  for (const plan::Stage& stage : plan_.stages) tables_.emplace_back(stage);
+}
+
+Index Executable::guard_trips() const {
+  Index trips = 0;
+  for (const ContractionTables& tables : tables_) trips += tables.guard_trips;
+  return trips;
 }
 
 void Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen) const {
@@ -81,26 +86,20 @@ void Executable::run_stage(int s, const std::vector<float*>& buffers, int thread
     if (step.open) partials.emplace(graph[step.node], step);
   }
 
-  std::vector<float> bias;
-  Buffer packed_for_this_call;
-  if (stage.contraction) {
-    const ir::Node& node = graph[stage.steps[0].node];
-    const WeightPacker packer(kernels_, graph, stage, tensor(node.operands[1]));
-    const bool is_frozen =
-        frozen != nullptr && graph[graph.view_root(node.operands[1])].op == ir::Op::param;
-    if (!is_frozen && stage.contraction->packs_ahead)
-      packed_for_this_call = packer.pack_all(threads);
-    bias = padded_bias(node.operands.size() > 2 ? tensor(node.operands[2]) : Tensor{},
-                       node.shape[stage.lane_axis]);
-    call.contraction.emplace(ContractionOperands{
-        .input = tensor(node.operands[0]),
-        .packer = packer,
-        .packed = is_frozen ? frozen->get(packer, threads) : packed_for_this_call.get(),
-        .bias = bias.data(),
-        .phases = &phases_[s]});
-  }
+  if (!stage.contraction) return run_tiles(call, threads);
+
+  const ir::Node& node = graph[stage.steps[0].node];
+  ContractionOperands operands{
+      .input = tensor(node.operands[0]),
+      .packer = WeightPacker(kernels_, graph, stage, tensor(node.operands[1])),
+      .bias = padded_bias(node.operands.size() > 2 ? tensor(node.operands[2]) : Tensor{},
+                          node.shape[stage.lane_axis]),
+      .tables = tables_[s]};
+  const bool is_param = graph[graph.view_root(node.operands[1])].op == ir::Op::param;
+  PackedWeights for_this_call;
+  pack_weights(stage, operands, threads, is_param ? frozen : nullptr, for_this_call);
+  call.contraction = &operands;
   run_tiles(call, threads);
-  merge_partials(call, threads);
 }
 
 }  // namespace tailfuse::cpu

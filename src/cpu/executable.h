@@ -3,8 +3,7 @@
 
 #include <deque>
 
-#include "cpu/phases.h"
-#include "cpu/weights.h"
+#include "cpu/contractor.h"
 
 namespace tailfuse::cpu {
 
@@ -20,12 +19,15 @@ class Executable {
   // Weights that are params are packed once into `frozen`, if it is given.
   void run(std::vector<float*> buffers, int threads, WeightStore* frozen) const;
 
+  // How often so far a guard has sent a patch or a tile down the direct path.
+  Index guard_trips() const;
+
  private:
   void run_stage(int s, const std::vector<float*>& buffers, int threads, WeightStore* frozen) const;
 
   plan::Plan plan_;
   const Kernels& kernels_;
-  mutable std::deque<PhaseTable> phases_;  // For each stage; they lock themselves.
+  mutable std::deque<ContractionTables> tables_;  // For each stage; they lock themselves.
 };
 
 }  // namespace tailfuse::cpu

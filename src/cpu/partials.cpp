@@ -19,7 +19,7 @@ Index offset_of(const Shape& index, const Shape& strides) {
 Partials::Partials(const ir::Node& node, const plan::Step& step) : node_(node) {
   const Shape& axes = node.attributes.axes;
   Shape tiles(node.shape.size(), 1);
-  for (const Index axis : axes) tiles[axis] = ceil_div(step.domain[axis], step.share[axis]);
+  for (const Index axis : axes) tiles[axis] = plan::owner_count(step, static_cast<int>(axis));
   // Tiles outermost, so that no two threads write to neighbouring floats.
   strides_ = dense_strides(node.shape);
   const Shape tile_strides = dense_strides(tiles);

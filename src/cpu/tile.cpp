@@ -33,6 +33,16 @@ void TileLayout::store(const Tile& tile, const Box& box, Tensor to) const {
   transfer(tile, box, to, true);
 }
 
+void TileLayout::copy(const Tile& to, const Tile& from, const Box& box) const {
+  Nest nest;
+  for (int level = 0; level < rank_; ++level) {
+    const int axis = axis_at(level);
+    nest.push({cells_along(box, axis), {to.stride[axis], from.stride[axis]}});
+  }
+  nest.push({kCell, {1, 1}});
+  nest.run(locate(to, box), {locate(from, box)}, kernels_->copy);
+}
+
 void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const {
   const Shape& strides = *tensor.strides;
   float* const cells = locate(tile, box);

@@ -70,6 +70,8 @@ class TileLayout {
   void load(const Tile& tile, Tensor from) const;
   void store(const Tile& tile, const Box& box, Tensor to) const;
 
+  void copy(const Tile& to, const Tile& from, const Box& box) const;
+
  private:
   void transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const;
 

@@ -1,5 +1,7 @@
 #include "cpu/tile_runner.h"
 
+#include <utility>
+
 #include "cpu/nest.h"
 
 namespace tailfuse::cpu {
@@ -14,11 +16,34 @@ TileRunner::TileRunner(const StageCall& call)
       ranges_(layout_.rank()),
       states_(call.stage.steps.size()),
       slots_(call.stage.slots) {
-  if (call.contraction) contractor_.emplace(layout_, call.stage, *call.contraction);
+  if (call.contraction != nullptr)
+    contractor_ = make_contractor(layout_, call.stage, *call.contraction);
 }
 
-void TileRunner::run(Index tile) {
-  move_to(tile);
+void TileRunner::run(Index task) {
+  const plan::Stage& stage = call_.stage;
+  Box tiles{};
+  for (int level = layout_.rank(); level > 0; --level) {
+    const int axis = layout_.axis_at(level % layout_.rank());
+    const Index count = ceil_div(stage.tile_counts[axis], stage.task[axis]);
+    const Index first = task % count * stage.task[axis];
+    tiles[axis] = {first, std::min(first + stage.task[axis], stage.tile_counts[axis])};
+    task /= count;
+  }
+  run_tiles(tiles, 1);
+}
+
+void TileRunner::run_tiles(const Box& tiles, int level) {
+  if (level > layout_.rank()) return run_tile();
+  const int axis = layout_.axis_at(level % layout_.rank());
+  for (Index index = tiles[axis].begin; index < tiles[axis].end; ++index) {
+    if (std::exchange(index_[axis], index) != index)
+      plan::needed_ranges(call_.graph, call_.stage, axis, index, ranges_[axis]);
+    run_tiles(tiles, level + 1);
+  }
+}
+
+void TileRunner::run_tile() {
   for (int s = 0; s < length(states_); ++s) {
     Box box{};
     bool empty = false;
@@ -30,18 +55,6 @@ void TileRunner::run(Index tile) {
     if (empty || (step.kept && box == states_[s].tile.box)) continue;
     compute(s, box);
     if (step.stored) store(s);
-  }
-}
-
-void TileRunner::move_to(Index tile) {
-  for (int level = layout_.rank(); level > 0; --level) {
-    const int axis = layout_.axis_at(level % layout_.rank());
-    const Index count = call_.stage.tile_counts[axis];
-    const Index index = tile % count;
-    tile /= count;
-    if (index == index_[axis]) continue;
-    index_[axis] = index;
-    plan::needed_ranges(call_.graph, call_.stage, axis, index, ranges_[axis]);
   }
 }
 
@@ -59,7 +72,7 @@ void TileRunner::compute(int s, const Box& box) {
       layout_.load(state.tile, call_.tensors[s]);
       break;
     case Action::contract:
-      contractor_.value().fill(state.tile);
+      contractor_->fill(state.tile);
       break;
     case Action::map:
       map(s, box);

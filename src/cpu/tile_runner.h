@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cpu/contraction.h"
+#include "cpu/contractor.h"
 #include "cpu/folds.h"
 #include "cpu/partials.h"
 
@@ -16,15 +16,15 @@ struct StageCall {
   TileLayout layout;
   std::vector<Tensor> tensors{};                    // For each step that loads or stores.
   std::vector<std::optional<Partials>> partials{};  // For each open step.
-  std::optional<ContractionOperands> contraction{};
+  const ContractionOperands* contraction = nullptr;
 };
 
 class TileRunner {
  public:
   explicit TileRunner(const StageCall& call);
 
-  // Tiles are numbered with the lane axis fastest, so that neighbours share their input.
-  void run(Index tile);
+  // Tasks and their tiles go with the lane axis fastest, so that neighbours share their input.
+  void run(Index task);
 
  private:
   struct StepState {
@@ -33,7 +33,8 @@ class TileRunner {
     Pooler pooler;
   };
 
-  void move_to(Index tile);
+  void run_tiles(const Box& tiles, int level);
+  void run_tile();
   void compute(int s, const Box& box);
   void map(int s, const Box& box);
   void reduce(int s);
@@ -45,7 +46,7 @@ class TileRunner {
   std::vector<std::vector<Range>> ranges_;  // By axis and step.
   std::vector<StepState> states_;
   std::vector<Scratch> slots_;
-  std::optional<Contractor> contractor_;
+  std::unique_ptr<Contractor> contractor_;
 };
 
 }  // namespace tailfuse::cpu

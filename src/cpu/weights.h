@@ -1,6 +1,7 @@
 // Weights in the micro-kernel's order: [block of 16 outputs][depth block][tap][input channel][16].
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,17 +10,30 @@
 
 namespace tailfuse::cpu {
 
+struct PackedWeights {
+  Buffer data{};
+  float gain = 0;  // For Winograd's guard: bounds an output's fourth power over an input's energy.
+};
+
 class WeightPacker {
  public:
   WeightPacker(const Kernels& kernels, const ir::Graph& graph, const plan::Stage& stage,
                Tensor weights);
 
+  const Kernels& kernels() const { return kernels_; }
+  Tensor weights() const { return weights_; }
+  Index blocks() const {
+    return ceil_div(contraction_.groups * contraction_.group_channels, kCell);
+  }
+  bool worth_sharing() const { return blocks() * contraction_.taps * contraction_.depth >= 1024; }
   Index depth_blocks() const { return ceil_div(contraction_.depth, contraction_.depth_block); }
   // A panel is one block of outputs over one depth block.
   Index panel_floats() const { return contraction_.taps * contraction_.depth_block * kCell; }
 
   void pack_panel(Index block, Index depth_block, float* panel) const;
-  Buffer pack_all(int threads) const;
+  // Makes [tap][pitch][16] from these input channels of a group.
+  void pack_channels(Index block, Range channels, Index pitch, float* panel) const;
+  PackedWeights pack_all(int threads) const;
 
   // Equal for two packers that make the same bytes, as long as the weights do not change.
   Shape identity() const;
@@ -35,11 +49,11 @@ class WeightPacker {
 // Frozen weights, packed on first use.
 class WeightStore {
  public:
-  const float* get(const WeightPacker& packer, int threads);
+  const PackedWeights& get(const Shape& identity, const std::function<PackedWeights()>& pack);
 
  private:
   std::mutex mutex_;
-  std::map<Shape, Buffer> packed_;
+  std::map<Shape, PackedWeights> packed_;
 };
 
 }  // namespace tailfuse::cpu

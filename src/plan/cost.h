@@ -1,4 +1,4 @@
-// The cost model: rough cycle counts, good enough to rank tiles.
+// The cost model: rough cycle counts, good enough to rank algorithms and tiles.
 #pragma once
 
 #include "plan/plan.h"
@@ -12,20 +12,21 @@ class CostModel {
   // Sets the stage's `cycles` for its current tile, and the choices that follow from the tile.
   void evaluate(Stage& stage);
 
-  // For reading or writing `floats` in one sweep, on all threads.
-  static double memory_cycles(double floats, const Machine& machine);
+  // Strassen's products are not in that. This adds them, after grouping the tiles into blocks.
+  void choose_block(Stage& stage) const;
 
  private:
-  // For one tile. Each adds the scratch memory that it needs.
+  // For one tile. It adds the scratch memory that it needs.
   double tail_cycles(const Stage& stage, double& scratch_bytes) const;
-  double contraction_cycles(Stage& stage, double& scratch_bytes) const;
-  double cycles_per_cell(double footprint) const;
+  // How many tasks' time the stage takes.
+  double rounds(const Stage& stage) const;
   double cells(const Stage& stage, int step) const;
 
   const ir::Graph& graph_;
   Machine machine_;
   std::vector<Shape> strides_;  // For each step, of what it loads or stores.
   Shape input_strides_;
+  double tile_cycles_ = 0;
   std::vector<std::vector<Range>> ranges_;  // Of a typical tile, by axis and step.
 };
 

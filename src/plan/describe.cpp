@@ -11,7 +11,30 @@ std::string megabytes(Index floats) {
                 " MB");
 }
 
-std::string describe_algorithm(const Step& step, const Contraction& contraction) {
+std::string describe_winograd(const std::vector<WinogradAxis>& axes) {
+  std::vector<std::string> outputs;
+  std::vector<std::string> taps;
+  std::string rest;
+  Index phases = 1;
+  for (int a = 0; a < length(axes); ++a) {
+    if (axes[a].direct) rest = concat(", direct along axis ", a);
+    if (!axes[a].transformed()) continue;
+    outputs.push_back(concat(axes[a].outputs));
+    taps.push_back(concat(axes[a].taps));
+    phases *= axes[a].phases;
+  }
+  return concat("winograd F(", join(outputs, "x"), ", ", join(taps, "x"), ")",
+                phases > 1 ? concat(" in ", phases, " phases") : "", rest);
+}
+
+std::string describe_strassen(const Stage& stage, int levels) {
+  Shape block = stage.domain;
+  for (int a = 0; a < stage.rank(); ++a)
+    block[a] = std::min(block[a], stage.tile[a] * stage.task[a]);
+  return concat("strassen, ", levels, levels == 1 ? " level" : " levels", ", in blocks of ", block);
+}
+
+std::string describe_direct(const Step& step, const Contraction& contraction) {
   Index phases = 1;
   for (const Sliding& axis : step.sliding) phases *= std::min(axis.tap_step(), axis.output);
   return concat("direct", phases > 1 ? concat(" in ", phases, " phases") : "", ", ",
@@ -28,6 +51,13 @@ std::string describe_destination(const Plan& plan, const Step& step) {
 
 }  // namespace
 
+std::string describe_algorithm(const Stage& stage) {
+  const Contraction& contraction = stage.contraction.value();
+  if (!contraction.winograd.empty()) return describe_winograd(contraction.winograd);
+  if (contraction.strassen_levels > 0) return describe_strassen(stage, contraction.strassen_levels);
+  return describe_direct(stage.steps[0], contraction);
+}
+
 std::string describe(const Plan& plan) {
   const ir::Graph& graph = plan.graph;
   std::string text;
@@ -43,8 +73,7 @@ std::string describe(const Plan& plan) {
           (step.action == Action::load && node.kind() != ir::Kind::view))
         continue;
       std::vector<std::string> remarks;
-      if (step.action == Action::contract)
-        remarks.push_back(describe_algorithm(step, stage.contraction.value()));
+      if (step.action == Action::contract) remarks.push_back(describe_algorithm(stage));
       if (step.stored) remarks.push_back(describe_destination(plan, step));
       text += concat("  ", graph.name(step.node), " = ", ir::print_definition(graph, step.node),
                      remarks.empty() ? "" : "  # ", join(remarks, "; "), "\n");

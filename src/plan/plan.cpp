@@ -3,8 +3,9 @@
 #include <set>
 #include <utility>
 
-#include "plan/cost.h"
+#include "plan/algorithm.h"
 #include "plan/fusion.h"
+#include "plan/memory_cost.h"
 #include "plan/placement.h"
 #include "plan/tiling.h"
 
@@ -21,10 +22,11 @@ bool computes(const Step& step) {
 // Takes stages one at a time from the nodes whose operands are all in memory.
 class Scheduler {
  public:
-  Scheduler(Plan& plan, const Machine& machine)
+  Scheduler(Plan& plan, const Machine& machine, const Policy& policy)
       : plan_(plan),
         graph_(plan.graph),
         machine_(machine),
+        policy_(policy),
         progress_{graph_.users(), std::vector<bool>(graph_.size())} {}
 
   void run() {
@@ -73,13 +75,13 @@ class Scheduler {
         floats += size;
       }
     }
-    return kCyclesPerStage + CostModel::memory_cycles(floats, machine);
+    return kCyclesPerStage + sweep_cycles(floats, machine);
   }
 
   // Weighs closing every reduction inside a tile against opening them from one of them on.
   Stage best_stage(Id seed) const {
-    // The tiles of an open reduction decide how its sum rounds. So that results do not depend on
-    // the thread count, this choice and those tiles are made for all of the machine's cores.
+    // How results round depends on this choice, on the algorithm, and on the tiles of an open
+    // reduction or of Strassen's. So that the thread count has no say, they are made for all cores.
     Machine all_cores = machine_;
     all_cores.threads = machine_.cores;
 
@@ -88,31 +90,31 @@ class Scheduler {
     for (const Step& step : closed.steps) {
       if (step.action != Action::reduce || step.operands.size() > 1) continue;
       Stage open = fuse(plan_, progress_, seed, step.node);
-      choose_tile(plan_, all_cores, open);
+      choose_algorithm(plan_, all_cores, policy_, open);
       open.cycles += deferred_cycles(closed, open, all_cores);
       if (!best || open.cycles < best->cycles) best = std::move(open);
     }
-    if (best) {
-      choose_tile(plan_, all_cores, closed);
-      if (best->cycles < closed.cycles) return *best;
-      if (machine_.threads == all_cores.threads) return closed;
-    }
-    choose_tile(plan_, machine_, closed);
+    choose_algorithm(plan_, all_cores, policy_, closed);
+    if (best && best->cycles < closed.cycles) return *best;
+    const bool has_blocks = closed.contraction && closed.contraction->strassen_levels > 0;
+    if (machine_.threads != all_cores.threads && !has_blocks) choose_tile(plan_, machine_, closed);
     return closed;
   }
 
   Plan& plan_;
   const ir::Graph& graph_;
   Machine machine_;
+  Policy policy_;
   Progress progress_;
   std::set<std::pair<int, Id>> ready_;  // By priority, then in the graph's order.
 };
 
 }  // namespace
 
-Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine) {
+Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine,
+               const Policy& policy) {
   Plan plan = place_boundary(graph, strides);
-  Scheduler(plan, machine).run();
+  Scheduler(plan, machine, policy).run();
   assign_workspaces(plan);
   return plan;
 }

@@ -4,7 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "plan/sliding.h"
+#include "plan/policy.h"
+#include "plan/winograd.h"
 
 namespace tailfuse::plan {
 
@@ -15,7 +16,8 @@ struct Machine {
   Index l1_bytes = Index{32} << 10;
   Index l2_bytes = Index{512} << 10;
   int vector_width = 8;
-  int panel_blocks = 1;  // Blocks of output channels that the micro-kernel likes to take at once.
+  int panel_blocks = 1;   // Blocks of output channels that the micro-kernel likes to take at once.
+  int accumulators = 12;  // The vectors of sums that it keeps in registers.
   int cores = 1;
   int threads = 1;
 };
@@ -41,6 +43,7 @@ struct Step {
   // reduction that of its operand.
   Shape domain{};
   Shape share{};
+  Shape lead{};         // By how much the first tile falls short of its share.
   Shape scale{};        // How far the windows before this step have shrunk each axis.
   int slot = -1;        // Which of a thread's scratch buffers holds the result.
   int overwrites = -1;  // The operand step whose place the result takes, if any.
@@ -55,6 +58,13 @@ struct Contraction {
   Index taps = 1;
   // Whether weights that are not frozen get packed once for all tiles, or by each as it goes.
   bool packs_ahead = true;
+  bool frozen = false;
+
+  std::vector<WinogradAxis> winograd{};  // For each axis, or else empty.
+  Index patches_at_once = 36;            // The rows of one of its products,
+  Index blocks_at_once = 1;              // and the blocks of output channels.
+
+  int strassen_levels = 0;
 };
 
 // One pass over memory: every tile runs all the steps.
@@ -66,10 +76,15 @@ struct Stage {
   Shape domain{};  // The shape that the first computed step makes or reads.
   Shape tile{};
   Shape tile_counts{};
-  Index tiles_per_task = 1;  // Runs of tiles that share their packed input stay on one thread.
-  double cycles = 0;         // The cost model's estimate.
+  Shape task{};       // So many tiles along each axis share work, and so stay on one thread.
+  double cycles = 0;  // The cost model's estimate.
 
   int rank() const { return length(domain); }
+  Index task_count() const {
+    Index count = 1;
+    for (int axis = 0; axis < rank(); ++axis) count *= ceil_div(tile_counts[axis], task[axis]);
+    return count;
+  }
 };
 
 struct Workspace {
@@ -88,15 +103,22 @@ struct Plan {
 };
 
 // `strides` holds those of the graph's sources, then those of its outputs.
-Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine);
+Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine,
+               const Policy& policy = {});
 
 std::string describe(const Plan& plan);
+std::string describe_algorithm(const Stage& stage);
 
 // The part of the step's domain that belongs to the tile at `index` along `axis`.
 inline Range owned_range(const Step& step, int axis, Index index) {
-  const Index begin = index * step.share[axis];
-  const Index end = std::min(begin + step.share[axis], step.domain[axis]);
-  return begin < end ? Range{begin, end} : Range{};
+  const Index begin = index * step.share[axis] - step.lead[axis];
+  const Range range = {std::max<Index>(begin, 0),
+                       std::min(begin + step.share[axis], step.domain[axis])};
+  return range.empty() ? Range{} : range;
+}
+
+inline Index owner_count(const Step& step, int axis) {
+  return ceil_div(step.domain[axis] + step.lead[axis], step.share[axis]);
 }
 
 // What a reduce step combines along one of its axes.

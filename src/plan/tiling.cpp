@@ -4,9 +4,23 @@
 #include <numeric>
 
 #include "plan/cost.h"
+#include "plan/strassen.h"
 
 namespace tailfuse::plan {
 namespace {
+
+bool has_patches(const Stage& stage) {
+  return stage.contraction && !stage.contraction->winograd.empty();
+}
+
+// Tiles start where Winograd's patches do, unless they have to start where windows do.
+Index patch_lead(const Stage& stage, int axis) {
+  if (!has_patches(stage)) return 0;
+  const bool slides = std::ranges::any_of(stage.steps, [&](const Step& step) {
+    return step.action == Action::window && !step.sliding[axis].is_identity();
+  });
+  return slides ? 0 : -stage.contraction.value().winograd[axis].first_output;
+}
 
 // The least tile extent on each axis. Larger extents are multiples of it, or the whole axis.
 Shape granules(const ir::Graph& graph, const Stage& stage) {
@@ -25,6 +39,8 @@ Shape granules(const ir::Graph& graph, const Stage& stage) {
       if (step.action == Action::contract && step.sliding[axis].mode == Sliding::Mode::transposed) {
         divisible_by(step.sliding[axis].stride);  // Every tile holds every phase.
       }
+      if (step.action == Action::contract && has_patches(stage))
+        divisible_by(stage.contraction.value().winograd[axis].span());
       if (step.action == Action::window) divisible_by(step.scale[axis]);
       if (step.action == Action::reduce && axis == 1 && node.attributes.groups > 1) {
         divisible_by(whole / node.attributes.groups);
@@ -41,14 +57,17 @@ Shape granules(const ir::Graph& graph, const Stage& stage) {
 void apply_tile(const Shape& tile, Stage& stage) {
   stage.tile = tile;
   stage.tile_counts.assign(tile.size(), 1);
+  stage.task.assign(tile.size(), 1);
   for (Step& step : stage.steps) {
     step.share = step.domain;
+    step.lead.assign(tile.size(), 0);
     for (int axis = 0; axis < stage.rank(); ++axis) {
       if (tile[axis] >= stage.domain[axis]) continue;
       step.share[axis] = std::max<Index>(1, tile[axis] / step.scale[axis]);
+      if (step.domain[axis] == stage.domain[axis]) step.lead[axis] = patch_lead(stage, axis);
       if (!step.stored) continue;
       Index& count = stage.tile_counts[axis];
-      count = std::max(count, ceil_div(step.domain[axis], step.share[axis]));
+      count = std::max(count, owner_count(step, axis));
     }
   }
 }
@@ -69,11 +88,12 @@ class Search {
     const Shape granule = granules(plan.graph, stage);
     for (int axis = 0; axis < stage.rank(); ++axis) {
       const Index whole = stage.domain[axis];
+      const Index covered = whole + patch_lead(stage, axis);
       // About twice the last each time, and evened out so that the last tile is not a sliver.
       for (Index wanted = granule[axis]; extents_[axis].empty() || extents_[axis].back() < whole;
            wanted *= 2) {
         const Index even =
-            std::min(round_up(ceil_div(whole, ceil_div(whole, wanted)), granule[axis]), whole);
+            std::min(round_up(ceil_div(covered, ceil_div(covered, wanted)), granule[axis]), whole);
         if (!contains(extents_[axis], even)) extents_[axis].push_back(even);
       }
     }
@@ -140,7 +160,17 @@ class Search {
 void choose_tile(const Plan& plan, const Machine& machine, Stage& stage) {
   if (stage.contraction)
     stage.contraction->depth_block = choose_depth_block(*stage.contraction, machine);
-  Search(plan, machine, stage).run();
+  if (!stage.contraction || stage.contraction->strassen_levels == 0)
+    return Search(plan, machine, stage).run();
+
+  // Strassen's tiles only serve the tail. Small, square ones leave a free choice of block.
+  constexpr Index kTileFloats = 16384;
+  set_tile(plan.graph, matrix_box(stage.domain, 1, 256), stage);
+  set_tile(plan.graph, matrix_box(stage.domain, kTileFloats / stage.tile.back(), stage.tile.back()),
+           stage);
+  CostModel model(plan, stage, machine);
+  model.evaluate(stage);
+  model.choose_block(stage);
 }
 
 void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage) {
@@ -149,7 +179,6 @@ void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage) {
     valid[axis] = std::min(round_up(tile[axis], valid[axis]), stage.domain[axis]);
   }
   apply_tile(valid, stage);
-  stage.tiles_per_task = 1;
 }
 
 }  // namespace tailfuse::plan

@@ -22,20 +22,15 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"hoist_avg_pool", hoist_avg_pool},
 });
 
-// Algorithms that the option reserves names for. Turning one off asks for what already happens.
-constexpr std::array<std::string_view, 2> kAbsentAlgorithms = {"winograd", "strassen"};
-
 void check_names(const std::map<std::string, bool>& forced) {
   std::vector<std::string_view> known;
   for (const Pass& pass : kPasses) {
     if (!pass.name.empty()) known.push_back(pass.name);
   }
+  known.insert(known.end(), {"winograd", "strassen"});  // The planner applies these.
   for (const auto& [name, on] : forced) {
-    if (std::ranges::count(kAbsentAlgorithms, name) > 0) {
-      require(!on, "option rewrites: this release has no ", name, " algorithm to turn on");
-    } else if (std::ranges::count(known, name) == 0) {
+    if (std::ranges::count(known, name) == 0)
       fail("option rewrites: unknown rewrite '", name, "'; the rewrites are ", join(known));
-    }
   }
 }
 

@@ -97,10 +97,15 @@ TEST(Program, ResultsDoNotDependOnTheThreadCount) {
       "batch_norm(c)\nreturn y"};
   Random random(0);
   while (texts.size() < 40) texts.push_back(ir::print(random_graph(random)));
-  for (const std::string& text : texts) {
+  texts.emplace_back(
+      "x = input f32[300, 200]\nw = param f32[600, 200]\ny = linear(x, w)\nreturn y");
+  for (int i = 0; i < 2 * length(texts); ++i) {
+    const std::string& text = texts[i / 2];
+    const bool fast = i % 2 == 1;
     const Graph graph = Graph::parse(text);
-    const Program program = compile(graph);
-    const Arrays inputs = random_inputs(ir::parse(text, ""), random);
+    const Program program = compile(graph, {.rewrites = {{"winograd", fast}, {"strassen", fast}}});
+    Arrays inputs = random_inputs(ir::parse(text, ""), random);
+    if (fast) inputs[0][inputs[0].size() / 2] = 1e4;  // The guards' verdicts count too.
     const std::vector<float> alone = run(program, graph, inputs, {.threads = 1})[0].values();
     for (const int threads : {2, 7}) {
       const std::vector<float> shared =

@@ -76,7 +76,7 @@ TEST(Plan, BatchOneDividesAmong64Threads) {
        {"x = input f32[1, 64, 56, 56]\nw = param f32[64, 64, 3, 3]\ny = conv(x, w)\nreturn y",
         "x = input f32[1, 4096]\nw = param f32[4096, 4096]\ny = linear(x, w)\nreturn y"}) {
     const plan::Stage stage = plan_for(text, {.cores = 64, .threads = 64}).stages[0];
-    EXPECT_GE(element_count(stage.tile_counts) / stage.tiles_per_task, 48) << text;
+    EXPECT_GE(stage.task_count(), 48) << text;
   }
 }
 

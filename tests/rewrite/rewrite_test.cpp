@@ -123,8 +123,6 @@ TEST(Rewrites, CanBeTurnedOffByName) {
   EXPECT_TRUE(error_of([&] {
                 rewrite::run(graph, {{"hoist", true}}, true);
               }).starts_with("option rewrites: unknown rewrite 'hoist'"));
-  EXPECT_EQ(error_of([&] { rewrite::run(graph, {{"winograd", true}}, true); }),
-            "option rewrites: this release has no winograd algorithm to turn on");
 }
 
 }  // namespace

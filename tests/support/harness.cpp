@@ -10,6 +10,7 @@
 #include "api/arguments.h"
 #include "cpu/executable.h"
 #include "ir/text_form.h"
+#include "plan/algorithm.h"
 #include "plan/tiling.h"
 #include "reference/reference.h"
 
@@ -43,22 +44,35 @@ std::vector<Input> views(const Arrays& arrays) {
   return result;
 }
 
+void upset_contraction(const plan::Plan& plan, const plan::Policy& policy,
+                       const plan::Machine& machine, Random& random, plan::Stage& stage) {
+  std::vector<plan::Contraction> fast = plan::fast_algorithms(plan, stage, policy);
+  const bool forced = policy.winograd == plan::Use::wherever_possible ||
+                      policy.strassen == plan::Use::wherever_possible;
+  if (!fast.empty() && (forced || random.one_in(2))) stage.contraction = random.pick(fast);
+  plan::Contraction& contraction = stage.contraction.value();
+  contraction.depth_block = random.between(ceil_div(contraction.depth, 4), contraction.depth);
+  contraction.packs_ahead = random.one_in(2);
+  contraction.patches_at_once = random.between(1, 40);
+  contraction.blocks_at_once = random.between(1, machine.panel_blocks);
+}
+
 plan::Plan upset_plan(const ir::Graph& graph, const std::vector<Shape>& strides,
                       const Trial& trial) {
   plan::Machine machine = cpu::machine_for(*trial.kernels, 2);
-  if (trial.upset == nullptr) return plan::make_plan(graph, strides, machine);
+  const plan::Policy policy = plan::policy_for(trial.rewrites, false);
+  if (trial.upset == nullptr) return plan::make_plan(graph, strides, machine, policy);
   Random& random = *trial.upset;
   if (!random.one_in(3)) machine.l1_bytes = machine.l2_bytes = 64;
   plan::Plan plan = plan::make_plan(graph, strides, machine);
   for (plan::Stage& stage : plan.stages) {
+    if (stage.contraction) upset_contraction(plan, policy, machine, random, stage);
     Shape tile = stage.domain;
     for (Index& extent : tile)
       extent = random.between(1, random.one_in(2) ? extent : ceil_div(extent, 3));
     plan::set_tile(plan.graph, tile, stage);
-    if (!stage.contraction) continue;
-    stage.contraction->depth_block =
-        random.between(ceil_div(stage.contraction->depth, 4), stage.contraction->depth);
-    stage.contraction->packs_ahead = random.one_in(2);
+    for (int axis = 0; axis < stage.rank(); ++axis)
+      stage.task[axis] = random.between(1, stage.tile_counts[axis]);
   }
   return plan;
 }
@@ -127,12 +141,13 @@ std::vector<const cpu::Kernels*> all_kernels() {
   return kernels;
 }
 
-plan::Plan plan_for(const std::string& text, const plan::Machine& machine) {
+plan::Plan plan_for(const std::string& text, const plan::Machine& machine,
+                    const plan::Policy& policy) {
   const ir::Graph graph = rewrite::run(ir::parse(text, "test"), {}, true).graph;
   std::vector<Shape> strides;
   for (const ir::Id id : graph.sources()) strides.push_back(dense_strides(graph[id].shape));
   for (const ir::Id id : graph.outputs()) strides.push_back(dense_strides(graph[id].shape));
-  return plan::make_plan(graph, strides, machine);
+  return plan::make_plan(graph, strides, machine, policy);
 }
 
 void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
@@ -163,15 +178,18 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
   }
   const cpu::Executable executable(upset_plan(rewritten.graph, strides, trial), *trial.kernels);
   executable.run(buffers, 2, nullptr);
+  Outcome unused;
+  Outcome& outcome = trial.outcome != nullptr ? *trial.outcome : unused;
+  outcome = {.plan = plan::describe(executable.plan()), .guard_trips = executable.guard_trips()};
 
   const auto context = [&] {
-    return concat("\non ", trial.kernels->name, "\n", ir::print(graph),
-                  plan::describe(executable.plan()));
+    return concat("\non ", trial.kernels->name, "\n", ir::print(graph), outcome.plan);
   };
   for (int o = 0; o < length(outputs); ++o) {
     ASSERT_TRUE(outputs[o].gaps_are_untouched()) << "output " << o << context();
     for (Index i = 0; i < outputs[o].size(); ++i) {
-      if (error_ratio(outputs[o][i], expected[o][i]) <= 1) continue;
+      outcome.error = std::max(outcome.error, error_ratio(outputs[o][i], expected[o][i]));
+      if (outcome.error <= 1) continue;
       FAIL() << "output " << o << " has " << outputs[o][i] << " for " << expected[o][i] << " at "
              << i << context();
     }

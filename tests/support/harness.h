@@ -66,16 +66,24 @@ double error_ratio(double got, double expected);
 // Those of this CPU, and the widest in portable form.
 std::vector<const cpu::Kernels*> all_kernels();
 
+struct Outcome {
+  std::string plan{};
+  Index guard_trips = 0;
+  double error = 0;  // The largest error_ratio.
+};
+
 struct Trial {
   const cpu::Kernels* kernels = &cpu::best_kernels();
   Layout layout = Layout::row_major;  // Of the outputs.
   std::map<std::string, bool> rewrites{};
-  // With one, the cache sizes, tiles and depth blocks are random, so that small graphs get many
-  // tiles, open reductions and short last blocks.
+  // With one, the cache sizes, algorithms, tiles and depth blocks are random, so that small graphs
+  // get many tiles, open reductions and short last blocks.
   Random* upset = nullptr;
+  Outcome* outcome = nullptr;
 };
 
-plan::Plan plan_for(const std::string& text, const plan::Machine& machine = {});
+plan::Plan plan_for(const std::string& text, const plan::Machine& machine = {},
+                    const plan::Policy& policy = {});
 
 // Fails the test unless the outputs match `expected`.
 void expect_outputs(const ir::Graph& graph, const Arrays& inputs,

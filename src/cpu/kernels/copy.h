@@ -25,31 +25,63 @@ TAILFUSE_INLINE typename Run<kCount>::Raw load_quads(const float* from, Index st
   }
 }
 
-// Within every four lanes: lanes kA and kB of `a`, then the same two of `b`.
-template <int kA, int kB, class Raw, int... kLane>
-TAILFUSE_INLINE Raw two_of_each(Raw a, Raw b, std::integer_sequence<int, kLane...> /*lanes*/) {
-  return __builtin_shufflevector(a, b,
-                                 (kLane / 4 * 4 + (kLane % 2 == 0 ? kA : kB) +
-                                  kLane % 4 / 2 * static_cast<int>(sizeof...(kLane)))...);
+// Within every four units of kUnit lanes: units kA and kB of `a`, then the same two of `b`.
+template <int kUnit, int kA, int kB, class Raw>
+TAILFUSE_INLINE Raw two_of_each(Raw a, Raw b) {
+  constexpr int kLanes = sizeof(Raw) / sizeof(float);
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    return __builtin_shufflevector(
+        a, b,
+        ((kLane / kUnit / 4 * 4 + (kLane / kUnit % 2 == 0 ? kA : kB)) * kUnit + kLane % kUnit +
+         kLane / kUnit % 4 / 2 * kLanes)...);
+  }(std::make_integer_sequence<int, kLanes>{});
 }
 
-// Turns kCount rows of 4 into 4 rows of kCount. The loads do all the moves between 128-bit lanes.
-template <int kCount>
-TAILFUSE_INLINE void transpose_block(float* out, Index out_pitch, const float* in, Index in_pitch) {
-  constexpr auto kLanes = std::make_integer_sequence<int, kCount>{};
-  const auto r0 = load_quads<kCount>(in, 4 * in_pitch);
-  const auto r1 = load_quads<kCount>(in + in_pitch, 4 * in_pitch);
-  const auto r2 = load_quads<kCount>(in + 2 * in_pitch, 4 * in_pitch);
-  const auto r3 = load_quads<kCount>(in + 3 * in_pitch, 4 * in_pitch);
-  const auto low01 = two_of_each<0, 1>(r0, r1, kLanes);
-  const auto low23 = two_of_each<0, 1>(r2, r3, kLanes);
-  const auto high01 = two_of_each<2, 3>(r0, r1, kLanes);
-  const auto high23 = two_of_each<2, 3>(r2, r3, kLanes);
-  store_raw(out, two_of_each<0, 2>(low01, low23, kLanes));
-  store_raw(out + out_pitch, two_of_each<1, 3>(low01, low23, kLanes));
-  store_raw(out + 2 * out_pitch, two_of_each<0, 2>(high01, high23, kLanes));
-  store_raw(out + 3 * out_pitch, two_of_each<1, 3>(high01, high23, kLanes));
+// Transposes each square of four by four units.
+template <int kUnit, class Raw>
+TAILFUSE_INLINE void transpose_fours(Raw& r0, Raw& r1, Raw& r2, Raw& r3) {
+  const Raw low01 = two_of_each<kUnit, 0, 1>(r0, r1);
+  const Raw low23 = two_of_each<kUnit, 0, 1>(r2, r3);
+  const Raw high01 = two_of_each<kUnit, 2, 3>(r0, r1);
+  const Raw high23 = two_of_each<kUnit, 2, 3>(r2, r3);
+  r0 = two_of_each<kUnit, 0, 2>(low01, low23);
+  r1 = two_of_each<kUnit, 1, 3>(low01, low23);
+  r2 = two_of_each<kUnit, 0, 2>(high01, high23);
+  r3 = two_of_each<kUnit, 1, 3>(high01, high23);
 }
+
+// Turns kCount rows of kRows into kRows rows of kCount, for kRows of 4 or, with kCount, 16.
+template <int kCount, int kRows, class Load>
+TAILFUSE_INLINE void transpose_loaded(float* out, Index out_pitch, Load load) {
+  typename Run<kCount>::Raw r[kRows];
+  TAILFUSE_UNROLL
+  for (int i = 0; i < kRows; i += 4) {
+    TAILFUSE_UNROLL
+    for (int j = i; j < i + 4; ++j) r[j] = load(j);
+    transpose_fours<1>(r[i], r[i + 1], r[i + 2], r[i + 3]);
+  }
+  TAILFUSE_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (kRows > 4) transpose_fours<4>(r[i], r[i + 4], r[i + 8], r[i + 12]);
+    TAILFUSE_UNROLL
+    for (int j = i; j < kRows; j += 4) store_raw(out + j * out_pitch, r[j]);
+  }
+}
+
+// With 4 rows, the loads do all the moves between 128-bit lanes.
+template <int kCount, int kRows>
+TAILFUSE_INLINE void transpose_block(float* out, Index out_pitch, const float* in, Index in_pitch) {
+  transpose_loaded<kCount, kRows>(out, out_pitch, [=](int i) __attribute__((always_inline)) {
+    if constexpr (kRows == 4) {
+      return load_quads<kCount>(in + i * in_pitch, 4 * in_pitch);
+    } else {
+      return load_raw<typename Run<kCount>::Raw>(in + i * in_pitch);
+    }
+  });
+}
+
+// The rows that the fastest block makes.
+inline constexpr int kBlockRows = kWidth == kCell ? kCell : 4;
 
 // Calls body(start) for pieces of `size` that cover [begin, end). The last may reach back into
 // what comes before it.
@@ -70,19 +102,19 @@ struct Transposition {
 
 // The side with the long pitch is the tensor in memory: follow a few of its rows at a time, over a
 // stretch short enough for the other side to stay in L1 until the next few.
-template <int kCount, bool kFollowsInput>
+template <int kCount, int kRows, bool kFollowsInput>
 TAILFUSE_INLINE void transpose_along(const Transposition t) {
   constexpr Index kStretch = kFollowsInput ? 2048 : 160;
   const Index length = kFollowsInput ? t.rows : t.columns;
   for (Index first = 0; first < length; first += kStretch) {
     const Index end = first + kStretch < length ? first + kStretch : length;
-    for_each_piece(0, kFollowsInput ? t.columns : t.rows, kFollowsInput ? kCount : 4,
+    for_each_piece(0, kFollowsInput ? t.columns : t.rows, kFollowsInput ? kCount : kRows,
                    [=](Index across) __attribute__((always_inline)) {
-                     for_each_piece(first, end, kFollowsInput ? 4 : kCount,
+                     for_each_piece(first, end, kFollowsInput ? kRows : kCount,
                                     [=](Index along) __attribute__((always_inline)) {
                                       const Index i = kFollowsInput ? along : across;
                                       const Index j = kFollowsInput ? across : along;
-                                      transpose_block<kCount>(
+                                      transpose_block<kCount, kRows>(
                                           t.out + i * t.out_pitch + j, t.out_pitch,
                                           t.in + j * t.in_pitch + i, t.in_pitch);
                                     });
@@ -91,16 +123,20 @@ TAILFUSE_INLINE void transpose_along(const Transposition t) {
 }
 
 // out[i * out_pitch + j] = in[j * in_pitch + i], for i < rows and j < columns; both at least 4.
-template <int kCount = kWidth>
+template <int kCount = kWidth, int kRows = kBlockRows>
 void transpose(const Transposition t) {
   if constexpr (kCount > 4) {
-    if (t.columns < kCount) return transpose<kCount / 2>(t);
+    if (t.columns < kCount) return transpose<kCount / 2, 4>(t);
   }
-  if (t.in_pitch > t.out_pitch) return transpose_along<kCount, true>(t);
+  if constexpr (kRows > 4) {
+    if (t.rows < kRows) return transpose<kCount, 4>(t);
+  }
+  if (t.in_pitch > t.out_pitch) return transpose_along<kCount, kRows, true>(t);
   // A tile being stored. With its pitch a constant, the loop needs half the instructions.
   if (t.in_pitch == kCell)
-    return transpose_along<kCount, false>({t.out, t.out_pitch, t.in, kCell, t.rows, t.columns});
-  transpose_along<kCount, false>(t);
+    return transpose_along<kCount, kRows, false>(
+        {t.out, t.out_pitch, t.in, kCell, t.rows, t.columns});
+  transpose_along<kCount, kRows, false>(t);
 }
 
 // Contiguous rows of at least 4, or rows filled with one value each.

@@ -1,20 +1,24 @@
 // Compiled once for each instruction set.
+#include "cpu/kernels/combine.h"
 #include "cpu/kernels/copy.h"
+#include "cpu/kernels/energy.h"
 #include "cpu/kernels/fold.h"
 #include "cpu/kernels/map.h"
 #include "cpu/kernels/multiply.h"
+#include "cpu/kernels/multiply_cells.h"
 #include "cpu/kernels/stream.h"
+#include "cpu/kernels/winograd.h"
 #include "math/pointwise.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 namespace {
 
-#define TAILFUSE_FORMULA(name, ...)            \
-  struct name##_formula {                      \
-    template <class... V>                      \
-    TAILFUSE_INLINE static Vec apply(V... x) { \
-      return math::ops::name(x...);            \
-    }                                          \
+#define TAILFUSE_FORMULA(name, ...)             \
+  struct name##_formula {                       \
+    template <class... V>                       \
+    TAILFUSE_INLINE static auto apply(V... x) { \
+      return math::ops::name(x...);             \
+    }                                           \
   };
 TAILFUSE_MAP_OPS(TAILFUSE_FORMULA)
 
@@ -28,12 +32,22 @@ extern constinit const Kernels kKernels = {
     .name = TAILFUSE_NAME_OF(TAILFUSE_ISA),
     .vector_width = kWidth,
     .panel_blocks = kPanelBlocks,
+    .accumulators = kAccumulators,
     .multiply = multiply<>,
     .map = {TAILFUSE_MAP_OPS(TAILFUSE_MAP_KERNEL)},
     .fold_cells = fold_cells,
     .fold_lanes = fold_lanes,
     .copy = copy,
     .copy_streaming = copy_streaming,
+    .multiply_cells = multiply_cells<>,
+    .most_cell_rows = most_cell_rows,
+    .transform_input = transform_input,
+    .transform_output = transform_output,
+    .scatter_output = scatter_output,
+    .add_energies = add_energies,
+    .energy = energy,
+    .raise_peaks = raise_peaks,
+    .combine = combine<>,
     .saturate = saturate,
 };
 

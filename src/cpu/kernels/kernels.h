@@ -57,6 +57,82 @@ struct Product {
   const float* next_weights = nullptr;
 };
 
+// Up to 16 input channels, which lie in one cell for each row.
+struct CellRun {
+  std::int64_t input = 0;
+  std::int64_t weights = 0;
+  std::int64_t depth = kCell;
+};
+
+inline constexpr int kMostCellRows = 12;
+
+// Rows in chunks that fit the registers. The first `longer` have `rows`, and the rest one less.
+struct RowSplit {
+  std::int64_t chunks = 1;
+  std::int64_t rows = 1;
+  std::int64_t longer = 1;
+};
+
+struct CellPoint {
+  std::int64_t input = 0;
+  std::int64_t weights = 0;
+};
+
+// For each point, a Product without a bias whose rows are neighbouring cells.
+struct CellProduct {
+  const float* input = nullptr;
+  const float* weights = nullptr;
+  float* out = nullptr;
+  const CellPoint* points = nullptr;  // With one more, whose weights are prefetched.
+  std::int64_t point_count = 1;
+  std::int64_t out_per_point = 0;
+  const CellRun* runs = nullptr;
+  std::int64_t run_count = 1;  // At least 1.
+  RowSplit split{};
+
+  int blocks = 1;
+  std::int64_t weights_per_block = 0;
+  std::int64_t out_per_block = 0;
+  bool accumulates = false;
+  // Optional: for each run, 16 lines to prefetch instead of the next point's weights.
+  const float* const* upcoming = nullptr;
+};
+
+// One axis of Winograd's algorithm. The steps lead from one point, input or output to the next.
+struct Transform {
+  int points = 0;
+  int outputs = 0;
+  bool has_last_point = true;
+  std::int64_t in_step = 0;
+  std::int64_t out_step = 0;
+};
+
+// Where a patch's outputs go in a tile. Each axis has a bit in `skipped` for each of its outputs.
+struct Patch {
+  std::int64_t start = 0;
+  std::uint64_t skipped = 0;
+};
+
+// The last output transform, of one cell for each patch. It adds the bias.
+struct Scatter {
+  float* tile = nullptr;
+  std::int64_t start = 0;
+  const float* in = nullptr;
+  const float* bias = nullptr;
+  const Patch* patches = nullptr;
+  std::int64_t count = 0;
+  std::uint64_t other_bits = 0;  // Of the place along the other axes.
+  int bit = 0;                   // Of output 0.
+  int bit_step = 1;
+};
+
+inline constexpr int kMostTerms = 8;
+
+struct Term {
+  const float* data = nullptr;
+  float factor = 1;
+};
+
 enum class Fold : std::uint8_t {
   sum,        // Accumulates in float64.
   short_sum,  // In float32, for small windows.
@@ -93,12 +169,24 @@ struct Kernels {
   const char* name;
   int vector_width;
   int panel_blocks;
+  int accumulators;
   void (*multiply)(const Product&);
   std::array<void (*)(const Plane&), kMapOpCount> map;  // Over cells, in the op table's order.
   void (*fold_cells)(const Plane&, const CellFold&);
   void (*fold_lanes)(const Plane&, const LaneFold&);
   void (*copy)(const Plane&);  // Over floats. Fast where each side has stride 1 on some level.
   void (*copy_streaming)(const Plane&);  // The same, past the caches where that pays.
+  void (*multiply_cells)(const CellProduct&);
+  int (*most_cell_rows)(int blocks);
+  void (*transform_input)(const Plane&, const Transform&);
+  void (*transform_output)(float* out, const float* in, std::int64_t floats, const Transform&);
+  void (*scatter_output)(const Scatter&, const Transform&);
+  // Adds to each energy the fourth powers in one cell. `count` is a multiple of 16.
+  void (*add_energies)(float* energies, const float* cells, std::int64_t count);
+  float (*energy)(const float* floats, std::int64_t count);
+  void (*raise_peaks)(float* peaks, const float* cells, std::int64_t count);  // To |x| at least.
+  void (*combine)(float* out, std::int64_t out_per_cell, const Term* terms, int count,
+                  std::int64_t cells);
   // Runs only multiply-adds, for measuring the peak. Returns the FLOPs done.
   double (*saturate)(std::int64_t rounds);
 };

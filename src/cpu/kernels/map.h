@@ -1,9 +1,12 @@
 // A pointwise formula over the cells of a plane.
 #pragma once
 
-#include "cpu/kernels/vec.h"
+#include "cpu/kernels/bundle.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
+
+// Sixteen registers hold the formulas of two vectors, and thirty-two those of four.
+inline constexpr int kCellsAtOnce = kVecsPerCell == 1 ? 4 : 1;
 
 // With kFixed, the operands after the first are the same all along the inner loop.
 template <class Formula, int kOperands, bool kFixed>
@@ -11,29 +14,35 @@ TAILFUSE_INLINE void map_plane(const Plane plane) {
   for (Index row = 0; row < plane.outer.count; ++row) {
     float* out = plane.out + row * plane.outer.stride[0];
     const float* in[kOperands];
-    Vec x[kOperands][kVecsPerCell];
-    const auto load = [&](int i) __attribute__((always_inline)) {
-      TAILFUSE_UNROLL
-      for (int v = 0; v < kVecsPerCell; ++v) x[i][v] = Vec::load(in[i] + Index{v} * kWidth);
-    };
+    Vec fixed[kOperands][kVecsPerCell];
     TAILFUSE_UNROLL
     for (int i = 0; i < kOperands; ++i) {
       in[i] = plane.in[i] + row * plane.outer.stride[i + 1];
-      if (kFixed && i > 0) load(i);
-    }
-    for (Index left = plane.inner.count; left > 0; --left, out += plane.inner.stride[0]) {
       TAILFUSE_UNROLL
-      for (int i = 0; i < (kFixed ? 1 : kOperands); ++i) {
-        load(i);
-        in[i] += plane.inner.stride[i + 1];
-      }
-      TAILFUSE_UNROLL
-      for (int v = 0; v < kVecsPerCell; ++v) {
-        [&]<int... kI>(std::integer_sequence<int, kI...>) __attribute__((always_inline)) {
-          Formula::apply(x[kI][v]...).store(out + Index{v} * kWidth);
-        }(std::make_integer_sequence<int, kOperands>{});
-      }
+      for (int v = 0; kFixed && v < kVecsPerCell; ++v)
+        fixed[i][v] = Vec::load(in[i] + Index{v} * kWidth);
     }
+    const auto step = [&]<int kCells, int... kI>(
+                          Constant<kCells>,
+                          std::integer_sequence<int, kI...>) __attribute__((always_inline)) {
+      using Lanes = Bundle<kCells * kVecsPerCell>;
+      const auto offset = [](int v, Index stride) {
+        return v / kVecsPerCell * stride + Index{v % kVecsPerCell} * kWidth;
+      };
+      const Lanes y = Formula::apply(each_of<Lanes>([&](int v) __attribute__((always_inline)) {
+        return kFixed && kI > 0 ? fixed[kI][v % kVecsPerCell]
+                                : Vec::load(in[kI] + offset(v, plane.inner.stride[kI + 1]));
+      })...);
+      TAILFUSE_UNROLL
+      for (int v = 0; v < kCells * kVecsPerCell; ++v)
+        y.at[v].store(out + offset(v, plane.inner.stride[0]));
+      ((in[kI] += kCells * plane.inner.stride[kI + 1]), ...);
+      out += kCells * plane.inner.stride[0];
+    };
+    constexpr auto kEach = std::make_integer_sequence<int, kOperands>{};
+    Index left = plane.inner.count;
+    for (; left >= kCellsAtOnce; left -= kCellsAtOnce) step(Constant<kCellsAtOnce>{}, kEach);
+    for (; kCellsAtOnce > 1 && left > 0; --left) step(Constant<1>{}, kEach);
   }
 }
 

@@ -17,38 +17,75 @@ TAILFUSE_INLINE Index floats_to_line(const float* out) {
   return static_cast<Index>(-reinterpret_cast<std::uintptr_t>(out) / sizeof(float) % kCell);
 }
 
-// Lines that the run fills only in part get ordinary stores.
-TAILFUSE_INLINE void stream_run(float* out, const float* in, Index count) {
-  Index i = 0;
-  for (const Index head = floats_to_line(out); i < head && i < count; ++i) out[i] = in[i];
-  for (; i + kCell <= count; i += kCell) {
-    _mm256_stream_ps(out + i, _mm256_loadu_ps(in + i));
-    _mm256_stream_ps(out + i + 8, _mm256_loadu_ps(in + i + 8));
-  }
-  for (; i < count; ++i) out[i] = in[i];
+TAILFUSE_INLINE void stream_line(float* out, const float* in) {
+#if defined(__AVX512F__)
+  _mm512_stream_ps(out, _mm512_loadu_ps(in));
+#else
+  _mm256_stream_ps(out, _mm256_loadu_ps(in));
+  _mm256_stream_ps(out + 8, _mm256_loadu_ps(in + 8));
+#endif
 }
 
-// Streams what storing a tile to a row-major tensor asks for: up to 16 long rows, transposed.
+// Streams what storing a tile to a row-major tensor asks for: up to 16 long rows, transposed. Each
+// row has its own alignment, so they pass through a ring. Its lines leave while later ones are
+// made, which keeps memory busy. Lines that a row fills only in part get ordinary stores.
 inline void copy_streaming(const Plane& plane) {
-  constexpr Index kStretch = 256;
-  constexpr Index kPitch = kStretch + kCell;
+  constexpr Index kLeastColumns = 256;
+  constexpr Index kStretch = 64;
+  constexpr Index kRing = 4 * kStretch;
+  constexpr Index kPitch = kRing + kCell;  // The first cell comes again after the last.
   const Index rows = plane.outer.count;
   const Index columns = plane.inner.count;
-  const Index in_pitch = plane.inner.stride[1];
-  const bool transposes = plane.inner.stride[0] == 1 && plane.outer.stride[1] == 1;
-  if (!transposes || rows < 4 || rows > kCell || columns < kStretch) return copy(plane);
+  const Index pitch = plane.outer.stride[0];
+  const bool transposes =
+      plane.inner.stride[0] == 1 && plane.outer.stride[1] == 1 && plane.inner.stride[1] == kCell;
+  if (!transposes || rows > kCell || columns < kLeastColumns) return copy(plane);
+  float* const out = plane.out;
+  const float* const in = plane.in[0];
+  for (Index row = 0; row < rows; ++row) {
+    __builtin_prefetch(out + row * pitch, 1);
+    __builtin_prefetch(out + row * pitch + columns - 1, 1);
+  }
 
-  // Each row has its own alignment. Stretches overlap by a line, so each can be cut on a boundary.
-  alignas(64) float staged[kCell * kPitch];
-  for (Index first = 0; first < columns - kCell; first += kStretch) {
-    const bool last = columns - first <= kPitch;
-    const Index size = last ? columns - first : kPitch;
-    transpose({staged, kPitch, plane.in[0] + first * in_pitch, in_pitch, rows, size});
+  alignas(64) float ring[kCell * kPitch];
+  const Index whole = columns / kCell * kCell;
+  Index staged = 0;
+  for (Index first = 0; first < whole - kCell; first += kStretch) {
+    // Well ahead, for a load that spans two recent stores has to wait for them.
+    for (; staged < whole && staged < first + 3 * kStretch; staged += kCell) {
+      float* to = ring + staged % kRing;
+      for (Index j = 0; j < kCell; j += kWidth) {
+        TAILFUSE_UNROLL
+        for (Index i = 0; i < kCell; i += kBlockRows)
+          transpose_block<kWidth, kBlockRows>(to + i * kPitch + j, kPitch,
+                                              in + (staged + j) * kCell + i, kCell);
+      }
+      for (Index row = 0; to == ring && row < rows; ++row)
+        __builtin_memcpy(ring + row * kPitch + kRing, ring + row * kPitch, kCell * sizeof(float));
+    }
+    const Index count = whole - kCell - first < kStretch ? whole - kCell - first : kStretch;
     for (Index row = 0; row < rows; ++row) {
-      float* out = plane.out + row * plane.outer.stride[0] + first;
-      const Index begin = first == 0 ? 0 : floats_to_line(out);
-      const Index end = last ? size : kStretch + floats_to_line(out);
-      stream_run(out + begin, staged + row * kPitch + begin, end - begin);
+      float* to = out + row * pitch + first;
+      const Index head = floats_to_line(to);
+      const float* from = ring + row * kPitch + first % kRing + head;
+      for (Index i = 0; i < count; i += kCell) stream_line(to + head + i, from + i);
+    }
+  }
+
+  // The first 16 columns and the last 32 cover all that is left.
+  for (const Index first : {Index{0}, columns - 2 * kCell}) {
+    const Index count = first == 0 ? kCell : 2 * kCell;
+    transpose({ring, kPitch, in + first * kCell, kCell, kCell, count});
+    for (Index row = 0; row < rows; ++row) {
+      float* to = out + row * pitch;
+      const float* from = ring + row * kPitch;
+      const Index head = floats_to_line(to);
+      Index i = first == 0 ? 0 : head + whole - kCell;
+      if (first > 0 && i + kCell <= columns) {
+        stream_line(to + i, from + (i - first));
+        i += kCell;
+      }
+      for (const Index end = first == 0 ? head : columns; i < end; ++i) to[i] = from[i - first];
     }
   }
   _mm_sfence();

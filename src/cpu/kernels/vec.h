@@ -5,6 +5,10 @@
 // copy of each inline function, and might keep one that the CPU cannot run.
 #pragma once
 
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#endif
+
 #include <cstdint>
 #include <utility>
 
@@ -24,6 +28,16 @@ inline constexpr int kVecsPerCell = kCell / kWidth;
 using Floats = float __attribute__((vector_size(kWidth * 4)));
 using Mask = std::int32_t __attribute__((vector_size(kWidth * 4)));
 using Doubles = double __attribute__((vector_size(kWidth * 4)));
+
+template <int kIndex>
+using Constant = std::integral_constant<int, kIndex>;
+
+template <int kCount, class Body>
+TAILFUSE_INLINE void unrolled(Body body) {
+  [&]<int... kI>(std::integer_sequence<int, kI...>) __attribute__((always_inline)) {
+    (body(Constant<kI>{}), ...);
+  }(std::make_integer_sequence<int, kCount>{});
+}
 
 template <class Raw>
 TAILFUSE_INLINE Raw load_raw(const float* from) {
@@ -66,7 +80,10 @@ TAILFUSE_INLINE Vec::Bits to_bits(Vec a) { return reinterpret_cast<Vec::Bits>(a.
 // clang-format on
 
 // GCC compiles the portable form to a compare and a blend when one operand is a constant.
-#if defined(__AVX__) && TAILFUSE_WIDTH == 8
+#if defined(__AVX512F__) && TAILFUSE_WIDTH == 16
+TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return _mm512_min_ps(a.raw, b.raw); }
+TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return _mm512_max_ps(a.raw, b.raw); }
+#elif defined(__AVX__) && TAILFUSE_WIDTH == 8
 TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return __builtin_ia32_minps256(a.raw, b.raw); }
 TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return __builtin_ia32_maxps256(a.raw, b.raw); }
 #else

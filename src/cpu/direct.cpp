@@ -1,11 +1,11 @@
-#include "cpu/contraction.h"
+#include "cpu/direct.h"
 
 #include "cpu/nest.h"
 
 namespace tailfuse::cpu {
 
-void Contractor::fill(const Tile& tile) {
-  PhaseTable& table = *operands_.phases;
+void DirectContractor::fill(const Tile& tile) {
+  PhaseTable& table = operands_.tables.phases;
   input_box_ = table.input_box(tile.box);
   if (const PhaseTable::Key key = table.key(tile.box, input_box_);
       phases_ == nullptr || key != phases_key_) {
@@ -39,7 +39,14 @@ void Contractor::fill(const Tile& tile) {
   }
 }
 
-void Contractor::multiply_group(Index group, Range channels, float* out, Index out_per_block) {
+void DirectContractor::fill_part(const Tile& tile, const Box& box) {
+  const Tile part = layout_.make(box, {}, part_);
+  fill(part);
+  layout_.copy(tile, part, box);
+}
+
+void DirectContractor::multiply_group(Index group, Range channels, float* out,
+                                      Index out_per_block) {
   const Range blocks = {channels.begin / kCell, ceil_div(channels.end, kCell)};
   const Kernels& kernels = layout_.kernels();
   const WeightPacker& packer = operands_.packer;
@@ -56,11 +63,10 @@ void Contractor::multiply_group(Index group, Range channels, float* out, Index o
       const Index count = std::min<Index>(kernels.panel_blocks, blocks.end - block);
       product.channels = static_cast<int>(std::min(count * kCell, channels.end - block * kCell));
       product.out = out + (block - blocks.begin) * out_per_block;
-      product.bias = depth_block == 0 ? operands_.bias + block * kCell : nullptr;
-      if (operands_.packed != nullptr) {
+      product.bias = depth_block == 0 ? operands_.bias.data() + block * kCell : nullptr;
+      if (packed_ != nullptr) {
         product.weights_per_block = depth_blocks * panel_floats;
-        product.weights =
-            operands_.packed + block * product.weights_per_block + depth_block * panel_floats;
+        product.weights = packed_ + block * product.weights_per_block + depth_block * panel_floats;
       } else {
         float* panel = panel_.reserve(count * panel_floats);
         for (Index i = 0; i < count; ++i)
@@ -75,7 +81,7 @@ void Contractor::multiply_group(Index group, Range channels, float* out, Index o
           ahead = (blocks.begin - block) * product.weights_per_block +
                   (depth_block + 1 < depth_blocks ? panel_floats : 0);
         }
-        product.next_weights = product.weights + (operands_.packed != nullptr ? ahead : 0);
+        product.next_weights = product.weights + (packed_ != nullptr ? ahead : 0);
       }
       for (const Phase& phase : *phases_) {
         product.rows = phase.rows.data();
@@ -88,7 +94,7 @@ void Contractor::multiply_group(Index group, Range channels, float* out, Index o
   }
 }
 
-const float* Contractor::pack_input(Range channels) {
+const float* DirectContractor::pack_input(Range channels) {
   const Shape& strides = *operands_.input.strides;
   const int lane_axis = layout_.lane_axis();
   Box box = input_box_;

@@ -1,0 +1,44 @@
+// The model of rounding errors behind the guards. They measure operands by energy, the sum of
+// fourth powers: by Cauchy and Schwarz, the variance of a dot product of terms with random signs is
+// at most the root of the product of the two energies, however few terms carry it.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "base/sizes.h"
+
+namespace tailfuse::cpu {
+
+// Products are summed in passes of at most this many.
+inline constexpr Index kPassDepth = 256;
+
+// Operands that an algorithm mixes may differ by a factor of 16, and so their energies by this.
+inline constexpr float kMostEnergyRatio = 65536;
+
+// The largest product of energies at which six standard deviations of the error are within 1e-4,
+// for sums of `depth` products whose error an algorithm multiplies by `growth`.
+inline double most_energy_product(Index depth, double growth) {
+  const double relative = 1.9e-8 * std::sqrt(static_cast<double>(std::min(depth, kPassDepth) + 8));
+  return std::pow(1e-4 / (6 * relative * growth), 4);
+}
+
+// The least and the largest of some energies. Their bits are in the same order, with NaN last.
+class EnergyRange {
+ public:
+  void add(float energy) {
+    const auto bits = std::bit_cast<std::int32_t>(energy) & INT32_MAX;
+    least_ = std::min(least_, bits);
+    most_ = std::max(most_, bits);
+  }
+  float least() const { return std::bit_cast<float>(least_); }
+  float most() const { return std::bit_cast<float>(most_); }
+  float floor() const { return most() / kMostEnergyRatio; }
+
+ private:
+  std::int32_t least_ = INT32_MAX;
+  std::int32_t most_ = 0;
+};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,36 @@
+#include "cpu/contractor.h"
+
+#include "cpu/direct.h"
+#include "cpu/strassen.h"
+#include "cpu/winograd.h"
+#include "cpu/winograd_weights.h"
+
+namespace tailfuse::cpu {
+
+std::unique_ptr<Contractor> make_contractor(const TileLayout& layout, const plan::Stage& stage,
+                                            const ContractionOperands& operands) {
+  if (!stage.contraction.value().winograd.empty())
+    return std::make_unique<WinogradContractor>(layout, stage, operands);
+  if (stage.contraction.value().strassen_levels > 0)
+    return std::make_unique<StrassenContractor>(layout, stage, operands);
+  return std::make_unique<DirectContractor>(layout, stage, operands, operands.packed);
+}
+
+void pack_weights(const plan::Stage& stage, ContractionOperands& operands, int threads,
+                  WeightStore* frozen, PackedWeights& for_this_call) {
+  const plan::Contraction& contraction = stage.contraction.value();
+  if (contraction.strassen_levels > 0)
+    return;  // Its sums would take far more room than they save time.
+  const auto pack = [&] {
+    return contraction.winograd.empty() ? operands.packer.pack_all(threads)
+                                        : transform_weights(operands.packer, stage, threads);
+  };
+  if (frozen != nullptr) {
+    operands.packed = &frozen->get(operands.packer.identity(), pack);
+  } else if (contraction.packs_ahead || !contraction.winograd.empty()) {
+    for_this_call = pack();
+    operands.packed = &for_this_call;
+  }
+}
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,48 @@
+// Fills tiles with a linear layer's or a convolution's output, by whichever algorithm was planned.
+#pragma once
+
+#include <atomic>
+
+#include "cpu/phases.h"
+#include "cpu/weights.h"
+
+namespace tailfuse::cpu {
+
+// What a stage's contraction keeps from call to call.
+struct ContractionTables {
+  explicit ContractionTables(const plan::Stage& stage) : phases(stage) {}
+
+  PhaseTable phases;
+  std::atomic<Index> guard_trips = 0;
+};
+
+// What the threads of one call share.
+struct ContractionOperands {
+  Tensor input;
+  WeightPacker packer;
+  std::vector<float> bias;  // Padded to whole blocks.
+  ContractionTables& tables;
+  // For the planned algorithm. Null where each tile packs its own.
+  const PackedWeights* packed = nullptr;
+  // For tiles that fail Winograd's guard, packed by the first of them.
+  mutable std::once_flag fallback_once{};
+  mutable PackedWeights fallback{};
+};
+
+// One thread's part.
+class Contractor {
+ public:
+  virtual ~Contractor() = default;
+
+  // `tile` is dense.
+  virtual void fill(const Tile& tile) = 0;
+};
+
+std::unique_ptr<Contractor> make_contractor(const TileLayout& layout, const plan::Stage& stage,
+                                            const ContractionOperands& operands);
+
+// Sets `operands.packed`, to weights in `frozen` if that is given and otherwise in `for_this_call`.
+void pack_weights(const plan::Stage& stage, ContractionOperands& operands, int threads,
+                  WeightStore* frozen, PackedWeights& for_this_call);
+
+}  // namespace tailfuse::cpu

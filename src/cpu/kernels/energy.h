@@ -1,0 +1,55 @@
+// Sums of fourth powers, by which the guards judge the size of operands.
+#pragma once
+
+#include "cpu/kernels/vec.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+TAILFUSE_INLINE Vec fourth_power(Vec x) { return (x * x) * (x * x); }
+
+// Lane i holds a part of the sum over cell i % kCount. All cells are summed in the same order.
+template <int kCount>
+TAILFUSE_INLINE Vec cell_energies(const float* cells) {
+  if constexpr (kCount == 1) {
+    Vec sum = fourth_power(Vec::load(cells));
+    TAILFUSE_UNROLL
+    for (int lane = kWidth; lane < kCell; lane += kWidth)
+      sum = fourth_power(Vec::load(cells + lane)) + sum;
+    return sum;
+  } else {
+    constexpr int kHalf = kCount / 2;
+    const Floats a = cell_energies<kHalf>(cells).raw;
+    const Floats b = cell_energies<kHalf>(cells + Index{kHalf} * kCell).raw;
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+      return __builtin_shufflevector(a, b, (kLane + ((kLane & kHalf) != 0 ? kWidth : 0))...) +
+             __builtin_shufflevector(a, b,
+                                     ((kLane ^ kHalf) + ((kLane & kHalf) != 0 ? kWidth : 0))...);
+    }(std::make_integer_sequence<int, kWidth>{});
+  }
+}
+
+inline void add_energies(float* energies, const float* cells, Index count) {
+  for (Index i = 0; i < count; i += kWidth)
+    (Vec::load(energies + i) + cell_energies<kWidth>(cells + i * kCell)).store(energies + i);
+}
+
+inline float energy(const float* floats, Index count) {
+  Vec sums[2] = {0.0f, 0.0f};
+  Index i = 0;
+  for (; i + Index{2} * kWidth <= count; i += Index{2} * kWidth) {
+    sums[0] = fourth_power(Vec::load(floats + i)) + sums[0];
+    sums[1] = fourth_power(Vec::load(floats + i + kWidth)) + sums[1];
+  }
+  WideSum total;
+  total.add(sums[0] + sums[1]);
+  auto sum = static_cast<float>(total.total());
+  for (; i < count; ++i) sum += (floats[i] * floats[i]) * (floats[i] * floats[i]);
+  return sum;
+}
+
+inline void raise_peaks(float* peaks, const float* cells, Index count) {
+  for (Index i = 0; i < count * kCell; i += kWidth)
+    larger(math::abs(Vec::load(cells + i)), Vec::load(peaks + i)).store(peaks + i);
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -1,0 +1,116 @@
+// The micro-kernel under Winograd and Strassen, which lay out their own input. Its rows are evenly
+// spaced cells, so they need no registers for their addresses.
+#pragma once
+
+#include "cpu/kernels/multiply.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+constexpr int most_cell_rows(int blocks) {
+  const int fit = kAccumulators / (blocks * kVecsPerCell);
+  return fit < kMostCellRows ? fit : kMostCellRows;
+}
+
+// Where one chunk of rows of one point has its operands.
+struct CellChunk {
+  const float* input;
+  const float* weights;
+  float* out;
+  const float* next_weights;
+  const float* const* upcoming;
+};
+
+template <int kRows, int kBlocks>
+TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk) {
+  constexpr int kVecs = kBlocks * kVecsPerCell;
+  const auto offset = [](int v, Index per_block) {
+    return v / kVecsPerCell * per_block + Index{v % kVecsPerCell} * kWidth;
+  };
+  Vec sums[kRows][kVecs];
+  TAILFUSE_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    TAILFUSE_UNROLL
+    for (int v = 0; v < kVecs; ++v) sums[r][v] = 0.0f;
+  }
+  const CellRun* run = product.runs;
+  do {
+    const float* weights = chunk.weights + run->weights;
+    const float* input = chunk.input + run->input;
+    const float* const end = input + run->depth;
+    const float* ahead =
+        chunk.upcoming != nullptr ? *chunk.upcoming++ : chunk.next_weights + run->weights;
+    do {
+      __builtin_prefetch(ahead, 0, 3);
+      ahead += kCell;
+      Vec w[kVecs];
+      TAILFUSE_UNROLL
+      for (int v = 0; v < kVecs; ++v)
+        w[v] = Vec::load(weights + offset(v, product.weights_per_block));
+      TAILFUSE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Vec x = input[Index{r} * kCell];
+        TAILFUSE_UNROLL
+        for (int v = 0; v < kVecs; ++v) sums[r][v] = x * w[v] + sums[r][v];
+      }
+      weights += kCell;
+      ++input;
+      asm("" : "+r"(input));  // Keeps the compiler from deriving more counters from this one.
+    } while (input != end);
+  } while (++run != product.runs + product.run_count);
+
+  const auto finish = [&](auto value) __attribute__((always_inline)) {
+    float* out = chunk.out;
+    TAILFUSE_UNROLL
+    for (int block = 0; block < kBlocks; ++block, out += product.out_per_block) {
+      asm volatile("" : "+r"(out));  // Or it works out every address beforehand, and spills them.
+      TAILFUSE_UNROLL
+      for (int i = 0; i < kRows * kVecsPerCell; ++i) {
+        float* to = out + Index{i} * kWidth;
+        value(sums[i / kVecsPerCell][block * kVecsPerCell + i % kVecsPerCell], to).store(to);
+      }
+    }
+  };
+  if (product.accumulates) {
+    finish([](Vec sum, const float* old) { return sum + Vec::load(old); });
+  } else {
+    finish([](Vec sum, const float*) { return sum; });
+  }
+}
+
+// The longer chunks have kRows rows.
+template <int kRows, int kBlocks>
+void multiply_points(const CellProduct& shared) {
+  if constexpr (kRows > 1) {
+    if (shared.split.rows < kRows) return multiply_points<kRows - 1, kBlocks>(shared);
+  }
+  const CellProduct product = shared;
+  for (Index p = 0; p < product.point_count; ++p) {
+    CellChunk chunk{product.input + product.points[p].input,
+                    product.weights + product.points[p].weights,
+                    product.out + p * product.out_per_point,
+                    product.weights + product.points[p + 1].weights, product.upcoming};
+    for (Index i = 0; i < product.split.chunks; ++i) {
+      const bool longer = i < product.split.longer;
+      if (longer) {
+        multiply_chunk<kRows, kBlocks>(product, chunk);
+      } else if constexpr (kRows > 1) {
+        multiply_chunk<kRows - 1, kBlocks>(product, chunk);
+      }
+      const Index floats = Index{longer ? kRows : kRows - 1} * kCell;
+      chunk.input += floats;
+      chunk.out += floats;
+
+      if (i + 1 < kBlocks) chunk.next_weights += product.weights_per_block;
+    }
+  }
+}
+
+template <int kBlocks = kPanelBlocks>
+void multiply_cells(const CellProduct& product) {
+  if constexpr (kBlocks > 1) {
+    if (product.blocks < kBlocks) return multiply_cells<kBlocks - 1>(product);
+  }
+  multiply_points<most_cell_rows(kBlocks), kBlocks>(product);
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

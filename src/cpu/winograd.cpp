@@ -1,0 +1,272 @@
+#include "cpu/winograd.h"
+
+#include "cpu/accuracy.h"
+#include "cpu/row_split.h"
+#include "cpu/winograd_weights.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+constexpr std::uint64_t kAllSkipped = ~std::uint64_t{0};
+
+constexpr int first_bit(int level) { return level * plan::kMostSpan; }
+
+constexpr std::uint64_t low_bits(Index count) { return (std::uint64_t{1} << count) - 1; }
+
+}  // namespace
+
+WinogradContractor::WinogradContractor(const TileLayout& layout, const plan::Stage& stage,
+                                       const ContractionOperands& operands)
+    : layout_(layout),
+      stage_(stage),
+      contraction_(stage.contraction.value()),
+      operands_(operands),
+      weights_per_block_(transformed_floats_per_block(stage)),
+      input_(layout, stage, operands.input),
+      guard_(stage, operands.packed->gain) {
+  for (int a = stage.rank() - 1; a >= 0; --a) {
+    const plan::WinogradAxis& axis = contraction_.winograd[a];
+    if (axis.direct) direct_axis_ = a;
+    if (!axis.transformed()) continue;
+    for (Level& level : levels_) level.inner_outputs *= axis.outputs;
+    levels_.push_back({.axis = a, .cut = axis});
+  }
+  do schedule(0, 0, 0);
+  while (next_phase());
+  schedule_.push_back(schedule_.front());
+}
+
+// Returns false after the last, and then starts over.
+bool WinogradContractor::next_phase() {
+  for (Level& level : levels_) {
+    if (++level.phase < level.cut.phases) return true;
+    level.phase = 0;
+  }
+  return false;
+}
+
+void WinogradContractor::schedule(int l, Index point, Index slot) {
+  if (l == length(levels_)) {
+    const Index taps = direct_axis_ < 0 ? 1 : stage_.steps[0].sliding[direct_axis_].kernel;
+    schedule_.push_back({point, slot * taps * contraction_.depth * kCell});
+    return;
+  }
+  const plan::WinogradAxis& cut = levels_[l].cut;
+  const Index phase = levels_[l].phase;
+  const Index first = slot * cut.first_slot(cut.phases) + cut.first_slot(phase);
+  for (Index i = 0; i < cut.points_of(phase); ++i)
+    schedule(l + 1, point * cut.points() + i, first + i % cut.slots_of(phase));
+}
+
+void WinogradContractor::fill(const Tile& tile) {
+  const int lane = layout_.lane_axis();
+  const Range channels = tile.box[lane];
+  const Index per_group = contraction_.group_channels;
+  for (Index group = channels.begin / per_group; group * per_group < channels.end; ++group) {
+    Box box = tile.box;
+    box[lane] = {std::max(channels.begin, group * per_group),
+                 std::min(channels.end, (group + 1) * per_group)};
+    fill_group({layout_.locate(tile, box), box, tile.stride}, group);
+  }
+}
+
+void WinogradContractor::fill_group(const Tile& tile, Index group) {
+  if (const PatchGrid grid(stage_, tile.box); group != group_ || grid.patches != grid_.patches) {
+    grid_ = grid;
+    group_ = group;
+    input_.transform(grid_, group);
+    guard_.judge(grid_, input_.energies());
+    points_ = schedule_;
+    for (CellPoint& point : points_) point.input *= input_.per_point();
+  }
+  place_patches(tile);
+
+  const Range channels = tile.box[layout_.lane_axis()];
+  const Index end_block = ceil_div(channels.end, kCell);
+  const Index chunks = ceil_div(grid_.rows, contraction_.patches_at_once);
+  const Range indices = direct_axis_ < 0 ? Range{0, 1} : tile.box[direct_axis_];
+  for (Index index = indices.begin; index < indices.end; ++index) {
+    const plan::Taps taps =
+        direct_axis_ < 0 ? plan::Taps{0, 1, 0} : stage_.steps[0].sliding[direct_axis_].taps(index);
+    patches_ = placed_;
+    if (!guard_.all_pass() && divert_failures(tile, index, taps) == grid_.rows) continue;
+    find_runs(taps);
+    const Index start = direct_axis_ < 0 ? 0 : (index - indices.begin) * tile.stride[direct_axis_];
+    for (Index chunk = 0; chunk < chunks; ++chunk) {
+      rows_ = {grid_.rows * chunk / chunks, grid_.rows * (chunk + 1) / chunks};
+      for (Index block = channels.begin / kCell; block < end_block; block = blocks_.end) {
+        blocks_ = {block, std::min(block + contraction_.blocks_at_once, end_block)};
+        multiply_panel(tile,
+                       start + (block - channels.begin / kCell) * tile.stride[layout_.lane_axis()]);
+      }
+    }
+  }
+}
+
+void WinogradContractor::place_patches(const Tile& tile) {
+  placed_.assign(grid_.rows, {});
+  Index done = 1;  // The rows of the axes so far.
+  int level = 0;
+  for (int a = stage_.rank() - 1; a >= 0; --a) {
+    const plan::WinogradAxis& axis = contraction_.winograd[a];
+    if (a == layout_.lane_axis() || axis.direct) continue;
+    for (Index i = grid_.patches[a].size() - 1; i >= 0; --i) {
+      const Index first =
+          axis.first_output + (grid_.patches[a].begin + i) * axis.span() - tile.box[a].begin;
+      const std::uint64_t outside =
+          low_bits(std::max<Index>(-first, 0)) |
+          (low_bits(axis.span()) ^ low_bits(std::min(tile.box[a].size() - first, axis.span())));
+      for (Index row = 0; row < done; ++row) {
+        placed_[i * done + row] = {placed_[row].start + first * tile.stride[a],
+                                   placed_[row].skipped | outside << first_bit(level)};
+      }
+    }
+    done *= grid_.patches[a].size();
+    if (axis.transformed()) ++level;
+  }
+}
+
+void WinogradContractor::find_runs(const plan::Taps& taps) {
+  const plan::Sliding sliding =
+      direct_axis_ < 0 ? plan::Sliding{} : stage_.steps[0].sliding[direct_axis_];
+  const Index first_slice = direct_axis_ < 0 ? 0 : grid_.patches[direct_axis_].begin;
+  const Index depth = contraction_.depth;
+  runs_.clear();
+  for (Index j = 0; j < taps.count; ++j) {
+    const Index slice = taps.input + j * sliding.input_step() - first_slice;
+    const Index tap = taps.first + j * sliding.tap_step();
+    for (Index k = 0; k < depth; k += kCell) {
+      runs_.push_back({.input = slice * input_.per_slice() + k / kCell * input_.per_block(),
+                       .weights = (tap * depth + k) * kCell,
+                       .depth = std::min<Index>(kCell, depth - k)});
+    }
+  }
+}
+
+// Computes directly the patches that fail at this index of the direct axis. Returns how many.
+Index WinogradContractor::divert_failures(const Tile& tile, Index index, const plan::Taps& taps) {
+  Box whole = tile.box;
+  Index slice = 0;
+  Index slice_step = 0;
+  if (direct_axis_ >= 0) {
+    whole[direct_axis_] = {index, index + 1};
+    slice = taps.input - grid_.patches[direct_axis_].begin;
+    slice_step = stage_.steps[0].sliding[direct_axis_].input_step();
+  }
+  std::vector<Index> failures;
+  for (Index row = 0; row < grid_.rows; ++row) {
+    bool passes = true;
+    for (Index j = 0; j < taps.count; ++j) passes &= guard_.passes(slice + j * slice_step, row);
+    if (passes) continue;
+    patches_[row].skipped = kAllSkipped;
+    failures.push_back(row);
+  }
+  if (failures.empty()) return 0;
+
+  const Index count = length(failures);
+  operands_.tables.guard_trips += count;
+  if (!direct_) {
+    std::call_once(operands_.fallback_once,
+                   [&] { operands_.fallback = operands_.packer.pack_all(1); });
+    direct_.emplace(layout_, stage_, operands_, &operands_.fallback);
+  }
+  if (3 * count > grid_.rows) {
+    direct_->fill_part(tile, whole);
+    return count;
+  }
+  for (const Index row : failures) {
+    Box box = whole;
+    for (int a = 0; a < stage_.rank(); ++a) {
+      const plan::WinogradAxis& axis = contraction_.winograd[a];
+      if (a == layout_.lane_axis() || axis.direct) continue;
+      const Index first = axis.first_output + grid_.patch_of(row, a) * axis.span();
+      box[a] = {std::max(first, box[a].begin), std::min(first + axis.span(), box[a].end)};
+    }
+    direct_->fill_part(tile, box);
+  }
+  return count;
+}
+
+void WinogradContractor::multiply_panel(const Tile& tile, Index start) {
+  split_ = split_rows(layout_.kernels(), rows_.size(), blocks_.size());
+  next_point_ = 0;
+  do {
+    Transform transform = gather(0);
+    transform.out_step = levels_[0].cut.phases * tile.stride[levels_[0].axis];
+    scatter(tile, start, transform);
+  } while (next_phase());
+}
+
+// Makes the level's results, and returns the transform that turns them into outputs.
+Transform WinogradContractor::gather(int l) {
+  Level& level = levels_[l];
+  const Index floats = level.inner_outputs * blocks_.size() * rows_.size() * kCell;
+  const Index step = staggered(floats);
+  const Index count = level.cut.points_of(level.phase);
+  level.results = level.scratch.reserve(level.cut.points() * step);
+  if (l + 1 == length(levels_)) {
+    multiply_points(count, level.results, step);
+  } else {
+    for (Index i = 0; i < count; ++i) {
+      const Transform deeper = gather(l + 1);
+      layout_.kernels().transform_output(level.results + i * step, levels_[l + 1].results,
+                                         deeper.out_step, deeper);
+    }
+  }
+  return {.points = static_cast<int>(level.cut.points()),
+          .outputs = static_cast<int>(level.cut.outputs),
+          .has_last_point = count == level.cut.points(),
+          .in_step = step,
+          .out_step = floats};
+}
+
+void WinogradContractor::multiply_points(Index count, float* out, Index out_per_point) {
+  constexpr Index kRunsPerPass = kPassDepth / kCell;
+  if (runs_.empty()) std::fill_n(out, count * out_per_point, 0.0f);
+  for (Index first = 0; first < length(runs_); first += kRunsPerPass) {
+    layout_.kernels().multiply_cells(
+        {.input = input_.data() + rows_.begin * kCell,
+         .weights = operands_.packed->data.get() + blocks_.begin * weights_per_block_,
+         .out = out,
+         .points = points_.data() + next_point_,
+         .point_count = count,
+         .out_per_point = out_per_point,
+         .runs = runs_.data() + first,
+         .run_count = std::min(length(runs_) - first, kRunsPerPass),
+         .split = split_,
+         .blocks = static_cast<int>(blocks_.size()),
+         .weights_per_block = weights_per_block_,
+         .out_per_block = rows_.size() * kCell,
+         .accumulates = first > 0});
+  }
+  next_point_ += count;
+}
+
+void WinogradContractor::scatter(const Tile& tile, Index start, const Transform& transform) {
+  const Level& outermost = levels_[0];
+  Scatter scatter{.tile = tile.data,
+                  .in = outermost.results,
+                  .patches = patches_.data() + rows_.begin,
+                  .count = rows_.size(),
+                  .bit = static_cast<int>(outermost.phase),
+                  .bit_step = static_cast<int>(outermost.cut.phases)};
+  for (Index inner = 0; inner < outermost.inner_outputs; ++inner) {
+    scatter.start = start + outermost.phase * tile.stride[outermost.axis];
+    scatter.other_bits = 0;
+    for (int l = 1; l < length(levels_); ++l) {
+      const Level& level = levels_[l];
+      const Index j = inner / level.inner_outputs % level.cut.outputs;
+      const Index place = j * level.cut.phases + level.phase;
+      scatter.start += place * tile.stride[level.axis];
+      scatter.other_bits |= std::uint64_t{1} << (first_bit(l) + place);
+    }
+    for (Index block = blocks_.begin; block < blocks_.end; ++block) {
+      scatter.bias = operands_.bias.data() + block * kCell;
+      layout_.kernels().scatter_output(scatter, transform);
+      scatter.in += scatter.count * kCell;
+      scatter.start += tile.stride[layout_.lane_axis()];
+    }
+  }
+}
+
+}  // namespace tailfuse::cpu

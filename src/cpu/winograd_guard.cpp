@@ -1,0 +1,114 @@
+#include "cpu/winograd_guard.h"
+
+#include "cpu/accuracy.h"
+#include "cpu/nest.h"
+
+namespace tailfuse::cpu {
+
+WinogradGuard::WinogradGuard(const plan::Stage& stage, float gain)
+    : stage_(stage), axes_(stage.contraction.value().winograd) {
+  Index depth = stage.contraction.value().depth;
+  for (int a = 0; a < stage.rank(); ++a) {
+    const plan::Sliding& sliding = stage.steps[0].sliding[a];
+    if (axes_[a].direct) depth *= ceil_div(sliding.kernel, sliding.tap_step());
+    if (!axes_[a].transformed()) continue;
+    for (Index i = 0; i < std::min(sliding.stride, sliding.output); ++i) {
+      padding_alone_ = padding_alone_ || sliding.taps(i).count == 0 ||
+                       sliding.taps(sliding.output - 1 - i).count == 0;
+    }
+  }
+  const double most = most_energy_product(depth, error_growth(axes_)) / gain;
+  most_energy_ = std::isfinite(gain) ? static_cast<float>(std::min(most, 1e38)) : -1;
+}
+
+void WinogradGuard::judge(const PatchGrid& grid, const float* energies) {
+  fails_.clear();
+  if (grid.slices == 0 || tile_is_even(grid, energies)) return;
+  rows_ = grid.rows;
+  for (Index row = 0; row < grid.rows; ++row) {
+    const float* first = energies;
+    Index per_slice = 0;
+    auto* reach = reach_.begin();
+    for (int a = 0; a < stage_.rank(); ++a) {
+      if (axes_[a].direct) per_slice = grid.position_stride[a];
+      if (a == stage_.lane_axis || axes_[a].direct) continue;
+      const Index patch = grid.patch_of(row, a);
+      first += (patch - grid.patches[a].begin) * axes_[a].outputs * grid.position_stride[a];
+      if (!axes_[a].transformed()) continue;
+      reach->points = axes_[a].points();
+      reach->stride = grid.position_stride[a];
+      find_windows(a, patch, reach->windows);
+      ++reach;
+    }
+    for (Index slice = 0; slice < grid.slices; ++slice) {
+      if (patch_passes(first + slice * per_slice)) continue;
+      fails_.resize(grid.slices * grid.rows);
+      fails_[slice * grid.rows + row] = true;
+    }
+  }
+}
+
+// If so, each of its patches would pass.
+bool WinogradGuard::tile_is_even(const PatchGrid& grid, const float* energies) const {
+  if (padding_alone_ || !grid.has_real) return false;
+  Nest nest;
+  for (int a = 0; a < stage_.rank(); ++a) {
+    if (a == stage_.lane_axis) continue;
+    nest.push({grid.real[a].size(), {0, grid.position_stride[a]}});
+    energies += (grid.real[a].begin - grid.padded[a].begin) * grid.position_stride[a];
+  }
+  EnergyRange range;
+  nest.run(nullptr, {energies}, [&](const Plane& plane) {
+    EnergyRange local = range;
+    for (Index i = 0; i < plane.outer.count; ++i) {
+      const float* line = plane.in[0] + i * plane.outer.stride[1];
+      for (Index j = 0; j < plane.inner.count; ++j) local.add(line[j * plane.inner.stride[1]]);
+    }
+    range = local;
+  });
+  return range.most() <= most_energy_ && range.least() >= range.floor();
+}
+
+// The shortest window that starts at each input, among the outputs that the tensor has.
+void WinogradGuard::find_windows(int a, Index patch, std::vector<Range>& windows) const {
+  const plan::WinogradAxis& axis = axes_[a];
+  windows.clear();
+  for (Index j = 0; j < axis.outputs; ++j) {
+    const Index first = axis.first_output + patch * axis.span() + j * axis.phases;
+    const Index phase = std::max<Index>(0, -first);
+    if (phase < axis.phases && first + phase < stage_.domain[a])
+      windows.push_back({j, j + axis.taps_of(phase)});
+  }
+}
+
+bool WinogradGuard::patch_passes(const float* energies) const {
+  const auto any_within = [&](Range x, Range y, Range z, auto test) {
+    for (Index k = z.begin; k < z.end; ++k) {
+      for (Index j = y.begin; j < y.end; ++j) {
+        const float* line = energies + k * reach_[2].stride + j * reach_[1].stride;
+        for (Index i = x.begin; i < x.end; ++i) {
+          if (test(line[i * reach_[0].stride])) return true;
+        }
+      }
+    }
+    return false;
+  };
+  EnergyRange range;
+  any_within({0, reach_[0].points}, {0, reach_[1].points}, {0, reach_[2].points}, [&](float each) {
+    range.add(each);
+    return false;
+  });
+  if (!(range.most() <= most_energy_)) return false;
+  const float floor = range.floor();
+  if (range.least() >= floor) return true;
+  for (const Range z : reach_[2].windows) {
+    for (const Range y : reach_[1].windows) {
+      for (const Range x : reach_[0].windows) {
+        if (!any_within(x, y, z, [=](float each) { return each >= floor; })) return false;
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,43 @@
+// Decides which patches Winograd's algorithm may compute. Its rounding error is the same all over a
+// patch, in proportion to the largest input, so a patch passes only if
+//  - that error stays within the absolute tolerance, which no NaN or Inf does; and
+//  - each output's window holds an input of about that size, as a tail may amplify small outputs.
+// A verdict depends on the patch alone, and so not on the tiles or the threads.
+#pragma once
+
+#include "cpu/patch_grid.h"
+
+namespace tailfuse::cpu {
+
+class WinogradGuard {
+ public:
+  WinogradGuard(const plan::Stage& stage, float gain);
+
+  // `energies` are those of the grid's padded box.
+  void judge(const PatchGrid& grid, const float* energies);
+
+  bool all_pass() const { return fails_.empty(); }
+  bool passes(Index slice, Index row) const { return all_pass() || !fails_[slice * rows_ + row]; }
+
+ private:
+  // Along one transformed axis of a patch.
+  struct Reach {
+    Index points = 1;
+    Index stride = 0;
+    std::vector<Range> windows{{0, 1}};
+  };
+
+  bool tile_is_even(const PatchGrid& grid, const float* energies) const;
+  void find_windows(int axis, Index patch, std::vector<Range>& windows) const;
+  bool patch_passes(const float* energies) const;
+
+  const plan::Stage& stage_;
+  const std::vector<plan::WinogradAxis>& axes_;
+  float most_energy_;
+  bool padding_alone_ = false;  // Some output's window holds nothing else.
+  std::array<Reach, 3> reach_;
+  Index rows_ = 0;
+  std::vector<bool> fails_;
+};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,92 @@
+#include "cpu/winograd_input.h"
+
+#include "cpu/nest.h"
+
+namespace tailfuse::cpu {
+
+void WinogradInput::transform(const PatchGrid& grid, Index group) {
+  const Index depth = contraction_.depth;
+  per_block_ = grid.rows * kCell;
+  per_slice_ = ceil_div(depth, kCell) * per_block_;
+  per_point_ = staggered(grid.slices * per_slice_);
+  data_ = result_.reserve(grid.points * per_point_);
+  const Index count = round_up(grid.positions, kCell);
+  energies_.assign(count, 0);
+  if (grid.slices == 0) return;
+
+  float* cells = cells_.reserve(count * kCell);
+  for (Index first = 0; first < depth; first += kCell) {
+    const Index size = std::min<Index>(kCell, depth - first);
+    if (first == 0 || size < kCell) {
+      const Index covered = size == kCell && grid.real == grid.padded ? grid.positions : 0;
+      std::fill(cells + covered * kCell, cells + count * kCell, 0.0f);
+    }
+    if (grid.has_real) pack(grid, {group * depth + first, group * depth + first + size}, cells);
+    layout_.kernels().add_energies(energies_.data(), cells, count);
+    transform_block(grid, cells, data_ + first / kCell * per_block_);
+  }
+}
+
+void WinogradInput::pack(const PatchGrid& grid, Range channels, float* cells) const {
+  const Shape& strides = *input_.strides;
+  const float* from = input_.data + channels.begin * strides[layout_.lane_axis()];
+  Nest nest;
+  for (int level = 1; level < layout_.rank(); ++level) {
+    const int a = layout_.axis_at(level);
+    const Index stride = grid.position_stride[a] * kCell;
+    nest.push({grid.real[a].size(), {stride, strides[a]}});
+    cells += (grid.real[a].begin - grid.padded[a].begin) * stride;
+    from += grid.real[a].begin * strides[a];
+  }
+  nest.push({channels.size(), {1, strides[layout_.lane_axis()]}});
+  nest.copy(layout_.kernels(), cells, from);
+}
+
+// Each pass turns an axis of inputs into one of patches, and puts its points outermost.
+void WinogradInput::transform_block(const PatchGrid& grid, const float* cells, float* result) {
+  const std::vector<plan::WinogradAxis>& axes = contraction_.winograd;
+  std::array<Index, kMaxRank> extents{};
+  std::array<Index, kMaxRank> in_stride{};
+  for (int a = 0; a < layout_.rank(); ++a) {
+    extents[a] = grid.padded[a].size();
+    in_stride[a] = grid.position_stride[a] * kCell;
+  }
+  const float* in = cells;
+  Index in_per_point = 0;
+  Index points = 1;
+  for (int along = 0; along < layout_.rank(); ++along) {
+    const plan::WinogradAxis& axis = axes[along];
+    if (!axis.transformed()) continue;
+    extents[along] = grid.patches[along].size();
+    const bool last = points * axis.points() == grid.points;
+    std::array<Index, kMaxRank> out_stride{};
+    Index floats = kCell;
+    for (int level = layout_.rank() - 1; level > 0; --level) {
+      const int a = layout_.axis_at(level);
+      out_stride[a] = !last ? floats : axes[a].direct ? per_slice_ : grid.row_stride[a] * kCell;
+      floats *= extents[a];
+    }
+    const Index out_per_point = last ? per_point_ : staggered(floats);
+    float* out = last ? result : between_[0].reserve(points * axis.points() * out_per_point);
+
+    Nest nest;
+    nest.push({points, {out_per_point, in_per_point}});
+    for (int level = 1; level < layout_.rank(); ++level) {
+      const int a = layout_.axis_at(level);
+      nest.push({extents[a], {out_stride[a], in_stride[a] * (a == along ? axis.outputs : 1)}});
+    }
+    const Transform transform{.points = static_cast<int>(axis.points()),
+                              .in_step = in_stride[along],
+                              .out_step = points * out_per_point};
+    nest.run(out, {in},
+             [&](const Plane& plane) { layout_.kernels().transform_input(plane, transform); });
+
+    if (!last) std::swap(between_[0], between_[1]);
+    in = out;
+    in_stride = out_stride;
+    in_per_point = out_per_point;
+    points *= axis.points();
+  }
+}
+
+}  // namespace tailfuse::cpu

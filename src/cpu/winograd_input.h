@@ -1,0 +1,43 @@
+// A tile's input at Winograd's points: [point][slice][block of 16 channels][row][16], with the
+// points of the last axis outermost.
+#pragma once
+
+#include "cpu/patch_grid.h"
+
+namespace tailfuse::cpu {
+
+class WinogradInput {
+ public:
+  WinogradInput(const TileLayout& layout, const plan::Stage& stage, Tensor input)
+      : layout_(layout), contraction_(stage.contraction.value()), input_(input) {}
+
+  void transform(const PatchGrid& grid, Index group);
+
+  const float* data() const { return data_; }
+  Index per_point() const { return per_point_; }
+  Index per_slice() const { return per_slice_; }
+  Index per_block() const { return per_block_; }
+  // For each position of the padded box, the sum over its channels of x^4.
+  const float* energies() const { return energies_.data(); }
+
+ private:
+  void pack(const PatchGrid& grid, Range channels, float* cells) const;
+  void transform_block(const PatchGrid& grid, const float* cells, float* result);
+
+  TileLayout layout_;
+  const plan::Contraction& contraction_;
+  Tensor input_;
+  float* data_ = nullptr;
+  Index per_point_ = 0;
+  Index per_slice_ = 0;
+  Index per_block_ = 0;
+  std::vector<float> energies_;
+  Scratch cells_;
+  std::array<Scratch, 2> between_;
+  Scratch result_;
+};
+
+// An odd number of cells keeps a transform's points in different sets of the cache.
+inline Index staggered(Index floats) { return floats | kCell; }
+
+}  // namespace tailfuse::cpu

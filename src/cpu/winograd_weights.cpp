@@ -1,0 +1,104 @@
+#include "cpu/winograd_weights.h"
+
+#include <cmath>
+
+#include "base/parallel.h"
+#include "plan/winograd_matrices.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+static_assert(plan::kMostPoints <= kMostTerms);
+
+// Turns [outer][tap][inner] into [slot][outer][inner].
+void transform_axis(const Kernels& kernels, const plan::WinogradAxis& axis,
+                    const plan::Sliding& sliding, Index outer, Index inner, float* out,
+                    const float* in) {
+  const plan::WinogradMatrix matrix =
+      plan::evaluation_matrix(static_cast<int>(axis.points()), static_cast<int>(axis.taps));
+  for (Index phase = 0; phase < axis.phases; ++phase) {
+    for (Index slot = 0; slot < axis.slots_of(phase); ++slot) {
+      for (Index i = 0; i < outer; ++i, out += inner) {
+        std::array<Term, kMostTerms> terms;
+        int count = 0;
+        for (Index tap = 0; tap < axis.taps_of(phase); ++tap) {
+          if (matrix[slot][tap] == 0) continue;
+          terms[count++] = {in + (i * sliding.kernel + kernel_index(sliding, phase, tap)) * inner,
+                            static_cast<float>(matrix[slot][tap])};
+        }
+        kernels.combine(out, kCell, terms.data(), count, inner / kCell);
+      }
+    }
+  }
+}
+
+// The largest over 16 outputs of the sum over taps of (sum of w^4) + (sum of w)^4 / depth. The
+// first term bounds what inputs of mixed signs can add up to, and the second what their mean can.
+float block_gain(const float* panel, Index taps, Index depth) {
+  std::array<float, kCell> gains{};
+  for (Index tap = 0; tap < taps; ++tap) {
+    std::array<float, kCell> sums{};
+    for (Index k = 0; k < depth; ++k, panel += kCell) {
+      for (int lane = 0; lane < kCell; ++lane) {
+        const float w = panel[lane];
+        sums[lane] += w;
+        gains[lane] += (w * w) * (w * w);
+      }
+    }
+    for (int lane = 0; lane < kCell; ++lane) {
+      const float square = sums[lane] * sums[lane];
+      gains[lane] += square * square / static_cast<float>(depth);
+    }
+  }
+  const bool finite = std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); });
+  return finite ? std::ranges::max(gains) : INFINITY;
+}
+
+}  // namespace
+
+Index transformed_floats_per_block(const plan::Stage& stage) {
+  const plan::Contraction& contraction = stage.contraction.value();
+  Index floats = contraction.depth * kCell;
+  for (int axis = 0; axis < stage.rank(); ++axis)
+    floats *= weight_slots(contraction.winograd[axis], stage.steps[0].sliding[axis]);
+  return floats;
+}
+
+PackedWeights transform_weights(const WeightPacker& packer, const plan::Stage& stage, int threads) {
+  const plan::Contraction& contraction = stage.contraction.value();
+  const std::vector<plan::Sliding>& sliding = stage.steps[0].sliding;
+  const Index blocks = packer.blocks();
+  const Index per_block = transformed_floats_per_block(stage);
+  const auto passes = std::ranges::count_if(contraction.winograd, &plan::WinogradAxis::transformed);
+
+  PackedWeights packed{.data = allocate(blocks * per_block)};
+  std::vector<float> gains(blocks);
+  std::vector<Scratch> spares(threads);
+  parallel_for(blocks, packer.worth_sharing() ? threads : 1, [&](Index block, int worker) {
+    // The passes go back and forth between the two, and end in the first.
+    float* from = packed.data.get() + block * per_block;
+    float* to = spares[worker].reserve(per_block);
+    if (passes % 2 == 1) std::swap(from, to);
+    packer.pack_channels(block, {0, contraction.depth}, contraction.depth, from);
+    gains[block] = block_gain(from, contraction.taps, contraction.depth);
+
+    Index outer = 1;
+    Index inner = contraction.taps * contraction.depth * kCell;
+    for (int a = 0; a < stage.rank(); ++a) {
+      const plan::WinogradAxis& axis = contraction.winograd[a];
+      inner /= sliding[a].kernel;
+      if (axis.transformed()) {
+        transform_axis(packer.kernels(), axis, sliding[a], outer, inner, to, from);
+        std::swap(from, to);
+      }
+      outer *= weight_slots(axis, sliding[a]);
+    }
+  });
+
+  packed.gain = std::ranges::max(gains);
+  for (const plan::Sliding& axis : sliding)
+    packed.gain *= static_cast<float>(ceil_div(axis.kernel, axis.tap_step()));
+  return packed;
+}
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,84 @@
+#include "plan/algorithm.h"
+
+#include <cmath>
+
+#include "plan/contraction_cost.h"
+#include "plan/strassen.h"
+#include "plan/tiling.h"
+
+namespace tailfuse::plan {
+namespace {
+
+// A block's rows are summed where they lie, and its tiles may not overlap.
+bool suits_strassen(const Plan& plan, const Stage& stage) {
+  const ir::Node& node = plan.graph[stage.steps[0].node];
+  const auto has_contiguous_rows = [&](int operand) {
+    return plan.placements[node.operands[operand]].strides.back() == 1;
+  };
+  return node.op == ir::Op::linear && has_contiguous_rows(0) && has_contiguous_rows(1) &&
+         std::ranges::find(stage.steps, Action::window, &Step::action) == stage.steps.end();
+}
+
+// Tiling every form would take too long. Keeps the most promising few with a direct axis and
+// without, of those that may take less than `limit`.
+void keep_promising_forms(std::vector<Contraction>& algorithms, const Stage& stage,
+                          const Machine& machine, double limit) {
+  constexpr int kOfEachKind = 5;
+  std::vector<std::pair<double, Contraction>> ranked;
+  ranked.reserve(algorithms.size());
+  for (Contraction& each : algorithms)
+    ranked.emplace_back(rough_winograd_cycles(stage, each.winograd, machine), std::move(each));
+  std::ranges::stable_sort(ranked, {}, &decltype(ranked)::value_type::first);
+  algorithms.clear();
+  std::array<int, 2> kept{};
+  for (auto& [cycles, each] : ranked) {
+    int& count = kept[std::ranges::any_of(each.winograd, &WinogradAxis::direct) ? 1 : 0];
+    if (cycles < limit && count++ < kOfEachKind) algorithms.push_back(std::move(each));
+  }
+}
+
+}  // namespace
+
+std::vector<Contraction> fast_algorithms(const Plan& plan, const Stage& stage,
+                                         const Policy& policy) {
+  Contraction direct = stage.contraction.value();
+  direct.winograd.clear();
+  direct.strassen_levels = 0;
+  std::vector<Contraction> algorithms;
+  if (policy.strassen != Use::never && suits_strassen(plan, stage)) {
+    for (int levels = 1; levels <= kMostStrassenLevels; ++levels)
+      algorithms.emplace_back(direct).strassen_levels = levels;
+  }
+  if (policy.winograd != Use::never &&
+      (direct.groups == 1 || direct.group_channels % kLanes == 0)) {
+    for (std::vector<WinogradAxis>& form : winograd_forms(stage.steps[0].sliding))
+      algorithms.emplace_back(direct).winograd = std::move(form);
+  }
+  return algorithms;
+}
+
+void choose_algorithm(const Plan& plan, const Machine& machine, const Policy& policy,
+                      Stage& stage) {
+  if (!stage.contraction) return choose_tile(plan, machine, stage);
+  const ir::Graph& graph = plan.graph;
+  const ir::Node& node = graph[stage.steps[0].node];
+  stage.contraction->frozen =
+      policy.frozen && graph[graph.view_root(node.operands[1])].op == ir::Op::param;
+  choose_tile(plan, machine, stage);
+
+  const bool is_linear = node.op == ir::Op::linear;
+  const bool forced = (is_linear ? policy.strassen : policy.winograd) == Use::wherever_possible;
+  double least = forced ? INFINITY : stage.cycles;
+  std::vector<Contraction> algorithms = fast_algorithms(plan, stage, policy);
+  if (!is_linear) keep_promising_forms(algorithms, stage, machine, least * machine.threads);
+  Stage trial = stage;
+  for (Contraction& algorithm : algorithms) {
+    trial.contraction = std::move(algorithm);
+    choose_tile(plan, machine, trial);
+    if (trial.cycles >= least) continue;
+    least = trial.cycles;
+    stage = trial;
+  }
+}
+
+}  // namespace tailfuse::plan

@@ -1,0 +1,32 @@
+// What each algorithm costs. The constants are fitted to the timings of bench/choices.cpp.
+#pragma once
+
+#include "plan/memory_cost.h"
+
+namespace tailfuse::plan {
+
+struct ContractionTile {
+  const Machine& machine;
+  const Shape& input_strides;
+  std::array<Range, kMaxRank> box{};
+};
+
+struct ContractionCost {
+  double per_tile = 0;
+  double per_call = 0;  // On one thread.
+  double scratch_bytes = 0;
+};
+
+// These also make the choices that follow from the tile: the task, and how operands are packed.
+ContractionCost direct_cost(const ContractionTile& tile, Stage& stage);
+ContractionCost winograd_cost(const ContractionTile& tile, Stage& stage);
+
+// For a whole call on one thread, whatever the tiles. It picks the forms that are worth tiling.
+double rough_winograd_cycles(const Stage& stage, const std::vector<WinogradAxis>& form,
+                             const Machine& machine);
+
+// For one block of so many rows and output channels. Infinite if that needs too much memory.
+double strassen_cycles(const Contraction& contraction, Index rows, Index columns,
+                       const Machine& machine);
+
+}  // namespace tailfuse::plan

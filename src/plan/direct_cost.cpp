@@ -1,0 +1,77 @@
+#include <cmath>
+
+#include "plan/contraction_cost.h"
+
+namespace tailfuse::plan {
+
+ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
+  const Machine& machine = tile.machine;
+  Contraction& contraction = stage.contraction.value();
+  const int lane = stage.lane_axis;
+  double positions = 1;
+  double input_positions = 1;
+  double phases = 1;
+  double taps = 1;
+  Extents input{};
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    if (axis == lane) continue;
+    const Sliding& sliding = stage.steps[0].sliding[axis];
+    const Range range = tile.box[axis];
+    const Index period = sliding.mode == Sliding::Mode::transposed ? sliding.stride : 1;
+    positions *= real(range.size());
+    phases *= real(std::clamp<Index>(range.size(), 1, period));
+    // Padding is not multiplied.
+    const double missed = period > 1 ? 0
+                                     : real(sliding.padding * (sliding.padding + 1)) /
+                                           real(sliding.output * sliding.stride * sliding.dilation);
+    taps *= std::max(real(sliding.kernel) - missed, 1.0) / real(period);
+    input[axis] = sliding.input_range(range).size();
+    input_positions *= real(input[axis]);
+  }
+  input[lane] = contraction.depth_block;
+  const Index channels = tile.box[lane].size();
+  const double vectors = real(kLanes) / machine.vector_width;
+  const double blocks = real(ceil_div(channels, kLanes));
+  const double groups = real(ceil_div(channels, contraction.group_channels));
+  const double depth_blocks = real(ceil_div(contraction.depth, contraction.depth_block));
+  const double panels = std::max(blocks, groups);
+
+  // Two FMA units. Few rows leave them waiting, and so does a narrow panel where vectors are wide.
+  const double rows = std::max(positions / phases, 1.0);
+  const double narrow =
+      1 + 0.1 * (std::ceil(blocks / machine.panel_blocks) * machine.panel_blocks / blocks - 1);
+  const double products =
+      panels * taps * real(contraction.depth) * phases * std::max(rows + 0.5, 4.5);
+  double cycles = 1.05 * products * narrow * vectors / 2 +
+                  phases * panels * depth_blocks * (60 + 1 * rows * vectors) + 2000;
+
+  const Index lane_tiles = stage.tile_counts[lane];
+  const Index position_tiles = element_count(stage.tile_counts) / lane_tiles;
+  const double weight_lines = real(contraction.depth * contraction.taps);
+  const double all_lines = weight_lines * real(ceil_div(stage.domain[lane], kLanes));
+  const double distant = spilled(all_lines * kCellBytes, kSharedCacheBytes);
+  // Packing ahead writes the weights to memory and reads them back, which pays only with reuse.
+  const double packing = 8 * vectors + 24 * distant;
+  const double packing_ahead = contraction.frozen ? 0 : packing + 16 * distant;
+  const double reading =
+      0.5 + 3 * spilled(all_lines * kCellBytes, real(machine.l2_bytes) / 2) + 10 * distant;
+  contraction.packs_ahead =
+      contraction.frozen ||
+      (position_tiles > 1 && reading + packing_ahead / real(position_tiles) < packing);
+  cycles += blocks * weight_lines * (contraction.packs_ahead ? reading : packing);
+
+  const bool shares_input =
+      depth_blocks == 1 && contraction.groups == 1 && position_tiles >= Index{4} * machine.threads;
+  stage.task[lane] = shares_input ? lane_tiles : 1;
+  cycles +=
+      transfer_cycles(input, tile.input_strides) * groups * depth_blocks / real(stage.task[lane]);
+  // Each panel reads the packed input again. That is hidden behind the products while it is near.
+  const double packed_bytes = input_positions * real(contraction.depth_block) * sizeof(float);
+  cycles += panels * depth_blocks * packed_bytes / kCellBytes * 2 *
+            spilled(packed_bytes, 0.7 * real(machine.l2_bytes));
+  return {.per_tile = cycles,
+          .per_call = contraction.packs_ahead ? all_lines * packing_ahead : 0,
+          .scratch_bytes = packed_bytes};
+}
+
+}  // namespace tailfuse::plan

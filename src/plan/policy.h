@@ -1,0 +1,28 @@
+// What the planner may do beyond multiplying directly.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace tailfuse::plan {
+
+enum class Use : std::uint8_t { never, if_faster, wherever_possible };
+
+struct Policy {
+  Use winograd = Use::never;
+  Use strassen = Use::never;
+  bool frozen = false;  // Packing a param costs nothing, for it happens once.
+};
+
+// The CPU's policy under the option `rewrites`.
+inline Policy policy_for(const std::map<std::string, bool>& forced, bool frozen) {
+  const auto use = [&](const char* name) {
+    const auto setting = forced.find(name);
+    if (setting == forced.end()) return Use::if_faster;
+    return setting->second ? Use::wherever_possible : Use::never;
+  };
+  return {.winograd = use("winograd"), .strassen = use("strassen"), .frozen = frozen};
+}
+
+}  // namespace tailfuse::plan

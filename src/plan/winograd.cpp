@@ -1,0 +1,116 @@
+#include "plan/winograd.h"
+
+#include <cmath>
+#include <optional>
+
+#include "plan/winograd_matrices.h"
+
+namespace tailfuse::plan {
+namespace {
+
+// Past this, outputs of ordinary size would fail the guard.
+constexpr double kMostGrowth = 10;
+
+std::optional<WinogradAxis> cut(const Sliding& sliding, Index outputs) {
+  const bool transposed = sliding.mode == Sliding::Mode::transposed;
+  if (sliding.dilation != 1 || (!transposed && sliding.stride != 1)) return std::nullopt;
+  const Index taps = ceil_div(sliding.kernel, sliding.stride);
+  if (taps < 2 || outputs + taps - 1 > kMostPoints || sliding.stride > kMostSpan / outputs)
+    return std::nullopt;
+  if (!transposed)
+    return WinogradAxis{.outputs = outputs, .taps = taps, .first_input = -sliding.padding};
+
+  // Output o takes tap k from input (o + padding - k) / stride. Starting where o + padding - kernel
+  // is a multiple of the stride, `stride` outputs in a row have windows that begin at one input.
+  const Index long_phases = sliding.kernel - (taps - 1) * sliding.stride;
+  const Index first = floor_div(sliding.padding - long_phases, sliding.stride);
+  return WinogradAxis{.outputs = outputs,
+                      .taps = taps,
+                      .phases = sliding.stride,
+                      .short_phases = sliding.stride - long_phases,
+                      .first_output = first * sliding.stride + long_phases - sliding.padding,
+                      .first_input = first + 2 - taps};
+}
+
+double growth_along(const WinogradAxis& axis) {
+  const auto n = static_cast<int>(axis.points());
+  const WinogradMatrix input = input_matrix(n);
+  const WinogradMatrix weight = evaluation_matrix(n, static_cast<int>(axis.taps));
+  const WinogradMatrix output = evaluation_matrix(n, static_cast<int>(axis.outputs));
+  const auto energy = [](const auto& row) {
+    double sum = 0;
+    for (const double x : row) sum += x * x;
+    return sum;
+  };
+  double worst = 0;
+  for (Index j = 0; j < axis.outputs; ++j) {
+    double variance = 0;
+    for (int i = 0; i < n; ++i)
+      variance += output[i][j] * output[i][j] * energy(weight[i]) * energy(input[i]);
+    worst = std::max(worst, variance);
+  }
+  return std::sqrt(worst / static_cast<double>(axis.taps));
+}
+
+// Adds every way to finish `form`, which has the first axes.
+void extend(const std::vector<Sliding>& sliding, std::vector<WinogradAxis> form,
+            std::vector<std::vector<WinogradAxis>>& forms) {
+  if (error_growth(form) > kMostGrowth) return;
+  const bool transforms = std::ranges::any_of(form, &WinogradAxis::transformed);
+  if (form.size() == sliding.size()) {
+    if (transforms) forms.push_back(std::move(form));
+    return;
+  }
+  const Sliding& next = sliding[form.size()];
+  const auto add = [&](const WinogradAxis& axis) {
+    std::vector<WinogradAxis> longer = form;
+    longer.push_back(axis);
+    extend(sliding, std::move(longer), forms);
+  };
+  if (next.is_identity()) return add({});
+  // One axis may stay direct. If it could be cut, then only the first is worth trying.
+  if (std::ranges::none_of(form, &WinogradAxis::direct) && (!transforms || !cut(next, 2)))
+    add({.direct = true});
+  for (Index outputs = 2; const auto axis = cut(next, outputs); ++outputs) {
+    add(*axis);
+    if (axis->patches({0, next.output}).size() == 1) break;
+  }
+}
+
+}  // namespace
+
+Index WinogradAxis::first_slot(Index phase) const {
+  const Index short_ones = std::min(phase, short_phases);
+  return short_ones * slots_of(0) + (phase - short_ones) * points();
+}
+
+Range WinogradAxis::patches(Range out) const {
+  return {(out.begin - first_output) / span(), ceil_div(out.end - first_output, span())};
+}
+
+Range WinogradAxis::inputs(Range patches) const {
+  return {first_input + patches.begin * outputs, first_input + patches.end * outputs + taps - 1};
+}
+
+Index kernel_index(const Sliding& sliding, Index phase, Index tap) {
+  if (sliding.mode != Sliding::Mode::transposed) return tap;
+  return sliding.kernel + phase - sliding.stride * (tap + 1);
+}
+
+Index weight_slots(const WinogradAxis& axis, const Sliding& sliding) {
+  return axis.transformed() ? axis.first_slot(axis.phases) : sliding.kernel;
+}
+
+double error_growth(const std::vector<WinogradAxis>& axes) {
+  double growth = 1;
+  for (const WinogradAxis& axis : axes) growth *= axis.transformed() ? growth_along(axis) : 1;
+  return growth;
+}
+
+std::vector<std::vector<WinogradAxis>> winograd_forms(const std::vector<Sliding>& sliding) {
+  std::vector<std::vector<WinogradAxis>> forms;
+  extend(sliding, {}, forms);
+  return forms;
+}
+
+}  // namespace tailfuse::plan

@@ -1,0 +1,198 @@
+// Winograd and Strassen, forced on: their results, and when their guards trip.
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "ir/text_form.h"
+#include "support/harness.h"
+
+namespace tailfuse::testing {
+namespace {
+
+using Edit = std::function<void(Arrays&)>;
+
+std::map<std::string, bool> forced() { return {{"winograd", true}, {"strassen", true}}; }
+
+std::string layer(const char* op, const Shape& x, const Shape& w,
+                  const std::string& attributes = "", const std::string& tail = "copy(c)") {
+  return concat("x = input f32", x, "\nw = param f32", w, "\nc = ", op, "(x, w", attributes,
+                ")\ny = ", tail, "\nreturn y");
+}
+
+// On each set of kernels, with the planner's choice and a random one. Returns the worst of them.
+Outcome run_forced(const std::string& text, const Edit& edit = {}, Index seed = 0) {
+  const ir::Graph graph = ir::parse(text, "test");
+  Random random(seed);
+  Arrays inputs =
+      random_inputs(graph, random, seed % 2 == 0 ? Layout::row_major : Layout::channels_last);
+  if (edit) edit(inputs);
+  const auto expected = reference_outputs(graph, inputs);
+  Outcome worst;
+  for (const cpu::Kernels* kernels : all_kernels()) {
+    for (Random* upset : {static_cast<Random*>(nullptr), &random}) {
+      Outcome outcome;
+      expect_outputs(
+          graph, inputs, expected,
+          {.kernels = kernels, .rewrites = forced(), .upset = upset, .outcome = &outcome});
+      EXPECT_EQ(outcome.plan.find("# direct"), std::string::npos) << outcome.plan;
+      worst.guard_trips = std::max(worst.guard_trips, outcome.guard_trips);
+      worst.error = std::max(worst.error, outcome.error);
+    }
+  }
+  return worst;
+}
+
+void apply(Array& array, const std::function<float(float)>& f) {
+  for (Index i = 0; i < array.size(); ++i) array[i] = f(array[i]);
+}
+
+std::string random_convolution(Random& random) {
+  const Index spatial = random.between(1, 3);
+  const bool transposed = random.one_in(2);
+  const Index groups = random.one_in(5) ? 2 : 1;
+  const Index depth = random.between(1, spatial == 1 ? 300 : spatial == 2 ? 36 : 18);
+  const Index each = groups > 1 ? 16 : random.between(1, spatial == 3 ? 20 : 70);
+  Shape x = {random.between(1, 2), groups * depth};
+  Shape w = transposed ? Shape{groups * depth, each} : Shape{groups * each, depth};
+  Shape stride;
+  Shape padding;
+  Shape extra;
+  const Index free_axis = spatial > 1 && random.one_in(3) ? random.between(0, spatial - 1) : -1;
+  for (Index axis = 0; axis < spatial; ++axis) {
+    stride.push_back(transposed || axis == free_axis ? random.between(1, spatial == 3 ? 2 : 3) : 1);
+    w.push_back(axis == free_axis ? random.between(1, 2)
+                                  : stride.back() + random.between(1, spatial == 3 ? 2 : 4));
+    x.push_back((transposed ? 2 : w.back()) +
+                random.between(0, spatial == 3 ? 2 : 24 / spatial / stride.back()));
+    padding.push_back(random.between(0, w.back() / 2));
+    extra.push_back(random.between(0, stride.back() - 1));
+  }
+  return layer(transposed ? "conv_transpose" : "conv", x, w,
+               concat(", stride=", stride, ", padding=", padding, ", groups=", groups,
+                      transposed ? concat(", output_padding=", extra) : ""));
+}
+
+std::string random_linear(Random& random) {
+  const Index depth = random.between(2, random.one_in(4) ? 1200 : 200);
+  Shape x = {random.between(1, 30), depth};
+  if (random.one_in(3)) x = {random.between(1, 4), random.between(1, 9), depth};
+  const Index features = random.between(1, 100);
+  return concat("x = input f32", x, "\nw = param f32", Shape{features, depth}, "\nb = param f32[",
+                features, "]\ny = linear(x, w, b)\nreturn y");
+}
+
+class FastAlgorithm : public ::testing::TestWithParam<std::string (*)(Random&)> {};
+
+TEST_P(FastAlgorithm, RandomLayersUseAtMostHalfTheTolerance) {
+  for (Index seed = 0; seed < setting("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const std::string text = GetParam()(random);
+    EXPECT_LE(run_forced(text, {}, GetParam() == random_linear ? 2 * seed : seed).error, 0.5)
+        << text;
+  }
+}
+
+// The tolerance is relative where an outlier reaches, and tight everywhere else.
+TEST_P(FastAlgorithm, NanAndInfAndOutliersHarmNoOtherOutput) {
+  for (Index seed = 0; seed < setting("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure(); ++seed) {
+    Random random(seed + (Index{1} << 40));
+    const std::string text = GetParam()(random);
+    SCOPED_TRACE(concat("seed ", seed));
+    const auto spoil = [&](Arrays& inputs) {
+      Array& spoilt = inputs[random.one_in(4) ? 1 : 0];
+      spoilt[random.between(0, spoilt.size() - 1)] =
+          random.pick<float>({NAN, INFINITY, -INFINITY, 1e6, -1e30, 3e3});
+    };
+    run_forced(text, spoil, 2 * seed);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Layers, FastAlgorithm,
+                         ::testing::Values(random_convolution, random_linear),
+                         [](const auto& each) {
+                           return each.index == 0 ? "Winograd" : "Strassen";
+                         });
+
+class Guard : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(Guard, LetsActivationsAfterAReluPass) {
+  const Outcome outcome = run_forced(
+      GetParam(), [](Arrays& in) { apply(in[0], [](float x) { return std::max(2 * x, 0.0f); }); });
+  EXPECT_EQ(outcome.guard_trips, 0);
+  EXPECT_LE(outcome.error, 0.5);
+}
+
+TEST_P(Guard, LetsZerosPass) {
+  EXPECT_EQ(run_forced(GetParam(), [](Arrays& in) { apply(in[0], [](float) { return 0.0f; }); })
+                .guard_trips,
+            0);
+}
+
+TEST_P(Guard, TripsOnOneNan) {
+  EXPECT_GT(run_forced(GetParam(), [](Arrays& in) { in[0][in[0].size() / 2] = NAN; }).guard_trips,
+            0);
+}
+
+// Rounding errors grow with the inputs, while the tolerance of outputs near zero does not.
+TEST_P(Guard, TripsBeforeLargeInputsUseTheTolerance) {
+  for (const float mean : {0.0f, 1.0f}) {
+    Outcome outcome;
+    for (int doublings = 1; doublings < 10 && outcome.guard_trips == 0; ++doublings) {
+      outcome = run_forced(GetParam(), [&](Arrays& in) {
+        apply(in[0], [&](float x) { return std::ldexp(x + mean, doublings); });
+      });
+    }
+    EXPECT_GT(outcome.guard_trips, 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Layers, Guard,
+                         ::testing::Values(layer("conv", {1, 32, 12, 13}, {16, 32, 3, 3},
+                                                 ", padding=1"),
+                                           layer("conv_transpose", {1, 32, 6, 7}, {32, 16, 4, 4},
+                                                 ", stride=2, padding=1, output_padding=1"),
+                                           layer("conv_transpose", {1, 32, 3, 4, 4},
+                                                 {32, 16, 3, 3, 3}, ", stride=2, padding=1"),
+                                           layer("linear", {16, 300}, {130, 300})),
+                         [](const auto& each) { return concat("Layer", each.index); });
+
+// A norm scales each position up to size 1, so an error that a neighbour leaves there counts.
+TEST(Winograd, FaintPositionsKeepTheirRelativeAccuracy) {
+  const std::string text =
+      layer("conv", {1, 16, 9, 16}, {24, 16, 3, 3}, "", "layer_norm(c, axes=[1], eps=1e-20)");
+  const auto fade = [](Arrays& in) {
+    for (Index i = 0; i < in[0].size(); ++i) in[0][i] *= i % 16 < 5 ? 1 : 1e-5f;
+  };
+  EXPECT_GT(run_forced(text, fade).guard_trips, 0);
+}
+
+TEST(Winograd, OneOutlierDivertsOnlyThePatchesThatHoldIt) {
+  const Outcome outcome = run_forced(layer("conv", {2, 4, 40, 40}, {16, 4, 3, 3}),
+                                     [](Arrays& in) { in[0][20 * 40 + 20] = 1e6; });
+  EXPECT_GT(outcome.guard_trips, 0);
+  EXPECT_LE(outcome.guard_trips,
+            6 * 6);  // Two patches by three rows, cut by tiles, of at least 84.
+}
+
+TEST(Strassen, FaintRowsAndColumnsKeepTheirRelativeAccuracy) {
+  for (const int operand : {0, 1}) {
+    const std::string text = layer("linear", {40, 100}, {128, 100}, "",
+                                   concat("layer_norm(c, axes=[", 1 - operand, "], eps=1e-20)"));
+    const auto fade = [&](Arrays& in) {
+      for (Index k = 0; k < 100; ++k) in[operand][300 + k] *= 1e-5f;
+    };
+    EXPECT_GT(run_forced(text, fade).guard_trips, 0);
+  }
+}
+
+// Their energies are ordinary, but their sums are not.
+TEST(Strassen, WeightsOfOneSignHarmNoOtherColumn) {
+  const auto align = [](Arrays& in) {
+    apply(in[0], [](float x) { return 3 + x; });
+    for (Index k = 0; k < 4096; ++k) in[1][k] = 0.04f;
+  };
+  EXPECT_GT(run_forced(layer("linear", {8, 4096}, {48, 4096}), align).guard_trips, 0);
+}
+
+}  // namespace
+}  // namespace tailfuse::testing
