@@ -1,6 +1,9 @@
 find_package(benchmark REQUIRED)
 
-add_executable(tailfuse_microbench microbench.cpp)
-target_compile_options(tailfuse_microbench PRIVATE ${TAILFUSE_WARNINGS})
-target_include_directories(tailfuse_microbench PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tailfuse_microbench PRIVATE tailfuse::tailfuse benchmark::benchmark_main)
+foreach(name microbench choices)
+  add_executable(tailfuse_${name} ${name}.cpp)
+  target_compile_options(tailfuse_${name} PRIVATE ${TAILFUSE_WARNINGS})
+  target_include_directories(tailfuse_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(tailfuse_${name} PRIVATE tailfuse::tailfuse)
+endforeach()
+target_link_libraries(tailfuse_microbench PRIVATE benchmark::benchmark_main)

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "base/sizes.h"
+#include "cpu/kernels/kernels.h"
 
 namespace tailfuse::cpu {
 
@@ -29,16 +30,17 @@ class EnergyRange {
  public:
   void add(float energy) {
     const auto bits = std::bit_cast<std::int32_t>(energy) & INT32_MAX;
-    least_ = std::min(least_, bits);
-    most_ = std::max(most_, bits);
+    bits_ = {std::min(bits_[0], bits), std::max(bits_[1], bits)};
   }
-  float least() const { return std::bit_cast<float>(least_); }
-  float most() const { return std::bit_cast<float>(most_); }
+  void add(const Kernels& kernels, const Plane& energies) {
+    kernels.widen_bit_range(bits_.data(), energies);
+  }
+  float least() const { return std::bit_cast<float>(bits_[0]); }
+  float most() const { return std::bit_cast<float>(bits_[1]); }
   float floor() const { return most() / kMostEnergyRatio; }
 
  private:
-  std::int32_t least_ = INT32_MAX;
-  std::int32_t most_ = 0;
+  std::array<std::int32_t, 2> bits_ = {INT32_MAX, 0};
 };
 
 }  // namespace tailfuse::cpu

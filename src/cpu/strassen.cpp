@@ -60,9 +60,9 @@ void StrassenContractor::start_block(const Box& box) {
     }
     rows = std::move(more);
   }
-  const int count = length(rows);
+
   x_.reset(std::move(rows), 1);
-  for (Index row = 0; row < count; ++row) x_.measure(row);
+  x_.measure_all();
 
   const Tensor w = operands_.packer.weights();
   std::vector<const float*> columns;
@@ -91,6 +91,11 @@ void StrassenContractor::multiply_block() {
   peaks_.assign(x_.part_rows() * kCell, 0);
 
   split_ = split_rows(layout_.kernels(), x_.part_rows(), contraction_.blocks_at_once);
+  x_places_.clear();
+  for (Index chunk = 0; chunk < split_.chunks; ++chunk) {
+    for (Index i = 0; i < split_.rows_of(chunk); ++i)
+      x_places_.push_back(chunk * split_.rows * kPassDepth + i * kCell);
+  }
   runs_.clear();
   for (Index k = 0; k < kPassDepth; k += kCell)
     runs_.push_back({.input = k * split_.rows, .weights = k * kCell});
@@ -104,8 +109,9 @@ void StrassenContractor::multiply_block() {
   product_ = w_sum_ + blocks * kPanelFloats;
 
   Pass pass = after({});
-  sum_x(pass, {0, x_.part_rows()});
-  sum_w(pass, {0, pass.blocks.size() * kCell});
+  const Sums first = sums_for(pass, pass);
+  sum_x(first, {0, x_.part_rows()});
+  sum_w(first, {0, pass.blocks.size() * kCell});
   for (; pass.product < length(products_); pass = after(pass)) {
     if (pass.blocks.begin == 0) std::swap(x_sum_, next_x_sum_);
     for (Index block = 0; block < pass.blocks.size(); ++block) {
@@ -121,8 +127,7 @@ void StrassenContractor::multiply_block() {
 StrassenContractor::Pass StrassenContractor::after(Pass pass) const {
   const Index blocks = w_.part_rows() / kCell;
   if (pass.blocks.end == blocks || pass.depth.empty()) {
-    if (pass.depth.end == x_.part_depth())
-      pass = {.product = pass.product + 1, .depth = {}, .blocks = {}};
+    if (pass.depth.end == x_.part_depth()) pass = {.product = pass.product + 1};
     pass.depth = {pass.depth.end, std::min(pass.depth.end + kPassDepth, x_.part_depth())};
     pass.blocks = {};
   }
@@ -130,23 +135,25 @@ StrassenContractor::Pass StrassenContractor::after(Pass pass) const {
   return pass;
 }
 
-void StrassenContractor::sum_x(const Pass& pass, Range rows) {
-  const Index in_longer = split_.longer * split_.rows;
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    // Each of the shorter chunks leaves a gap.
-    const Index place = row < in_longer ? row : row + (row - in_longer) / (split_.rows - 1);
-    float* out =
-        next_x_sum_ + (place - place % split_.rows) * kPassDepth + place % split_.rows * kCell;
-    x_.sum(products_[pass.product].x, row, pass.depth, out, split_.rows * kCell);
-  }
+StrassenContractor::Sums StrassenContractor::sums_for(const Pass& x, const Pass& w) {
+  const auto product = [&](const Pass& pass) {
+    return &products_[pass.product % length(products_)];
+  };
+  return {.x = {x_, product(x)->x, x.depth},
+          .w = {w_, product(w)->w, w.depth},
+          .new_w = {w_, product(w)->new_w, w.depth},
+          .first_w_row = w.blocks.begin * kCell};
 }
 
-void StrassenContractor::sum_w(const Pass& pass, Range rows) {
+void StrassenContractor::sum_x(const Sums& sums, Range rows) {
+  for (Index row = rows.begin; row < rows.end; ++row)
+    sums.x.write(row, next_x_sum_ + x_places_[row], split_.rows * kCell);
+}
+
+void StrassenContractor::sum_w(const Sums& sums, Range rows) {
   for (Index i = rows.begin; i < rows.end; ++i) {
-    const plan::StrassenProduct& product = products_[pass.product];
-    const Index row = pass.blocks.begin * kCell + i;
-    w_.sum(product.w, row, pass.depth, next_w_rows_ + i * kRowPitch, kCell);
-    w_.measure(product.new_w, row, pass.depth);
+    sums.w.write(sums.first_w_row + i, next_w_rows_ + i * kRowPitch, kCell);
+    sums.new_w.measure(sums.first_w_row + i);
   }
 }
 
@@ -156,9 +163,13 @@ void StrassenContractor::multiply(const Pass& pass) {
   const Index blocks = w_.part_rows() / kCell;
   const Pass next_w = after(pass);
   const Pass next_x = after({pass.product, pass.depth, {0, blocks}});
-  const Range w_rows = {0, next_w.product < length(products_) ? next_w.blocks.size() * kCell : 0};
+  const Sums sums = sums_for(next_x, next_w);
+  const Index w_count = next_w.product < length(products_) ? next_w.blocks.size() * kCell : 0;
   const Index x_count = next_x.product < length(products_) ? x_.part_rows() : 0;
   const Range x_rows = {x_count * pass.blocks.begin / blocks, x_count * pass.blocks.end / blocks};
+  const auto share = [&](Index count, Index chunks) { return count * chunks / split_.chunks; };
+  upcoming_.resize((w_count + x_rows.size() + 2 * pass.blocks.size()) * kMostTerms +
+                   kPassDepth / kCell);
   const Index per_block = x_.part_rows() * kCell;
   const bool finishes = pass.depth.end == x_.part_depth();
 
@@ -171,35 +182,33 @@ void StrassenContractor::multiply(const Pass& pass) {
                       .weights_per_block = kPanelFloats,
                       .out_per_block = per_block,
                       .accumulates = pass.depth.begin > 0};
+  product.upcoming = upcoming_.data();
   Range rows;
-  Range w_share;
-  Range x_share = {x_rows.begin, x_rows.begin};
   for (Index chunk = 0; chunk < split_.chunks; ++chunk) {
-    rows = {rows.end, rows.end + split_.rows - (chunk < split_.longer ? 0 : 1)};
-    w_share = {w_share.end, w_rows.size() * (chunk + 1) / split_.chunks};
-    x_share = {x_share.end, x_rows.begin + x_rows.size() * (chunk + 1) / split_.chunks};
-    product.input = x_sum_ + chunk * split_.rows * kPassDepth;
+    rows = {rows.end, rows.end + split_.rows_of(chunk)};
+    const Range w_share = {share(w_count, chunk), share(w_count, chunk + 1)};
+    // From the last chunk back, so that the two shares are not both rounded up at once.
+    const Range x_share = {x_rows.begin + share(x_rows.size(), split_.chunks - chunk - 1),
+                           x_rows.begin + share(x_rows.size(), split_.chunks - chunk)};
+    product.input = x_sum_ + x_places_[rows.begin];
     product.out = product_ + pass.blocks.begin * per_block + rows.begin * kCell;
     product.split.rows = rows.size();
 
-    upcoming_.clear();
+    const float** end = upcoming_.data();
     for (Index i = w_share.begin; i < w_share.end; ++i)
-      w_.list_pieces(products_[next_w.product].w, next_w.blocks.begin * kCell + i, next_w.depth,
-                     upcoming_);
-    for (Index row = x_share.begin; row < x_share.end; ++row)
-      x_.list_pieces(products_[next_x.product].x, row, next_x.depth, upcoming_);
+      end = sums.w.list(sums.first_w_row + i, end);
+    for (Index row = x_share.begin; row < x_share.end; ++row) end = sums.x.list(row, end);
     for (Index block = pass.blocks.begin; block < pass.blocks.end; ++block) {
-      upcoming_.push_back(product_ + block * per_block + rows.begin * kCell);
+      *end++ = product_ + block * per_block + rows.begin * kCell;
       if (!finishes) continue;
       for (const plan::Part& part : products_[pass.product].y)
-        upcoming_.push_back(place_of(part, block, rows.begin));
+        *end++ = place_of(part, block, rows.begin);
     }
-    upcoming_.resize(product.run_count, w_sum_);
-    product.upcoming = upcoming_.data();
+    std::fill_n(end, kPassDepth / kCell, w_sum_);
 
     layout_.kernels().multiply_cells(product);
-    sum_w(next_w, w_share);
-    sum_x(next_x, x_share);
+    sum_w(sums, w_share);
+    sum_x(sums, x_share);
     if (finishes) add_to_block(pass, rows);
   }
 }

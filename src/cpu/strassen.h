@@ -18,16 +18,25 @@ class StrassenContractor final : public Contractor {
   // One panel of weights, over all rows.
   struct Pass {
     Index product = 0;
-    Range depth;
-    Range blocks;
+    Range depth{};
+    Range blocks{};
+  };
+
+  struct Sums {
+    StrassenOperand::Sum x;
+    StrassenOperand::Sum w;
+    StrassenOperand::Sum new_w;
+
+    Index first_w_row;
   };
 
   void start_block(const Box& box);
   bool looks_hopeless();
   void multiply_block();
   Pass after(Pass pass) const;
-  void sum_x(const Pass& pass, Range rows);
-  void sum_w(const Pass& pass, Range rows);
+  Sums sums_for(const Pass& x, const Pass& w);
+  void sum_x(const Sums& sums, Range rows);
+  void sum_w(const Sums& sums, Range rows);
   void multiply(const Pass& pass);
   float* place_of(const plan::Part& part, Index block, Index row) const;
   void add_to_block(const Pass& pass, Range rows);
@@ -47,6 +56,7 @@ class StrassenContractor final : public Contractor {
   StrassenOperand x_;
   StrassenOperand w_;
   RowSplit split_;
+  std::vector<Index> x_places_;  // Of each row in the sum.
   std::vector<CellRun> runs_;
 
   std::vector<const float*> upcoming_;

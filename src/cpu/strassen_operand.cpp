@@ -17,46 +17,51 @@ void StrassenOperand::reset(std::vector<const float*> rows, Index granule) {
   energies_.assign(rows_.size(), 0);
 }
 
-StrassenOperand::Piece StrassenOperand::piece(const plan::Part& part, Index row,
-                                              Range depth) const {
-  row += part.row * part_rows_;
-  const Index first = part.column * part_depth_ + depth.begin;
-  if (row >= length(rows_) || first >= depth_) return {};
-  return {rows_[row] + first, std::min(depth.size(), depth_ - first)};
+StrassenOperand::Sum::Sum(StrassenOperand& operand, const Parts& parts, Range depth)
+    : operand_(operand), depth_(depth.size()) {
+  for (const plan::Part& part : parts) {
+    const Index row = part.row * operand.part_rows_;
+    const Index first = part.column * operand.part_depth_ + depth.begin;
+    if (row >= length(operand.rows_) || first >= operand.depth_) continue;
+    sources_[count_++] = {.starts = &operand.rows_[row],
+                          .rows = length(operand.rows_) - row,
+                          .first = first,
+                          .size = std::min(depth_, operand.depth_ - first),
+                          .sign = part.sign};
+  }
 }
 
-void StrassenOperand::sum(const Parts& parts, Index row, Range depth, float* out, Index out_step) {
+void StrassenOperand::Sum::write(Index row, float* out, Index out_per_cell) const {
   std::array<Term, kMostTerms> terms;
   int count = 0;
-  for (const plan::Part& part : parts) {
-    auto [data, size] = piece(part, row, depth);
-    if (size == 0 && (count > 0 || &part != &parts.back())) continue;
-    if (size < depth.size()) {
-      float* padded = padded_.data() + count * kPassDepth;
-      std::fill(std::copy_n(data, size, padded), padded + depth.size(), 0.0f);
-      data = padded;
-    }
-    terms[count++] = {data, part.sign};
+  const auto pad = [&](const float* data, Index size) {
+    float* padded = &operand_.padded_[count * kPassDepth];
+    std::fill(std::copy_n(data, size, padded), padded + depth_, 0.0f);
+    return padded;
+  };
+  for (int t = 0; t < count_; ++t) {
+    const Source& source = sources_[t];
+    if (row >= source.rows) continue;
+    const float* data = source.starts[row] + source.first;
+    terms[count] = {source.size < depth_ ? pad(data, source.size) : data, source.sign};
+    ++count;
   }
-  kernels_.combine(out, out_step, terms.data(), count, depth.size() / kCell);
+  if (count == 0) terms[0] = {pad(out, 0), 1};
+  operand_.kernels_.combine(out, out_per_cell, terms.data(), std::max(count, 1), depth_ / kCell);
 }
 
-void StrassenOperand::list_pieces(const Parts& parts, Index row, Range depth,
-                                  std::vector<const float*>& pieces) const {
-  for (const plan::Part& part : parts) {
-    if (const auto [data, size] = piece(part, row, depth); size > 0) pieces.push_back(data);
+void StrassenOperand::Sum::measure(Index row) const {
+  for (int t = 0; t < count_; ++t) {
+    const Source& source = sources_[t];
+    if (row >= source.rows) continue;
+    operand_.energies_[source.starts + row - operand_.rows_.data()] +=
+        operand_.kernels_.energy(source.starts[row] + source.first, source.size);
   }
 }
 
-float StrassenOperand::measure(Index row) {
-  return energies_[row] = kernels_.energy(rows_[row], depth_);
-}
-
-void StrassenOperand::measure(const Parts& parts, Index row, Range depth) {
-  for (const plan::Part& part : parts) {
-    if (const auto [data, size] = piece(part, row, depth); size > 0)
-      energies_[part.row * part_rows_ + row] += kernels_.energy(data, size);
-  }
+void StrassenOperand::measure_all() {
+  for (int row = 0; row < length(rows_); ++row)
+    energies_[row] = kernels_.energy(rows_[row], depth_);
 }
 
 float StrassenOperand::mixed_energy(Range rows) const {

@@ -19,27 +19,47 @@ class StrassenOperand {
   Index part_rows() const { return part_rows_; }
   Index part_depth() const { return part_depth_; }
 
-  // Writes whole cells of one row of the parts' sum, `out_step` apart.
-  void sum(const Parts& parts, Index row, Range depth, float* out, Index out_step);
-  // Adds where that would read.
-  void list_pieces(const Parts& parts, Index row, Range depth,
-                   std::vector<const float*>& pieces) const;
+  // The sum of some parts over one stretch of their depth, which is whole cells.
+  class Sum {
+   public:
+    Sum(StrassenOperand& operand, const Parts& parts, Range depth);
 
-  // Energies are measured in whole rows, or piece by piece while those are in cache anyway.
-  float measure(Index row);
-  void measure(const Parts& parts, Index row, Range depth);
+    // Lists where a row's terms are, at `pieces`. Returns the end of the list.
+    const float** list(Index row, const float** pieces) const {
+      for (int t = 0; t < count_; ++t) {
+        if (row >= sources_[t].rows) continue;
+        *pieces = sources_[t].starts[row] + sources_[t].first;
+        __builtin_prefetch(*pieces++ + sources_[t].size - 1, 0,
+                           2);  // Unaligned, it has a 17th line.
+      }
+      return pieces;
+    }
+    void write(Index row, float* out, Index out_per_cell) const;
+    // Adds these pieces to the energies of their rows.
+    void measure(Index row) const;
+
+   private:
+    struct Source {
+      const float* const* starts;
+      Index rows;  // Later ones are padding.
+      Index first;
+      Index size;
+      float sign;
+    };
+
+    StrassenOperand& operand_;
+    Index depth_;
+    int count_ = 0;
+    std::array<Source, kMostTerms> sources_;
+  };
+
+  // Energies are measured all at once, or else by sums, while the pieces are in cache anyway.
+  void measure_all();
   // The largest energy among the rows that get mixed with these. It is NaN if that is too large for
   // one of them to keep its accuracy.
   float mixed_energy(Range rows) const;
 
  private:
-  struct Piece {
-    const float* data = nullptr;
-    Index size = 0;
-  };
-
-  Piece piece(const plan::Part& part, Index row, Range depth) const;
-
   const Kernels& kernels_;
   Index depth_;
   Index parts_;  // Along each side.

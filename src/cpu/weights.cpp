@@ -20,29 +20,53 @@ void WeightPacker::pack_panel(Index block, Index depth_block, float* panel) cons
 }
 
 void WeightPacker::pack_channels(Index block, Range channels, Index pitch, float* panel) const {
-  const Index floats = contraction_.taps * pitch * kCell;
   const Shape& strides = *weights_.strides;
   const Index per_group = contraction_.group_channels;
 
   const Index begin = block * kCell;
   const Index end = std::min(begin + kCell, contraction_.groups * per_group);
-  if (end - begin < kCell) std::fill_n(panel, floats, 0.0f);
+  if (end - begin < kCell) std::fill_n(panel, contraction_.taps * pitch * kCell, 0.0f);
 
   for (Index out = begin; out < end; out = (out / per_group + 1) * per_group) {
     const Index group = out / per_group;
     // conv and linear: w[out][in of the group]. conv_transpose: w[in][out of the group].
     const Index row = transposed_ ? group * contraction_.depth + channels.begin : out;
     const Index column = transposed_ ? out % per_group : channels.begin;
+    pack_lanes(panel + (out - begin), pitch, weights_.data + row * strides[0] + column * strides[1],
+               channels.size(), std::min(end, (group + 1) * per_group) - out);
+  }
+}
+
+void WeightPacker::pack_lanes(float* panel, Index pitch, const float* from, Index channels,
+                              Index lanes) const {
+  const Shape& strides = *weights_.strides;
+  const Index taps = contraction_.taps;
+  const Index per_channel = strides[transposed_ ? 0 : 1];
+  const auto copy = [&](float* to, Index to_per_tap, Index to_per_channel, Range some) {
     Nest nest;
-    Index per_tap = floats;
+    Index per_step = taps * to_per_tap;
     for (int axis = 2; axis < length(shape_); ++axis) {
-      per_tap /= shape_[axis];
-      nest.push({shape_[axis], {per_tap, strides[axis]}});
+      per_step /= shape_[axis];
+      nest.push({shape_[axis], {per_step, strides[axis]}});
     }
-    nest.push({channels.size(), {kCell, strides[transposed_ ? 0 : 1]}});
-    nest.push({std::min(end, (group + 1) * per_group) - out, {1, strides[transposed_ ? 1 : 0]}});
-    nest.copy(kernels_, panel + (out - begin),
-              weights_.data + row * strides[0] + column * strides[1]);
+    nest.push({some.size(), {to_per_channel, per_channel}});
+    nest.push({lanes, {1, strides[transposed_ ? 1 : 0]}});
+    nest.copy(kernels_, to, from + some.begin * per_channel);
+  };
+  constexpr Index kStagedCells = 256;
+  if (taps == 1 || taps > kStagedCells || per_channel != taps || lanes < kCell)
+    return copy(panel, pitch * kCell, kCell, {0, channels});
+
+  // In the order of the source this is one long transposition, where it would be many short ones.
+  alignas(64) std::array<float, kStagedCells * kCell> staged;
+  for (Range some; some.end < channels;) {
+    some = {some.end, std::min(some.end + kStagedCells / taps, channels)};
+    copy(staged.data(), kCell, taps * kCell, some);
+    Nest cells;
+    cells.push({taps, {pitch * kCell, kCell}});
+    cells.push({some.size(), {kCell, taps * kCell}});
+    cells.run(panel + some.begin * kCell, {staged.data()},
+              kernels_.map[static_cast<int>(ir::Op::copy)]);
   }
 }
 

@@ -39,6 +39,8 @@ class WeightPacker {
   Shape identity() const;
 
  private:
+  void pack_lanes(float* panel, Index pitch, const float* from, Index channels, Index lanes) const;
+
   const Kernels& kernels_;
   const plan::Contraction& contraction_;
   const Shape& shape_;

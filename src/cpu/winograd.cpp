@@ -23,7 +23,7 @@ WinogradContractor::WinogradContractor(const TileLayout& layout, const plan::Sta
       operands_(operands),
       weights_per_block_(transformed_floats_per_block(stage)),
       input_(layout, stage, operands.input),
-      guard_(stage, operands.packed->gain) {
+      guard_(layout.kernels(), stage, operands.packed->gain) {
   for (int a = stage.rank() - 1; a >= 0; --a) {
     const plan::WinogradAxis& axis = contraction_.winograd[a];
     if (axis.direct) direct_axis_ = a;

@@ -5,8 +5,8 @@
 
 namespace tailfuse::cpu {
 
-WinogradGuard::WinogradGuard(const plan::Stage& stage, float gain)
-    : stage_(stage), axes_(stage.contraction.value().winograd) {
+WinogradGuard::WinogradGuard(const Kernels& kernels, const plan::Stage& stage, float gain)
+    : kernels_(kernels), stage_(stage), axes_(stage.contraction.value().winograd) {
   Index depth = stage.contraction.value().depth;
   for (int a = 0; a < stage.rank(); ++a) {
     const plan::Sliding& sliding = stage.steps[0].sliding[a];
@@ -58,14 +58,7 @@ bool WinogradGuard::tile_is_even(const PatchGrid& grid, const float* energies) c
     energies += (grid.real[a].begin - grid.padded[a].begin) * grid.position_stride[a];
   }
   EnergyRange range;
-  nest.run(nullptr, {energies}, [&](const Plane& plane) {
-    EnergyRange local = range;
-    for (Index i = 0; i < plane.outer.count; ++i) {
-      const float* line = plane.in[0] + i * plane.outer.stride[1];
-      for (Index j = 0; j < plane.inner.count; ++j) local.add(line[j * plane.inner.stride[1]]);
-    }
-    range = local;
-  });
+  nest.run(nullptr, {energies}, [&](const Plane& plane) { range.add(kernels_, plane); });
   return range.most() <= most_energy_ && range.least() >= range.floor();
 }
 

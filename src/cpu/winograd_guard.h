@@ -11,7 +11,7 @@ namespace tailfuse::cpu {
 
 class WinogradGuard {
  public:
-  WinogradGuard(const plan::Stage& stage, float gain);
+  WinogradGuard(const Kernels& kernels, const plan::Stage& stage, float gain);
 
   // `energies` are those of the grid's padded box.
   void judge(const PatchGrid& grid, const float* energies);
@@ -31,6 +31,7 @@ class WinogradGuard {
   void find_windows(int axis, Index patch, std::vector<Range>& windows) const;
   bool patch_passes(const float* energies) const;
 
+  const Kernels& kernels_;
   const plan::Stage& stage_;
   const std::vector<plan::WinogradAxis>& axes_;
   float most_energy_;

@@ -17,14 +17,25 @@ void WinogradInput::transform(const PatchGrid& grid, Index group) {
   float* cells = cells_.reserve(count * kCell);
   for (Index first = 0; first < depth; first += kCell) {
     const Index size = std::min<Index>(kCell, depth - first);
-    if (first == 0 || size < kCell) {
-      const Index covered = size == kCell && grid.real == grid.padded ? grid.positions : 0;
-      std::fill(cells + covered * kCell, cells + count * kCell, 0.0f);
-    }
+    clear_padding(grid, size, cells);
     if (grid.has_real) pack(grid, {group * depth + first, group * depth + first + size}, cells);
     layout_.kernels().add_energies(energies_.data(), cells, count);
     transform_block(grid, cells, data_ + first / kCell * per_block_);
   }
+}
+
+// The zeros stay from tile to tile, for as long as the input lands in the same places.
+void WinogradInput::clear_padding(const PatchGrid& grid, Index channels, float* cells) {
+  Footprint footprint{};
+  for (int a = 0; a < layout_.rank(); ++a)
+    footprint[a] = {grid.padded[a].size(), grid.real[a].begin - grid.padded[a].begin,
+                    grid.real[a].size()};
+  const bool is_clear = footprint == footprint_ && channels >= channels_;
+  footprint_ = footprint;
+  channels_ = channels;
+  if (is_clear) return;
+  const Index covered = channels == kCell && grid.real == grid.padded ? grid.positions : 0;
+  std::fill(cells + covered * kCell, cells + round_up(grid.positions, kCell) * kCell, 0.0f);
 }
 
 void WinogradInput::pack(const PatchGrid& grid, Range channels, float* cells) const {

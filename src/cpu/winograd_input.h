@@ -21,6 +21,9 @@ class WinogradInput {
   const float* energies() const { return energies_.data(); }
 
  private:
+  using Footprint = std::array<std::array<Index, 3>, kMaxRank>;
+
+  void clear_padding(const PatchGrid& grid, Index channels, float* cells);
   void pack(const PatchGrid& grid, Range channels, float* cells) const;
   void transform_block(const PatchGrid& grid, const float* cells, float* result);
 
@@ -33,6 +36,8 @@ class WinogradInput {
   Index per_block_ = 0;
   std::vector<float> energies_;
   Scratch cells_;
+  Footprint footprint_{};  // Of the input in cells_,
+  Index channels_ = 0;     // and its lanes there.
   std::array<Scratch, 2> between_;
   Scratch result_;
 };

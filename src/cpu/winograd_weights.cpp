@@ -34,22 +34,10 @@ void transform_axis(const Kernels& kernels, const plan::WinogradAxis& axis,
 
 // The largest over 16 outputs of the sum over taps of (sum of w^4) + (sum of w)^4 / depth. The
 // first term bounds what inputs of mixed signs can add up to, and the second what their mean can.
-float block_gain(const float* panel, Index taps, Index depth) {
+float block_gain(const Kernels& kernels, const float* panel, Index taps, Index depth) {
   std::array<float, kCell> gains{};
-  for (Index tap = 0; tap < taps; ++tap) {
-    std::array<float, kCell> sums{};
-    for (Index k = 0; k < depth; ++k, panel += kCell) {
-      for (int lane = 0; lane < kCell; ++lane) {
-        const float w = panel[lane];
-        sums[lane] += w;
-        gains[lane] += (w * w) * (w * w);
-      }
-    }
-    for (int lane = 0; lane < kCell; ++lane) {
-      const float square = sums[lane] * sums[lane];
-      gains[lane] += square * square / static_cast<float>(depth);
-    }
-  }
+  for (Index tap = 0; tap < taps; ++tap)
+    kernels.add_gains(gains.data(), panel + tap * depth * kCell, depth);
   const bool finite = std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); });
   return finite ? std::ranges::max(gains) : INFINITY;
 }
@@ -80,7 +68,7 @@ PackedWeights transform_weights(const WeightPacker& packer, const plan::Stage& s
     float* to = spares[worker].reserve(per_block);
     if (passes % 2 == 1) std::swap(from, to);
     packer.pack_channels(block, {0, contraction.depth}, contraction.depth, from);
-    gains[block] = block_gain(from, contraction.taps, contraction.depth);
+    gains[block] = block_gain(packer.kernels(), from, contraction.taps, contraction.depth);
 
     Index outer = 1;
     Index inner = contraction.taps * contraction.depth * kCell;

@@ -8,6 +8,7 @@ namespace tailfuse::plan {
 struct ContractionTile {
   const Machine& machine;
   const Shape& input_strides;
+  double input_floats;
   std::array<Range, kMaxRank> box{};
 };
 

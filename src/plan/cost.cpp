@@ -8,7 +8,6 @@
 namespace tailfuse::plan {
 namespace {
 
-constexpr double kCyclesPerStep = 250;
 constexpr double kScratchBytes = 48 << 20;
 constexpr double kScratchBytesEach = 4 << 20;
 
@@ -58,17 +57,17 @@ double CostModel::tail_cycles(const Stage& stage, double& scratch_bytes) const {
   double cycles = 0;
   for (int s = 0; s < length(stage.steps); ++s) {
     const Step& step = stage.steps[s];
-    cycles += kCyclesPerStep;
+    cycles += 580;
     if (step.kept) continue;
     const bool folds = step.action == Action::reduce || step.action == Action::window;
     const double arithmetic =
-        ir::info(graph_[step.node].op).cost * real(kLanes) / machine_.vector_width / 3;
+        ir::info(graph_[step.node].op).cost * real(kLanes) / machine_.vector_width * 0.57;
     cycles += cells(stage, folds ? step.operands[0] : s) * std::max(pass, arithmetic);
     if (step.open) cycles += cells(stage, s) * kLanes * 8;  // Merging partial results.
     if (strides_[s].empty()) continue;
     Extents extents{};
     for (int axis = 0; axis < stage.rank(); ++axis) extents[axis] = ranges_[axis][s].size();
-    cycles += transfer_cycles(extents, strides_[s]);
+    cycles += transfer_cycles(extents, strides_[s], real(element_count(step.domain)));
   }
   return cycles;
 }
@@ -81,7 +80,9 @@ void CostModel::evaluate(Stage& stage) {
   double scratch = 0;
   ContractionCost cost;
   if (stage.contraction && stage.contraction->strassen_levels == 0) {
-    ContractionTile tile{machine_, input_strides_};
+    ContractionTile tile{
+        machine_, input_strides_,
+        real(element_count(graph_[graph_[stage.steps[0].node].operands[0]].shape))};
     for (int axis = 0; axis < stage.rank(); ++axis) tile.box[axis] = ranges_[axis][0];
     cost =
         stage.contraction->winograd.empty() ? direct_cost(tile, stage) : winograd_cost(tile, stage);
@@ -100,12 +101,18 @@ double CostModel::rounds(const Stage& stage) const {
   double filled = 1;
   for (int axis = 0; axis < stage.rank(); ++axis) {
     const Index covered = stage.tile[axis] * round_up(stage.tile_counts[axis], stage.task[axis]);
-    filled *= std::min(1.0, real(stage.domain[axis]) / real(covered));
+    Index needed =
+        axis == stage.lane_axis ? round_up(stage.domain[axis], kLanes) : stage.domain[axis];
+    if (stage.contraction && !stage.contraction->winograd.empty()) {
+      const WinogradAxis& cut = stage.contraction->winograd[axis];
+      needed = cut.patches({0, needed}).size() * cut.span();
+    }
+    filled *= std::min(1.0, real(needed) / real(covered));
   }
   // Threads never finish together: on average, a part of a task is spent waiting.
   const double waiting = machine_.threads == 1                    ? 0
-                         : stage.task_count() == machine_.threads ? 0.05
-                                                                  : 0.25;
+                         : stage.task_count() == machine_.threads ? 0.11
+                                                                  : 0.23;
   return std::max(1.0, filled * real(ceil_div(stage.task_count(), machine_.threads))) + waiting;
 }
 

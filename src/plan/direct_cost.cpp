@@ -39,11 +39,11 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   // Two FMA units. Few rows leave them waiting, and so does a narrow panel where vectors are wide.
   const double rows = std::max(positions / phases, 1.0);
   const double narrow =
-      1 + 0.1 * (std::ceil(blocks / machine.panel_blocks) * machine.panel_blocks / blocks - 1);
+      1 + 0.053 * (std::ceil(blocks / machine.panel_blocks) * machine.panel_blocks / blocks - 1);
   const double products =
-      panels * taps * real(contraction.depth) * phases * std::max(rows + 0.5, 4.5);
-  double cycles = 1.05 * products * narrow * vectors / 2 +
-                  phases * panels * depth_blocks * (60 + 1 * rows * vectors) + 2000;
+      panels * taps * real(contraction.depth) * phases * std::max(rows + 0.46, 2.8);
+  double cycles = 1.14 * products * narrow * vectors / 2 +
+                  phases * panels * depth_blocks * (50 + 0.86 * rows * vectors) + 1600;
 
   const Index lane_tiles = stage.tile_counts[lane];
   const Index position_tiles = element_count(stage.tile_counts) / lane_tiles;
@@ -51,10 +51,10 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   const double all_lines = weight_lines * real(ceil_div(stage.domain[lane], kLanes));
   const double distant = spilled(all_lines * kCellBytes, kSharedCacheBytes);
   // Packing ahead writes the weights to memory and reads them back, which pays only with reuse.
-  const double packing = 8 * vectors + 24 * distant;
-  const double packing_ahead = contraction.frozen ? 0 : packing + 16 * distant;
+  const double packing = 9.5 * vectors + 8.8 * distant;
+  const double packing_ahead = contraction.frozen ? 0 : packing + 11 * distant;
   const double reading =
-      0.5 + 3 * spilled(all_lines * kCellBytes, real(machine.l2_bytes) / 2) + 10 * distant;
+      0.39 + 3.3 * spilled(all_lines * kCellBytes, real(machine.l2_bytes) / 2) + 4.9 * distant;
   contraction.packs_ahead =
       contraction.frozen ||
       (position_tiles > 1 && reading + packing_ahead / real(position_tiles) < packing);
@@ -63,12 +63,12 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   const bool shares_input =
       depth_blocks == 1 && contraction.groups == 1 && position_tiles >= Index{4} * machine.threads;
   stage.task[lane] = shares_input ? lane_tiles : 1;
-  cycles +=
-      transfer_cycles(input, tile.input_strides) * groups * depth_blocks / real(stage.task[lane]);
+  cycles += transfer_cycles(input, tile.input_strides, tile.input_floats) * groups * depth_blocks /
+            real(stage.task[lane]);
   // Each panel reads the packed input again. That is hidden behind the products while it is near.
   const double packed_bytes = input_positions * real(contraction.depth_block) * sizeof(float);
-  cycles += panels * depth_blocks * packed_bytes / kCellBytes * 2 *
-            spilled(packed_bytes, 0.7 * real(machine.l2_bytes));
+  cycles += panels * depth_blocks * packed_bytes / kCellBytes * 1.27 *
+            spilled(packed_bytes, 0.54 * real(machine.l2_bytes));
   return {.per_tile = cycles,
           .per_call = contraction.packs_ahead ? all_lines * packing_ahead : 0,
           .scratch_bytes = packed_bytes};

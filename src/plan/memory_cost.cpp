@@ -4,12 +4,15 @@ namespace tailfuse::plan {
 
 double cycles_per_cell(double footprint, const Machine& machine) {
   const double l2 = real(machine.l2_bytes);
-  return real(kLanes) / machine.vector_width + 1 * spilled(footprint, real(machine.l1_bytes)) +
-         4 * spilled(footprint, 0.5 * l2) + 16 * spilled(footprint, 2 * l2);
+  return 0.5 * real(kLanes) / machine.vector_width +
+         1.27 * spilled(footprint, real(machine.l1_bytes)) + 0.88 * spilled(footprint, 0.32 * l2) +
+         1.6 * spilled(footprint, 6.4 * l2) +
+         kCyclesPerMemoryLine * spilled(footprint, kSharedCacheBytes);
 }
 
-double transfer_cycles(const Extents& extents, const Shape& strides) {
-  constexpr double kCyclesPerRun = 200;  // Until the prefetcher catches on.
+double transfer_cycles(const Extents& extents, const Shape& strides, double tensor_floats) {
+  const double distant = spilled(tensor_floats * sizeof(float), 0.79 * kSharedCacheBytes);
+  constexpr double kCyclesPerRun = 38;  // Until the prefetcher catches on.
   double floats = 1;
   Index run = 1;
   for (int axis = 0; axis < length(strides); ++axis) floats *= real(extents[axis]);
@@ -21,7 +24,8 @@ double transfer_cycles(const Extents& extents, const Shape& strides) {
       grew = true;
     }
   }
-  return floats / kLanes * kCyclesPerMemoryLine + floats / real(run) * kCyclesPerRun;
+  return floats / kLanes * (11 + 3.5 * distant) +
+         floats / real(run) * kCyclesPerRun * (0.43 + distant);
 }
 
 double sweep_cycles(double floats, const Machine& machine) {

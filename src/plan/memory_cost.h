@@ -24,7 +24,7 @@ inline double spilled(double footprint, double capacity) {
 double cycles_per_cell(double footprint, const Machine& machine);
 
 // For moving a box of `extents` to or from a tensor.
-double transfer_cycles(const Extents& extents, const Shape& strides);
+double transfer_cycles(const Extents& extents, const Shape& strides, double tensor_floats);
 
 // For reading or writing `floats` in one sweep, on all threads.
 double sweep_cycles(double floats, const Machine& machine);

@@ -27,16 +27,16 @@ double strassen_cycles(const Contraction& contraction, Index rows, Index columns
   const double x_lines = part_rows * depth / kLanes;
   const double y_lines = part_rows * blocks;
   const double calls = passes * (blocks * kLanes + part_rows);
-  const double sums = (w_lines + x_lines + 2 * y_lines) * terms * 1 * vectors +
-                      w_lines * 4 * vectors + calls * (30 + 20 * terms) + passes * y_lines * 6;
+  const double sums = (w_lines + x_lines + 2 * y_lines) * terms * 1.19 * vectors +
+                      w_lines * 6.8 * vectors + calls * (61 + 18 * terms) + passes * y_lines * 9.6;
   // Memory works while the products are made, as far as they last.
   const double distant =
       spilled(real(columns * contraction.depth) * sizeof(float), kSharedCacheBytes);
-  const double memory = (w_lines + x_lines + y_lines) * terms * (4 + 12 * distant);
+  const double memory = (w_lines + x_lines + y_lines) * terms * (3 + 7.5 * distant);
   const double x_spill = spilled(part_rows * std::min(depth, real(kPassDepth)) * 2 * sizeof(float),
-                                 0.7 * real(machine.l2_bytes));
-  return std::pow(7, levels) * (std::hypot(products * (1.03 + 0.1 * x_spill), memory) + sums) +
-         real(rows * contraction.depth) / kLanes * 8 + 20000;
+                                 0.78 * real(machine.l2_bytes));
+  return std::pow(7, levels) * (std::hypot(products * (1.25 + 0.089 * x_spill), memory) + sums) +
+         real(rows * contraction.depth) / kLanes * 9 + 21000;
 }
 
 }  // namespace tailfuse::plan

@@ -166,11 +166,15 @@ void choose_tile(const Plan& plan, const Machine& machine, Stage& stage) {
   // Strassen's tiles only serve the tail. Small, square ones leave a free choice of block.
   constexpr Index kTileFloats = 16384;
   set_tile(plan.graph, matrix_box(stage.domain, 1, 256), stage);
-  set_tile(plan.graph, matrix_box(stage.domain, kTileFloats / stage.tile.back(), stage.tile.back()),
-           stage);
+  force_tile(plan, machine,
+             matrix_box(stage.domain, kTileFloats / stage.tile.back(), stage.tile.back()), stage);
+}
+
+void force_tile(const Plan& plan, const Machine& machine, const Shape& tile, Stage& stage) {
+  set_tile(plan.graph, tile, stage);
   CostModel model(plan, stage, machine);
   model.evaluate(stage);
-  model.choose_block(stage);
+  if (stage.contraction && stage.contraction->strassen_levels > 0) model.choose_block(stage);
 }
 
 void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage) {

@@ -10,4 +10,7 @@ void choose_tile(const Plan& plan, const Machine& machine, Stage& stage);
 // Gives the stage this tile, enlarged as far as its steps require.
 void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage);
 
+// The same, with the choices and the cost that follow from the tile.
+void force_tile(const Plan& plan, const Machine& machine, const Shape& tile, Stage& stage);
+
 }  // namespace tailfuse::plan

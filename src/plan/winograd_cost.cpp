@@ -71,45 +71,61 @@ double weight_transform_cycles(const Stage& stage, const Counts& counts, const M
   const Contraction& contraction = stage.contraction.value();
   if (contraction.frozen) return 0;
   const double lines = weight_lines(stage, counts);
-  return lines * (4 * real(kLanes) / machine.vector_width +
-                  16 * spilled(lines * kCellBytes, kSharedCacheBytes) +
-                  30 * real(contraction.taps) / counts.slots);
+  return lines * (23 * real(kLanes) / machine.vector_width +
+                  6.4 * spilled(lines * kCellBytes, kSharedCacheBytes) +
+                  26 * real(contraction.taps) / counts.slots);
 }
 
-// The products and output transforms of one tile, so many rows and blocks at a time.
-double product_cycles(const Stage& stage, const Counts& counts, const Machine& machine,
-                      Index all_blocks) {
+// The products and output transforms of one panel of a tile.
+double panel_cycles(const Stage& stage, const Counts& counts, const Machine& machine,
+                    double blocks) {
   const Contraction& contraction = stage.contraction.value();
   const double vectors = real(kLanes) / machine.vector_width;
   const double l2 = real(machine.l2_bytes);
-  const double panels = real(ceil_div(all_blocks, contraction.blocks_at_once));
-  const double blocks = real(all_blocks) / panels;
   const double turns = std::ceil(counts.rows / real(contraction.patches_at_once));
   const double rows = counts.rows / turns;
-  const double chunks = std::ceil(
-      rows / std::min(12.0, std::floor(machine.accumulators / vectors / std::ceil(blocks))));
+  const double chunks =
+      std::ceil(rows / std::min(12.0, std::floor(machine.accumulators / vectors / blocks)));
   const double depth = real(contraction.depth) * counts.taps;
   const double runs = real(ceil_div(contraction.depth, kLanes)) * counts.taps;
 
   // Two FMA units and two load units. Few sums leave them waiting.
   const double step = std::max(
-      {rows * blocks * vectors / 2, (rows + chunks * (blocks * vectors + 1)) * 0.5, 4 * chunks});
+      {rows * blocks * vectors / 2, (rows + chunks * (blocks * vectors + 1)) * 0.48, 3.6 * chunks});
   const double weight_bytes = weight_lines(stage, counts) * kCellBytes;
-  const double per_weight = 0.3 * spilled(weight_bytes, real(machine.l1_bytes)) +
-                            1.5 * spilled(weight_bytes, 0.5 * l2) +
-                            8 * spilled(weight_bytes, 2 * kSharedCacheBytes);
+  const double per_weight = 0.25 * spilled(weight_bytes, real(machine.l1_bytes)) +
+                            1.17 * spilled(weight_bytes, 0.63 * l2) +
+                            5.5 * spilled(weight_bytes, 2.2 * kSharedCacheBytes);
   const double input_bytes = counts.points * runs * counts.rows * kCellBytes;
   const double per_input =
-      0.5 * spilled(input_bytes, real(machine.l1_bytes)) + 4 * spilled(input_bytes, 0.7 * l2);
-  const double per_point = depth * (1.05 * step + blocks * per_weight) + runs * rows * per_input +
-                           chunks * (15 + 3 * runs);
+      0.59 * spilled(input_bytes, real(machine.l1_bytes)) + 1.4 * spilled(input_bytes, 0.88 * l2);
+  const double per_point = depth * (1.16 * step + blocks * per_weight) + runs * rows * per_input +
+                           chunks * (6.6 + 4.7 * runs);
 
   const double live_bytes = counts.live_cells * rows * blocks * kCellBytes;
-  const double per_cell = 0.7 * vectors + 0.6 * spilled(live_bytes, 1 * real(machine.l1_bytes)) +
-                          2 * spilled(live_bytes, 0.5 * l2);
+  const double per_cell = 0.936 * vectors +
+                          0.971 * spilled(live_bytes, 1.04 * real(machine.l1_bytes)) +
+                          1.9 * spilled(live_bytes, 0.64 * l2);
   const double transforms = counts.output_cells * rows * blocks * per_cell +
-                            counts.scatters * blocks * 30 + counts.products * 20;
-  return counts.indices * turns * panels * (counts.products * per_point + transforms);
+                            counts.scatters * blocks * 95 + counts.products * 36;
+  return counts.indices * turns * (counts.products * per_point + transforms);
+}
+
+// For a tile of so many blocks. A narrow panel costs more than its share, also in the last tile.
+double product_cycles(const Stage& stage, const Counts& counts, const Machine& machine,
+                      Index blocks) {
+  const Contraction& contraction = stage.contraction.value();
+  const Index at_once = contraction.blocks_at_once;
+  const auto tile = [&](Index size) {
+    const auto panels = [&](Index count, Index width) {
+      return count == 0 || width == 0
+                 ? 0
+                 : real(count) * panel_cycles(stage, counts, machine, real(width));
+    };
+    return panels(size / at_once, at_once) + panels(1, size % at_once);
+  };
+  const Index all = ceil_div(contraction.group_channels, kLanes);
+  return (real(all / blocks) * tile(blocks) + tile(all % blocks)) * real(blocks) / real(all);
 }
 
 }  // namespace
@@ -147,15 +163,15 @@ ContractionCost winograd_cost(const ContractionTile& tile, Stage& stage) {
   const double depth_blocks = real(ceil_div(contraction.depth, kLanes));
   const double input_bytes =
       counts.points * counts.slices * counts.rows * depth_blocks * kCellBytes;
-  const double input = transfer_cycles(counts.input, tile.input_strides) + 1500 +
-                       depth_blocks * (300 + (3 * counts.positions + 0.5 * counts.input_cells) *
+  const double input = transfer_cycles(counts.input, tile.input_strides, tile.input_floats) + 1300 +
+                       depth_blocks * (710 + (2.3 * counts.positions + 0.98 * counts.input_cells) *
                                                  cycles_per_cell(input_bytes, machine));
 
   double outputs = real(blocks * groups);
   for (int a = 0; a < stage.rank(); ++a) outputs *= a == lane ? 1 : real(tile.box[a].size());
-  return {.per_tile = real(groups) * (products + input / real(stage.task[lane]) + 1000) +
-                      0.5 * outputs * cycles_per_cell(outputs * kCellBytes + input_bytes, machine),
-          .per_call = weight_transform_cycles(stage, counts, machine) + 10000,
+  return {.per_tile = real(groups) * (products + input / real(stage.task[lane]) + 1400) +
+                      0.4 * outputs * cycles_per_cell(outputs * kCellBytes + input_bytes, machine),
+          .per_call = weight_transform_cycles(stage, counts, machine) + 12000,
           .scratch_bytes = 2 * input_bytes};
 }
 

@@ -1,7 +1,7 @@
 // Sums of fourth powers, by which the guards judge the size of operands.
 #pragma once
 
-#include "cpu/kernels/vec.h"
+#include "cpu/kernels/copy.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
@@ -31,6 +31,41 @@ TAILFUSE_INLINE Vec cell_energies(const float* cells) {
 inline void add_energies(float* energies, const float* cells, Index count) {
   for (Index i = 0; i < count; i += kWidth)
     (Vec::load(energies + i) + cell_energies<kWidth>(cells + i * kCell)).store(energies + i);
+}
+
+inline void add_gains(float* gains, const float* cells, Index count) {
+  for (int lane = 0; lane < kCell; lane += kWidth) {
+    Vec sum = 0.0f;
+    Vec gain = Vec::load(gains + lane);
+    for (Index i = 0; i < count; ++i) {
+      const Vec x = Vec::load(cells + i * kCell + lane);
+      sum = sum + x;
+      gain = fourth_power(x) + gain;
+    }
+    (gain + fourth_power(sum) / static_cast<float>(count)).store(gains + lane);
+  }
+}
+
+inline void widen_bit_range(std::int32_t* range, const Plane& plane) {
+  Mask least = range[0] - Mask{};
+  Mask most = range[1] - Mask{};
+  const auto add = [&](Vec x) __attribute__((always_inline)) {
+    const auto bits = reinterpret_cast<Mask>(math::abs(x).raw);
+    least = bits < least ? bits : least;
+    most = bits > most ? bits : most;
+  };
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    const float* in = plane.in[0] + row * plane.outer.stride[1];
+    if (plane.inner.stride[1] == 1 && plane.inner.count >= kWidth) {
+      for_each_piece(0, plane.inner.count, kWidth, [&](Index i) { add(Vec::load(in + i)); });
+    } else {
+      for (Index i = 0; i < plane.inner.count; ++i) add(in[i * plane.inner.stride[1]]);
+    }
+  }
+  for (int lane = 0; lane < kWidth; ++lane) {
+    range[0] = least[lane] < range[0] ? least[lane] : range[0];
+    range[1] = most[lane] > range[1] ? most[lane] : range[1];
+  }
 }
 
 inline float energy(const float* floats, Index count) {

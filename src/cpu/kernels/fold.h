@@ -98,13 +98,47 @@ void fold_cells_by(const Plane plane, const CellFold task) {
   }
 }
 
+// The same for the commonest windows, whose offsets fit in registers.
+template <Fold kFold, int kCount>
+void fold_few(const Plane plane, const CellFold& task) {
+  using C = Combiner<kFold>;
+  Index offsets[kCount];
+  TAILFUSE_UNROLL
+  for (int i = 0; i < kCount; ++i) offsets[i] = task.offsets[i];
+  const Vec scale = static_cast<float>(task.scale);
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    float* out = plane.out + row * plane.outer.stride[0];
+    const float* in = plane.in[0] + row * plane.outer.stride[1];
+    for (Index left = plane.inner.count; left > 0; --left) {
+      TAILFUSE_UNROLL
+      for (int lane = 0; lane < kCell; lane += kWidth) {
+        const auto two = [&](int i) {
+          return C::pair(Vec::load(in + lane + offsets[i]), Vec::load(in + lane + offsets[i + 1]));
+        };
+        Vec all = two(0);
+        if constexpr (kCount == 4) all = C::pair(all, two(2));
+        (kFold == Fold::short_sum ? all * scale : all).store(out + lane);
+      }
+      out += plane.inner.stride[0];
+      in += plane.inner.stride[1];
+    }
+  }
+}
+
+template <Fold kFold>
+void fold_window(const Plane& plane, const CellFold& task) {
+  if (task.count == 2) return fold_few<kFold, 2>(plane, task);
+  if (task.count == 4) return fold_few<kFold, 4>(plane, task);
+  fold_cells_by<kFold>(plane, task);
+}
+
 inline void fold_cells(const Plane& plane, const CellFold& task) {
   // clang-format off
   switch (task.fold) {
     case Fold::sum:         return fold_cells_by<Fold::sum>(plane, task);
-    case Fold::short_sum:   return fold_cells_by<Fold::short_sum>(plane, task);
-    case Fold::max:         return fold_cells_by<Fold::max>(plane, task);
-    case Fold::min:         return fold_cells_by<Fold::min>(plane, task);
+    case Fold::short_sum:   return fold_window<Fold::short_sum>(plane, task);
+    case Fold::max:         return fold_window<Fold::max>(plane, task);
+    case Fold::min:         return fold_window<Fold::min>(plane, task);
     case Fold::sum_squares: return fold_cells_by<Fold::sum_squares>(plane, task);
     case Fold::sum_exp:     return fold_cells_by<Fold::sum_exp>(plane, task);
   }

@@ -71,6 +71,8 @@ struct RowSplit {
   std::int64_t chunks = 1;
   std::int64_t rows = 1;
   std::int64_t longer = 1;
+
+  std::int64_t rows_of(std::int64_t chunk) const { return chunk < longer ? rows : rows - 1; }
 };
 
 struct CellPoint {
@@ -129,8 +131,8 @@ struct Scatter {
 inline constexpr int kMostTerms = 8;
 
 struct Term {
-  const float* data = nullptr;
-  float factor = 1;
+  const float* data;
+  float factor;
 };
 
 enum class Fold : std::uint8_t {
@@ -183,6 +185,10 @@ struct Kernels {
   void (*scatter_output)(const Scatter&, const Transform&);
   // Adds to each energy the fourth powers in one cell. `count` is a multiple of 16.
   void (*add_energies)(float* energies, const float* cells, std::int64_t count);
+  // Adds to each lane of `gains` its (sum of x^4) + (sum of x)^4 / count.
+  void (*add_gains)(float* gains, const float* cells, std::int64_t count);
+  // Lowers range[0] and raises range[1] to take in the bits of a plane's floats, less their signs.
+  void (*widen_bit_range)(std::int32_t* range, const Plane&);
   float (*energy)(const float* floats, std::int64_t count);
   void (*raise_peaks)(float* peaks, const float* cells, std::int64_t count);  // To |x| at least.
   void (*combine)(float* out, std::int64_t out_per_cell, const Term* terms, int count,

@@ -40,7 +40,7 @@ TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk)
     const float* ahead =
         chunk.upcoming != nullptr ? *chunk.upcoming++ : chunk.next_weights + run->weights;
     do {
-      __builtin_prefetch(ahead, 0, 3);
+      __builtin_prefetch(ahead, 0, 2);
       ahead += kCell;
       Vec w[kVecs];
       TAILFUSE_UNROLL

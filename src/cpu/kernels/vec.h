@@ -26,6 +26,8 @@ inline constexpr int kWidth = TAILFUSE_WIDTH;
 inline constexpr int kVecsPerCell = kCell / kWidth;
 
 using Floats = float __attribute__((vector_size(kWidth * 4)));
+typedef float LooseFloats
+    __attribute__((vector_size(kWidth * 4), aligned(4)));  // NOLINT: no alias keeps the alignment.
 using Mask = std::int32_t __attribute__((vector_size(kWidth * 4)));
 using Doubles = double __attribute__((vector_size(kWidth * 4)));
 
@@ -61,7 +63,8 @@ struct Vec {
   TAILFUSE_INLINE Vec(float each) : raw(each - Floats{}) {}  // Subtracting zero changes no float.
 
   TAILFUSE_INLINE static Vec load(const float* from) { return load_raw<Floats>(from); }
-  TAILFUSE_INLINE void store(float* to) const { store_raw(to, raw); }
+  // Unlike after a memcpy, the compiler knows that pointers and counters are as they were.
+  TAILFUSE_INLINE void store(float* to) const { *reinterpret_cast<LooseFloats*>(to) = raw; }
   TAILFUSE_INLINE static Vec from_bits(Bits bits) { return reinterpret_cast<Floats>(bits); }
 };
 
@@ -93,6 +96,8 @@ TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return a.raw > b.raw ? a.raw : b.raw;
 
 // A mask's lanes are all ones, which is a NaN.
 TAILFUSE_INLINE Vec with_nan(Mask mask, Vec a) {
+  if constexpr (kWidth == kCell)
+    return select(mask, __builtin_nanf(""), a);  // AVX-512 has mask registers.
   return Vec::from_bits(to_bits(a) | reinterpret_cast<Vec::Bits>(mask));
 }
 
