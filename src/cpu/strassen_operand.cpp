@@ -11,9 +11,9 @@ StrassenOperand::StrassenOperand(const Kernels& kernels, int levels, Index depth
       part_depth_(round_up(ceil_div(depth, parts_), kCell)),
       padded_(kMostTerms * kPassDepth) {}
 
-void StrassenOperand::reset(std::vector<const float*> rows, Index granule) {
+void StrassenOperand::reset(std::vector<const float*> rows) {
   rows_ = std::move(rows);
-  part_rows_ = round_up(ceil_div(length(rows_), parts_), granule);
+  part_rows_ = round_up(ceil_div(length(rows_), parts_), kCell);
   energies_.assign(rows_.size(), 0);
 }
 

@@ -13,9 +13,11 @@ class StrassenOperand {
 
   StrassenOperand(const Kernels& kernels, int levels, Index depth);
 
-  // Each of `rows` is contiguous. The parts are padded with zeros to a multiple of `granule` rows.
-  void reset(std::vector<const float*> rows, Index granule);
+  // Each of `rows` is contiguous. The parts are padded with zeros to whole cells.
+  void reset(std::vector<const float*> rows);
 
+  Index rows() const { return length(rows_); }
+  Index padded_rows() const { return parts_ * part_rows_; }
   Index part_rows() const { return part_rows_; }
   Index part_depth() const { return part_depth_; }
 
@@ -27,10 +29,7 @@ class StrassenOperand {
     // Lists where a row's terms are, at `pieces`. Returns the end of the list.
     const float** list(Index row, const float** pieces) const {
       for (int t = 0; t < count_; ++t) {
-        if (row >= sources_[t].rows) continue;
-        *pieces = sources_[t].starts[row] + sources_[t].first;
-        __builtin_prefetch(*pieces++ + sources_[t].size - 1, 0,
-                           2);  // Unaligned, it has a 17th line.
+        if (row < sources_[t].rows) *pieces++ = sources_[t].starts[row] + sources_[t].first;
       }
       return pieces;
     }

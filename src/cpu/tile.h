@@ -28,6 +28,9 @@ struct Tile {
   std::array<Index, kMaxRank> stride{};
 };
 
+// An odd number of cells as a stride keeps its steps in different sets of the cache.
+inline Index staggered(Index floats) { return floats | kCell; }
+
 // A buffer that grows on demand, losing its contents.
 class Scratch {
  public:

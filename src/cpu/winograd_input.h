@@ -42,7 +42,4 @@ class WinogradInput {
   Scratch result_;
 };
 
-// An odd number of cells keeps a transform's points in different sets of the cache.
-inline Index staggered(Index floats) { return floats | kCell; }
-
 }  // namespace tailfuse::cpu

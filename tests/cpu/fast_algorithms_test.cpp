@@ -74,8 +74,8 @@ std::string random_convolution(Random& random) {
 
 std::string random_linear(Random& random) {
   const Index depth = random.between(2, random.one_in(4) ? 1200 : 200);
-  Shape x = {random.between(1, 30), depth};
-  if (random.one_in(3)) x = {random.between(1, 4), random.between(1, 9), depth};
+  Shape x = {random.between(1, depth > 200 ? 40 : 140), depth};
+  if (random.one_in(3)) x = {random.between(1, 4), random.between(1, 19), depth};
   const Index features = random.between(1, 100);
   return concat("x = input f32", x, "\nw = param f32", Shape{features, depth}, "\nb = param f32[",
                 features, "]\ny = linear(x, w, b)\nreturn y");
@@ -153,7 +153,7 @@ INSTANTIATE_TEST_SUITE_P(Layers, Guard,
                                                  ", stride=2, padding=1, output_padding=1"),
                                            layer("conv_transpose", {1, 32, 3, 4, 4},
                                                  {32, 16, 3, 3, 3}, ", stride=2, padding=1"),
-                                           layer("linear", {16, 300}, {130, 300})),
+                                           layer("linear", {40, 300}, {130, 300})),
                          [](const auto& each) { return concat("Layer", each.index); });
 
 // A norm scales each position up to size 1, so an error that a neighbour leaves there counts.
@@ -191,7 +191,7 @@ TEST(Strassen, WeightsOfOneSignHarmNoOtherColumn) {
     apply(in[0], [](float x) { return 3 + x; });
     for (Index k = 0; k < 4096; ++k) in[1][k] = 0.04f;
   };
-  EXPECT_GT(run_forced(layer("linear", {8, 4096}, {48, 4096}), align).guard_trips, 0);
+  EXPECT_GT(run_forced(layer("linear", {20, 4096}, {48, 4096}), align).guard_trips, 0);
 }
 
 }  // namespace

@@ -56,6 +56,7 @@ TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk)
       ++input;
       asm("" : "+r"(input));  // Keeps the compiler from deriving more counters from this one.
     } while (input != end);
+    __builtin_prefetch(ahead - 1, 0, 2);  // Unaligned, they reach into one more line.
   } while (++run != product.runs + product.run_count);
 
   const auto finish = [&](auto value) __attribute__((always_inline)) {
