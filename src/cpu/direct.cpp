@@ -33,7 +33,7 @@ void DirectContractor::fill(const Tile& tile) {
       Nest lanes;
       lanes.push({positions, {kCell, kCell}});
       lanes.push({end - begin, {1, 1}});
-      lanes.copy(layout_.kernels(), out + begin % kCell, spare + begin % kCell);
+      lanes.copy(layout_.kernels().copy, out + begin % kCell, spare + begin % kCell);
     }
     begin = end;
   }
@@ -115,7 +115,7 @@ const float* DirectContractor::pack_input(Range channels) {
     from += box[axis].begin * strides[axis];
   }
   nest.push({channels.size(), {1, strides[lane_axis]}});
-  nest.copy(layout_.kernels(), packed, from);
+  nest.copy(layout_.kernels().copy, packed, from);
   return packed;
 }
 

@@ -16,7 +16,7 @@ Nest Nest::in_order_of(int side) const {
   return merged;
 }
 
-void Nest::copy(const Kernels& kernels, float* out, const float* in, bool streaming) const {
+void Nest::copy(void (*kernel)(const Plane&), float* out, const float* in) const {
   // The side that spans more is the tensor in memory: walk it in its own order.
   std::array<Index, 2> span{};
   for (int level = 0; level < depth_; ++level) {
@@ -32,7 +32,7 @@ void Nest::copy(const Kernels& kernels, float* out, const float* in, bool stream
                                          [&](const Loop& loop) { return loop.stride[side] == 1; });
     if (contiguous != end) std::rotate(contiguous, contiguous + 1, end);
   }
-  merged.run(out, {in}, streaming ? kernels.copy_streaming : kernels.copy);
+  merged.run(out, {in}, kernel);
 }
 
 }  // namespace tailfuse::cpu

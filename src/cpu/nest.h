@@ -38,7 +38,7 @@ class Nest {
   Nest in_order_of(int side) const;
 
   // Copies floats, with the loops in whichever order is fastest.
-  void copy(const Kernels& kernels, float* out, const float* in, bool streaming = false) const;
+  void copy(void (*kernel)(const Plane&), float* out, const float* in) const;
 
  private:
   static constexpr Loop kOnce{};

@@ -131,7 +131,8 @@ void StrassenBlock::run(const Pass& pass, const Pass& next) {
         for (const plan::Part& part : pass.product->y)
           *end++ = place_of(part, columns.begin / kCell) + (block + i) * kSquare;
       }
-      std::fill_n(end, kRuns, w_sum_);
+      // The other runs ask for the same again, or the products would have pushed it out of L1.
+      for (const float* const* again = upcoming.data(); has_room();) *end++ = *again++;
 
       kernels_.multiply_cells(product);
       sum_w(w, w_first, w_share);

@@ -62,8 +62,8 @@ void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool 
     push(lanes, 1, lane_stride);
     float* const in_tile = cells + first_block * tile.stride[lane_axis_];
     float* const in_memory = memory + first_block * kCell * lane_stride;
-    nest.copy(*kernels_, storing ? in_memory : in_tile, storing ? in_tile : in_memory,
-              storing && tensor.is_huge);
+    nest.copy(storing && tensor.is_huge ? kernels_->copy_streaming : kernels_->copy,
+              storing ? in_memory : in_tile, storing ? in_tile : in_memory);
   };
 
   if (!storing && tile.stride[lane_axis_] == 0) return move(0, 1, kCell, 0);

@@ -51,7 +51,7 @@ void WeightPacker::pack_lanes(float* panel, Index pitch, const float* from, Inde
     }
     nest.push({some.size(), {to_per_channel, per_channel}});
     nest.push({lanes, {1, strides[transposed_ ? 1 : 0]}});
-    nest.copy(kernels_, to, from + some.begin * per_channel);
+    nest.copy(kernels_.copy, to, from + some.begin * per_channel);
   };
   constexpr Index kStagedCells = 256;
   if (taps == 1 || taps > kStagedCells || per_channel != taps || lanes < kCell)

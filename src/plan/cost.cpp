@@ -8,6 +8,7 @@
 namespace tailfuse::plan {
 namespace {
 
+constexpr double kCyclesPerStep = 500;
 constexpr double kScratchBytes = 48 << 20;
 constexpr double kScratchBytesEach = 4 << 20;
 
@@ -57,11 +58,11 @@ double CostModel::tail_cycles(const Stage& stage, double& scratch_bytes) const {
   double cycles = 0;
   for (int s = 0; s < length(stage.steps); ++s) {
     const Step& step = stage.steps[s];
-    cycles += 580;
+    cycles += kCyclesPerStep;
     if (step.kept) continue;
     const bool folds = step.action == Action::reduce || step.action == Action::window;
     const double arithmetic =
-        ir::info(graph_[step.node].op).cost * real(kLanes) / machine_.vector_width * 0.57;
+        ir::info(graph_[step.node].op).cost * real(kLanes) / machine_.vector_width * 0.56;
     cycles += cells(stage, folds ? step.operands[0] : s) * std::max(pass, arithmetic);
     if (step.open) cycles += cells(stage, s) * kLanes * 8;  // Merging partial results.
     if (strides_[s].empty()) continue;
@@ -111,8 +112,8 @@ double CostModel::rounds(const Stage& stage) const {
   }
   // Threads never finish together: on average, a part of a task is spent waiting.
   const double waiting = machine_.threads == 1                    ? 0
-                         : stage.task_count() == machine_.threads ? 0.11
-                                                                  : 0.23;
+                         : stage.task_count() == machine_.threads ? 0.1
+                                                                  : 0.16;
   return std::max(1.0, filled * real(ceil_div(stage.task_count(), machine_.threads))) + waiting;
 }
 

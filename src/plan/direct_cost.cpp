@@ -39,11 +39,11 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   // Two FMA units. Few rows leave them waiting, and so does a narrow panel where vectors are wide.
   const double rows = std::max(positions / phases, 1.0);
   const double narrow =
-      1 + 0.053 * (std::ceil(blocks / machine.panel_blocks) * machine.panel_blocks / blocks - 1);
+      1 + 0.063 * (std::ceil(blocks / machine.panel_blocks) * machine.panel_blocks / blocks - 1);
   const double products =
-      panels * taps * real(contraction.depth) * phases * std::max(rows + 0.46, 2.8);
-  double cycles = 1.14 * products * narrow * vectors / 2 +
-                  phases * panels * depth_blocks * (50 + 0.86 * rows * vectors) + 1600;
+      panels * taps * real(contraction.depth) * phases * std::max(rows + 0.4, 1.9);
+  double cycles = 1.15 * products * narrow * vectors / 2 +
+                  phases * panels * depth_blocks * (42 + 0.47 * rows * vectors) + 880;
 
   const Index lane_tiles = stage.tile_counts[lane];
   const Index position_tiles = element_count(stage.tile_counts) / lane_tiles;
@@ -51,10 +51,10 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   const double all_lines = weight_lines * real(ceil_div(stage.domain[lane], kLanes));
   const double distant = spilled(all_lines * kCellBytes, kSharedCacheBytes);
   // Packing ahead writes the weights to memory and reads them back, which pays only with reuse.
-  const double packing = 9.5 * vectors + 8.8 * distant;
-  const double packing_ahead = contraction.frozen ? 0 : packing + 11 * distant;
+  const double packing = 8.2 * vectors + 14 * distant;
+  const double packing_ahead = contraction.frozen ? 0 : packing + 12 * distant;
   const double reading =
-      0.39 + 3.3 * spilled(all_lines * kCellBytes, real(machine.l2_bytes) / 2) + 4.9 * distant;
+      0.29 + 1.8 * spilled(all_lines * kCellBytes, real(machine.l2_bytes) / 2) + 8.8 * distant;
   contraction.packs_ahead =
       contraction.frozen ||
       (position_tiles > 1 && reading + packing_ahead / real(position_tiles) < packing);
@@ -67,8 +67,8 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
             real(stage.task[lane]);
   // Each panel reads the packed input again. That is hidden behind the products while it is near.
   const double packed_bytes = input_positions * real(contraction.depth_block) * sizeof(float);
-  cycles += panels * depth_blocks * packed_bytes / kCellBytes * 1.27 *
-            spilled(packed_bytes, 0.54 * real(machine.l2_bytes));
+  cycles += panels * depth_blocks * packed_bytes / kCellBytes * 0.54 *
+            spilled(packed_bytes, 0.932 * real(machine.l2_bytes));
   return {.per_tile = cycles,
           .per_call = contraction.packs_ahead ? all_lines * packing_ahead : 0,
           .scratch_bytes = packed_bytes};

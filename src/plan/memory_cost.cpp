@@ -5,13 +5,13 @@ namespace tailfuse::plan {
 double cycles_per_cell(double footprint, const Machine& machine) {
   const double l2 = real(machine.l2_bytes);
   return 0.5 * real(kLanes) / machine.vector_width +
-         1.27 * spilled(footprint, real(machine.l1_bytes)) + 0.88 * spilled(footprint, 0.32 * l2) +
-         1.6 * spilled(footprint, 6.4 * l2) +
+         3.1 * spilled(footprint, real(machine.l1_bytes)) + 1.5 * spilled(footprint, l2 / 2) +
+         2 * spilled(footprint, 1.5 * l2) +
          kCyclesPerMemoryLine * spilled(footprint, kSharedCacheBytes);
 }
 
 double transfer_cycles(const Extents& extents, const Shape& strides, double tensor_floats) {
-  const double distant = spilled(tensor_floats * sizeof(float), 0.79 * kSharedCacheBytes);
+  const double distant = spilled(tensor_floats * sizeof(float), 0.85 * kSharedCacheBytes);
   constexpr double kCyclesPerRun = 38;  // Until the prefetcher catches on.
   double floats = 1;
   Index run = 1;
@@ -24,8 +24,8 @@ double transfer_cycles(const Extents& extents, const Shape& strides, double tens
       grew = true;
     }
   }
-  return floats / kLanes * (11 + 3.5 * distant) +
-         floats / real(run) * kCyclesPerRun * (0.43 + distant);
+  return floats / kLanes * (11 + 2.4 * distant) +
+         floats / real(run) * kCyclesPerRun * (0.55 + distant);
 }
 
 double sweep_cycles(double floats, const Machine& machine) {

@@ -64,7 +64,7 @@ class Scheduler {
 
   // What the steps of `whole` that `part` lacks will cost in later stages.
   double deferred_cycles(const Stage& whole, const Stage& part, const Machine& machine) const {
-    constexpr double kCyclesPerStage = 4000;
+    constexpr double kCyclesPerStage = 10000;
     double floats = 0;
     for (const Step& step : whole.steps) {
       const auto kept = std::ranges::find(part.steps, step.node, &Step::node);

@@ -26,17 +26,17 @@ double strassen_cycles(const Contraction& contraction, Index rows, Index columns
   const double x_lines = row_blocks * depth;
   const double w_lines = part_columns * depth / kLanes;
   const double narrow = std::fmod(row_blocks, real(contraction.blocks_at_once));
-  const double products = (row_blocks + 0.3 * narrow) * part_columns * depth * vectors / 2;
+  const double products = (row_blocks + 0.71 * narrow) * part_columns * depth * vectors / 2;
   const double sums =
-      ((w_lines + x_lines + 2 * y_lines) * terms * 1.2 + (x_lines + y_lines) * 5) * vectors +
-      passes * ((part_columns + row_blocks * kLanes) * (30 + 15 * terms) + y_lines * 5);
+      ((w_lines + x_lines + 2 * y_lines) * terms * 0.64 + (x_lines + y_lines) * 4) * vectors +
+      passes * ((part_columns + row_blocks * kLanes) * (160 + 12 * terms) + y_lines * 6.6);
   // Memory works while the products are made, as far as they last.
   const double distant =
       spilled(real(columns * contraction.depth) * sizeof(float), kSharedCacheBytes);
-  const double memory = (w_lines + x_lines + y_lines) * terms * (3 + 8 * distant);
-  const double x_spill = spilled(2 * x_lines / passes * kCellBytes, 0.7 * real(machine.l2_bytes));
-  return std::pow(7, levels) * (std::hypot(products * (1.1 + 0.1 * x_spill), memory) + sums) +
-         real(rows * contraction.depth) / kLanes * 9 + 20000;
+  const double memory = (w_lines + x_lines + y_lines) * terms * (3.7 + 5 * distant);
+  const double x_spill = spilled(2 * x_lines / passes * kCellBytes, 0.69 * real(machine.l2_bytes));
+  return std::pow(7, levels) * (std::hypot(products * (1.24 + 0.096 * x_spill), memory) + sums) +
+         real(rows * contraction.depth) / kLanes * 10 + 23000;
 }
 
 }  // namespace tailfuse::plan

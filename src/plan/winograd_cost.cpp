@@ -71,9 +71,9 @@ double weight_transform_cycles(const Stage& stage, const Counts& counts, const M
   const Contraction& contraction = stage.contraction.value();
   if (contraction.frozen) return 0;
   const double lines = weight_lines(stage, counts);
-  return lines * (23 * real(kLanes) / machine.vector_width +
-                  6.4 * spilled(lines * kCellBytes, kSharedCacheBytes) +
-                  26 * real(contraction.taps) / counts.slots);
+  return lines * (20 * real(kLanes) / machine.vector_width +
+                  2.6 * spilled(lines * kCellBytes, kSharedCacheBytes) +
+                  35 * real(contraction.taps) / counts.slots);
 }
 
 // The products and output transforms of one panel of a tile.
@@ -91,23 +91,23 @@ double panel_cycles(const Stage& stage, const Counts& counts, const Machine& mac
 
   // Two FMA units and two load units. Few sums leave them waiting.
   const double step = std::max(
-      {rows * blocks * vectors / 2, (rows + chunks * (blocks * vectors + 1)) * 0.48, 3.6 * chunks});
+      {rows * blocks * vectors / 2, (rows + chunks * (blocks * vectors + 1)) * 0.51, 3.6 * chunks});
   const double weight_bytes = weight_lines(stage, counts) * kCellBytes;
-  const double per_weight = 0.25 * spilled(weight_bytes, real(machine.l1_bytes)) +
-                            1.17 * spilled(weight_bytes, 0.63 * l2) +
-                            5.5 * spilled(weight_bytes, 2.2 * kSharedCacheBytes);
+  const double per_weight = 0.21 * spilled(weight_bytes, real(machine.l1_bytes)) +
+                            0.75 * spilled(weight_bytes, 0.4 * l2) +
+                            2.4 * spilled(weight_bytes, 1.3 * kSharedCacheBytes);
   const double input_bytes = counts.points * runs * counts.rows * kCellBytes;
   const double per_input =
-      0.59 * spilled(input_bytes, real(machine.l1_bytes)) + 1.4 * spilled(input_bytes, 0.88 * l2);
-  const double per_point = depth * (1.16 * step + blocks * per_weight) + runs * rows * per_input +
-                           chunks * (6.6 + 4.7 * runs);
+      0.55 * spilled(input_bytes, real(machine.l1_bytes)) + 0.52 * spilled(input_bytes, 0.9 * l2);
+  const double per_point = depth * (1.12 * step + blocks * per_weight) + runs * rows * per_input +
+                           chunks * (4.2 + 5.7 * runs);
 
   const double live_bytes = counts.live_cells * rows * blocks * kCellBytes;
-  const double per_cell = 0.936 * vectors +
-                          0.971 * spilled(live_bytes, 1.04 * real(machine.l1_bytes)) +
-                          1.9 * spilled(live_bytes, 0.64 * l2);
+  const double per_cell = 0.959 * vectors +
+                          0.45 * spilled(live_bytes, 1.7 * real(machine.l1_bytes)) +
+                          1.8 * spilled(live_bytes, 1.3 * l2);
   const double transforms = counts.output_cells * rows * blocks * per_cell +
-                            counts.scatters * blocks * 95 + counts.products * 36;
+                            counts.scatters * blocks * 74 + counts.products * 22;
   return counts.indices * turns * (counts.products * per_point + transforms);
 }
 
@@ -163,15 +163,15 @@ ContractionCost winograd_cost(const ContractionTile& tile, Stage& stage) {
   const double depth_blocks = real(ceil_div(contraction.depth, kLanes));
   const double input_bytes =
       counts.points * counts.slices * counts.rows * depth_blocks * kCellBytes;
-  const double input = transfer_cycles(counts.input, tile.input_strides, tile.input_floats) + 1300 +
-                       depth_blocks * (710 + (2.3 * counts.positions + 0.98 * counts.input_cells) *
-                                                 cycles_per_cell(input_bytes, machine));
+  const double input = transfer_cycles(counts.input, tile.input_strides, tile.input_floats) + 860 +
+                       depth_blocks * (1100 + (1.4 * counts.positions + 0.64 * counts.input_cells) *
+                                                  cycles_per_cell(input_bytes, machine));
 
   double outputs = real(blocks * groups);
   for (int a = 0; a < stage.rank(); ++a) outputs *= a == lane ? 1 : real(tile.box[a].size());
-  return {.per_tile = real(groups) * (products + input / real(stage.task[lane]) + 1400) +
-                      0.4 * outputs * cycles_per_cell(outputs * kCellBytes + input_bytes, machine),
-          .per_call = weight_transform_cycles(stage, counts, machine) + 12000,
+  return {.per_tile = real(groups) * (products + input / real(stage.task[lane]) + 2200) +
+                      0.14 * outputs * cycles_per_cell(outputs * kCellBytes + input_bytes, machine),
+          .per_call = weight_transform_cycles(stage, counts, machine) + 21000,
           .scratch_bytes = 2 * input_bytes};
 }
 

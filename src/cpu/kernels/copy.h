@@ -178,4 +178,26 @@ inline void copy(const Plane& plane) {
   }
 }
 
+// Few channels make a short transposition slow. This one is whole, with zeros for the missing rows.
+inline void copy_to_cells(const Plane& plane) {
+  const Index lanes = plane.inner.count;
+  const bool fits = plane.outer.stride[0] == kCell && plane.outer.stride[1] == 1 &&
+                    plane.inner.stride[0] == 1 && plane.outer.count >= kCell && lanes < kCell;
+  if constexpr (kWidth == kCell) {
+    if (fits) {
+      return for_each_piece(
+          0, plane.outer.count, kCell, [=](Index first) __attribute__((always_inline)) {
+            transpose_loaded<kCell, kCell>(
+                plane.out + first * kCell, kCell, [=](int lane) __attribute__((always_inline)) {
+                  using Raw = Run<kCell>::Raw;
+                  return lane < lanes
+                             ? load_raw<Raw>(plane.in[0] + first + lane * plane.inner.stride[1])
+                             : Raw{};
+                });
+          });
+    }
+  }
+  copy(plane);
+}
+
 }  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -40,7 +40,7 @@ TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk)
     const float* ahead =
         chunk.upcoming != nullptr ? *chunk.upcoming++ : chunk.next_weights + run->weights;
     do {
-      __builtin_prefetch(ahead, 0, 2);
+      __builtin_prefetch(ahead);
       ahead += kCell;
       Vec w[kVecs];
       TAILFUSE_UNROLL
@@ -56,7 +56,7 @@ TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk)
       ++input;
       asm("" : "+r"(input));  // Keeps the compiler from deriving more counters from this one.
     } while (input != end);
-    __builtin_prefetch(ahead - 1, 0, 2);  // Unaligned, they reach into one more line.
+    __builtin_prefetch(ahead - 1);  // Unaligned, they reach into one more line.
   } while (++run != product.runs + product.run_count);
 
   const auto finish = [&](auto value) __attribute__((always_inline)) {
