@@ -14,7 +14,7 @@ BUILD_FILES := $(filter include/% src/% python/%,$(CXX_FILES)) $(wildcard python
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DTAILFUSE_WERROR=ON -DTAILFUSE_TESTS=ON
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 
-.PHONY: run bench microbench test lint format test-cpp test-neon test-install test-python \
+.PHONY: run bench microbench choices test lint format test-cpp test-neon test-install test-python \
         test-long test-oldest-torch clean
 .NOTPARALLEL:
 
@@ -29,6 +29,10 @@ bench: .venv/package.done .venv/dev.done
 microbench: build/release/build.ninja
 	cmake --build build/release --target tailfuse_microbench
 	build/release/bench/tailfuse_microbench
+
+choices: build/release/build.ninja
+	cmake --build build/release --target tailfuse_choices
+	build/release/bench/tailfuse_choices
 
 test: lint test-cpp test-neon test-install test-python
 

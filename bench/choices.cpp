@@ -113,23 +113,27 @@ class Race {
   Workload workload_;
 };
 
-void report() {
+void report(const char* kind, const std::vector<Layer>& layers) {
   int close = 0;
   double worst = 0;
-  for (const Layer& layer : layers()) {
+  for (const Layer& layer : layers) {
     std::printf("%s\n", layer.name().c_str());
     const double ratio = Race(layer).run();
     close += ratio <= 1.1 ? 1 : 0;
     worst = std::max(worst, ratio);
   }
-  std::printf("%d of %d within 10%% of the best; the worst takes %.2f times as long\n", close,
-              length(layers()), worst);
+  std::printf("%s layers: %d of %d within 10%% of the best; the worst takes %.2f times as long\n",
+              kind, close, length(layers), worst);
 }
 
 }  // namespace
 }  // namespace tailfuse::bench
 
-int main() try { tailfuse::bench::report(); } catch (const std::exception& error) {
+int main() try {
+  using namespace tailfuse::bench;
+  report("fitted", fitted_layers());
+  report("unseen", unseen_layers(60));
+} catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

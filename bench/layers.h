@@ -1,6 +1,8 @@
 // Varied layers, each a few milliseconds of work, for judging the cost model.
 #pragma once
 
+#include <cmath>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -12,7 +14,7 @@ struct Layer {
   const char* op;
   Shape x;
   Shape w;
-  const char* attributes = "";
+  std::string attributes{};
   const char* tail = "relu(c)";
 
   std::string name() const { return concat(op, "(", x, ", ", w, attributes, ") ", tail); }
@@ -22,7 +24,8 @@ struct Layer {
   }
 };
 
-inline std::vector<Layer> layers() {
+// The cost model was fitted to these.
+inline std::vector<Layer> fitted_layers() {
   constexpr const char* kSame = ", padding=1";
   constexpr const char* kUp = ", stride=2, padding=1";
   constexpr const char* kTwice = ", stride=2, padding=1, output_padding=1";
@@ -90,6 +93,41 @@ inline std::vector<Layer> layers() {
       {"linear", {512, 4096}, {4096, 4096}},
       {"linear", {2048, 2048}, {2048, 2048}, "", "tanh(c)"},
   };
+}
+
+// And not to these, which are drawn at random from layers of 0.5 to 8 GFLOP.
+inline std::vector<Layer> unseen_layers(int count) {
+  std::minstd_rand engine(1);
+  const auto pick = [&](const auto& items) { return items[engine() % items.size()]; };
+  const auto around = [&](double least, double most) {
+    return std::lround(least * std::pow(most / least, static_cast<double>(engine() % 1000) / 1000));
+  };
+  const std::vector<const char*> tails = {"relu(c)", "tanh(c)", "gelu(c)", "softmax(c, axes=[1])",
+                                          "layer_norm(c, axes=[-1])"};
+  std::vector<Layer> layers;
+  while (length(layers) < count) {
+    const Index spatial = Shape{2, 2, 0, 3, 2, 1, 2}[layers.size() % 7];
+    Layer layer{"linear", {around(16, 4096), around(128, 4096)}, {}, "", pick(tails)};
+    layer.w = {around(128, 4096), layer.x[1]};
+    if (spatial > 0) {
+      const bool transposed = layers.size() % 3 == 0;
+      const Index in = around(3, 400);
+      const Index out = round_up(around(16, 400), 8);
+      const Index kernel = pick(transposed ? Shape{3, 4} : Shape{3, 3, 3, 5});
+      layer.op = transposed ? "conv_transpose" : "conv";
+      layer.x = {around(1, 32), in};
+      layer.w = transposed ? Shape{in, out} : Shape{out, in};
+      layer.attributes = concat(transposed ? ", stride=2" : "", ", padding=", pick(Shape{0, 1}));
+      const Index side = spatial == 1 ? around(100, 4000) : around(7, spatial == 2 ? 200 : 40);
+      for (Index axis = 0; axis < spatial; ++axis) {
+        layer.x.push_back(side + pick(Shape{0, 0, 1, 5}));
+        layer.w.push_back(kernel);
+      }
+    }
+    const Index flops = 2 * element_count(layer.x) / layer.x[1] * element_count(layer.w);
+    if (flops >= 500'000'000 && flops <= 8'000'000'000) layers.push_back(layer);
+  }
+  return layers;
 }
 
 }  // namespace tailfuse::bench

@@ -50,7 +50,7 @@ void WinogradInput::pack(const PatchGrid& grid, Range channels, float* cells) co
     from += grid.real[a].begin * strides[a];
   }
   nest.push({channels.size(), {1, strides[layout_.lane_axis()]}});
-  nest.copy(layout_.kernels().copy_to_cells, cells, from);
+  nest.copy(layout_.kernels().copy, cells, from);
 }
 
 // Each pass turns an axis of inputs into one of patches, and puts its points outermost.

@@ -1,4 +1,6 @@
-// What each algorithm costs. The constants are fitted to the timings of bench/choices.cpp.
+// What each algorithm costs, in cycles. The bare numbers are least-squares fits to timings of
+// bench/layers.h under many choices, on Zen 5 with AVX-512 and with AVX2. `make choices` judges
+// them.
 #pragma once
 
 #include "plan/memory_cost.h"

@@ -71,11 +71,36 @@ TEST(Plan, TilesShrinkSoThatManyThreadsShareBoundedScratch) {
   EXPECT_LE(64 * element_count(stage.tile) * sizeof(float), 64e6);
 }
 
+std::string algorithm_for(const std::string& layer,
+                          const std::map<std::string, bool>& forced = {}) {
+  const plan::Machine machine{.cores = 2, .threads = 2};
+  return describe_algorithm(
+      plan_for(concat(layer, "\nreturn y"), machine, plan::policy_for(forced, false)).stages[0]);
+}
+
+TEST(Plan, ChoosesFastAlgorithmsOnlyWhereTheyPay) {
+  const auto conv = [](Index side, Index in, Index out) {
+    return concat("x = input f32", Shape{1, in, side, side}, "\nw = param f32",
+                  Shape{out, in, 3, 3}, "\ny = conv(x, w, padding=1)");
+  };
+  const auto linear = [](Index rows) {
+    return concat("x = input f32[", rows, ", 8192]\nw = param f32[8192, 8192]\ny = linear(x, w)");
+  };
+  EXPECT_TRUE(algorithm_for(conv(128, 64, 64)).starts_with("winograd F("));
+  EXPECT_TRUE(algorithm_for(conv(128, 64, 64), {{"winograd", false}}).starts_with("direct"));
+  EXPECT_TRUE(algorithm_for(conv(3, 512, 512)).starts_with("direct"));
+  EXPECT_TRUE(algorithm_for(conv(3, 512, 512), {{"winograd", true}}).starts_with("winograd"));
+  EXPECT_TRUE(algorithm_for(linear(1024)).starts_with("strassen"));
+  EXPECT_TRUE(algorithm_for(linear(1024), {{"strassen", false}}).starts_with("direct"));
+  EXPECT_TRUE(algorithm_for(linear(4)).starts_with("direct"));
+}
+
 TEST(Plan, BatchOneDividesAmong64Threads) {
   for (const char* text :
        {"x = input f32[1, 64, 56, 56]\nw = param f32[64, 64, 3, 3]\ny = conv(x, w)\nreturn y",
         "x = input f32[1, 4096]\nw = param f32[4096, 4096]\ny = linear(x, w)\nreturn y"}) {
-    const plan::Stage stage = plan_for(text, {.cores = 64, .threads = 64}).stages[0];
+    const plan::Stage stage =
+        plan_for(text, {.cores = 64, .threads = 64}, plan::policy_for({}, false)).stages[0];
     EXPECT_GE(stage.task_count(), 48) << text;
   }
 }

@@ -50,14 +50,21 @@ TAILFUSE_INLINE void transpose_fours(Raw& r0, Raw& r1, Raw& r2, Raw& r3) {
   r3 = two_of_each<kUnit, 1, 3>(high01, high23);
 }
 
-// Turns kCount rows of kRows into kRows rows of kCount, for kRows of 4 or, with kCount, 16.
-template <int kCount, int kRows, class Load>
-TAILFUSE_INLINE void transpose_loaded(float* out, Index out_pitch, Load load) {
+// Turns kCount rows of kRows into kRows rows of kCount, for kRows of 4 or, with kCount, 16. With 4,
+// the loads do all the moves between 128-bit lanes.
+template <int kCount, int kRows>
+TAILFUSE_INLINE void transpose_block(float* out, Index out_pitch, const float* in, Index in_pitch) {
   typename Run<kCount>::Raw r[kRows];
   TAILFUSE_UNROLL
   for (int i = 0; i < kRows; i += 4) {
     TAILFUSE_UNROLL
-    for (int j = i; j < i + 4; ++j) r[j] = load(j);
+    for (int j = i; j < i + 4; ++j) {
+      if constexpr (kRows == 4) {
+        r[j] = load_quads<kCount>(in + j * in_pitch, 4 * in_pitch);
+      } else {
+        r[j] = load_raw<typename Run<kCount>::Raw>(in + j * in_pitch);
+      }
+    }
     transpose_fours<1>(r[i], r[i + 1], r[i + 2], r[i + 3]);
   }
   TAILFUSE_UNROLL
@@ -66,18 +73,6 @@ TAILFUSE_INLINE void transpose_loaded(float* out, Index out_pitch, Load load) {
     TAILFUSE_UNROLL
     for (int j = i; j < kRows; j += 4) store_raw(out + j * out_pitch, r[j]);
   }
-}
-
-// With 4 rows, the loads do all the moves between 128-bit lanes.
-template <int kCount, int kRows>
-TAILFUSE_INLINE void transpose_block(float* out, Index out_pitch, const float* in, Index in_pitch) {
-  transpose_loaded<kCount, kRows>(out, out_pitch, [=](int i) __attribute__((always_inline)) {
-    if constexpr (kRows == 4) {
-      return load_quads<kCount>(in + i * in_pitch, 4 * in_pitch);
-    } else {
-      return load_raw<typename Run<kCount>::Raw>(in + i * in_pitch);
-    }
-  });
 }
 
 // The rows that the fastest block makes.
@@ -176,28 +171,6 @@ inline void copy(const Plane& plane) {
     const float* in = plane.in[0] + i * shorter.stride[1];
     for (Index j = 0; j < longer.count; ++j) out[j * longer.stride[0]] = in[j * longer.stride[1]];
   }
-}
-
-// Few channels make a short transposition slow. This one is whole, with zeros for the missing rows.
-inline void copy_to_cells(const Plane& plane) {
-  const Index lanes = plane.inner.count;
-  const bool fits = plane.outer.stride[0] == kCell && plane.outer.stride[1] == 1 &&
-                    plane.inner.stride[0] == 1 && plane.outer.count >= kCell && lanes < kCell;
-  if constexpr (kWidth == kCell) {
-    if (fits) {
-      return for_each_piece(
-          0, plane.outer.count, kCell, [=](Index first) __attribute__((always_inline)) {
-            transpose_loaded<kCell, kCell>(
-                plane.out + first * kCell, kCell, [=](int lane) __attribute__((always_inline)) {
-                  using Raw = Run<kCell>::Raw;
-                  return lane < lanes
-                             ? load_raw<Raw>(plane.in[0] + first + lane * plane.inner.stride[1])
-                             : Raw{};
-                });
-          });
-    }
-  }
-  copy(plane);
 }
 
 }  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -39,7 +39,7 @@ extern constinit const Kernels kKernels = {
     .fold_lanes = fold_lanes,
     .copy = copy,
     .copy_streaming = copy_streaming,
-    .copy_to_cells = copy_to_cells,
+
     .multiply_cells = multiply_cells<>,
     .most_cell_rows = most_cell_rows,
     .transform_input = transform_input,

@@ -178,7 +178,6 @@ struct Kernels {
   void (*fold_lanes)(const Plane&, const LaneFold&);
   void (*copy)(const Plane&);  // Over floats. Fast where each side has stride 1 on some level.
   void (*copy_streaming)(const Plane&);  // The same, past the caches where that pays.
-  void (*copy_to_cells)(const Plane&);   // The same. It may zero the lanes that it has nothing for.
   void (*multiply_cells)(const CellProduct&);
   int (*most_cell_rows)(int blocks);
   void (*transform_input)(const Plane&, const Transform&);
