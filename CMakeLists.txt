@@ -30,14 +30,19 @@ find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
-add_library(tailfuse STATIC ${sources})
+# The device code travels inside the library, for NVRTC to compile at run time.
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/cuda/* src/math/* gpu-results/*.json)
+add_custom_command(OUTPUT embedded.cpp DEPENDS cmake/embed.cmake ${embedded}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=embedded.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+add_library(tailfuse STATIC ${sources} embedded.cpp)
 add_library(tailfuse::tailfuse ALIAS tailfuse)
 target_compile_features(tailfuse PUBLIC cxx_std_20)
 target_compile_options(tailfuse PRIVATE ${TAILFUSE_WARNINGS} -fno-semantic-interposition)
 target_include_directories(tailfuse
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
-target_link_libraries(tailfuse PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+target_link_libraries(tailfuse PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 
 # Adds to `target` a copy of the micro-kernels in namespace `isa`, for vectors of `width` floats and
 # a CPU with `registers` of them. Further arguments are compiler flags.

@@ -16,4 +16,10 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
+// A CUDA kernel's first results differed from the reference's, and no other kernel could stand in.
+class KernelMismatch : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace tailfuse

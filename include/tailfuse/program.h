@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,10 +22,20 @@ class WeightCache {
   std::shared_ptr<State> state_;
 };
 
+// For a run on tensors in the memory of one GPU. See docs/cuda.md.
+struct CudaOptions {
+  void* stream = nullptr;  // A CUstream or cudaStream_t. The run is only enqueued there.
+  // Memory for use on that stream, aligned to 16 bytes. It is released as soon as the work is
+  // enqueued, so its reuse must be ordered on the stream. By default it comes from tailfuse's pool.
+  std::function<std::shared_ptr<void>(std::size_t bytes)> allocate{};
+  std::function<void(const std::string& message)> warn{};  // By default to stderr.
+};
+
 struct RunOptions {
   int threads = 0;  // 0: OpenMP's default. Results do not depend on it.
   // Where a frozen program keeps packed weights. Without one it keeps the latest set itself.
   WeightCache* weights = nullptr;
+  std::optional<CudaOptions> cuda{};  // Without it the tensors are in host memory.
 };
 
 // A compiled graph. Copies are cheap, and any number of threads may run one at once.
@@ -45,7 +57,7 @@ class Program {
 
 Program compile(const Graph& graph, const Options& options = {});
 
-// Returns the idle buffers of the memory pool to the system.
+// Returns the idle buffers of the memory pools to the system.
 void empty_cache();
 
 }  // namespace tailfuse

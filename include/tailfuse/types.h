@@ -43,6 +43,7 @@ struct Options {
   std::string precision = "fp32";
   std::map<std::string, bool> rewrites{};
   bool freeze = false;
+  std::string rounding = "even";
 };
 
 }  // namespace tailfuse

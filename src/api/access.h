@@ -1,16 +1,23 @@
 // The way from the public classes to what they wrap.
 #pragma once
 
+#include "api/cuda_tooling.h"
 #include "ir/graph.h"
 #include "tailfuse/program.h"
 
 namespace tailfuse {
 
+namespace cuda {
+class Runner;
+}
+
 struct Access {
   static ir::Graph& ir(const Graph& graph) { return *graph.graph_; }
   static auto& state(const WeightCache& cache) { return *cache.state_; }
   static const auto& state(const Program& program) { return *program.state_; }
-  static Program compile(const Graph& graph, const Options& options);
+  static Program compile(const Graph& graph, const Options& options,
+                         const tooling::CudaTuning& tuning);
+  static const cuda::Runner& cuda_runner(const Program& program);
 };
 
 }  // namespace tailfuse

@@ -6,15 +6,18 @@
 
 #include "api/access.h"
 #include "api/arguments.h"
+#include "api/cuda_settings.h"
 #include "api/tooling.h"
 #include "base/parallel.h"
 #include "cpu/dispatch.h"
 #include "cpu/executable.h"
+#include "cuda/runner.h"
 
 namespace tailfuse {
 
 struct WeightCache::State {
   cpu::WeightStore store;
+  cuda::WeightStore cuda_store;
 };
 
 WeightCache::WeightCache() : state_(std::make_shared<State>()) {}
@@ -29,10 +32,11 @@ struct Program::State {
     bool operator==(const Setting&) const = default;
   };
 
-  State(const ir::Graph& source, Options chosen)
+  State(const ir::Graph& source, Options chosen, const tooling::CudaTuning& tuning)
       : graph(source),
         options(std::move(chosen)),
-        guarded(rewrite::run(graph, options.rewrites, true)) {}
+        guarded(rewrite::run(graph, options.rewrites, true)),
+        gpu_settings(cuda_settings(options, tuning)) {}
 
   // Empty outputs need no work, and the rewritten graph does not have them.
   Setting setting(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
@@ -72,6 +76,12 @@ struct Program::State {
     return plans.front().second;
   }
 
+  const cuda::Runner& cuda_runner() const {
+    const std::scoped_lock lock(mutex);
+    if (!runner) runner.emplace(graph, options.rewrites, gpu_settings);
+    return *runner;
+  }
+
   // The program's own cache, which starts afresh when it is given other params.
   WeightCache own_weights(const std::vector<Input>& inputs) const {
     std::vector<const float*> params;
@@ -87,6 +97,7 @@ struct Program::State {
   const Options options;
   const rewrite::Result guarded;
   const cpu::Kernels& kernels = cpu::best_kernels();
+  const cuda::Settings gpu_settings;
 
   mutable std::once_flag unguarded_once;
   mutable rewrite::Result unguarded;
@@ -95,25 +106,38 @@ struct Program::State {
       plans;  // Latest first.
   mutable std::vector<const float*> latest_params;
   mutable WeightCache latest_weights;
+  mutable std::optional<cuda::Runner> runner;
 };
 
-Program Access::compile(const Graph& graph, const Options& options) {
+Program Access::compile(const Graph& graph, const Options& options,
+                        const tooling::CudaTuning& tuning) {
   require(options.precision == "fp32" || options.precision == "tf32",
           "option precision must be 'fp32' or 'tf32', not '", options.precision, "'");
   require(!ir(graph).outputs().empty(), "the graph has no outputs");
   Program program;
-  program.state_ = std::make_shared<Program::State>(ir(graph), options);
+  program.state_ = std::make_shared<Program::State>(ir(graph), options, tuning);
   return program;
 }
 
+const cuda::Runner& Access::cuda_runner(const Program& program) {
+  return state(program).cuda_runner();
+}
+
 Program compile(const Graph& graph, const Options& options) {
-  return Access::compile(graph, options);
+  return Access::compile(graph, options, {});
 }
 
 void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                   const RunOptions& options) const {
   const std::vector<Input> in = checked_inputs(state_->graph, inputs);
   const std::vector<Output> out = checked_outputs(state_->graph, outputs, in);
+  std::optional<WeightCache> frozen;
+  if (state_->options.freeze)
+    frozen = options.weights != nullptr ? *options.weights : state_->own_weights(in);
+  if (options.cuda) {
+    return state_->cuda_runner().run(in, out, *options.cuda,
+                                     frozen ? &Access::state(*frozen).cuda_store : nullptr);
+  }
   const State::Setting setting = state_->setting(in, out, options.threads);
 
   std::vector<float*> buffers;
@@ -123,9 +147,6 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
   for (const Output& output : out) {
     if (element_count(output.shape) > 0) buffers.push_back(output.data);
   }
-  std::optional<WeightCache> frozen;
-  if (state_->options.freeze)
-    frozen = options.weights != nullptr ? *options.weights : state_->own_weights(in);
   state_->executable(setting)->run(std::move(buffers), setting.threads,
                                    frozen ? &Access::state(*frozen).store : nullptr);
 }
@@ -157,6 +178,9 @@ std::string tooling::explain(const Program& program, const std::vector<Input>& i
   return text + plan::describe(state.executable(setting)->plan());
 }
 
-void empty_cache() { release_idle_buffers(); }
+void empty_cache() {
+  release_idle_buffers();
+  cuda::trim_pools();
+}
 
 }  // namespace tailfuse

@@ -1,0 +1,67 @@
+// What the Python package and the GPU checks need of the CUDA back end. Not installed.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tailfuse/program.h"
+
+namespace tailfuse::tooling {
+
+// What the public options leave out.
+struct CudaTuning {
+  // Where `precision` is "fp32", these still round the operands of one kind of contraction.
+  bool tf32_convolutions = false;
+  bool tf32_linear = false;
+  std::string core = "wgmma";  // The best one allowed: that, "mma" or "generic".
+  int tile_rank = 0;           // Takes the cost model's n-th best tile.
+  // If false, a failed first-use check throws, for a caller with a better fallback.
+  bool falls_back = true;
+};
+
+Program compile(const Graph& graph, const Options& options, const CudaTuning& tuning);
+
+struct CudaDevice {
+  std::string name = "H100 SXM";
+  int capability = 90;
+  int multiprocessors = 132;
+  int shared_bytes = 227 << 10;
+};
+
+CudaDevice cuda_device(int ordinal);
+std::string cuda_architecture(const CudaDevice& device);
+std::string cuda_source_hash();
+std::string cuda_compiler();
+void add_cuda_compiler_folders(const std::vector<std::string>& folders);
+
+// Like Program::explain. It needs no GPU, and ignores the tensors' data.
+std::string explain_cuda(const Program& program, const std::vector<Input>& inputs,
+                         const std::vector<Output>& outputs, const CudaDevice& device);
+
+// Device memory, whose life and copies are ordered on one stream.
+class CudaBuffer {
+ public:
+  CudaBuffer(int ordinal, std::int64_t bytes, void* stream);
+
+  void* data() const { return memory_.get(); }
+  // These wait for the stream.
+  void write(std::int64_t offset, const void* from, std::int64_t bytes) const;
+  void read(std::int64_t offset, void* to, std::int64_t bytes) const;
+  void synchronize() const;
+
+ private:
+  char* checked(std::int64_t offset, std::int64_t bytes) const;
+
+  int ordinal_;
+  std::int64_t bytes_;
+  void* stream_;
+  std::shared_ptr<void> memory_;
+};
+
+// Compiles `source`, which may include the kernels' headers, and runs one block of `entry` with
+// these pointers as its slots.
+void run_cuda_probe(const std::string& source, const std::string& entry, int threads,
+                    int shared_bytes, const std::vector<void*>& slots);
+
+}  // namespace tailfuse::tooling

@@ -1,0 +1,44 @@
+#include "cuda/blueprint.h"
+
+#include "cuda/generic_source.h"
+
+namespace tailfuse::cuda {
+
+std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
+                                             const std::map<std::string, bool>& forced) {
+  // On registers these two save an instruction for each value, which is less than a guard costs.
+  std::map<std::string, bool> worthwhile = forced;
+  worthwhile.insert({{"drop_norm_addend", false}, {"hoist_avg_pool", false}});
+  std::vector<rewrite::Result> results;
+  rewrite::Result guarded = rewrite::run(graph, worthwhile, true);
+  if (!guarded.guards.empty() && length(guarded.guards) < kMostSlots - kScratchSlots)
+    results.push_back(std::move(guarded));
+  results.push_back(rewrite::run(graph, forced, false));
+  return results;
+}
+
+Blueprint::Blueprint(const std::vector<rewrite::Result>& rewritten,
+                     const std::vector<Shape>& strides, const Target& target,
+                     const Settings& settings) {
+  require(target.capability >= 80, "the GPU has compute capability ", target.capability / 10, ".",
+          target.capability % 10, ", but tailfuse needs 8.0 or later");
+  for (const rewrite::Result& each : rewritten) {
+    variants.emplace_back(each.graph, strides, target, settings);
+    workspace_bytes = std::max(workspace_bytes, variants.back().workspace_bytes);
+  }
+  if (variants.size() == 1) return;
+  guard = guard_module(variants[0].schedule.plan, rewritten[0].guards);
+  gates_offset = round_up(workspace_bytes, sizeof(int));
+  workspace_bytes = gates_offset + guard->slots[kScratchSlots].scratch_bytes;
+}
+
+std::vector<const Module*> Blueprint::modules() const {
+  std::vector<const Module*> all;
+  for (const Variant& variant : variants) {
+    for (const Module& module : variant.modules) all.push_back(&module);
+  }
+  if (guard) all.push_back(&*guard);
+  return all;
+}
+
+}  // namespace tailfuse::cuda

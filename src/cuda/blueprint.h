@@ -1,0 +1,31 @@
+// All the kernels of a graph at one set of strides.
+//
+// Some rewrites hold only for certain values of an input. Reading those on the host would stall
+// the stream, so a small kernel tests them and opens one of two gates. The kernels of both variants
+// are launched, and those behind the shut gate return at once.
+#pragma once
+
+#include <map>
+
+#include "cuda/variant.h"
+#include "rewrite/rewrite.h"
+
+namespace tailfuse::cuda {
+
+// The graph as it holds for any input, and before that, if it is worth the launches, a guarded one.
+std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
+                                             const std::map<std::string, bool>& forced);
+
+struct Blueprint {
+  Blueprint(const std::vector<rewrite::Result>& rewritten, const std::vector<Shape>& strides,
+            const Target& target, const Settings& settings);
+
+  std::vector<const Module*> modules() const;  // The variants' in order, then any guard.
+
+  std::vector<Variant> variants;
+  std::optional<Module> guard;
+  Index gates_offset = 0;  // In the workspace, which the variants share.
+  Index workspace_bytes = 0;
+};
+
+}  // namespace tailfuse::cuda

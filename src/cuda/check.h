@@ -1,0 +1,55 @@
+// Holds a sample of one stage's results against the float64 reference, from the stage's own inputs.
+// It is there to catch a broken kernel, so it allows for what rounding does to ill-conditioned data.
+#pragma once
+
+#include <map>
+
+#include "cuda/driver.h"
+#include "cuda/settings.h"
+#include "plan/plan.h"
+#include "tailfuse/program.h"
+
+namespace tailfuse::cuda {
+
+class StageCheck {
+ public:
+  // Made before the stage runs, which may overwrite an input. `buffers` are the plan's.
+  StageCheck(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings,
+             const std::vector<float*>& buffers, Handle stream);
+
+  // After the stage has run. Throws KernelMismatch. Returns the results that it could not check,
+  // because even one element would take the reference too long.
+  std::vector<std::string> verify();
+
+ private:
+  struct HostCopy {
+    std::vector<float> memory;
+    Input view;
+  };
+  struct Sample {
+    ir::Id node = -1;
+    Index position = 0;
+    float got = 0;
+  };
+
+  ir::Id copy_of(ir::Id id, Rounding rounding = Rounding::none);
+  ir::Id restate(const ir::Node& node, std::vector<ir::Id> operands);
+  void add_step(const plan::Step& step);
+  std::vector<Sample> draw(ir::Id id, Index count) const;
+  std::vector<double> expected(const std::vector<Sample>& samples) const;
+
+  const plan::Plan& plan_;
+  const plan::Stage& stage_;
+  const Settings& settings_;
+  const std::vector<float*>& buffers_;
+  Handle stream_;
+  ir::Graph graph_;  // The stage in the ops that the reference knows.
+  std::vector<HostCopy> sources_;
+  std::map<ir::Id, ir::Id> restated_;
+  std::map<ir::Id, double> costs_;  // Of one element, in the reference's steps.
+};
+
+// The nearest number of 11 significant bits, by that rule.
+float round_operand(float x, Rounding rounding);
+
+}  // namespace tailfuse::cuda

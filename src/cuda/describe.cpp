@@ -1,0 +1,137 @@
+#include "cuda/describe.h"
+
+#include <array>
+#include <iomanip>
+
+#include "base/parallel.h"
+#include "cuda/compiler.h"
+#include "cuda/embedded.h"
+#include "ir/text_form.h"
+
+namespace tailfuse::cuda {
+namespace {
+
+// What an H100 SXM sustains in a large copy and in large 16-bit products, and its float32 peak.
+constexpr double kBytesPerSecond = 3.0e12;
+constexpr double kTensorFlops = 798e12;
+constexpr double kPlainFlops = 67e12;
+
+using Logs = std::map<const Module*, std::string>;
+
+std::string kibibytes(Index bytes) { return concat(ceil_div(bytes, 1024), " KiB"); }
+
+std::string describe_operands(Rounding rounding) {
+  constexpr std::array kTexts = {"fp32 as three bf16 products",
+                                 "tf32 (ties to even) on fp16 instructions",
+                                 "tf32 (ties away) on fp16 instructions",
+                                 "tf32 (truncated) on fp16 instructions"};
+  return kTexts.at(static_cast<int>(rounding));
+}
+
+std::string describe_tiling(const Tiling& tiling) {
+  const Pipeline& pipe = tiling.pipe;
+  const Layout& layout = tiling.layout;
+  const std::string tile =
+      pipe.alternate
+          ? concat(kTileRows, " channels x ", Shape{layout.depth, layout.rows, layout.columns()})
+          : concat(pipe.consumers * kTileRows, " rows x ", pipe.columns, " features");
+  return concat(pipe.core == Core::wgmma ? "wgmma, " : "mma.sync, ",
+                describe_operands(pipe.rounding), "\n  ", tiling.jobs * tiling.tiles, " tiles of ",
+                tile, ", from products of 64 x ", pipe.columns, " x 16\n  ", pipe.chunks,
+                pipe.chunks == 1 ? " chunk of " : " chunks of ", tiling.octets * kOctet,
+                " inputs through ", pipe.stages, " stages of ", kibibytes(pipe.stage_bytes),
+                "; weights ",
+                pipe.resident_bytes > 0 ? "resident in " + kibibytes(pipe.resident_bytes) : "streamed");
+}
+
+std::string describe_launches(const Module& module, const Logs& logs) {
+  std::string text;
+  for (const Launch& launch : module.launches) {
+    text += concat("  launch ", launch.entry, ": ", launch.blocks, " x ", launch.threads, " threads");
+    if (launch.shared_bytes > 0) text += concat(", ", kibibytes(launch.shared_bytes), " shared");
+    if (const auto use = logs.contains(&module) ? kernel_use(logs.at(&module), launch.entry)
+                                                : std::nullopt) {
+      text += concat(", ", use->registers, " registers",
+                     launch.least_registers > 0 ? concat(" (", kConsumerRegisters, " for consumers)") : "",
+                     use->stack_bytes > 0 ? concat(", spills ", use->stack_bytes, " bytes") : "",
+                     use->serialised ? ", wgmma serialised" : "");
+    }
+    text += "\n";
+  }
+  return text;
+}
+
+std::string describe_variant(const Variant& variant, const Logs& logs) {
+  const plan::Plan& plan = variant.schedule.plan;
+  std::string text;
+  for (int s = 0; s < length(plan.stages); ++s) {
+    const std::optional<Tiling>& tiling = variant.schedule.tilings[s];
+    text += concat("stage ", s + 1, ": ", tiling ? describe_tiling(*tiling) : "generic", "\n");
+    for (const plan::Step& step : plan.stages[s].steps) {
+      if (!computes(step)) continue;
+      text += concat("  ", plan.graph.name(step.node), " = ",
+                     ir::print_definition(plan.graph, step.node),
+                     step.open ? "  # merged across tiles" : step.stored ? "  # stored" : "", "\n");
+    }
+    text += describe_launches(variant.modules[s], logs);
+  }
+  return text;
+}
+
+std::string describe_roofline(const Variant& variant, Index workspace_bytes) {
+  const plan::Plan& plan = variant.schedule.plan;
+  double flops = 0;
+  double arithmetic = 0;
+  for (int s = 0; s < length(plan.stages); ++s) {
+    const std::optional<Tiling>& tiling = variant.schedule.tilings[s];
+    const double own = ir::flops(plan.graph, plan.graph[head(plan.stages[s])]);
+    flops += own;
+    arithmetic += tiling ? own * (tiling->pipe.parts() == 2 ? 3 : 1) / kTensorFlops : own / kPlainFlops;
+  }
+  double bytes = 0;
+  for (const auto* ids : {&plan.graph.sources(), &plan.graph.outputs()}) {
+    for (const ir::Id id : *ids) bytes += 4 * static_cast<double>(element_count(plan.graph[id].shape));
+  }
+  const double memory = bytes / kBytesPerSecond;
+  return concat(std::setprecision(4), flops / 1e9, " GFLOP; inputs and outputs ", bytes / 1e6,
+                " MB, workspace ", static_cast<double>(workspace_bytes) / 1e6,
+                " MB\nroofline on an H100 SXM: ", std::setprecision(3),
+                1e3 * std::max(memory, arithmetic), " ms, bound by ",
+                memory > arithmetic ? "memory" : "arithmetic", " (a floor, not a measurement)\n");
+}
+
+}  // namespace
+
+std::string describe(const std::vector<rewrite::Result>& rewritten, const Blueprint& blueprint,
+                     const Target& target) {
+  std::string text = concat("kernels: CUDA for ", target.architecture(), " with ",
+                            target.multiprocessors, " multiprocessors, ");
+  Logs logs;
+  try {
+    const std::vector<const Module*> modules = blueprint.modules();
+    for (const Module* module : modules) logs[module];
+    parallel_for(length(modules), thread_count(0), [&](Index i, int) {
+      logs.at(modules[i]) = compile_module(modules[i]->source, target).log;
+    });
+    text += compiler_name() + "\n";
+  } catch (const Error& error) {
+    text += concat("not compiled: ", error.what(), "\n");
+  }
+  if (!has_recorded_pass(target.architecture()))
+    text += "no pass is recorded on such a GPU, so each kernel's first use is checked\n";
+
+  for (int v = 0; v < length(rewritten); ++v) {
+    if (v > 0) text += "where a check fails, these run instead:\n";
+    for (const std::string& note : rewritten[v].notes) text += concat("rewrite ", note, "\n");
+    const ir::Graph& graph = rewritten[v].graph;
+    for (const rewrite::Guard& guard : rewritten[v].guards) {
+      text += concat("checked on each call: ", graph.name(graph.sources()[guard.source]), " is ",
+                     guard.condition == rewrite::Condition::finite ? "" : "positive and ", "finite\n");
+    }
+    if (v == 0 && blueprint.guard) text += describe_launches(*blueprint.guard, logs);
+    text += describe_variant(blueprint.variants[v], logs);
+  }
+  return text + describe_roofline(blueprint.variants[0], blueprint.workspace_bytes);
+}
+
+}  // namespace tailfuse::cuda

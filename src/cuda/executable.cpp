@@ -1,0 +1,175 @@
+#include "cuda/executable.h"
+
+#include <cstdio>
+#include <span>
+
+#include "cuda/check.h"
+
+namespace tailfuse::cuda {
+
+class Executable::Run {
+ public:
+  Run(const Executable& owner, const Call& call)
+      : blueprint_(owner.blueprint_),
+        settings_(owner.settings_),
+        loaded_(owner.loaded_),
+        call_(call),
+        stream_(call.options.stream),
+        workspace_(allocate(blueprint_.workspace_bytes, false)) {}
+
+  // Runs every variant with its gate open. A stage is held to its own inputs, so it does not matter
+  // whether the variant's guards hold.
+  void check() {
+    for_each_stage([&](const Variant& variant, int s, LoadedModule& loaded, int /*gate*/) {
+      if (loaded.trusted) return launch_stage(variant, s, loaded, nullptr);
+      const plan::Plan& plan = variant.schedule.plan;
+      const std::vector<float*> all = buffers(variant, s);
+      StageCheck check(plan, plan.stages[s], settings_, all, stream_);
+      launch_stage(variant, s, loaded, nullptr);
+      for (const std::string& name : check.verify()) {
+        warn(call_.options, concat("the CUDA kernel that makes ", name,
+                                   " is unchecked: the reference would take too long"));
+      }
+      loaded.trusted = true;
+    });
+  }
+
+  void launch() {
+    int* gates = nullptr;
+    if (const std::optional<Module>& guard = blueprint_.guard) {
+      gates = reinterpret_cast<int*>(in_workspace(blueprint_.gates_offset));
+      Arguments arguments = tensor_arguments(*guard);
+      arguments.slots[kScratchSlots] = gates;
+      loaded_.back()->launch(0, guard->launches[0], arguments, stream_);
+    }
+    for_each_stage([&](const Variant& variant, int s, const LoadedModule& loaded, int gate) {
+      launch_stage(variant, s, loaded, gates != nullptr ? gates + gate : nullptr);
+    });
+  }
+
+ private:
+  template <class Visit>
+  void for_each_stage(Visit visit) {
+    int number = 0;
+    for (int v = 0; v < length(blueprint_.variants); ++v) {
+      const Variant& variant = blueprint_.variants[v];
+      for (int s = 0; s < length(variant.modules); ++s) visit(variant, s, *loaded_[number++], v);
+    }
+  }
+
+  std::shared_ptr<void> allocate(Index bytes, bool lasting) const {
+    if (bytes == 0) return nullptr;
+    if (!call_.options.allocate)
+      return lasting ? call_.context.allocate_lasting(bytes) : call_.context.allocate(bytes, stream_);
+    std::shared_ptr<void> memory = call_.options.allocate(bytes);
+    if (!memory) throw OutOfMemory(concat("out of GPU memory: ", bytes, " bytes are needed"));
+    require(reinterpret_cast<std::uintptr_t>(memory.get()) % kCellBytes == 0,
+            "the allocator returned memory that is not aligned to 16 bytes");
+    return memory;
+  }
+
+  char* in_workspace(Index offset) const { return static_cast<char*>(workspace_.get()) + offset; }
+
+  Arguments tensor_arguments(const Module& module) const {
+    Arguments arguments{};
+    for (int i = 0; i < length(module.slots); ++i) {
+      const int buffer = module.slots[i].buffer;
+      if (buffer >= 0 && buffer < length(call_.tensors)) arguments.slots[i] = call_.tensors[buffer];
+    }
+    return arguments;
+  }
+
+  Arguments stage_arguments(const Variant& variant, int s) const {
+    Arguments arguments = tensor_arguments(variant.modules[s]);
+    for (int i = 0; i < length(variant.offsets[s]); ++i) {
+      const Index offset = variant.offsets[s][i];
+      if (offset != Variant::kNowhere) arguments.slots[i] = in_workspace(offset);
+    }
+    return arguments;
+  }
+
+  // Those of the plan's buffers that the stage uses.
+  std::vector<float*> buffers(const Variant& variant, int s) const {
+    std::vector<float*> all(call_.tensors.size() + variant.schedule.plan.workspaces.size());
+    const Arguments arguments = stage_arguments(variant, s);
+    for (int i = 0; i < length(variant.modules[s].slots); ++i) {
+      const int buffer = variant.modules[s].slots[i].buffer;
+      if (buffer >= 0) all[buffer] = static_cast<float*>(arguments.slots[i]);
+    }
+    return all;
+  }
+
+  void launch_stage(const Variant& variant, int s, const LoadedModule& loaded, const int* gate) {
+    const Module& module = variant.modules[s];
+    Arguments arguments = stage_arguments(variant, s);
+    const auto launch_those = [&](bool packs_weights) {
+      for (int i = 0; i < length(module.launches); ++i) {
+        if (module.launches[i].packs_weights == packs_weights)
+          loaded.launch(i, module.launches[i], arguments, stream_);
+      }
+    };
+    if (!variant.frozen[s]) {
+      arguments.gate = gate;
+      launch_those(true);
+      return launch_those(false);
+    }
+
+    const plan::Plan& plan = variant.schedule.plan;
+    const ir::Id weights = plan.graph[head(plan.stages[s])].operands[1];
+    const WeightStore::Key key{call_.tensors[plan.placements[weights].buffer], module.packing};
+    std::shared_ptr<void> packed;
+    const std::scoped_lock lock(call_.frozen->mutex);
+    if (const auto found = call_.frozen->packed.find(key); found != call_.frozen->packed.end()) {
+      arguments.slots[kPackedWeights] = found->second.get();
+    } else {
+      // What a capture records has not run yet, so then the packed copy serves this call only.
+      const bool lasting = !is_capturing(stream_);
+      packed = allocate(module.slots[kPackedWeights].scratch_bytes, lasting);
+      arguments.slots[kPackedWeights] = packed.get();
+      launch_those(true);
+      if (lasting) {
+        driver().synchronize(stream_);  // Other streams may use it next.
+        call_.frozen->packed[key] = packed;
+      }
+    }
+    arguments.gate = gate;
+    launch_those(false);
+  }
+
+  const Blueprint& blueprint_;
+  const Settings& settings_;
+  std::span<LoadedModule* const> loaded_;
+  const Call& call_;
+  Handle stream_;
+  std::shared_ptr<void> workspace_;
+};
+
+Executable::Executable(const Context& context, Blueprint blueprint, const Settings& settings)
+    : blueprint_(std::move(blueprint)),
+      settings_(settings),
+      loaded_(LoadedModule::get(context, blueprint_.modules())) {}
+
+void Executable::run(const Call& call) const {
+  const auto stages = std::span(loaded_).first(loaded_.size() - (blueprint_.guard ? 1 : 0));
+  const bool trusted =
+      std::ranges::all_of(stages, [](const LoadedModule* each) { return each->trusted.load(); });
+  require(trusted || !is_capturing(call.options.stream),
+          "a CUDA graph cannot capture a kernel's first use, which is checked against the "
+          "reference: make one call before the capture");
+  Run run(*this, call);
+  if (!trusted) run.check();
+  if (trusted || blueprint_.guard) run.launch();
+}
+
+bool Executable::uses_tensor_cores() const {
+  return std::ranges::any_of(blueprint_.variants, [](const Variant& variant) {
+    return std::ranges::any_of(variant.schedule.tilings, &std::optional<Tiling>::has_value);
+  });
+}
+
+void warn(const CudaOptions& options, const std::string& message) {
+  if (options.warn) return options.warn(message);
+  std::fprintf(stderr, "tailfuse: warning: %s\n", message.c_str());
+}
+
+}  // namespace tailfuse::cuda

@@ -1,0 +1,195 @@
+#include "cuda/generic_source.h"
+
+#include <map>
+#include <utility>
+
+#include "cuda/schedule.h"
+
+namespace tailfuse::cuda {
+namespace {
+
+using ir::Id;
+using ir::Kind;
+using ir::Node;
+using ir::Op;
+
+class GenericWriter {
+ public:
+  GenericWriter(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings)
+      : writer_(plan, {"reduction.h"}), graph_(plan.graph), stage_(stage), settings_(settings) {}
+
+  Module write() && {
+    const Id first = head(stage_);
+    const Node& node = graph_[first];
+    for (const plan::Step& step : stage_.steps) {
+      if (computes(step)) define(step.node, expression(graph_[step.node]));
+    }
+    // Stores come last: an output may take the place of an input.
+    for (const plan::Step& step : stage_.steps) {
+      if (!step.stored) continue;
+      body_ +=
+          concat("    ", writer_.tensor(step.node), "::store(args, at, ", names_[step.node], ");\n");
+    }
+    if (node.kind() == Kind::reduce) {
+      add_reduction(writer_, first, graph_[node.operands[0]].shape, term(first), body_);
+    } else {
+      writer_.add_kernel(
+          {.entry = node.kind() == Kind::map ? "map" : concat("generic_", ir::info(node.op).name),
+           .blocks = blocks_for(element_count(node.shape))},
+          concat("  for_each_point<", box_type(node.shape), ">([&](const Point<", node.rank(),
+                 ">& at) {\n", body_, "  });\n"));
+    }
+    return std::move(writer_).finish();
+  }
+
+ private:
+  void define(Id id, const std::string& value) {
+    const std::string& name = names_[id] = concat('v', names_.size());
+    body_ += concat("    const Real ", name, " = ", value, ";\n");
+  }
+
+  std::string load(Id id) { return concat(writer_.tensor(id), "::load(args, at)"); }
+
+  std::string operand(Id id) {
+    if (graph_[id].op == Op::constant) return literal(static_cast<float>(graph_[id].value));
+    if (!names_.contains(id)) define(id, load(id));
+    return names_[id];
+  }
+
+  std::string expression(const Node& node) {
+    if (node.kind() == Kind::reduce) return "result";
+    if (node.kind() == Kind::window) return window(node);
+    if (node.kind() == Kind::contraction) return contraction(node);
+    std::vector<std::string> operands;
+    operands.reserve(node.operands.size());
+    for (const Id id : node.operands) operands.push_back(operand(id));
+    return concat("ops::", ir::info(node.op).name, "(", join(operands), ")");
+  }
+
+  std::string term(Id id) {
+    const Node& node = graph_[id];
+    const std::string x = load(node.operands[0]);
+    if (node.operands.size() == 1) return x + ".value";
+    return concat(node.op == Op::centred_variance ? "squared_distance(" : "exp_about(", x, ", ",
+                  load_centre(writer_, id), ")");
+  }
+
+  std::string window(const Node& node) {
+    const auto [d, h, w] = slides(graph_, node, std::min(node.rank(), 3));
+    const std::string geometry = concat(writer_.tensor(node.operands[0]), ", ", literal(d), ", ",
+                                        literal(h), ", ", literal(w), ">(args, at)");
+    if (node.op == Op::adaptive_avg_pool) return "adaptive_pool<" + geometry;
+    const char* divisor = node.op != Op::avg_pool             ? "one"
+                          : node.attributes.count_include_pad ? "taps_with_padding"
+                                                              : "taps_inside";
+    return concat("pool<", fold_type(node.op), ", Divisor::", divisor, ", ", geometry);
+  }
+
+  std::string contraction(const Node& node) {
+    const std::string product = node.op == Op::linear ? linear(node) : convolution(node);
+    if (node.operands.size() < 3) return product;
+    return concat(product, " + ",
+                  along_channels(node, node.operands[2]), "::load(args, at)");
+  }
+
+  // The tensor whose first axis follows the contraction's channels.
+  std::string along_channels(const Node& node, Id id) {
+    Shape strides(node.rank());
+    strides[TileAxes(node).channel_axis()] = broadcast_strides(writer_.plan(), id)[0];
+    return tensor_type(writer_.slot_of(id), strides);
+  }
+
+  std::string linear(const Node& node) {
+    const Id x = node.operands[0];
+    const Id w = node.operands[1];
+    Shape rows = broadcast_strides(writer_.plan(), x);
+    const Index x_stride = std::exchange(rows.back(), 0);
+    const std::string input = tensor_type(writer_.slot_of(x), rows);
+    return concat("Real(static_cast<float>(dot<", literal(settings_.linear), ">(", input,
+                  "::address(args, at), ", x_stride, ", ", along_channels(node, w),
+                  "::address(args, at), ", broadcast_strides(writer_.plan(), w)[1], ", ",
+                  graph_[w].shape[1], ")))");
+  }
+
+  std::string convolution(const Node& node) {
+    Convolution conv = describe_convolution(writer_.plan(), node);
+    conv.x.slot = writer_.slot_of(node.operands[0]);
+    conv.w.slot = writer_.slot_of(node.operands[1]);
+    return concat("convolve<", literal(conv), ", ", literal(settings_.convolution), ">(args, at)");
+  }
+
+  ModuleWriter writer_;
+  const ir::Graph& graph_;
+  const plan::Stage& stage_;
+  const Settings& settings_;
+  std::map<Id, std::string> names_;
+  std::string body_;
+};
+
+}  // namespace
+
+Module generic_module(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings) {
+  return GenericWriter(plan, stage, settings).write();
+}
+
+Module guard_module(const plan::Plan& plan, const std::vector<rewrite::Guard>& guards) {
+  ModuleWriter writer(plan, {"generic.h"});
+  std::string body = concat("  set_gates(slot<int>(args, ", writer.add_scratch(2 * sizeof(int)), ")");
+  for (const rewrite::Guard& guard : guards) {
+    const Id id = plan.graph.sources()[guard.source];
+    Shape shape = plan.graph[id].shape;
+    Shape strides = broadcast_strides(plan, id);
+    shape.push_back(1);  // A scalar needs an axis.
+    strides.push_back(0);
+    body += concat(",\n    guard_holds<", box_type(shape), ", ",
+                   tensor_type(writer.slot_of(id), strides), ", ", std::boolalpha,
+                   guard.condition == rewrite::Condition::positive_and_finite, ">(args)");
+  }
+  writer.add_kernel({.entry = "guard", .threads = kWarp}, body + ");\n");
+  return std::move(writer).finish();
+}
+
+std::string load_centre(ModuleWriter& writer, Id id) {
+  return writer.tensor(writer.plan().graph[id].operands[1]) + "::load(args, at)";
+}
+
+void add_reduction(ModuleWriter& writer, Id id, const Shape& input, const std::string& term,
+                   const std::string& finish) {
+  constexpr Index kThreadsWanted = 1 << 18;
+  constexpr Index kLeastTermsPerThread = 16;
+  const ir::Graph& graph = writer.plan().graph;
+  const Node& node = graph[id];
+  Shape results = node.shape;
+  const Index copies = node.attributes.groups > 1 ? node.shape[1] / node.attributes.groups : 1;
+  if (copies > 1) results[1] /= copies;
+  Shape terms = input;
+  for (int axis = 0; axis < node.rank(); ++axis) terms[axis] /= results[axis];
+
+  // Lanes lie along the last axis that has any length, so that they read neighbours.
+  int inner = node.rank() - 1;
+  while (inner > 0 && input[inner] == 1) --inner;
+  const Index count = element_count(results);
+  const int team = terms[inner] > 1 && element_count(terms) >= kWarp / 2 ? kWarp : 1;
+  const Index parts = std::clamp<Index>(
+      std::min(kThreadsWanted / (count * team), element_count(terms) / team / kLeastTermsPerThread),
+      1, 4096);
+  const int parts_slot = parts > 1 ? writer.add_scratch(count * parts * Index{sizeof(double)}) : 0;
+
+  const std::string point = concat("const Point<", node.rank(), ">& at");
+  const std::string start =
+      concat("  using Fold = Reduction<", fold_type(node.op), ", ", box_type(results), ", ",
+             box_type(terms), ", ", team, ", ", parts, ", ", parts_slot, ">;\n",
+             "  const auto term = [&](", point, ") { return ", term, "; };\n");
+  const std::string name(ir::info(node.op).name);
+  if (parts > 1) {
+    writer.add_kernel({.entry = name + "_parts", .blocks = blocks_for(count * parts * team)},
+                      start + "  Fold::fold_parts(args, term);\n");
+  }
+  const bool averages = node.op == Op::mean || node.op == Op::centred_variance;
+  const Index divisor = averages ? element_count(graph[node.operands[0]].shape) / count : 1;
+  writer.add_kernel({.entry = name, .blocks = blocks_for(count * (parts > 1 ? kWarp : team))},
+                    concat(start, "  Fold::run<", copies, ">(args, 1.0 / ", divisor, ", term, [&](",
+                           point, ", Real result) {\n", finish, "  });\n"));
+}
+
+}  // namespace tailfuse::cuda

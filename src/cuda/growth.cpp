@@ -1,0 +1,67 @@
+#include "cuda/growth.h"
+
+#include <set>
+
+#include "cuda/kernels/types.h"
+
+namespace tailfuse::cuda {
+namespace {
+
+using ir::Id;
+using ir::Kind;
+using plan::Action;
+
+Action action_for(const ir::Node& node) {
+  switch (node.kind()) {
+    case Kind::contraction:
+      return Action::contract;
+    case Kind::reduce:
+      return Action::reduce;
+    case Kind::window:
+      return Action::window;
+    default:
+      return Action::map;
+  }
+}
+
+}  // namespace
+
+plan::Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)>& accept) {
+  // No node needs more: three operands and a result, or a result and its scratch tensors.
+  constexpr int kSlotsPerNode = 4;
+  const ir::Graph& graph = progress.plan.graph;
+  plan::Stage stage;
+  const auto has = [&](Id id) {
+    return std::ranges::find(stage.steps, id, &plan::Step::node) != stage.steps.end();
+  };
+  const auto at_hand = [&](Id id) { return progress.done[id] || has(id); };
+
+  int slots = kScratchSlots;
+  // In order of id, so that a node comes up only after all its operands have.
+  for (std::set<Id> candidates = {seed};
+       !candidates.empty() && slots + kSlotsPerNode <= kMostSlots;) {
+    const Id id = candidates.extract(candidates.begin()).value();
+    const ir::Node& node = graph[id];
+    if (id != seed && !(std::ranges::all_of(node.operands, at_hand) && accept(id))) continue;
+    for (const Id operand : node.operands) {
+      if (has(operand) || graph[operand].op == ir::Op::constant) continue;
+      stage.steps.push_back(
+          {.action = Action::load, .node = operand, .domain = graph[operand].shape});
+      ++slots;
+    }
+    stage.steps.push_back({.action = action_for(node), .node = id, .domain = node.shape});
+    slots += node.kind() == Kind::reduce ? kSlotsPerNode : 1;
+    candidates.insert(progress.users[id].begin(), progress.users[id].end());
+  }
+  for (plan::Step& step : stage.steps) {
+    const std::vector<Id>& users = progress.users[step.node];
+    step.stored = computes(step) && (progress.plan.placements[step.node].buffer >= 0 ||
+                                     users.empty() || !std::ranges::all_of(users, has));
+  }
+  // A stage of maps alone may finish a value in place, which the plan tells by this domain.
+  if (graph[seed].kind() == Kind::map) stage.domain = graph[seed].shape;
+  stage.lane_axis = graph[seed].rank() - 1;
+  return stage;
+}
+
+}  // namespace tailfuse::cuda

@@ -1,0 +1,193 @@
+// Kernels for any shape and strides: a thread, or for a long fold a warp, makes one element.
+#pragma once
+
+#include "cuda/kernels/operands.h"
+
+namespace tailfuse::cuda {
+
+template <int kRank>
+struct Point {
+  // Counts from the last axis. Axes that the point lacks read as 0.
+  TAILFUSE_INLINE Long from_end(int i) const { return i < kRank ? at[kRank - 1 - i] : 0; }
+
+  Long at[kRank];
+};
+
+template <Long... kExtents>
+struct Box {
+  static constexpr int kRank = sizeof...(kExtents);
+  static constexpr Long kCount = (kExtents * ...);
+
+  // The point at a row-major position.
+  static TAILFUSE_INLINE Point<kRank> point(Long position) {
+    if constexpr (kCount <= 0x7FFFFFFF) return split(static_cast<unsigned>(position));
+    return split(position);
+  }
+
+  // The point `inner` of the box at `outer` in a grid of such boxes.
+  static TAILFUSE_INLINE Point<kRank> place(Point<kRank> outer, const Point<kRank>& inner) {
+    int axis = 0;
+    ((outer.at[axis] = outer.at[axis] * kExtents + inner.at[axis], ++axis), ...);
+    return outer;
+  }
+
+ private:
+  template <class Integer>
+  static TAILFUSE_INLINE Point<kRank> split(Integer position) {
+    constexpr Long extents[] = {kExtents...};
+    Point<kRank> result;
+    TAILFUSE_UNROLL
+    for (int axis = kRank - 1; axis >= 0; --axis) {
+      result.at[axis] = position % static_cast<Integer>(extents[axis]);
+      position /= static_cast<Integer>(extents[axis]);
+    }
+    return result;
+  }
+};
+
+// A broadcast axis has stride 0.
+template <int kSlot, Long... kStrides>
+struct Tensor {
+  using At = Point<sizeof...(kStrides)>;
+
+  static TAILFUSE_INLINE float* address(const Arguments& args, const At& point) {
+    Long offset = 0;
+    int axis = 0;
+    ((offset += point.at[axis++] * kStrides), ...);
+    return slot(args, kSlot) + offset;
+  }
+  static TAILFUSE_INLINE Real load(const Arguments& args, const At& point) {
+    return ptx::load(address(args, point));
+  }
+  static TAILFUSE_INLINE void store(const Arguments& args, const At& point, Real x) {
+    ptx::store(address(args, point), x.value);
+  }
+};
+
+template <class Domain, class Body>
+TAILFUSE_INLINE void for_each_point(Body body) {
+  for (Long i = grid_thread(); i < Domain::kCount; i += grid_threads()) body(Domain::point(i));
+}
+
+// Adds runs of products in float32, and the runs in float64.
+template <Rounding kRounding>
+TAILFUSE_INLINE double dot(const float* x, Long x_stride, const float* w, Long w_stride,
+                           Long count) {
+  constexpr Long kRun = 64;
+  double total = 0;
+  for (Long first = 0; first < count; first += kRun) {
+    float run = 0;
+    for (Long k = first; k < least(first + kRun, count); ++k) {
+      run += rounded<kRounding>(ptx::load_constant(x + k * x_stride)) *
+             rounded<kRounding>(ptx::load_constant(w + k * w_stride));
+    }
+    total += run;
+  }
+  return total;
+}
+
+// Calls visit(input d, h, w, tap d, h, w) for the taps that land inside the input.
+template <Slide kD, Slide kH, Slide kW, class Visit>
+TAILFUSE_INLINE void for_each_tap(Long d, Long h, Long w, Visit visit) {
+  for (Long i = 0; i < kD.kernel; ++i) {
+    const Long z = source<kD>(d, i);
+    for (Long j = 0; z >= 0 && j < kH.kernel; ++j) {
+      const Long y = source<kH>(h, j);
+      for (Long k = 0; y >= 0 && k < kW.kernel; ++k) {
+        if (const Long x = source<kW>(w, k); x >= 0) visit(z, y, x, i, j, k);
+      }
+    }
+  }
+}
+
+template <Convolution kConv, Rounding kRounding, int kRank>
+TAILFUSE_INLINE Real convolve(const Arguments& args, const Point<kRank>& out) {
+  const Long group = out.at[1] / kConv.w.extent.n;
+  const Long channel = out.at[1] % kConv.w.extent.n;
+  double total = 0;
+  for_each_tap<kConv.d, kConv.h, kConv.width>(
+      kRank > 4 ? out.from_end(2) : 0, kRank > 3 ? out.from_end(1) : 0, out.from_end(0),
+      [&](Long z, Long y, Long x, Long i, Long j, Long k) {
+        total += dot<kRounding>(
+            address<kConv.x>(args, out.at[0], group * kConv.w.extent.c, z, y, x), kConv.x.stride.c,
+            address<kConv.w>(args, channel, 0, i, j, k) + group * kConv.w_group_stride,
+            kConv.w.stride.c, kConv.w.extent.c);
+      });
+  return static_cast<float>(total);
+}
+
+// `point` with its last three axes replaced, as far as it has them.
+template <int kRank>
+TAILFUSE_INLINE Point<kRank> moved_to(Point<kRank> point, Long z, Long y, Long x) {
+  point.at[kRank - 1] = x;
+  if constexpr (kRank > 1) point.at[kRank - 2] = y;
+  if constexpr (kRank > 2) point.at[kRank - 3] = z;
+  return point;
+}
+
+enum class Divisor : unsigned char { one, taps_inside, taps_with_padding };
+
+template <Slide kSlide>
+TAILFUSE_INLINE Long taps_with_padding(Long out) {
+  return least<Long>(kSlide.kernel, kSlide.input + 2 * kSlide.padding - out * kSlide.stride);
+}
+
+template <class Fold, Divisor kDivisor, class Input, Slide kD, Slide kH, Slide kW, int kRank>
+TAILFUSE_INLINE Real pool(const Arguments& args, const Point<kRank>& out) {
+  using Total = typename Fold::Total;
+  const Long d = out.from_end(2), h = out.from_end(1), w = out.from_end(0);
+  Total total = Fold::identity();
+  Long count = 0;
+  for_each_tap<kD, kH, kW>(d, h, w, [&](Long z, Long y, Long x, Long, Long, Long) {
+    total = Fold::combine(total, Total{Input::load(args, moved_to(out, z, y, x)).value});
+    ++count;
+  });
+  if constexpr (kDivisor == Divisor::one) return static_cast<float>(total);
+  if constexpr (kDivisor == Divisor::taps_with_padding)
+    count = taps_with_padding<kD>(d) * taps_with_padding<kH>(h) * taps_with_padding<kW>(w);
+  return Real(static_cast<float>(total)) / static_cast<float>(count);
+}
+
+template <Slide kSlide>
+struct AdaptiveRange {
+  TAILFUSE_INLINE explicit AdaptiveRange(Long out)
+      : begin(out * kSlide.input / kSlide.output),
+        end(blocks_of((out + 1) * kSlide.input, kSlide.output)) {}
+
+  Long begin, end;
+};
+
+template <class Input, Slide kD, Slide kH, Slide kW, int kRank>
+TAILFUSE_INLINE Real adaptive_pool(const Arguments& args, const Point<kRank>& out) {
+  const AdaptiveRange<kD> d(out.from_end(2));
+  const AdaptiveRange<kH> h(out.from_end(1));
+  const AdaptiveRange<kW> w(out.from_end(0));
+  double total = 0;
+  for (Long z = d.begin; z < d.end; ++z) {
+    for (Long y = h.begin; y < h.end; ++y) {
+      for (Long x = w.begin; x < w.end; ++x) total += Input::load(args, moved_to(out, z, y, x)).value;
+    }
+  }
+  const Long count = (d.end - d.begin) * (h.end - h.begin) * (w.end - w.begin);
+  return Real(static_cast<float>(total)) / static_cast<float>(count);
+}
+
+// Sets gates[0] if every element of every guarded input passes, and otherwise gates[1]. One warp
+// runs it. Each of `holds` tests the share of one input that falls to its lane.
+template <class... Holds>
+TAILFUSE_INLINE void set_gates(int* gates, Holds... holds) {
+  const bool fails = ptx::ballot(!(holds && ...)) != 0;
+  if (lane_index() < 2) ptx::store(gates + lane_index(), int{fails == (lane_index() == 1)});
+}
+
+template <class Domain, class Input, bool kPositive>
+TAILFUSE_INLINE bool guard_holds(const Arguments& args) {
+  bool holds = true;
+  for (Long i = lane_index(); i < Domain::kCount; i += kWarp) {
+    const float x = Input::load(args, Domain::point(i)).value;
+    holds = holds && is_finite(x) && (!kPositive || x > 0);
+  }
+  return holds;
+}
+
+}  // namespace tailfuse::cuda

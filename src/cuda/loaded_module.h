@@ -1,0 +1,31 @@
+// A module's kernels, ready to launch in one context.
+#pragma once
+
+#include <atomic>
+
+#include "cuda/device.h"
+#include "cuda/disk_cache.h"
+#include "cuda/module.h"
+
+namespace tailfuse::cuda {
+
+class LoadedModule {
+ public:
+  // For each module, the one copy that this context has. They are never unloaded, because a
+  // captured CUDA graph may outlive the program.
+  static std::vector<LoadedModule*> get(const Context& context,
+                                        const std::vector<const Module*>& modules);
+
+  // `number` is the launch's place in the module.
+  void launch(int number, const Launch& launch, Arguments arguments, Handle stream) const;
+
+  // Its results have matched the reference, on this GPU or in a recorded run on its like.
+  std::atomic<bool> trusted = false;
+
+ private:
+  LoadedModule(const Module& module, const Binary& binary);
+
+  std::vector<Handle> functions_;
+};
+
+}  // namespace tailfuse::cuda

@@ -1,0 +1,123 @@
+#include "cuda/module.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <iomanip>
+
+#include "cuda/views.h"
+
+namespace tailfuse::cuda {
+namespace {
+
+template <class... Fields>
+std::string braces(const char* type, const Fields&... fields) {
+  return concat(type, "{", join(std::vector{concat(std::boolalpha, fields)...}), "}");
+}
+
+}  // namespace
+
+ModuleWriter::ModuleWriter(const plan::Plan& plan, const std::vector<std::string>& headers)
+    : plan_(plan) {
+  for (const std::string& header : headers)
+    declare(concat("#include \"cuda/kernels/", header, "\""));
+  declare("\nnamespace tailfuse::cuda {\n");
+}
+
+int ModuleWriter::slot_of(ir::Id id) {
+  const int buffer = plan_.placements[id].buffer;
+  std::vector<Binding>& slots = module_.slots;
+  const auto slot = std::ranges::find(slots, buffer, &Binding::buffer) - slots.begin();
+  if (slot == length(slots)) slots.push_back({.buffer = buffer});
+  return static_cast<int>(slot);
+}
+
+int ModuleWriter::add_scratch(Index bytes) {
+  module_.slots.push_back({.scratch_bytes = bytes});
+  return length(module_.slots) - 1;
+}
+
+std::string ModuleWriter::tensor(ir::Id id) {
+  return tensor_type(slot_of(id), broadcast_strides(plan_, id));
+}
+
+void ModuleWriter::add_kernel(Launch launch, const std::string& body) {
+  const auto is_taken = [&](const Launch& other) { return other.entry == launch.entry; };
+  launch.entry.insert(0, "tailfuse_");
+  if (std::ranges::any_of(module_.launches, is_taken))
+    launch.entry += concat('_', module_.launches.size());
+  declare(concat("\nTAILFUSE_KERNEL(", launch.entry, ", ", launch.threads,
+                 ") {\n  if (is_shut(args)) return;\n", body, "}"));
+  module_.launches.push_back(std::move(launch));
+}
+
+Module ModuleWriter::finish(std::string packing) && {
+  require(length(module_.slots) <= kMostSlots, "a CUDA kernel would need ", module_.slots.size(),
+          " pointers, but may have ", kMostSlots);
+  declare("\n}  // namespace tailfuse::cuda");
+  module_.packing = std::move(packing);
+  return std::move(module_);
+}
+
+Index blocks_for(Index threads) { return std::min<Index>(ceil_div(threads, kPlainBlock), 1 << 14); }
+
+std::string literal(float value) {
+  if (value != 0 && !std::isnormal(value))
+    return concat("Real::from_bits(", std::bit_cast<unsigned>(value), "U)");
+  return concat("Real(", std::showpoint, std::setprecision(9), value, "f)");
+}
+
+std::string literal(Rounding rounding) {
+  constexpr std::array kNames = {"none", "even", "away", "truncate"};
+  return concat("Rounding::", kNames.at(static_cast<int>(rounding)));
+}
+
+std::string literal(const Axes& axes) {
+  return braces("Axes", axes.n, axes.c, axes.d, axes.h, axes.w);
+}
+
+std::string literal(const View& view) {
+  return braces("View", view.slot, literal(view.extent), literal(view.stride));
+}
+
+std::string literal(const Slide& slide) {
+  return braces("Slide", slide.transposed, slide.input, slide.output, slide.kernel, slide.stride,
+                slide.padding, slide.dilation);
+}
+
+std::string literal(const Convolution& conv) {
+  return braces("Convolution", literal(conv.x), literal(conv.w), literal(conv.d), literal(conv.h),
+                literal(conv.width), conv.w_group_stride);
+}
+
+std::string literal(const Layout& layout) {
+  return braces("Layout", layout.depth, layout.rows, layout.groups, layout.run, layout.copies,
+                literal(layout.extent));
+}
+
+std::string literal(const Patch& patch) {
+  return braces("Patch", patch.first_plane, patch.first_row, patch.first_column, patch.planes,
+                patch.rows, patch.phases, patch.octets, patch.pitch);
+}
+
+std::string literal(const Pipeline& pipe) {
+  return braces("Pipeline", pipe.core == Core::wgmma ? "Core::wgmma" : "Core::mma",
+                literal(pipe.rounding), pipe.consumers, pipe.alternate, pipe.stages,
+                pipe.stage_bytes, pipe.resident_bytes, pipe.chunks, pipe.chunks_per_flush,
+                pipe.sets, pipe.columns);
+}
+
+std::string box_type(const Shape& shape) { return concat("Box<", join(shape), ">"); }
+
+std::string tensor_type(int slot, const Shape& strides) {
+  return concat("Tensor<", slot, ", ", join(strides), ">");
+}
+
+const char* fold_type(ir::Op op) {
+  using ir::Op;
+  return op == Op::max || op == Op::max_pool ? "Max"
+         : op == Op::min || op == Op::min_pool ? "Min"
+                                               : "Sum";
+}
+
+}  // namespace tailfuse::cuda

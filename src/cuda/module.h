@@ -1,0 +1,75 @@
+// The source of one stage's kernels, and how to launch them. The source only names shapes and ops:
+// all logic is in the headers of kernels/.
+#pragma once
+
+#include <string>
+
+#include "cuda/kernels/types.h"
+#include "plan/plan.h"
+
+namespace tailfuse::cuda {
+
+struct Launch {
+  std::string entry;
+  Index blocks = 1;
+  int threads = kPlainBlock;
+  int shared_bytes = 0;
+  int least_registers = 0;     // With fewer, the consumers would wait for theirs for ever.
+  bool packs_weights = false;  // Under `freeze` it runs once.
+};
+
+// What one of the kernels' pointers is: a buffer of the plan, or scratch memory.
+struct Binding {
+  int buffer = -1;
+  Index scratch_bytes = 0;
+};
+
+struct Module {
+  std::string source{};
+  std::vector<Binding> slots = std::vector<Binding>(kScratchSlots);
+  std::vector<Launch> launches{};
+  // Equal for two modules that pack the same weights into the same bytes.
+  std::string packing{};
+};
+
+class ModuleWriter {
+ public:
+  // `headers` are names in kernels/.
+  ModuleWriter(const plan::Plan& plan, const std::vector<std::string>& headers);
+
+  const plan::Plan& plan() const { return plan_; }
+  int slot_of(ir::Id id);
+  int add_scratch(Index bytes);
+  void reserve(Scratch slot, Index bytes) { module_.slots[slot].scratch_bytes = bytes; }
+
+  // The type through which generic kernels reach the node.
+  std::string tensor(ir::Id id);
+
+  void declare(const std::string& text) { module_.source += text + "\n"; }
+  void add_kernel(Launch launch, const std::string& body);
+  Module finish(std::string packing = {}) &&;
+
+ private:
+  const plan::Plan& plan_;
+  Module module_;
+};
+
+// Of kPlainBlock threads, for a kernel that loops over whatever they do not cover.
+Index blocks_for(Index threads);
+
+// Values as C++ expressions.
+std::string literal(float value);
+std::string literal(Rounding rounding);
+std::string literal(const Axes& axes);
+std::string literal(const View& view);
+std::string literal(const Slide& slide);
+std::string literal(const Convolution& conv);
+std::string literal(const Layout& layout);
+std::string literal(const Patch& patch);
+std::string literal(const Pipeline& pipe);
+std::string box_type(const Shape& shape);
+std::string tensor_type(int slot, const Shape& strides);
+// Sum, Max or Min, for a pool or a reduction.
+const char* fold_type(ir::Op op);
+
+}  // namespace tailfuse::cuda

@@ -1,0 +1,98 @@
+#include "cuda/runner.h"
+
+#include "cuda/library.h"
+
+namespace tailfuse::cuda {
+namespace {
+
+// Empty outputs need no work, and the rewritten graph does not have them.
+std::vector<Input> all_tensors(std::vector<Input> inputs, const std::vector<Output>& outputs) {
+  for (const Output& output : outputs) {
+    if (element_count(output.shape) > 0) inputs.push_back({output.data, output.shape, output.strides});
+  }
+  return inputs;
+}
+
+std::vector<Shape> strides_of(const std::vector<Input>& tensors) {
+  std::vector<Shape> strides;
+  strides.reserve(tensors.size());
+  for (const Input& tensor : tensors) strides.push_back(tensor.strides);
+  return strides;
+}
+
+}  // namespace
+
+Runner::Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites,
+               const Settings& settings)
+    : graph_(graph), rewritten_(rewrite_for_gpu(graph, rewrites)), settings_(settings) {
+  constexpr const char* kVariable = "TAILFUSE_CUDA_CORE";
+  if (const std::string limit = environment(kVariable); !limit.empty())
+    settings_.core = std::min(settings_.core, core_named(limit, kVariable));
+}
+
+void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                 const CudaOptions& options, WeightStore* frozen) const {
+  const std::vector<Input> tensors = all_tensors(inputs, outputs);
+  if (tensors.size() == inputs.size()) return;
+  const Context context(common_device(inputs, outputs));
+  Call call{context, options, {}, frozen};
+  for (const Input& tensor : tensors)
+    call.tensors.push_back(const_cast<float*>(tensor.data));  // No plan writes to a source.
+
+  const Key key{context.id(), strides_of(tensors)};
+  const std::shared_ptr<const Executable> chosen = executable(context, key, false);
+  try {
+    chosen->run(call);
+  } catch (const KernelMismatch& mismatch) {
+    if (!settings_.falls_back || !chosen->uses_tensor_cores()) throw;
+    warn(options, concat(mismatch.what(), ". The slow generic kernels run in its place"));
+    executable(context, key, true)->run(call);
+  }
+}
+
+Blueprint Runner::blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                            const Target& target) const {
+  return {rewritten_, strides_of(all_tensors(inputs, outputs)), target, settings_};
+}
+
+int Runner::common_device(const std::vector<Input>& inputs,
+                          const std::vector<Output>& outputs) const {
+  int common = -1;
+  const auto visit = [&](const char* role, const std::vector<ir::Id>& ids, const auto& tensors) {
+    for (int i = 0; i < length(tensors); ++i) {
+      if (element_count(tensors[i].shape) == 0) continue;
+      const int device = device_of(tensors[i].data);
+      if (device < 0) fail(role, " ", graph_.name(ids[i]), " is not in CUDA memory");
+      if (common >= 0 && device != common) {
+        fail(role, " ", graph_.name(ids[i]), " is on GPU ", device,
+             ", but the tensors before it are on GPU ", common);
+      }
+      common = device;
+    }
+  };
+  visit("input", graph_.sources(), inputs);
+  visit("output", graph_.outputs(), outputs);
+  return common;
+}
+
+std::shared_ptr<const Executable> Runner::executable(const Context& context, const Key& key,
+                                                     bool demote) const {
+  constexpr std::size_t kMostExecutables = 16;
+  const std::scoped_lock lock(mutex_);
+  const auto found =
+      std::ranges::find_if(executables_, [&](const auto& entry) { return entry.first == key; });
+  if (found != executables_.end() && !demote) {
+    executables_.splice(executables_.begin(), executables_, found);
+    return found->second;
+  }
+  Settings settings = settings_;
+  if (demote) settings.core = Core::generic;
+  auto made = std::make_shared<const Executable>(
+      context, Blueprint(rewritten_, key.second, context.target(), settings), settings);
+  if (found != executables_.end()) executables_.erase(found);
+  executables_.emplace_front(key, made);
+  if (executables_.size() > kMostExecutables) executables_.pop_back();
+  return made;
+}
+
+}  // namespace tailfuse::cuda

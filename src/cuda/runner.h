@@ -1,0 +1,39 @@
+// A graph on CUDA tensors. It plans and compiles for each context and set of strides that it meets.
+#pragma once
+
+#include <list>
+
+#include "cuda/executable.h"
+
+namespace tailfuse::cuda {
+
+class Runner {
+ public:
+  // $TAILFUSE_CUDA_CORE, if set, lowers the settings' core.
+  Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites,
+         const Settings& settings);
+
+  // The tensors fit the graph, and have explicit strides.
+  void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+           const CudaOptions& options, WeightStore* frozen) const;
+
+  // What would run on such a GPU. The tensors' data is not looked at.
+  Blueprint blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                      const Target& target) const;
+  const std::vector<rewrite::Result>& rewritten() const { return rewritten_; }
+
+ private:
+  using Key = std::pair<unsigned long long, std::vector<Shape>>;  // A context and the strides.
+
+  int common_device(const std::vector<Input>& inputs, const std::vector<Output>& outputs) const;
+  std::shared_ptr<const Executable> executable(const Context& context, const Key& key,
+                                               bool demote) const;
+
+  const ir::Graph& graph_;
+  std::vector<rewrite::Result> rewritten_;
+  Settings settings_;
+  mutable std::mutex mutex_;
+  mutable std::list<std::pair<Key, std::shared_ptr<const Executable>>> executables_;  // Latest first.
+};
+
+}  // namespace tailfuse::cuda

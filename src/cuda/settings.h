@@ -1,0 +1,37 @@
+// What a CUDA plan depends on, beside the graph and its strides.
+#pragma once
+
+#include <string>
+
+#include "base/sizes.h"
+#include "cuda/kernels/types.h"
+
+namespace tailfuse::cuda {
+
+// An H100 SXM unless a device says otherwise.
+struct Target {
+  int capability = 90;
+  int multiprocessors = 132;
+  int shared_bytes = 227 << 10;  // The most that one block may have.
+
+  bool has_wgmma() const { return capability == 90; }
+  std::string architecture() const { return concat("sm_", capability, has_wgmma() ? "a" : ""); }
+};
+
+// `what` says where the name comes from.
+inline Core core_named(const std::string& name, const char* what) {
+  require(name == "generic" || name == "mma" || name == "wgmma", what,
+          " must be generic, mma or wgmma, not '", name, "'");
+  return name == "generic" ? Core::generic : name == "mma" ? Core::mma : Core::wgmma;
+}
+
+struct Settings {
+  Rounding convolution = Rounding::none;
+  Rounding linear = Rounding::none;
+  Core core = Core::wgmma;  // The best one allowed.
+  int tile_rank = 0;        // Takes the cost model's n-th best tile, counting round.
+  bool freeze = false;
+  bool falls_back = true;  // To the generic kernels, if a tensor-core kernel fails its check.
+};
+
+}  // namespace tailfuse::cuda

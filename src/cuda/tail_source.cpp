@@ -1,0 +1,196 @@
+#include "cuda/tail_source.h"
+
+#include "cuda/generic_source.h"
+#include "cuda/schedule.h"
+
+namespace tailfuse::cuda {
+
+using ir::Id;
+using ir::Kind;
+using ir::Node;
+using ir::Op;
+
+TailWriter::TailWriter(ModuleWriter& writer, const Tiling& tiling)
+    : writer_(writer),
+      graph_(writer.plan().graph),
+      tiling_(tiling),
+      axes_(graph_[head(tiling.tail.stage)]) {
+  layout_name(tiling.layout);
+  for (const plan::Step& step : tiling.tail.stage.steps) {
+    if (computes(step)) write_step(step);
+  }
+  writer.declare(concat(
+      "\nstruct Tail {\n  template <class Value>\n  static TAILFUSE_INLINE void run("
+      "const Arguments& args, const Place& place, const Value& product) {\n",
+      body_, "  }\n};\n"));
+}
+
+void TailWriter::write_step(const plan::Step& step) {
+  const Id id = step.node;
+  if (step.open) return open_reduction(id);
+  const Kind kind = graph_[id].kind();
+  names_[id] = define(kind == Kind::contraction ? contraction(id)
+                      : kind == Kind::map       ? map(id)
+                      : kind == Kind::window    ? window(id)
+                                                : closed_reduction(id));
+  if (!step.stored) return;
+  View view = axes_.view(graph_[id].shape, broadcast_strides(writer_.plan(), id)).value();
+  view.slot = writer_.slot_of(id);
+  body_ += concat("    store<", layout_name(tiling_.tail.held.at(id).layout), ", ", literal(view),
+                  ">(args, place, ", names_[id], ");\n");
+}
+
+std::string TailWriter::layout_name(const Layout& layout) {
+  const auto number = std::ranges::find(layouts_, layout) - layouts_.begin();
+  std::string name = concat("kLayout", number);
+  if (number == length(layouts_)) {
+    layouts_.push_back(layout);
+    writer_.declare(concat("constexpr Layout ", name, " = ", literal(layout), ";"));
+  }
+  return name;
+}
+
+std::string TailWriter::define(const std::string& value) {
+  std::string name = concat('v', values_++);
+  body_ += concat("    const auto ", name, " = ", value, ";\n");
+  return name;
+}
+
+std::string TailWriter::operand(Id id, const Held& user) {
+  const Node& node = graph_[id];
+  if (node.op == Op::constant) return literal(static_cast<float>(node.value));
+  if (names_.contains(id)) return names_[id] + "(s)";
+  return load(id, node.shape, broadcast_strides(writer_.plan(), id), user);
+}
+
+std::string TailWriter::load(Id id, const Shape& shape, const Shape& strides, const Held& user) {
+  View view = axes_.view(shape, strides).value();
+  view.slot = writer_.slot_of(id);
+  const Layout& layout = user.layout;
+  const auto bound = [](Long extent, Long stride, Long covered) {
+    return stride == 0 || covered <= extent ? 0 : extent;
+  };
+  const Pipeline& pipe = tiling_.pipe;
+  const Axes& tiles = tiling_.tail.tiles;
+  const Index rows = Index{kTileRows} * (pipe.alternate ? 1 : pipe.consumers);
+  // Each phase gets as many tiles as any other, so they may reach further than `tiles` says.
+  const Index spare = std::max(length(tiling_.phases) - 1, 0);
+  view.extent = {0, bound(view.extent.c, view.stride.c, round_up(layout.extent.c, rows)),
+                 bound(view.extent.d, view.stride.d, (tiles.d + spare) * layout.depth),
+                 bound(view.extent.h, view.stride.h, (tiles.h + spare) * layout.rows),
+                 bound(view.extent.w, view.stride.w, tiles.w * layout.columns())};
+  std::string call = concat("load<", layout_name(layout), ", ", literal(view), ">(args, place, s)");
+  if (view.stride.d != 0 || view.stride.h != 0 || view.stride.w != 0) return call;
+  return define(concat("PerChannel([&](Slot s) { return ", call, "; })")) + "(s)";
+}
+
+// A value that one op reads once is worked out on demand. Any other is held.
+std::string TailWriter::pointwise(Id id, const std::string& formula) {
+  Index reads = 0;
+  for (const plan::Step& step : tiling_.tail.stage.steps) {
+    if (step.node == id && step.stored) ++reads;
+    if (!computes(step)) continue;
+    const Node& user = graph_[step.node];
+    reads += std::ranges::count(user.operands, id) * (user.kind() == Kind::reduce ? 2 : 1);
+  }
+  const Held& held = tiling_.tail.held.at(id);
+  std::string lambda = concat("[&](Slot s) { return ", formula, "; }");
+  if (reads <= 1 && held.span == 1) return lambda;
+  return concat("Fragment<", layout_name(held.layout), ", ", held.span, ">(", lambda, ")");
+}
+
+std::string TailWriter::contraction(Id id) {
+  const Node& node = graph_[id];
+  if (node.operands.size() < 3) return pointwise(id, "product(s)");
+  const Id bias = node.operands[2];
+  Shape strides(node.rank());
+  strides[axes_.channel_axis()] = broadcast_strides(writer_.plan(), bias)[0];
+  return pointwise(id, "product(s) + " + load(bias, node.shape, strides, tiling_.tail.held.at(id)));
+}
+
+std::string TailWriter::map(Id id) {
+  std::vector<std::string> operands;
+  for (const Id each : graph_[id].operands)
+    operands.push_back(operand(each, tiling_.tail.held.at(id)));
+  return pointwise(id, concat("ops::", ir::info(graph_[id].op).name, "(", join(operands), ")"));
+}
+
+std::string TailWriter::window(Id id) {
+  const Node& node = graph_[id];
+  const Index divisor = node.op == Op::avg_pool ? element_count(node.attributes.window) : 1;
+  const std::string from = layout_name(tiling_.tail.held.at(node.operands[0]).layout);
+  return concat("pool_tile<", fold_type(node.op), ", ", from, ", ",
+                layout_name(tiling_.tail.held.at(id).layout), ">(", names_.at(node.operands[0]),
+                ", 1.0f / ", divisor, ")");
+}
+
+std::string TailWriter::closed_reduction(Id id) {
+  const Node& node = graph_[id];
+  const Held& held = tiling_.tail.held.at(id);
+  const std::string shape = concat(layout_name(held.layout), ", ", held.span);
+  const std::string segment = define(concat("Segment<", shape, ", false>{place}"));
+  const std::string& x = names_.at(node.operands[0]);
+  std::string formula = concat("template fold<", fold_type(node.op), ">(", x, ", s)");
+  if (node.op == Op::mean) formula = concat("mean(", x, ", s)");
+  if (node.op == Op::centred_variance) {
+    formula = concat("sum_squares(", x, ", ", names_.at(node.operands[1]), "(s), s) * ", segment,
+                     ".share()");
+  }
+  if (node.op == Op::centred_sum_exp)
+    formula = concat("sum_exps(", x, ", ", names_.at(node.operands[1]), "(s), s)");
+  return concat("Fragment<", shape, ">([&](Slot s) { return ", segment, ".", formula, "; })");
+}
+
+// A tile's part of a mean is its own mean. Other statistics are taken about the tile's own centre,
+// which the reduction that they name as their centre has just worked out.
+void TailWriter::open_reduction(Id id) {
+  const Node& node = graph_[id];
+  const Held& held = tiling_.tail.held.at(id);
+  const Axes counts = tile_counts(held.layout);
+  Partials partials{.node = id, .shape = held.domain};
+  const Shape spatial = {counts.d, counts.h, counts.w};
+  std::copy(spatial.end() - axes_.spatial(), spatial.end(), partials.shape.end() - axes_.spatial());
+  partials.folds = writer_.add_scratch(element_count(partials.shape) * Index{sizeof(float)});
+
+  const std::string segment = define(
+      concat("Segment<", layout_name(held.layout), ", ", held.layout.slots(), ", true>{place}"));
+  const std::string& x = names_.at(node.operands[0]);
+  std::string formula = concat("template fold<", fold_type(node.op), ">(", x, ", s)");
+  if (node.op == Op::mean) formula = concat("mean(", x, ", s)");
+  if (node.operands.size() > 1) {
+    partials.centres = std::ranges::find(partials_, node.operands[1], &Partials::node)->folds;
+    formula = concat(node.op == Op::centred_variance ? "sum_squares(" : "sum_exps(", x, ", ",
+                     names_.at(node.operands[1]), "(s), s)");
+  }
+  names_[id] = define(concat("PerChannel([&](Slot s) { return ", segment, ".", formula, "; })"));
+  View view =
+      axes_.view(partials.shape, broadcast_strides(partials.shape, dense_strides(partials.shape)))
+          .value();
+  view.slot = partials.folds;
+  body_ += concat("    store_partials<", literal(view), ">(args, place, ", names_[id], ");\n");
+  partials_.push_back(std::move(partials));
+}
+
+void TailWriter::add_merges() {
+  for (const Partials& partials : partials_) {
+    const Id id = partials.node;
+    const Op op = graph_[id].op;
+    const auto load_from = [&](int slot) {
+      return tensor_type(slot, dense_strides(partials.shape)) + "::load(args, at)";
+    };
+    const std::string elements = concat(
+        "tile_elements<", layout_name(tiling_.tail.held.at(id).layout), ", ", axes_.spatial(), ">(at)");
+    std::string term = load_from(partials.folds) + ".value";
+    if (op == Op::mean) term += " * " + elements;
+    if (partials.centres >= 0) {
+      const std::string operands = concat(load_from(partials.folds), ", ",
+                                          load_from(partials.centres), ", ", load_centre(writer_, id));
+      term = op == Op::centred_variance ? concat("moved_squares(", operands, ", ", elements, ")")
+                                        : concat("moved_exps(", operands, ")");
+    }
+    add_reduction(writer_, id, partials.shape, term,
+                  concat("    ", writer_.tensor(id), "::store(args, at, result);\n"));
+  }
+}
+
+}  // namespace tailfuse::cuda

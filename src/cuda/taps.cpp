@@ -1,0 +1,135 @@
+#include "cuda/taps.h"
+
+#include <map>
+#include <numeric>
+
+namespace tailfuse::cuda {
+namespace {
+
+struct Tap {
+  int index;  // In the kernel.
+  int input;  // Counted from the least that the tile reads.
+};
+
+// The taps of `size` neighbouring outputs along one axis.
+struct AxisTaps {
+  AxisTaps(const Slide& slide, int first_output, int size) : of_output(size) {
+    std::vector<int> inputs;
+    for (int out = 0; out < size; ++out) {
+      for (int k = 0; k < slide.kernel; ++k) {
+        const Index shift = k * slide.dilation - slide.padding;
+        const Index at = first_output + out;
+        if (slide.transposed && (at - shift) % slide.stride != 0) continue;
+        inputs.push_back(static_cast<int>(slide.transposed ? (at - shift) / slide.stride
+                                                           : at * slide.stride + shift));
+        of_output[out].push_back({k, inputs.back()});
+      }
+    }
+    if (inputs.empty()) return;
+    first = std::ranges::min(inputs);
+    count = std::ranges::max(inputs) - first + 1;
+    for (std::vector<Tap>& taps : of_output) {
+      for (Tap& tap : taps) tap.input -= first;
+    }
+  }
+
+  std::vector<std::vector<Tap>> of_output;
+  int first = 0;
+  int count = 1;
+};
+
+class PhaseBuilder {
+ public:
+  PhaseBuilder(const Convolution& conv, const Layout& layout, int octets, int plane, int row)
+      : conv_(conv),
+        d_(conv.d, plane * layout.depth, layout.depth),
+        h_(conv.h, row * layout.rows, layout.rows),
+        w_(conv.width, 0, layout.run / 2),
+        column_step_(conv.width.transposed ? 1 : static_cast<int>(conv.width.stride)) {
+    phase_.patch = {.first_plane = d_.first,
+                    .first_row = h_.first,
+                    .first_column = w_.first,
+                    .planes = d_.count,
+                    .rows = h_.count,
+                    .phases = std::min(column_step_, w_.count),
+                    .octets = octets,
+                    .pitch = 8 * layout.groups + (w_.count - 1) / column_step_};
+  }
+
+  TilePhase build() && {
+    std::vector<std::vector<TileProduct>> sets;
+    for (const auto& planes : d_.of_output) {
+      for (const auto& rows : h_.of_output) {
+        for (const auto& columns : w_.of_output) {
+          sets.push_back(pair_up(length(sets), cells(planes, rows, columns)));
+          phase_.longest_sum = std::max(phase_.longest_sum, length(sets.back()));
+        }
+      }
+    }
+    // Neighbouring products go to different sets, so that none waits for the one before.
+    for (int i = 0; i < phase_.longest_sum; ++i) {
+      for (const std::vector<TileProduct>& set : sets) {
+        if (i < length(set)) phase_.products.push_back(set[i]);
+      }
+    }
+    return std::move(phase_);
+  }
+
+ private:
+  using Cells = std::map<int, Half>;  // By the first cell of the patch that each multiplies.
+
+  Cells cells(const std::vector<Tap>& planes, const std::vector<Tap>& rows,
+              const std::vector<Tap>& columns) const {
+    const Patch& patch = phase_.patch;
+    Cells result;
+    for (const Tap& z : planes) {
+      for (const Tap& y : rows) {
+        for (const Tap& x : columns) {
+          const int line = (z.input * patch.rows + y.input) * patch.phases + x.input % column_step_;
+          const Index tap = (z.index * conv_.h.kernel + y.index) * conv_.width.kernel + x.index;
+          for (int octet = 0; octet < patch.octets; ++octet) {
+            result[(line * patch.octets + octet) * patch.pitch + x.input / column_step_] = {
+                static_cast<int>(tap), octet};
+          }
+        }
+      }
+    }
+    return result;
+  }
+
+  // An odd cell out is paired with itself, and zero weights.
+  std::vector<TileProduct> pair_up(int set, const Cells& cells) {
+    std::vector<TileProduct> products;
+    for (auto next = cells.begin(); next != cells.end();) {
+      const auto [cell, first] = *next++;
+      const auto [partner, second] = next != cells.end() ? *next++ : Cells::value_type{cell, {}};
+      const auto [step, is_new] = steps_.try_emplace({first, second}, length(phase_.steps));
+      if (is_new) phase_.steps.push_back(step->first);
+      products.push_back({set, step->second, cell, partner - cell});
+    }
+    return products;
+  }
+
+  const Convolution& conv_;
+  AxisTaps d_, h_, w_;
+  int column_step_;
+  std::map<std::pair<Half, Half>, int> steps_;
+  TilePhase phase_;
+};
+
+}  // namespace
+
+int phase_count(const Slide& slide, int size) {
+  return slide.transposed ? static_cast<int>(slide.stride / std::gcd(slide.stride, size)) : 1;
+}
+
+std::vector<TilePhase> tile_phases(const Convolution& conv, const Layout& layout, int octets) {
+  std::vector<TilePhase> phases;
+  for (int plane = 0; plane < phase_count(conv.d, layout.depth); ++plane) {
+    for (int row = 0; row < phase_count(conv.h, layout.rows); ++row)
+      phases.push_back(PhaseBuilder(conv, layout, octets, plane, row).build());
+  }
+  return phases;
+}
+
+}  // namespace tailfuse::cuda

@@ -1,0 +1,11 @@
+// Writes the module of a tensor-core stage.
+#pragma once
+
+#include "cuda/module.h"
+#include "cuda/tiling.h"
+
+namespace tailfuse::cuda {
+
+Module tile_module(const plan::Plan& plan, const Tiling& tiling);
+
+}  // namespace tailfuse::cuda

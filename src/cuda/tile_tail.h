@@ -1,0 +1,36 @@
+// How much of a tail can run on the registers of a given tile.
+#pragma once
+
+#include <map>
+
+#include "cuda/growth.h"
+#include "cuda/views.h"
+
+namespace tailfuse::cuda {
+
+// Where the threads keep one node's value. See kernels/tail.h.
+struct Held {
+  Layout layout{};
+  Shape domain{};     // What the layout covers. A row's statistic has its row's.
+  int span = 1;       // Column slots that share a value.
+  bool open = false;  // A reduction across tiles: each stores its part, and a later launch merges.
+};
+
+struct TileTail {
+  plan::Stage stage;
+  std::map<ir::Id, Held> held;
+  Axes tiles{};  // Along d, h and w, enough for all that is stored.
+
+  // Estimates for the cost model.
+  double instructions = 0;    // Of one thread, for one tile.
+  double stored_bytes = 0;    // By the whole stage.
+  double deferred_bytes = 0;  // What later stages must move because the tail ends early.
+};
+
+// `layout` is that of the sums of contraction `seed`.
+TileTail fuse_tail(const Progress& progress, ir::Id seed, const Layout& layout);
+
+// How many tiles of `layout` cover its extent.
+Axes tile_counts(const Layout& layout);
+
+}  // namespace tailfuse::cuda

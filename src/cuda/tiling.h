@@ -1,0 +1,31 @@
+// The choice of a tensor-core kernel for a contraction: its tile, pipeline and tail.
+#pragma once
+
+#include <optional>
+
+#include "cuda/settings.h"
+#include "cuda/taps.h"
+#include "cuda/tile_tail.h"
+
+namespace tailfuse::cuda {
+
+struct Tiling {
+  Pipeline pipe{};
+  Layout layout{};
+  TileTail tail{};
+  int octets = 0;  // Of the contracted axis, in a chunk.
+  std::vector<TilePhase> phases{};  // A convolution's.
+  Index jobs = 1;                   // A block keeps to one phase and one block of channels.
+  Index tiles = 0;                  // Of each job.
+  Index blocks = 0;
+  double cycles = 0;  // The cost model's estimate, good only for ranking.
+};
+
+// None for a contraction that the templates do not cover.
+std::optional<Tiling> choose_tiling(const Progress& progress, ir::Id seed, const Target& target,
+                                    const Settings& settings);
+
+// Of a stage, before any streamed weights.
+int input_bytes(const Tiling& tiling);
+
+}  // namespace tailfuse::cuda
