@@ -14,7 +14,12 @@
 
 namespace tailfuse::math {
 
+#ifdef __CUDACC_RTC__  // NVRTC 12 has no constant expression for it.
+TAILFUSE_INLINE float infinity() { return __int_as_float(0x7F800000); }
+#else
 inline constexpr float kInfinity = __builtin_huge_valf();
+TAILFUSE_INLINE float infinity() { return kInfinity; }
+#endif
 
 template <class V>
 TAILFUSE_INLINE V polynomial(V /*x*/, float c) {
@@ -124,7 +129,8 @@ TAILFUSE_INLINE V log(V x) {
   const V biased = V::from_bits((bits >> 23) | 0x4B000000U) - 8388608.0f;
   const V n = biased - select(subnormal, V(150.0f), V(127.0f));
   const V result = n * detail::kLn2High + (n * detail::kLn2Low + detail::log1p_near_zero(m - 1.0f));
-  return with_nan(x < 0.0f, select(x == 0.0f, V(-kInfinity), select(x < kInfinity, result, x)));
+  return with_nan(x < 0.0f,
+                  select(x == 0.0f, V(-infinity()), select(x < infinity(), result, x)));
 }
 
 // The standard normal distribution function, from a fit to the logarithm of its tail.
