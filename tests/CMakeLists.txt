@@ -7,6 +7,7 @@ else()
 endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER test_sources EXCLUDE REGEX "/tests/cuda/[^/]*$")
 add_executable(tailfuse_tests ${test_sources})
 # Test code gains nothing from optimisation, and takes three times as long to compile with it.
 set(unoptimised ${test_sources})

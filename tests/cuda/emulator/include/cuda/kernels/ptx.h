@@ -1,0 +1,151 @@
+// Takes the place of src/cuda/kernels/ptx.h when kernels are compiled for the host.
+#pragma once
+
+#include "cuda/emulator/instructions.h"
+#include "cuda/kernels/types.h"
+
+#define TAILFUSE_INLINE inline
+#define TAILFUSE_UNROLL
+#define TAILFUSE_ROLLED
+#define TAILFUSE_TABLE const
+#define TAILFUSE_EXPORT extern "C" [[gnu::visibility("default")]]
+#define TAILFUSE_KERNEL(name, threads)                     \
+  TAILFUSE_EXPORT const int name##_most_threads = threads; \
+  TAILFUSE_EXPORT void name(const Arguments& args)
+
+namespace tailfuse::cuda::ptx {
+
+using emulator::barrier_arrive;
+using emulator::barrier_init;
+using emulator::barrier_track_copies;
+using emulator::Collective;
+using emulator::converge;
+using emulator::copy_bulk_async;
+using emulator::copy_cell_async;
+using emulator::fence_async_proxy;
+
+inline int thread_index() { return emulator::running.thread; }
+inline int block_index() { return emulator::running.block; }
+inline int block_count() { return emulator::running.blocks; }
+
+inline unsigned to_bits(float x) { return __builtin_bit_cast(unsigned, x); }
+inline float from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline float absolute(float x) { return __builtin_fabsf(x); }
+inline float divide(float x, float y) { return x / y; }
+inline float square_root(float x) { return __builtin_sqrtf(x); }
+
+// -0 counts as less than +0, and every NaN comes out as the same one.
+inline float max_or_nan(float x, float y) {
+  if (x != x || y != y) return from_bits(0x7FFFFFFF);
+  return x == y ? from_bits(to_bits(x) & to_bits(y)) : x > y ? x : y;
+}
+
+inline float min_or_nan(float x, float y) {
+  if (x != x || y != y) return from_bits(0x7FFFFFFF);
+  return x == y ? from_bits(to_bits(x) | to_bits(y)) : x < y ? x : y;
+}
+
+inline unsigned to_half_pair(float low, float high) {
+  return emulator::to_half(low) | emulator::to_half(high) << 16;
+}
+
+inline unsigned to_bfloat_pair(float low, float high) {
+  return emulator::to_bfloat(low) | emulator::to_bfloat(high) << 16;
+}
+
+inline void sync_warp() { converge({.kind = Collective::sync_warp}); }
+inline void sync_block() { converge({.kind = Collective::sync_block}); }
+inline unsigned ballot(bool vote) { return converge({.kind = Collective::ballot, .a = vote}); }
+inline unsigned warp_max(unsigned x) { return converge({.kind = Collective::warp_max, .a = x}); }
+
+template <class T>
+T shuffle(T x, int lane) {
+  emulator::Word64 bits = 0;
+  __builtin_memcpy(&bits, &x, sizeof x);
+  bits = converge({.kind = Collective::shuffle, .a = bits, .b = static_cast<unsigned>(lane)});
+  __builtin_memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
+template <class T>
+T shuffle_xor(T x, int mask) {
+  return shuffle(x, thread_index() % kWarp ^ mask);
+}
+
+template <class T>
+T load(const T* from) {
+  emulator::check_global(from, sizeof(T));
+  return *from;
+}
+
+inline float load_constant(const float* from) { return load(from); }
+
+inline void load_constant_four(const float* from, float* to) {
+  emulator::check_global(from, 16);
+  __builtin_memcpy(to, from, 16);
+}
+
+template <class T>
+void store(T* to, T value) {
+  emulator::check_global(to, sizeof(T));
+  *to = value;
+}
+
+inline unsigned shared_base() { return emulator::kSharedBase; }
+
+inline float load_shared(unsigned from) {
+  float x = 0;
+  emulator::read_shared(from, &x, sizeof x);
+  return x;
+}
+
+template <class T>
+void store_shared(unsigned to, const T& value) {
+  emulator::write_shared(to, &value, sizeof value);
+}
+
+inline void barrier_wait(unsigned barrier, int parity) {
+  converge({.kind = Collective::barrier_wait, .count = parity, .a = barrier});
+}
+
+template <int kBlocks>
+void load_blocks(unsigned row, unsigned (&to)[kBlocks]) {
+  converge({.kind = Collective::load_blocks, .count = kBlocks, .a = row, .result = to});
+}
+
+template <bool kBfloat>
+void mma(float* d, const unsigned (&a)[4], const unsigned (&b)[2]) {
+  converge({.kind = Collective::mma, .bfloat = kBfloat, .left = a, .right = b, .result = d});
+}
+
+template <int kRegisters>
+void shrink_registers() {
+  converge({.kind = Collective::set_registers, .count = kRegisters});
+}
+
+template <int kRegisters>
+void grow_registers() {
+  converge({.kind = Collective::set_registers, .count = kRegisters});
+}
+
+inline void wgmma_fence() { converge({.kind = Collective::wgmma_fence}); }
+inline void wgmma_commit() { converge({.kind = Collective::wgmma_commit}); }
+
+template <int kStillRunning>
+void wgmma_wait() {
+  converge({.kind = Collective::wgmma_wait, .count = kStillRunning});
+}
+
+inline void pin(float& /*x*/) {}
+
+template <bool kBfloat, int kRegisters>
+void wgmma(float (&d)[kRegisters], Long a, Long b) {
+  converge({.kind = Collective::wgmma,
+            .count = 2 * kRegisters,
+            .bfloat = kBfloat,
+            .a = static_cast<emulator::Word64>(a),
+            .b = static_cast<emulator::Word64>(b),
+            .result = d});
+}
+
+}  // namespace tailfuse::cuda::ptx
