@@ -41,7 +41,8 @@ std::string describe_tiling(const Tiling& tiling) {
                 pipe.chunks == 1 ? " chunk of " : " chunks of ", tiling.octets * kOctet,
                 " inputs through ", pipe.stages, " stages of ", kibibytes(pipe.stage_bytes),
                 "; weights ",
-                pipe.resident_bytes > 0 ? "resident in " + kibibytes(pipe.resident_bytes) : "streamed");
+                pipe.resident_bytes > 0 ? "resident in " + kibibytes(pipe.resident_bytes) : "streamed",
+                pipe.moves_registers() ? concat("\n  registers move to ", pipe.loader_registers(), " for the loader and ", pipe.consumer_registers(), " for the consumers") : "");
 }
 
 std::string describe_launches(const Module& module, const Logs& logs) {
@@ -52,7 +53,6 @@ std::string describe_launches(const Module& module, const Logs& logs) {
     if (const auto use = logs.contains(&module) ? kernel_use(logs.at(&module), launch.entry)
                                                 : std::nullopt) {
       text += concat(", ", use->registers, " registers",
-                     launch.least_registers > 0 ? concat(" (", kConsumerRegisters, " for consumers)") : "",
                      use->stack_bytes > 0 ? concat(", spills ", use->stack_bytes, " bytes") : "",
                      use->serialised ? ", wgmma serialised" : "");
     }

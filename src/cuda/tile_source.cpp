@@ -113,7 +113,7 @@ Module tile_module(const plan::Plan& plan, const Tiling& tiling) {
        .threads = pipe.threads(),
        .shared_bytes = pipe.shared_bytes(),
        .least_registers =
-           pipe.moves_registers() ? (kLoaderRegisters + 2 * kConsumerRegisters) / 3 : 0},
+           pipe.moves_registers() ? kEntryRegisters : 0},
       "  run_pipeline<kPipe, Layer, Tail>(args);\n");
 
   // More blocks than the pipeline has, so that most of them read all their marks at once.

@@ -66,7 +66,7 @@ OnDevice::~OnDevice() {
 Gpu::Gpu() {
   setenv("TAILFUSE_CUDA_DRIVER", TAILFUSE_EMULATOR, 1);
   setenv("TAILFUSE_NVRTC", TAILFUSE_EMULATOR, 1);
-  controls() = {};
+  controls() = {.excerpts = {{"tailfuse_redo", {}}}};
   forget_kernels();
 }
 

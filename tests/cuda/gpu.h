@@ -53,6 +53,8 @@ class Gpu : public ::testing::Test {
   Gpu();
   ~Gpu() override;
 
+  // Tiles are not redone unless a test asks for it, as that could hide a broken pipeline.
+  static void allow_redo() { controls().excerpts.erase("tailfuse_redo"); }
   void use(const Mode& mode);
   void forget_kernels();
 
@@ -75,10 +77,9 @@ class Gpu : public ::testing::Test {
   std::optional<emulator::TemporaryFolder> cache;
 };
 
-class EachMode : public Gpu, public ::testing::WithParamInterface<Mode> {
- protected:
-  EachMode() { use(GetParam()); }
-};
+inline bool mentions(const std::string& text, const std::string& part) {
+  return text.find(part) != std::string::npos;
+}
 
 // With the operands of contractions rounded as the options say.
 Arrays rounded_inputs(const ir::Graph& graph, Arrays inputs, const Options& options);

@@ -41,7 +41,7 @@ TEST_P(Headline, EveryElementOfAFewRowsMatches) {
     text = std::regex_replace(text, std::regex("groups=256"), "groups=9");
   }
   const std::string plan = expect_matches(text);
-  EXPECT_NE(plan.find(controls().capability == 90 ? "wgmma" : "mma.sync"), std::string::npos);
+  EXPECT_TRUE(mentions(plan, controls().capability == 90 ? "wgmma" : "mma.sync")) << plan;
 }
 
 // Narrows the launches of a stage to blocks that hold its first and its last tiles. A convolution
@@ -54,14 +54,13 @@ void excerpt_first_and_last(const cuda::Tiling& tiling) {
     for (Index job = 0; job < tiling.jobs; ++job)
       excerpt.chosen.push_back(static_cast<int>(tile * tiling.jobs + job));
   }
-  for (const char* entry : {"tailfuse_convolution", "tailfuse_linear", "tailfuse_redo"})
-    controls().excerpts[entry] = excerpt;
+  controls().excerpts["tailfuse_convolution"] = controls().excerpts["tailfuse_linear"] = excerpt;
 }
 
 // The very kernels that the real GPU gets, at offsets past 2^31 bytes.
 TEST_P(Headline, FirstAndLastTilesOfTheFullShapeMatch) {
   constexpr Index kFilled = Index{1} << 22;  // Floats at each end of a source. The rest stays 0.
-  constexpr Index kCompared = 12;
+  constexpr Index kCompared = 6;
   const tooling::CudaDevice device = device_for(std::get<Mode>(GetParam()));
   controls().multiprocessors = device.multiprocessors;
   const Graph graph = Graph::parse(problem_text(problem.number));

@@ -24,7 +24,7 @@ struct TensorCore<Core::wgmma> {
   // of eight rows, each in units of 16 bytes. Addresses fit the 14 bits of their field.
   static TAILFUSE_INLINE Long descriptor(Operand x) {
     constexpr Long kBlockStep = 8 * kCellBytes;
-    return kBlockStep >> 4 << 32 | (x.address >> 4) + (x.gap >> 4 << 16);
+    return (kBlockStep >> 4 << 32) | ((x.address >> 4) + (x.gap >> 4 << 16));
   }
 
   template <bool kBfloat, int kRegisters>

@@ -203,10 +203,10 @@ TAILFUSE_INLINE void run_pipeline(const Arguments& args) {
   const Layer layer(args);
   const int warp = warp_index();
   if (warp >= 4 * kPipe.consumers) {
-    if constexpr (kMovesRegisters) ptx::shrink_registers<kLoaderRegisters>();
+    if constexpr (kMovesRegisters) ptx::shrink_registers<kPipe.loader_registers()>();
     produce<kPipe>(layer, ring, warp % 4);
   } else {
-    if constexpr (kMovesRegisters) ptx::grow_registers<kConsumerRegisters>();
+    if constexpr (kMovesRegisters) ptx::grow_registers<kPipe.consumer_registers()>();
     consume<kPipe, Tail>(args, layer, ring, warp);
   }
 }

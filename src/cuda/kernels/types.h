@@ -48,6 +48,7 @@ inline constexpr int kStagedColumns = 64;
 inline constexpr int kStagingBytes = 8 * (kStagedColumns + 16) * 4;
 inline constexpr int kBarrierBytes = 256;
 inline constexpr int kMostStages = 8;
+inline constexpr int kEntryRegisters = 168;  // Of each thread, when three warpgroups share them all.
 
 // The shape of a tensor-core kernel. Shared memory holds the barriers, the consumers' staging
 // rows, any resident weights, and the ring of stages, in that order.
@@ -69,15 +70,15 @@ struct Pipeline {
   // The loader's warps form teams, and each stage of the ring is always filled by the same one.
   constexpr int teams() const { return stages % 4 == 0 ? 4 : stages % 2 == 0 ? 2 : 1; }
   constexpr int team_warps() const { return 4 / teams(); }
+  // Whether the loader hands registers to the consumers.
   constexpr bool moves_registers() const { return core == Core::wgmma && consumers == 2; }
+  // Once it has. Only a convolution's loader, whose consumers alternate, holds any data.
+  constexpr int loader_registers() const { return alternate ? 104 : 40; }
+  constexpr int consumer_registers() const { return (3 * kEntryRegisters - loader_registers()) / 2; }
   constexpr int resident_offset() const { return kBarrierBytes + 4 * consumers * kStagingBytes; }
   constexpr int ring_offset() const { return resident_offset() + resident_bytes; }
   constexpr int shared_bytes() const { return ring_offset() + stages * stage_bytes; }
 };
-
-// Registers of each thread once the loader has handed some to the consumers.
-inline constexpr int kLoaderRegisters = 120;
-inline constexpr int kConsumerRegisters = 192;
 
 // Sample, channel, depth, height and width. A linear layer's rows are its channels here, and its
 // features the width.

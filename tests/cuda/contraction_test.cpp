@@ -1,0 +1,124 @@
+#include <cmath>
+
+#include "api/access.h"
+#include "cuda/gpu.h"
+
+namespace tailfuse::testing {
+namespace {
+
+using Contraction = Gpu;
+
+std::string layer(const char* op, const Shape& x, const Shape& w, const char* attributes = "") {
+  return concat("x = input f32", x, "\nw = param f32", w, "\ny = ", op, "(x, w", attributes,
+                ")\nreturn y");
+}
+
+TEST_F(Contraction, StridedDilatedConvolutionSplitsItsInputByPhase) {
+  const std::string plan = expect_matches(
+      layer("conv", {2, 11, 9, 41}, {70, 11, 2, 4}, ", stride=[2, 3], dilation=[3, 2], padding=[2, 5]"));
+  EXPECT_TRUE(mentions(plan, "wgmma")) << plan;
+}
+
+TEST_F(Contraction, KernelSmallerThanStrideLeavesPhasesWithoutTaps) {
+  use({80, false});
+  EXPECT_TRUE(mentions(
+      expect_matches(layer("conv_transpose", {2, 3, 5, 7}, {3, 5, 1, 2}, ", stride=3")), "mma.sync"));
+}
+
+TEST_F(Contraction, ChannelsLastNeedsNoPassOfItsOwn) {
+  layout = Layout::channels_last;
+  use({90, true});
+  const std::string plan = expect_matches(layer("conv", {1, 20, 3, 4, 19}, {24, 20, 2, 3, 3}));
+  EXPECT_FALSE(mentions(plan, "stage 2")) << plan;
+}
+
+TEST_F(Contraction, WeightsTooLargeToStayAreStreamedAndLongSumsFlushed) {
+  controls().multiprocessors = 1;
+  EXPECT_TRUE(mentions(expect_matches(layer("conv", {3, 270, 30}, {5, 270, 9})), "streamed"));
+}
+
+TEST_F(Contraction, GroupsGetTheGenericKernel) {
+  const std::string plan = expect_matches(
+      layer("conv_transpose", {2, 6, 4, 5}, {6, 4, 3, 2}, ", groups=3, stride=2, padding=1"));
+  EXPECT_TRUE(mentions(plan, "generic_conv_transpose")) << plan;
+}
+
+TEST_F(Contraction, LinearTakesPermutedRowsAndOddSizes) {
+  const std::string plan = expect_matches(R"(
+    x = input f32[3, 37, 5, 9]
+    w = param f32[45, 37]
+    p = permute(x, axes=[0, 2, 3, 1])
+    y = linear(p, w)
+    return y)");
+  EXPECT_TRUE(mentions(plan, "tailfuse_linear")) << plan;
+}
+
+// Half of the operands lie exactly between two numbers of 11 bits.
+TEST_F(Contraction, EachRoundingRuleTreatsTiesItsOwnWay) {
+  use({90, true});
+  for (const char* rule : {"even", "away", "truncate"}) {
+    options.rounding = rule;
+    expect_matches(layer("conv", {1, 8, 40}, {8, 8, 2}), [](Arrays& inputs) {
+      for (Array& array : inputs) {
+        for (Index i = 0; i < array.size(); i += 2)
+          array[i] = std::copysign(1 + static_cast<float>(i % 1021 * 2 + 1) * 0x1p-11f, array[i]);
+      }
+    });
+  }
+}
+
+// The weights are scaled against the input, so that the tolerance's absolute part forgives nothing.
+TEST_F(Contraction, MagnitudesBeyondFloat16KeepTheirElevenBits) {
+  use({90, true});
+  allow_redo();
+  for (const std::string& text :
+       {layer("conv", {2, 8, 5, 20}, {16, 8, 3, 3}), layer("linear", {9, 40}, {24, 40})}) {
+    for (const float scale : {1e-9f, 1e9f}) {
+      expect_matches(text, [&](Arrays& inputs) {
+        for (Index i = 0; i < inputs[0].size(); ++i) inputs[0][i] *= scale;
+        for (Index i = 0; i < inputs[1].size(); ++i) inputs[1][i] /= scale;
+      });
+    }
+  }
+}
+
+TEST_F(Contraction, InfAndNanLandWhereTheReferencePutsThem) {
+  allow_redo();
+  for (const Mode mode : {Mode{90, false}, Mode{80, true}}) {
+    use(mode);
+    for (const std::string& text :
+         {layer("conv_transpose", {2, 5, 6, 20}, {5, 9, 3, 3}, ", stride=2, padding=1"),
+          layer("linear", {70, 40}, {24, 40})}) {
+      for (const int spoilt : {0, 1}) {
+        expect_matches(text, [&](Arrays& inputs) {
+          inputs[spoilt][7] = INFINITY;
+          inputs[spoilt][inputs[spoilt].size() - 50] = NAN;
+        });
+      }
+    }
+  }
+}
+
+// Tensor cores round toward zero, so a long sum of positive products drifts low unless it is
+// flushed. The bias takes the mean off, which leaves the drift in plain sight.
+TEST_F(Contraction, LongSumsDoNotDrift) {
+  const Graph graph = Graph::parse(R"(
+    x = input f32[2, 16384]
+    w = param f32[8, 16384]
+    b = param f32[8]
+    y = linear(x, w, b)
+    return y)");
+  Random random(1);
+  Arrays inputs = random_inputs(Access::ir(graph), random);
+  for (Index i = 0; i < inputs[0].size(); ++i) inputs[0][i] = 1 + inputs[0][i] / 8;
+  for (Index i = 0; i < inputs[1].size(); ++i) inputs[1][i] = 0x1p-12f + inputs[1][i] / 256;
+  for (Index i = 0; i < inputs[2].size(); ++i) inputs[2][i] = -4;
+  expect_matches(graph, inputs);
+
+  controls().edit = {"kPipe.chunks <= kPipe.chunks_per_flush", "true"};
+  forget_kernels();
+  EXPECT_THROW(run_on_gpu(tooling::compile(graph, options, tuning), graph, inputs), KernelMismatch);
+}
+
+}  // namespace
+}  // namespace tailfuse::testing

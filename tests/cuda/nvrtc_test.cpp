@@ -1,0 +1,87 @@
+// The real compiler: every kind of kernel builds for sm_90a and sm_80, keeps all its values in
+// registers, and leaves its wgmma asynchronous.
+#include "cuda/compiler.h"
+#include "cuda/gpu.h"
+
+namespace tailfuse::testing {
+namespace {
+
+// Each op that the five lack, and the other ways through the templates.
+constexpr const char* kOthers = R"(
+  x = input f32[8, 320, 30, 30]
+  w = param f32[96, 320, 3, 3]
+  g = param f32[96, 1, 3, 3]
+  y = conv(x, w, stride=2, padding=1)
+  n = group_norm(y, groups=4)
+  d = conv(n, g, groups=96)
+  p = avg_pool(d, window=[3, 3], stride=1)
+  a = adaptive_avg_pool(p, shape=[4, 4])
+  e = elu(a, 1)
+  s = softplus(e, 1, 20)
+  l = log_softmax(s, axes=[0, 1, 2, 3])
+  return l)";
+
+class Nvrtc : public ::testing::TestWithParam<std::tuple<const char*, Mode>> {
+ protected:
+  Nvrtc() { setenv("TAILFUSE_CACHE_DIR", cache_.path().c_str(), 1); }
+
+ private:
+  emulator::TemporaryFolder cache_;
+};
+
+TEST_P(Nvrtc, CompilesWithoutSpillsOrSerialisedWgmma) {
+  const auto [name, mode] = GetParam();
+  const bool is_problem = std::string(name) != "others";
+  const Graph graph = Graph::parse(is_problem ? problem_text(name) : kOthers);
+  const Program program = compile(graph, {.precision = mode.tf32 ? "tf32" : "fp32",
+                                          .rounding = is_problem ? "even" : "away"});
+  const tooling::CudaDevice device = device_for(mode);
+  const cuda::Blueprint blueprint = blueprint_of(program, graph, device);
+  for (const cuda::Module* module : blueprint.modules()) {
+    const std::string log = cuda::compile_module(module->source, {device.capability}).log;
+    EXPECT_FALSE(mentions(log, "warning") || mentions(log, "Performance Loss")) << log;
+    for (const cuda::Launch& launch : module->launches) {
+      const std::optional<cuda::KernelUse> use = cuda::kernel_use(log, launch.entry);
+      ASSERT_TRUE(use) << launch.entry << log;
+      EXPECT_GE(use->registers, std::max(launch.least_registers, 1)) << launch.entry;
+      EXPECT_EQ(use->stack_bytes, 0) << launch.entry;
+      EXPECT_FALSE(use->serialised) << launch.entry;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Graphs, Nvrtc,
+                         ::testing::Combine(::testing::Values("3", "5", "82", "94", "100", "others"),
+                                            ::testing::ValuesIn(kModes)));
+
+// Otherwise the test above could pass by misreading the log.
+TEST_F(Nvrtc, ReportsSpillsAndSerialisedWgmma) {
+  const std::string log = cuda::compile_module(R"(
+    #include "cuda/kernels/basics.h"
+    namespace tailfuse::cuda {
+    TAILFUSE_KERNEL(spills, 1024) {
+      float held[100];
+      TAILFUSE_UNROLL
+      for (int i = 0; i < 100; ++i) held[i] = ptx::load_shared(4 * i);
+      ptx::sync_block();
+      TAILFUSE_UNROLL
+      for (int i = 0; i < 100; ++i) ptx::store(slot(args, 0) + i, held[i]);
+    }
+    TAILFUSE_KERNEL(stalls, 128) {
+      float sums[4] = {};
+      ptx::wgmma_fence();
+      ptx::wgmma<false>(sums, 0, 0);
+      sums[0] *= ptx::load(slot(args, 0));
+      ptx::wgmma<false>(sums, 0, 0);
+      ptx::wgmma_commit();
+      ptx::wgmma_wait<0>();
+      ptx::store(slot(args, 0), sums[0] + sums[1] + sums[2] + sums[3]);
+    }
+    })", {}).log;
+  EXPECT_GT(cuda::kernel_use(log, "spills").value().stack_bytes, 0) << log;
+  EXPECT_FALSE(cuda::kernel_use(log, "spills").value().serialised) << log;
+  EXPECT_TRUE(cuda::kernel_use(log, "stalls").value().serialised) << log;
+}
+
+}  // namespace
+}  // namespace tailfuse::testing

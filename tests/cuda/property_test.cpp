@@ -1,0 +1,67 @@
+// Seeded random graphs, layouts, tiles and GPUs against the reference. Each takes a second or two
+// to compile, so TAILFUSE_GPU_GRAPHS sets how many, and long runs ask for more.
+#include <cmath>
+
+#include "api/access.h"
+#include "cuda/gpu.h"
+#include "support/random_graph.h"
+
+namespace tailfuse::testing {
+namespace {
+
+constexpr int kParts = 4;
+
+// Whether an error as small as that of three bfloat16 products already moves the exact result by
+// much of the tolerance.
+bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs, Random& random) {
+  const auto expected = reference_outputs(graph, inputs);
+  for (Array& input : inputs) {
+    for (Index i = 0; i < input.size(); ++i)
+      input[i] *= static_cast<float>(1 + 0x1p-17 * random.signed_unit());
+  }
+  const auto moved = reference_outputs(graph, inputs);
+  for (int o = 0; o < length(moved); ++o) {
+    for (int i = 0; i < length(moved[o]); ++i) {
+      if (error_ratio(moved[o][i], expected[o][i]) > 0.5) return true;
+    }
+  }
+  return false;
+}
+
+class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
+ protected:
+  void check(ir::Graph (*draw)(Random&), bool may_round) {
+    const Index count = setting("TAILFUSE_GPU_GRAPHS", 8) / kParts;
+    const Index first = setting("TAILFUSE_GPU_SEED", 0) + GetParam();
+    Index skipped = 0;
+    for (Index seed = first; seed < first + count * kParts && !HasFailure(); seed += kParts) {
+      SCOPED_TRACE(concat("seed ", seed));
+      Random random(seed);
+      Graph graph;
+      const ir::Graph& ir = Access::ir(graph) = draw(random);
+      use({random.one_in(3) ? 80 : 90, may_round && random.one_in(2)});
+      controls().multiprocessors = random.pick<int>({1, 2, 5});
+      options.rounding = random.pick<std::string>({"even", "away", "truncate"});
+      tuning.tile_rank = random.one_in(3) ? 0 : static_cast<int>(random.between(0, 200));
+      tuning.core = random.one_in(8) ? "generic" : "wgmma";
+      const std::vector<Layout> layouts = {Layout::row_major, Layout::channels_last,
+                                           Layout::scattered};
+      layout = random.pick(layouts);
+      const Arrays inputs = random_inputs(ir, random, random.pick(layouts));
+      if (is_ill_conditioned(ir, inputs, random)) {
+        ++skipped;
+      } else {
+        expect_matches(graph, inputs);
+      }
+    }
+    EXPECT_LE(skipped, count / 5 + 1);
+  }
+};
+
+TEST_P(GpuProperty, ContractionsMatchReference) { check(random_contraction, true); }
+TEST_P(GpuProperty, GraphsMatchReference) { check(random_graph, false); }
+
+INSTANTIATE_TEST_SUITE_P(Seeds, GpuProperty, ::testing::Range(0, kParts));
+
+}  // namespace
+}  // namespace tailfuse::testing

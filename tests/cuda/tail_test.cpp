@@ -1,0 +1,105 @@
+#include <cmath>
+
+#include "cuda/gpu.h"
+#include "ir/op.h"
+
+namespace tailfuse::testing {
+namespace {
+
+using Tail = Gpu;
+
+// `y` is [2, 20, 9, 70], which takes several tiles along both axes.
+std::string after_convolution(const std::string& tail) {
+  return "x = input f32[2, 8, 11, 72]\nw = param f32[20, 8, 3, 3]\nb = param f32[20]\n"
+         "y = conv(x, w, b)\n" + tail;
+}
+
+TEST_F(Tail, EveryFormulaMatches) {
+  std::string text = "x = input f32[3, 16]\nw = param f32[24, 16]\ny = linear(x, w)\n"
+                     "z = input f32[3, 24]\nhalf = sigmoid(z)\n";
+  std::vector<std::string> results;
+  for (int i = 0; ir::info(static_cast<ir::Op>(i)).kind == ir::Kind::map; ++i) {
+    const ir::OpInfo& op = ir::info(static_cast<ir::Op>(i));
+    if (!ir::find_op(op.name)) continue;
+    const bool wants_positive = op.name == "log" || op.name == "sqrt" || op.name == "rsqrt";
+    text += concat(results.emplace_back(concat("r", i)), " = ", op.name, wants_positive ? "(half" : "(y",
+                   op.min_operands > 1 ? ", half" : "", op.min_operands > 2 ? ", 0.7)\n" : ")\n");
+  }
+  expect_matches(concat(text, "return ", join(results)));
+}
+
+TEST_F(Tail, WidePoolsTakeInNeighbouringLanes) {
+  const std::string plan = expect_matches(after_convolution(R"(
+    a = avg_pool(y, window=[2, 4])
+    r = input f32[2, 20, 4, 17]
+    s = add(a, r)
+    m = max_pool(s, window=[1, 2])
+    return y, m)"));
+  EXPECT_FALSE(mentions(plan, "generic")) << plan;
+}
+
+TEST_F(Tail, OverlappingPoolsAndChannelSoftmaxAreStaged) {
+  const std::string plan = expect_matches(after_convolution(R"(
+    p = max_pool(y, window=[3, 3], stride=2, padding=1, ceil_mode=true)
+    s = softmax(p, axes=1)
+    a = adaptive_avg_pool(s, shape=[2, 5])
+    return a)"));
+  EXPECT_TRUE(mentions(plan, "generic_max_pool")) << plan;
+}
+
+TEST_F(Tail, SoftmaxOfARaggedRowClosesInItsTile) {
+  const std::string plan = expect_matches(after_convolution("s = softmax(y)\nreturn s"));
+  EXPECT_FALSE(mentions(plan, "stage 2")) << plan;
+}
+
+TEST_F(Tail, NormsMergeTheirStatisticsAcrossTilesAndFinishInPlace) {
+  for (const char* norm : {"batch_norm(y)", "group_norm(y, groups=5)"}) {
+    const std::string plan = expect_matches(after_convolution(concat("n = ", norm, "\nreturn n")));
+    EXPECT_TRUE(mentions(plan, "merged across tiles")) << plan;
+    EXPECT_TRUE(mentions(plan, "workspace 0.0")) << plan;  // Less than y's 0.1 MB.
+  }
+}
+
+TEST_F(Tail, VarianceSurvivesALargeMean) {
+  expect_matches(after_convolution("n = instance_norm(y)\nl = layer_norm(y)\nreturn n, l"),
+                 [](Arrays& inputs) {
+                   for (Index i = 0; i < inputs[2].size(); ++i) inputs[2][i] = 100;
+                 });
+}
+
+TEST_F(Tail, LogsumexpOfALinearLayerNeverStoresItsRows) {
+  allow_redo();
+  const std::string plan = expect_matches(R"(
+    x = input f32[70, 24]
+    w = param f32[600, 24]
+    b = param f32[600]
+    y = linear(x, w, b)
+    t = logsumexp(y, axes=[1])
+    return t)", [](Arrays& inputs) {
+    for (Index i = 0; i < 300; ++i) inputs[2][i] = -INFINITY;  // Whole tiles of it.
+    inputs[0][30] = INFINITY;
+  });
+  EXPECT_FALSE(mentions(plan, "linear(x, w, b)  # stored")) << plan;
+}
+
+TEST_F(Tail, FewLongSumsAreSplitAmongWarps) {
+  const std::string plan = expect_matches("x = input f32[3, 9001]\nv = variance(x, axes=[1])\nreturn v");
+  EXPECT_TRUE(mentions(plan, "tailfuse_centred_variance_parts")) << plan;
+}
+
+TEST_F(Tail, AFailedGuardTakesTheOtherVariant) {
+  const std::string text = after_convolution(R"(
+    scale = input f32[20, 1, 1]
+    s = mul(y, scale)
+    p = max_pool(s, window=[2, 2])
+    return p)");
+  for (const float last : {0.5f, -0.5f}) {
+    const std::string plan = expect_matches(text, [&](Arrays& inputs) {
+      for (Index i = 0; i < 20; ++i) inputs[3][i] = i < 19 ? std::abs(inputs[3][i]) : last;
+    });
+    EXPECT_TRUE(mentions(plan, "checked on each call: scale is positive and finite")) << plan;
+  }
+}
+
+}  // namespace
+}  // namespace tailfuse::testing
