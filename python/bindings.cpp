@@ -6,7 +6,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/cuda_tooling.h"
 #include "api/tooling.h"
+#include "bindings.h"
 #include "tailfuse/tailfuse.h"
 
 namespace nb = nanobind;
@@ -129,8 +131,11 @@ void bind_program(nb::module_& m) {
           "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a);
 
   m.def("compile", [](const Graph& graph, const std::string& precision,
-                      const std::map<std::string, bool>& rewrites, bool freeze) {
-    return compile(graph, {.precision = precision, .rewrites = rewrites, .freeze = freeze});
+                      const std::map<std::string, bool>& rewrites, bool freeze,
+                      const std::string& rounding, const tooling::CudaTuning& tuning) {
+    return tooling::compile(
+        graph, {.precision = precision, .rewrites = rewrites, .freeze = freeze, .rounding = rounding},
+        tuning);
   });
 }
 
@@ -163,6 +168,7 @@ NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);
   const nb::exception<tailfuse::Error> error(m, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "tailfuse";
+  const nb::exception<tailfuse::KernelMismatch> mismatch(m, "KernelMismatch", error);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);
@@ -173,4 +179,5 @@ NB_MODULE(_core, m) {
   tailfuse::bind_graph(m);
   tailfuse::bind_program(m);
   tailfuse::bind_machine(m);
+  tailfuse::bind_cuda(m);
 }

@@ -10,7 +10,8 @@ from tailfuse._core import Error
 
 @dataclass(frozen=True)
 class Options:
-    precision: str = "fp32"
+    precision: str | None = None  # Unset, it follows PyTorch's flags, or else is "fp32".
+    rounding: str = "even"
     rewrites: Mapping[str, bool] = field(default_factory=dict)
     freeze: bool = False
     strict: bool = False
@@ -27,15 +28,21 @@ class Options:
         options._check()
         return options
 
-    def compile(self, graph: _core.Graph, *, freeze: bool) -> _core.Program:
-        return _core.compile(graph, self.precision, dict(self.rewrites), freeze)
+    def compile(
+        self, graph: _core.Graph, *, freeze: bool, tuning: _core.CudaTuning | None = None
+    ) -> _core.Program:
+        precision = "fp32" if self.precision is None else self.precision
+        tuning = tuning or _core.CudaTuning()
+        return _core.compile(graph, precision, dict(self.rewrites), freeze, self.rounding, tuning)
 
     def _check(self) -> None:
         for name in ("freeze", "strict"):
             if not isinstance(getattr(self, name), bool):
                 raise Error(f"option {name} must be True or False, not {getattr(self, name)!r}")
-        if not isinstance(self.precision, str):
+        if not isinstance(self.precision, str | None):
             raise Error(f"option precision must be 'fp32' or 'tf32', not {self.precision!r}")
+        if not isinstance(self.rounding, str):
+            raise Error(f"option rounding must be a rule's name, not {self.rounding!r}")
         if not isinstance(self.rewrites, Mapping) or not all(
             isinstance(name, str) and isinstance(on, bool) for name, on in self.rewrites.items()
         ):

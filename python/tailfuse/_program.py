@@ -1,13 +1,13 @@
 """Graphs as callables, without PyTorch."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core, _graphs
+from tailfuse import _core, _cuda, _graphs
 from tailfuse._core import Error
 from tailfuse._frozen import FrozenWeights
 from tailfuse._options import Options
@@ -45,13 +45,16 @@ class Program:
         self._frozen = FrozenWeights() if options.freeze else None
         self._program = options.compile(graph, freeze=options.freeze)
 
-    def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
+    def __call__(self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any) -> Any:
         """Run on the graph's inputs and params, given in its order or by name.
 
         Returns a NumPy array, or a tuple of them for several outputs. With `out`, a tensor or a
-        tuple of tensors, it writes there and returns that.
+        tuple of tensors, it writes there and returns that. CUDA tensors give CUDA results, which
+        are only enqueued: on `stream`, or else on PyTorch's current stream or the default one.
         """
         given = self._bind(inputs, named)
+        if stream is not None or (type(given[0]) is not np.ndarray and _cuda.is_cuda(given[0])):
+            return self._call_on_gpu(given, out, stream)
         arrays = [_as_array(x, f"input {name}") for name, x in zip(self._names, given, strict=True)]
         results = self._results(out)
         cache = self._frozen.cache_for([given[i] for i in self._params]) if self._frozen else None
@@ -63,6 +66,25 @@ class Program:
     def explain(self) -> str:
         """Describe the rewrites, stages, tiles, FLOPs and bytes, for row-major tensors."""
         return self._program.explain()
+
+    def _call_on_gpu(self, given: tuple[Any, ...], out: Any, stream: int | None) -> Any:
+        call = _cuda.Call(given[0], f"input {self._names[0]}", stream)
+        inputs = [call.view(x, f"input {name}") for name, x in zip(self._names, given, strict=True)]
+        results = [call.empty(shape) for _, shape in self._outputs] if out is None else self._out(out)
+        outputs = [
+            call.view(y, f"output {name}") for (name, _), y in zip(self._outputs, results, strict=True)
+        ]
+        cache = self._frozen.cache_for([given[i] for i in self._params]) if self._frozen else None
+        call.run(self._program, inputs, outputs, cache)
+        if out is not None:
+            return out
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _out(self, out: Any) -> Sequence[Any]:
+        given = out if isinstance(out, tuple | list) else (out,)
+        if len(given) != len(self._outputs):
+            raise Error(f"the graph has {len(self._outputs)} outputs but out holds {len(given)}")
+        return given
 
     def _bind(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         if len(inputs) == len(self._names) and not named:
@@ -82,11 +104,8 @@ class Program:
     def _results(self, out: Any) -> list[NDArray[np.float32]]:
         if out is None:
             return [_core.empty(shape, ()) for _, shape in self._outputs]
-        given = out if isinstance(out, tuple | list) else (out,)
-        if len(given) != len(self._outputs):
-            raise Error(f"the graph has {len(self._outputs)} outputs but out holds {len(given)}")
         results = []
-        for (name, _), tensor in zip(self._outputs, given, strict=True):
+        for (name, _), tensor in zip(self._outputs, self._out(out), strict=True):
             results.append(_as_array(tensor, f"output {name}"))
             if not results[-1].flags.writeable:
                 raise Error(f"output {name} is read-only")

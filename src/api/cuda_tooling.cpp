@@ -46,20 +46,19 @@ CudaBuffer::CudaBuffer(int ordinal, std::int64_t bytes, void* stream)
       stream_(stream),
       memory_(cuda::Context(ordinal).allocate(std::max<Index>(bytes, 1), stream)) {}
 
-char* CudaBuffer::checked(std::int64_t offset, std::int64_t bytes) const {
-  require(offset >= 0 && bytes >= 0 && offset <= bytes_ - bytes, bytes, " bytes at ", offset,
-          " lie outside a buffer of ", bytes_);
-  return static_cast<char*>(data()) + offset;
+void* CudaBuffer::checked(std::int64_t bytes) const {
+  require(bytes <= bytes_, bytes, " bytes do not fit a buffer of ", bytes_);
+  return data();
 }
 
-void CudaBuffer::write(std::int64_t offset, const void* from, std::int64_t bytes) const {
+void CudaBuffer::write(const void* from, std::int64_t bytes) const {
   const cuda::Context context(ordinal_);
-  if (bytes != 0) cuda::upload(checked(offset, bytes), from, bytes, stream_);
+  if (bytes != 0) cuda::upload(checked(bytes), from, bytes, stream_);
 }
 
-void CudaBuffer::read(std::int64_t offset, void* to, std::int64_t bytes) const {
+void CudaBuffer::read(void* to, std::int64_t bytes) const {
   const cuda::Context context(ordinal_);
-  if (bytes != 0) cuda::download(to, checked(offset, bytes), bytes, stream_);
+  if (bytes != 0) cuda::download(to, checked(bytes), bytes, stream_);
 }
 
 void CudaBuffer::synchronize() const {

@@ -46,12 +46,12 @@ class CudaBuffer {
 
   void* data() const { return memory_.get(); }
   // These wait for the stream.
-  void write(std::int64_t offset, const void* from, std::int64_t bytes) const;
-  void read(std::int64_t offset, void* to, std::int64_t bytes) const;
+  void write(const void* from, std::int64_t bytes) const;
+  void read(void* to, std::int64_t bytes) const;
   void synchronize() const;
 
  private:
-  char* checked(std::int64_t offset, std::int64_t bytes) const;
+  void* checked(std::int64_t bytes) const;
 
   int ordinal_;
   std::int64_t bytes_;

@@ -1,5 +1,6 @@
 #include "cuda/check.h"
 
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <random>
@@ -47,12 +48,14 @@ double fan_in(const ir::Graph& graph, const Node& node) {
 }  // namespace
 
 float round_operand(float x, Rounding rounding) {
-  if (rounding == Rounding::none || !std::isfinite(x) || x == 0) return x;
-  const double unit = std::ldexp(1.0, std::max(std::ilogb(x), -126) - 10);
-  const double units = x / unit;
-  return static_cast<float>(unit * (rounding == Rounding::even   ? std::nearbyint(units)
-                                    : rounding == Rounding::away ? std::round(units)
-                                                                 : std::trunc(units)));
+  if (rounding == Rounding::none || !std::isfinite(x)) return x;
+  constexpr unsigned kUnit = 1 << 13;  // The last of the 11 bits.
+  const unsigned units = std::bit_cast<unsigned>(x) / kUnit;
+  const unsigned rest = std::bit_cast<unsigned>(x) % kUnit;
+  const unsigned least_to_round_up = rounding == Rounding::truncate ? kUnit
+                                     : rounding == Rounding::away   ? kUnit / 2
+                                                                    : kUnit / 2 + 1 - units % 2;
+  return std::bit_cast<float>((units + (rest >= least_to_round_up ? 1 : 0)) * kUnit);
 }
 
 StageCheck::StageCheck(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings,

@@ -16,7 +16,8 @@ std::vector<Input> all_tensors(std::vector<Input> inputs, const std::vector<Outp
 std::vector<Shape> strides_of(const std::vector<Input>& tensors) {
   std::vector<Shape> strides;
   strides.reserve(tensors.size());
-  for (const Input& tensor : tensors) strides.push_back(tensor.strides);
+  for (const auto& [data, shape, given] : tensors)
+    strides.push_back(broadcast_strides(shape, given.empty() ? dense_strides(shape) : given));
   return strides;
 }
 

@@ -17,7 +17,7 @@ class Runner {
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
            const CudaOptions& options, WeightStore* frozen) const;
 
-  // What would run on such a GPU. The tensors' data is not looked at.
+  // What would run on such a GPU. The tensors' data is not looked at, and they may omit strides.
   Blueprint blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                       const Target& target) const;
   const std::vector<rewrite::Result>& rewritten() const { return rewritten_; }

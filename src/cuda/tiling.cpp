@@ -11,6 +11,7 @@ constexpr std::array kColumnChoices = {8,  16, 24, 32,  40,  48,  56,  64, 72,
                                        80, 88, 96, 104, 112, 120, 128, 256};
 constexpr std::array kRowChoices = {1, 2, 3, 4, 6, 8};
 constexpr int kMostAccumulators = 128;  // Registers of a thread.
+constexpr int kPieceColumns = 64;  // See run_tail_in_pieces.
 constexpr int kMostPhases = 9;
 constexpr int kMostProducts = 256;  // In all phases together. Each is unrolled.
 constexpr int kTermsPerFlush = 2048;
@@ -50,28 +51,35 @@ class Search {
     if (node_.op != ir::Op::linear) {
       try_convolutions(describe_convolution(plan, node_));
     } else if (as_matrix(plan, node_.operands[0])) {
-      for (const int columns : kColumnChoices) try_linear(x.back(), columns);
+      for (const int columns : kColumnChoices) {
+        try_linear(x.back(), columns, 1);
+        if (columns > kPieceColumns && columns % kPieceColumns == 0)
+          try_linear(x.back(), columns, columns / kPieceColumns);
+      }
     }
     std::ranges::stable_sort(found_, {}, &Tiling::cycles);
     return std::move(found_);
   }
 
  private:
-  Tiling start(const Layout& layout) const {
+  Tiling start(const Layout& layout, int pieces = 1) const {
     const int sets = layout.depth * layout.rows * layout.run / 2;
     // Without a way to move registers between warps, a wide tile leaves room for one consumer.
-    const bool crowded = core_ == Core::mma && sets * 4 * layout.groups > kMostAccumulators / 2;
+    const bool crowded = core_ == Core::mma && sets * 4 * layout.groups * pieces > kMostAccumulators / 2;
     Tiling tiling{.layout = layout, .tail = fuse_tail(progress_, seed_, layout)};
     tiling.pipe.core = core_;
     tiling.pipe.rounding = rounding_;
     tiling.pipe.consumers = crowded ? 1 : 2;
     tiling.pipe.sets = sets;
-    tiling.pipe.columns = 8 * layout.groups;
+    tiling.pipe.columns = 8 * layout.groups * pieces;
+    tiling.tail.tiles.w = round_up(tiling.tail.tiles.w, pieces);
+    // A tail on all the accumulators at once is close to spilling, and is a little slower for it.
+    tiling.tail.instructions *= pieces > 1 ? pieces : 1.1;
     return tiling;
   }
 
-  void try_linear(Index depth, int columns) {
-    Tiling tiling = start({1, 1, columns / 8, 2, 1, extent_});
+  void try_linear(Index depth, int columns, int pieces) {
+    Tiling tiling = start({1, 1, columns / pieces / 8, 2, 1, extent_}, pieces);
     Pipeline& pipe = tiling.pipe;
     if (extent_.c <= kTileRows) pipe.consumers = 1;
     const int rows = pipe.consumers * kTileRows;

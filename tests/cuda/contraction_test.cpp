@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "api/access.h"
+#include "cuda/check.h"
 #include "cuda/gpu.h"
 
 namespace tailfuse::testing {
@@ -51,6 +52,20 @@ TEST_F(Contraction, LinearTakesPermutedRowsAndOddSizes) {
     y = linear(p, w)
     return y)");
   EXPECT_TRUE(mentions(plan, "tailfuse_linear")) << plan;
+}
+
+TEST(Rounding, KeepsElevenBitsByEachRule) {
+  using cuda::Rounding;
+  const auto in_units = [](float units, Rounding rule) {
+    return -1024 * (cuda::round_operand(-1 - units / 1024, rule) + 1);
+  };
+  for (const auto& [units, even, away, truncated] :
+       {std::array{0.5f, 0.0f, 1.0f, 0.0f}, {1.5f, 2, 2, 1}, {2.25f, 2, 2, 2}, {1023.75f, 1024, 1024, 1023}}) {
+    EXPECT_EQ(in_units(units, Rounding::none), units);
+    EXPECT_EQ(in_units(units, Rounding::even), even);
+    EXPECT_EQ(in_units(units, Rounding::away), away);
+    EXPECT_EQ(in_units(units, Rounding::truncate), truncated);
+  }
 }
 
 // Half of the operands lie exactly between two numbers of 11 bits.
@@ -117,7 +132,8 @@ TEST_F(Contraction, LongSumsDoNotDrift) {
 
   controls().edit = {"kPipe.chunks <= kPipe.chunks_per_flush", "true"};
   forget_kernels();
-  EXPECT_THROW(run_on_gpu(tooling::compile(graph, options, tuning), graph, inputs), KernelMismatch);
+  const Arrays drifted = run_on_gpu(tooling::compile(graph, options, tuning), graph, inputs);
+  EXPECT_GT(error_ratio(drifted[0][0], reference_outputs(Access::ir(graph), inputs)[0][0]), 1);
 }
 
 }  // namespace

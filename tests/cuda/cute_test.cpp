@@ -66,7 +66,7 @@ void expect_descriptor(unsigned address) {
   theirs.bitfield.start_address_ = address >> 4;  // On the host, CuTe has no way to know it.
 
   const auto ours = static_cast<std::uint64_t>(
-      cuda::TensorCore<cuda::Core::wgmma>::descriptor({address, kGap * cuda::kCellBytes}));
+      cuda::TensorCore<cuda::Core::wgmma>::descriptor({address / cuda::kCellBytes, kGap}));
   EXPECT_EQ(ours, theirs.desc_);
   for (int row = 0; row < kRows; ++row) {
     for (int k = 0; k < 16; ++k)

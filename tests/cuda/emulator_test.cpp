@@ -35,7 +35,7 @@ const std::vector<Bug> kBugs = {
     {"HaloPastTheInput", "h < kConv.h.input", "h <= kConv.h.input", "global memory is out of bounds"},
     {"RingPastSharedMemory", "chunk % kPipe.stages * kPipe.stage_bytes",
      "(chunk % kPipe.stages + 1) * kPipe.stage_bytes", "out of bounds, at byte"},
-    {"WrongDescriptor", "kBlockStep = 8 * kCellBytes", "kBlockStep = 7 * kCellBytes",
+    {"WrongDescriptor", "kBlockStep = 8", "kBlockStep = 7",
      "first-use check"},
 };
 

@@ -45,6 +45,10 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("explain", help="show how a problem would run")
     command.add_argument("problem", metavar="PROBLEM", help=problem)
     command.add_argument("--batch", type=_positive, metavar="N", help="batch size")
+    command.add_argument(
+        "--device", choices=("cpu", "cuda"), default="cpu", help="without a GPU, cuda means an H100"
+    )
+    command.add_argument("--precision", choices=("fp32", "tf32"), help="default: fp32")
     command.set_defaults(action=describe.explain)
 
     command = commands.add_parser("run", help="run a graph on tensors from files")
@@ -63,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.set_defaults(action=run.main)
 
-    command = commands.add_parser("info", help="show the CPU, the kernels and the measured peak")
+    command = commands.add_parser("info", help="show the CPU, any GPU, the kernels and the measured peak")
     command.set_defaults(action=describe.info)
     return parser
 

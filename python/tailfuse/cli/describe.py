@@ -5,9 +5,8 @@ import platform
 import re
 from pathlib import Path
 
-from tailfuse import __version__, _core
+from tailfuse import __version__, _core, _cuda
 from tailfuse._options import Options
-from tailfuse._program import Program
 from tailfuse.bench import problems
 
 
@@ -19,9 +18,19 @@ def processor() -> str:
     return found[1] if found else platform.machine()
 
 
+def _gpu() -> str:
+    try:
+        device = _core.cuda_device(0)
+        return f"{device.name}, {device.architecture}, through {_core.cuda_compiler()}"
+    except _core.Error as error:
+        return f"none in use: {error}"
+
+
 def explain(arguments: argparse.Namespace) -> int:
     graph = problems.find(arguments.problem, arguments.batch)
-    print(graph.text(), Program(graph, Options()).explain(), sep="\n", end="")
+    program = Options(precision=arguments.precision).compile(graph, freeze=False)
+    text = _cuda.explain(program, graph) if arguments.device == "cuda" else program.explain()
+    print(graph.text(), text, sep="\n", end="")
     return 0
 
 
@@ -34,6 +43,7 @@ def info(_: argparse.Namespace) -> int:
         "kernels": f"{machine.kernels} (this CPU runs {', '.join(machine.supported)})",
         "threads": machine.threads,
         "FMA peak": f"{_core.measure_peak() / 1e9:.0f} GFLOP/s, measured",
+        "GPU": _gpu(),
         "problems": " ".join(problems.built_in()),
     }
     for name, value in rows.items():

@@ -30,7 +30,8 @@ Operand = Value | float
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, *, on_gpu: bool = False) -> None:
+        self.on_gpu = on_gpu  # Eager picks some strides differently there.
         self.graph = _core.Graph()
         self._sources = 0
 

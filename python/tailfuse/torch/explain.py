@@ -41,6 +41,7 @@ def explain_model(
         model, inputs = copy.deepcopy((model, inputs))
     # Dynamo caches by code object. With one of our own, the model's recompile limit is not spent.
     call = types.FunctionType(_call.__code__.replace(), globals())
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     report = Report()
     token = current_report.set(report)
     try:
@@ -48,7 +49,7 @@ def explain_model(
             torch._dynamo.config.patch(
                 recompile_limit=_NO_LIMIT, accumulated_recompile_limit=_NO_LIMIT
             ),
-            torch.random.fork_rng(devices=[]),
+            torch.random.fork_rng(devices=gpus),
             torch.no_grad(),
         ):
             torch.compile(call, backend=backend, options=asdict(chosen), dynamic=False)(

@@ -9,7 +9,7 @@ from torch import fx
 from tailfuse._options import Options
 from tailfuse.torch.region import Region
 from tailfuse.torch.rules import VIEWS
-from tailfuse.torch.support import SIZE_QUERIES, is_fallback, is_size_arithmetic, why_unsupported
+from tailfuse.torch.support import SIZE_QUERIES, device_of, is_fallback, is_size_arithmetic, why_unsupported
 
 aten = torch.ops.aten
 
@@ -20,6 +20,7 @@ class _Group:
 
     nodes: dict[fx.Node, None] = field(default_factory=dict)  # An ordered set.
     views: dict[fx.Node, None] = field(default_factory=dict)
+    device: torch.device | None = None
 
 
 class _Partitioner:
@@ -55,7 +56,12 @@ class _Partitioner:
                 self._waiting[node] = None
             else:
                 self._steps.append(node)
-        elif why is None or (depends and self._is_bookkeeping(node)):
+        elif why is None:
+            if self._group.device not in (None, device_of(node)):
+                self._close()
+            self._group.device = device_of(node)
+            self._join(node)
+        elif depends and self._is_bookkeeping(node):
             self._join(node)
         else:
             if depends or node.op == "output":
@@ -123,7 +129,7 @@ class _Partitioner:
         for node in sorted(group.nodes | group.views, key=self._position.__getitem__):
             moved[node] = graph.node_copy(node, moved.__getitem__)
         graph.output([moved[node] for node in outputs])
-        return Region(graph, self._options)
+        return Region(graph, self._options, group.device or torch.device("cpu"))
 
 
 def _copy(graph: fx.Graph, node: fx.Node, moved: dict[fx.Node, fx.Node]) -> fx.Node:

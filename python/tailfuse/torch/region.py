@@ -1,6 +1,7 @@
 """A stretch of ATen ops that runs as one call into the engine."""
 
 import math
+import warnings
 from collections import OrderedDict
 from dataclasses import dataclass
 from threading import Lock
@@ -13,6 +14,7 @@ from torch.utils.dlpack import to_dlpack
 from tailfuse import _core
 from tailfuse._frozen import FrozenWeights
 from tailfuse._options import Options
+from tailfuse.torch import gpu
 from tailfuse.torch.builder import Builder, Unsupported, Value
 from tailfuse.torch.recording import current_report, record_fallbacks, refuse_fallbacks
 from tailfuse.torch.rules import RULES
@@ -43,10 +45,11 @@ def _capsules(values: Any) -> list[object]:
 
 
 class Region(nn.Module):
-    def __init__(self, graph: fx.Graph, options: Options) -> None:
+    def __init__(self, graph: fx.Graph, options: Options, device: torch.device) -> None:
         super().__init__()
         self._graph = graph
         self._options = options
+        self._gpu = device if gpu.is_gpu(device) else None
         self._weights = FrozenWeights()
         self._lock = Lock()
         self._plans: OrderedDict[tuple[object, ...], _Plan | Unsupported] = OrderedDict()
@@ -55,6 +58,8 @@ class Region(nn.Module):
         plan = self._plan_for(args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))
+        if self._gpu is not None:
+            return self._run_on_gpu(self._gpu, plan, args)
         results = [_allocate(x) if isinstance(x, Layout) else x for x in plan.results]
         if plan.program is None:
             return results
@@ -67,10 +72,37 @@ class Region(nn.Module):
             )
         return results
 
-    def _plan_for(self, args: tuple[Any, ...]) -> _Plan | Unsupported:
+    def _run_on_gpu(self, device: torch.device, plan: _Plan, args: tuple[Any, ...]) -> Any:
+        results = [gpu.empty(x, device) if isinstance(x, Layout) else x for x in plan.results]
+        if plan.program is None:
+            return results
+        inputs = [x.resolve_neg() for x in args if isinstance(x, torch.Tensor)]
+        outputs = [x for x in results if isinstance(x, torch.Tensor)]
+        cache = self._weights.cache_for([args[i] for i in plan.frozen]) if plan.frozen else None
+        try:
+            gpu.run(plan.program, inputs, outputs, cache)
+        except _core.KernelMismatch as mismatch:
+            warnings.warn(f"tailfuse: {mismatch}. PyTorch runs in its place", RuntimeWarning, 2)
+            with self._lock:
+                self._plans[self._key(args)] = Unsupported(str(mismatch))
+            return self._run_in_pytorch(args, str(mismatch))
+        if (report := current_report.get()) is not None:
+            report._regions.append(gpu.explain(plan.program, inputs, outputs))
+        return results
+
+    def _tf32(self) -> tuple[bool, bool]:
+        """Whether PyTorch's flags ask to round the operands of convolutions, and of linear layers."""
+        follows_flags = self._gpu is not None and self._options.precision is None
+        return gpu.tf32_flags() if follows_flags else (False, False)
+
+    def _key(self, args: tuple[Any, ...]) -> tuple[object, ...]:
         key = tuple(
             (x.shape, x.stride(), type(x)) if isinstance(x, torch.Tensor) else x for x in args
         )
+        return key if self._gpu is None else (*key, self._tf32())
+
+    def _plan_for(self, args: tuple[Any, ...]) -> _Plan | Unsupported:
+        key = self._key(args)
         with self._lock:
             if key not in self._plans:
                 try:
@@ -83,7 +115,7 @@ class Region(nn.Module):
             return self._plans[key]
 
     def _translate(self, args: tuple[Any, ...]) -> _Plan:
-        builder = Builder()
+        builder = Builder(on_gpu=self._gpu is not None)
         # Only parameters are promised not to change: a weight may also be an activation.
         frozen = [
             i for i, x in enumerate(args) if self._options.freeze and isinstance(x, nn.Parameter)
@@ -110,7 +142,9 @@ class Region(nn.Module):
         tensors = [x for x in results if isinstance(x, Value)]
         for tensor in tensors:
             builder.graph.output(tensor.id)
-        program = self._options.compile(builder.graph, freeze=bool(frozen)) if tensors else None
+        convolutions, linear = self._tf32()
+        tuning = _core.CudaTuning(tf32_convolutions=convolutions, tf32_linear=linear, falls_back=False)
+        program = self._options.compile(builder.graph, freeze=bool(frozen), tuning=tuning) if tensors else None
         return _Plan(program, [x.layout if isinstance(x, Value) else x for x in results], frozen)
 
     def _run_in_pytorch(self, args: tuple[Any, ...], why: str) -> Any:

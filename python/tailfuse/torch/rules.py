@@ -92,6 +92,8 @@ def _convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *geome
         y = b.apply("conv_transpose", x, weight, bias, output_padding=output_padding, **named)
     else:
         y = b.apply("conv", x, weight, bias, **named)
+    if b.on_gpu:
+        return y.with_strides(strides.cudnn_convolution(y.shape, x.layout, weight.layout))
     return y.with_strides(strides.convolution(y.shape, x.layout, weight.layout, *geometry))
 
 
@@ -331,7 +333,7 @@ def _group_norm(
 ) -> Results:
     *_, groups, eps = rest
     y = _norm("group_norm", b, x, weight, bias, groups=groups, eps=eps)
-    return y.with_strides(strides.same_format(y.shape, x.layout)), None, None
+    return (y if b.on_gpu else y.with_strides(strides.same_format(y.shape, x.layout))), None, None
 
 
 @_rule(aten._native_batch_norm_legit.no_stats)

@@ -127,3 +127,10 @@ def convolution(shape: Sizes, x: Layout, weight: Layout, *geometry: Any) -> Size
     library = torch._C._select_conv_backend(*tensors, None, *geometry)
     chosen = torch._C._conv_determine_backend_memory_format(*tensors, library)
     return contiguous(shape) if chosen == torch.contiguous_format else _channels_last(shape)
+
+
+def cudnn_convolution(shape: Sizes, x: Layout, weight: Layout) -> Sizes:
+    if len(shape) == 3:
+        return convolution(shape, x, weight)
+    last = _looks_channels_last(x) or _looks_channels_last(weight)
+    return _channels_last(shape) if last else contiguous(shape)

@@ -8,7 +8,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tailfuse.torch import strides
+from tailfuse.torch import gpu, strides
 from tailfuse.torch.builder import Builder, Unsupported
 from tailfuse.torch.rules import RULES, VIEWS
 
@@ -36,8 +36,11 @@ def _example(number: Any) -> Any:
 
 
 def _check_tensor(tensor: torch.Tensor) -> None:
-    if tensor.device.type != "cpu":
-        raise Unsupported(f"it runs on {tensor.device.type}, not on the CPU")
+    if gpu.is_gpu(tensor.device):
+        if why := gpu.why_unusable(tensor.device):
+            raise Unsupported(why)
+    elif tensor.device.type != "cpu":
+        raise Unsupported(f"it runs on {tensor.device.type}, not on the CPU or CUDA")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise Unsupported("a tensor is not dense")
     if tensor.dtype != torch.float32:
@@ -60,6 +63,8 @@ def _try_rule(node: fx.Node) -> None:
     args, kwargs = fx.map_arg((node.args, node.kwargs), operand)
     for result in _tensors(node)[:1]:
         _check_tensor(result)
+    if len({x.device for x in _tensors(node, *node.all_input_nodes)}) > 1:
+        raise Unsupported("its tensors are on different devices")
     with _disable_current_modes():
         results = RULES[node.target](builder, *args, **kwargs)
     for user in node.users if isinstance(results, tuple) else ():
@@ -78,6 +83,10 @@ def why_unsupported(node: fx.Node) -> str | None:
     except RuntimeError as error:  # From a rank or a size past the engine's limits.
         return str(error)
     return None
+
+
+def device_of(node: fx.Node) -> torch.device | None:
+    return next((x.device for x in _tensors(node)), None)
 
 
 def is_size_arithmetic(node: fx.Node) -> bool:

@@ -30,9 +30,9 @@ struct Phase {
   static TAILFUSE_INLINE void step(Sums<kPipe>& sums, unsigned weights, unsigned input,
                                    Product<kSet, kWeights, kCell, kGap>) {
     constexpr int kParts = kPipe.parts();
-    constexpr int kPatchBytes = kInput.cells() * kCellBytes;
-    multiply_step<kPipe>(sums.sets[kSet], {weights + kWeights * kParts * kStepBytes, kStepBytes / 2},
-                         kStepBytes, {input + kCell * kCellBytes, kGap * kCellBytes}, kPatchBytes);
+    constexpr int kPatchCells = kInput.cells();
+    multiply_step<kPipe>(sums.sets[kSet], {weights + kWeights * kParts * 2 * kTileRows, kTileRows},
+                         2 * kTileRows, {input + kCell, kGap}, kPatchCells);
   }
 };
 
@@ -133,10 +133,9 @@ class ConvolutionLayer {
   template <class P>
   TAILFUSE_INLINE void multiply(P, Sums<kPipe>& sums, unsigned stage, unsigned resident, int chunk,
                                 int /*consumer*/) const {
-    P::template multiply<kPipe>(sums,
-                                kPipe.resident_bytes > 0 ? resident + chunk * chunk_bytes<P>()
-                                                         : stage + kTiling.input_bytes,
-                                stage);
+    const unsigned weights = kPipe.resident_bytes > 0 ? resident + chunk * chunk_bytes<P>()
+                                                      : stage + kTiling.input_bytes;
+    P::template multiply<kPipe>(sums, weights / kCellBytes, stage / kCellBytes);
   }
 
   template <class Tail>

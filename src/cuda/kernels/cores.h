@@ -7,12 +7,13 @@
 
 namespace tailfuse::cuda {
 
-// Rows of two cells. The first cells are adjacent, and each second one lies `gap` bytes on.
+// Rows of two cells. The first ones are adjacent from `cell` on, and each second one lies `gap`
+// later. Both count cells, as descriptors do, so that a tap's descriptor costs one addition.
 struct Operand {
-  unsigned address;
+  unsigned cell;
   unsigned gap;
 
-  TAILFUSE_INLINE Operand moved(unsigned bytes) const { return {address + bytes, gap}; }
+  TAILFUSE_INLINE Operand moved(unsigned cells) const { return {cell + cells, gap}; }
 };
 
 template <Core kCore>
@@ -23,8 +24,8 @@ struct TensorCore<Core::wgmma> {
   // K-major and unswizzled: the start, the step between cells of a row, and the step between blocks
   // of eight rows, each in units of 16 bytes. Addresses fit the 14 bits of their field.
   static TAILFUSE_INLINE Long descriptor(Operand x) {
-    constexpr Long kBlockStep = 8 * kCellBytes;
-    return (kBlockStep >> 4 << 32) | ((x.address >> 4) + (x.gap >> 4 << 16));
+    constexpr Long kBlockStep = 8;
+    return (kBlockStep << 32) | (x.cell + (x.gap << 16));
   }
 
   template <bool kBfloat, int kRegisters>
@@ -54,11 +55,11 @@ struct TensorCore<Core::mma> {
     const int lane = lane_index();
     const int first_row = ptx::thread_index() % kWarpgroup / kWarp * 16;
     unsigned left[4];
-    ptx::load_blocks(a.address + (first_row + lane % 16) * kCellBytes + lane / 16 * a.gap, left);
+    ptx::load_blocks((a.cell + first_row + lane % 16 + lane / 16 * a.gap) * kCellBytes, left);
     TAILFUSE_UNROLL
     for (int j = 0; j < kRegisters / 4; ++j) {
       unsigned right[2];
-      ptx::load_blocks(b.address + (8 * j + lane % 8) * kCellBytes + lane / 8 % 2 * b.gap, right);
+      ptx::load_blocks((b.cell + 8 * j + lane % 8 + lane / 8 % 2 * b.gap) * kCellBytes, right);
       ptx::mma<kBfloat>(sums + 4 * j, left, right);
     }
   }
@@ -79,7 +80,7 @@ struct TensorCore<Core::mma> {
 };
 
 // One step along the contracted axis. The low parts of split operands lie `a_low` and `b_low`
-// bytes on; the product of the two is below 2^-16 of the whole, and is left out.
+// cells on; the product of the two is below 2^-16 of the whole, and is left out.
 template <Pipeline kPipe, int kRegisters>
 TAILFUSE_INLINE void multiply_step(float (&sums)[kRegisters], Operand a, unsigned a_low, Operand b,
                                    unsigned b_low) {

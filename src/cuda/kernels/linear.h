@@ -15,8 +15,8 @@ struct PackedMatrix {
   static constexpr int kParts = kPipe.parts();
   static constexpr Long kRowCount = kView.extent.n * kView.extent.c;
   static constexpr int kBlocks = blocks_of(kRowCount, kRows);
-  static constexpr int kPartBytes = kOctets * kRows * kCellBytes;
-  static constexpr int kChunkBytes = kParts * kPartBytes;
+  static constexpr int kPartCells = kOctets * kRows;
+  static constexpr int kChunkBytes = kParts * kPartCells * kCellBytes;
   static constexpr bool kScaled = kPipe.rounding != Rounding::none;
 
   static TAILFUSE_INLINE char* chunk(const Arguments& args, Long block, Long number) {
@@ -117,30 +117,30 @@ class LinearLayer {
 
   TAILFUSE_INLINE void multiply(int /*phase*/, Sums<kPipe>& sums, unsigned stage,
                                 unsigned /*resident*/, int /*chunk*/, int consumer) const {
-    const Operand a{stage + consumer * kTileRows * kCellBytes, kRows * kCellBytes};
-    const Operand b{stage + Input::kChunkBytes, kPipe.columns * kCellBytes};
+    const Operand a = Operand{stage / kCellBytes, kRows}.moved(consumer * kTileRows);
+    const Operand b{(stage + Input::kChunkBytes) / kCellBytes, static_cast<unsigned>(kPipe.columns)};
     TAILFUSE_UNROLL
     for (int octet = 0; octet < kOctets; octet += 2) {
-      multiply_step<kPipe>(sums.sets[0], a.moved(octet * a.gap), Input::kPartBytes,
-                           b.moved(octet * b.gap), Weights::kPartBytes);
+      multiply_step<kPipe>(sums.sets[0], a.moved(octet * a.gap), Input::kPartCells,
+                           b.moved(octet * b.gap), Weights::kPartCells);
     }
   }
 
   // An operand that tensor cores cannot take leaves a sum that is not finite.
   template <class Tail>
   TAILFUSE_INLINE void run_tail(int tile, int warp, const Place& place, Sums<kPipe>& sums) const {
-    bool finite = true;
+    float largest = 0;
     sums.for_each([&](float& sum, int i) {
       if constexpr (Input::kScaled) {
         const int column = place.w * kPipe.columns + i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
         sum *= ptx::load_constant(Input::scales(args_) + place.channel(i / 2 % 2)) *
                ptx::load_constant(Weights::scales(args_) + column);
       }
-      finite &= is_finite(sum);
+      largest = ptx::max_or_nan(largest, ptx::absolute(sum));
     });
-    const unsigned spoilt = ptx::ballot(!finite);
+    const unsigned spoilt = ptx::ballot(!is_finite(largest));
     if (lane_index() == 0) ptx::store(mark(tile, warp), spoilt);
-    Tail::run(args_, place, [&](Slot s) -> Real { return sums.template at<kLayout>(s); });
+    run_tail_in_pieces<kPipe, kLayout, Tail>(args_, place, sums);
   }
 
   TAILFUSE_INLINE bool must_redo_all(int /*warp*/) const { return false; }

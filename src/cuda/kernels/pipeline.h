@@ -42,6 +42,22 @@ struct Sums {
   float sets[kPipe.sets][kRegisters];
 };
 
+// A wide tile may be several of the tail's, side by side. The loop over them stays rolled, or the
+// compiler would interleave them all and run out of registers, so each moves down in its turn.
+template <Pipeline kPipe, Layout kLayout, class Tail>
+TAILFUSE_INLINE void run_tail_in_pieces(const Arguments& args, Place place, Sums<kPipe>& sums) {
+  constexpr int kPieceRegisters = 4 * kLayout.groups;
+  constexpr int kPieces = Sums<kPipe>::kRegisters / kPieceRegisters;
+  place.w *= kPieces;
+  TAILFUSE_ROLLED
+  for (int piece = 0; piece < kPieces; ++piece, ++place.w) {
+    Tail::run(args, place, [&](Slot s) -> Real { return sums.template at<kLayout>(s); });
+    TAILFUSE_UNROLL
+    for (int i = 0; i < (kPieces - 1) * kPieceRegisters; ++i)
+      sums.sets[0][i] = sums.sets[0][i + kPieceRegisters];
+  }
+}
+
 // The chunks of all of a block's tiles pass through the ring in order, and are numbered so.
 template <Pipeline kPipe>
 class Ring {
@@ -228,7 +244,7 @@ TAILFUSE_INLINE void redo_tiles(const Arguments& args) {
       Sums<kPipe> sums;
       sums.clear();
       layer.multiply_plainly(place, sums);
-      Tail::run(args, place, [&](Slot s) -> Real { return sums.template at<kLayout>(s); });
+      run_tail_in_pieces<kPipe, kLayout, Tail>(args, place, sums);
     }
   }
 }

@@ -36,6 +36,11 @@ TAILFUSE_INLINE Real with_nan(bool mask, Real x) { return select(mask, Real::fro
 TAILFUSE_INLINE Real square_root(Real x) { return ptx::square_root(x.value); }
 // clang-format on
 
+// The formulas find this one in place of their own, as it takes half the instructions.
+TAILFUSE_INLINE Real bounded(Real x, float low, float high) {
+  return ptx::min_or_nan(ptx::max_or_nan(x.value, low), high);
+}
+
 inline constexpr unsigned kInfinityBits = 0x7F800000;
 
 // As integers these are ordered like |x|, with NaN above Inf.
@@ -76,3 +81,18 @@ TAILFUSE_INLINE T fold_lanes(T x) {
 }
 
 }  // namespace tailfuse::cuda
+
+// A GPU has single instructions for these.
+namespace tailfuse::math::ops {
+
+template <>
+TAILFUSE_INLINE cuda::Real minimum(cuda::Real x, cuda::Real y) {
+  return cuda::Min::combine(x.value, y.value);
+}
+
+template <>
+TAILFUSE_INLINE cuda::Real maximum(cuda::Real x, cuda::Real y) {
+  return cuda::Max::combine(x.value, y.value);
+}
+
+}  // namespace tailfuse::math::ops

@@ -11,8 +11,8 @@ TAILFUSE_INLINE void store_directly(const Arguments& args, const Place& place, c
                                     Slot row) {
   constexpr int kSlots = kView.extent.w == 1 ? 1 : kLayout.slots();
   TAILFUSE_UNROLL
-  for (int x = 0; x < kSlots; ++x) {
-    const Slot s{row.c, row.z, row.y, x};
+  for (int i = 0; i < 2 * kSlots; ++i) {
+    const Slot s{i % 2, row.z, row.y, i / 2};
     const Coordinates<kLayout> at(place, s);
     const float result = value(s).value;
     if (lane_index() % kLayout.copies == 0 && at.c < kView.extent.c && at.w < kView.extent.w)
@@ -20,13 +20,12 @@ TAILFUSE_INLINE void store_directly(const Arguments& args, const Place& place, c
   }
 }
 
-// A warp's lanes hold short runs of eight channels. They pass through shared memory, `kGroups`
-// groups of columns at a time, so that adjacent lanes write adjacent floats at any row pitch.
-template <Layout kLayout, View kView, int kFirstGroup = 0, class Value>
-TAILFUSE_INLINE void store_staged(const Arguments& args, const Place& place, const Value& value,
-                                  Slot row) {
+// A warp's lanes hold short runs of eight channels. `kGroups` groups of columns pass through shared
+// memory, so that adjacent lanes write adjacent floats at any row pitch.
+template <Layout kLayout, View kView, int kFirstGroup, int kGroups, class Value>
+TAILFUSE_INLINE void store_piece(const Arguments& args, const Place& place, const Value& value,
+                                 Slot row) {
   using At = Coordinates<kLayout>;
-  constexpr int kGroups = least(kStagedColumns / At::kGroupColumns, kLayout.groups - kFirstGroup);
   constexpr int kColumns = kGroups * At::kGroupColumns;
   constexpr int kVector = kLayout.run % 4 == 0 ? 4 : kLayout.run % 2 == 0 ? 2 : 1;
   constexpr int kPitch = kStagedColumns + 4 * kVector;  // Keeps the channels in different banks.
@@ -60,6 +59,17 @@ TAILFUSE_INLINE void store_staged(const Arguments& args, const Place& place, con
     }
   }
   ptx::sync_warp();
+}
+
+// Both channels of a piece go together, so what they load along the row is soon done with.
+template <Layout kLayout, View kView, int kFirstGroup = 0, class Value>
+TAILFUSE_INLINE void store_staged(const Arguments& args, const Place& place, const Value& value,
+                                  Slot row) {
+  constexpr int kGroups =
+      least(kStagedColumns / kLayout.group_columns(), kLayout.groups - kFirstGroup);
+  TAILFUSE_UNROLL
+  for (int c = 0; c < 2; ++c)
+    store_piece<kLayout, kView, kFirstGroup, kGroups>(args, place, value, {c, row.z, row.y, 0});
   if constexpr (kFirstGroup + kGroups < kLayout.groups)
     store_staged<kLayout, kView, kFirstGroup + kGroups>(args, place, value, row);
 }
@@ -68,8 +78,8 @@ template <Layout kLayout, View kView, class Value>
 TAILFUSE_INLINE void store(const Arguments& args, const Place& place, const Value& value) {
   if (place.first_channel >= kView.extent.c) return;
   TAILFUSE_UNROLL
-  for (int i = 0; i < 2 * kLayout.depth * kLayout.rows; ++i) {
-    const Slot row{i % 2, i / 2 / kLayout.rows, i / 2 % kLayout.rows, 0};
+  for (int i = 0; i < kLayout.depth * kLayout.rows; ++i) {
+    const Slot row{0, i / kLayout.rows, i % kLayout.rows, 0};
     const Coordinates<kLayout> at(place, row);
     if (at.d >= kView.extent.d || at.h >= kView.extent.h) continue;
     if constexpr (kView.stride.w == 1 && kView.extent.w > 1 &&

@@ -55,9 +55,9 @@ struct Fragment {
   template <class Value>
   TAILFUSE_INLINE explicit Fragment(const Value& value) {
     TAILFUSE_UNROLL
-    for (int i = 0; i < 2 * kLayout.depth * kLayout.rows; ++i) {
+    for (int x = 0; x < kSlots; ++x) {
       TAILFUSE_UNROLL
-      for (int x = 0; x < kSlots; ++x) {
+      for (int i = 0; i < 2 * kLayout.depth * kLayout.rows; ++i) {
         values[i][x] = value(Slot{i % 2, i / 2 / kLayout.rows, i / 2 % kLayout.rows, x * kSpan});
       }
     }

@@ -73,7 +73,7 @@ struct Pipeline {
   // Whether the loader hands registers to the consumers.
   constexpr bool moves_registers() const { return core == Core::wgmma && consumers == 2; }
   // Once it has. Only a convolution's loader, whose consumers alternate, holds any data.
-  constexpr int loader_registers() const { return alternate ? 104 : 40; }
+  constexpr int loader_registers() const { return alternate ? 120 : 40; }
   constexpr int consumer_registers() const { return (3 * kEntryRegisters - loader_registers()) / 2; }
   constexpr int resident_offset() const { return kBarrierBytes + 4 * consumers * kStagingBytes; }
   constexpr int ring_offset() const { return resident_offset() + resident_bytes; }

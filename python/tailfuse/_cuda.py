@@ -1,0 +1,143 @@
+"""Graphs on CUDA tensors of any framework, through DLPack."""
+
+import math
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailfuse import _core, _graphs
+from tailfuse._core import Error
+
+View = tuple[int, Sequence[int], Sequence[int]]
+
+_DLPACK_CUDA = 2
+_DLPACK_CUDA_MANAGED = 13
+_DLPACK_DEFAULT_STREAM = 1  # What the driver also calls 0.
+_DLPACK_NO_STREAM = -1
+
+# NVIDIA's pip packages put NVRTC where the system's loader does not look.
+_core.add_cuda_compiler_folders(
+    [
+        os.path.join(entry, "nvidia", package, "lib")
+        for entry in sys.path
+        if isinstance(entry, str) and os.path.isabs(entry)
+        for package in ("cu13", "cuda_nvrtc")
+    ]
+)
+
+
+class CudaArray:
+    """A row-major float32 result on a GPU. Any framework's `from_dlpack` takes it without a copy."""
+
+    def __init__(self, shape: Sequence[int], device: int = 0, stream: int = 0) -> None:
+        self.shape = tuple(shape)
+        self._device = device
+        self._stream = stream or _DLPACK_DEFAULT_STREAM
+        self._buffer = _core.CudaBuffer(device, 4 * math.prod(shape), self._stream)
+
+    @classmethod
+    def from_numpy(cls, array: NDArray[np.float32]) -> Self:
+        copy = cls(array.shape)
+        copy._buffer.write(np.ascontiguousarray(array, np.float32))
+        return copy
+
+    def numpy(self) -> NDArray[np.float32]:
+        """Wait for the values, and copy them to the host."""
+        array = np.empty(self.shape, np.float32)
+        self._buffer.read(array)
+        return array
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, self._device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: object = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a CudaArray is shared only as it is; numpy() makes a copy")
+        if (stream or _DLPACK_DEFAULT_STREAM) not in (self._stream, _DLPACK_NO_STREAM):
+            self._buffer.synchronize()
+        return self._buffer.export(self.shape, self._device)
+
+
+def is_cuda(tensor: Any) -> bool:
+    try:
+        return tensor.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+    except (AttributeError, BufferError, RuntimeError, ValueError):
+        return False
+
+
+def _is_torch(tensor: Any) -> bool:
+    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+
+
+class Call:
+    """Where one call runs: on its first input's device, and in PyTorch's terms if that is a tensor."""
+
+    def __init__(self, first: Any, what: str, stream: int | None) -> None:
+        if not is_cuda(first):
+            raise Error(f"a stream was given, but {what} is not a CUDA tensor")
+        if stream is not None and (type(stream) is not int or not 0 <= stream < 1 << 64):
+            raise Error(f"stream must be a CUDA stream's handle as an int, not {stream!r}")
+        self._device = int(first.__dlpack_device__()[1])
+        self._stream = stream or 0
+        self._torch_device = None
+        if stream is None and _is_torch(first):
+            from tailfuse.torch import gpu
+
+            self._torch_device = first.device
+            self._stream = gpu.current_stream(first.device)
+
+    def view(self, tensor: Any, what: str) -> View:
+        if not is_cuda(tensor):
+            raise Error(f"{what} is not a CUDA tensor, but the first input is")
+        try:
+            plain = tensor.detach() if _is_torch(tensor) else tensor
+            capsule = plain.__dlpack__(stream=self._stream or _DLPACK_DEFAULT_STREAM)
+            view = _core.view_of_capsule(capsule)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise Error(f"{what} cannot be read as a float32 tensor: {error}") from error
+        if view is None:
+            raise Error(f"{what} has dtype {getattr(tensor, 'dtype', '?')} but must be float32")
+        return view
+
+    def empty(self, shape: Sequence[int]) -> Any:
+        if self._torch_device is None:
+            return CudaArray(shape, self._device, self._stream)
+        import torch
+
+        return torch.empty(shape, dtype=torch.float32, device=self._torch_device)
+
+    def run(
+        self,
+        program: _core.Program,
+        inputs: Sequence[View],
+        outputs: Sequence[View],
+        weights: _core.WeightCache | None,
+    ) -> None:
+        allocate = None
+        if self._torch_device is not None:
+            from tailfuse.torch import gpu
+
+            allocate = gpu.allocator(self._torch_device)
+        _core.run_cuda(program, inputs, outputs, self._stream, allocate, weights)
+
+
+def explain(program: _core.Program, graph: _core.Graph) -> str:
+    """For row-major tensors on the first GPU, or on an H100 if there is none."""
+    try:
+        device = _core.cuda_device(0)
+    except Error:
+        device = _core.CudaDevice()
+    inputs = [(0, node.shape, ()) for node in _graphs.sources(graph)]
+    outputs = [(0, node.shape, ()) for node in _graphs.outputs(graph)]
+    return f"device: {device.name}\n{_core.explain_cuda(program, inputs, outputs, device)}"
