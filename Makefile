@@ -8,14 +8,16 @@ PEERS := eager,inductor,onnxruntime,openvino
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-CXX_FILES := $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h')
+CXX_FILES := $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 BUILD_FILES := $(filter include/% src/% python/%,$(CXX_FILES)) $(wildcard python/tailfuse/*.py \
-               python/tailfuse/*/*.py) CMakeLists.txt python/CMakeLists.txt pyproject.toml
+               python/tailfuse/*/*.py) CMakeLists.txt python/CMakeLists.txt pyproject.toml \
+               cmake/embed.cmake $(wildcard gpu-results/*.json)
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DTAILFUSE_WERROR=ON -DTAILFUSE_TESTS=ON
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
 
 .PHONY: run bench microbench test lint format test-cpp test-neon test-install test-python \
-        test-long test-oldest-torch clean
+        test-cuda test-long test-oldest-torch emulate emulator gpu-check rehearse-gpu-check clean
 .NOTPARALLEL:
 
 run: .venv/package.done
@@ -30,9 +32,23 @@ microbench: build/release/build.ninja
 	cmake --build build/release --target tailfuse_microbench
 	build/release/bench/tailfuse_microbench
 
-test: lint test-cpp test-neon test-install test-python
+emulate: .venv/dev.done .venv/package.done emulator
+	@test -n "$(PROBLEM)" || { echo "usage: make emulate PROBLEM=5|net.tfg|model.py [ARGS=--help]"; exit 2; }
+	$(GPU_TOOLS) $(BIN)/python -m gpu_tools.emulate "$(PROBLEM)" $(ARGS)
 
-lint: build/release/build.ninja .venv/dev.done
+emulator: build/release/build.ninja
+	cmake --build build/release --target tailfuse_emulator
+
+# This one installs nothing: it takes PyTorch, CMake, ninja and nanobind from where $(PYTHON) is.
+gpu-check:
+	$(GPU_TOOLS) $(PYTHON) -m gpu_tools.check $(ARGS)
+
+rehearse-gpu-check: .venv/dev.done .venv/cuda.done
+	$(GPU_TOOLS) $(BIN)/python -m gpu_tools.check --rehearse $(ARGS)
+
+test: lint test-cpp test-neon test-install test-cuda test-python
+
+lint: .venv/dev.done build/release/build.ninja
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check .
 	ruff check .
@@ -69,14 +85,19 @@ test-install: build/release/build.ninja
 	cmake --build build/example
 	test "$$(build/example/example)" = "5 7 13 15"
 
-test-python: .venv/package.done .venv/dev.done
+test-cuda: build/release/build.ninja
+	cmake --build build/release --target tailfuse_cuda_tests
+	$(CTEST) build/release -R cuda
+
+test-python: .venv/package.done .venv/dev.done emulator
 	pytest
 
-test-long: build/release/build.ninja test-oldest-torch
-	cmake --build build/release --target tailfuse_tests
-	TAILFUSE_GRAPHS=20000 TAILFUSE_MATH_STRIDE=13  $(CTEST) build/release --timeout 7200
+test-long: build/release/build.ninja test-oldest-torch rehearse-gpu-check
+	cmake --build build/release --target tailfuse_tests tailfuse_cuda_tests
+	TAILFUSE_GRAPHS=20000 TAILFUSE_GPU_GRAPHS=1000 TAILFUSE_MATH_STRIDE=13 \
+	  $(CTEST) build/release --timeout 7200
 
-test-oldest-torch:
+test-oldest-torch: emulator
 	$(PYTHON) -m venv build/oldest-torch
 	build/oldest-torch/bin/pip install --quiet . 'torch==2.11.*' pytest hypothesis
 	build/oldest-torch/bin/pytest -k 'not every_peer'
@@ -84,9 +105,11 @@ test-oldest-torch:
 clean:
 	rm -rf build .venv
 
-build/release/build.ninja: .venv/build.done
+build/release/build.ninja: .venv/build.done .venv/cuda.done
 	scripts/apt-install libgtest-dev libbenchmark-dev
+	site=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'); \
 	$(CONFIGURE) -B build/release -DTAILFUSE_BENCHMARKS=ON -DTAILFUSE_PYTHON=ON \
+	  -DTAILFUSE_EMULATOR=ON -DCMAKE_PREFIX_PATH="$$site/nvidia/cu13;$$site/cutlass_library/source" \
 	  -DPython_EXECUTABLE=$(BIN)/python -Dnanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
 	touch $@
 
@@ -99,6 +122,10 @@ build/release/build.ninja: .venv/build.done
 
 .venv/dev.done: requirements/dev.txt .venv/build.done
 	$(PIP) -r $<
+	touch $@
+
+.venv/cuda.done: requirements/cuda.txt .venv/build.done
+	$(PIP) --no-deps -r $<
 	touch $@
 
 .venv/package.done: .venv/build.done $(BUILD_FILES)

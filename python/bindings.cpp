@@ -134,7 +134,8 @@ void bind_program(nb::module_& m) {
                       const std::map<std::string, bool>& rewrites, bool freeze,
                       const std::string& rounding, const tooling::CudaTuning& tuning) {
     return tooling::compile(
-        graph, {.precision = precision, .rewrites = rewrites, .freeze = freeze, .rounding = rounding},
+        graph,
+        {.precision = precision, .rewrites = rewrites, .freeze = freeze, .rounding = rounding},
         tuning);
   });
 }

@@ -79,7 +79,13 @@ class MemoryUse:
     peak_in_use: int
 
 def compile(
-    graph: Graph, precision: str, rewrites: Mapping[str, bool], freeze: bool, rounding: str, tuning: CudaTuning, /
+    graph: Graph,
+    precision: str,
+    rewrites: Mapping[str, bool],
+    freeze: bool,
+    rounding: str,
+    tuning: CudaTuning,
+    /,
 ) -> Program: ...
 def machine() -> Machine: ...
 def measure_peak() -> float: ...

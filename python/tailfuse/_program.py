@@ -45,7 +45,9 @@ class Program:
         self._frozen = FrozenWeights() if options.freeze else None
         self._program = options.compile(graph, freeze=options.freeze)
 
-    def __call__(self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any) -> Any:
+    def __call__(
+        self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any
+    ) -> Any:
         """Run on the graph's inputs and params, given in its order or by name.
 
         Returns a NumPy array, or a tuple of them for several outputs. With `out`, a tensor or a
@@ -70,9 +72,12 @@ class Program:
     def _call_on_gpu(self, given: tuple[Any, ...], out: Any, stream: int | None) -> Any:
         call = _cuda.Call(given[0], f"input {self._names[0]}", stream)
         inputs = [call.view(x, f"input {name}") for name, x in zip(self._names, given, strict=True)]
-        results = [call.empty(shape) for _, shape in self._outputs] if out is None else self._out(out)
+        results = (
+            [call.empty(shape) for _, shape in self._outputs] if out is None else self._out(out)
+        )
         outputs = [
-            call.view(y, f"output {name}") for (name, _), y in zip(self._outputs, results, strict=True)
+            call.view(y, f"output {name}")
+            for (name, _), y in zip(self._outputs, results, strict=True)
         ]
         cache = self._frozen.cache_for([given[i] for i in self._params]) if self._frozen else None
         call.run(self._program, inputs, outputs, cache)

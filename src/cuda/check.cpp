@@ -93,11 +93,13 @@ void StageCheck::add_step(const plan::Step& step) {
   double operand_cost = 1;
   for (const Id id : node.operands) {
     if (node.kind() == Kind::contraction && operands.size() < 2) {
-      operands.push_back(copy_of(id, node.op == Op::linear ? settings_.linear : settings_.convolution));
+      operands.push_back(
+          copy_of(id, node.op == Op::linear ? settings_.linear : settings_.convolution));
       continue;
     }
     const bool is_number = plan_.graph[id].op == Op::constant;
-    if (!restated_.contains(id)) restated_[id] = is_number ? graph_.add(plan_.graph[id]) : copy_of(id);
+    if (!restated_.contains(id))
+      restated_[id] = is_number ? graph_.add(plan_.graph[id]) : copy_of(id);
     operands.push_back(restated_[id]);
     // The reference remembers a centre, so it counts once and not for each term.
     if (node.kind() != Kind::reduce || operands.size() == 1)

@@ -1,5 +1,6 @@
 // Holds a sample of one stage's results against the float64 reference, from the stage's own inputs.
-// It is there to catch a broken kernel, so it allows for what rounding does to ill-conditioned data.
+// It is there to catch a broken kernel, so it allows for what rounding does to ill-conditioned
+// data.
 #pragma once
 
 #include <map>

@@ -21,10 +21,9 @@ using Logs = std::map<const Module*, std::string>;
 std::string kibibytes(Index bytes) { return concat(ceil_div(bytes, 1024), " KiB"); }
 
 std::string describe_operands(Rounding rounding) {
-  constexpr std::array kTexts = {"fp32 as three bf16 products",
-                                 "tf32 (ties to even) on fp16 instructions",
-                                 "tf32 (ties away) on fp16 instructions",
-                                 "tf32 (truncated) on fp16 instructions"};
+  constexpr std::array kTexts = {
+      "fp32 as three bf16 products", "tf32 (ties to even) on fp16 instructions",
+      "tf32 (ties away) on fp16 instructions", "tf32 (truncated) on fp16 instructions"};
   return kTexts.at(static_cast<int>(rounding));
 }
 
@@ -35,23 +34,27 @@ std::string describe_tiling(const Tiling& tiling) {
       pipe.alternate
           ? concat(kTileRows, " channels x ", Shape{layout.depth, layout.rows, layout.columns()})
           : concat(pipe.consumers * kTileRows, " rows x ", pipe.columns, " features");
-  return concat(pipe.core == Core::wgmma ? "wgmma, " : "mma.sync, ",
-                describe_operands(pipe.rounding), "\n  ", tiling.jobs * tiling.tiles, " tiles of ",
-                tile, ", from products of 64 x ", pipe.columns, " x 16\n  ", pipe.chunks,
-                pipe.chunks == 1 ? " chunk of " : " chunks of ", tiling.octets * kOctet,
-                " inputs through ", pipe.stages, " stages of ", kibibytes(pipe.stage_bytes),
-                "; weights ",
-                pipe.resident_bytes > 0 ? "resident in " + kibibytes(pipe.resident_bytes) : "streamed",
-                pipe.moves_registers() ? concat("\n  registers move to ", pipe.loader_registers(), " for the loader and ", pipe.consumer_registers(), " for the consumers") : "");
+  return concat(
+      pipe.core == Core::wgmma ? "wgmma, " : "mma.sync, ", describe_operands(pipe.rounding), "\n  ",
+      tiling.jobs * tiling.tiles, " tiles of ", tile, ", from products of 64 x ", pipe.columns,
+      " x 16\n  ", pipe.chunks, pipe.chunks == 1 ? " chunk of " : " chunks of ",
+      tiling.octets * kOctet, " inputs through ", pipe.stages, " stages of ",
+      kibibytes(pipe.stage_bytes), "; weights ",
+      pipe.resident_bytes > 0 ? "resident in " + kibibytes(pipe.resident_bytes) : "streamed",
+      pipe.moves_registers()
+          ? concat("\n  registers move to ", pipe.loader_registers(), " for the loader and ",
+                   pipe.consumer_registers(), " for the consumers")
+          : "");
 }
 
 std::string describe_launches(const Module& module, const Logs& logs) {
   std::string text;
   for (const Launch& launch : module.launches) {
-    text += concat("  launch ", launch.entry, ": ", launch.blocks, " x ", launch.threads, " threads");
+    text +=
+        concat("  launch ", launch.entry, ": ", launch.blocks, " x ", launch.threads, " threads");
     if (launch.shared_bytes > 0) text += concat(", ", kibibytes(launch.shared_bytes), " shared");
-    if (const auto use = logs.contains(&module) ? kernel_use(logs.at(&module), launch.entry)
-                                                : std::nullopt) {
+    if (const auto use =
+            logs.contains(&module) ? kernel_use(logs.at(&module), launch.entry) : std::nullopt) {
       text += concat(", ", use->registers, " registers",
                      use->stack_bytes > 0 ? concat(", spills ", use->stack_bytes, " bytes") : "",
                      use->serialised ? ", wgmma serialised" : "");
@@ -71,7 +74,10 @@ std::string describe_variant(const Variant& variant, const Logs& logs) {
       if (!computes(step)) continue;
       text += concat("  ", plan.graph.name(step.node), " = ",
                      ir::print_definition(plan.graph, step.node),
-                     step.open ? "  # merged across tiles" : step.stored ? "  # stored" : "", "\n");
+                     step.open     ? "  # merged across tiles"
+                     : step.stored ? "  # stored"
+                                   : "",
+                     "\n");
     }
     text += describe_launches(variant.modules[s], logs);
   }
@@ -86,11 +92,13 @@ std::string describe_roofline(const Variant& variant, Index workspace_bytes) {
     const std::optional<Tiling>& tiling = variant.schedule.tilings[s];
     const double own = ir::flops(plan.graph, plan.graph[head(plan.stages[s])]);
     flops += own;
-    arithmetic += tiling ? own * (tiling->pipe.parts() == 2 ? 3 : 1) / kTensorFlops : own / kPlainFlops;
+    arithmetic +=
+        tiling ? own * (tiling->pipe.parts() == 2 ? 3 : 1) / kTensorFlops : own / kPlainFlops;
   }
   double bytes = 0;
   for (const auto* ids : {&plan.graph.sources(), &plan.graph.outputs()}) {
-    for (const ir::Id id : *ids) bytes += 4 * static_cast<double>(element_count(plan.graph[id].shape));
+    for (const ir::Id id : *ids)
+      bytes += 4 * static_cast<double>(element_count(plan.graph[id].shape));
   }
   const double memory = bytes / kBytesPerSecond;
   return concat(std::setprecision(4), flops / 1e9, " GFLOP; inputs and outputs ", bytes / 1e6,
@@ -125,8 +133,9 @@ std::string describe(const std::vector<rewrite::Result>& rewritten, const Bluepr
     for (const std::string& note : rewritten[v].notes) text += concat("rewrite ", note, "\n");
     const ir::Graph& graph = rewritten[v].graph;
     for (const rewrite::Guard& guard : rewritten[v].guards) {
-      text += concat("checked on each call: ", graph.name(graph.sources()[guard.source]), " is ",
-                     guard.condition == rewrite::Condition::finite ? "" : "positive and ", "finite\n");
+      text +=
+          concat("checked on each call: ", graph.name(graph.sources()[guard.source]), " is ",
+                 guard.condition == rewrite::Condition::finite ? "" : "positive and ", "finite\n");
     }
     if (v == 0 && blueprint.guard) text += describe_launches(*blueprint.guard, logs);
     text += describe_variant(blueprint.variants[v], logs);

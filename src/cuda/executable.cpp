@@ -60,7 +60,8 @@ class Executable::Run {
   std::shared_ptr<void> allocate(Index bytes, bool lasting) const {
     if (bytes == 0) return nullptr;
     if (!call_.options.allocate)
-      return lasting ? call_.context.allocate_lasting(bytes) : call_.context.allocate(bytes, stream_);
+      return lasting ? call_.context.allocate_lasting(bytes)
+                     : call_.context.allocate(bytes, stream_);
     std::shared_ptr<void> memory = call_.options.allocate(bytes);
     if (!memory) throw OutOfMemory(concat("out of GPU memory: ", bytes, " bytes are needed"));
     require(reinterpret_cast<std::uintptr_t>(memory.get()) % kCellBytes == 0,

@@ -27,8 +27,8 @@ class GenericWriter {
     // Stores come last: an output may take the place of an input.
     for (const plan::Step& step : stage_.steps) {
       if (!step.stored) continue;
-      body_ +=
-          concat("    ", writer_.tensor(step.node), "::store(args, at, ", names_[step.node], ");\n");
+      body_ += concat("    ", writer_.tensor(step.node), "::store(args, at, ", names_[step.node],
+                      ");\n");
     }
     if (node.kind() == Kind::reduce) {
       add_reduction(writer_, first, graph_[node.operands[0]].shape, term(first), body_);
@@ -88,8 +88,7 @@ class GenericWriter {
   std::string contraction(const Node& node) {
     const std::string product = node.op == Op::linear ? linear(node) : convolution(node);
     if (node.operands.size() < 3) return product;
-    return concat(product, " + ",
-                  along_channels(node, node.operands[2]), "::load(args, at)");
+    return concat(product, " + ", along_channels(node, node.operands[2]), "::load(args, at)");
   }
 
   // The tensor whose first axis follows the contraction's channels.
@@ -134,7 +133,8 @@ Module generic_module(const plan::Plan& plan, const plan::Stage& stage, const Se
 
 Module guard_module(const plan::Plan& plan, const std::vector<rewrite::Guard>& guards) {
   ModuleWriter writer(plan, {"generic.h"});
-  std::string body = concat("  set_gates(slot<int>(args, ", writer.add_scratch(2 * sizeof(int)), ")");
+  std::string body =
+      concat("  set_gates(slot<int>(args, ", writer.add_scratch(2 * sizeof(int)), ")");
   for (const rewrite::Guard& guard : guards) {
     const Id id = plan.graph.sources()[guard.source];
     Shape shape = plan.graph[id].shape;

@@ -115,7 +115,7 @@ std::string tensor_type(int slot, const Shape& strides) {
 
 const char* fold_type(ir::Op op) {
   using ir::Op;
-  return op == Op::max || op == Op::max_pool ? "Max"
+  return op == Op::max || op == Op::max_pool   ? "Max"
          : op == Op::min || op == Op::min_pool ? "Min"
                                                : "Sum";
 }

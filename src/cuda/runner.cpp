@@ -8,7 +8,8 @@ namespace {
 // Empty outputs need no work, and the rewritten graph does not have them.
 std::vector<Input> all_tensors(std::vector<Input> inputs, const std::vector<Output>& outputs) {
   for (const Output& output : outputs) {
-    if (element_count(output.shape) > 0) inputs.push_back({output.data, output.shape, output.strides});
+    if (element_count(output.shape) > 0)
+      inputs.push_back({output.data, output.shape, output.strides});
   }
   return inputs;
 }

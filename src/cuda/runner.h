@@ -33,7 +33,8 @@ class Runner {
   std::vector<rewrite::Result> rewritten_;
   Settings settings_;
   mutable std::mutex mutex_;
-  mutable std::list<std::pair<Key, std::shared_ptr<const Executable>>> executables_;  // Latest first.
+  mutable std::list<std::pair<Key, std::shared_ptr<const Executable>>>
+      executables_;  // Latest first.
 };
 
 }  // namespace tailfuse::cuda

@@ -19,10 +19,10 @@ TailWriter::TailWriter(ModuleWriter& writer, const Tiling& tiling)
   for (const plan::Step& step : tiling.tail.stage.steps) {
     if (computes(step)) write_step(step);
   }
-  writer.declare(concat(
-      "\nstruct Tail {\n  template <class Value>\n  static TAILFUSE_INLINE void run("
-      "const Arguments& args, const Place& place, const Value& product) {\n",
-      body_, "  }\n};\n"));
+  writer.declare(
+      concat("\nstruct Tail {\n  template <class Value>\n  static TAILFUSE_INLINE void run("
+             "const Arguments& args, const Place& place, const Value& product) {\n",
+             body_, "  }\n};\n"));
 }
 
 void TailWriter::write_step(const plan::Step& step) {
@@ -178,13 +178,15 @@ void TailWriter::add_merges() {
     const auto load_from = [&](int slot) {
       return tensor_type(slot, dense_strides(partials.shape)) + "::load(args, at)";
     };
-    const std::string elements = concat(
-        "tile_elements<", layout_name(tiling_.tail.held.at(id).layout), ", ", axes_.spatial(), ">(at)");
+    const std::string elements =
+        concat("tile_elements<", layout_name(tiling_.tail.held.at(id).layout), ", ",
+               axes_.spatial(), ">(at)");
     std::string term = load_from(partials.folds) + ".value";
     if (op == Op::mean) term += " * " + elements;
     if (partials.centres >= 0) {
-      const std::string operands = concat(load_from(partials.folds), ", ",
-                                          load_from(partials.centres), ", ", load_centre(writer_, id));
+      const std::string operands =
+          concat(load_from(partials.folds), ", ", load_from(partials.centres), ", ",
+                 load_centre(writer_, id));
       term = op == Op::centred_variance ? concat("moved_squares(", operands, ", ", elements, ")")
                                         : concat("moved_exps(", operands, ")");
     }

@@ -107,14 +107,12 @@ Module tile_module(const plan::Plan& plan, const Tiling& tiling) {
     writer.reserve(kRunningSums, tiling.blocks * pipe.consumers * kTileRows * pipe.sets *
                                      pipe.columns * kWordBytes);
   }
-  writer.add_kernel(
-      {.entry = name,
-       .blocks = tiling.blocks,
-       .threads = pipe.threads(),
-       .shared_bytes = pipe.shared_bytes(),
-       .least_registers =
-           pipe.moves_registers() ? kEntryRegisters : 0},
-      "  run_pipeline<kPipe, Layer, Tail>(args);\n");
+  writer.add_kernel({.entry = name,
+                     .blocks = tiling.blocks,
+                     .threads = pipe.threads(),
+                     .shared_bytes = pipe.shared_bytes(),
+                     .least_registers = pipe.moves_registers() ? kEntryRegisters : 0},
+                    "  run_pipeline<kPipe, Layer, Tail>(args);\n");
 
   // More blocks than the pipeline has, so that most of them read all their marks at once.
   constexpr Index kMostRedoBlocks = 512;

@@ -11,7 +11,7 @@ constexpr std::array kColumnChoices = {8,  16, 24, 32,  40,  48,  56,  64, 72,
                                        80, 88, 96, 104, 112, 120, 128, 256};
 constexpr std::array kRowChoices = {1, 2, 3, 4, 6, 8};
 constexpr int kMostAccumulators = 128;  // Registers of a thread.
-constexpr int kPieceColumns = 64;  // See run_tail_in_pieces.
+constexpr int kPieceColumns = 64;       // See run_tail_in_pieces.
 constexpr int kMostPhases = 9;
 constexpr int kMostProducts = 256;  // In all phases together. Each is unrolled.
 constexpr int kTermsPerFlush = 2048;
@@ -42,8 +42,9 @@ class Search {
   std::vector<Tiling> candidates() && {
     const plan::Plan& plan = progress_.plan;
     const Shape& x = plan.graph[node_.operands[0]].shape;
-    const bool fits = element_count(x) > 0 && std::ranges::max(x) < kMostCount &&
-                      std::max({extent_.n, extent_.c, extent_.d, extent_.h, extent_.w}) < kMostCount;
+    const bool fits =
+        element_count(x) > 0 && std::ranges::max(x) < kMostCount &&
+        std::max({extent_.n, extent_.c, extent_.d, extent_.h, extent_.w}) < kMostCount;
     if (core_ == Core::generic || !fits || node_.attributes.groups > 1 ||
         !TileAxes(node_).view(node_.shape, broadcast_strides(plan, seed_))) {
       return {};
@@ -65,7 +66,8 @@ class Search {
   Tiling start(const Layout& layout, int pieces = 1) const {
     const int sets = layout.depth * layout.rows * layout.run / 2;
     // Without a way to move registers between warps, a wide tile leaves room for one consumer.
-    const bool crowded = core_ == Core::mma && sets * 4 * layout.groups * pieces > kMostAccumulators / 2;
+    const bool crowded =
+        core_ == Core::mma && sets * 4 * layout.groups * pieces > kMostAccumulators / 2;
     Tiling tiling{.layout = layout, .tail = fuse_tail(progress_, seed_, layout)};
     tiling.pipe.core = core_;
     tiling.pipe.rounding = rounding_;
@@ -129,8 +131,8 @@ class Search {
       tiling.phases = tile_phases(conv, layout, octets);
       if (!try_phases(conv, tiling)) break;
     }
-    const auto best = std::ranges::min_element(found_.begin() + first, found_.end(), {},
-                                               &Tiling::cycles);
+    const auto best =
+        std::ranges::min_element(found_.begin() + first, found_.end(), {}, &Tiling::cycles);
     if (best == found_.end()) return;
     std::iter_swap(found_.begin() + first, best);
     found_.resize(first + 1);

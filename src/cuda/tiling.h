@@ -13,7 +13,7 @@ struct Tiling {
   Pipeline pipe{};
   Layout layout{};
   TileTail tail{};
-  int octets = 0;  // Of the contracted axis, in a chunk.
+  int octets = 0;                   // Of the contracted axis, in a chunk.
   std::vector<TilePhase> phases{};  // A convolution's.
   Index jobs = 1;                   // A block keeps to one phase and one block of channels.
   Index tiles = 0;                  // Of each job.

@@ -129,8 +129,7 @@ TAILFUSE_INLINE V log(V x) {
   const V biased = V::from_bits((bits >> 23) | 0x4B000000U) - 8388608.0f;
   const V n = biased - select(subnormal, V(150.0f), V(127.0f));
   const V result = n * detail::kLn2High + (n * detail::kLn2Low + detail::log1p_near_zero(m - 1.0f));
-  return with_nan(x < 0.0f,
-                  select(x == 0.0f, V(-infinity()), select(x < infinity(), result, x)));
+  return with_nan(x < 0.0f, select(x == 0.0f, V(-infinity()), select(x < infinity(), result, x)));
 }
 
 // The standard normal distribution function, from a fit to the logarithm of its tail.

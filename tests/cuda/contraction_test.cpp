@@ -15,15 +15,16 @@ std::string layer(const char* op, const Shape& x, const Shape& w, const char* at
 }
 
 TEST_F(Contraction, StridedDilatedConvolutionSplitsItsInputByPhase) {
-  const std::string plan = expect_matches(
-      layer("conv", {2, 11, 9, 41}, {70, 11, 2, 4}, ", stride=[2, 3], dilation=[3, 2], padding=[2, 5]"));
+  const std::string plan = expect_matches(layer(
+      "conv", {2, 11, 9, 41}, {70, 11, 2, 4}, ", stride=[2, 3], dilation=[3, 2], padding=[2, 5]"));
   EXPECT_TRUE(mentions(plan, "wgmma")) << plan;
 }
 
 TEST_F(Contraction, KernelSmallerThanStrideLeavesPhasesWithoutTaps) {
   use({80, false});
-  EXPECT_TRUE(mentions(
-      expect_matches(layer("conv_transpose", {2, 3, 5, 7}, {3, 5, 1, 2}, ", stride=3")), "mma.sync"));
+  EXPECT_TRUE(
+      mentions(expect_matches(layer("conv_transpose", {2, 3, 5, 7}, {3, 5, 1, 2}, ", stride=3")),
+               "mma.sync"));
 }
 
 TEST_F(Contraction, ChannelsLastNeedsNoPassOfItsOwn) {
@@ -59,8 +60,10 @@ TEST(Rounding, KeepsElevenBitsByEachRule) {
   const auto in_units = [](float units, Rounding rule) {
     return -1024 * (cuda::round_operand(-1 - units / 1024, rule) + 1);
   };
-  for (const auto& [units, even, away, truncated] :
-       {std::array{0.5f, 0.0f, 1.0f, 0.0f}, {1.5f, 2, 2, 1}, {2.25f, 2, 2, 2}, {1023.75f, 1024, 1024, 1023}}) {
+  for (const auto& [units, even, away, truncated] : {std::array{0.5f, 0.0f, 1.0f, 0.0f},
+                                                     {1.5f, 2, 2, 1},
+                                                     {2.25f, 2, 2, 2},
+                                                     {1023.75f, 1024, 1024, 1023}}) {
     EXPECT_EQ(in_units(units, Rounding::none), units);
     EXPECT_EQ(in_units(units, Rounding::even), even);
     EXPECT_EQ(in_units(units, Rounding::away), away);

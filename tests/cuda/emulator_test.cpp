@@ -29,14 +29,15 @@ const std::vector<Bug> kBugs = {
      "races|nothing has written"},
     {"MiscountedArrivals", "barrier_init(full(stage), kTeamWarps)",
      "barrier_init(full(stage), kTeamWarps + 1)", "deadlock"},
-    {"RegistersThatNobodyGaveUp", "ptx::shrink_registers<", "ptx::shrink_registers<8 + ", "deadlock"},
-    {"DivergentCollective", "    Unit::publish();", "Unit::publish(); if (lane_index() > 0) return;",
-     "diverge"},
-    {"HaloPastTheInput", "h < kConv.h.input", "h <= kConv.h.input", "global memory is out of bounds"},
+    {"RegistersThatNobodyGaveUp", "ptx::shrink_registers<", "ptx::shrink_registers<8 + ",
+     "deadlock"},
+    {"DivergentCollective", "    Unit::publish();",
+     "Unit::publish(); if (lane_index() > 0) return;", "diverge"},
+    {"HaloPastTheInput", "h < kConv.h.input", "h <= kConv.h.input",
+     "global memory is out of bounds"},
     {"RingPastSharedMemory", "chunk % kPipe.stages * kPipe.stage_bytes",
      "(chunk % kPipe.stages + 1) * kPipe.stage_bytes", "out of bounds, at byte"},
-    {"WrongDescriptor", "kBlockStep = 8", "kBlockStep = 7",
-     "first-use check"},
+    {"WrongDescriptor", "kBlockStep = 8", "kBlockStep = 7", "first-use check"},
 };
 
 std::ostream& operator<<(std::ostream& out, const Bug& bug) { return out << bug.name; }

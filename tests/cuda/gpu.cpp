@@ -30,7 +30,8 @@ tooling::CudaDevice device_for(const Mode& mode) {
 }
 
 std::string problem_text(const std::string& number) {
-  return concat(std::ifstream(TAILFUSE_ROOT "/python/tailfuse/problems/" + number + ".tfg").rdbuf());
+  return concat(
+      std::ifstream(TAILFUSE_ROOT "/python/tailfuse/problems/" + number + ".tfg").rdbuf());
 }
 
 cuda::Blueprint blueprint_of(const Program& program, const Graph& graph,

@@ -65,7 +65,8 @@ class Gpu : public ::testing::Test {
 
   // Runs in both orders of warps. Under tf32, contractions must take their operands from sources.
   // `edit` may change the random inputs. Returns the plan's description.
-  std::string expect_matches(const std::string& text, const std::function<void(Arrays&)>& edit = {});
+  std::string expect_matches(const std::string& text,
+                             const std::function<void(Arrays&)>& edit = {});
   std::string expect_matches(const Graph& graph, const Arrays& inputs);
 
   int launches(const char* entry) const { return tailfuse_emulator_launches(entry); }

@@ -14,7 +14,8 @@ namespace fs = std::filesystem;
 
 // Our declarations against cuda.h: each parameter is of the same size, and passed the same way.
 template <class... Ours, class... Theirs>
-constexpr bool agrees(const cuda::DriverCall<Ours...>& /*ours*/, CUresult (* /*theirs*/)(Theirs...)) {
+constexpr bool agrees(const cuda::DriverCall<Ours...>& /*ours*/,
+                      CUresult (* /*theirs*/)(Theirs...)) {
   return ((sizeof(Ours) == sizeof(Theirs) && std::is_scalar_v<Theirs>) && ...);
 }
 #define TAILFUSE_AGREES(name, symbol, ...) static_assert(agrees(cuda::Driver{}.name, &(symbol)));
@@ -72,8 +73,8 @@ TEST_F(Launch, AWarmCallOnlyEnqueuesOnTheCallersStreamAndCanBeCaptured) {
   cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
   enqueue(program);
   cuStreamEndCapture(stream, &captured);
-  for (const char* slow : {"cuStreamSynchronize", "cuMemcpyDtoHAsync", "cuMemAlloc", "cuMemFree",
-                           "cuModuleLoadData"})
+  for (const char* slow :
+       {"cuStreamSynchronize", "cuMemcpyDtoHAsync", "cuMemAlloc", "cuMemFree", "cuModuleLoadData"})
     EXPECT_EQ(calls(slow), 0) << slow;
   for (const emulator::LaunchRecord& launch : controls().launches) {
     EXPECT_EQ(launch.stream, stream);
@@ -168,7 +169,8 @@ TEST_F(Launch, EachFailureNamesItsCauseAndLeavesTheProgramUsable) {
 
 TEST_F(Launch, TooFewRegistersToTradeAreRefusedBeforeTheyHangTheGpu) {
   controls().most_registers = 128;
-  const std::string text = "x = input f32[1, 8, 9]\nw = param f32[8, 8, 1]\ny = conv(x, w)\nreturn y";
+  const std::string text =
+      "x = input f32[1, 8, 9]\nw = param f32[8, 8, 1]\ny = conv(x, w)\nreturn y";
   const Graph conv = Graph::parse(text);
   Random random(1);
   EXPECT_TRUE(mentions(

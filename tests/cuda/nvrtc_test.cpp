@@ -1,5 +1,7 @@
 // The real compiler: every kind of kernel builds for sm_90a and sm_80, keeps all its values in
 // registers, and leaves its wgmma asynchronous.
+#include <fstream>
+
 #include "cuda/compiler.h"
 #include "cuda/gpu.h"
 
@@ -33,8 +35,8 @@ TEST_P(Nvrtc, CompilesWithoutSpillsOrSerialisedWgmma) {
   const auto [name, mode] = GetParam();
   const bool is_problem = std::string(name) != "others";
   const Graph graph = Graph::parse(is_problem ? problem_text(name) : kOthers);
-  const Program program = compile(graph, {.precision = mode.tf32 ? "tf32" : "fp32",
-                                          .rounding = is_problem ? "even" : "away"});
+  const Program program = compile(
+      graph, {.precision = mode.tf32 ? "tf32" : "fp32", .rounding = is_problem ? "even" : "away"});
   const tooling::CudaDevice device = device_for(mode);
   const cuda::Blueprint blueprint = blueprint_of(program, graph, device);
   for (const cuda::Module* module : blueprint.modules()) {
@@ -51,10 +53,24 @@ TEST_P(Nvrtc, CompilesWithoutSpillsOrSerialisedWgmma) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Graphs, Nvrtc,
-                         ::testing::Combine(::testing::Values("3", "5", "82", "94", "100", "others"),
+                         ::testing::Combine(::testing::Values("3", "5", "82", "94", "100",
+                                                              "others"),
                                             ::testing::ValuesIn(kModes)));
 
-// Otherwise the test above could pass by misreading the log.
+TEST_F(Nvrtc, CompilesTheProbesOfTheGpuCheck) {
+  const std::string probes =
+      concat(std::ifstream(TAILFUSE_ROOT "/tests/cuda/gpu_tools/probes.cu").rdbuf());
+  const auto log = [&](int capability) {
+    return cuda::compile_module(
+               concat("#define TAILFUSE_PROBE_WGMMA ", capability == 90, "\n", probes),
+               {capability})
+        .log;
+  };
+  EXPECT_TRUE(cuda::kernel_use(log(80), "mma"));
+  EXPECT_EQ(cuda::kernel_use(log(90), "moved_registers").value().registers, cuda::kEntryRegisters);
+}
+
+// Otherwise the first test could pass by misreading the log.
 TEST_F(Nvrtc, ReportsSpillsAndSerialisedWgmma) {
   const std::string log = cuda::compile_module(R"(
     #include "cuda/kernels/basics.h"
@@ -77,7 +93,9 @@ TEST_F(Nvrtc, ReportsSpillsAndSerialisedWgmma) {
       ptx::wgmma_wait<0>();
       ptx::store(slot(args, 0), sums[0] + sums[1] + sums[2] + sums[3]);
     }
-    })", {}).log;
+    })",
+                                               {})
+                              .log;
   EXPECT_GT(cuda::kernel_use(log, "spills").value().stack_bytes, 0) << log;
   EXPECT_FALSE(cuda::kernel_use(log, "spills").value().serialised) << log;
   EXPECT_TRUE(cuda::kernel_use(log, "stalls").value().serialised) << log;

@@ -22,7 +22,9 @@ const std::vector<Problem> kProblems = {{"3", "[1, 32, 2, 3, 32]", nullptr},
                                         {"94", "[5, 8192]", "288"},
                                         {"100", "[1, 64, 2, 2, 48]", nullptr}};
 
-std::ostream& operator<<(std::ostream& out, const Problem& problem) { return out << problem.number; }
+std::ostream& operator<<(std::ostream& out, const Problem& problem) {
+  return out << problem.number;
+}
 
 class Headline : public Gpu, public ::testing::WithParamInterface<std::tuple<Problem, Mode>> {
  protected:
@@ -32,9 +34,9 @@ class Headline : public Gpu, public ::testing::WithParamInterface<std::tuple<Pro
 };
 
 TEST_P(Headline, EveryElementOfAFewRowsMatches) {
-  std::string text = std::regex_replace(problem_text(problem.number),
-                                        std::regex(R"(input f32\[[^\]]*\])"),
-                                        concat("input f32", problem.few_rows));
+  std::string text =
+      std::regex_replace(problem_text(problem.number), std::regex(R"(input f32\[[^\]]*\])"),
+                         concat("input f32", problem.few_rows));
   if (problem.features != nullptr) {
     text = std::regex_replace(text, std::regex(R"(param f32\[8192)"),
                               concat("param f32[", problem.features));

@@ -11,19 +11,22 @@ using Tail = Gpu;
 // `y` is [2, 20, 9, 70], which takes several tiles along both axes.
 std::string after_convolution(const std::string& tail) {
   return "x = input f32[2, 8, 11, 72]\nw = param f32[20, 8, 3, 3]\nb = param f32[20]\n"
-         "y = conv(x, w, b)\n" + tail;
+         "y = conv(x, w, b)\n" +
+         tail;
 }
 
 TEST_F(Tail, EveryFormulaMatches) {
-  std::string text = "x = input f32[3, 16]\nw = param f32[24, 16]\ny = linear(x, w)\n"
-                     "z = input f32[3, 24]\nhalf = sigmoid(z)\n";
+  std::string text =
+      "x = input f32[3, 16]\nw = param f32[24, 16]\ny = linear(x, w)\n"
+      "z = input f32[3, 24]\nhalf = sigmoid(z)\n";
   std::vector<std::string> results;
   for (int i = 0; ir::info(static_cast<ir::Op>(i)).kind == ir::Kind::map; ++i) {
     const ir::OpInfo& op = ir::info(static_cast<ir::Op>(i));
     if (!ir::find_op(op.name)) continue;
     const bool wants_positive = op.name == "log" || op.name == "sqrt" || op.name == "rsqrt";
-    text += concat(results.emplace_back(concat("r", i)), " = ", op.name, wants_positive ? "(half" : "(y",
-                   op.min_operands > 1 ? ", half" : "", op.min_operands > 2 ? ", 0.7)\n" : ")\n");
+    text += concat(results.emplace_back(concat("r", i)), " = ", op.name,
+                   wants_positive ? "(half" : "(y", op.min_operands > 1 ? ", half" : "",
+                   op.min_operands > 2 ? ", 0.7)\n" : ")\n");
   }
   expect_matches(concat(text, "return ", join(results)));
 }
@@ -75,15 +78,18 @@ TEST_F(Tail, LogsumexpOfALinearLayerNeverStoresItsRows) {
     b = param f32[600]
     y = linear(x, w, b)
     t = logsumexp(y, axes=[1])
-    return t)", [](Arrays& inputs) {
-    for (Index i = 0; i < 300; ++i) inputs[2][i] = -INFINITY;  // Whole tiles of it.
-    inputs[0][30] = INFINITY;
-  });
+    return t)",
+                                          [](Arrays& inputs) {
+                                            for (Index i = 0; i < 300; ++i)
+                                              inputs[2][i] = -INFINITY;  // Whole tiles of it.
+                                            inputs[0][30] = INFINITY;
+                                          });
   EXPECT_FALSE(mentions(plan, "linear(x, w, b)  # stored")) << plan;
 }
 
 TEST_F(Tail, FewLongSumsAreSplitAmongWarps) {
-  const std::string plan = expect_matches("x = input f32[3, 9001]\nv = variance(x, axes=[1])\nreturn v");
+  const std::string plan =
+      expect_matches("x = input f32[3, 9001]\nv = variance(x, axes=[1])\nreturn v");
   EXPECT_TRUE(mentions(plan, "tailfuse_centred_variance_parts")) << plan;
 }
 

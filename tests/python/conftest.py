@@ -1,6 +1,12 @@
+import os
+
 import pytest
 import torch
+from gpu_tools import emulation
 from hypothesis import HealthCheck, settings
+
+# A process loads one CUDA driver, and for these tests it is the emulator.
+os.environ.update(emulation.environment())
 
 settings.register_profile(
     "seeded",

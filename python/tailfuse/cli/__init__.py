@@ -67,7 +67,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.set_defaults(action=run.main)
 
-    command = commands.add_parser("info", help="show the CPU, any GPU, the kernels and the measured peak")
+    command = commands.add_parser(
+        "info", help="show the CPU, any GPU, the kernels and the measured peak"
+    )
     command.set_defaults(action=describe.info)
     return parser
 

@@ -9,7 +9,13 @@ from torch import fx
 from tailfuse._options import Options
 from tailfuse.torch.region import Region
 from tailfuse.torch.rules import VIEWS
-from tailfuse.torch.support import SIZE_QUERIES, device_of, is_fallback, is_size_arithmetic, why_unsupported
+from tailfuse.torch.support import (
+    SIZE_QUERIES,
+    device_of,
+    is_fallback,
+    is_size_arithmetic,
+    why_unsupported,
+)
 
 aten = torch.ops.aten
 

@@ -143,8 +143,14 @@ class Region(nn.Module):
         for tensor in tensors:
             builder.graph.output(tensor.id)
         convolutions, linear = self._tf32()
-        tuning = _core.CudaTuning(tf32_convolutions=convolutions, tf32_linear=linear, falls_back=False)
-        program = self._options.compile(builder.graph, freeze=bool(frozen), tuning=tuning) if tensors else None
+        tuning = _core.CudaTuning(
+            tf32_convolutions=convolutions, tf32_linear=linear, falls_back=False
+        )
+        program = (
+            self._options.compile(builder.graph, freeze=bool(frozen), tuning=tuning)
+            if tensors
+            else None
+        )
         return _Plan(program, [x.layout if isinstance(x, Value) else x for x in results], frozen)
 
     def _run_in_pytorch(self, args: tuple[Any, ...], why: str) -> Any:

@@ -251,14 +251,14 @@ class ConvolutionLayer {
     const unsigned plane = row / kPatch.rows;
     // A negative coordinate wraps around, and so fails the test against its extent.
     const unsigned channel = (chunk * kPatch.octets + cell / kPatch.pitch % kPatch.octets) * kOctet;
-    const unsigned d = at.d * advance<kConv.d>(kLayout.depth * kTiling.plane_phases) +
-                       kPatch.first_plane + plane;
+    const unsigned d =
+        at.d * advance<kConv.d>(kLayout.depth * kTiling.plane_phases) + kPatch.first_plane + plane;
     const unsigned h = at.h * advance<kConv.h>(kLayout.rows * kTiling.row_phases) +
                        kPatch.first_row + row % kPatch.rows;
     const unsigned w = at.w * advance<kConv.width>(kColumns) + kPatch.first_column +
                        cell % kPatch.pitch * kColumnStep + line % kPatch.phases;
-    const bool inside = plane < kPatch.planes && d < kConv.d.input && h < kConv.h.input &&
-                        w < kConv.width.input;
+    const bool inside =
+        plane < kPatch.planes && d < kConv.d.input && h < kConv.h.input && w < kConv.width.input;
     constexpr bool kWholeChunks = kConv.x.extent.c % (kPatch.octets * kOctet) == 0;
     const float* const from = address<kConv.x>(args_, at.sample, channel, d, h, w);
     TAILFUSE_UNROLL
@@ -308,8 +308,8 @@ class ConvolutionLayer {
       const int row = tap / kConv.width.kernel;
       const Long d = source<kConv.d>(at.d, row / kConv.h.kernel);
       const Long h = source<kConv.h>(at.h, row % kConv.h.kernel);
-      const int shift = static_cast<int>(tap % kConv.width.kernel * kConv.width.dilation -
-                                         kConv.width.padding);
+      const int shift =
+          static_cast<int>(tap % kConv.width.kernel * kConv.width.dilation - kConv.width.padding);
       constexpr int kStride = kConv.width.stride;
       if (d < 0 || h < 0 || (kConv.width.transposed && (at.w - shift) % kStride != 0)) continue;
       const int w = kConv.width.transposed ? (at.w - shift) / kStride : at.w * kStride + shift;

@@ -165,7 +165,8 @@ TAILFUSE_INLINE Real adaptive_pool(const Arguments& args, const Point<kRank>& ou
   double total = 0;
   for (Long z = d.begin; z < d.end; ++z) {
     for (Long y = h.begin; y < h.end; ++y) {
-      for (Long x = w.begin; x < w.end; ++x) total += Input::load(args, moved_to(out, z, y, x)).value;
+      for (Long x = w.begin; x < w.end; ++x)
+        total += Input::load(args, moved_to(out, z, y, x)).value;
     }
   }
   const Long count = (d.end - d.begin) * (h.end - h.begin) * (w.end - w.begin);

@@ -118,7 +118,8 @@ class LinearLayer {
   TAILFUSE_INLINE void multiply(int /*phase*/, Sums<kPipe>& sums, unsigned stage,
                                 unsigned /*resident*/, int /*chunk*/, int consumer) const {
     const Operand a = Operand{stage / kCellBytes, kRows}.moved(consumer * kTileRows);
-    const Operand b{(stage + Input::kChunkBytes) / kCellBytes, static_cast<unsigned>(kPipe.columns)};
+    const Operand b{(stage + Input::kChunkBytes) / kCellBytes,
+                    static_cast<unsigned>(kPipe.columns)};
     TAILFUSE_UNROLL
     for (int octet = 0; octet < kOctets; octet += 2) {
       multiply_step<kPipe>(sums.sets[0], a.moved(octet * a.gap), Input::kPartCells,

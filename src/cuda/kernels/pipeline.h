@@ -22,7 +22,8 @@ struct Sums {
   template <class Visit>
   TAILFUSE_INLINE void for_each(Visit visit) {
     TAILFUSE_UNROLL
-    for (int i = 0; i < kPipe.sets * kRegisters; ++i) visit(sets[i / kRegisters][i % kRegisters], i);
+    for (int i = 0; i < kPipe.sets * kRegisters; ++i)
+      visit(sets[i / kRegisters][i % kRegisters], i);
   }
   TAILFUSE_INLINE void clear() {
     for_each([](float& sum, int) { sum = 0; });
@@ -184,7 +185,8 @@ TAILFUSE_INLINE void multiply_tile(const Arguments& args, const Layer& layer, Ph
     for (int begin = 0; begin < kPipe.chunks; begin += kPipe.chunks_per_flush) {
       const int end = least<int>(begin + kPipe.chunks_per_flush, kPipe.chunks);
       accumulate<kPipe>(layer, phase, ring, consumer, tile, begin, end, sums);
-      if (begin > 0) sums.for_each([&](float& x, int i) { x += ptx::load(running + i * kThreads); });
+      if (begin > 0)
+        sums.for_each([&](float& x, int i) { x += ptx::load(running + i * kThreads); });
       if (end < kPipe.chunks)
         sums.for_each([&](float& x, int i) { ptx::store(running + i * kThreads, x); });
     }

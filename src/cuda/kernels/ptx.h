@@ -150,18 +150,17 @@ TAILFUSE_INLINE void barrier_arrive(unsigned barrier) {
 // Waits for the end of the phase with this parity. A new barrier counts as having ended one of
 // parity 1. Traps after 2^35 cycles, some 20 seconds, so that a bug cannot hang the card.
 TAILFUSE_INLINE void barrier_wait(unsigned barrier, int parity) {
-  asm volatile(
-      "{ .reg .pred done; .reg .u64 limit, now;\n" TAILFUSE_POLL
-      "@done bra READY;\n"
-      "mov.u64 limit, %%clock64; add.u64 limit, limit, 0x800000000;\n"
-      "AGAIN:\n" TAILFUSE_POLL
-      "@done bra READY;\n"
-      "mov.u64 now, %%clock64; setp.lt.u64 done, now, limit;\n"
-      "@done bra AGAIN;\n"
-      "trap;\n"
-      "READY: }" ::"r"(barrier),
-      "r"(parity)
-      : "memory");
+  asm volatile("{ .reg .pred done; .reg .u64 limit, now;\n" TAILFUSE_POLL
+               "@done bra READY;\n"
+               "mov.u64 limit, %%clock64; add.u64 limit, limit, 0x800000000;\n"
+               "AGAIN:\n" TAILFUSE_POLL
+               "@done bra READY;\n"
+               "mov.u64 now, %%clock64; setp.lt.u64 done, now, limit;\n"
+               "@done bra AGAIN;\n"
+               "trap;\n"
+               "READY: }" ::"r"(barrier),
+               "r"(parity)
+               : "memory");
 }
 
 // sm_80 and later
@@ -194,11 +193,11 @@ TAILFUSE_INLINE void load_blocks(unsigned row, unsigned (&to)[kBlocks]) {
   }
 }
 
-#define TAILFUSE_MMA(type)                                                \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type     \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "      \
-               "{%0, %1, %2, %3};"                                        \
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])           \
+#define TAILFUSE_MMA(type)                                            \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "  \
+               "{%0, %1, %2, %3};"                                    \
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 // d[16 x 8] += a[16 x 16] b[8 x 16]^T

@@ -168,7 +168,8 @@ struct Segment {
     };
     int count = inside(kLayout.extent.w, place.w, kColumns);
     if constexpr (kWhole)
-      count *= inside(kLayout.extent.h, place.h, kRows) * inside(kLayout.extent.d, place.d, kPlanes);
+      count *=
+          inside(kLayout.extent.h, place.h, kRows) * inside(kLayout.extent.d, place.d, kPlanes);
     return Real(1.0f) / static_cast<float>(count);
   }
 

@@ -48,7 +48,8 @@ inline constexpr int kStagedColumns = 64;
 inline constexpr int kStagingBytes = 8 * (kStagedColumns + 16) * 4;
 inline constexpr int kBarrierBytes = 256;
 inline constexpr int kMostStages = 8;
-inline constexpr int kEntryRegisters = 168;  // Of each thread, when three warpgroups share them all.
+inline constexpr int kEntryRegisters =
+    168;  // Of each thread, when three warpgroups share them all.
 
 // The shape of a tensor-core kernel. Shared memory holds the barriers, the consumers' staging
 // rows, any resident weights, and the ring of stages, in that order.
@@ -74,7 +75,9 @@ struct Pipeline {
   constexpr bool moves_registers() const { return core == Core::wgmma && consumers == 2; }
   // Once it has. Only a convolution's loader, whose consumers alternate, holds any data.
   constexpr int loader_registers() const { return alternate ? 120 : 40; }
-  constexpr int consumer_registers() const { return (3 * kEntryRegisters - loader_registers()) / 2; }
+  constexpr int consumer_registers() const {
+    return (3 * kEntryRegisters - loader_registers()) / 2;
+  }
   constexpr int resident_offset() const { return kBarrierBytes + 4 * consumers * kStagingBytes; }
   constexpr int ring_offset() const { return resident_offset() + resident_bytes; }
   constexpr int shared_bytes() const { return ring_offset() + stages * stage_bytes; }

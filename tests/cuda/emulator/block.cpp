@@ -97,7 +97,8 @@ class Block {
     Warp& warp = warps_[w];
     const Request first = warp.lanes[0];
     const Actor actor{w, kWholeWarp, warp.clock};
-    if (first.kind >= Collective::wgmma || first.kind == Collective::set_registers) require_sm_90a();
+    if (first.kind >= Collective::wgmma || first.kind == Collective::set_registers)
+      require_sm_90a();
     switch (first.kind) {
       case Collective::exit:
         if (!warp.wgmma.is_idle()) raise_fault("a warp ends while its wgmma is running");

@@ -46,7 +46,8 @@ struct CUctx_st;
 extern "C" {
 // cuCtxCreate's parameters differ between releases, so tests use this.
 CUctx_st* tailfuse_emulator_new_context(int device);
-void tailfuse_emulator_configure(int capability, int multiprocessors, int shared_bytes, int reversed);
+void tailfuse_emulator_configure(int capability, int multiprocessors, int shared_bytes,
+                                 int reversed);
 void tailfuse_emulator_plant(const char* text, const char* replacement);
 // Lets host memory pass for that of GPU 0, until cuMemFree is called on it.
 void tailfuse_emulator_adopt(void* address, std::size_t bytes);

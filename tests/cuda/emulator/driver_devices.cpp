@@ -27,7 +27,8 @@ struct CUfunc_st {
   int most_shared_bytes = 48 << 10;
 
   int registers() const {
-    return std::min((1 << 16) / most_threads / 8 * 8, tailfuse::emulator::controls().most_registers);
+    return std::min((1 << 16) / most_threads / 8 * 8,
+                    tailfuse::emulator::controls().most_registers);
   }
 };
 
@@ -195,7 +196,8 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > controls().shared_bytes)
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
+      value > controls().shared_bytes)
     return CUDA_ERROR_INVALID_VALUE;
   function->most_shared_bytes = value;
   return CUDA_SUCCESS;

@@ -35,7 +35,9 @@ inline constexpr std::uint64_t kDescriptorFields = 0x00003FFF3FFF3FFF;
 
 // The address of one 16-bit element of a K-major, unswizzled operand of wgmma.
 constexpr unsigned descriptor_address(std::uint64_t descriptor, Element element) {
-  const auto field = [&](int shift) { return static_cast<unsigned>(descriptor >> shift & 0x3FFF) << 4; };
+  const auto field = [&](int shift) {
+    return static_cast<unsigned>(descriptor >> shift & 0x3FFF) << 4;
+  };
   return field(0) + element.row / 8 * field(32) + element.column / 8 * field(16) +
          element.row % 8 * 16 + element.column % 8 * 2;
 }

@@ -32,10 +32,12 @@ template <class Visit>
 void* SharedMemory::for_each_word(unsigned address, int bytes, Visit visit) {
   const std::size_t first = (address - kSharedBase) / 4;
   const char* wrong = nullptr;
-  if (address < kSharedBase || first + bytes / 4 > words_.size()) wrong = "an access is out of bounds";
+  if (address < kSharedBase || first + bytes / 4 > words_.size())
+    wrong = "an access is out of bounds";
   if (address % std::min(bytes, 16) != 0) wrong = "an access is misaligned";
   for (int i = 0; wrong == nullptr && i < bytes / 4; ++i) wrong = visit(words_[first + i]);
-  if (wrong != nullptr) raise_fault(concat(wrong, ", at byte ", address - kSharedBase, " of shared memory"));
+  if (wrong != nullptr)
+    raise_fault(concat(wrong, ", at byte ", address - kSharedBase, " of shared memory"));
   return &data_[first];
 }
 

@@ -52,7 +52,8 @@ struct Operands {
 
 // Calls visit(register, element of the [row][column] matrix).
 template <class Visit>
-void for_each_sum(const std::array<float*, 32>& registers, float* matrix, int columns, Visit visit) {
+void for_each_sum(const std::array<float*, 32>& registers, float* matrix, int columns,
+                  Visit visit) {
   for (int lane = 0; lane < 32; ++lane) {
     for (int i = 0; i < columns / 2; ++i) {
       const Element at = accumulator_element(lane, i);

@@ -1,0 +1,107 @@
+"""Puts the emulator in the place of CUDA's driver and compiler."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+from gpu_tools import ROOT
+
+if TYPE_CHECKING:
+    import torch
+
+# Capability, and the shared memory of a block.
+GPUS = {"sm_90": (90, 227 << 10), "sm_80": (80, 163 << 10)}
+_MULTIPROCESSORS = 4
+
+
+def library_path() -> Path:
+    built = ROOT / "build/release/tests/cuda/libtailfuse_emulator.so"
+    return Path(os.environ.get("TAILFUSE_EMULATOR", built))
+
+
+def environment() -> dict[str, str]:
+    """A process must have these before it first uses CUDA."""
+    return dict.fromkeys(("TAILFUSE_CUDA_DRIVER", "TAILFUSE_NVRTC"), str(library_path()))
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(library_path()))
+    loaded.tailfuse_emulator_new_context.restype = ctypes.c_void_p
+    return loaded
+
+
+@contextlib.contextmanager
+def gpu(name: str = "sm_90") -> Iterator[None]:
+    """A GPU with a context of its own, in which no kernel has been loaded or checked yet."""
+    capability, shared_bytes = GPUS[name]
+    library().tailfuse_emulator_configure(capability, _MULTIPROCESSORS, shared_bytes, 0)
+    context = ctypes.c_void_p(library().tailfuse_emulator_new_context(0))
+    library().cuCtxPushCurrent_v2(context)
+    try:
+        yield
+    finally:
+        library().cuCtxPopCurrent_v2(ctypes.byref(context))
+
+
+def launches(entry: str) -> int:
+    return int(library().tailfuse_emulator_launches(entry.encode()))
+
+
+def _adopt(tensor: "torch.Tensor") -> ctypes.c_void_p:
+    reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    address = ctypes.c_void_p(tensor.data_ptr())
+    library().tailfuse_emulator_adopt(address, ctypes.c_size_t((reach + 1) * tensor.element_size()))
+    return address
+
+
+@contextlib.contextmanager
+def cpu_tensors_as_cuda() -> Iterator[None]:
+    """Send the backend's CPU tensors down its CUDA path, as PyTorch itself has no GPU to offer."""
+    import torch
+
+    from tailfuse import Error, _core
+    from tailfuse.torch import gpu as backend
+
+    real_run, real_allocator = backend.run, backend.allocator
+    held: list[tuple[torch.Tensor, ctypes.c_void_p]] = []
+    lasting: list[torch.Tensor] = []  # Frozen weights outlive their call.
+
+    def allocator(device: torch.device) -> Callable[[int], tuple[object, int]]:
+        def allocate(size: int) -> tuple[object, int]:
+            memory: Any
+            memory, address = real_allocator(device)(size)
+            _adopt(memory.fill_(255))
+            lasting.append(memory)
+            return memory, address
+
+        return allocate
+
+    def run(
+        program: _core.Program,
+        inputs: Sequence[torch.Tensor],
+        outputs: Sequence[torch.Tensor],
+        weights: _core.WeightCache | None,
+    ) -> None:
+        held.extend((x, _adopt(x)) for x in (*inputs, *outputs) if x.numel() > 0)
+        try:
+            real_run(program, inputs, outputs, weights)
+        finally:
+            faulted = library().cuStreamSynchronize(None) != 0
+            while held:
+                library().cuMemFree_v2(held.pop()[1])
+        if faulted:
+            raise Error("a kernel faulted in the emulator")
+
+    patches: dict[str, Any] = {"is_gpu": lambda _: True, "current_stream": lambda _: 0}
+    with mock.patch.multiple(backend, run=run, allocator=allocator, **patches):
+        try:
+            yield
+        finally:
+            for memory in lasting:
+                library().cuMemFree_v2(ctypes.c_void_p(memory.data_ptr()))

@@ -1,0 +1,54 @@
+"""Graphs that reach what the five do not: a recorded pass vouches for all of the kernel source."""
+
+from tailfuse import _core
+
+_TEXTS = {
+    "streamed_group_norm": """
+        x = input f32[2, 320, 18, 30]
+        w = param f32[96, 320, 3, 3]
+        y = conv(x, w, stride=2, padding=1)
+        n = group_norm(y, groups=4)
+        p = max_pool(n, window=[3, 3], stride=2, padding=1)
+        return p""",
+    "dilated_batch_norm": """
+        x = input f32[3, 5, 9, 12, 45]
+        w = param f32[70, 5, 2, 3, 3]
+        y = conv(x, w, dilation=2, padding=1)
+        a = avg_pool(y, window=[1, 2, 4])
+        n = batch_norm(a)
+        s = softmax(n, axes=1)
+        return s""",
+    "transposed_row_softmax": """
+        x = input f32[4, 24, 33]
+        w = param f32[24, 17, 5]
+        y = conv_transpose(x, w, stride=3)
+        e = silu(y)
+        s = log_softmax(e)
+        return s""",
+    "linear_logsumexp": """
+        x = input f32[130, 2500]
+        w = param f32[300, 2500]
+        y = linear(x, w)
+        g = gelu_tanh(y)
+        t = logsumexp(g, axes=[1])
+        return t""",
+    "depthwise_variance": """
+        x = input f32[2, 6, 70, 70]
+        w = param f32[12, 1, 3, 3]
+        y = conv(x, w, groups=6)
+        s = softplus(y, 1, 20)
+        a = adaptive_avg_pool(s, shape=[50, 50])
+        v = variance(a)
+        return v""",
+    # Under tf32 these inputs are too small for float16, so every tile is redone.
+    "redone": """
+        x = input f32[2, 8, 20, 70] ~ uniform(-1e-6, 1e-6)
+        w = param f32[24, 8, 3, 3] ~ uniform(-1e5, 1e5)
+        y = conv(x, w, padding=1)
+        h = hardswish(y)
+        return h""",
+}
+
+
+def graphs() -> dict[str, _core.Graph]:
+    return {name: _core.Graph.parse(text.encode(), name) for name, text in _TEXTS.items()}

@@ -1,0 +1,186 @@
+// One small kernel for each group of wrappers in ptx.h. Slot 0 is the input and slot 1 the output,
+// and a GPU must give what the emulator gives. probes.py defines TAILFUSE_PROBE_WGMMA.
+#include "cuda/kernels/basics.h"
+
+namespace tailfuse::cuda {
+
+inline constexpr int kPoolCells = 1024;
+
+class Probe {
+ public:
+  TAILFUSE_INLINE explicit Probe(const Arguments& args) : args_(args) {}
+
+  TAILFUSE_INLINE const float* input() const { return slot(args_, 0); }
+  TAILFUSE_INLINE float number(int i) const {
+    return ptx::load_constant(input() + i * kWarpgroup + ptx::thread_index());
+  }
+  TAILFUSE_INLINE void put(unsigned bits) {
+    ptx::store(slot<unsigned>(args_, 1) + count_++ * kWarpgroup + ptx::thread_index(), bits);
+  }
+  TAILFUSE_INLINE void put(float x) { put(ptx::to_bits(x)); }
+
+  // Fills shared memory with the input, in 16 bits.
+  template <bool kBfloat>
+  TAILFUSE_INLINE void fill_pool() const {
+    ptx::sync_block();
+    for (int i = ptx::thread_index(); i < kPoolCells; i += kWarpgroup) {
+      float x[kOctet];
+      ptx::load_constant_four(input() + kOctet * i, x);
+      ptx::load_constant_four(input() + kOctet * i + 4, x + 4);
+      Cell cell;
+      TAILFUSE_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        cell.pairs[k] = kBfloat ? ptx::to_bfloat_pair(x[2 * k], x[2 * k + 1])
+                                : ptx::to_half_pair(x[2 * k], x[2 * k + 1]);
+      }
+      ptx::store_shared(ptx::shared_base() + i * kCellBytes, cell);
+    }
+#if TAILFUSE_PROBE_WGMMA
+    ptx::fence_async_proxy();
+#endif
+    ptx::sync_block();
+  }
+
+ private:
+  const Arguments& args_;
+  int count_ = 0;
+};
+
+TAILFUSE_KERNEL(exact_arithmetic, kWarpgroup) {
+  Probe probe(args);
+  for (int i = 0; i < 32; ++i) {
+    const float x = probe.number(2 * i);
+    const float y = probe.number(2 * i + 1);
+    probe.put(ptx::max_or_nan(ptx::absolute(x), y));
+    probe.put(ptx::min_or_nan(x, y));
+    probe.put(ptx::to_half_pair(x, y));
+    probe.put(ptx::to_bfloat_pair(x, y));
+  }
+}
+
+TAILFUSE_KERNEL(approximate_arithmetic, kWarpgroup) {
+  Probe probe(args);
+  for (int i = 0; i < 32; ++i) {
+    probe.put(ptx::divide(probe.number(2 * i), probe.number(2 * i + 1)));
+    probe.put(ptx::square_root(probe.number(2 * i)));
+  }
+}
+
+TAILFUSE_KERNEL(warps, kWarpgroup) {
+  Probe probe(args);
+  const float x = probe.number(0);
+  probe.put(ptx::ballot(x > 0));
+  probe.put(ptx::warp_max(ptx::to_bits(x)));
+  probe.put(ptx::shuffle(x, lane_index() / 4 * 4));
+  probe.put(static_cast<float>(ptx::shuffle_xor(double{x}, 5)));
+
+  const unsigned own = ptx::shared_base() + 32 * ptx::thread_index();
+  ptx::store_shared<4>(own, {x, x + 1, x + 2, x + 3});
+  ptx::store_shared<2>(own + 16, {x + 4, x + 5});
+  ptx::store_shared<1>(own + 24, {x + 6});
+  ptx::sync_warp();
+  for (int i = 0; i < 7; ++i) probe.put(ptx::load_shared((own ^ 32) + 4 * i));
+}
+
+// Three phases of one barrier, each with a copy that only the barrier waits for.
+template <class Copy>
+TAILFUSE_INLINE void probe_copies(const Arguments& args, Copy copy) {
+  Probe probe(args);
+  const unsigned barrier = ptx::shared_base();
+  const unsigned data = barrier + kBarrierBytes;
+  if (ptx::thread_index() == 0) ptx::barrier_init(barrier, 4);
+#if TAILFUSE_PROBE_WGMMA
+  ptx::fence_async_proxy();
+#endif
+  ptx::sync_block();
+  ptx::barrier_wait(barrier, 1);
+  for (int phase = 0; phase < 3; ++phase) {
+    ptx::sync_block();
+    copy(data, probe.input() + 4 * kWarpgroup * phase, barrier);
+    ptx::sync_warp();
+    if (lane_index() == 0) ptx::barrier_arrive(barrier);
+    ptx::barrier_wait(barrier, phase % 2);
+    for (int i = 0; i < 4; ++i)
+      probe.put(ptx::load_shared(data + 4 * (i * kWarpgroup + ptx::thread_index())));
+  }
+}
+
+TAILFUSE_KERNEL(cell_copies, kWarpgroup) {
+  probe_copies(args, [](unsigned to, const float* from, unsigned barrier) {
+    ptx::copy_cell_async(to + kCellBytes * ptx::thread_index(), from + 4 * ptx::thread_index());
+    ptx::barrier_track_copies(barrier);
+  });
+}
+
+template <bool kBfloat>
+TAILFUSE_INLINE void probe_mma(Probe& probe) {
+  probe.fill_pool<kBfloat>();
+  unsigned left[4];
+  unsigned right[2];
+  ptx::load_blocks(ptx::shared_base() + 3 * ptx::thread_index() * kCellBytes, left);
+  ptx::load_blocks(ptx::shared_base() + (500 + ptx::thread_index()) * kCellBytes, right);
+  float sums[4] = {1, 2, 3, 4};
+  ptx::mma<kBfloat>(sums, left, right);
+  for (const unsigned pair : left) probe.put(pair);
+  for (const unsigned pair : right) probe.put(pair);
+  for (const float sum : sums) probe.put(sum);
+}
+
+TAILFUSE_KERNEL(mma, kWarpgroup) {
+  Probe probe(args);
+  probe_mma<false>(probe);
+  probe_mma<true>(probe);
+}
+
+#if TAILFUSE_PROBE_WGMMA
+
+TAILFUSE_KERNEL(bulk_copies, kWarpgroup) {
+  probe_copies(args, [](unsigned to, const float* from, unsigned barrier) {
+    if (ptx::thread_index() == 0) ptx::copy_bulk_async(to, from, kCellBytes * kWarpgroup, barrier);
+  });
+}
+
+// The columns start at cells that are not aligned to 128 bytes, as taps do. Their two halves lie
+// far apart, next to each other, and in the same place.
+template <bool kBfloat, int kColumns>
+TAILFUSE_INLINE void probe_wgmma(Probe& probe) {
+  const auto descriptor = [](Long cell, Long gap) {
+    return (Long{8} << 32) | (gap << 16) | (ptx::shared_base() / kCellBytes + cell);
+  };
+  float sums[kColumns / 2];
+  TAILFUSE_UNROLL
+  for (float& sum : sums) ptx::pin(sum = 1);
+  ptx::wgmma_fence();
+  ptx::wgmma<kBfloat>(sums, descriptor(0, 64), descriptor(131, 301));
+  ptx::wgmma_commit();
+  ptx::wgmma<kBfloat>(sums, descriptor(128, 64), descriptor(405, 1));
+  ptx::wgmma<kBfloat>(sums, descriptor(256, 128), descriptor(702, 0));
+  ptx::wgmma_commit();
+  ptx::wgmma_wait<1>();
+  ptx::wgmma_wait<0>();
+  TAILFUSE_UNROLL
+  for (float& sum : sums) ptx::pin(sum), probe.put(sum);
+  if constexpr (kColumns < 256) probe_wgmma<kBfloat, kColumns == 128 ? 256 : kColumns + 8>(probe);
+}
+
+TAILFUSE_KERNEL(wgmma, kWarpgroup) {
+  Probe probe(args);
+  probe.fill_pool<false>();
+  probe_wgmma<false, 8>(probe);
+  probe.fill_pool<true>();
+  probe_wgmma<true, 8>(probe);
+}
+
+TAILFUSE_KERNEL(moved_registers, 3 * kWarpgroup) {
+  Probe probe(args);
+  if (warp_index() >= 8) {
+    ptx::shrink_registers<40>();
+  } else {
+    ptx::grow_registers<232>();
+    probe.put(probe.number(0));
+  }
+}
+
+#endif
+
+}  // namespace tailfuse::cuda

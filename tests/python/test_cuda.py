@@ -1,0 +1,238 @@
+"""The CUDA paths of the backend, `load` and the command line, on the emulated GPU."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from gpu_tools import check, emulate, emulation, models, probes
+from helpers import ROOT, assert_like_eager, fused, model_of
+from torch import nn
+
+import tailfuse
+from tailfuse import _core
+from tailfuse._cuda import CudaArray
+
+GRAPH = "x = input f32[3, 16]\nw = param f32[8, 16]\ny = linear(x, w)\nz = relu(y)\nreturn z\n"
+PROBLEM = """
+import torch
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.conv = nn.Conv2d(3, channels, 3)
+
+    def forward(self, x):
+        return torch.relu(self.conv(x)).amin(1)
+
+def get_inputs():
+    return [torch.randn(64, 3, 64, 30)]
+
+def get_init_inputs():
+    return [16]
+"""
+
+
+@pytest.fixture(autouse=True)
+def emulated_gpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAILFUSE_CACHE_DIR", str(tmp_path / "kernels"))
+    with emulation.gpu():
+        yield
+
+
+@pytest.fixture
+def as_cuda():
+    with emulation.cpu_tensors_as_cuda(), torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def program(tmp_path):
+    (tmp_path / "net.tfg").write_text(GRAPH)
+    return tailfuse.load(tmp_path / "net.tfg")
+
+
+def operands():
+    generator = np.random.default_rng(0)
+    return [generator.standard_normal(shape, np.float32) for shape in ((3, 16), (8, 16))]
+
+
+def spoil_the_tensor_cores():
+    emulation.library().tailfuse_emulator_plant(b"sums, a.moved(a_low), b);", b"sums, a, b);")
+
+
+def command(*arguments, **variables):
+    """Run in a process that has no emulator."""
+    environment = {k: v for k, v in os.environ.items() if k not in emulation.environment()}
+    return subprocess.run(
+        [sys.executable, "-m", "tailfuse", *arguments],
+        env=environment | variables,
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+
+
+class Foreign:
+    """A tensor of some other framework: all that it offers is DLPack."""
+
+    def __init__(self, array):
+        self._array = CudaArray.from_numpy(array)
+        self.streams = []
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+    def __dlpack__(self, *, stream):
+        self.streams.append(stream)
+        return self._array.__dlpack__(stream=stream)
+
+
+def test_load_takes_and_returns_dlpack_tensors(program):
+    x, w = operands()
+    given = Foreign(x)
+    result = program(given, w=Foreign(w))
+    assert (result.shape, result.__dlpack_device__(), given.streams) == ((3, 8), (2, 0), [1])
+    np.testing.assert_allclose(result.numpy(), np.maximum(x @ w.T, 0), atol=1e-4, rtol=1e-4)
+    assert program(Foreign(-x), Foreign(w), out=result) is result
+    np.testing.assert_allclose(result.numpy(), np.maximum(-x @ w.T, 0), atol=1e-4, rtol=1e-4)
+
+
+def test_load_names_what_is_wrong(program):
+    x, w = operands()
+    for arguments, named, message in [
+        ((Foreign(x), w), {}, "input w is not a CUDA tensor, but the first input is"),
+        ((x, Foreign(w)), {}, "input w cannot be read as a float32 tensor on the CPU"),
+        ((Foreign(w), Foreign(w)), {}, r"input x has shape \[8, 16\]"),
+        ((x, w), {"stream": 0}, "a stream was given, but input x is not a CUDA tensor"),
+        ((Foreign(x), Foreign(w)), {"stream": "0"}, "stream must be a CUDA stream's handle"),
+    ]:
+        with pytest.raises(tailfuse.Error, match=message):
+            program(*arguments, **named)
+
+
+def test_load_warns_of_a_wrong_kernel_and_still_gets_it_right(program):
+    spoil_the_tensor_cores()
+    x, w = operands()
+    with pytest.warns(RuntimeWarning, match="first-use check.*generic kernels"):
+        result = program(Foreign(x), Foreign(w))
+    np.testing.assert_allclose(result.numpy(), np.maximum(x @ w.T, 0), atol=1e-4, rtol=1e-4)
+
+
+def test_a_bad_rounding_rule_is_refused(tmp_path):
+    with pytest.raises(tailfuse.Error, match="rounding must be 'even', 'away' or 'truncate'"):
+        tailfuse.explain(nn.ReLU(), torch.ones(1), options={"rounding": "up"})
+
+
+@pytest.mark.usefixtures("as_cuda")
+class TestBackend:
+    def test_a_staged_tail_moves_running_statistics_once(self):
+        model = model_of(
+            lambda m, x: torch.relu(m.norm(m.conv(x))),
+            conv=nn.Conv2d(4, 12, 3),
+            norm=nn.BatchNorm2d(12),
+        )
+        x = torch.randn(2, 4, 7, 9).contiguous(memory_format=torch.channels_last)
+        assert_like_eager(model, x, precision="fp32")
+        assert emulation.launches("tailfuse_convolution") == 1
+
+    def test_precision_follows_each_flag_from_call_to_call(self, monkeypatch):
+        model = model_of(
+            lambda m, x, y: (m.conv(x), m.linear(y)),
+            conv=nn.Conv1d(32, 8, 1),
+            linear=nn.Linear(32, 8),
+        )
+        inputs = 4 * torch.randn(1, 32, 24), 4 * torch.randn(24, 32)
+        fast = fused(model)
+        for flags in ((True, False), (False, True)):
+            names = ["tf32" if on else "ieee" for on in flags]
+            monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", names[0])
+            monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", names[1])
+            got = fast(*inputs)
+            assert models.error_ratio(got, models.exact(model, inputs, flags)) <= 1
+            for ours, theirs in zip(got, models.exact(model, inputs, flags[::-1]), strict=True):
+                assert models.error_ratio(ours, theirs) > 1
+
+    def test_frozen_weights_are_packed_once(self):
+        model, x = nn.Linear(16, 8), torch.randn(3, 16)
+        fast = fused(model, freeze=True)
+        for scale in (1, 2):
+            torch.testing.assert_close(fast(scale * x), model(scale * x), atol=1e-4, rtol=1e-4)
+        assert emulation.launches("tailfuse_pack_weights") == 1
+
+    def test_a_wrong_kernel_hands_over_to_pytorch_or_raises_if_strict(self):
+        spoil_the_tensor_cores()
+        model, x = nn.Linear(16, 8), torch.randn(3, 16)
+        fast = fused(model, strict=False)
+        with pytest.warns(RuntimeWarning, match="first-use check.*PyTorch runs in its place"):
+            assert torch.equal(fast(x), model(x))
+        assert torch.equal(fast(x), model(x))
+        assert emulation.launches("tailfuse_linear") == 1
+        with pytest.warns(RuntimeWarning), pytest.raises(tailfuse.Error, match="first-use check"):
+            fused(model)(x)
+
+
+def test_explain_needs_no_gpu_and_uses_the_real_compiler():
+    text = command("explain", "5", "--device", "cuda", "--precision", "tf32")
+    for part in ("tiles of 64 channels", "168 registers", "KiB shared", "0.897 ms", "fp16"):
+        assert part in text
+
+
+def test_missing_libraries_are_named():
+    assert "NVRTC cannot be loaded" in command(
+        "explain", "5", "--device", "cuda", TAILFUSE_NVRTC="absent.so"
+    )
+    assert "driver cannot be loaded (absent.so" in command("info", TAILFUSE_CUDA_DRIVER="absent.so")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_emulate_exits_with_0_only_on_a_match(tmp_path, monkeypatch, capsys):
+    (tmp_path / "problem.py").write_text(PROBLEM)
+    assert emulate.main([str(tmp_path / "problem.py"), "--gflop", "0.001"]) == 0
+    assert "tf32 (ties to even)" in capsys.readouterr().out
+    assert emulate.main(["82", "--gpu", "sm_80", "--gflop", "0.002"]) == 0
+    assert emulate.main([str(tmp_path / "absent.py")]) == 1
+
+    configure = emulation.library().tailfuse_emulator_configure
+    spoilt = lambda *given: (configure(*given), spoil_the_tensor_cores())  # noqa: E731
+    monkeypatch.setattr(emulation.library(), "tailfuse_emulator_configure", spoilt)
+    assert emulate.main(["82", "--gflop", "0.002"]) == 1
+    assert "failed its first-use check" in capsys.readouterr().err
+
+
+def test_a_probe_tells_a_single_wrong_bit():
+    expected = np.linspace(1, 2, 8, dtype=np.float32)
+    got = expected.copy()
+    got.view(np.int32)[3] += 1
+    assert probes.differences("mma", got, expected) == 1
+    assert probes.differences("approximate_arithmetic", got, expected) == 0
+
+
+def test_a_short_rehearsal_of_the_gpu_check_records_no_pass(tmp_path):
+    steps = ["emulated_wrappers", "wrappers", "rounding", "sweep"]
+    flags = ["--rehearse", "--installed", "--problems", "100", "--output", str(tmp_path / "out")]
+    assert check.main([*flags, "--steps", *steps]) == 0
+    (path,) = (tmp_path / "out").iterdir()
+    record = json.loads(path.read_text())
+    assert (record["emulated"], record["passed"]) == (True, False)
+    assert record["source_hash"] == _core.cuda_source_hash()
+    assert record["steps"]["rounding"]["findings"][0]["weights"] == "none"
+    assert len(record["steps"]["wrappers"]["findings"]) == 8
+
+
+def test_only_a_real_pass_of_this_source_turns_the_first_use_check_off(tmp_path):
+    (tmp_path / "src").symlink_to(ROOT / "src")
+    (tmp_path / "gpu-results").mkdir()
+    good = {"format_version": 1, "source_hash": _core.cuda_source_hash(), "passed": True}
+    flaws = [{}, {"passed": False}, {"emulated": True}, {"source_hash": "0"}, {"format_version": 2}]
+    for i, flaw in enumerate(flaws):
+        record = good | {"emulated": False, "architecture": f"gpu_{i}"} | flaw
+        (tmp_path / f"gpu-results/{i}.json").write_text(json.dumps(record))
+    output = tmp_path / "embedded.cpp"
+    script = ROOT / "cmake/embed.cmake"
+    subprocess.run(["cmake", f"-DROOT={tmp_path}", f"-DOUTPUT={output}", "-P", script], check=True)
+    assert [i for i in range(len(flaws)) if f'"gpu_{i}"' in output.read_text()] == [0]
