@@ -38,6 +38,11 @@ add_custom_command(OUTPUT embedded.cpp DEPENDS cmake/embed.cmake ${embedded}
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 add_library(tailfuse STATIC ${sources} embedded.cpp)
 add_library(tailfuse::tailfuse ALIAS tailfuse)
+# The CUDA back end's many small files spend most of their build in the same standard headers.
+set(cuda_sources ${sources})
+list(FILTER cuda_sources INCLUDE REGEX "/src/(cuda/|api/cuda_)[^/]*$")
+set_source_files_properties(${cuda_sources} PROPERTIES UNITY_GROUP cuda)
+set_target_properties(tailfuse PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_compile_features(tailfuse PUBLIC cxx_std_20)
 target_compile_options(tailfuse PRIVATE ${TAILFUSE_WARNINGS} -fno-semantic-interposition)
 target_include_directories(tailfuse

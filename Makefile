@@ -9,6 +9,9 @@ export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cu')
+# CMake builds the CUDA back end and its tests as a few large units, and those are what is linted.
+TIDIED_ALONE := $(filter-out examples/% src/cuda/% src/api/cuda_% tests/cuda/%,$(filter %.cpp,$(CXX_FILES))) \
+                tests/cuda/cute_test.cpp tests/cuda/operands_test.cpp
 BUILD_FILES := $(filter include/% src/% python/%,$(CXX_FILES)) $(wildcard python/tailfuse/*.py \
                python/tailfuse/*/*.py) CMakeLists.txt python/CMakeLists.txt pyproject.toml \
                cmake/embed.cmake $(wildcard gpu-results/*.json)
@@ -56,7 +59,7 @@ lint: .venv/dev.done build/release/build.ninja
 	mkdir -p build/lint  # clang-tidy has neither these flags of GCC's nor an omp.h.
 	sed -E 's/ -f(schedule-insns|sched-pressure|openmp)//g' build/release/compile_commands.json \
 	  > build/lint/compile_commands.json
-	@printf '%s\n' $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES))) \
+	@printf '%s\n' $$(find build/release -name 'unity_*.cxx') $(TIDIED_ALONE) \
 	  | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/lint
 	clang-tidy --quiet examples/cpp/main.cpp -- -std=c++20 -Iinclude
 

@@ -31,7 +31,7 @@ _core.add_cuda_compiler_folders(
 
 
 class CudaArray:
-    """A row-major float32 result on a GPU. Any framework's `from_dlpack` takes it without a copy."""
+    """A row-major float32 result on a GPU, which any framework's `from_dlpack` can share."""
 
     def __init__(self, shape: Sequence[int], device: int = 0, stream: int = 0) -> None:
         self.shape = tuple(shape)
@@ -81,7 +81,7 @@ def _is_torch(tensor: Any) -> bool:
 
 
 class Call:
-    """Where one call runs: on its first input's device, and in PyTorch's terms if that is a tensor."""
+    """One call, on its first input's device. If that input is PyTorch's, so is the rest."""
 
     def __init__(self, first: Any, what: str, stream: int | None) -> None:
         if not is_cuda(first):

@@ -10,6 +10,7 @@ target_compile_definitions(tailfuse_emulator PRIVATE
 target_include_directories(tailfuse_emulator PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(tailfuse_emulator SYSTEM PUBLIC ${CUDA_HEADERS})
+set_target_properties(tailfuse_emulator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(tailfuse_emulator PRIVATE ${CMAKE_DL_LIBS})
 # Beside PyTorch on a real GPU, its calls to itself must not land in the real driver.
 target_link_options(tailfuse_emulator PRIVATE -Wl,-Bsymbolic-functions)
@@ -25,8 +26,11 @@ find_library(NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 HINTS ${CUDA_HEAD
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tailfuse_cuda_tests ${test_sources} ../support/harness.cpp ../support/random_graph.cpp
                $<TARGET_OBJECTS:kernels_portable16>)
-set_source_files_properties(${test_sources} PROPERTIES COMPILE_OPTIONS -O0)
-target_compile_options(tailfuse_cuda_tests PRIVATE ${TAILFUSE_WARNINGS} -O1)
+# One unoptimised unit builds in a quarter of the time. Tests that include device code stay apart.
+list(FILTER test_sources EXCLUDE REGEX "/(cute|operands)_test.cpp$")
+set_source_files_properties(${test_sources} PROPERTIES UNITY_GROUP tests)
+set_target_properties(tailfuse_cuda_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+target_compile_options(tailfuse_cuda_tests PRIVATE ${TAILFUSE_WARNINGS} -O0)
 target_compile_definitions(tailfuse_cuda_tests PRIVATE
   TAILFUSE_EMULATOR="$<TARGET_FILE:tailfuse_emulator>" TAILFUSE_ROOT="${PROJECT_SOURCE_DIR}")
 target_include_directories(tailfuse_cuda_tests BEFORE PRIVATE emulator/include)

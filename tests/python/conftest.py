@@ -2,8 +2,9 @@ import os
 
 import pytest
 import torch
-from gpu_tools import emulation
 from hypothesis import HealthCheck, settings
+
+from gpu_tools import emulation
 
 # A process loads one CUDA driver, and for these tests it is the emulator.
 os.environ.update(emulation.environment())

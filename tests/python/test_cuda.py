@@ -8,11 +8,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-from gpu_tools import check, emulate, emulation, models, probes
 from helpers import ROOT, assert_like_eager, fused, model_of
 from torch import nn
 
 import tailfuse
+from gpu_tools import check, emulate, emulation, models, probes
 from tailfuse import _core
 from tailfuse._cuda import CudaArray
 
@@ -27,7 +27,7 @@ class Model(nn.Module):
         self.conv = nn.Conv2d(3, channels, 3)
 
     def forward(self, x):
-        return torch.relu(self.conv(x)).amin(1)
+        return torch.tanh(self.conv(x)).amin(1)
 
 def get_inputs():
     return [torch.randn(64, 3, 64, 30)]
@@ -48,6 +48,18 @@ def emulated_gpu(tmp_path, monkeypatch):
 def as_cuda():
     with emulation.cpu_tensors_as_cuda(), torch.no_grad():
         yield
+
+
+@pytest.fixture
+def set_flags():
+    conv, matmul = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+
+    def assign(convolutions, linear):
+        conv.fp32_precision, matmul.fp32_precision = convolutions, linear
+
+    before = conv.fp32_precision, matmul.fp32_precision
+    yield assign
+    assign(*before)
 
 
 @pytest.fixture
@@ -123,7 +135,7 @@ def test_load_warns_of_a_wrong_kernel_and_still_gets_it_right(program):
     np.testing.assert_allclose(result.numpy(), np.maximum(x @ w.T, 0), atol=1e-4, rtol=1e-4)
 
 
-def test_a_bad_rounding_rule_is_refused(tmp_path):
+def test_a_bad_rounding_rule_is_refused():
     with pytest.raises(tailfuse.Error, match="rounding must be 'even', 'away' or 'truncate'"):
         tailfuse.explain(nn.ReLU(), torch.ones(1), options={"rounding": "up"})
 
@@ -140,7 +152,7 @@ class TestBackend:
         assert_like_eager(model, x, precision="fp32")
         assert emulation.launches("tailfuse_convolution") == 1
 
-    def test_precision_follows_each_flag_from_call_to_call(self, monkeypatch):
+    def test_precision_follows_each_flag_from_call_to_call(self, set_flags):
         model = model_of(
             lambda m, x, y: (m.conv(x), m.linear(y)),
             conv=nn.Conv1d(32, 8, 1),
@@ -149,9 +161,7 @@ class TestBackend:
         inputs = 4 * torch.randn(1, 32, 24), 4 * torch.randn(24, 32)
         fast = fused(model)
         for flags in ((True, False), (False, True)):
-            names = ["tf32" if on else "ieee" for on in flags]
-            monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", names[0])
-            monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", names[1])
+            set_flags(*("tf32" if on else "ieee" for on in flags))
             got = fast(*inputs)
             assert models.error_ratio(got, models.exact(model, inputs, flags)) <= 1
             for ours, theirs in zip(got, models.exact(model, inputs, flags[::-1]), strict=True):
@@ -178,7 +188,7 @@ class TestBackend:
 
 def test_explain_needs_no_gpu_and_uses_the_real_compiler():
     text = command("explain", "5", "--device", "cuda", "--precision", "tf32")
-    for part in ("tiles of 64 channels", "168 registers", "KiB shared", "0.897 ms", "fp16"):
+    for part in ("tiles of 64 channels", "168 registers", "KiB shared", "0.898 ms", "fp16"):
         assert part in text
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -28,7 +29,7 @@ def why_unusable(device: torch.device) -> str | None:
 
 def tf32_flags() -> tuple[bool, bool]:
     """Whether eager may round the operands of convolutions, and of linear layers."""
-    backends = torch.backends
+    backends: Any = torch.backends
     linear = backends.cuda.matmul.fp32_precision == "tf32"
     if not backends.cudnn.enabled:  # Convolutions are then matrix products.
         return linear, linear

@@ -91,7 +91,7 @@ class Region(nn.Module):
         return results
 
     def _tf32(self) -> tuple[bool, bool]:
-        """Whether PyTorch's flags ask to round the operands of convolutions, and of linear layers."""
+        """Whether PyTorch's flags ask for TF32 in convolutions, and in linear layers."""
         follows_flags = self._gpu is not None and self._options.precision is None
         return gpu.tf32_flags() if follows_flags else (False, False)
 

@@ -144,9 +144,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     path.write_text(json.dumps(record, indent=1) + "\n")
     print(f"{'a pass' if record['passed'] else 'no pass'} is recorded in {path}")
     if arguments.rehearse:
-        print(
-            "This was a rehearsal in the emulator: it vouches for no GPU, and its times mean nothing."
-        )
+        print("This ran in the emulator: it vouches for no GPU, and its times mean nothing.")
     return 0 if all(step["status"] in ("ok", "unavailable") for step in steps.values()) else 1
 
 

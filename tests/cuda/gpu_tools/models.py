@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 class _RoundedOperands(TorchDispatchMode):
     def __init__(self, convolutions: bool, linear: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._positions: dict[Any, tuple[int, int]] = {}
         if convolutions:
             self._positions[aten.convolution.default] = (0, 1)

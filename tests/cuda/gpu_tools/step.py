@@ -1,4 +1,4 @@
-"""One step of the GPU check, in a process of its own. It appends a line of JSON for each finding."""
+"""One step of the GPU check, in a process of its own. Each finding is a line of JSON."""
 
 import argparse
 import contextlib

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -37,7 +37,7 @@ def _fused(case: Case, **options: Any) -> Any:
 
 @contextlib.contextmanager
 def _tf32_off() -> Iterator[None]:
-    settings = torch.backends.cudnn.conv
+    settings = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, settings.fp32_precision = settings.fp32_precision, "ieee"
     try:
         yield
@@ -59,8 +59,8 @@ def rounding(rig: Rig) -> Iterator[Finding]:
 
         low, high = 1 + _UNIT / 2, 1 + 3 * _UNIT / 2
         seen = {
-            "input": (product(low, 1), product(high, 1)),
-            "weights": (product(1, low), product(1, high)),
+            "input": (product(low, 1.0), product(high, 1.0)),
+            "weights": (product(1.0, low), product(1.0, high)),
         }
         yield {"problem": number} | {key: _RULES.get(got, str(got)) for key, got in seen.items()}
 
@@ -104,7 +104,9 @@ def results(rig: Rig) -> Iterator[Finding]:
                 }
 
     case = Case(extras.graphs()["streamed_group_norm"], rig.device)
-    ways = {"backend": lambda: _fused(case, precision="fp32", freeze=True)(*case.inputs)}
+    ways: dict[str, Callable[[], Any]] = {
+        "backend": lambda: _fused(case, precision="fp32", freeze=True)(*case.inputs)
+    }
     if not rig.rehearsal:
         ways["cuda_graph"] = lambda: _through_a_cuda_graph(case)
     for way, call in ways.items():

@@ -99,9 +99,13 @@ inline float load_shared(unsigned from) {
   return x;
 }
 
-template <class T>
-void store_shared(unsigned to, const T& value) {
-  emulator::write_shared(to, &value, sizeof value);
+template <int kCount>
+void store_shared(unsigned to, const float (&x)[kCount]) {
+  emulator::write_shared(to, x, sizeof x);
+}
+
+inline void store_shared(unsigned to, const Cell& cell) {
+  emulator::write_shared(to, &cell, sizeof cell);
 }
 
 inline void barrier_wait(unsigned barrier, int parity) {
