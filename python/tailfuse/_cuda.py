@@ -100,6 +100,10 @@ class Call:
     def view(self, tensor: Any, what: str) -> View:
         if not is_cuda(tensor):
             raise Error(f"{what} is not a CUDA tensor, but the first input is")
+        if self._torch_device is not None and _is_torch(tensor):
+            from tailfuse.torch import gpu
+
+            return gpu.checked_view(tensor, what)  # Its DLPack export minds the current device.
         try:
             plain = tensor.detach() if _is_torch(tensor) else tensor
             capsule = plain.__dlpack__(stream=self._stream or _DLPACK_DEFAULT_STREAM)

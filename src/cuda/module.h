@@ -14,6 +14,7 @@ struct Launch {
   Index blocks = 1;
   int threads = kPlainBlock;
   int shared_bytes = 0;
+  bool persistent = false;
   int least_registers = 0;     // With fewer, the consumers would wait for theirs for ever.
   bool packs_weights = false;  // Under `freeze` it runs once.
 };

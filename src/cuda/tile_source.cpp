@@ -111,6 +111,7 @@ Module tile_module(const plan::Plan& plan, const Tiling& tiling) {
                      .blocks = tiling.blocks,
                      .threads = pipe.threads(),
                      .shared_bytes = pipe.shared_bytes(),
+                     .persistent = true,
                      .least_registers = pipe.moves_registers() ? kEntryRegisters : 0},
                     "  run_pipeline<kPipe, Layer, Tail>(args);\n");
 

@@ -167,6 +167,15 @@ class TestBackend:
             for ours, theirs in zip(got, models.exact(model, inputs, flags[::-1]), strict=True):
                 assert models.error_ratio(ours, theirs) > 1
 
+    def test_load_takes_pytorchs_tensors_as_they_are(self, program, monkeypatch):
+        monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda _: (2, 0))
+        x, w = map(torch.from_numpy, operands())
+        with emulation.adopted([x, w, out := torch.empty(3, 8)]):
+            assert program(x, w, out=out) is out
+        torch.testing.assert_close(out, torch.relu(x @ w.T), atol=1e-4, rtol=1e-4)
+        with pytest.raises(tailfuse.Error, match=r"input w has dtype torch\.float64"):
+            program(x, w.double())
+
     def test_frozen_weights_are_packed_once(self):
         model, x = nn.Linear(16, 8), torch.randn(3, 16)
         fast = fused(model, freeze=True)

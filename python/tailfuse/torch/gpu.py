@@ -56,6 +56,14 @@ def _views(tensors: Sequence[torch.Tensor]) -> list[View]:
     return [(x.data_ptr(), x.shape, x.stride()) for x in tensors]
 
 
+def checked_view(tensor: torch.Tensor, what: str) -> View:
+    if tensor.dtype != torch.float32:
+        raise _core.Error(f"{what} has dtype {tensor.dtype} but must be float32")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+        raise _core.Error(f"{what} must be a plain, dense tensor")
+    return _views([tensor])[0]
+
+
 def run(
     program: _core.Program,
     inputs: Sequence[torch.Tensor],

@@ -46,6 +46,7 @@ struct TensorCore<Core::wgmma> {
                                    int member, int /*threads*/) {
     if (member == 0) ptx::copy_bulk_async(to, from, bytes, barrier);
   }
+  static TAILFUSE_INLINE void finish_copies() {}
 };
 
 template <>
@@ -77,6 +78,8 @@ struct TensorCore<Core::mma> {
       ptx::copy_cell_async(to + i, from + i);
     ptx::barrier_track_copies(barrier);
   }
+  // These copies belong to their thread, which should outlast them.
+  static TAILFUSE_INLINE void finish_copies() { ptx::wait_for_copies(); }
 };
 
 // One step along the contracted axis. The low parts of split operands lie `a_low` and `b_low`

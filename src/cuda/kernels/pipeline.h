@@ -145,6 +145,7 @@ TAILFUSE_INLINE void produce(const Layer& layer, const Ring<kPipe>& ring, int wa
       ring.arrive(ring.full(i));
     }
   });
+  TensorCore<kPipe.core>::finish_copies();
 }
 
 // Adds the chunks [begin, end) of `tile` to the sums. A stage is released one chunk late, so the

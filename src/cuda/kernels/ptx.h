@@ -9,6 +9,9 @@
 #define TAILFUSE_ROLLED _Pragma("unroll 1")
 #define TAILFUSE_TABLE __device__ const
 #define TAILFUSE_KERNEL(name, threads) \
+  extern "C" __global__ void __launch_bounds__(threads) name(const Arguments args)
+// A block that has its multiprocessor to itself, and so all the registers. setmaxnreg needs that.
+#define TAILFUSE_PERSISTENT_KERNEL(name, threads) \
   extern "C" __global__ void __launch_bounds__(threads, 1) name(const Arguments args)
 
 namespace tailfuse::cuda::ptx {
@@ -175,6 +178,8 @@ TAILFUSE_INLINE void copy_cell_async(unsigned to, const void* from) {
 TAILFUSE_INLINE void barrier_track_copies(unsigned barrier) {
   asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
+
+TAILFUSE_INLINE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Lane 8 i + r gives the address of row r of block i, and lane 4 r + p gets pair p of each row r.
 template <int kBlocks>

@@ -20,14 +20,15 @@ std::array<void*, 8> scheduler;
 void** running_context = nullptr;
 std::optional<Fault> raised;
 
-// It may not share a function with the matching setjmp.
-[[noreturn, gnu::noinline]] void jump(void** context) { __builtin_longjmp(context, 1); }
+// A jump may not share a function with its setjmp, and callers must assume that it keeps no more
+// registers than any call does.
+[[noreturn, gnu::noipa]] void jump(void** context) { __builtin_longjmp(context, 1); }
 
-[[gnu::noinline]] void switch_between(void** from, void** to) {
+[[gnu::noipa]] void switch_between(void** from, void** to) {
   if (__builtin_setjmp(from) == 0) jump(to);
 }
 
-[[gnu::noinline]] void start(const ucontext_t& context) {
+[[gnu::noipa]] void start(const ucontext_t& context) {
   if (__builtin_setjmp(scheduler.data()) == 0) setcontext(&context);
 }
 

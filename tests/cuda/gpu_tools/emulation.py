@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 from gpu_tools import ROOT
+from tailfuse import Error, _core
 
 if TYPE_CHECKING:
     import torch
@@ -61,15 +62,27 @@ def _adopt(tensor: "torch.Tensor") -> ctypes.c_void_p:
 
 
 @contextlib.contextmanager
+def adopted(tensors: Sequence["torch.Tensor"]) -> Iterator[None]:
+    """The tensors pass for the GPU's, and what is enqueued meanwhile has run by the end."""
+    addresses = [_adopt(x) for x in tensors if x.numel() > 0]
+    try:
+        yield
+    finally:
+        faulted = library().cuStreamSynchronize(None) != 0
+        for address in addresses:
+            library().cuMemFree_v2(address)
+    if faulted:
+        raise Error("a kernel faulted in the emulator")
+
+
+@contextlib.contextmanager
 def cpu_tensors_as_cuda() -> Iterator[None]:
     """Send the backend's CPU tensors down its CUDA path, as PyTorch itself has no GPU to offer."""
     import torch
 
-    from tailfuse import Error, _core
     from tailfuse.torch import gpu as backend
 
     real_run, real_allocator = backend.run, backend.allocator
-    held: list[tuple[torch.Tensor, ctypes.c_void_p]] = []
     lasting: list[torch.Tensor] = []  # Frozen weights outlive their call.
 
     def allocator(device: torch.device) -> Callable[[int], tuple[object, int]]:
@@ -88,15 +101,8 @@ def cpu_tensors_as_cuda() -> Iterator[None]:
         outputs: Sequence[torch.Tensor],
         weights: _core.WeightCache | None,
     ) -> None:
-        held.extend((x, _adopt(x)) for x in (*inputs, *outputs) if x.numel() > 0)
-        try:
+        with adopted([*inputs, *outputs]):
             real_run(program, inputs, outputs, weights)
-        finally:
-            faulted = library().cuStreamSynchronize(None) != 0
-            while held:
-                library().cuMemFree_v2(held.pop()[1])
-        if faulted:
-            raise Error("a kernel faulted in the emulator")
 
     patches: dict[str, Any] = {"is_gpu": lambda _: True, "current_stream": lambda _: 0}
     with mock.patch.multiple(backend, run=run, allocator=allocator, **patches):

@@ -12,6 +12,7 @@
 #define TAILFUSE_KERNEL(name, threads)                     \
   TAILFUSE_EXPORT const int name##_most_threads = threads; \
   TAILFUSE_EXPORT void name(const Arguments& args)
+#define TAILFUSE_PERSISTENT_KERNEL TAILFUSE_KERNEL
 
 namespace tailfuse::cuda::ptx {
 
@@ -111,6 +112,9 @@ inline void store_shared(unsigned to, const Cell& cell) {
 inline void barrier_wait(unsigned barrier, int parity) {
   converge({.kind = Collective::barrier_wait, .count = parity, .a = barrier});
 }
+
+// It lands nothing here, so only a barrier can make a copy readable.
+inline void wait_for_copies() {}
 
 template <int kBlocks>
 void load_blocks(unsigned row, unsigned (&to)[kBlocks]) {
