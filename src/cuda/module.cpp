@@ -46,7 +46,7 @@ void ModuleWriter::add_kernel(Launch launch, const std::string& body) {
   launch.entry.insert(0, "tailfuse_");
   if (std::ranges::any_of(module_.launches, is_taken))
     launch.entry += concat('_', module_.launches.size());
-  declare(concat(launch.persistent ? "\nTAILFUSE_PERSISTENT_KERNEL(" : "\nTAILFUSE_KERNEL(",
+  declare(concat(launch.wants_all_registers ? "\nTAILFUSE_WIDE_KERNEL(" : "\nTAILFUSE_KERNEL(",
                  launch.entry, ", ", launch.threads, ") {\n  if (is_shut(args)) return;\n", body,
                  "}"));
   module_.launches.push_back(std::move(launch));

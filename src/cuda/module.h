@@ -14,7 +14,7 @@ struct Launch {
   Index blocks = 1;
   int threads = kPlainBlock;
   int shared_bytes = 0;
-  bool persistent = false;
+  bool wants_all_registers = false;
   int least_registers = 0;     // With fewer, the consumers would wait for theirs for ever.
   bool packs_weights = false;  // Under `freeze` it runs once.
 };

@@ -111,7 +111,7 @@ Module tile_module(const plan::Plan& plan, const Tiling& tiling) {
                      .blocks = tiling.blocks,
                      .threads = pipe.threads(),
                      .shared_bytes = pipe.shared_bytes(),
-                     .persistent = true,
+                     .wants_all_registers = true,
                      .least_registers = pipe.moves_registers() ? kEntryRegisters : 0},
                     "  run_pipeline<kPipe, Layer, Tail>(args);\n");
 
@@ -122,7 +122,8 @@ Module tile_module(const plan::Plan& plan, const Tiling& tiling) {
   writer.add_kernel({.entry = "redo",
                      .blocks = per_job * tiling.jobs,
                      .threads = warps * kWarp,
-                     .shared_bytes = warps * kStagingBytes},
+                     .shared_bytes = warps * kStagingBytes,
+                     .wants_all_registers = true},
                     "  redo_tiles<kPipe, kLayout0, Layer, Tail>(args);\n");
   tail.add_merges();
   return std::move(writer).finish(concat(packing, " ", literal(pipe.rounding), tiling.octets));

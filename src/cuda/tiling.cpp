@@ -11,7 +11,9 @@ constexpr std::array kColumnChoices = {8,  16, 24, 32,  40,  48,  56,  64, 72,
                                        80, 88, 96, 104, 112, 120, 128, 256};
 constexpr std::array kRowChoices = {1, 2, 3, 4, 6, 8};
 constexpr int kMostAccumulators = 128;  // Registers of a thread.
-constexpr int kPieceColumns = 64;       // See run_tail_in_pieces.
+constexpr int kRoomyAccumulators = 96;
+constexpr double kLongTail = 2500;  // Instructions of a thread.
+constexpr int kPieceColumns = 64;   // See run_tail_in_pieces.
 constexpr int kMostPhases = 9;
 constexpr int kMostProducts = 256;  // In all phases together. Each is unrolled.
 constexpr int kTermsPerFlush = 2048;
@@ -75,8 +77,11 @@ class Search {
     tiling.pipe.sets = sets;
     tiling.pipe.columns = 8 * layout.groups * pieces;
     tiling.tail.tiles.w = round_up(tiling.tail.tiles.w, pieces);
-    // A tail on all the accumulators at once is close to spilling, and is a little slower for it.
-    tiling.tail.instructions *= pieces > 1 ? pieces : 1.1;
+    // The compiler interleaves a long tail until it has used every register, and if the sums leave
+    // it few, it spills.
+    const bool tight = sets * 4 * layout.groups > kRoomyAccumulators &&
+                       (tiling.tail.instructions > kLongTail || node_.op == ir::Op::linear);
+    tiling.tail.instructions *= pieces * (tight ? 1.5 : 1);
     return tiling;
   }
 

@@ -230,25 +230,36 @@ TAILFUSE_INLINE void run_pipeline(const Arguments& args) {
   }
 }
 
+// The warp's first tile from `first` on that has to be redone, or -1.
+template <class Layer>
+TAILFUSE_INLINE int next_to_redo(const Layer& layer, int first) {
+  const int warp = ptx::thread_index() / kWarp;
+  const bool all = layer.must_redo_all(warp);
+  for (; first < layer.tiles(); first += kWarp) {
+    const int own = first + lane_index();
+    const bool marked = own < layer.tiles() && (all || layer.must_redo(own, warp));
+    const unsigned nearest = ptx::warp_max(marked ? kWarp - lane_index() : 0);
+    if (nearest != 0) return first + kWarp - static_cast<int>(nearest);
+  }
+  return -1;
+}
+
 // Runs after the pipeline, with one warp for each of a tile's. It computes in plain float32 the
-// tiles that held Inf, NaN or values beyond float16's range, and most often finds none.
+// tiles that held Inf, NaN or values beyond float16's range, and most often finds none. Only the
+// tile's number lives from one to the next, which leaves the tail all other registers.
 template <Pipeline kPipe, Layout kLayout, class Layer, class Tail>
 TAILFUSE_INLINE void redo_tiles(const Arguments& args) {
-  const Layer layer(args);
-  const int warp = warp_index();
-  const bool all = layer.must_redo_all(warp);
-  for (int first = 0; first < layer.tiles(); first += kWarp) {
-    const int own = first + lane_index();
-    unsigned marked = ptx::ballot(own < layer.tiles() && (all || layer.must_redo(own, warp)));
-    TAILFUSE_ROLLED
-    for (int tile = first; marked != 0; ++tile, marked >>= 1) {
-      if (marked % 2 == 0) continue;
-      const Place place = layer.place(tile, warp, ptx::shared_base() + warp * kStagingBytes);
-      Sums<kPipe> sums;
-      sums.clear();
-      layer.multiply_plainly(place, sums);
-      run_tail_in_pieces<kPipe, kLayout, Tail>(args, place, sums);
-    }
+  TAILFUSE_ROLLED
+  for (int tile = 0;; ++tile) {
+    const Layer layer(args);
+    tile = next_to_redo(layer, tile);
+    if (tile < 0) return;
+    const int warp = ptx::thread_index() / kWarp;
+    const Place place = layer.place(tile, warp, ptx::shared_base() + warp * kStagingBytes);
+    Sums<kPipe> sums;
+    sums.clear();
+    layer.multiply_plainly(place, sums);
+    run_tail_in_pieces<kPipe, kLayout, Tail>(args, place, sums);
   }
 }
 

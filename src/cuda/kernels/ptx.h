@@ -10,8 +10,9 @@
 #define TAILFUSE_TABLE __device__ const
 #define TAILFUSE_KERNEL(name, threads) \
   extern "C" __global__ void __launch_bounds__(threads) name(const Arguments args)
-// A block that has its multiprocessor to itself, and so all the registers. setmaxnreg needs that.
-#define TAILFUSE_PERSISTENT_KERNEL(name, threads) \
+// It may take all of a multiprocessor's registers, and so never spills to make room for more
+// blocks.
+#define TAILFUSE_WIDE_KERNEL(name, threads) \
   extern "C" __global__ void __launch_bounds__(threads, 1) name(const Arguments args)
 
 namespace tailfuse::cuda::ptx {

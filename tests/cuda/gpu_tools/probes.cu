@@ -171,7 +171,7 @@ TAILFUSE_KERNEL(wgmma, kWarpgroup) {
   probe_wgmma<true, 8>(probe);
 }
 
-TAILFUSE_PERSISTENT_KERNEL(moved_registers, 3 * kWarpgroup) {
+TAILFUSE_WIDE_KERNEL(moved_registers, 3 * kWarpgroup) {
   Probe probe(args);
   if (warp_index() >= 8) {
     ptx::shrink_registers<40>();

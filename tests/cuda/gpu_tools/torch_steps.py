@@ -53,7 +53,7 @@ def rounding(rig: Rig) -> Iterator[Finding]:
 
         def product(x: float, w: float, node: Any = node, shapes: Any = shapes) -> float:
             weights = torch.zeros(shapes[1], device=rig.device)
-            weights.view(-1)[0] = w
+            weights[tuple(n // 2 for n in shapes[1])] = w  # The middle tap is never cropped.
             y = torch_model._call(node, torch.full(shapes[0], x, device=rig.device), weights)
             return (float(y.max()) - 1) / _UNIT
 

@@ -12,7 +12,7 @@
 #define TAILFUSE_KERNEL(name, threads)                     \
   TAILFUSE_EXPORT const int name##_most_threads = threads; \
   TAILFUSE_EXPORT void name(const Arguments& args)
-#define TAILFUSE_PERSISTENT_KERNEL TAILFUSE_KERNEL
+#define TAILFUSE_WIDE_KERNEL TAILFUSE_KERNEL
 
 namespace tailfuse::cuda::ptx {
 
