@@ -3,6 +3,7 @@ project(tailfuse VERSION 0.1.0 LANGUAGES CXX)
 
 option(TAILFUSE_PYTHON "Build the Python extension" OFF)
 option(TAILFUSE_TESTS "Build the tests (needs GoogleTest)" OFF)
+option(TAILFUSE_EMULATOR "Build the GPU emulator, and any tests on it (needs CUDA's headers)" OFF)
 option(TAILFUSE_BENCHMARKS "Build the micro-benchmarks (needs Google Benchmark)" OFF)
 option(TAILFUSE_WERROR "Treat warnings as errors" OFF)
 set(TAILFUSE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
@@ -30,14 +31,24 @@ find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
-add_library(tailfuse STATIC ${sources})
+# The device code travels inside the library, for NVRTC to compile at run time.
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/cuda/* src/math/* gpu-results/*.json)
+add_custom_command(OUTPUT embedded.cpp DEPENDS cmake/embed.cmake ${embedded}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=embedded.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+add_library(tailfuse STATIC ${sources} embedded.cpp)
 add_library(tailfuse::tailfuse ALIAS tailfuse)
+# The CUDA back end's many small files spend most of their build in the same standard headers.
+set(cuda_sources ${sources})
+list(FILTER cuda_sources INCLUDE REGEX "/src/(cuda/|api/cuda_)[^/]*$")
+set_source_files_properties(${cuda_sources} PROPERTIES UNITY_GROUP cuda)
+set_target_properties(tailfuse PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_compile_features(tailfuse PUBLIC cxx_std_20)
 target_compile_options(tailfuse PRIVATE ${TAILFUSE_WARNINGS} -fno-semantic-interposition)
 target_include_directories(tailfuse
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
-target_link_libraries(tailfuse PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+target_link_libraries(tailfuse PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 
 # Adds to `target` a copy of the micro-kernels in namespace `isa`, for vectors of `width` floats and
 # a CPU with `registers` of them. Further arguments are compiler flags.
@@ -72,6 +83,9 @@ endif()
 if(TAILFUSE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(TAILFUSE_EMULATOR)
+  add_subdirectory(tests/cuda)
 endif()
 if(TAILFUSE_BENCHMARKS)
   add_subdirectory(bench)

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 # Arrays are float32 on the CPU: NumPy arrays, or DLPack tensors or capsules.
 
 class Error(RuntimeError): ...
+class KernelMismatch(Error): ...
 
 class Attributes:
     window: list[int]
@@ -78,10 +79,67 @@ class MemoryUse:
     peak_in_use: int
 
 def compile(
-    graph: Graph, precision: str, rewrites: Mapping[str, bool], freeze: bool, /
+    graph: Graph,
+    precision: str,
+    rewrites: Mapping[str, bool],
+    freeze: bool,
+    rounding: str,
+    tuning: CudaTuning,
+    /,
 ) -> Program: ...
 def machine() -> Machine: ...
 def measure_peak() -> float: ...
 def memory_use() -> MemoryUse: ...
 def empty(shape: Sequence[int], dense_strides: Sequence[int], /) -> NDArray[np.float32]: ...
 def empty_cache() -> None: ...
+
+# CUDA. A view is an address, a shape and strides.
+
+_View = tuple[int, Sequence[int], Sequence[int]]
+
+class CudaTuning:
+    def __init__(
+        self,
+        *,
+        tf32_convolutions: bool = False,
+        tf32_linear: bool = False,
+        core: str = "wgmma",
+        tile_rank: int = 0,
+        falls_back: bool = True,
+    ) -> None: ...
+
+class CudaDevice:
+    name: str
+    capability: int
+    multiprocessors: int
+    @property
+    def architecture(self) -> str: ...
+
+class CudaBuffer:
+    def __init__(self, ordinal: int, size: int, stream: int, /) -> None: ...
+    @property
+    def address(self) -> int: ...
+    def write(self, array: object, /) -> None: ...
+    def read(self, array: object, /) -> None: ...
+    def synchronize(self) -> None: ...
+    def export(self, shape: Sequence[int], ordinal: int, /) -> object: ...
+
+def run_cuda(
+    program: Program,
+    inputs: Sequence[_View],
+    outputs: Sequence[_View],
+    stream: int,
+    allocate: Callable[[int], tuple[object, int]] | None,
+    weights: WeightCache | None,
+) -> None: ...
+def explain_cuda(
+    program: Program, inputs: Sequence[_View], outputs: Sequence[_View], device: CudaDevice, /
+) -> str: ...
+def view_of_capsule(capsule: object, /) -> _View | None: ...
+def cuda_device(ordinal: int, /) -> CudaDevice: ...
+def cuda_compiler() -> str: ...
+def cuda_source_hash() -> str: ...
+def add_cuda_compiler_folders(folders: Sequence[str], /) -> None: ...
+def run_cuda_probe(
+    source: str, entry: str, threads: int, shared_bytes: int, slots: Sequence[int], /
+) -> None: ...

@@ -1,6 +1,13 @@
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from gpu_tools import emulation
+
+# A process loads one CUDA driver, and for these tests it is the emulator.
+os.environ.update(emulation.environment())
 
 settings.register_profile(
     "seeded",
