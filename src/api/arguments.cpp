@@ -1,6 +1,5 @@
 #include "api/arguments.h"
 
-#include <cmath>
 #include <cstdlib>
 #include <numeric>
 
@@ -101,13 +100,12 @@ std::vector<Output> checked_outputs(const ir::Graph& graph, std::vector<Output> 
 }
 
 bool meets(const Input& input, rewrite::Condition condition) {
+  const rewrite::Interval interval = rewrite::interval_of(condition);
   Shape index(input.shape.size());
   do {
     const float value =
         input.data[std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0})];
-    if (!std::isfinite(value) ||
-        (condition == rewrite::Condition::positive_and_finite && value <= 0))
-      return false;
+    if (!interval.contains(value)) return false;
   } while (advance(index, input.shape));
   return true;
 }

@@ -1,5 +1,6 @@
 #include "tailfuse/program.h"
 
+#include <cmath>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -68,7 +69,9 @@ struct Program::State {
     if (found != plans.end()) {
       plans.splice(plans.begin(), plans, found);
     } else {
-      plan::Plan plan = plan::make_plan(rewritten(setting).graph, setting.strides,
+      std::vector<Shape> strides = setting.strides;
+      if (rewritten(setting).probed) strides.push_back({0});
+      plan::Plan plan = plan::make_plan(rewritten(setting).graph, strides,
                                         cpu::machine_for(kernels, setting.threads),
                                         plan::policy_for(options.rewrites, options.freeze));
       plans.emplace_front(setting, std::make_shared<cpu::Executable>(std::move(plan), kernels));
@@ -139,17 +142,25 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
     return state_->cuda_runner().run(in, out, *options.cuda,
                                      frozen ? &Access::state(*frozen).cuda_store : nullptr);
   }
-  const State::Setting setting = state_->setting(in, out, options.threads);
+  State::Setting setting = state_->setting(in, out, options.threads);
 
   std::vector<float*> buffers;
-  buffers.reserve(in.size() + out.size());
+  buffers.reserve(in.size() + out.size() + 1);
   for (const Input& input : in)
     buffers.push_back(const_cast<float*>(input.data));  // No plan writes to a source.
   for (const Output& output : out) {
     if (element_count(output.shape) > 0) buffers.push_back(output.data);
   }
-  state_->executable(setting)->run(std::move(buffers), setting.threads,
-                                   frozen ? &Access::state(*frozen).store : nullptr);
+  cpu::WeightStore* const store = frozen ? &Access::state(*frozen).store : nullptr;
+  if (state_->rewritten(setting).probed) {
+    float probe = 0;
+    buffers.push_back(&probe);
+    state_->executable(setting)->run(buffers, setting.threads, store);
+    if (std::isfinite(probe)) return;
+    buffers.pop_back();
+    setting.guards_hold = false;
+  }
+  state_->executable(setting)->run(std::move(buffers), setting.threads, store);
 }
 
 std::string Program::explain() const {
@@ -170,13 +181,7 @@ std::string tooling::explain(const Program& program, const std::vector<Input>& i
   const rewrite::Result& rewritten = state.rewritten(setting);
   std::string text = concat("kernels: ", state.kernels.name, " on ", setting.threads,
                             setting.threads == 1 ? " thread\n" : " threads\n");
-  for (const std::string& note : rewritten.notes) text += concat("rewrite ", note, "\n");
-  for (const rewrite::Guard& guard : rewritten.guards) {
-    text += concat(
-        "checked on each call: ", state.graph.name(state.graph.sources()[guard.source]), " is ",
-        guard.condition == rewrite::Condition::finite ? "finite\n" : "positive and finite\n");
-  }
-  return text + plan::describe(state.executable(setting)->plan());
+  return text + rewrite::describe(rewritten) + plan::describe(state.executable(setting)->plan());
 }
 
 void empty_cache() {

@@ -13,6 +13,7 @@ Fold fold_of(Op op) {
   switch (op) {
     case Op::max:
     case Op::max_pool:
+    case Op::adaptive_max_pool:
       return Fold::max;
     case Op::min:
     case Op::min_pool:
@@ -104,7 +105,9 @@ std::vector<Pooler::Segment> Pooler::segments(const ir::Node& node, const plan::
   std::vector<Segment> found;
   for (Index o = out.begin; o < out.end; ++o) {
     const plan::Taps taps = sliding.taps(o);
-    const Index divisor = counts_padding ? sliding.taps_with_padding(o) : taps.count;
+    const Index divisor = node.op == Op::span_sum ? 1
+                          : counts_padding        ? sliding.taps_with_padding(o)
+                                                  : taps.count;
     if (!found.empty() && found.back().taps == taps.count && found.back().divisor == divisor) {
       Segment& last = found.back();
       if (last.out.size() == 1) last.spacing = taps.input - last.input;

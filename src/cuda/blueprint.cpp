@@ -5,13 +5,18 @@
 namespace tailfuse::cuda {
 
 std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
-                                             const std::map<std::string, bool>& forced) {
-  // On registers these two save an instruction for each value, which is less than a guard costs.
+                                             const std::map<std::string, bool>& forced,
+                                             const Settings& settings) {
+  // On registers these save an instruction for each value, which is less than a guard costs.
   std::map<std::string, bool> worthwhile = forced;
-  worthwhile.insert({{"drop_norm_addend", false}, {"hoist_avg_pool", false}});
+  worthwhile.insert(
+      {{"drop_norm_addend", false}, {"hoist_avg_pool", false}, {"fold_scale", false}});
   std::vector<rewrite::Result> results;
-  rewrite::Result guarded = rewrite::run(graph, worthwhile, true);
-  if (!guarded.guards.empty() && length(guarded.guards) < kMostSlots - kScratchSlots)
+  rewrite::Result guarded = rewrite::run(graph, worthwhile, true,
+                                         {.convolutions = settings.convolution != Rounding::none,
+                                          .linear = settings.linear != Rounding::none});
+  if ((guarded.probed || !guarded.guards.empty()) &&
+      length(guarded.guards) < kMostSlots - kScratchSlots)
     results.push_back(std::move(guarded));
   results.push_back(rewrite::run(graph, forced, false));
   return results;
@@ -23,13 +28,22 @@ Blueprint::Blueprint(const std::vector<rewrite::Result>& rewritten,
   require(target.capability >= 80, "the GPU has compute capability ", target.capability / 10, ".",
           target.capability % 10, ", but tailfuse needs 8.0 or later");
   for (const rewrite::Result& each : rewritten) {
-    variants.emplace_back(each.graph, strides, target, settings);
+    std::vector<Shape> own = strides;
+    if (each.probed) own.push_back({0});
+    variants.emplace_back(each.graph, own, target, settings);
     workspace_bytes = std::max(workspace_bytes, variants.back().workspace_bytes);
   }
   if (variants.size() == 1) return;
-  guard = guard_module(variants[0].schedule.plan, rewritten[0].guards);
-  gates_offset = round_up(workspace_bytes, sizeof(int));
-  workspace_bytes = gates_offset + guard->slots[kScratchSlots].scratch_bytes;
+  Variant& guarded = variants[0];
+  guard = guard_module(guarded.schedule.plan, rewritten[0]);
+  gates_offset = round_up(workspace_bytes, kCellBytes);
+  workspace_bytes = gates_offset + kGateBytes;
+  for (int s = 0; rewritten[0].probed && s < length(guarded.modules); ++s) {
+    for (int i = 0; i < length(guarded.offsets[s]); ++i) {
+      if (guarded.modules[s].slots[i].buffer == length(strides))
+        guarded.offsets[s][i] = gates_offset + kProbeOffset;
+    }
+  }
 }
 
 std::vector<const Module*> Blueprint::modules() const {

@@ -2,7 +2,8 @@
 //
 // Some rewrites hold only for certain values of an input. Reading those on the host would stall
 // the stream, so a small kernel tests them and opens one of two gates. The kernels of both variants
-// are launched, and those behind the shut gate return at once.
+// are launched, and those behind the shut gate return at once. If the first variant has
+// a probe, a second small kernel follows it, and opens the other gate if the probe is not finite.
 #pragma once
 
 #include <map>
@@ -14,7 +15,8 @@ namespace tailfuse::cuda {
 
 // The graph as it holds for any input, and before that, if it is worth the launches, a guarded one.
 std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
-                                             const std::map<std::string, bool>& forced);
+                                             const std::map<std::string, bool>& forced,
+                                             const Settings& settings);
 
 struct Blueprint {
   Blueprint(const std::vector<rewrite::Result>& rewritten, const std::vector<Shape>& strides,

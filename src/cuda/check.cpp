@@ -41,6 +41,7 @@ double fan_in(const ir::Graph& graph, const Node& node) {
     const Index channels = node.op == Op::linear ? node.shape.back() : node.shape[1];
     return count(graph[node.operands[1]].shape) / static_cast<double>(channels);
   }
+  if (node.op == Op::span_sum) return static_cast<double>(std::ranges::max(node.attributes.window));
   if (!node.attributes.window.empty()) return count(node.attributes.window);
   return count(x) / count(node.shape) * (groups > 1 ? static_cast<double>(x[1]) / groups : 1);
 }

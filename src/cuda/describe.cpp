@@ -130,13 +130,7 @@ std::string describe(const std::vector<rewrite::Result>& rewritten, const Bluepr
 
   for (int v = 0; v < length(rewritten); ++v) {
     if (v > 0) text += "where a check fails, these run instead:\n";
-    for (const std::string& note : rewritten[v].notes) text += concat("rewrite ", note, "\n");
-    const ir::Graph& graph = rewritten[v].graph;
-    for (const rewrite::Guard& guard : rewritten[v].guards) {
-      text +=
-          concat("checked on each call: ", graph.name(graph.sources()[guard.source]), " is ",
-                 guard.condition == rewrite::Condition::finite ? "" : "positive and ", "finite\n");
-    }
+    text += rewrite::describe(rewritten[v]);
     if (v == 0 && blueprint.guard) text += describe_launches(*blueprint.guard, logs);
     text += describe_variant(blueprint.variants[v], logs);
   }

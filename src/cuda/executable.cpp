@@ -35,15 +35,18 @@ class Executable::Run {
   }
 
   void launch() {
-    int* gates = nullptr;
-    if (const std::optional<Module>& guard = blueprint_.guard) {
-      gates = reinterpret_cast<int*>(in_workspace(blueprint_.gates_offset));
-      Arguments arguments = tensor_arguments(*guard);
-      arguments.slots[kScratchSlots] = gates;
-      loaded_.back()->launch(0, guard->launches[0], arguments, stream_);
-    }
+    const std::optional<Module>& guard = blueprint_.guard;
+    int* const gates =
+        guard ? reinterpret_cast<int*>(in_workspace(blueprint_.gates_offset)) : nullptr;
     for_each_stage([&](const Variant& variant, int s, const LoadedModule& loaded, int gate) {
-      launch_stage(variant, s, loaded, gates != nullptr ? gates + gate : nullptr);
+      // The test of the inputs precedes the first variant, and that of its probe the second.
+      if (guard && s == 0 && gate < length(guard->launches)) {
+        Arguments arguments = tensor_arguments(*guard);
+        arguments.slots[kScratchSlots] = gates;
+        arguments.gate = gate == 0 ? nullptr : gates;
+        loaded_.back()->launch(gate, guard->launches[gate], arguments, stream_);
+      }
+      launch_stage(variant, s, loaded, guard ? gates + gate : nullptr);
     });
   }
 
@@ -91,7 +94,8 @@ class Executable::Run {
 
   // Those of the plan's buffers that the stage uses.
   std::vector<float*> buffers(const Variant& variant, int s) const {
-    std::vector<float*> all(call_.tensors.size() + variant.schedule.plan.workspaces.size());
+    const plan::Plan& plan = variant.schedule.plan;
+    std::vector<float*> all(plan.first_workspace() + plan.workspaces.size());
     const Arguments arguments = stage_arguments(variant, s);
     for (int i = 0; i < length(variant.modules[s].slots); ++i) {
       const int buffer = variant.modules[s].slots[i].buffer;

@@ -58,6 +58,7 @@ class GenericWriter {
 
   std::string expression(const Node& node) {
     if (node.kind() == Kind::reduce) return "result";
+    if (node.op == Op::span_sum) return span_sum(node);
     if (node.kind() == Kind::window) return window(node);
     if (node.kind() == Kind::contraction) return contraction(node);
     std::vector<std::string> operands;
@@ -78,11 +79,22 @@ class GenericWriter {
     const auto [d, h, w] = slides(graph_, node, std::min(node.rank(), 3));
     const std::string geometry = concat(writer_.tensor(node.operands[0]), ", ", literal(d), ", ",
                                         literal(h), ", ", literal(w), ">(args, at)");
-    if (node.op == Op::adaptive_avg_pool) return "adaptive_pool<" + geometry;
+    if (ir::is_adaptive(node.op)) {
+      return concat("adaptive_pool<", fold_type(node.op), ", ", std::boolalpha,
+                    node.op == Op::adaptive_avg_pool, ", ", geometry);
+    }
     const char* divisor = node.op != Op::avg_pool             ? "one"
                           : node.attributes.count_include_pad ? "taps_with_padding"
                                                               : "taps_inside";
     return concat("pool<", fold_type(node.op), ", Divisor::", divisor, ", ", geometry);
+  }
+
+  std::string span_sum(const Node& node) {
+    const Attributes& at = node.attributes;
+    const std::string span = concat(">(at.at[", at.axes[0], "])");
+    return concat("span_sum<", writer_.tensor(node.operands[0]), ", ", at.axes[0], ", ",
+                  at.stride[0], ">(args, at, entry<", join(at.padding), span, ", entry<",
+                  join(at.window), span, ")");
   }
 
   std::string contraction(const Node& node) {
@@ -131,21 +143,25 @@ Module generic_module(const plan::Plan& plan, const plan::Stage& stage, const Se
   return GenericWriter(plan, stage, settings).write();
 }
 
-Module guard_module(const plan::Plan& plan, const std::vector<rewrite::Guard>& guards) {
+Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten) {
   ModuleWriter writer(plan, {"generic.h"});
-  std::string body =
-      concat("  set_gates(slot<int>(args, ", writer.add_scratch(2 * sizeof(int)), ")");
-  for (const rewrite::Guard& guard : guards) {
+  const std::string gates = concat("slot<int>(args, ", writer.add_scratch(kGateBytes), ")");
+  std::string body = "  set_gates(" + gates;
+  for (const rewrite::Guard& guard : rewritten.guards) {
     const Id id = plan.graph.sources()[guard.source];
     Shape shape = plan.graph[id].shape;
     Shape strides = broadcast_strides(plan, id);
     shape.push_back(1);  // A scalar needs an axis.
     strides.push_back(0);
+    const rewrite::Interval interval = rewrite::interval_of(guard.condition);
     body += concat(",\n    guard_holds<", box_type(shape), ", ",
-                   tensor_type(writer.slot_of(id), strides), ", ", std::boolalpha,
-                   guard.condition == rewrite::Condition::positive_and_finite, ">(args)");
+                   tensor_type(writer.slot_of(id), strides), ">(args, ", literal(interval.lowest),
+                   ", ", literal(interval.highest), ")");
   }
   writer.add_kernel({.entry = "guard", .threads = kWarp}, body + ");\n");
+  if (rewritten.probed)
+    writer.add_kernel({.entry = "probe", .threads = kWarp},
+                      concat("  follow_probe(", gates, ");\n"));
   return std::move(writer).finish();
 }
 

@@ -9,8 +9,12 @@ namespace tailfuse::cuda {
 
 Module generic_module(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings);
 
-// Tests the guards of a rewrite. Its first slot after the reserved ones is the two gates.
-Module guard_module(const plan::Plan& plan, const std::vector<rewrite::Guard>& guards);
+inline constexpr Index kProbeOffset = 2 * sizeof(int);
+inline constexpr Index kGateBytes = kProbeOffset + sizeof(float);
+
+// Its launches test the guards, and any probe. Its first slot after the reserved ones holds the two
+// gates and the probe.
+Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten);
 
 // Adds the launches of reduction `id`, folding a tensor of shape `input`. `term` is an expression
 // of a point `at` in that, and `finish` statements on a point `at` of the node and its `result`.

@@ -116,9 +116,9 @@ std::string tensor_type(int slot, const Shape& strides) {
 
 const char* fold_type(ir::Op op) {
   using ir::Op;
-  return op == Op::max || op == Op::max_pool   ? "Max"
-         : op == Op::min || op == Op::min_pool ? "Min"
-                                               : "Sum";
+  return op == Op::max || op == Op::max_pool || op == Op::adaptive_max_pool ? "Max"
+         : op == Op::min || op == Op::min_pool                              ? "Min"
+                                                                            : "Sum";
 }
 
 }  // namespace tailfuse::cuda

@@ -26,7 +26,7 @@ std::vector<Shape> strides_of(const std::vector<Input>& tensors) {
 
 Runner::Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites,
                const Settings& settings)
-    : graph_(graph), rewritten_(rewrite_for_gpu(graph, rewrites)), settings_(settings) {
+    : graph_(graph), rewritten_(rewrite_for_gpu(graph, rewrites, settings)), settings_(settings) {
   constexpr const char* kVariable = "TAILFUSE_CUDA_CORE";
   if (const std::string limit = environment(kVariable); !limit.empty())
     settings_.core = std::min(settings_.core, core_named(limit, kVariable));

@@ -87,7 +87,8 @@ class Fuser {
 
   std::optional<Held> window(const Node& node) const {
     const Held* from = whole_operand(node);
-    if (from == nullptr || node.op == ir::Op::adaptive_avg_pool) return std::nullopt;
+    if (from == nullptr || ir::is_adaptive(node.op) || node.op == ir::Op::span_sum)
+      return std::nullopt;
     const std::vector<plan::Sliding> sliding = plan::sliding_axes(graph_, node);
     for (int axis = 0; axis < node.rank(); ++axis) {
       const plan::Sliding& s = sliding[axis];

@@ -12,7 +12,8 @@ namespace tailfuse::ir {
 
 using Id = int;
 
-// How benchmarks draw a source's values: "uniform" in [a, b) or "normal" with mean a, deviation b.
+// How benchmarks draw a source's values: "uniform" in [a, b), "normal" with mean a and deviation b,
+// or "bernoulli": b with probability a, and otherwise 0.
 struct Draw {
   std::string distribution{};
   double a = 0;

@@ -54,7 +54,13 @@ class Inference {
       case Op::avg_pool:
         return pool();
       case Op::adaptive_avg_pool:
+      case Op::adaptive_max_pool:
         return adaptive_pool();
+      case Op::span_sum: {
+        Shape result = operand(0);
+        result[at_.axes[0]] = length(at_.window);
+        return result;
+      }
       case Op::variance:
       case Op::logsumexp:
         return reduce();

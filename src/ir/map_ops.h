@@ -32,6 +32,8 @@
   X(maximum, 2, 3, kRising)     \
   X(leaky_relu, 2, 3, 0)        \
   X(elu, 2, 18, 0)              \
+  X(hardshrink, 2, 3, 0)        \
+  X(threshold, 3, 3, 0)         \
   X(clamp, 3, 6, kRising)       \
   X(softplus, 3, 44, 0)         \
   X(mul_add, 3, 1, kInternal)   \

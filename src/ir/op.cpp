@@ -31,6 +31,8 @@ constexpr std::array kOps = std::to_array<OpInfo>({
     {Op::min_pool,          "min_pool",          Kind::window,      1, 1, "window stride padding dilation ceil_mode", 3, kInternal},
     {Op::avg_pool,          "avg_pool",          Kind::window,      1, 1, "window stride padding ceil_mode count_include_pad"},
     {Op::adaptive_avg_pool, "adaptive_avg_pool", Kind::window,      1, 1, "shape"},
+    {Op::adaptive_max_pool, "adaptive_max_pool", Kind::window,      1, 1, "shape", 3},
+    {Op::span_sum,          "span_sum",          Kind::window,      1, 1, "axes window padding stride", 2, kInternal},
     {Op::variance,          "variance",          Kind::composite,   1, 1, "axes keepdim"},
     {Op::logsumexp,         "logsumexp",         Kind::composite,   1, 1, "axes keepdim"},
     {Op::softmax,           "softmax",           Kind::composite,   1, 1, "axes"},

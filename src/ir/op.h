@@ -32,6 +32,10 @@ enum class Op : std::uint8_t {
   min_pool,
   avg_pool,
   adaptive_avg_pool,
+  adaptive_max_pool,
+  // Along its one axis, element j is the sum of window[j] elements, `stride` apart, from
+  // padding[j].
+  span_sum,
   variance,
   logsumexp,
   softmax,
@@ -70,6 +74,10 @@ struct OpInfo {
 };
 
 const OpInfo& info(Op op);
+
+inline bool is_adaptive(Op op) {
+  return op == Op::adaptive_avg_pool || op == Op::adaptive_max_pool;
+}
 
 // Finds an op that users may apply: no source, constant or internal op.
 std::optional<Op> find_op(std::string_view name);

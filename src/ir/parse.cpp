@@ -157,15 +157,17 @@ class Parser {
   static Draw draw(Tokens& tokens) {
     Draw draw{.distribution = std::string(tokens.next())};
     const bool uniform = draw.distribution == "uniform";
-    require(uniform || draw.distribution == "normal", "expected uniform or normal but found ",
-            quote(draw.distribution));
+    const bool bernoulli = draw.distribution == "bernoulli";
+    require(uniform || bernoulli || draw.distribution == "normal",
+            "expected uniform, normal or bernoulli but found ", quote(draw.distribution));
     tokens.expect("(");
     tokens.read(draw.a);
     tokens.expect(",");
     tokens.read(draw.b);
     tokens.expect(")");
-    require(std::isfinite(draw.a) && std::isfinite(draw.b) && draw.b >= (uniform ? draw.a : 0),
-            draw.distribution, "(", draw.a, ", ", draw.b, ") is not a distribution");
+    const bool in_range = bernoulli ? draw.a >= 0 && draw.a <= 1 : draw.b >= (uniform ? draw.a : 0);
+    require(std::isfinite(draw.a) && std::isfinite(draw.b) && in_range, draw.distribution, "(",
+            draw.a, ", ", draw.b, ") is not a distribution");
     return draw;
   }
 

@@ -20,6 +20,8 @@ template <class V> TAILFUSE_INLINE V minimum(V x, V y) { return with_nan(x != x,
 template <class V> TAILFUSE_INLINE V maximum(V x, V y) { return with_nan(x != x, larger(x, y)); }
 template <class V> TAILFUSE_INLINE V clamp(V x, V low, V high) { return minimum(high, maximum(low, x)); }
 template <class V> TAILFUSE_INLINE V leaky_relu(V x, V slope) { return select(x > 0.0f, x, x * slope); }
+template <class V> TAILFUSE_INLINE V threshold(V x, V limit, V value) { return select(larger(limit, x) == limit, value, x); }
+template <class V> TAILFUSE_INLINE V hardshrink(V x, V limit) { return select(larger(limit, math::abs(x)) == limit, V(0.0f), x); }
 template <class V> TAILFUSE_INLINE V mul_add(V x, V scale, V shift) { return x * scale + shift; }
 template <class V> TAILFUSE_INLINE V sub_mul(V x, V shift, V scale) { return (x - shift) * scale; }
 // clang-format on

@@ -13,6 +13,7 @@ Index Sliding::input_step() const {
 }
 
 Taps Sliding::taps(Index out) const {
+  if (mode == Mode::spans) return spans[out];
   if (mode == Mode::adaptive) {
     const Range range = input_range({out, out + 1});
     return {.first = 0, .count = range.size(), .input = range.begin};
@@ -42,6 +43,16 @@ Range Sliding::input_range(Range out) const {
   if (out.empty()) return {};
   if (mode == Mode::adaptive)
     return {out.begin * input / output, ceil_div(out.end * input, output)};
+  if (mode == Mode::spans) {
+    Range hull{input, 0};
+    for (Index o = out.begin; o < out.end; ++o) {
+      const Taps& span = spans[o];
+      if (span.count == 0) continue;
+      hull = {std::min(hull.begin, span.input),
+              std::max(hull.end, span.input + (span.count - 1) * dilation + 1)};
+    }
+    return hull.empty() ? Range{} : hull;
+  }
   const Index reach = (kernel - 1) * dilation;
   Range range = mode == Mode::forward ? Range{out.begin * stride - padding,
                                               (out.end - 1) * stride - padding + reach + 1}
@@ -58,17 +69,22 @@ Index Sliding::taps_with_padding(Index out) const {
 std::vector<Sliding> sliding_axes(const ir::Graph& graph, const ir::Node& node) {
   const Attributes& at = node.attributes;
   const Shape& x = graph[node.operands[0]].shape;
-  const bool adaptive = node.op == ir::Op::adaptive_avg_pool;
-  const int first = node.rank() - length(adaptive ? at.shape : at.stride);
+  const bool adaptive = ir::is_adaptive(node.op);
+  const bool spans = node.op == ir::Op::span_sum;
+  const auto first =
+      spans ? static_cast<int>(at.axes[0]) : node.rank() - length(adaptive ? at.shape : at.stride);
   std::vector<Sliding> axes(node.shape.size());
   for (int axis = 0; axis < node.rank(); ++axis) {
     Sliding& sliding = axes[axis];
     sliding.output = node.shape[axis];
     sliding.input = axis < first ? sliding.output : x[axis];
-    if (axis < first) continue;
-    if (adaptive) {
-      sliding.mode = Sliding::Mode::adaptive;
+    if (axis < first || (spans && axis > first)) continue;
+    if (adaptive || spans) {
+      sliding.mode = adaptive ? Sliding::Mode::adaptive : Sliding::Mode::spans;
       sliding.stride = std::max<Index>(1, sliding.input / sliding.output);  // Only guides tiling.
+      if (spans) sliding.dilation = at.stride[0];
+      for (int j = 0; j < length(at.window); ++j)
+        sliding.spans.push_back({.first = 0, .count = at.window[j], .input = at.padding[j]});
       continue;
     }
     const int i = axis - first;

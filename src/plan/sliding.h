@@ -23,7 +23,7 @@ struct Taps {
 };
 
 struct Sliding {
-  enum class Mode : std::uint8_t { forward, transposed, adaptive };
+  enum class Mode : std::uint8_t { forward, transposed, adaptive, spans };
 
   Mode mode = Mode::forward;
   Index input = 1;
@@ -32,6 +32,7 @@ struct Sliding {
   Index stride = 1;
   Index padding = 0;
   Index dilation = 1;
+  std::vector<Taps> spans{};  // In that mode, one for each output.
 
   // Padding and a transposed convolution's inserted zeros are skipped, never multiplied.
   Taps taps(Index out) const;
@@ -42,7 +43,9 @@ struct Sliding {
   // The taps of a forward window that land on the input or its padding.
   Index taps_with_padding(Index out) const;
   // Whether each output reads just the input at its own index.
-  bool is_identity() const { return kernel == 1 && stride == 1 && padding == 0 && input == output; }
+  bool is_identity() const {
+    return spans.empty() && kernel == 1 && stride == 1 && padding == 0 && input == output;
+  }
 };
 
 // One for each axis of a contraction or a window. Batch and channel axes are identities.

@@ -42,6 +42,8 @@ double pointwise(ir::Op op, double x, double a, double b) {
     case Op::maximum:     return larger(x, a);
     case Op::leaky_relu:  return x > 0 ? x : a * x;
     case Op::elu:         return x > 0 ? x : a * std::expm1(x);
+    case Op::hardshrink:  return std::abs(x) <= a ? 0 : x;
+    case Op::threshold:   return x <= a ? b : x;
     case Op::clamp:       return smaller(larger(x, a), b);
     case Op::softplus:    return a * x > b ? x : std::log1p(std::exp(a * x)) / a;
     case Op::mul_add:     return x * a + b;

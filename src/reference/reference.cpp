@@ -129,7 +129,10 @@ double Evaluator::compute(Id id, const Shape& index) {
     case Op::avg_pool:
       return pool(node, index);
     case Op::adaptive_avg_pool:
+    case Op::adaptive_max_pool:
       return adaptive_pool(node, index);
+    case Op::span_sum:
+      return span_sum(node, index);
     case Op::softmax:
     case Op::log_softmax:
     case Op::layer_norm:
@@ -226,7 +229,20 @@ double Evaluator::adaptive_pool(const Node& node, const Shape& index) {
     first[axis] = index[axis] * x_shape[axis] / node.shape[axis];
     extents[axis] = ceil_div((index[axis] + 1) * x_shape[axis], node.shape[axis]) - first[axis];
   }
-  return mean(gather(node.operands[0], first, extents));
+  const Values values = gather(node.operands[0], first, extents);
+  return node.op == Op::adaptive_max_pool ? fold(Op::maximum, -kInfinity, values) : mean(values);
+}
+
+double Evaluator::span_sum(const Node& node, const Shape& index) {
+  const Attributes& at = node.attributes;
+  const Index span = index[at.axes[0]];
+  double total = 0;
+  Shape x = index;
+  for (Index i = 0; i < at.window[span]; ++i) {
+    x[at.axes[0]] = at.padding[span] + i * at.stride[0];
+    total += read(node.operands[0], x);
+  }
+  return total;
 }
 
 double Evaluator::reduce(const Node& node, const Shape& index) {

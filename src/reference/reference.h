@@ -39,6 +39,7 @@ class Evaluator {
   double linear(const ir::Node& node, const Shape& index);
   double convolution(const ir::Node& node, const Shape& index);
   double pool(const ir::Node& node, const Shape& index);
+  double span_sum(const ir::Node& node, const Shape& index);
   double adaptive_pool(const ir::Node& node, const Shape& index);
   double reduce(const ir::Node& node, const Shape& index);
   double normalise(ir::Id id, const Shape& index);

@@ -1,7 +1,6 @@
 #include "rewrite/editor.h"
 
 #include <bit>
-#include <cmath>
 #include <numeric>
 
 namespace tailfuse::rewrite {
@@ -19,9 +18,10 @@ bool same(const Node& a, const Node& b) {
          std::bit_cast<std::uint64_t>(a.value) == std::bit_cast<std::uint64_t>(b.value);
 }
 
-// Counts the uses by non-empty outputs and by the nodes that those need.
-std::vector<int> live_uses(const ir::Graph& graph) {
+// Counts the uses by non-empty outputs, by the probe, and by the nodes that those need.
+std::vector<int> live_uses(const ir::Graph& graph, const std::vector<Id>& watched) {
   std::vector<int> uses(graph.size());
+  for (const Id id : watched) ++uses[id];
   for (const Id output : graph.outputs())
     uses[output] += element_count(graph[output].shape) > 0 ? 1 : 0;
   for (Id id = graph.size() - 1; id >= 0; --id) {
@@ -33,20 +33,22 @@ std::vector<int> live_uses(const ir::Graph& graph) {
 
 }  // namespace
 
-void Editor::apply(Rule rule, Result& result, bool allow_guards) {
-  copy_live_nodes(rule, result, allow_guards);
-  copy_live_nodes(nullptr, result, allow_guards);
+void Editor::apply(Rule rule, Draft& draft) {
+  copy_live_nodes(rule, draft);
+  copy_live_nodes(nullptr, draft);
 }
 
-void Editor::copy_live_nodes(Rule rule, Result& result, bool allow_guards) {
-  const ir::Graph& old = result.graph;
-  const std::vector<int> uses = live_uses(old);
-  Editor editor(result, allow_guards);
+void Editor::copy_live_nodes(Rule rule, Draft& draft) {
+  const ir::Graph& old = draft.result.graph;
+  const std::vector<int> uses = live_uses(old, draft.watched);
+  Editor editor(draft);
   std::vector<Id> moved(old.size(), -1);
   for (Id id = 0; id < old.size(); ++id) {
     Node node = old[id];
     if (uses[id] == 0 && node.kind() != Kind::source) continue;
     for (Id& operand : node.operands) operand = moved[operand];
+    if (!node.operands.empty())
+      editor.at_stake_ = element_count(editor.graph_[node.operands[0]].shape);
     const std::optional<Id> replacement = rule != nullptr ? rule(editor, node) : std::nullopt;
     moved[id] = replacement ? *replacement : editor.add(std::move(node));
     editor.users_[moved[id]] += uses[id];
@@ -54,7 +56,9 @@ void Editor::copy_live_nodes(Rule rule, Result& result, bool allow_guards) {
   for (const Id output : old.outputs()) {
     if (element_count(old[output].shape) > 0) editor.graph_.add_output(moved[output]);
   }
-  result.graph = std::move(editor.graph_);
+  for (const Id id : draft.watched) editor.watch(moved[id]);
+  draft.watched = std::move(editor.watched_);
+  draft.result.graph = std::move(editor.graph_);
 }
 
 Id Editor::add(Node node) {
@@ -80,17 +84,43 @@ Id Editor::reshape(Id id, const Shape& shape) {
   return graph_[id].shape == shape ? id : add(Op::reshape, {id}, {.shape = shape});
 }
 
+bool Editor::may_alter_operands(Id contraction) const {
+  const Node& node = graph_[contraction];
+  return draft_.allow_guards && node.kind() == Kind::contraction && users_[contraction] <= 1 &&
+         !(node.op == Op::linear ? draft_.rounded.linear : draft_.rounded.convolutions) &&
+         element_count(graph_[node.operands[0]].shape) > 0;
+}
+
 bool Editor::ensure(Id id, Condition condition) {
   const Id root = graph_.view_root(id);
-  if (graph_[root].op == Op::constant) {
-    const auto value = static_cast<float>(graph_[root].value);
-    return std::isfinite(value) && (condition == Condition::finite || value > 0);
+  if (graph_[root].op == Op::constant)
+    return interval_of(condition).contains(static_cast<float>(graph_[root].value));
+  if (!draft_.allow_guards) return false;
+  if (graph_[root].kind() == Kind::source) {
+    const auto position =
+        std::ranges::lower_bound(graph_.sources(), root) - graph_.sources().begin();
+    const Guard guard{static_cast<int>(position), condition};
+    std::vector<Guard>& guards = draft_.result.guards;
+    if (std::ranges::count(guards, guard) == 0) guards.push_back(guard);
+    return true;
   }
-  if (!allow_guards_ || graph_[root].kind() != Kind::source) return false;
-  const auto position = std::ranges::lower_bound(graph_.sources(), root) - graph_.sources().begin();
-  const Guard guard{static_cast<int>(position), condition};
-  if (std::ranges::count(result_.guards, guard) == 0) result_.guards.push_back(guard);
+  // A probe adds a few small stages, which pay only beside much larger ones.
+  if (!is_forced() && at_stake_ < std::max(Index{1} << 17, 1024 * element_count(graph_[id].shape)))
+    return false;
+  if (condition == Condition::positive_and_finite) id = add(Op::log, {id});
+  if (condition == Condition::moderate) id = add(Op::exp, {add(Op::abs, {id})});
+  watch(id);
   return true;
+}
+
+void Editor::watch(Id id) {
+  if (!is_watched(id)) watched_.push_back(id);
+}
+
+bool varies_within_channel(const Node& operand, const Node& product) {
+  Shape others = axis_range(0, product.rank());
+  others.erase(others.begin() + channel_axis(product));
+  return varies_along(operand, product.rank(), others);
 }
 
 bool varies_along(const Node& operand, int rank, const Shape& axes) {

@@ -16,18 +16,31 @@ using ir::Kind;
 using ir::Node;
 using ir::Op;
 
+// A rewriting in progress.
+struct Draft {
+  Result result;
+  bool allow_guards = false;
+  Rounded rounded{};
+  bool forced = false;        // The present rule applies even where it does not pay.
+  std::vector<Id> watched{};  // What the probe will cover.
+};
+
 class Editor;
 using Rule = std::optional<Id> (*)(Editor& editor, const Node& node);
 
 class Editor {
  public:
-  // Replaces result.graph, dropping what no output needs.
-  static void apply(Rule rule, Result& result, bool allow_guards);
+  // Replaces the graph, dropping what no output needs.
+  static void apply(Rule rule, Draft& draft);
 
   // By value, because adding a node moves the others.
   Node operator[](Id id) const { return graph_[id]; }
   const ir::Graph& graph() const { return graph_; }
-  bool has_one_user(Id id) const { return users_[id] == 1; }
+  // A node that a rule has just made counts no users yet.
+  bool has_one_user(Id id) const { return users_[id] <= 1 && !is_watched(id); }
+  bool is_forced() const { return draft_.forced; }
+  // Whether a rule may change the contraction's operands, and watch what comes of it.
+  bool may_alter_operands(Id contraction) const;
 
   // Each of these returns an equal node instead, if there is one.
   Id add(Node node);
@@ -37,14 +50,19 @@ class Editor {
 
   // Whether the value is known to meet the condition, or each call will now check that it does.
   bool ensure(Id id, Condition condition);
-  void note(std::string text) { result_.notes.push_back(std::move(text)); }
+  // Has the probe fail unless every element of the value is finite.
+  void watch(Id id);
+  void unwatch(Id id) { std::erase(watched_, id); }
+  void note(std::string text) { draft_.result.notes.push_back(std::move(text)); }
 
  private:
-  Editor(Result& result, bool allow_guards) : result_(result), allow_guards_(allow_guards) {}
-  static void copy_live_nodes(Rule rule, Result& result, bool allow_guards);
+  explicit Editor(Draft& draft) : draft_(draft) {}
+  static void copy_live_nodes(Rule rule, Draft& draft);
+  bool is_watched(Id id) const { return std::ranges::count(watched_, id) > 0; }
 
-  Result& result_;
-  bool allow_guards_;
+  Draft& draft_;
+  std::vector<Id> watched_;
+  Index at_stake_ = 0;  // The elements that the present node reads.
   ir::Graph graph_;
   std::vector<int> users_;
   std::unordered_multimap<std::size_t, Id> by_hash_;
@@ -52,6 +70,14 @@ class Editor {
 
 // Whether a map's operand, broadcast to `rank`, changes along any of `axes`.
 bool varies_along(const Node& operand, int rank, const Shape& axes);
+
+// The axis of a contraction's result that holds its output channels.
+inline int channel_axis(const Node& product) {
+  return product.op == Op::linear ? product.rank() - 1 : 1;
+}
+
+// Whether a map's operand changes along any axis of the contraction's result but that one.
+bool varies_within_channel(const Node& operand, const Node& product);
 
 // The axes from `first` up to `end`.
 Shape axis_range(int first, int end);

@@ -8,11 +8,9 @@ std::optional<Id> fold_bias(Editor& editor, const Node& node) {
   for (int i = 0; i < (node.op == Op::add ? 2 : 1); ++i) {
     const Node product = editor[node.operands[i]];
     if (product.kind() != Kind::contraction || !editor.has_one_user(node.operands[i])) continue;
-    const int channel = product.op == Op::linear ? node.rank() - 1 : 1;
-    Shape others = axis_range(0, node.rank());
-    others.erase(others.begin() + channel);
+    const int channel = channel_axis(product);
     const Node addend = editor[node.operands[1 - i]];
-    if (product.shape != node.shape || varies_along(addend, node.rank(), others)) continue;
+    if (product.shape != node.shape || varies_within_channel(addend, product)) continue;
     // With as many channels as elements, it saves nothing.
     if (element_count(node.shape) == node.shape[channel]) continue;
 

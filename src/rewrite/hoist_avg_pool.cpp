@@ -1,5 +1,6 @@
-// avg_pool(x * a + b) == avg_pool(x) * a + b along the axes where a and b are constant, if both are
-// finite and no padding counts. An average separates by axis, so the other axes are pooled after.
+// avg_pool(f(x)) == f(avg_pool(x)) along the axes where f is one affine function, if no padding
+// counts. An average separates by axis, so the other axes are pooled after.
+#include "rewrite/affine.h"
 #include "rewrite/rules.h"
 
 namespace tailfuse::rewrite {
@@ -21,30 +22,25 @@ Id pool_along(Editor& editor, Id x, Attributes at, const std::vector<bool>& chos
 }  // namespace
 
 std::optional<Id> hoist_avg_pool(Editor& editor, const Node& node) {
-  if (node.op != Op::avg_pool || !editor.has_one_user(node.operands[0])) return std::nullopt;
-  Node f = editor[node.operands[0]];
-  if (f.op != Op::mul_add && f.op != Op::mul && f.op != Op::add && f.op != Op::sub)
-    return std::nullopt;
-  if (editor[f.operands[0]].shape != f.shape) return std::nullopt;
+  if (node.op != Op::avg_pool) return std::nullopt;
+  std::optional<Node> found = affine_map(editor, node.operands[0]);
+  if (!found) return std::nullopt;
+  Node& f = *found;
 
   const Attributes& at = node.attributes;
   const int first = node.rank() - length(at.window);
   std::vector<bool> early(at.window.size());
   Index shrinks = 1;
   for (int i = 0; i < length(early); ++i) {
-    const auto varies = [&](Id operand) {
-      return varies_along(editor[operand], f.rank(), {first + i});
-    };
-    early[i] = (at.padding[i] == 0 || !at.count_include_pad) &&
-               std::none_of(f.operands.begin() + 1, f.operands.end(), varies);
+    early[i] =
+        (at.padding[i] == 0 || !at.count_include_pad) && is_uniform_along(editor, f, first + i);
     if (early[i]) shrinks *= std::max<Index>(f.shape[first + i] / node.shape[first + i], 1);
   }
-  const auto finite = [&](Id operand) { return editor.ensure(operand, Condition::finite); };
-  if (shrinks < 2 || !std::all_of(f.operands.begin() + 1, f.operands.end(), finite))
-    return std::nullopt;
+  if (shrinks < 2 || !ensure_commutes_with_mean(editor, f)) return std::nullopt;
 
   editor.note(concat("the pool runs before ", ir::info(f.op).name));
-  f.operands[0] = pool_along(editor, f.operands[0], at, early, true);
+  const Id pooled = pool_along(editor, f.operands[0], at, early, true);
+  f.operands[0] = hoist_avg_pool(editor, editor[pooled]).value_or(pooled);
   return pool_along(editor, editor.add(f.op, f.operands), at, early, false);
 }
 

@@ -30,6 +30,13 @@ Slope slope(Editor& editor, const Node& f, int position) {
       return f.op == Op::sub && position == 1 ? Slope::falling : Slope::rising;
     case Op::mul:
       return slope_of_scaling(editor, f.operands[1 - position]);
+    case Op::mul_add:
+    case Op::sub_mul: {
+      const int factor = f.op == Op::mul_add ? 1 : 2;
+      if (position != 0 || !editor.ensure(f.operands[3 - factor], Condition::finite))
+        return Slope::unknown;
+      return slope_of_scaling(editor, f.operands[factor]);
+    }
     case Op::div:
       return position == 0 ? slope_of_scaling(editor, f.operands[1]) : Slope::unknown;
     case Op::leaky_relu:

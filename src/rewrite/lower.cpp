@@ -79,10 +79,11 @@ std::optional<Id> lower(Editor& editor, const Node& node) {
     case Op::reshape:
       return editor.reshape(node.operands[0], node.shape);
     case Op::adaptive_avg_pool:
-      // A global pool is a mean, which can be staged where a window cannot.
+    case Op::adaptive_max_pool:
+      // A global pool is a reduction, which can be staged where a window cannot.
       if (element_count(node.attributes.shape) != 1) return std::nullopt;
       return editor.add(
-          Op::mean, node.operands,
+          node.op == Op::adaptive_avg_pool ? Op::mean : Op::max, node.operands,
           {.axes = axis_range(node.rank() - length(node.attributes.shape), node.rank()),
            .keepdim = true});
     default:

@@ -1,6 +1,7 @@
 #include "rewrite/rewrite.h"
 
 #include <array>
+#include <cfloat>
 
 #include "rewrite/rules.h"
 
@@ -20,13 +21,15 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"fold_bias", fold_bias},
     {"multiply_by_reciprocal", multiply_by_reciprocal},
     {"hoist_avg_pool", hoist_avg_pool},
+    {"hoist_sum", hoist_sum},
+    {"fold_scale", fold_scale},
+    {"fold_bias", fold_bias},  // A scale may have stood in its way.
+    {"fold_sum", fold_sum},
+    {"fold_avg_pool", fold_avg_pool},
 });
 
 void check_names(const std::map<std::string, bool>& forced) {
-  std::vector<std::string_view> known;
-  for (const Pass& pass : kPasses) {
-    if (!pass.name.empty()) known.push_back(pass.name);
-  }
+  std::vector<std::string_view> known = names();
   known.insert(known.end(), {"winograd", "strassen"});  // The planner applies these.
   for (const auto& [name, on] : forced) {
     if (std::ranges::count(known, name) == 0)
@@ -34,21 +37,67 @@ void check_names(const std::map<std::string, bool>& forced) {
   }
 }
 
+// The sum of all watched values. It comes last, so that it changes no other stage.
+void add_probe(Draft& draft) {
+  ir::Graph& graph = draft.result.graph;
+  std::optional<Id> total;
+  for (const Id watched : draft.watched) {
+    Id sum = graph.add({.op = Op::sum, .operands = {watched}, .attributes = {.keepdim = true}});
+    sum = graph.add({.op = Op::reshape, .operands = {sum}, .attributes = {.shape = {1}}});
+    total = total ? graph.add({.op = Op::add, .operands = {*total, sum}}) : sum;
+  }
+  if (total) graph.add_output(*total);
+  draft.result.probed = total.has_value();
+}
+
 }  // namespace
 
-Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bool allow_guards) {
+std::vector<std::string_view> names() {
+  std::vector<std::string_view> found;
+  for (const Pass& pass : kPasses) {
+    if (!pass.name.empty() && std::ranges::count(found, pass.name) == 0) found.push_back(pass.name);
+  }
+  return found;
+}
+
+Interval interval_of(Condition condition) {
+  constexpr float kModerate = 88;  // Where exp overflows, so that a probe can test it too.
+  if (condition == Condition::moderate) return {-kModerate, kModerate};
+  return {condition == Condition::finite ? -FLT_MAX : FLT_MIN, FLT_MAX};
+}
+
+Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bool allow_guards,
+           Rounded rounded) {
   check_names(forced);
-  Result result{.graph = graph, .guards = {}, .notes = {}};
+  Draft draft{.result = {.graph = graph, .guards = {}, .notes = {}},
+              .allow_guards = allow_guards,
+              .rounded = rounded};
+  std::vector<std::string>& notes = draft.result.notes;
   for (const Pass& pass : kPasses) {
     const auto setting = forced.find(std::string(pass.name));
-    if (setting != forced.end() && !setting->second) continue;
-    const int first_note = length(result.notes);
-    Editor::apply(pass.rule, result, allow_guards);
-    for (int i = first_note; i < length(result.notes); ++i) {
-      result.notes[i] = concat(pass.name, ": ", result.notes[i]);
-    }
+    draft.forced = setting != forced.end();
+    if (draft.forced && !setting->second) continue;
+    const int first_note = length(notes);
+    Editor::apply(pass.rule, draft);
+    for (int i = first_note; i < length(notes); ++i) notes[i] = concat(pass.name, ": ", notes[i]);
   }
-  return result;
+  add_probe(draft);
+  return std::move(draft.result);
+}
+
+std::string describe(const Result& result) {
+  constexpr std::array kConditions = {"finite", "positive and finite", "within 88 of 0"};
+  std::string text;
+  for (const std::string& note : result.notes) text += concat("rewrite ", note, "\n");
+  for (const Guard& guard : result.guards) {
+    text +=
+        concat("checked on each call: ", result.graph.name(result.graph.sources()[guard.source]),
+               " is ", kConditions.at(static_cast<int>(guard.condition)), "\n");
+  }
+  if (result.probed)
+    text += concat("checked after each call: output ", result.graph.outputs().size() - 1,
+                   ", the probe, is finite\n");
+  return text;
 }
 
 }  // namespace tailfuse::rewrite

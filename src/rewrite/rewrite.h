@@ -9,7 +9,17 @@
 
 namespace tailfuse::rewrite {
 
-enum class Condition : std::uint8_t { finite, positive_and_finite };
+// A moderate number is so small that its last bit is far below the tolerance.
+enum class Condition : std::uint8_t { finite, positive_and_finite, moderate };
+
+struct Interval {
+  float lowest = 0;
+  float highest = 0;
+
+  bool contains(float value) const { return value >= lowest && value <= highest; }
+};
+
+Interval interval_of(Condition condition);
 
 // What a rewrite assumed about every element of one input. Each call has to check it.
 struct Guard {
@@ -24,11 +34,27 @@ struct Result {
   // keep their axes, and a map's tensor operands all have its rank, which is at least 1.
   ir::Graph graph;
   std::vector<Guard> guards;
+  // Whether the graph has one more output, of one element: the probe. It is finite only if what the
+  // rewrites assumed of computed values holds. If not, the call must run again without guards.
+  bool probed = false;
   std::vector<std::string> notes;  // One for each optional rewrite that was applied.
 };
 
+// The contractions whose operands a GPU will round. No rewrite may alter those before that.
+struct Rounded {
+  bool convolutions = false;
+  bool linear = false;
+};
+
+// Of the rewrites that can be turned off.
+std::vector<std::string_view> names();
+
 // `forced` turns rewrites on or off by name. Without `allow_guards`, the result holds for any
 // input.
-Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bool allow_guards);
+Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bool allow_guards,
+           Rounded rounded = {});
+
+// A line for each rewrite and each check.
+std::string describe(const Result& result);
 
 }  // namespace tailfuse::rewrite

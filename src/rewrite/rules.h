@@ -10,6 +10,10 @@ std::optional<Id> lower(Editor& editor, const Node& node);
 std::optional<Id> sink_reshape(Editor& editor, const Node& node);
 std::optional<Id> hoist_max_pool(Editor& editor, const Node& node);
 std::optional<Id> hoist_avg_pool(Editor& editor, const Node& node);
+std::optional<Id> hoist_sum(Editor& editor, const Node& node);
+std::optional<Id> fold_scale(Editor& editor, const Node& node);
+std::optional<Id> fold_sum(Editor& editor, const Node& node);
+std::optional<Id> fold_avg_pool(Editor& editor, const Node& node);
 std::optional<Id> fold_bias(Editor& editor, const Node& node);
 std::optional<Id> multiply_by_reciprocal(Editor& editor, const Node& node);
 

@@ -1,6 +1,7 @@
-// f(reshape(x)) == reshape(f(x)) for a map, a reduction or a linear layer, where the reshape only
-// merges neighbouring axes or adds and drops axes of extent 1. A reshape ends a stage, so this lets
-// tails fuse across the ones that PyTorch puts around linear layers and instance norms.
+// f(reshape(x)) == reshape(f(x)) for a map, a reduction, a pool or a linear layer, where the
+// reshape only merges neighbouring axes or adds and drops axes of extent 1. A reshape ends a stage,
+// so this lets tails fuse across the ones that PyTorch puts around linear layers and instance
+// norms.
 #include "rewrite/rules.h"
 
 namespace tailfuse::rewrite {
@@ -18,11 +19,34 @@ std::optional<Shape> merged_into(const Shape& fine, const Shape& coarse) {
   return target;
 }
 
+// Among the pooled axes the reshape may only add some of extent 1, as PyTorch does to pool in one
+// dimension.
+std::optional<Id> sink_past_pool(Editor& editor, const Node& node) {
+  const Node view = editor[node.operands[0]];
+  if (view.op != Op::reshape || node.attributes.window.empty()) return std::nullopt;
+  const Shape base = editor[view.operands[0]].shape;
+  Attributes at = node.attributes;
+  int own = length(base) - 1;
+  for (int i = length(at.window) - 1, axis = view.rank() - 1; i >= 0; --i, --axis) {
+    if (own >= 1 && base[own] == view.shape[axis]) {
+      --own;
+      continue;
+    }
+    if (view.shape[axis] != 1 || at.window[i] != 1) return std::nullopt;
+    for (Shape* list : {&at.window, &at.stride, &at.padding, &at.dilation}) {
+      if (!list->empty()) list->erase(list->begin() + i);
+    }
+  }
+  if (at.window.empty()) return std::nullopt;
+  return editor.reshape(editor.add(node.op, view.operands, at), node.shape);
+}
+
 }  // namespace
 
 std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
   if (node.op == Op::reshape)
     return editor.reshape(node.operands[0], node.shape);  // It may now undo one.
+  if (node.kind() == Kind::window) return sink_past_pool(editor, node);
   const bool is_map = node.kind() == Kind::map;
   const bool is_linear = node.op == Op::linear;
   const bool is_reduction = node.kind() == Kind::reduce && node.attributes.groups == 1;

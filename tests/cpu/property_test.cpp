@@ -66,11 +66,8 @@ void check_graphs(int part, ir::Graph (*draw)(Random&), bool with_nan) {
     for (const cpu::Kernels* kernels : all_kernels()) {
       Trial trial{.kernels = kernels,
                   .layout = random.pick(layouts),
+                  .rewrites = random_rewrites(random),
                   .upset = random.one_in(4) ? nullptr : &random};
-      for (const char* name : {"drop_norm_addend", "sink_reshape", "hoist_max_pool", "fold_bias",
-                               "hoist_avg_pool", "multiply_by_reciprocal"}) {
-        trial.rewrites[name] = !random.one_in(5);
-      }
       expect_outputs(graph, inputs, expected, trial);
     }
   }
@@ -85,6 +82,10 @@ TEST_P(Property, ContractionsMatchReference) {
 TEST_P(Property, GraphsMatchReference) { check_graphs(GetParam(), random_graph, false); }
 TEST_P(Property, NanAndInfLandWhereTheReferencePutsThem) {
   check_graphs(GetParam(), random_graph, true);
+}
+
+TEST_P(Property, LinearTailsMatchReference) {
+  check_graphs(GetParam(), random_linear_tail, GetParam() % 2 == 1);
 }
 
 TEST_P(Property, PrintedGraphsReadBackTheSame) {

@@ -47,6 +47,7 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
       const std::vector<Layout> layouts = {Layout::row_major, Layout::channels_last,
                                            Layout::scattered};
       layout = random.pick(layouts);
+      if (!may_round) options.rewrites = random_rewrites(random);
       const Arrays inputs = random_inputs(ir, random, random.pick(layouts));
       if (is_ill_conditioned(ir, inputs, random)) {
         ++skipped;
@@ -60,6 +61,7 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
 
 TEST_P(GpuProperty, ContractionsMatchReference) { check(random_contraction, true); }
 TEST_P(GpuProperty, GraphsMatchReference) { check(random_graph, false); }
+TEST_P(GpuProperty, LinearTailsMatchReference) { check(random_linear_tail, false); }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, GpuProperty, ::testing::Range(0, kParts));
 

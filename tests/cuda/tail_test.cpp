@@ -93,6 +93,21 @@ TEST_F(Tail, FewLongSumsAreSplitAmongWarps) {
   EXPECT_TRUE(mentions(plan, "tailfuse_centred_variance_parts")) << plan;
 }
 
+TEST_F(Tail, AFailedProbeTakesTheOtherVariant) {
+  options.rewrites = {{"fold_sum", true}};
+  for (const float first : {1.0f, INFINITY}) {
+    allow_redo();
+    const std::string plan = expect_matches(R"(
+      x = input f32[2, 8, 5, 9]
+      w = param f32[8, 20, 3, 3]
+      y = conv_transpose(x, w, stride=2, padding=1)
+      m = mean(y, axes=[2, 3])
+      return m)",
+                                            [&](Arrays& inputs) { inputs[0][12] = first; });
+    EXPECT_TRUE(mentions(plan, "span_sum") && mentions(plan, "tailfuse_probe")) << plan;
+  }
+}
+
 TEST_F(Tail, AFailedGuardTakesTheOtherVariant) {
   const std::string text = after_convolution(R"(
     scale = input f32[20, 1, 1]

@@ -92,8 +92,9 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& each) { return std::string(ir::info(each.param.op).name); });
 
 TEST(Formula, ExactOpsRoundOnceOnAllSpecialValues) {
-  for (const Op op : {Op::copy, Op::neg, Op::abs, Op::relu, Op::add, Op::sub, Op::mul, Op::div,
-                      Op::minimum, Op::maximum, Op::leaky_relu, Op::clamp}) {
+  for (const Op op :
+       {Op::copy, Op::neg, Op::abs, Op::relu, Op::add, Op::sub, Op::mul, Op::div, Op::minimum,
+        Op::maximum, Op::leaky_relu, Op::clamp, Op::hardshrink, Op::threshold}) {
     for (const cpu::Kernels* kernels : all_kernels()) {
       for (const float a : kSpecial) {
         for (const float b : {-1.0f, 2.0f, INFINITY, NAN}) {

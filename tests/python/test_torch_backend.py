@@ -122,7 +122,7 @@ def test_gradients_statistics_and_dropout_equal_eager(dynamic, layout):
     model, inputs = trainable(), [image().contiguous(memory_format=layout) for _ in range(2)]
     twin = copy.deepcopy(model)
     seen = []
-    for module, call in ((twin, twin), (model, fused(model, strict=False, dynamic=dynamic))):
+    for module, call in ((twin, twin), (model, fused(model, dynamic=dynamic))):
         torch.manual_seed(1)
         leaves = [x.clone().requires_grad_() for x in inputs]
         outputs = [call(x) for x in leaves]  # Two forward passes before one backward, as in a GAN.
@@ -132,6 +132,51 @@ def test_gradients_statistics_and_dropout_equal_eager(dynamic, layout):
         )
     assert_close(seen[1], seen[0])
     assert model.norm.num_batches_tracked == 2
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    "dropout", [nn.Dropout, nn.Dropout2d, nn.AlphaDropout, nn.FeatureAlphaDropout]
+)
+def test_dropout_is_no_fallback_and_draws_what_eager_draws(dropout):
+    def forward(m, x):
+        y = m.drop(m.norm(m.net(x)))
+        return m.drop(y.softmax(1)) + torch.empty_like(y).bernoulli_(0.5)
+
+    model = model_of(forward, net=Net(), norm=nn.GroupNorm(2, 20), drop=dropout(0.3))
+    for x in (image(), image().contiguous(memory_format=torch.channels_last)):
+        seen = []
+        for call in (model, fused(model)):
+            torch.manual_seed(3)
+            seen.append([call(x), call(x), torch.rand(3)])
+        assert_close(*seen)
+
+
+@torch.no_grad()
+def test_shape_errors_are_raised_as_in_eager():
+    model = Net()
+    fast = fused(model, dynamic=True)
+    fast(image())
+    for x in (torch.randn(2, 4, 10, 12), image(2, 2, 12), image(2, 3, 12), torch.randn(3, 9)):
+        for call in (model, fast):
+            with pytest.raises(RuntimeError):
+                call(x)
+    x = image()
+    assert_close(fast(x), model(x))
+
+
+def test_forked_child_runs_the_compiled_model():
+    result = python(
+        "import os, torch\n"
+        "torch.set_grad_enabled(False)\n"
+        "fast = torch.compile(torch.nn.Conv2d(8, 32, 3), backend='tailfuse')\n"
+        "x = torch.randn(4, 8, 64, 64)\n"
+        "y = fast(x).numpy()\n"
+        "if (child := os.fork()) == 0:\n"
+        "    os._exit(0 if (fast(x).numpy() == y).all() else 1)\n"
+        "print(os.waitpid(child, 0)[1])"
+    )
+    assert result.stdout == "0\n", result.stderr
 
 
 def test_forward_with_grad_fuses_and_saves_no_intermediate():

@@ -21,6 +21,104 @@ std::string notes_for(const std::string& lines) {
   return join(rewrite::run(ir::parse(graph_with(lines), "test"), {}, true).notes, "; ");
 }
 
+// With one rewrite forced on, and with Inf or NaN in each source in turn.
+std::string forced_notes(const std::string& name, const std::string& text) {
+  const ir::Graph graph = ir::parse(text, "test");
+  expect_matches_reference(text, {}, {{name, true}});
+  const Program program = compile(Graph::parse(text), {.rewrites = {{name, true}}});
+  Random random(2);
+  for (int source = 0; source < length(graph.sources()); ++source) {
+    for (const float hostile : {INFINITY, NAN}) {
+      Arrays inputs = random_inputs(graph, random);
+      inputs[source][inputs[source].size() / 2] = hostile;
+      const std::vector<float> got = run(program, Graph::parse(text), inputs)[0].values();
+      const std::vector<double> expected = reference_outputs(graph, inputs)[0];
+      EXPECT_TRUE(std::ranges::equal(got, expected,
+                                     [](float a, double b) { return error_ratio(a, b) <= 1; }))
+          << hostile << " in source " << source << " of " << text;
+    }
+  }
+  std::vector<std::string> notes = rewrite::run(graph, {{name, true}}, true).notes;
+  std::erase_if(notes, [&](const std::string& note) { return !note.starts_with(name); });
+  return join(notes, "; ");
+}
+
+std::string after(const std::string& contraction, const std::string& lines) {
+  return graph_with("w = param f32[4, 4, 3, 3]\nb = param f32[4]\nx2 = param f32[8, 6]\nc = " +
+                    contraction + "\n" + lines);
+}
+
+TEST(FoldSum, TakesBatchChannelsAndPositions) {
+  for (const char* c : {"conv(x, w, b)", "conv(x, w, b, stride=2, padding=2, dilation=2)",
+                        "conv_transpose(x, w, b)",
+                        "conv_transpose(x, w, b, stride=2, padding=1, output_padding=1)"}) {
+    for (const char* y : {"y = sum(c)", "y = mean(c, axes=[2, 3])", "y = sum(c, axes=[0, 2])",
+                          "y = mean(c, axes=[1])"})
+      EXPECT_TRUE(forced_notes("fold_sum", after(c, y)).starts_with("fold_sum: the ")) << c << y;
+  }
+  EXPECT_EQ(forced_notes("fold_sum", after("conv(x, w)", "t = tanh(c)\ny = sum(t)")), "");
+}
+
+TEST(FoldAvgPool, NeedsWholeWindowsAndAStrideThatDivides) {
+  const auto folds = [](const char* c, const char* pool) {
+    return !forced_notes("fold_avg_pool", after(c, concat("y = avg_pool(c, ", pool, ")"))).empty();
+  };
+  EXPECT_TRUE(folds("conv(x, w, b, padding=1)", "window=[4, 2]"));
+  EXPECT_TRUE(folds("conv_transpose(x, w, b, stride=2, padding=1)", "window=[2, 4]"));
+  EXPECT_TRUE(folds("linear(x, x2)", "window=[2, 2]"));
+  EXPECT_FALSE(folds("conv_transpose(x, w, b, stride=2)", "window=[3, 3]"));
+  EXPECT_FALSE(folds("conv(x, w, b)", "window=[2, 2], padding=1"));
+  EXPECT_FALSE(folds("conv(x, w, b)", "window=[3, 3], ceil_mode=true"));
+}
+
+TEST(FoldScale, TakesOnlyWhatVariesWithTheChannel) {
+  EXPECT_EQ(forced_notes("fold_scale", after("conv_transpose(x, w, b)", "y = mul(channel, c)")),
+            "fold_scale: a scale joins the weights of conv_transpose");
+  EXPECT_EQ(forced_notes("fold_scale", after("conv(x, w, padding=1)", "y = mul(c, column)")), "");
+}
+
+TEST(Folds, ApplyUnforcedOnlyWhereTheyPayAndNeverBeforeRounding) {
+  const auto notes = [](Index batch, const char* tail, rewrite::Rounded rounded = {}) {
+    const std::string text =
+        concat("x = input f32[", batch, ", 512]\nw = param f32[2048, 512]\nc = linear(x, w)\n",
+               tail, "\nreturn y");
+    return join(rewrite::run(ir::parse(text, "test"), {}, true, rounded).notes, "; ");
+  };
+  for (const char* tail : {"y = sum(c, axes=[1])", "y = avg_pool(c, window=16)", "y = mul(c, 3)"}) {
+    EXPECT_TRUE(notes(40000, tail, {.convolutions = true}).starts_with("fold_")) << tail;
+    EXPECT_EQ(notes(40000, tail, {.linear = true}), "") << tail;
+    EXPECT_EQ(notes(1, tail), "") << tail;
+  }
+}
+
+TEST(HoistSum, AveragesBeforeANormIsApplied) {
+  const std::string text = graph_with(
+      "g = param f32[4]\na = group_norm(x, g, g, groups=2)\ny = mean(a, axes=[1, 2, 3])");
+  EXPECT_EQ(
+      forced_notes("hoist_sum", text),
+      "hoist_sum: the mean is taken before mul_add; hoist_sum: the mean is taken before sub_mul");
+}
+
+TEST(HoistAvgPool, LargeMeansAndAddendsDoNotLoseTheirLastBits) {
+  for (const char* f : {"batch_norm(x)", "sub(x, channel)"}) {
+    expect_matches_reference(graph_with(concat("a = ", f, "\ny = avg_pool(a, window=[3, 3])")),
+                             [](Arrays& in) {
+                               for (int source = 0; source < 2; ++source) {
+                                 for (Index i = 0; i < in[source].size(); ++i)
+                                   in[source][i] = 77777.7f;
+                               }
+                             },
+                             {{"hoist_avg_pool", true}});
+  }
+}
+
+TEST(HoistMaxPool, PassesANorm) {
+  EXPECT_EQ(
+      forced_notes("hoist_max_pool",
+                   graph_with("a = batch_norm(x)\nt = tanh(a)\ny = max_pool(t, window=[2, 2])")),
+      "hoist_max_pool: the pool runs before sub_mul, tanh");
+}
+
 TEST(HoistMaxPool, PassesMonotoneOpsOfEitherDirection) {
   EXPECT_EQ(
       notes_for("a = tanh(x)\nb = mul(a, -2)\nc = add(channel, b)\ny = max_pool(c, window=[2, 2])"),

@@ -176,11 +176,23 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
     strides.push_back(output.output().strides);
     buffers.push_back(output.output().data);
   }
-  const cpu::Executable executable(upset_plan(rewritten.graph, strides, trial), *trial.kernels);
-  executable.run(buffers, 2, nullptr);
   Outcome unused;
   Outcome& outcome = trial.outcome != nullptr ? *trial.outcome : unused;
-  outcome = {.plan = plan::describe(executable.plan()), .guard_trips = executable.guard_trips()};
+  const auto execute = [&] {
+    const cpu::Executable executable(upset_plan(rewritten.graph, strides, trial), *trial.kernels);
+    executable.run(buffers, 2, nullptr);
+    outcome = {.plan = plan::describe(executable.plan()), .guard_trips = executable.guard_trips()};
+  };
+  float probe = NAN;
+  if (rewritten.probed) {
+    strides.push_back({0});
+    buffers.push_back(&probe);
+    execute();
+    strides.pop_back();
+    buffers.pop_back();
+    rewritten = rewrite::run(graph, trial.rewrites, false);
+  }
+  if (!std::isfinite(probe)) execute();
 
   const auto context = [&] {
     return concat("\non ", trial.kernels->name, "\n", ir::print(graph), outcome.plan);
@@ -196,7 +208,15 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
   }
 }
 
-void expect_matches_reference(const std::string& text, const std::function<void(Arrays&)>& edit) {
+std::map<std::string, bool> random_rewrites(Random& random) {
+  std::map<std::string, bool> rewrites;
+  for (const std::string_view name : rewrite::names())
+    rewrites[std::string(name)] = !random.one_in(5);
+  return rewrites;
+}
+
+void expect_matches_reference(const std::string& text, const std::function<void(Arrays&)>& edit,
+                              const std::map<std::string, bool>& rewrites) {
   const ir::Graph graph = ir::parse(text, "test");
   Random random(1);
   Arrays values = random_inputs(graph, random);
@@ -209,8 +229,9 @@ void expect_matches_reference(const std::string& text, const std::function<void(
     }
     for (const cpu::Kernels* kernels : all_kernels()) {
       for (Random* upset : {static_cast<Random*>(nullptr), &random}) {
-        expect_outputs(graph, inputs, expected,
-                       {.kernels = kernels, .layout = layout, .upset = upset});
+        expect_outputs(
+            graph, inputs, expected,
+            {.kernels = kernels, .layout = layout, .rewrites = rewrites, .upset = upset});
         if (::testing::Test::HasFatalFailure()) return;
       }
     }

@@ -56,6 +56,9 @@ using Arrays = std::vector<Array>;
 
 enum class Layout : std::uint8_t { row_major, channels_last, scattered };
 
+// Forces most rewrites on, so that they apply at small sizes, and the others off.
+std::map<std::string, bool> random_rewrites(Random& random);
+
 // Signed values, with params scaled so that sums stay near 1.
 Arrays random_inputs(const ir::Graph& graph, Random& random, Layout layout = Layout::row_major);
 std::vector<std::vector<double>> reference_outputs(const ir::Graph& graph, const Arrays& inputs);
@@ -92,7 +95,8 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
 // On all kernels and layouts, with the planner's tiles and with random ones. `edit` may change the
 // random inputs.
 void expect_matches_reference(const std::string& text,
-                              const std::function<void(Arrays&)>& edit = {});
+                              const std::function<void(Arrays&)>& edit = {},
+                              const std::map<std::string, bool>& rewrites = {});
 
 // Through the public API.
 Arrays run(const Program& program, const Graph& graph, const Arrays& inputs,

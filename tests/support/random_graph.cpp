@@ -13,7 +13,7 @@ constexpr Index kMostElements = 12000;
 
 class Generator {
  public:
-  explicit Generator(Random& random) : random_(random) {}
+  explicit Generator(Random& random, bool linear = false) : random_(random), linear_(linear) {}
 
   ir::Graph generate(bool with_contraction, Index ops) && {
     const Index rank = random_.between(with_contraction ? 1 : 0, 5);
@@ -26,7 +26,7 @@ class Generator {
     }
     for (Index left = ops; left > 0;) {
       const Id x = random_.one_in(5) ? random_.pick(values_) : values_.back();
-      left -= attempt([&] { return any_op(x); }) ? 1 : 0;
+      left -= attempt([&] { return linear_ ? linear_op(x) : any_op(x); }) ? 1 : 0;
     }
     graph_.add_output(values_.back());
     while (ops > 0 && random_.one_in(3)) graph_.add_output(random_.pick(values_));
@@ -92,6 +92,27 @@ class Generator {
     // clang-format on
   }
 
+  Id linear_op(Id x) {
+    const Shape shape = graph_[x].shape;
+    require(!shape.empty() || random_.one_in(2), "a scalar");
+    if (shape.empty() || random_.one_in(8)) return random_.one_in(2) ? any_op(x) : norm(x);
+    if (random_.one_in(3)) {
+      Shape channels(shape.size(), 1);
+      const int axis = length(shape) > 2 ? 1 : length(shape) - 1;
+      channels[axis] = shape[axis];
+      return add(random_.pick<Op>({Op::mul, Op::mul, Op::add, Op::sub}),
+                 {x, random_.one_in(2) ? partner(x) : source(Op::input, channels)});
+    }
+    if (random_.one_in(2)) {
+      return add(random_.pick<Op>({Op::sum, Op::mean}), {x},
+                 {.axes = some_axes(length(shape)), .keepdim = random_.one_in(2)});
+    }
+    const auto spatial = static_cast<int>(random_.between(1, 3));
+    return add(Op::avg_pool, {x},
+               {.window = list(spatial, 1, 4),
+                .stride = random_.one_in(2) ? list(spatial, 1, 4) : Shape{}});
+  }
+
   Id contraction(Id x) {
     const Shape in = graph_[x].shape;
     require(!in.empty(), "a scalar");
@@ -122,7 +143,8 @@ class Generator {
   Id pool(Id x) {
     const auto spatial = static_cast<int>(random_.between(1, 3));
     if (random_.one_in(5))
-      return add(Op::adaptive_avg_pool, {x}, {.shape = list(spatial, 1, random_.between(1, 7))});
+      return add(random_.pick<Op>({Op::adaptive_avg_pool, Op::adaptive_max_pool}), {x},
+                 {.shape = list(spatial, 1, random_.between(1, 7))});
     const bool largest = random_.one_in(2);
     return add(largest ? Op::max_pool : Op::avg_pool, {x},
                {.window = list(spatial, 1, 4),
@@ -207,6 +229,7 @@ class Generator {
   }
 
   Random& random_;
+  bool linear_;
   ir::Graph graph_;
   std::vector<Id> values_;
 };
@@ -214,6 +237,10 @@ class Generator {
 }  // namespace
 
 ir::Graph random_contraction(Random& random) { return Generator(random).generate(true, 0); }
+
+ir::Graph random_linear_tail(Random& random) {
+  return Generator(random, true).generate(true, random.between(1, 3));
+}
 
 ir::Graph random_graph(Random& random) {
   const bool with_contraction = !random.one_in(4);

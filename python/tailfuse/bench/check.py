@@ -9,42 +9,102 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailfuse import _core, _graphs
+from tailfuse.bench import dense_reference
 from tailfuse.bench.problems import SEED
 
 TOLERANCE = 1e-4
 _MOST_POINTS = 4096
-_FEWEST_POINTS = 64
-_FLOP_BUDGET = 4e8
-_SHARED_STATISTICS = {
-    "batch_norm",
-    "instance_norm",
-    "group_norm",
-    "layer_norm",
-    "softmax",
-    "log_softmax",
-}
+_FEWEST_POINTS = 256
+_STEP_BUDGET = 2e8  # Operands that the C++ reference may read, at about 10 ns each.
+_NORMS = ("batch_norm", "instance_norm", "group_norm", "layer_norm")
+
+
+def _fan_in(node: _core.Node, nodes: Sequence[_core.Node]) -> float:
+    """How many elements of its first operand one element of the node depends on."""
+    at, x = node.attributes, nodes[node.operands[0]].shape
+    if node.flops:
+        return node.flops / 2 / math.prod(node.shape)
+    if node.op in ("batch_norm", "instance_norm", "group_norm"):
+        sharing = {"batch_norm": x[0], "group_norm": x[1] // at.groups}.get(node.op, 1)
+        return sharing * math.prod(x[2:])
+    if at.window or node.op.startswith("adaptive"):
+        return math.prod(at.window) if at.window else math.prod(x) / math.prod(node.shape)
+    return 1 if node.op == "permute" else math.prod(x[axis] for axis in at.axes)
+
+
+def _steps_for_one_element(graph: _core.Graph) -> float:
+    nodes = graph.nodes()
+    steps: list[float] = []
+    for node in nodes:
+        each = max((steps[x] for x in node.operands), default=0)
+        steps.append(max(each, 1) * _fan_in(node, nodes) if node.operands and all(node.shape) else 0)
+    return max(steps)
+
+
+def _is_dense(graph: _core.Graph) -> bool:
+    """Whether whole tensors must be computed, because single elements would take too long."""
+    return _steps_for_one_element(graph) * _FEWEST_POINTS > _STEP_BUDGET
+
+
+def _batched_sources(graph: _core.Graph) -> list[bool] | None:
+    """Which sources have the batch as axis 0, if every output keeps its samples apart there."""
+    nodes = graph.nodes()
+    batch = next((x.shape[0] for x in nodes if x.op == "input" and x.shape), 1)
+    batched: list[bool] = []
+    for node in nodes:
+        flags = [batched[x] for x in node.operands]
+        batched.append(any(flags) or (node.op == "input" and node.shape[:1] == [batch]))
+        if not any(flags):
+            continue
+        axes = node.attributes.axes
+        mixes = node.op == "batch_norm" or (axes[0] != 0 if node.op == "permute" else 0 in axes)
+        if node.flops or node.op in _NORMS:
+            mixes = mixes or any(flags[1:]) or len(node.shape) == 1
+        elif len(flags) > 1:  # Pointwise: the batch must line up, and meet nothing of its own size.
+            shapes = [nodes[x].shape for x in node.operands]
+            spans = [len(shape) == len(node.shape) and shape[0] != 1 for shape in shapes]
+            mixes = spans != flags
+        if mixes or node.shape[:1] != [batch]:
+            return None
+    if batch <= 2 or not all(batched[i] for i in graph.output_ids()):
+        return None
+    try:
+        graph.with_batch(2)
+    except _core.Error:  # A reshape spells out the batch.
+        return None
+    return [flag for flag, node in zip(batched, nodes, strict=True) if node.op in ("input", "param")]
+
+
+def bytes_needed(graph: _core.Graph) -> int:
+    """What the reference takes beyond the inputs: three float64 tensors, if it is dense."""
+    if not _is_dense(graph):
+        return 0
+    nodes = (graph.with_batch(2) if _batched_sources(graph) else graph).nodes()
+    return 24 * max(math.prod(node.shape) for node in nodes if node.operands)
 
 
 def sample_positions(graph: _core.Graph) -> list[list[int]]:
-    """For each output, row-major positions: every corner, points on each border, and inner ones."""
+    """For each output, row-major positions: every corner, points on each border, and inner ones.
+
+    Where the reference has to compute whole samples, they lie in the first and the last.
+    """
     generator = np.random.default_rng(SEED)
-    nodes = graph.nodes()
-    flops = sum(node.flops for node in nodes)
-    # After a norm, one element can cost the reference a whole sample or channel: keep to a few.
-    few = any(node.op in _SHARED_STATISTICS for node in nodes)
+    dense = _is_dense(graph)
+    affordable = _STEP_BUDGET / max(_steps_for_one_element(graph), 1)
+    count = _MOST_POINTS if dense else int(min(affordable, _MOST_POINTS))
     samples = []
     for node in _graphs.outputs(graph):
-        size = math.prod(node.shape)
-        count = int(np.clip(_FLOP_BUDGET * size / max(flops, 1), _FEWEST_POINTS, _MOST_POINTS))
-        if size <= count:
+        if (size := math.prod(node.shape)) <= 1:
             samples.append(list(range(size)))
             continue
         corners = np.array(list(itertools.product(*({0, n - 1} for n in node.shape))))
         points = generator.integers(node.shape, size=(count, len(node.shape)))
-        if few and len(node.shape) > 2:
-            points[:, :2] = points[generator.integers(3, size=count), :2]
         on_border = generator.random(points.shape) < 1 / (len(node.shape) + 1)
         points = np.where(on_border, corners[generator.integers(len(corners), size=count)], points)
+        if size <= count:
+            points = np.array(list(np.ndindex(*node.shape)))
+        if dense and _batched_sources(graph):
+            points[:, 0] = points[:, 0] % 2 * (node.shape[0] - 1)
         indices = tuple(np.concatenate([corners, points]).T)
         samples.append(np.unique(np.ravel_multi_index(indices, node.shape)).tolist())
     return samples
@@ -63,9 +123,18 @@ def pick(results: Any, positions: Sequence[Sequence[int]]) -> list[float]:
 def expected_values(
     graph: _core.Graph, inputs: Sequence[NDArray[np.float32]], positions: Sequence[Sequence[int]]
 ) -> list[float]:
-    return [
-        value for i, chosen in enumerate(positions) for value in graph.reference(inputs, i, chosen)
-    ]
+    if not _is_dense(graph):
+        return [x for i, chosen in enumerate(positions) for x in graph.reference(inputs, i, chosen)]
+    if batched := _batched_sources(graph):
+        sizes = [math.prod(node.shape[1:]) for node in _graphs.outputs(graph)]
+        pairs = list(zip(positions, sizes, strict=True))
+        samples = sorted({at // size for chosen, size in pairs for at in chosen})
+        positions = [
+            [samples.index(at // size) * size + at % size for at in chosen] for chosen, size in pairs
+        ]
+        inputs = [x[samples] if flag else x for x, flag in zip(inputs, batched, strict=True)]
+        graph = graph.with_batch(len(samples))
+    return pick(dense_reference.evaluate(graph, inputs), positions)
 
 
 def error_ratio(got: Sequence[float], expected: Sequence[float]) -> float:

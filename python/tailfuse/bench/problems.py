@@ -48,7 +48,10 @@ def draw_inputs(graph: _core.Graph) -> list[NDArray[np.float32]]:
     arrays = []
     for node in _graphs.sources(graph):
         array = np.empty(node.shape, np.float32)
-        if node.distribution == "normal":
+        if node.distribution == "bernoulli":
+            array[...] = generator.random(node.shape, np.float32) < node.a
+            offset, scale = 0.0, node.b
+        elif node.distribution == "normal":
             generator.standard_normal(dtype=np.float32, out=array)
             offset, scale = node.a, node.b
         else:

@@ -59,7 +59,7 @@ def _pool(node: _core.Node, x: Any) -> Any:
     pool = getattr(F, f"{node.op}{rank}d")
     extra = len(node.shape) - rank - 2  # PyTorch takes at most two axes before the pooled ones.
     x = x.flatten(0, extra) if extra > 0 else x
-    if node.op == "adaptive_avg_pool":
+    if node.op.startswith("adaptive"):
         y = pool(x, at.shape)
     elif node.op == "max_pool":
         y = pool(x, at.window, at.stride, at.padding, at.dilation, ceil_mode=at.ceil_mode)
@@ -84,7 +84,7 @@ def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
                 groups=at.groups,
                 **named,
             )
-        case "max_pool" | "avg_pool" | "adaptive_avg_pool":
+        case "max_pool" | "avg_pool" | "adaptive_avg_pool" | "adaptive_max_pool":
             return _pool(node, x)
         case "reshape":
             return x.reshape(node.shape)

@@ -33,6 +33,11 @@ def _restore_max_pool1d(graph: fx.Graph) -> None:
         pool.replace_input_with(x, dense)
 
 
+def _glu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
+    half = x.shape[dim] // 2
+    return x.narrow(dim, 0, half) * x.narrow(dim, half, half).sigmoid()
+
+
 def backend(
     module: fx.GraphModule,
     example_inputs: Sequence[Any],
@@ -64,4 +69,5 @@ def backend(
         fw_compiler=compile_forward,
         bw_compiler=lambda aten_module, _: make_boxed_func(aten_module.forward),
         partition_fn=split_for_recomputation,
+        decompositions={aten.glu.default: _glu},
     )(module, example_inputs)

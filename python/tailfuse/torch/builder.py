@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from tailfuse import _core
 from tailfuse.torch import strides
 from tailfuse.torch.strides import Layout, Sizes
@@ -26,6 +28,14 @@ class Value:
         return Value(self.id, Layout(self.shape, tuple(new)))
 
 
+@dataclass(frozen=True)
+class Mask:
+    """Ones and zeros that PyTorch draws before each call. They follow the call's other inputs."""
+
+    value: Value
+    keep: float  # The chance of a one.
+
+
 Operand = Value | float
 
 
@@ -33,12 +43,18 @@ class Builder:
     def __init__(self, *, on_gpu: bool = False) -> None:
         self.on_gpu = on_gpu  # Eager picks some strides differently there.
         self.graph = _core.Graph()
+        self.masks: list[Mask] = []
         self._sources = 0
 
     def source(self, layout: Layout, *, frozen: bool = False) -> Value:
         declare = self.graph.param if frozen else self.graph.input
         self._sources += 1
         return Value(declare(f"in{self._sources - 1}", layout.shape), layout)
+
+    def draw_mask(self, like: Layout, keep: float) -> Mask:
+        dense = torch.empty_like(like.tensor()).stride()
+        self.masks.append(Mask(self.source(Layout(like.shape, dense)), keep))
+        return self.masks[-1]
 
     def apply(self, op: str, *operands: Operand | None, **attributes: Any) -> Value:
         """Add an op with a contiguous result, leaving out operands that are None."""

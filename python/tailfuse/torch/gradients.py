@@ -9,6 +9,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tailfuse.torch.rules import RULES
+from tailfuse.torch.support import is_random
 
 
 def _keep_old_values(graph: fx.Graph) -> None:
@@ -35,11 +36,11 @@ def _keep_old_values(graph: fx.Graph) -> None:
 def split_for_recomputation(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Have the backward pass compute again, in PyTorch, whatever the engine may run.
 
-    What the engine lacks, a dropout mask for one, is saved as usual.
+    What it lacks is saved as usual, and so is a dropout mask.
     """
     for node in joint.graph.nodes:
         source = node.args[0] if node.target is operator.getitem else node
-        if source.target in RULES:
+        if source.target in RULES and not is_random(source):
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
     _keep_old_values(joint.graph)
     for node in joint.graph.nodes:

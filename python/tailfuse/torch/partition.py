@@ -13,6 +13,7 @@ from tailfuse.torch.support import (
     SIZE_QUERIES,
     device_of,
     is_fallback,
+    is_random,
     is_size_arithmetic,
     why_unsupported,
 )
@@ -32,8 +33,8 @@ class _Group:
 class _Partitioner:
     """The graph is functional, so a node may move anywhere between its inputs and its users.
 
-    Each region takes nodes until something that PyTorch runs needs one of its results. PyTorch's
-    nodes keep their order, and with it their random draws.
+    Each region takes nodes until something that PyTorch runs needs one of its results. Random
+    draws keep their order.
     """
 
     def __init__(self, module: fx.GraphModule, options: Options) -> None:
@@ -70,7 +71,8 @@ class _Partitioner:
         elif depends and self._is_bookkeeping(node):
             self._join(node)
         else:
-            if depends or node.op == "output":
+            overtakes = is_random(node) and any(map(is_random, self._group.nodes))
+            if depends or overtakes or node.op == "output":
                 self._close()
             self._steps.append(node)
             if is_fallback(node):

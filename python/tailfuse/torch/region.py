@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
@@ -15,7 +16,7 @@ from tailfuse import _core
 from tailfuse._frozen import FrozenWeights
 from tailfuse._options import Options
 from tailfuse.torch import gpu
-from tailfuse.torch.builder import Builder, Unsupported, Value
+from tailfuse.torch.builder import Builder, Mask, Unsupported, Value
 from tailfuse.torch.recording import current_report, record_fallbacks, refuse_fallbacks
 from tailfuse.torch.rules import RULES
 from tailfuse.torch.strides import Layout
@@ -30,7 +31,8 @@ class _Plan:
     """The region at one set of sizes and strides."""
 
     program: _core.Program | None  # None if only sizes are asked for.
-    results: list[Layout | int | float]
+    results: list[Layout | Mask | int | float]
+    masks: list[Mask]
     frozen: list[int]  # Positions of the arguments whose packed form is kept.
 
 
@@ -40,8 +42,47 @@ def _allocate(layout: Layout) -> torch.Tensor:
     return torch.from_numpy(_core.empty(*layout))
 
 
-def _capsules(values: Any) -> list[object]:
-    return [to_dlpack(x.resolve_neg()) for x in values if isinstance(x, torch.Tensor)]
+def _draw(mask: Mask, device: torch.device | None) -> torch.Tensor:
+    """Take from the generator exactly what eager's dropout would."""
+    if device is None:
+        return _allocate(mask.value.layout).bernoulli_(mask.keep)
+    blank = gpu.empty(mask.value.layout, device)
+    return blank.copy_(torch.native_dropout(blank, 1 - mask.keep, True)[1])
+
+
+def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    return [x.resolve_neg() for x in values if isinstance(x, torch.Tensor)]
+
+
+def _run_on_cpu(
+    program: _core.Program,
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor],
+    cache: _core.WeightCache | None,
+) -> None:
+    threads = torch.get_num_threads()
+    program.run(list(map(to_dlpack, inputs)), list(map(to_dlpack, outputs)), threads, cache)
+    if (report := current_report.get()) is not None:
+        text = program.explain_call(
+            list(map(to_dlpack, inputs)), list(map(to_dlpack, outputs)), threads
+        )
+        report._regions.append(text)
+
+
+def _run_on_gpu(
+    program: _core.Program,
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor],
+    cache: _core.WeightCache | None,
+) -> str | None:
+    """Return what is wrong, if a kernel fails its check."""
+    try:
+        gpu.run(program, inputs, outputs, cache)
+    except _core.KernelMismatch as mismatch:
+        return str(mismatch)
+    if (report := current_report.get()) is not None:
+        report._regions.append(gpu.explain(program, inputs, outputs))
+    return None
 
 
 class Region(nn.Module):
@@ -58,36 +99,29 @@ class Region(nn.Module):
         plan = self._plan_for(args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))
-        if self._gpu is not None:
-            return self._run_on_gpu(self._gpu, plan, args)
-        results = [_allocate(x) if isinstance(x, Layout) else x for x in plan.results]
-        if plan.program is None:
-            return results
-        threads = torch.get_num_threads()
+        device = self._gpu
+        results = [
+            (_allocate(x) if device is None else gpu.empty(x, device))
+            if isinstance(x, Layout)
+            else x
+            for x in plan.results
+        ]
         cache = self._weights.cache_for([args[i] for i in plan.frozen]) if plan.frozen else None
-        plan.program.run(_capsules(args), _capsules(results), threads, cache)
-        if (report := current_report.get()) is not None:
-            report._regions.append(
-                plan.program.explain_call(_capsules(args), _capsules(results), threads)
-            )
-        return results
-
-    def _run_on_gpu(self, device: torch.device, plan: _Plan, args: tuple[Any, ...]) -> Any:
-        results = [gpu.empty(x, device) if isinstance(x, Layout) else x for x in plan.results]
+        masks = [_draw(mask, device) for mask in plan.masks]
+        inputs, outputs = _tensors((*args, *masks)), _tensors(results)
         if plan.program is None:
-            return results
-        inputs = [x.resolve_neg() for x in args if isinstance(x, torch.Tensor)]
-        outputs = [x for x in results if isinstance(x, torch.Tensor)]
-        cache = self._weights.cache_for([args[i] for i in plan.frozen]) if plan.frozen else None
-        try:
-            gpu.run(plan.program, inputs, outputs, cache)
-        except _core.KernelMismatch as mismatch:
+            pass
+        elif device is None:
+            _run_on_cpu(plan.program, inputs, outputs, cache)
+        elif (mismatch := _run_on_gpu(plan.program, inputs, outputs, cache)) is not None:
             warnings.warn(f"tailfuse: {mismatch}. PyTorch runs in its place", RuntimeWarning, 2)
             with self._lock:
-                self._plans[self._key(args)] = Unsupported(str(mismatch))
-            return self._run_in_pytorch(args, str(mismatch))
-        if (report := current_report.get()) is not None:
-            report._regions.append(gpu.explain(plan.program, inputs, outputs))
+                self._plans[self._key(args)] = Unsupported(mismatch)
+            return self._run_in_pytorch(args, mismatch)
+        if masks:  # The backward pass asks for them.
+            return [
+                masks[plan.masks.index(x)].bool() if isinstance(x, Mask) else x for x in results
+            ]
         return results
 
     def _tf32(self) -> tuple[bool, bool]:
@@ -151,7 +185,8 @@ class Region(nn.Module):
             if tensors
             else None
         )
-        return _Plan(program, [x.layout if isinstance(x, Value) else x for x in results], frozen)
+        layouts = [x.layout if isinstance(x, Value) else x for x in results]
+        return _Plan(program, layouts, builder.masks, frozen)
 
     def _run_in_pytorch(self, args: tuple[Any, ...], why: str) -> Any:
         fallbacks = [

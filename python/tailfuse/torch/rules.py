@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from tailfuse.torch import strides
-from tailfuse.torch.builder import Builder, Operand, Unsupported, Value
+from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value
 
 aten = torch.ops.aten
 Rule = Callable[..., Any]
@@ -123,6 +123,7 @@ def _plain(op: str, b: Builder, *operands: Operand) -> Value:
 
 _SAME_NAME = (
     "abs exp hardsigmoid hardswish log maximum minimum mish neg relu rsqrt sigmoid silu sqrt tanh"
+    " threshold"
 )
 _each(_plain, {getattr(aten, name).default: name for name in _SAME_NAME.split()})
 _each(_plain, {aten.mul.Tensor: "mul", aten.mul.Scalar: "mul"})
@@ -156,8 +157,10 @@ def _reciprocal(b: Builder, x: Value) -> Value:
 
 @_rule(aten.pow.Tensor_Scalar)
 def _pow(b: Builder, x: Value, exponent: float) -> Value:
+    if exponent in (0.5, -0.5):
+        return b.map("sqrt" if exponent > 0 else "rsqrt", x)
     if exponent not in (2, 3):
-        raise Unsupported(f"the exponent is {exponent}, not 2 or 3")
+        raise Unsupported(f"the exponent is {exponent}, not 2, 3, 0.5 or -0.5")
     square = b.map("mul", x, x)
     return square if exponent == 2 else b.map("mul", square, x)
 
@@ -205,9 +208,53 @@ def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
 
 @_rule(aten.elu.default)
 def _elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
-    if input_scale != 1:
-        raise Unsupported("input_scale is not 1")
-    return _scaled(b, b.map("elu", x, alpha), scale)
+    if input_scale <= 0:
+        raise Unsupported("input_scale is not positive")
+    y = b.map("elu", _scaled(b, x, input_scale), alpha * input_scale)
+    return _scaled(b, y, scale / input_scale)
+
+
+@_rule(aten.celu.default)
+def _celu(b: Builder, x: Value, alpha: float = 1) -> Value:
+    return _elu(b, x, alpha, 1, 1 / alpha)
+
+
+@_rule(aten.hardshrink.default)
+def _hardshrink(b: Builder, x: Value, lambd: float = 0.5) -> Value:
+    return b.map("hardshrink", x, lambd)
+
+
+@_rule(aten.softshrink.default)
+def _softshrink(b: Builder, x: Value, lambd: float = 0.5) -> Value:
+    return b.map("sub", x, b.map("clamp", x, -lambd, lambd))
+
+
+@_rule(aten.log_sigmoid_forward.default)
+def _log_sigmoid(b: Builder, x: Value) -> Results:
+    y = b.map("softplus", x, -1, 20)
+    return (y if b.on_gpu else y.with_strides(strides.contiguous(y.shape))), None
+
+
+@_rule(aten.rrelu_with_noise_functional.default)
+def _rrelu(
+    b: Builder,
+    x: Value,
+    noise: Value,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+) -> Results:
+    if training:
+        raise Unsupported("it draws its slopes in training mode")
+    return b.map("leaky_relu", x, (lower + upper) / 2), None
+
+
+@_rule(aten.native_dropout.default)
+def _dropout(b: Builder, x: Value, p: float, train: bool | None) -> tuple[Value, Mask]:
+    if train is False or not 0 < p < 1:
+        raise Unsupported("it draws no mask")
+    mask = b.draw_mask(x.layout, 1 - p)
+    return b.map("mul", x, b.map("mul", mask.value, 1 / (1 - p))), mask
 
 
 @_rule(aten.softplus.default)
@@ -236,6 +283,27 @@ _each(_reduce, {aten.min.default: "min", aten.amin.default: "min"})
 _each(_reduce, {aten.logsumexp.default: "logsumexp"})
 
 
+@_rule(aten.var.correction)
+def _var(
+    b: Builder,
+    x: Value,
+    dim: Sequence[int] | None = None,
+    correction: float | None = None,
+    keepdim: bool = False,
+) -> Value:
+    variance = _reduce("variance", b, x, dim, keepdim)
+    count = math.prod(x.shape) // max(math.prod(variance.shape), 1)
+    freedom = count - (1 if correction is None else correction)
+    if freedom <= 0:
+        raise Unsupported("it has no degrees of freedom")
+    return _scaled(b, variance, count / freedom)
+
+
+@_rule(aten.std.correction)
+def _std(b: Builder, *args: Any, **named: Any) -> Value:
+    return b.map("sqrt", _var(b, *args, **named))
+
+
 def _extreme(op: str, b: Builder, x: Value, dim: int, keepdim: bool = False) -> Results:
     return _reduce(op, b, x, [dim], keepdim), None
 
@@ -257,7 +325,7 @@ def _pool(op: str, rank: int, b: Builder, x: Value, **attributes: Any) -> Value:
     if len(attributes.get("window", ())) == 1:
         attributes["window"] = list(attributes["window"]) * rank
     y = b.apply(op, x, **attributes)
-    keeps_format = len(x.shape) == rank + 2 and (rank == 2 or op == "max_pool")
+    keeps_format = len(x.shape) == rank + 2 and (rank == 2 or op.endswith("max_pool"))
     return y.with_strides(strides.same_format(y.shape, x.layout)) if keeps_format else y
 
 
@@ -303,6 +371,11 @@ def _adaptive_avg_pool(b: Builder, x: Value, output_size: Sequence[int]) -> Valu
     return _pool("adaptive_avg_pool", len(output_size), b, x, shape=output_size)
 
 
+@_rule(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
+def _adaptive_max_pool(b: Builder, x: Value, output_size: Sequence[int]) -> Results:
+    return _pool("adaptive_max_pool", len(output_size), b, x, shape=output_size), None
+
+
 # Norms
 
 
@@ -325,6 +398,16 @@ def _layer_norm(
     b: Builder, x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, eps: float
 ) -> Results:
     return _norm("layer_norm", b, x, weight, bias, axes=range(-len(shape), 0), eps=eps), None, None
+
+
+@_rule(aten._fused_rms_norm.default)
+def _rms_norm(
+    b: Builder, x: Value, shape: Sequence[int], weight: Value | None, eps: float | None
+) -> Results:
+    power = b.apply("mean", b.apply("mul", x, x), axes=range(-len(shape), 0), keepdim=True)
+    padded = b.apply("add", power, torch.finfo(torch.float32).eps if eps is None else eps)
+    y = b.apply("mul", x, b.apply("rsqrt", padded))
+    return (y if weight is None else b.apply("mul", y, weight)), None
 
 
 @_rule(aten.native_group_norm.default)

@@ -21,6 +21,15 @@ SIZE_QUERIES: dict[Any, Any] = {
 }
 
 
+# What the dropouts that drop whole channels, and the alpha dropouts, become.
+_DRAW_A_MASK = (
+    aten.bernoulli.p,
+    aten.new_empty.default,
+    aten.empty_like.default,
+    aten.empty.memory_format,
+)
+
+
 def _tensors(*nodes: fx.Node) -> list[torch.Tensor]:
     leaves = pytree.tree_leaves([node.meta.get("val") for node in nodes])
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
@@ -97,11 +106,15 @@ def is_size_arithmetic(node: fx.Node) -> bool:
     )
 
 
+def is_random(node: fx.Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def is_fallback(node: fx.Node) -> bool:
     """Whether leaving this node to PyTorch leaves it real work."""
     if node.op != "call_function" or node.target is operator.getitem or node.target in VIEWS:
         return False
-    if getattr(node.target, "is_view", False) or not _tensors(node):
+    if getattr(node.target, "is_view", False) or node.target in _DRAW_A_MASK or not _tensors(node):
         return False
     # Batch norm's step counter, and Python floats that Dynamo has made into tensors.
     inputs = _tensors(*node.all_input_nodes)

@@ -157,20 +157,39 @@ struct AdaptiveRange {
   Long begin, end;
 };
 
-template <class Input, Slide kD, Slide kH, Slide kW, int kRank>
+template <class Fold, bool kAverages, class Input, Slide kD, Slide kH, Slide kW, int kRank>
 TAILFUSE_INLINE Real adaptive_pool(const Arguments& args, const Point<kRank>& out) {
   const AdaptiveRange<kD> d(out.from_end(2));
   const AdaptiveRange<kH> h(out.from_end(1));
   const AdaptiveRange<kW> w(out.from_end(0));
-  double total = 0;
+  using Total = typename Fold::Total;
+  Total total = Fold::identity();
   for (Long z = d.begin; z < d.end; ++z) {
     for (Long y = h.begin; y < h.end; ++y) {
       for (Long x = w.begin; x < w.end; ++x)
-        total += Input::load(args, moved_to(out, z, y, x)).value;
+        total = Fold::combine(total, Total{Input::load(args, moved_to(out, z, y, x)).value});
     }
   }
+  if constexpr (!kAverages) return static_cast<float>(total);
   const Long count = (d.end - d.begin) * (h.end - h.begin) * (w.end - w.begin);
   return Real(static_cast<float>(total)) / static_cast<float>(count);
+}
+
+template <Long... kEntries>
+TAILFUSE_INLINE Long entry(Long index) {
+  Long found = 0;
+  ((found = index-- == 0 ? kEntries : found), ...);
+  return found;
+}
+
+template <class Input, int kAxis, Long kStep, int kRank>
+TAILFUSE_INLINE Real span_sum(const Arguments& args, Point<kRank> point, Long first, Long count) {
+  double total = 0;
+  for (Long i = 0; i < count; ++i) {
+    point.at[kAxis] = first + i * kStep;
+    total += Input::load(args, point).value;
+  }
+  return static_cast<float>(total);
 }
 
 // Sets gates[0] if every element of every guarded input passes, and otherwise gates[1]. One warp
@@ -181,12 +200,18 @@ TAILFUSE_INLINE void set_gates(int* gates, Holds... holds) {
   if (lane_index() < 2) ptx::store(gates + lane_index(), int{fails == (lane_index() == 1)});
 }
 
-template <class Domain, class Input, bool kPositive>
-TAILFUSE_INLINE bool guard_holds(const Arguments& args) {
+// Opens gates[1] after all, unless the probe that follows the gates is finite.
+TAILFUSE_INLINE void follow_probe(int* gates) {
+  const float probe = ptx::load(reinterpret_cast<const float*>(gates + 2));
+  if (lane_index() == 0 && !is_finite(probe)) ptx::store(gates + 1, 1);
+}
+
+template <class Domain, class Input>
+TAILFUSE_INLINE bool guard_holds(const Arguments& args, Real lowest, Real highest) {
   bool holds = true;
   for (Long i = lane_index(); i < Domain::kCount; i += kWarp) {
     const float x = Input::load(args, Domain::point(i)).value;
-    holds = holds && is_finite(x) && (!kPositive || x > 0);
+    holds = holds && x >= lowest.value && x <= highest.value;
   }
   return holds;
 }

@@ -1,0 +1,206 @@
+"""A graph in float64 on whole tensors, with NumPy.
+
+The C++ reference works element by element. After a wide norm or sum, one element depends on
+billions of products, and only matrix routines reach it in time. The tests hold the two together.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailfuse import _core
+
+Array = NDArray[np.float64]
+
+
+def _erfc(x: Array) -> Array:
+    return np.fromiter(map(math.erfc, x.flat), np.float64, x.size).reshape(x.shape)
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+_POINTWISE: dict[str, Callable[..., Any]] = {
+    "copy": np.copy,
+    "neg": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "exp": np.exp,
+    "log": np.log,
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": _sigmoid,
+    "tanh": np.tanh,
+    "silu": lambda x: x * _sigmoid(x),
+    "mish": lambda x: x * np.tanh(np.log1p(np.exp(x))),
+    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "hardsigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
+    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
+    "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
+    "hardshrink": lambda x, limit: np.where(np.abs(x) <= limit, 0, x),
+    "threshold": lambda x, limit, value: np.where(x <= limit, value, x),
+    "clamp": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "softplus": lambda x, beta, limit: np.where(x * beta > limit, x, np.log1p(np.exp(x * beta)) / beta),
+}
+
+
+def _logsumexp(x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
+    centre = np.nan_to_num(x.max(axis, keepdims=True), posinf=0, neginf=0)
+    result = np.log(np.exp(x - centre).sum(axis, keepdims=True)) + centre
+    return result if keepdims else result.squeeze(axis)
+
+
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "sum": np.sum,
+    "mean": np.mean,
+    "max": np.max,
+    "min": np.min,
+    "variance": np.var,
+    "logsumexp": _logsumexp,
+}
+
+
+def _taps(
+    at: _core.Attributes, kernel: Sequence[int], coarse: Sequence[int], fine: Sequence[int]
+) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], tuple[slice, ...]]]:
+    """Each tap, the positions on the strided side that have it, and those that it joins them to."""
+    for tap in itertools.product(*map(range, kernel)):
+        near, far = [], []
+        for i, stride in enumerate(at.stride):
+            shift = tap[i] * (at.dilation[i] if at.dilation else 1) - at.padding[i]
+            first, end = max(0, -(shift // stride)), min(coarse[i], -((shift - fine[i]) // stride))
+            near.append(slice(first, end))
+            far.append(slice(first * stride + shift, (end - 1) * stride + shift + 1, stride))
+        if all(each.start < each.stop for each in near):
+            yield tap, tuple(near), tuple(far)
+
+
+def _convolution(node: _core.Node, x: Array, w: Array, bias: Array | None = None) -> Array:
+    groups, transposed = node.attributes.groups, node.op == "conv_transpose"
+    y = np.zeros(node.shape)
+    w = w.reshape(groups, -1, *w.shape[1:])
+    sides = (x.shape[2:], y.shape[2:]) if transposed else (y.shape[2:], x.shape[2:])
+    taps = list(_taps(node.attributes, w.shape[3:], *sides))
+    for sample, result in zip(x, y, strict=True):
+        for tap, near, far in taps:
+            source, target = (near, far) if transposed else (far, near)
+            matrix = np.ascontiguousarray(w[..., *tap].swapaxes(1, 2) if transposed else w[..., *tap])
+            part = result[:, *target]
+            part += (matrix @ sample[:, *source].reshape(groups, matrix.shape[2], -1)).reshape(part.shape)
+    if bias is not None:
+        y += bias.reshape(-1, *[1] * (y.ndim - 2))
+    return y
+
+
+def _linear(x: Array, w: NDArray[np.floating], bias: Array | float = 0) -> Array:
+    # A slab at a time, so that large weights are never whole in float64.
+    slabs = np.array_split(w, max(1, w.size >> 22))
+    return np.concatenate([x @ slab.astype(np.float64).T for slab in slabs], -1) + bias
+
+
+def _pool(node: _core.Node, x: Array) -> Array:
+    at, largest = node.attributes, node.op == "max_pool"
+    rank = len(at.window)
+    y = np.full(node.shape, -np.inf if largest else 0.0)
+    count = np.zeros(node.shape[-rank:])
+    for _, near, far in _taps(at, at.window, y.shape[-rank:], x.shape[-rank:]):
+        part = y[..., *near]
+        (np.maximum if largest else np.add)(part, x[..., *far], out=part)
+        count[near] += 1
+    if largest:
+        return y
+    if at.count_include_pad:
+        sizes = zip(at.window, at.stride, at.padding, x.shape[-rank:], count.shape, strict=True)
+        count = functools.reduce(
+            np.multiply.outer, [np.minimum(w, n + 2 * p - s * np.arange(m)) for w, s, p, n, m in sizes]
+        )
+    return y / count
+
+
+def _adaptive_pool(node: _core.Node, x: Array) -> Array:
+    fold = np.max if node.op == "adaptive_max_pool" else np.mean
+    for axis, size in enumerate(node.attributes.shape, x.ndim - len(node.attributes.shape)):
+        x, extent = np.moveaxis(x, axis, 0), x.shape[axis]
+        parts = [x[i * extent // size : -(-(i + 1) * extent // size)] for i in range(size)]
+        x = np.stack([fold(part, 0) for part in parts], axis)
+    return x
+
+
+def _norm(node: _core.Node, x: Array, *affine: Array) -> Array:
+    at = node.attributes
+    if node.op == "layer_norm":
+        axes = own = tuple(at.axes)
+    else:
+        own = (1,)
+        if node.op == "group_norm":
+            x = x.reshape(len(x), at.groups, -1)
+        axes = (0,) * (node.op == "batch_norm") + tuple(range(2, x.ndim))
+    y: Array = x - x.mean(axes, keepdims=True)
+    y /= np.sqrt(np.square(y).mean(axes, keepdims=True) + at.eps)
+    y = y.reshape(node.shape)
+    shape = [extent if axis in own else 1 for axis, extent in enumerate(node.shape)]
+    for apply, values in zip((np.multiply, np.add), affine, strict=False):
+        apply(y, values.reshape(shape), out=y)
+    return y
+
+
+def _apply(node: _core.Node, x: Any, *rest: Any) -> Any:
+    op, axes = node.op, tuple(node.attributes.axes)
+    if op in _POINTWISE:
+        return _POINTWISE[op](x, *rest)
+    if op in _REDUCTIONS:
+        return _REDUCTIONS[op](x, axis=axes, keepdims=node.attributes.keepdim)
+    match op:
+        case "reshape":
+            return x.reshape(node.shape)
+        case "permute":
+            return x.transpose(axes)
+        case "broadcast":
+            return np.broadcast_to(x, node.shape)
+        case "linear":
+            return _linear(x, *rest)
+        case "conv" | "conv_transpose":
+            return _convolution(node, x, *rest)
+        case "max_pool" | "avg_pool":
+            return _pool(node, x)
+        case "adaptive_avg_pool" | "adaptive_max_pool":
+            return _adaptive_pool(node, x)
+        case "softmax" | "log_softmax":
+            x = x - x.max(axes, keepdims=True)
+            x -= np.log(np.exp(x).sum(axes, keepdims=True))
+            return np.exp(x) if op == "softmax" else x
+    return _norm(node, x, *rest)
+
+
+def evaluate(graph: _core.Graph, inputs: Sequence[NDArray[np.floating]]) -> list[Array]:
+    nodes, outputs, given = graph.nodes(), graph.output_ids(), iter(inputs)
+    last_use = {operand: i for i, node in enumerate(nodes) for operand in node.operands}
+    values: dict[int, Any] = {}
+    with np.errstate(all="ignore"):
+        for i, node in enumerate(nodes):
+            if not node.operands:
+                values[i] = node.value if node.op == "constant" else next(given)
+                continue
+            operands = [
+                values[x] if (node.op, place) == ("linear", 1) else np.asarray(values[x], np.float64)
+                for place, x in enumerate(node.operands)
+            ]
+            values[i] = _apply(node, *operands)
+            for operand in set(node.operands).difference(outputs):
+                if last_use[operand] == i:
+                    del values[operand]
+    return [np.asarray(values[i], np.float64) for i in outputs]

@@ -1,0 +1,66 @@
+// contraction(x, w, b) * s == contraction(x, w * s, b * s), where s varies with the channel alone,
+// and the products are finite. With fold_bias, this takes in a batch norm in eval mode.
+#include "rewrite/rules.h"
+
+namespace tailfuse::rewrite {
+namespace {
+
+// The weights are scaled, and so packed, on each call. That pays where each is used this often.
+constexpr Index kLeastOutputsPerWeight = 64;
+constexpr Index kLeastOutputs = 1 << 18;
+
+// One factor for each output channel, applied to the weights.
+Id scale_weights(Editor& editor, const Node& product, Id factors) {
+  const Id w = product.operands[1];
+  const Shape shape = editor[w].shape;
+  const Index groups = product.attributes.groups;
+  Shape view = shape;
+  Shape along(shape.size(), 1);
+  if (product.op != Op::conv_transpose) {
+    along[0] = shape[0];
+  } else {  // w is [group, in, out, ...].
+    view[0] /= groups;
+    view.insert(view.begin(), groups);
+    along[1] = shape[1];
+    along.insert(along.begin(), groups);
+  }
+  const Id scaled = editor.add(Op::mul, {editor.reshape(w, view), editor.reshape(factors, along)});
+  editor.watch(scaled);
+  return editor.reshape(scaled, shape);
+}
+
+}  // namespace
+
+std::optional<Id> fold_scale(Editor& editor, const Node& node) {
+  if (node.op != Op::mul) return std::nullopt;
+  for (int i = 0; i < 2; ++i) {
+    Node product = editor[node.operands[i]];
+    const Id factor = node.operands[1 - i];
+    if (!editor.may_alter_operands(node.operands[i]) || product.shape != node.shape ||
+        varies_within_channel(editor[factor], product))
+      continue;
+    const Index weights = element_count(editor[product.operands[1]].shape);
+    if (!editor.is_forced() && element_count(node.shape) / kLeastOutputsPerWeight <
+                                   std::max(weights, kLeastOutputs / kLeastOutputsPerWeight))
+      continue;
+
+    const bool is_number = editor[factor].op == Op::constant;
+    const Index count = element_count(editor[factor].shape);
+    const auto times_factor = [&](Id id) {
+      const Shape ones(editor[id].rank(), 1);
+      const Id scaled = editor.add(
+          Op::mul,
+          {id, is_number ? factor : editor.reshape(factor, count > 1 ? Shape{count} : ones)});
+      editor.watch(scaled);
+      return scaled;
+    };
+    product.operands[1] =
+        count > 1 ? scale_weights(editor, product, factor) : times_factor(product.operands[1]);
+    if (product.operands.size() > 2) product.operands[2] = times_factor(product.operands[2]);
+    editor.note(concat("a scale joins the weights of ", ir::info(product.op).name));
+    return editor.add(product.op, product.operands, product.attributes);
+  }
+  return std::nullopt;
+}
+
+}  // namespace tailfuse::rewrite

@@ -1,0 +1,63 @@
+"""All 100 problems at reduced sizes: the built-in graphs, and the PyTorch backend."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_close, fused, shared_module
+
+import tailfuse
+from tailfuse import _core, _graphs
+from tailfuse._options import Options
+from tailfuse.bench import dense_reference, problems
+
+level2 = shared_module("level2", "level2")
+
+
+def resized(graph, shapes):
+    """The graph with other shapes for its sources. A mask follows the batch and the result."""
+    lines = graph.text().splitlines()
+    for node, shape in zip(_graphs.sources(graph), shapes, strict=True):
+        start = f"{node.name} = "
+        lines = [
+            line.replace(str(node.shape), str(list(shape)), 1) if line.startswith(start) else line
+            for line in lines
+        ]
+    return _core.Graph.parse("\n".join(lines).encode(), "")
+
+
+@pytest.mark.parametrize("number", range(1, 101))
+@torch.no_grad()
+def test_problem(number):
+    record, graph = level2.problems()[number], problems.find(str(number))
+    published = [x["shape"] for x in record["inputs"] + record["parameters"]]
+    assert [x.shape for x in _graphs.sources(graph)][: len(published)] == published
+    assert _graphs.outputs(graph)[0].shape == record["output"]["shape"]
+    assert sum(node.flops for node in graph.nodes()) / 1e9 == pytest.approx(record["gflop"], abs=0.01)
+
+    model, inputs = level2.load(number, small=True, randomize=True)
+    sources = [*inputs, *(model.get_parameter(each["name"]) for each in record["parameters"])]
+    exact = copy.deepcopy(model).double()
+    torch.manual_seed(0)
+    expected = exact(*(x.double() for x in inputs))
+    torch.manual_seed(0)
+    assert_close(fused(model)(*inputs), expected)
+    assert_close(list(model.buffers()), list(exact.buffers()))
+
+    for op in record["ops"]:
+        if op["op"].startswith("dropout"):
+            torch.manual_seed(0)
+            sources.append(torch.dropout(torch.ones(expected.shape), *op["args"][1:]))
+    small = resized(graph, [x.shape for x in sources])
+    assert_close(torch.from_numpy(tailfuse.Program(small, Options())(*sources)), expected)
+    if math.prod(max((node.shape for node in small.nodes()), key=math.prod)) < 1 << 22:
+        (dense,) = dense_reference.evaluate(small, [x.numpy() for x in sources])
+        np.testing.assert_allclose(dense, expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("number", [13, 14, 18, 42, 44, 50, 51, 65, 98])
+def test_sums_and_pools_fold_into_the_contraction(number):
+    text = tailfuse.Program(problems.find(str(number)), Options()).explain()
+    assert "moves into the operands" in text
