@@ -77,7 +77,7 @@ void Executable::run_stage(int s, const std::vector<float*>& buffers, int thread
                   element_count(graph[id].shape) >= kHugeFloats};
   };
 
-  StageCall call{graph, stage, TileLayout(kernels_, stage.rank(), stage.lane_axis)};
+  StageCall call{graph, stage, TileLayout(kernels_, stage)};
   call.tensors.reserve(stage.steps.size());
   call.partials.reserve(stage.steps.size());
   for (const plan::Step& step : stage.steps) {

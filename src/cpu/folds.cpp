@@ -88,7 +88,10 @@ void Reducer::run(const TileLayout& layout, const ir::Node& node, const Tile& ou
     const int axis = layout.axis_at(level);
     positions.push({out.box[axis].size(), {out.stride[axis], per_lane.stride[axis]}});
   }
-  const LaneFold task{.fold = centre != nullptr ? Fold::sum : fold_of(node.op),
+  const bool is_short = node.op == Op::sum && collapses && group <= kLongestShortSum * 4;
+  const LaneFold task{.fold = is_short            ? Fold::short_sum
+                              : centre != nullptr ? Fold::sum
+                                                  : fold_of(node.op),
                       .lanes = box[lane].size(),
                       .group = group,
                       .collapses = collapses,

@@ -9,6 +9,8 @@ Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) cons
   Index floats = kCell;
   for (int level = rank_ - 1; level >= 0; --level) {
     const int axis = axis_at(level);
+    // A row that goes to many blocks would otherwise fall into one set of the cache.
+    if (level == 0 && staggers_blocks_ && cells_along(box, axis) > 4) floats = staggered(floats);
     tile.stride[axis] = !shape.empty() && shape[axis] == 1 ? 0 : floats;
     floats *= cells_along(box, axis);
   }
@@ -49,17 +51,30 @@ void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool 
   float* memory = tensor.data;
   for (int axis = 0; axis < rank_; ++axis) memory += box[axis].begin * strides[axis];
 
-  const auto move = [&](Index first_block, Index blocks, Index lanes, Index lane_stride) {
-    Nest nest;
-    const auto push = [&](Index count, Index in_tile, Index in_memory) {
-      nest.push({count, {storing ? in_memory : in_tile, storing ? in_tile : in_memory}});
-    };
-    push(blocks, tile.stride[lane_axis_], kCell * lane_stride);
+  const auto loop = [&](Index count, Index in_tile, Index in_memory) {
+    return Loop{count, {storing ? in_memory : in_tile, storing ? in_tile : in_memory}};
+  };
+  const auto push_positions = [&](Nest& nest) {
     for (int level = 1; level < rank_; ++level) {
       const int axis = axis_at(level);
-      push(box[axis].size(), tile.stride[axis], strides[axis]);
+      nest.push(loop(box[axis].size(), tile.stride[axis], strides[axis]));
     }
-    push(lanes, 1, lane_stride);
+  };
+  if (strides[lane_axis_] == 1 && tile.stride[lane_axis_] != 0) {
+    Nest rows;
+    push_positions(rows);
+    const RowMove task{
+        .lanes = box[lane_axis_].size(), .per_block = tile.stride[lane_axis_], .storing = storing};
+    return rows.in_order_of(storing ? 0 : 1)
+        .run(storing ? memory : cells, {storing ? cells : memory},
+             [&](const Plane& plane) { kernels_->move_rows(plane, task); });
+  }
+
+  const auto move = [&](Index first_block, Index blocks, Index lanes, Index lane_stride) {
+    Nest nest;
+    nest.push(loop(blocks, tile.stride[lane_axis_], kCell * lane_stride));
+    push_positions(nest);
+    nest.push(loop(lanes, 1, lane_stride));
     float* const in_tile = cells + first_block * tile.stride[lane_axis_];
     float* const in_memory = memory + first_block * kCell * lane_stride;
     nest.copy(storing && tensor.is_huge ? kernels_->copy_streaming : kernels_->copy,

@@ -51,8 +51,11 @@ class Scratch {
 // How a stage lays out its tiles: blocks of the lane axis outermost, then the other axes in order.
 class TileLayout {
  public:
-  TileLayout(const Kernels& kernels, int rank, int lane_axis)
-      : kernels_(&kernels), rank_(rank), lane_axis_(lane_axis) {}
+  TileLayout(const Kernels& kernels, const plan::Stage& stage)
+      : kernels_(&kernels),
+        rank_(stage.rank()),
+        lane_axis_(stage.lane_axis),
+        staggers_blocks_(!stage.contraction) {}
 
   const Kernels& kernels() const { return *kernels_; }
   int rank() const { return rank_; }
@@ -81,6 +84,7 @@ class TileLayout {
   const Kernels* kernels_;
   int rank_;
   int lane_axis_;
+  bool staggers_blocks_;  // Contractions count on dense tiles.
 };
 
 }  // namespace tailfuse::cpu

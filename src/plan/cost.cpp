@@ -64,7 +64,7 @@ double CostModel::tail_cycles(const Stage& stage, double& scratch_bytes) const {
     const double arithmetic =
         ir::info(graph_[step.node].op).cost * real(kLanes) / machine_.vector_width * 0.56;
     cycles += cells(stage, folds ? step.operands[0] : s) * std::max(pass, arithmetic);
-    if (step.open) cycles += cells(stage, s) * kLanes * 8;  // Merging partial results.
+    if (step.open) cycles += cells(stage, s) * kLanes * 20;  // Merging partial results.
     if (strides_[s].empty()) continue;
     Extents extents{};
     for (int axis = 0; axis < stage.rank(); ++axis) extents[axis] = ranges_[axis][s].size();

@@ -44,7 +44,7 @@ class Fusion {
     for (std::set<Id> candidates = {seed};
          !candidates.empty() && length(stage_.steps) < kMaxSteps;) {
       const Id id = candidates.extract(candidates.begin()).value();
-      if (id != seed && !can_join(graph_[id])) continue;
+      if (id != seed && (!can_join(graph_[id]) || wastes_lanes(id))) continue;
       join(id);
       candidates.insert(progress_.users[id].begin(), progress_.users[id].end());
     }
@@ -77,6 +77,24 @@ class Fusion {
     // A map that is larger than what the stage feeds it would have that computed again in each
     // tile.
     return !widens && allows_lane_axis(graph_, node, stage_.lane_axis);
+  }
+
+  // After a reduction over the lanes, a cell holds one value. A long formula on many of those is
+  // better left to a stage with other lanes, unless this one needs the result.
+  bool wastes_lanes(Id id) const {
+    const Node& node = graph_[id];
+    const int lane = stage_.lane_axis;
+    if (lane == kUndecided || node.kind() != Kind::map || ir::info(node.op).cost < 16 ||
+        node.shape[lane] > 1 || stage_.domain[lane] == 1 || element_count(node.shape) < 1 << 14)
+      return false;
+    std::set<Id> later = {id};
+    for (int seen = 0; !later.empty() && seen < kMaxSteps; ++seen) {
+      const Id next = later.extract(later.begin()).value();
+      if (graph_[next].kind() != Kind::map) continue;
+      if (graph_[next].shape[lane] > 1) return false;
+      later.insert(progress_.users[next].begin(), progress_.users[next].end());
+    }
+    return true;
   }
 
   int step_for(Id operand) {

@@ -70,7 +70,7 @@ class Scheduler {
       const auto kept = std::ranges::find(part.steps, step.node, &Step::node);
       const auto size = static_cast<double>(element_count(graph_[step.node].shape));
       if (kept == part.steps.end()) {
-        floats += size * (step.stored ? 1.25 : 0.25);
+        floats += size * (step.stored ? 2 : 0.25);
       } else if (kept->stored && !step.stored) {
         floats += size;
       }

@@ -30,10 +30,11 @@ double strassen_cycles(const Contraction& contraction, Index rows, Index columns
   const double sums =
       ((w_lines + x_lines + 2 * y_lines) * terms * 0.64 + (x_lines + y_lines) * 4) * vectors +
       passes * ((part_columns + row_blocks * kLanes) * (160 + 12 * terms) + y_lines * 6.6);
-  // Memory works while the products are made, as far as they last.
+  // Memory works while the products are made, as far as they last. The processors with
+  // narrower vectors were measured to get less of it in a cycle, too.
   const double distant =
       spilled(real(columns * contraction.depth) * sizeof(float), kSharedCacheBytes);
-  const double memory = (w_lines + x_lines + y_lines) * terms * (3.7 + 5 * distant);
+  const double memory = (w_lines + x_lines + y_lines) * terms * (3.7 + 5 * vectors * distant);
   const double x_spill = spilled(2 * x_lines / passes * kCellBytes, 0.69 * real(machine.l2_bytes));
   return std::pow(7, levels) * (std::hypot(products * (1.24 + 0.096 * x_spill), memory) + sums) +
          real(rows * contraction.depth) / kLanes * 10 + 23000;

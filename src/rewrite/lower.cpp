@@ -1,4 +1,6 @@
 // Spells every op with the primitives: map, reduce and window.
+#include <cfloat>
+
 #include "rewrite/rules.h"
 
 namespace tailfuse::rewrite {
@@ -17,6 +19,25 @@ Id lower_map(Editor& editor, Node node) {
   return editor.reshape(editor.add(node), shape);
 }
 
+// Rows this short fit any tile, so their sums of exp need not be mergeable, and a softmax can keep
+// the terms.
+constexpr Index kShortRow = 256;
+
+Id lower_short_rows(Editor& editor, Op op, Id x, Id largest) {
+  const Id centre =
+      op != Op::logsumexp
+          ? largest
+          : editor.add(Op::clamp, {largest, editor.constant(-FLT_MAX), editor.constant(FLT_MAX)});
+  const Id shifted = editor.add(Op::sub, {x, centre});
+  const Id terms = editor.add(Op::exp, {shifted});
+  const Id total = editor.add(Op::sum, {terms}, editor[largest].attributes);
+  if (op == Op::softmax)
+    return editor.add(Op::mul, {terms, editor.add(Op::div, {editor.constant(1), total})});
+  const Id logarithm = editor.add(Op::log, {total});
+  return op == Op::logsumexp ? editor.add(Op::add, {logarithm, centre})
+                             : editor.add(Op::sub, {shifted, logarithm});
+}
+
 Id lower_reduction(Editor& editor, const Node& node) {
   const Id x = with_rank(editor, node.operands[0], 1);
   const Attributes over{.axes = node.attributes.axes.empty() ? Shape{0} : node.attributes.axes,
@@ -26,6 +47,8 @@ Id lower_reduction(Editor& editor, const Node& node) {
     return editor.add(Op::centred_variance, {x, editor.add(Op::mean, {x}, over)}, over);
   }
   const Id largest = editor.add(Op::max, {x}, over);
+  if (element_count(editor[x].shape) <= kShortRow * element_count(editor[largest].shape))
+    return lower_short_rows(editor, node.op, x, largest);
   Id total = editor.add(Op::centred_sum_exp, {x, largest}, over);
   if (node.op == Op::logsumexp) return editor.add(Op::add, {editor.add(Op::log, {total}), largest});
 

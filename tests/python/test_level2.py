@@ -35,7 +35,9 @@ def test_problem(number):
     published = [x["shape"] for x in record["inputs"] + record["parameters"]]
     assert [x.shape for x in _graphs.sources(graph)][: len(published)] == published
     assert _graphs.outputs(graph)[0].shape == record["output"]["shape"]
-    assert sum(node.flops for node in graph.nodes()) / 1e9 == pytest.approx(record["gflop"], abs=0.01)
+    assert sum(node.flops for node in graph.nodes()) / 1e9 == pytest.approx(
+        record["gflop"], abs=0.01
+    )
 
     model, inputs = level2.load(number, small=True, randomize=True)
     sources = [*inputs, *(model.get_parameter(each["name"]) for each in record["parameters"])]

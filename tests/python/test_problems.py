@@ -25,7 +25,9 @@ def signed_inputs(graph):
     return arrays
 
 
-@pytest.mark.parametrize("problem", [*problems.HEADLINE, "17", "64", "73", *LOOKALIKES], ids=lambda p: p[-20:])
+@pytest.mark.parametrize(
+    "problem", [*problems.HEADLINE, "17", "64", "73", *LOOKALIKES], ids=lambda p: p[-20:]
+)
 def test_at_full_width_with_signed_inputs(problem):
     graph = problems.find(problem, batch=1)
     if sum(node.flops for node in graph.nodes()) < 5e9:

@@ -47,23 +47,41 @@ def add_random_op(graph, x, draw):
     kind = draw.randrange(13)
     if kind < 2 and rank > 2:
         spatial, outs = rank - 2, draw.randint(1, 3)
-        named = {"stride": numbers(1, 3), "padding": numbers(0, 2), "dilation": numbers(1, 2), "groups": groups}
+        named = {
+            "stride": numbers(1, 3),
+            "padding": numbers(0, 2),
+            "dilation": numbers(1, 2),
+            "groups": groups,
+        }
         if kind == 0:
             w = param(outs * groups, shape[1] // groups, *numbers(1, 3))
             return apply("conv", w, param(outs * groups), **named)
         extra = [draw.randrange(stride) for stride in named["stride"]]
-        return apply("conv_transpose", param(shape[1], outs, *numbers(1, 3)), output_padding=extra, **named)
-    window = {"window": numbers(1, 3), "stride": numbers(1, 3), "padding": numbers(0, 1), "ceil_mode": draw.random() < 0.5}
+        return apply(
+            "conv_transpose", param(shape[1], outs, *numbers(1, 3)), output_padding=extra, **named
+        )
+    window = {
+        "window": numbers(1, 3),
+        "stride": numbers(1, 3),
+        "padding": numbers(0, 1),
+        "ceil_mode": draw.random() < 0.5,
+    }
     op = draw.choice(list(WITH_NUMBERS))
     choices = [
         lambda: apply("linear", param(5, shape[-1]), param(5)),
         lambda: apply("max_pool", dilation=numbers(1, 2), **window),
         lambda: apply("avg_pool", count_include_pad=draw.random() < 0.5, **window),
         lambda: apply("adaptive_avg_pool adaptive_max_pool", shape=numbers(1, 5)),
-        lambda: apply("sum mean max min variance logsumexp", axes=axes, keepdim=len(axes) == rank or draw.random() < 0.5),
+        lambda: apply(
+            "sum mean max min variance logsumexp",
+            axes=axes,
+            keepdim=len(axes) == rank or draw.random() < 0.5,
+        ),
         lambda: apply("softmax log_softmax", axes=axes),
         lambda: apply("layer_norm", param(*(shape[a] for a in axes)), axes=axes, eps=0.1),
-        lambda: apply("group_norm", param(shape[1 % rank]), param(shape[1 % rank]), groups=groups, eps=0.1),
+        lambda: apply(
+            "group_norm", param(shape[1 % rank]), param(shape[1 % rank]), groups=groups, eps=0.1
+        ),
         lambda: apply("instance_norm batch_norm", eps=0.1),
         lambda: apply("permute", axes=draw.sample(range(rank), rank)),
         lambda: apply(UNARY),
@@ -96,11 +114,18 @@ def test_references_agree_with_each_other_and_with_pytorch():
         try:
             model, arguments = to_module(graph, [x.astype(np.float64) for x in inputs])
             results += model(*arguments)
-        except (RuntimeError, ValueError):  # Such as a norm of one value, or a window past the input.
+        except (
+            RuntimeError,
+            ValueError,
+        ):  # Such as a norm of one value, or a window past the input.
             refused += 1
         for result in results:
             np.testing.assert_allclose(
-                check.pick(result, [positions]), expected, rtol=1e-8, atol=1e-10, err_msg=graph.text()
+                check.pick(result, [positions]),
+                expected,
+                rtol=1e-8,
+                atol=1e-10,
+                err_msg=graph.text(),
             )
     assert refused < GRAPHS / 8
 

@@ -37,7 +37,9 @@ def _steps_for_one_element(graph: _core.Graph) -> float:
     steps: list[float] = []
     for node in nodes:
         each = max((steps[x] for x in node.operands), default=0)
-        steps.append(max(each, 1) * _fan_in(node, nodes) if node.operands and all(node.shape) else 0)
+        steps.append(
+            max(each, 1) * _fan_in(node, nodes) if node.operands and all(node.shape) else 0
+        )
     return max(steps)
 
 
@@ -72,7 +74,9 @@ def _batched_sources(graph: _core.Graph) -> list[bool] | None:
         graph.with_batch(2)
     except _core.Error:  # A reshape spells out the batch.
         return None
-    return [flag for flag, node in zip(batched, nodes, strict=True) if node.op in ("input", "param")]
+    return [
+        flag for flag, node in zip(batched, nodes, strict=True) if node.op in ("input", "param")
+    ]
 
 
 def bytes_needed(graph: _core.Graph) -> int:
@@ -130,7 +134,8 @@ def expected_values(
         pairs = list(zip(positions, sizes, strict=True))
         samples = sorted({at // size for chosen, size in pairs for at in chosen})
         positions = [
-            [samples.index(at // size) * size + at % size for at in chosen] for chosen, size in pairs
+            [samples.index(at // size) * size + at % size for at in chosen]
+            for chosen, size in pairs
         ]
         inputs = [x[samples] if flag else x for x, flag in zip(inputs, batched, strict=True)]
         graph = graph.with_batch(len(samples))

@@ -54,7 +54,9 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
     "hardshrink": lambda x, limit: np.where(np.abs(x) <= limit, 0, x),
     "threshold": lambda x, limit, value: np.where(x <= limit, value, x),
     "clamp": lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    "softplus": lambda x, beta, limit: np.where(x * beta > limit, x, np.log1p(np.exp(x * beta)) / beta),
+    "softplus": lambda x, beta, limit: np.where(
+        x * beta > limit, x, np.log1p(np.exp(x * beta)) / beta
+    ),
 }
 
 
@@ -98,9 +100,13 @@ def _convolution(node: _core.Node, x: Array, w: Array, bias: Array | None = None
     for sample, result in zip(x, y, strict=True):
         for tap, near, far in taps:
             source, target = (near, far) if transposed else (far, near)
-            matrix = np.ascontiguousarray(w[..., *tap].swapaxes(1, 2) if transposed else w[..., *tap])
+            matrix = np.ascontiguousarray(
+                w[..., *tap].swapaxes(1, 2) if transposed else w[..., *tap]
+            )
             part = result[:, *target]
-            part += (matrix @ sample[:, *source].reshape(groups, matrix.shape[2], -1)).reshape(part.shape)
+            part += (matrix @ sample[:, *source].reshape(groups, matrix.shape[2], -1)).reshape(
+                part.shape
+            )
     if bias is not None:
         y += bias.reshape(-1, *[1] * (y.ndim - 2))
     return y
@@ -126,7 +132,8 @@ def _pool(node: _core.Node, x: Array) -> Array:
     if at.count_include_pad:
         sizes = zip(at.window, at.stride, at.padding, x.shape[-rank:], count.shape, strict=True)
         count = functools.reduce(
-            np.multiply.outer, [np.minimum(w, n + 2 * p - s * np.arange(m)) for w, s, p, n, m in sizes]
+            np.multiply.outer,
+            [np.minimum(w, n + 2 * p - s * np.arange(m)) for w, s, p, n, m in sizes],
         )
     return y / count
 
@@ -196,7 +203,9 @@ def evaluate(graph: _core.Graph, inputs: Sequence[NDArray[np.floating]]) -> list
                 values[i] = node.value if node.op == "constant" else next(given)
                 continue
             operands = [
-                values[x] if (node.op, place) == ("linear", 1) else np.asarray(values[x], np.float64)
+                values[x]
+                if (node.op, place) == ("linear", 1)
+                else np.asarray(values[x], np.float64)
                 for place, x in enumerate(node.operands)
             ]
             values[i] = _apply(node, *operands)

@@ -154,6 +154,47 @@ void copy_rows(const Plane plane) {
   }
 }
 
+template <bool kStoring>
+TAILFUSE_INLINE void move_row(float* out, const float* in, const RowMove& task) {
+  const auto move_cell = [&]() __attribute__((always_inline)) {
+    TAILFUSE_UNROLL
+    for (int lane = 0; lane < kCell; lane += kWidth) Vec::load(in + lane).store(out + lane);
+  };
+  for (Index left = task.lanes / kCell; left > 0; --left) {
+    move_cell();
+    in += kStoring ? task.per_block : kCell;
+    out += kStoring ? kCell : task.per_block;
+  }
+  const Index rest = task.lanes % kCell;
+  if (rest == 0) return;
+  // Spare lanes never reach a result, but stale bits in them may be subnormal, which is slow.
+  for (int lane = 0; !kStoring && lane < kCell; lane += kWidth) Vec(0.0f).store(out + lane);
+  unrolled<4>([&](auto bit) __attribute__((always_inline)) {
+    constexpr int kCount = kCell / 2 >> bit;
+    if ((rest & kCount) == 0) return;
+    __builtin_memcpy(out, in, kCount * sizeof(float));
+    in += kCount;
+    out += kCount;
+  });
+}
+
+inline void move_rows(const Plane& shared, const RowMove& shared_task) {
+  const Plane plane = shared;
+  const RowMove task = shared_task;
+  for (Index i = 0; i < plane.outer.count; ++i) {
+    float* out = plane.out + i * plane.outer.stride[0];
+    const float* in = plane.in[0] + i * plane.outer.stride[1];
+    for (Index j = 0; j < plane.inner.count;
+         ++j, out += plane.inner.stride[0], in += plane.inner.stride[1]) {
+      if (task.storing) {
+        move_row<true>(out, in, task);
+      } else {
+        move_row<false>(out, in, task);
+      }
+    }
+  }
+}
+
 inline void copy(const Plane& plane) {
   const Loop outer = plane.outer;
   const Loop inner = plane.inner;

@@ -46,9 +46,8 @@ class Combiner {
     return kFold == Fold::short_sum ? narrow_ * static_cast<float>(scale) : narrow_;
   }
 
-  TAILFUSE_INLINE Vec all_lanes(double scale) const {
-    if constexpr (kWide) return static_cast<float>(wide_.total() * scale);
-    return butterfly<kWidth / 2>(narrow_, std::make_integer_sequence<int, kWidth>{});
+  TAILFUSE_INLINE static Vec across(Vec x) {
+    return butterfly<kWidth / 2>(x, std::make_integer_sequence<int, kWidth>{});
   }
 
  private:
@@ -154,8 +153,7 @@ TAILFUSE_INLINE Mask lanes_within(Index lane, Index begin, Index end) {
   return (own >= low) & (own < high);
 }
 
-template <Fold kFold>
-TAILFUSE_INLINE void fold_position(float* out, const float* in, const LaneFold& task) {
+TAILFUSE_INLINE void sum_position(float* out, const float* in, const LaneFold& task) {
   constexpr int kCellBits = 4;
   static_assert(1 << kCellBits == kCell);
   const auto offset = [](Index lane, Index per_block) {
@@ -164,14 +162,13 @@ TAILFUSE_INLINE void fold_position(float* out, const float* in, const LaneFold& 
   for (Index begin = 0; begin < task.lanes; begin += task.group) {
     const Index end = begin + task.group;
     const Index first = begin & -kWidth;
-    Combiner<kFold> combiner;
+    WideSum sum;
     for (Index lane = first; lane < end; lane += kWidth) {
       Vec x = Vec::load(in + offset(lane, task.in_per_block));
-      if (lane < begin || lane + kWidth > end)
-        x = select(lanes_within(lane, begin, end), x, Combiner<kFold>::kIdentity);
-      combiner.add(x);
+      if (lane < begin || lane + kWidth > end) x = select(lanes_within(lane, begin, end), x, 0.0f);
+      sum.add(x);
     }
-    const Vec result = combiner.all_lanes(task.scale);
+    const Vec result = static_cast<float>(sum.total() * task.scale);
     // Whole cells are written: the next group overwrites what is its own.
     const Index last = task.collapses ? kCell : (end + kCell - 1) & -kCell;
     for (Index lane = first; lane < last; lane += kWidth) {
@@ -182,22 +179,58 @@ TAILFUSE_INLINE void fold_position(float* out, const float* in, const LaneFold& 
   }
 }
 
-template <Fold kFold>
-void fold_lanes_by(const Plane plane, const LaneFold task) {
+inline void sum_lanes(const Plane plane, const LaneFold task) {
   for (Index row = 0; row < plane.outer.count; ++row) {
     for (Index column = 0; column < plane.inner.count; ++column) {
       const auto at = [&](int i) {
         return row * plane.outer.stride[i] + column * plane.inner.stride[i];
       };
-      fold_position<kFold>(plane.out + at(0), plane.in[0] + at(1), task);
+      sum_position(plane.out + at(0), plane.in[0] + at(1), task);
+    }
+  }
+}
+
+// The same in float32, where all lanes of a position go into one result.
+template <Fold kFold>
+void collapse_lanes(const Plane plane, const LaneFold task) {
+  using C = Combiner<kFold>;
+  const Index whole = task.lanes / kCell;
+  const Index rest = task.lanes % kCell;
+  Mask in_rest[kVecsPerCell];
+  for (int v = 0; v < kVecsPerCell; ++v) in_rest[v] = lanes_within(Index{v} * kWidth, 0, rest);
+  const auto fold_cell = [](auto load) __attribute__((always_inline)) {
+    Vec all = load(0);
+    TAILFUSE_UNROLL
+    for (int v = 1; v < kVecsPerCell; ++v) all = C::pair(all, load(v));
+    return all;
+  };
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    float* out = plane.out + row * plane.outer.stride[0];
+    const float* first = plane.in[0] + row * plane.outer.stride[1];
+    for (Index left = plane.inner.count; left > 0; --left) {
+      const float* in = first + whole * task.in_per_block;
+      const auto load = [&](int v) { return Vec::load(in + Index{v} * kWidth); };
+      Vec all = C::kIdentity;
+      if (rest > 0)
+        all = fold_cell([&](int v) { return select(in_rest[v], load(v), C::kIdentity); });
+      for (Index block = 0; block < whole; ++block) {
+        in -= task.in_per_block;
+        all = C::pair(all, fold_cell(load));
+      }
+      all = C::across(all);
+      TAILFUSE_UNROLL
+      for (int lane = 0; lane < kCell; lane += kWidth) all.store(out + lane);
+      out += plane.inner.stride[0];
+      first += plane.inner.stride[1];
     }
   }
 }
 
 inline void fold_lanes(const Plane& plane, const LaneFold& task) {
-  if (task.fold == Fold::max) return fold_lanes_by<Fold::max>(plane, task);
-  if (task.fold == Fold::min) return fold_lanes_by<Fold::min>(plane, task);
-  fold_lanes_by<Fold::sum>(plane, task);
+  if (task.fold == Fold::max) return collapse_lanes<Fold::max>(plane, task);
+  if (task.fold == Fold::min) return collapse_lanes<Fold::min>(plane, task);
+  if (task.fold == Fold::short_sum) return collapse_lanes<Fold::short_sum>(plane, task);
+  sum_lanes(plane, task);
 }
 
 }  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -35,6 +35,7 @@ extern constinit const Kernels kKernels = {
     .accumulators = kAccumulators,
     .multiply = multiply<>,
     .map = {TAILFUSE_MAP_OPS(TAILFUSE_MAP_KERNEL)},
+    .move_rows = move_rows,
     .fold_cells = fold_cells,
     .fold_lanes = fold_lanes,
     .copy = copy,

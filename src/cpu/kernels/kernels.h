@@ -152,7 +152,8 @@ struct CellFold {
   double scale = 1;  // Of sums.
 };
 
-// Combines each `group` neighbouring lanes of a position, across its blocks, by sum, max or min.
+// Combines each `group` neighbouring lanes of a position, across its blocks. Only Fold::sum may
+// have several groups or a scale.
 struct LaneFold {
   Fold fold = Fold::sum;
   std::int64_t lanes = 0;
@@ -161,6 +162,13 @@ struct LaneFold {
   std::int64_t in_per_block = 0;
   std::int64_t out_per_block = 0;
   double scale = 1;
+};
+
+// Between rows that are contiguous in memory and the lanes of a tile. A plane counts the rows.
+struct RowMove {
+  std::int64_t lanes = 0;
+  std::int64_t per_block = 0;  // In the tile.
+  bool storing = false;
 };
 
 #define TAILFUSE_ONE(...) +1  // NOLINT(bugprone-macro-parentheses)
@@ -174,6 +182,7 @@ struct Kernels {
   int accumulators;
   void (*multiply)(const Product&);
   std::array<void (*)(const Plane&), kMapOpCount> map;  // Over cells, in the op table's order.
+  void (*move_rows)(const Plane&, const RowMove&);
   void (*fold_cells)(const Plane&, const CellFold&);
   void (*fold_lanes)(const Plane&, const LaneFold&);
   void (*copy)(const Plane&);  // Over floats. Fast where each side has stride 1 on some level.

@@ -10,6 +10,39 @@ inline constexpr int kAccumulators = TAILFUSE_REGISTERS * 3 / 4;
 inline constexpr int kPanelBlocks = kWidth == kCell ? 4 : 1;
 inline constexpr int kMostRows = 8;  // Each row's pointer needs a general register.
 
+// sum += x * w. Left to itself with sixteen registers, GCC shuffles and spills an unrolled tile.
+TAILFUSE_INLINE void accumulate(Vec& sum, Vec x, Vec w) {
+#if defined(__FMA__) && TAILFUSE_WIDTH == 8
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(w.raw));
+#else
+  sum = x * w + sum;
+#endif
+}
+
+// Calls step(k) for the `count` terms of a sum, and advance(n) after each n of them; k counts from
+// the latest advance. With narrow vectors the loop's own instructions are a sixth of all, which
+// shows when the core's other hardware thread takes half the issue slots. So tall tiles unroll it.
+template <int kSums, class Step, class Advance>
+TAILFUSE_INLINE void for_each_term(const float*& input, Index count, Step step, Advance advance) {
+  constexpr int kUnrolled = kWidth == 8 && kSums >= kAccumulators - 2 ? 4 : 1;
+  const float* const end = input + count;
+  const auto run = [&]<int kCount>(Constant<kCount>, const float* until)
+                       __attribute__((always_inline)) {
+                         while (input != until) {
+                           unrolled<kCount>([&](auto k) __attribute__((always_inline)) {
+                             step(k);
+                             // Keeps the compiler from deriving more counters and addresses from
+                             // this one.
+                             if constexpr (k + 1 == kCount) input += kCount;
+                             asm("" : "+r"(input));
+                           });
+                           advance(Index{kCount} * kCell);
+                         }
+                       };
+  if constexpr (kUnrolled > 1) run(Constant<kUnrolled>{}, input + (count & -kUnrolled));
+  run(Constant<1>{}, end);
+}
+
 // With kDeep, it prefetches its sums and the next rows' input, which have left the near caches.
 template <int kRows, int kVecs, bool kDeep>
 TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
@@ -34,25 +67,26 @@ TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
   for (const TapRun* run = product.runs; run != product.runs + product.run_count; ++run) {
     const float* weights = product.weights + run->weights;
     const float* input = product.input + run->input;
-    const float* const end = input + run->taps * product.depth;
     const float* next_rows = input + starts[kRows - 1] + product.depth;
-    do {
-      if constexpr (kDeep) __builtin_prefetch(next_rows);
-      next_rows += kRows;
-      Vec w[kVecs];
-      TAILFUSE_UNROLL
-      for (int v = 0; v < kVecs; ++v)
-        w[v] = Vec::load(weights + offset(v, product.weights_per_block));
-      TAILFUSE_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const Vec x = input[starts[r]];
-        TAILFUSE_UNROLL
-        for (int v = 0; v < kVecs; ++v) sums[r][v] = x * w[v] + sums[r][v];
-      }
-      weights += kCell;
-      ++input;
-      asm("" : "+r"(input));  // Keeps the compiler from deriving more counters from this one.
-    } while (input != end);
+    for_each_term<kRows * kVecs>(
+        input, run->taps * product.depth,
+        [&](auto k) __attribute__((always_inline)) {
+          if constexpr (kDeep && k % 2 == 0) __builtin_prefetch(next_rows + k * kRows);
+          Vec w[kVecs];
+          TAILFUSE_UNROLL
+          for (int v = 0; v < kVecs; ++v)
+            w[v] = Vec::load(weights + k * kCell + offset(v, product.weights_per_block));
+          TAILFUSE_UNROLL
+          for (int r = 0; r < kRows; ++r) {
+            const Vec x = (input + starts[r])[k];
+            TAILFUSE_UNROLL
+            for (int v = 0; v < kVecs; ++v) accumulate(sums[r][v], x, w[v]);
+          }
+        },
+        [&](Index floats) __attribute__((always_inline)) {
+          weights += floats;
+          next_rows += floats / kCell * kRows;
+        });
   }
 
   // The bias comes last, so that a large one does not cost the sum its low bits.

@@ -36,26 +36,28 @@ TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk)
   do {
     const float* weights = chunk.weights + run->weights;
     const float* input = chunk.input + run->input;
-    const float* const end = input + run->depth;
+
     const float* ahead =
         chunk.upcoming != nullptr ? *chunk.upcoming++ : chunk.next_weights + run->weights;
-    do {
-      __builtin_prefetch(ahead);
-      ahead += kCell;
-      Vec w[kVecs];
-      TAILFUSE_UNROLL
-      for (int v = 0; v < kVecs; ++v)
-        w[v] = Vec::load(weights + offset(v, product.weights_per_block));
-      TAILFUSE_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const Vec x = input[Index{r} * kCell];
-        TAILFUSE_UNROLL
-        for (int v = 0; v < kVecs; ++v) sums[r][v] = x * w[v] + sums[r][v];
-      }
-      weights += kCell;
-      ++input;
-      asm("" : "+r"(input));  // Keeps the compiler from deriving more counters from this one.
-    } while (input != end);
+    for_each_term<kRows * kVecs>(
+        input, run->depth,
+        [&](auto k) __attribute__((always_inline)) {
+          __builtin_prefetch(ahead + k * kCell);
+          Vec w[kVecs];
+          TAILFUSE_UNROLL
+          for (int v = 0; v < kVecs; ++v)
+            w[v] = Vec::load(weights + k * kCell + offset(v, product.weights_per_block));
+          TAILFUSE_UNROLL
+          for (int r = 0; r < kRows; ++r) {
+            const Vec x = input[Index{r} * kCell + k];
+            TAILFUSE_UNROLL
+            for (int v = 0; v < kVecs; ++v) accumulate(sums[r][v], x, w[v]);
+          }
+        },
+        [&](Index floats) __attribute__((always_inline)) {
+          weights += floats;
+          ahead += floats;
+        });
     __builtin_prefetch(ahead - 1);  // Unaligned, they reach into one more line.
   } while (++run != product.runs + product.run_count);
 
