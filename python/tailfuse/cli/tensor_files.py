@@ -1,7 +1,5 @@
 """Tensors in `.npy` and `.safetensors` files."""
 
-import os
-import secrets
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from tokenize import TokenError
@@ -12,6 +10,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from tailfuse import _files
 from tailfuse._core import Error
 
 Array = NDArray[np.float32]
@@ -65,18 +64,13 @@ def read_safetensors(path: Path, wanted: Collection[str]) -> dict[str, Array]:
 
 def write(path: Path, tensors: Mapping[str, Array]) -> None:
     """Replace `path` in one step, so that a failure leaves what was there."""
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file:
-            if is_safetensors(path):
+    with _files.replacing(path) as draft:
+        if is_safetensors(path):
+            try:
                 safetensors.numpy.save_file(dict(tensors), draft)
-            else:
-                (array,) = tensors.values()
+            except safetensors.SafetensorError as error:
+                raise Error(f"{path}: cannot be written: {error}") from error
+        else:
+            (array,) = tensors.values()
+            with draft.open("wb") as file:
                 np.save(file, array, allow_pickle=False)
-        os.replace(draft, path)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise Error(
-            f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}"
-        ) from error
-    finally:
-        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""KernelIndex records: reading, checking, ranking and drawing them. Internal."""

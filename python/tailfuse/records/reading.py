@@ -1,0 +1,132 @@
+"""From a file to plain data: JSON, YAML, or a record's page saved as text."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from tailfuse._core import Error
+from tailfuse.records.text import brief
+
+LARGEST_FILE = 32 << 20
+LARGEST_YAML = 4 << 20
+_DEEPEST = 32
+_MOST_VALUES = 1_000_000
+_TOO_DEEP = f"is nested more than {_DEEPEST} levels deep"
+
+# A page prints its record from the start of a line, and more text may follow the closing brace.
+_JSON_IN_PAGE = re.compile(r'^[ \t]*(\{)\s*"(?:run|protocol|environment)"\s*:', re.M)
+_YAML_IN_PAGE = re.compile(r"^(?:(?:run|protocol|environment):\n(?:(?: .*)?\n)*)+", re.M)
+
+
+def _to_dict(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if not isinstance(key, str):
+            raise Error("a key is not text")
+        if key in found:
+            raise Error(f"the key {brief(key)!r} appears twice in one object")
+        found[key] = value
+    return found
+
+
+def _whole(text: str) -> float:
+    return int(text) if len(text) < 20 else float(text)
+
+
+def _json(text: str, start: int) -> tuple[Any, int]:
+    try:
+        return json.JSONDecoder(object_pairs_hook=_to_dict, parse_int=_whole).raw_decode(
+            text, start
+        )
+    except json.JSONDecodeError as error:
+        at_end = "\n" not in text[error.pos :].rstrip() and not text.rstrip().endswith("}")
+        fault = "is cut short" if at_end or not text[error.pos :].strip() else "is malformed"
+        raise Error(f"line {error.lineno}: the JSON {fault} ({error.msg})") from error
+
+
+def _yaml(text: str) -> Any:
+    if len(text) > LARGEST_YAML:
+        raise Error(f"is too large: a record that is not JSON may hold {LARGEST_YAML >> 20} MiB")
+    from tailfuse.records import yaml_core
+
+    return yaml_core.load(text, _to_dict, _DEEPEST)
+
+
+def _parse(text: str, *, is_yaml: bool) -> tuple[Any, str]:
+    if is_yaml and not re.match(r'\s*\{\s*"', text):
+        return _yaml(text), ""
+    if opening := re.match(r"\s*([{\[])\s*[\"{}\]]", text):
+        data, end = _json(text, opening.start(1))
+        if not re.match(r"\s*[{}\[\],\"]", text[end:]) and "run" in data:
+            return data, text[end:]
+        if text[end:].strip():
+            raise Error(f"line {text.count(chr(10), 0, end) + 1}: more text follows the JSON")
+        return data, ""
+    if opening := _JSON_IN_PAGE.search(text):
+        data, end = _json(text, opening.start(1))
+        if _JSON_IN_PAGE.search(text, end):
+            raise Error("holds more than one record's page; save each in a file of its own")
+        return data, text[: opening.start()] + text[end:]
+    if "Canonical manifest" in text and (block := _YAML_IN_PAGE.search(text + "\n")):
+        return _yaml(block[0]), text[: block.start()] + text[block.end() :]
+    return _yaml(text), ""
+
+
+def _require_plain(data: Any) -> None:
+    """Refuse what has no canonical form, and what YAML's aliases have made endless."""
+    pending: list[tuple[Any, tuple[Any, ...]]] = [(data, ())]
+    count = 0
+    while pending:
+        value, path = pending.pop()
+        fault = None
+        if isinstance(value, dict | list):
+            if (count := count + len(value)) > _MOST_VALUES:
+                raise Error(f"is too large: it holds more than {_MOST_VALUES} values")
+            if len(path) > _DEEPEST:
+                raise Error(_TOO_DEEP)
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [(item, (*path, key)) for key, item in items]
+        elif value is None:
+            fault = "is null; leave an unknown value out"
+        elif isinstance(value, float) and not math.isfinite(value):
+            fault = "is not a finite number"
+        elif isinstance(value, int) and abs(value) >= 2**53:
+            fault = "is too large an integer"
+        if any(isinstance(x, str) and not _is_unicode(x) for x in (value, *path[-1:])):
+            fault = "is not valid Unicode"
+        if fault:
+            raise Error(f"{field_name(path)}: {fault}")
+
+
+def _is_unicode(text: str) -> bool:
+    return text.isascii() or not re.search("[\ud800-\udfff]", text)
+
+
+def field_name(path: Any) -> str:
+    parts = (f"[{key}]" if isinstance(key, int) else f".{brief(key, 60)}" for key in path)
+    return "".join(parts).removeprefix(".")
+
+
+def read(path: Path) -> tuple[dict[str, Any], str]:
+    """Return the data, and the text around it if the file is a page."""
+    with path.open("rb") as file:
+        raw = file.read(LARGEST_FILE + 1)
+    try:
+        if len(raw) > LARGEST_FILE:
+            raise Error(f"is too large: a record may hold at most {LARGEST_FILE >> 20} MiB")
+        text = re.sub("\r\n?", "\n", raw.decode(json.detect_encoding(raw)))
+        if not text.strip():
+            raise Error("is empty")
+        data, page = _parse(text, is_yaml=path.suffix.lower() in (".yaml", ".yml"))
+        if not isinstance(data, dict):
+            raise Error("holds neither a bundle nor a {run, protocol, environment} record")
+        _require_plain(data)
+    except UnicodeDecodeError as error:
+        raise Error(f"{path}: byte {error.start}: not UTF-8 or UTF-16 text, or cut short") from None
+    except RecursionError:
+        raise Error(f"{path}: {_TOO_DEEP}") from None
+    except Error as error:
+        raise Error(f"{path}: {error}") from error
+    return data, page
