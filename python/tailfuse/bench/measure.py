@@ -1,102 +1,138 @@
-"""One problem: check every contender's result, then time it."""
+"""A whole benchmark: each problem's reference, then every contender, saved as it comes."""
 
-import statistics
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 from tailfuse import _core
 from tailfuse._core import Error
-from tailfuse._options import Options
-from tailfuse._program import Program
-from tailfuse.bench import check, peers, problems, timing
+from tailfuse.bench import contenders, engines, jobs, machine, manifests, sizing
+from tailfuse.bench.answers import Answer
+from tailfuse.bench.contenders import Contender
+from tailfuse.bench.launcher import Failure, Launcher
+from tailfuse.bench.protocol import Protocol
+from tailfuse.bench.sizing import Budget, Problem
+from tailfuse.records import samples
+from tailfuse.records.bundle import Bundle
+from tailfuse.records.runs import Run
+
+# A record's run with any other status is tried again: its cause may have passed.
+_SETTLED = ("passed", "incorrect_shape", "incorrect_dtype", "incorrect_numerical")
 
 
-@dataclass
-class Run:
-    contender: str
-    error: float | None = None  # As a share of the tolerance.
-    seconds: list[float] = field(default_factory=list)  # Empty after any failure.
-    failure: str | None = None
-
-    @property
-    def median(self) -> float | None:
-        return statistics.median(self.seconds) if self.seconds else None
+class Result(NamedTuple):
+    contender: Contender
+    run: Run
+    nanoseconds: list[int]
+    resumed: bool
 
 
 @dataclass
 class Measurement:
-    problem: str
-    batch: int | None
-    flops: float
-    checked: int  # How many elements were compared with the reference.
-    workspace_bytes: int
-    ours: Run
-    peers: list[Run]
-
-    def speedup_over(self, peer: Run) -> float | None:
-        return peer.median / self.ours.median if peer.median and self.ours.median else None
-
-    @property
-    def speedup(self) -> float | None:
-        """Over the fastest peer that was right."""
-        return min(filter(None, map(self.speedup_over, self.peers)), default=None)
+    problem: Problem
+    results: list[Result] = field(default_factory=list)
 
 
-def _judged(contender: str, values: Sequence[float], expected: Sequence[float]) -> Run:
-    error = check.error_ratio(values, expected)
-    return Run(contender, error, failure=None if error <= 1 else "wrong result")
+def preloads(entrants: Sequence[Contender]) -> list[str]:
+    shared = (engines.IMPORTS.get(each.engine, ()) for each in entrants if not each.is_ours)
+    return ["torch", "tailfuse.bench.jobs", *(name for names in shared for name in names)]
 
 
-def measure(
-    problem: str,
-    graph: _core.Graph,
-    variants: Sequence[str],
-    trials: int,
-    advance: Callable[[str], None],
-) -> Measurement:
-    """Calls `advance` with what comes next, `steps(variants, trials)` times."""
-    inputs = problems.draw_inputs(graph)
-    positions = check.sample_positions(graph)
-    expected = check.expected_values(graph, inputs, positions)
-    program = Program(graph, Options())
-
-    _core.memory_use()  # Starts a new peak.
-    results = program(*inputs)
-    memory = _core.memory_use()
-    ours = _judged("tailfuse", check.pick(results, positions), expected)
-    del results
-    advance("timing")
-    if ours.failure is None:
-        ours.seconds = timing.time_calls(
-            lambda: program(*inputs), trials, lambda: advance("timing")
+class Benchmark:
+    def __init__(
+        self,
+        protocol: Protocol,
+        entrants: Sequence[Contender],
+        launcher: Launcher,
+        bundle: Bundle | None,
+    ) -> None:
+        self.protocol = protocol
+        self.measurements: list[Measurement] = []
+        self._entrants = entrants
+        self._launcher = launcher
+        self._bundle = bundle
+        # This process stays off the GPU, whose memory is for the contenders.
+        on_cpu = protocol.device == "cpu"
+        self.machine = (
+            machine.survey(protocol)
+            if on_cpu
+            else launcher.run(machine.survey, protocol, fork=True)
         )
-    inputs.clear()
-    _core.empty_cache()
 
-    job = {
-        "graph": graph.text(),
-        "positions": positions,
-        "trials": trials,
-        "threads": _core.machine().threads,
-    }
-    others = []
-    for variant in variants:
-        advance(variant)
+    def budget(self, name: str, batch: int | None = None, gflop: float | None = None) -> Budget:
+        with_peers = not all(each.is_ours for each in self._entrants)
+        with_torch = with_peers or contenders.is_model_file(name) or self.protocol.device != "cpu"
+        return Budget(batch, gflop, self.machine.free_bytes, with_torch)
+
+    def fit(self, name: str, batch: int | None, gflop: float | None) -> Problem:
+        budget = self.budget(name, batch, gflop)
+        if not contenders.is_model_file(name):
+            return sizing.fit(lambda size: sizing.describe_graph(name, size), budget)
+        contenders.require(["torch"], name)
+        Path(name).open("rb").close()  # For the usual error if it is missing.
         try:
-            answer = peers.run(job | {"variant": variant})
+            return self._launcher.run(jobs.fit_file, name, budget, fork=True)
+        except Failure as failure:
+            raise Error(f"{name}: {failure}" if name not in str(failure) else failure) from failure
+
+    def entrants(self, problem: Problem) -> list[Contender]:
+        named = any(x.path and Path(x.path) == Path(problem.name) for x in self._entrants)
+        own = [contenders.from_file(problem.name)] if problem.has_model_new and not named else []
+        return [*self._entrants, *own]
+
+    def measure(self, problem: Problem, announce: Callable[[str], None]) -> None:
+        """Calls `announce` before each contender."""
+        measurement = Measurement(problem)
+        expected: list[Answer] | Failure | None = None
+        with tempfile.TemporaryDirectory(prefix="tailfuse-") as folder:
+            for contender in self.entrants(problem):
+                announce(contender.name)
+                setup = manifests.setup(problem, contender, self.protocol, self.machine.environment)
+                run = held = self._bundle.find(setup) if self._bundle else None
+                if run and run["spec"]["status"] in _SETTLED:
+                    times = samples.embedded(run["spec"].get("timing", {})) or []
+                else:
+                    expected = expected or self._reference(problem, Path(folder))
+                    outcome = self._contend(problem, contender, expected, Path(folder))
+                    times = outcome.nanoseconds
+                    run = manifests.run(setup, problem, contender, outcome, self.machine.limits)
+                    if self._bundle:
+                        self._bundle.add(setup, run, replaces=held)
+                if not measurement.results:
+                    self.measurements.append(measurement)
+                measurement.results.append(Result(contender, setup.view(run), times, run is held))
+        if expected and self.protocol.device == "cpu":
+            peak = max(self.machine.limits.flops, _core.measure_peak())  # Noise only lowers it.
+            self.machine.limits = self.machine.limits._replace(flops=peak)
+
+    def _reference(self, problem: Problem, folder: Path) -> list[Answer] | Failure:
+        try:
+            sizing.require_room(problem, self.budget(problem.name))
         except Error as error:
-            others.append(Run(variant, failure=str(error)))
-            continue
-        others.append(_judged(variant, answer["values"], expected))
-        if others[-1].failure is None:
-            others[-1].seconds = answer["seconds"]
+            return Failure("resource_exceeded", str(error))
+        fork = not jobs.judged_in_float64(problem, self.protocol)
+        try:
+            return self._launcher.run(jobs.reference, problem, self.protocol, folder, fork=fork)
+        except Failure as failure:
+            return Failure("invalid_reference", f"the reference failed: {failure}")
 
-    flops = sum(node.flops for node in graph.nodes())
-    workspace = memory.peak_in_use - memory.in_use
-    return Measurement(
-        problem, problems.batch_of(graph), flops, len(expected), workspace, ours, others
-    )
-
-
-def steps(variants: Sequence[str], trials: int) -> int:
-    return 1 + trials + len(variants)
+    def _contend(
+        self, problem: Problem, contender: Contender, expected: list[Answer] | Failure, folder: Path
+    ) -> jobs.Outcome:
+        if isinstance(expected, Failure):
+            return jobs.Outcome(expected.status, [str(expected)])
+        # A user's ModelNew may itself call the engine.
+        fork = not contender.is_ours and contender.path is None
+        for lean in (False, True):  # A heap that never shrinks can outgrow memory.
+            job = problem, contender, self.protocol, expected, folder
+            try:
+                outcome = self._launcher.run(jobs.contend, *job, fork=fork, lean=lean)
+            except Failure as failure:
+                outcome = jobs.Outcome(failure.status, [str(failure)])
+            if outcome.status != "resource_exceeded" or self.protocol.device != "cpu":
+                break
+        if lean and outcome.status == "passed":
+            outcome.remarks.append("memory ran out, so it ran again with a heap that shrinks")
+        return outcome

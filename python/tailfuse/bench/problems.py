@@ -1,8 +1,9 @@
-"""The graphs that benchmarks run, their inputs, and the batch that memory allows."""
+"""The graphs that benchmarks run, their inputs, and the memory that is free for them."""
 
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ def find(problem: str, batch: int | None = None) -> _core.Graph:
     if problem in built_in():
         graph = _graphs.read_graph(_BUILT_IN / f"{problem}.tfg")
     elif problem.isdecimal():
-        raise Error(f"problem {problem} is not built in; these are: {', '.join(built_in())}")
+        raise Error(f"problem {problem} is not built in; `tailfuse info` lists those that are")
     else:
         graph = _graphs.read_graph(problem)
     if batch is None or batch == batch_of(graph):
@@ -42,32 +43,36 @@ def batch_of(graph: _core.Graph) -> int | None:
     return next((x.shape[0] for x in _graphs.sources(graph) if x.op == "input" and x.shape), None)
 
 
-def draw_inputs(graph: _core.Graph) -> list[NDArray[np.float32]]:
+def _draw(node: _core.Node, generator: np.random.Generator, array: NDArray[np.float32]) -> None:
+    if node.distribution == "normal":
+        generator.standard_normal(dtype=np.float32, out=array)
+        offset, scale = node.a, node.b
+    else:
+        generator.random(dtype=np.float32, out=array)
+        bound = 1 / math.sqrt(max(math.prod(node.shape[1:]), 1)) if node.op == "param" else 1
+        offset, scale = (node.a, node.b - node.a) if node.distribution else (-bound, 2 * bound)
+    if (offset, scale) != (0, 1):
+        array *= scale
+        array += offset
+
+
+def draw_inputs(graph: _core.Graph, *, params_only: bool = False) -> list[NDArray[np.float32]]:
     """Draw each source as its line says; the same values in every process."""
     generator = np.random.default_rng(SEED)
     arrays = []
     for node in _graphs.sources(graph):
-        array = np.empty(node.shape, np.float32)
-        if node.distribution == "normal":
-            generator.standard_normal(dtype=np.float32, out=array)
-            offset, scale = node.a, node.b
-        else:
-            generator.random(dtype=np.float32, out=array)
-            bound = 1 / math.sqrt(max(math.prod(node.shape[1:]), 1)) if node.op == "param" else 1
-            offset, scale = (node.a, node.b - node.a) if node.distribution else (-bound, 2 * bound)
-        array *= scale
-        array += offset
-        arrays.append(array)
+        arrays.append(np.empty(node.shape, np.float32))
+        if node.op == "param" or not params_only:
+            _draw(node, generator, arrays[-1])
     return arrays
 
 
-def bytes_needed(graph: _core.Graph, *, with_peers: bool) -> int:
-    """Estimate the peak. A peer holds up to four of the largest intermediate, and more copies."""
-    sources = sum(math.prod(node.shape) for node in _graphs.sources(graph))
-    outputs = sum(math.prod(node.shape) for node in _graphs.outputs(graph))
-    largest = max(math.prod(node.shape) for node in graph.nodes())
-    floats = 4 * sources + 4 * largest if with_peers else sources + outputs
-    return 4 * floats + ((1 << 30) if with_peers else (128 << 20))
+def redraw_inputs(graph: _core.Graph, arrays: Sequence[NDArray[np.float32]], seed: int) -> None:
+    """Fill the inputs among the sources afresh, and leave the params."""
+    generator = np.random.default_rng(seed)
+    for node, array in zip(_graphs.sources(graph), arrays, strict=True):
+        if node.op == "input":
+            _draw(node, generator, array)
 
 
 def available_bytes() -> int:
@@ -90,13 +95,3 @@ def _read(path: str) -> str:
         return Path(path).read_text()
     except OSError:
         return ""
-
-
-def fit_to_memory(graph: _core.Graph, available: int, *, with_peers: bool) -> _core.Graph:
-    """Halve the batch until the graph fits."""
-    while (needed := bytes_needed(graph, with_peers=with_peers)) > available:
-        batch = batch_of(graph) or 1
-        if batch == 1:
-            raise Error(f"about {needed >> 20} MiB are needed, but {available >> 20} MiB are free")
-        graph = graph.with_batch(batch // 2)
-    return graph

@@ -1,17 +1,22 @@
 """The one timer that every contender goes through."""
 
-import time
 from collections.abc import Callable
 
+from tailfuse.bench.devices import Device
+from tailfuse.bench.protocol import FEWEST_TRIALS, MOST_TRIALS, Protocol
 
-def time_calls(call: Callable[[], object], trials: int, tick: Callable[[], None]) -> list[float]:
-    """Time whole calls. Each result is freed before the next call, outside the timed span."""
-    call()  # After the checked call, one more lets allocators reach their steady state.
-    seconds = []
-    for _ in range(trials):
-        start = time.perf_counter()
-        result = call()
-        seconds.append(time.perf_counter() - start)
-        del result
-        tick()
-    return seconds
+
+def time_calls(call: Callable[[], object], device: Device, protocol: Protocol) -> list[int]:
+    """Nanoseconds of whole calls, after the warm-up and one trial that is dropped."""
+    for _ in range(protocol.warmups):
+        call()
+        device.synchronize()
+    device.release_cache()
+    device.time(call)
+    times: list[int] = []
+    while len(times) < (protocol.fixed_trials or MOST_TRIALS):
+        times.append(device.time(call))
+        spent = sum(times) >= protocol.seconds * 1e9
+        if protocol.fixed_trials is None and len(times) >= FEWEST_TRIALS and spent:
+            break
+    return times

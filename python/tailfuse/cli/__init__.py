@@ -1,15 +1,18 @@
 """The `tailfuse` command."""
 
 import argparse
+import math
 import os
 import sys
 from collections.abc import Sequence
 
 from tailfuse import __version__
 from tailfuse._core import Error
-from tailfuse.cli import bench, describe, run
+from tailfuse.bench.protocol import Protocol
+from tailfuse.cli import bench, describe, records, run, terminal
 
 _INTERRUPTED = 130
+_PROBLEM = "a KernelBench level-2 number, a KernelBench-style .py file or a .tfg graph"
 
 
 def _positive(text: str) -> int:
@@ -18,32 +21,89 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _amount(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def _add_bench(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "problems",
+        nargs="*",
+        metavar="PROBLEM",
+        help=f"{_PROBLEM}, or all (default: 3 5 82 94 100)",
+    )
+    add(
+        "--against",
+        action="append",
+        default=[],
+        metavar="PEERS",
+        help="any of eager,inductor,onnxruntime,openvino, and .py files that define ModelNew",
+    )
+    add("--freeze", action="store_true", help="also time tailfuse with its weights packed once")
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")
+    add("--precision", choices=("fp32", "tf32"), help="on a GPU (default: PyTorch's TF32 flags)")
+    add("--batch", type=_positive, metavar="N", help="batch size (default: the problem's)")
+    add("--gflop", type=_amount, metavar="X", help="halve each batch until a call is this small")
+    add("--trials", type=_positive, metavar="N", help="timed calls (default: up to 100)")
+    add(
+        "--seconds",
+        type=_amount,
+        default=Protocol.seconds,
+        metavar="X",
+        help="on a CPU, the time for each contender's trials (default: %(default)g)",
+    )
+    add(
+        "--timeout",
+        type=_positive,
+        default=1800,
+        metavar="N",
+        help="seconds after which a contender is stopped (default: %(default)s)",
+    )
+    add("--json", action="store_true", help="print JSON instead of a table")
+    add("--record", metavar="FILE.json", help="save a KernelIndex bundle, or resume from it")
+    add("--report", metavar="FILE.html", help="write a page with charts")
+    command.set_defaults(action=bench.main)
+
+
+def _add_records(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(title="commands", dest="verb", required=True)
+    for name, action, purpose in (
+        ("show", records.show, "print each run"),
+        ("verify", records.verify, "recompute digests, links and intervals"),
+        ("compare", records.compare, "rank the runs that are comparable"),
+        ("report", records.write_report, "write a page with charts"),
+    ):
+        command = commands.add_parser(name, help=purpose)
+        command.add_argument(
+            "files", nargs="+", metavar="FILE", help="a bundle, a bare record or a record's page"
+        )
+        command.set_defaults(action=action)
+    commands.choices["report"].add_argument(
+        "-o",
+        "--output",
+        default="report.html",
+        metavar="FILE",
+        help="a .html page, or a .svg of its speed-ups alone (default: %(default)s)",
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tailfuse", description="Run a convolution or linear layer and its tail as one kernel."
     )
     parser.add_argument("--version", action="version", version=f"tailfuse {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    problem = "a KernelBench level-2 number or a .tfg graph"
-
-    command = commands.add_parser("bench", help="check and time problems")
-    command.add_argument(
-        "problems", nargs="*", metavar="PROBLEM", help=f"{problem} (default: 3 5 82 94 100)"
-    )
-    command.add_argument(
-        "--against", default="", metavar="PEERS", help="any of eager,inductor,onnxruntime,openvino"
-    )
-    command.add_argument(
-        "--batch", type=_positive, metavar="N", help="batch size (default: the graph's, if it fits)"
-    )
-    command.add_argument(
-        "--trials", type=_positive, default=5, metavar="N", help="timed calls (default: 5)"
-    )
-    command.add_argument("--json", action="store_true", help="print JSON instead of a table")
-    command.set_defaults(action=bench.main)
+    _add_bench(commands.add_parser("bench", help="check and time problems"))
+    _add_records(commands.add_parser("records", help="read, verify and compare benchmark records"))
 
     command = commands.add_parser("explain", help="show how a problem would run")
-    command.add_argument("problem", metavar="PROBLEM", help=problem)
+    command.add_argument("problem", metavar="PROBLEM", help=_PROBLEM)
     command.add_argument("--batch", type=_positive, metavar="N", help="batch size")
     command.add_argument(
         "--device", choices=("cpu", "cuda"), default="cpu", help="without a GPU, cuda means an H100"
@@ -78,7 +138,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Like `parse_args`, but files and problems may also follow an option."""
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
-    listed = getattr(arguments, "inputs", getattr(arguments, "problems", None))
+    lists = (getattr(arguments, name, None) for name in ("inputs", "problems", "files"))
+    listed = next((each for each in lists if each is not None), None)
     if listed is not None and not any(word.startswith("-") for word in rest):
         listed += rest
     elif rest:
@@ -102,5 +163,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = str(error) or "out of memory"
     else:
         return status
-    print(f"tailfuse: error: {cause}", file=sys.stderr)
+    terminal.warn(f"tailfuse: error: {cause}")
     return 1

@@ -1,32 +1,51 @@
 """`tailfuse explain` and `tailfuse info`."""
 
 import argparse
-import platform
-import re
-from pathlib import Path
 
 from tailfuse import __version__, _core, _cuda
+from tailfuse._core import Error
 from tailfuse._options import Options
-from tailfuse.bench import problems
-
-
-def processor() -> str:
-    listing = Path("/proc/cpuinfo")
-    found = re.search(
-        r"^model name\s*: (.+)", listing.read_text() if listing.exists() else "", re.M
-    )
-    return found[1] if found else platform.machine()
+from tailfuse.bench import contenders, machine, problems, sizing
+from tailfuse.cli import terminal
 
 
 def _gpu() -> str:
     try:
         device = _core.cuda_device(0)
         return f"{device.name}, {device.architecture}, through {_core.cuda_compiler()}"
-    except _core.Error as error:
+    except Error as error:
         return f"none in use: {error}"
 
 
+def _explain_file(arguments: argparse.Namespace) -> None:
+    """The backend plans a region as it first runs it, so this makes one call."""
+    path = arguments.problem
+    contenders.require(["torch"], path)
+    import tailfuse
+    from tailfuse.bench import cases, devices, model_trace, worker
+    from tailfuse.bench.protocol import Protocol
+
+    device = devices.open_device(Protocol(arguments.device))
+    budget = sizing.Budget(arguments.batch, None, device.free_bytes(), with_torch=True)
+    problem = model_trace.fit(path, budget)
+    if problem.reduced:
+        terminal.warn(f"{path}: {problem.reduced}")
+    try:
+        sizing.require_room(problem, budget)
+        case = cases.open_case(problem, device.place)
+        case.draw(problems.SEED)
+        options = {"precision": arguments.precision}
+        report = tailfuse.explain(case.model, *case.tensors(), options=options)
+    except Exception as error:
+        raise Error(f"{path}: {worker.failure(error)}") from error
+    print("inputs:", *(f"{x.dtype}{x.shape}" for x in problem.inputs))
+    print(report)
+
+
 def explain(arguments: argparse.Namespace) -> int:
+    if contenders.is_model_file(arguments.problem):
+        _explain_file(arguments)
+        return 0
     graph = problems.find(arguments.problem, arguments.batch)
     program = Options(precision=arguments.precision).compile(graph, freeze=False)
     text = _cuda.explain(program, graph) if arguments.device == "cuda" else program.explain()
@@ -35,13 +54,13 @@ def explain(arguments: argparse.Namespace) -> int:
 
 
 def info(_: argparse.Namespace) -> int:
-    machine = _core.machine()
+    cpu = _core.machine()
     rows = {
         "version": __version__,
-        "processor": processor(),
-        "caches": f"L1 {machine.l1_bytes >> 10} KiB, L2 {machine.l2_bytes >> 10} KiB",
-        "kernels": f"{machine.kernels} (this CPU runs {', '.join(machine.supported)})",
-        "threads": machine.threads,
+        "processor": machine.processor(),
+        "caches": f"L1 {cpu.l1_bytes >> 10} KiB, L2 {cpu.l2_bytes >> 10} KiB",
+        "kernels": f"{cpu.kernels} (this CPU runs {', '.join(cpu.supported)})",
+        "threads": cpu.threads,
         "FMA peak": f"{_core.measure_peak() / 1e9:.0f} GFLOP/s, measured",
         "GPU": _gpu(),
         "problems": " ".join(problems.built_in()),

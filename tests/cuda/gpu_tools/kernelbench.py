@@ -1,31 +1,25 @@
 """A KernelBench-style file in the emulator, through the torch.compile backend."""
 
 import copy
-import runpy
 from typing import Any
 
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
-from torch.utils.flop_counter import FlopCounterMode
 
 import tailfuse
 from gpu_tools import emulation, models
+from tailfuse.bench import model_file, model_trace
 from tailfuse.torch import gpu
 
 
 def _load(path: str) -> tuple[nn.Module, list[Any]]:
-    torch.manual_seed(0)
-    names = runpy.run_path(path)
-    if missing := [
-        name for name in ("Model", "get_inputs", "get_init_inputs") if name not in names
-    ]:
-        raise tailfuse.Error(f"{path} does not define {', '.join(missing)}")
-    model = names["Model"](*names["get_init_inputs"]())
+    file = model_file.ModelFile(path)
+    model = file.build()
     for module in model.modules():
         if "Dropout" in type(module).__name__:  # Two runs would draw different masks.
             module.eval()
-    return model, list(names["get_inputs"]())
+    return model, file.inputs()
 
 
 def _shrink(model: nn.Module, inputs: list[Any], most_flops: float) -> list[Any]:
@@ -34,11 +28,9 @@ def _shrink(model: nn.Module, inputs: list[Any], most_flops: float) -> list[Any]
 
     def flops(tensors: list[Any]) -> float | None:
         try:
-            with FlopCounterMode(display=False) as counter, torch.no_grad():
-                weightless(*(x.to("meta") if torch.is_tensor(x) else x for x in tensors))
+            return model_trace.trace(weightless, model_file.weightless(tensors))[1]
         except (RuntimeError, ValueError):
             return None
-        return float(counter.get_total_flops())
 
     def halved(axis: int) -> list[Any]:
         size = inputs[0].shape[axis]

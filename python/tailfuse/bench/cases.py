@@ -1,0 +1,66 @@
+"""A problem's weights and inputs, drawn alike in every process."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tailfuse import _graphs
+from tailfuse.bench import problems
+from tailfuse.bench.sizing import Problem
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class GraphCase:
+    """Needs PyTorch only where it is asked for a module or for tensors."""
+
+    def __init__(self, problem: Problem, place: str) -> None:
+        self.graph = problem.graph()
+        self.arrays = problems.draw_inputs(self.graph, params_only=True)
+        self.place = place
+
+    def draw(self, seed: int) -> None:
+        problems.redraw_inputs(self.graph, self.arrays, seed)
+
+    def tensors(self, op: str = "input") -> list[Any]:
+        import torch
+
+        pairs = zip(_graphs.sources(self.graph), self.arrays, strict=True)
+        return [torch.from_numpy(array).to(self.place) for node, array in pairs if node.op == op]
+
+    @functools.cached_property
+    def model(self) -> "nn.Module":
+        from tailfuse.bench.torch_model import to_module
+
+        return to_module(self.graph, self.arrays)[0].to(self.place)
+
+
+class FileCase:
+    def __init__(self, problem: Problem, place: str) -> None:
+        from tailfuse.bench.model_file import ModelFile
+
+        self.file = ModelFile(problem.name)
+        self.file.set_batch(problem.batch)
+        self.place = place
+        self._inputs: Sequence[Any] = ()
+
+    def draw(self, seed: int) -> None:
+        from tailfuse.bench.model_file import moved
+
+        self._inputs = ()  # Frees the last before the next is drawn.
+        self._inputs = moved(self.file.inputs(seed), self.place)
+
+    def tensors(self) -> list[Any]:
+        return list(self._inputs)
+
+    @functools.cached_property
+    def model(self) -> "nn.Module":
+        return self.file.build().to(self.place)
+
+
+Case = GraphCase | FileCase
+
+
+def open_case(problem: Problem, place: str) -> Case:
+    return (FileCase if problem.graph_text is None else GraphCase)(problem, place)

@@ -1,0 +1,170 @@
+"""How each contender is made ready to run a problem, with the settings that suit it best."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from tailfuse._core import Error
+from tailfuse._options import Options
+from tailfuse._program import Program
+from tailfuse.bench.cases import Case, FileCase, GraphCase
+from tailfuse.bench.contenders import Contender
+from tailfuse.bench.protocol import Protocol
+
+Call = Callable[[], Any]
+Bind = Callable[[], Call]  # Returns a call on the inputs that the case drew last.
+
+# What an engine would import during its first call, which is to time its work and not that.
+IMPORTS = {
+    "tailfuse": ("tailfuse.torch.backend",),
+    "inductor": ("tailfuse.bench.inductor_ready",),
+    "onnxruntime": ("torch.onnx", "onnxscript", "torch._dynamo"),
+    "openvino": ("torch.onnx", "onnxscript", "torch._dynamo"),
+}
+
+
+@dataclass
+class Entry:
+    contender: Contender
+    case: Case
+    protocol: Protocol
+    folder: Path
+
+    @property
+    def uses_torch(self) -> bool:
+        on_cpu = self.protocol.device == "cpu"
+        return not (self.contender.is_ours and isinstance(self.case, GraphCase) and on_cpu)
+
+    def bind_module(self, module: Callable[..., Any]) -> Bind:
+        return lambda: functools.partial(module, *self.case.tensors())
+
+
+def _tailfuse(entry: Entry) -> Bind:
+    case, frozen = entry.case, entry.contender.frozen
+    if isinstance(case, GraphCase) and not entry.uses_torch:
+        program = Program(case.graph, Options(freeze=frozen))
+        return lambda: functools.partial(program, *case.arrays)
+    import torch
+
+    from tailfuse.torch.backend import backend
+
+    options: Any = {"freeze": frozen}
+    return entry.bind_module(torch.compile(case.model, backend=backend, options=options))
+
+
+def _eager(entry: Entry) -> Bind:
+    return entry.bind_module(entry.case.model)
+
+
+def _inductor(entry: Entry) -> Bind:
+    import torch._inductor.config
+
+    torch._inductor.config.freezing = entry.contender.frozen
+    torch._inductor.config.fallback_random = True  # Dropout then draws the reference's mask.
+    return entry.bind_module(torch.compile(entry.case.model))
+
+
+def _export(entry: Entry) -> str:
+    import torch
+
+    path = str(entry.folder / "model.onnx")
+    inputs = tuple(entry.case.tensors())
+    torch.onnx.export(entry.case.model, inputs, path, dynamo=True, verbose=False)
+    return path
+
+
+def _arrays(case: Case) -> list[Any]:
+    return [x.numpy() for x in case.tensors() if hasattr(x, "numpy")]
+
+
+def _onnxruntime(entry: Entry) -> Bind:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = entry.protocol.threads
+    providers = ["CPUExecutionProvider"]
+    session = onnxruntime.InferenceSession(_export(entry), settings, providers=providers)
+    names = [port.name for port in session.get_inputs()]
+    return lambda: functools.partial(
+        session.run, None, dict(zip(names, _arrays(entry.case), strict=True))
+    )
+
+
+def _openvino(entry: Entry) -> Bind:
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": entry.protocol.threads,
+    }
+    request = openvino.Core().compile_model(_export(entry), "CPU", settings).create_infer_request()
+
+    def infer(feed: list[Any]) -> Any:
+        return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+
+    return lambda: functools.partial(infer, _arrays(entry.case))
+
+
+@contextlib.contextmanager
+def _parameters_made() -> Iterator[list[Any]]:
+    from torch.nn.modules.module import register_module_parameter_registration_hook
+
+    made: list[Any] = []
+    with register_module_parameter_registration_hook(lambda _, __, value: made.append(value)):
+        yield made
+
+
+def _copy_params(case: GraphCase, model: Any, made: list[Any], path: str) -> None:
+    """A graph's params have no names that a module shares: pair them by size, and then in order."""
+    kept = {id(x) for x in model.parameters()}
+    unpaired = list({id(x): x for x in (*made, *model.parameters()) if id(x) in kept}.values())
+    for param in case.tensors("param"):
+        found = [i for i, x in enumerate(unpaired) if x.squeeze().shape == param.squeeze().shape]
+        if not found:
+            raise Error(f"{path}: ModelNew has no parameter for the graph's {list(param.shape)}")
+        target = unpaired.pop(found[0])
+        target.copy_(param.reshape(target.shape))
+
+
+def _model_new(entry: Entry) -> Bind:
+    from tailfuse.bench.model_file import ModelFile
+
+    case, path = entry.case, entry.contender.path or ""
+    if isinstance(case, FileCase):
+        file = case.file if path == case.file.path else ModelFile(path, ["ModelNew"])
+        model = file.build("ModelNew", case.file.init_inputs())
+    else:
+        file = ModelFile(path, ["ModelNew"])
+        with _parameters_made() as made:
+            model = file.build("ModelNew", None if "get_init_inputs" in file.names else ())
+        _copy_params(case, model, made, path)
+    return entry.bind_module(model.to(case.place))
+
+
+_ENGINES: dict[str, Callable[[Entry], Bind]] = {
+    "tailfuse": _tailfuse,
+    "eager": _eager,
+    "inductor": _inductor,
+    "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
+    "model_new": _model_new,
+}
+
+
+def load(entry: Entry) -> Callable[[Entry], Bind]:
+    """Do the imports and draw the weights, and return the rest of the preparation."""
+    engine = entry.contender.engine
+    if entry.uses_torch:
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It sends nothing.
+        for name in (*IMPORTS.get(engine, ()), *entry.contender.packages):
+            import_module(name)
+        if engine != "model_new":
+            entry.case.model  # noqa: B018
+    return _ENGINES[engine]

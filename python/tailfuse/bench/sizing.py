@@ -1,0 +1,112 @@
+"""A problem at one size, and the batch that the user, a budget of work and the memory allow."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tailfuse import _core, _graphs
+from tailfuse._core import Error
+from tailfuse.bench import problems
+from tailfuse.records import digests
+
+_LEAST_BUDGETED_BATCH = 2  # Batch norm needs two samples.
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: list[int]
+    dtype: str = "fp32"
+    batched: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str  # As the user gave it.
+    graph_text: str | None  # None for a KernelBench-style file.
+    source_digest: str  # The same at every batch.
+    batch: int | None
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    flops: float
+    source_bytes: int
+    output_bytes: int
+    largest_bytes: int
+    has_model_new: bool = False
+    reduced: str | None = None  # Why the batch is not the one asked for.
+
+    def graph(self) -> _core.Graph:
+        assert self.graph_text is not None
+        return _core.Graph.parse(self.graph_text.encode(), "<problem>")
+
+    def bytes_needed(self, *, with_torch: bool) -> int:
+        """An estimate. PyTorch holds up to four of the largest intermediate, and more copies."""
+        if with_torch:
+            return 4 * self.source_bytes + 4 * self.largest_bytes + (1 << 30)
+        return self.source_bytes + self.output_bytes + (128 << 20)
+
+
+class Budget(NamedTuple):
+    batch: int | None
+    gflop: float | None
+    free_bytes: int
+    with_torch: bool
+
+
+def describe_graph(name: str, batch: int | None) -> Problem:
+    def size(nodes: list[_core.Node]) -> int:
+        return sum(4 * math.prod(node.shape) for node in nodes)
+
+    graph = problems.find(name, batch)
+    sources, outputs, batch = (
+        _graphs.sources(graph),
+        _graphs.outputs(graph),
+        problems.batch_of(graph),
+    )
+    inputs = [node for node in sources if node.op == "input"] or sources
+    return Problem(
+        name=name,
+        graph_text=graph.text(),
+        source_digest=digests.of_bytes(problems.find(name).text().encode()),
+        batch=batch,
+        inputs=[
+            Tensor(f"input_{i}", x.shape, batched=x.shape[:1] == [batch])
+            for i, x in enumerate(inputs, 1)
+        ],
+        outputs=[Tensor(f"output_{i}", y.shape) for i, y in enumerate(outputs, 1)],
+        flops=sum(node.flops for node in graph.nodes()),
+        source_bytes=size(sources),
+        output_bytes=size(outputs),
+        largest_bytes=max(size([node]) for node in graph.nodes()),
+    )
+
+
+def fit(describe: Callable[[int | None], Problem], budget: Budget) -> Problem:
+    """Halve the batch until the work is within its budget, and then until the problem fits."""
+
+    def halved(least: int, why: str) -> Problem | None:
+        if problem.batch is None or problem.batch <= least:
+            return None
+        try:
+            smaller = describe(max(problem.batch // 2, least))
+        except Error:  # The problem has its batch built in, as in a reshape.
+            return None
+        return replace(smaller, reduced=f"{why}, so the batch is {smaller.batch}, not {asked}")
+
+    problem = describe(budget.batch)
+    asked = problem.batch
+    while budget.gflop and problem.flops > budget.gflop * 1e9:
+        if not (smaller := halved(_LEAST_BUDGETED_BATCH, f"the budget is {budget.gflop:g} GFLOP")):
+            break
+        problem = smaller
+    while problem.bytes_needed(with_torch=budget.with_torch) > budget.free_bytes:
+        if not (smaller := halved(1, "memory is short")):
+            break
+        problem = smaller
+    return problem
+
+
+def require_room(problem: Problem, budget: Budget) -> None:
+    if (needed := problem.bytes_needed(with_torch=budget.with_torch)) > budget.free_bytes:
+        cause = f"about {needed >> 20} MiB are needed, but {budget.free_bytes >> 20} MiB are free"
+        raise Error(f"does not fit in memory: {cause}")
