@@ -44,7 +44,10 @@ def batch_of(graph: _core.Graph) -> int | None:
 
 
 def _draw(node: _core.Node, generator: np.random.Generator, array: NDArray[np.float32]) -> None:
-    if node.distribution == "normal":
+    if node.distribution == "bernoulli":
+        array[...] = generator.random(node.shape, np.float32) < node.a
+        offset, scale = 0.0, node.b
+    elif node.distribution == "normal":
         generator.standard_normal(dtype=np.float32, out=array)
         offset, scale = node.a, node.b
     else:
