@@ -26,8 +26,12 @@ GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
 run: .venv/package.done
 	$(BIN)/tailfuse bench
 
+# The record replaces the committed one only once it is whole. Until then, this resumes it.
 bench: .venv/package.done .venv/dev.done
-	$(BIN)/tailfuse bench --against $(PEERS)
+	$(BIN)/tailfuse bench --against $(PEERS) --freeze --trials 5 --record build/headline.json \
+	  --report build/headline.html
+	mv build/headline.json bench/headline.json
+	$(BIN)/tailfuse records report bench/headline.json -o docs/headline.svg
 	$(BIN)/tailfuse bench --against $(PEERS) bench/lookalikes/*.tfg
 	$(BIN)/python bench/first_call.py
 

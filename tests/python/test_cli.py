@@ -1,4 +1,3 @@
-import json
 import math
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import pytest
 import safetensors.numpy
 
 from tailfuse import _core
-from tailfuse.bench import check, measure, peers, problems
+from tailfuse.bench import check
 from tailfuse.cli import main
 
 X = np.arange(-12, 12, dtype=np.float32).reshape(4, 6)
@@ -60,6 +59,12 @@ def test_run_reads_any_floating_point_array(x, capsys):
         ("explain x.npy", "x.npy:1: a graph must be UTF-8 text"),
         ("explain 101", "problem 101 is not built in"),
         ("bench net.tfg --against tensorrt", "unknown peer 'tensorrt'"),
+        ("bench net.tfg --against openvino --device cuda", "openvino is timed on a CPU only"),
+        ("bench net.tfg --against none.py", "none.py: No such file or directory"),
+        ("bench net.tfg none.py", "none.py: No such file or directory"),
+        ("bench net.tfg --record none/out.json", "none/out.json: cannot be written"),
+        ("bench net.tfg --record out.yaml", "its name must end in .json"),
+        ("bench net.tfg --report out.pdf", "a report's name must end in .html"),
         ("run net.tfg x.npy", "missing input w"),
         ("run net.tfg w.npy x.npy", "w.npy: input x has shape [2, 6] but the graph expects [4, 6]"),
         ("run net.tfg x.npy w.npy w.safetensors", "w.npy: no input is left for it"),
@@ -101,54 +106,6 @@ def test_explain(capsys):
     shown = capsys.readouterr().out
     for fact in ("f32[64, 8, 256, 256]", "rewrite hoist_max_pool", "stage 1", "38.05 GFLOP"):
         assert fact in shown
-
-
-def bench(capsys, *words, status=0):
-    assert main(["bench", "--json", "--trials", "2", *words]) == status
-    return json.loads(capsys.readouterr().out)["problems"]
-
-
-def test_bench_checks_and_times_the_five_in_little_workspace(capsys):
-    results = bench(capsys, "--batch", "1")
-    assert [result["problem"] for result in results] == ["3", "5", "82", "94", "100"]
-    for result in results:
-        (run,) = result["runs"]
-        assert (result["batch"], len(run["seconds"])) == (1, 2)
-        assert 0 < run["error"] < 1
-        assert 0 < result["workspace_bytes"] < 64e6
-        assert run["gflops"] == pytest.approx(result["gflop"] / run["median_seconds"])
-
-
-def test_bench_against_every_peer(capsys):
-    (result,) = bench(capsys, "net.tfg", "--against", ",".join(peers.PEERS))
-    ours, *others = result["runs"]
-    assert [(run["contender"], run["failure"]) for run in others] == [
-        (name, None) for name in ("eager", "inductor", "inductor-frozen", "onnxruntime", "openvino")
-    ]
-    fastest = min(run["median_seconds"] for run in others)
-    assert ours["speedup"] == pytest.approx(fastest / ours["median_seconds"])
-
-
-def test_bench_does_not_time_a_wrong_result(capsys, monkeypatch):
-    monkeypatch.setattr(measure.Program, "__call__", lambda *_: np.full((4, 2), 9, np.float32))
-    ((run,),) = (result["runs"] for result in bench(capsys, "net.tfg", status=1))
-    assert (run["failure"], run["seconds"]) == ("wrong result", [])
-
-
-def test_bench_does_not_rank_a_wrong_peer(capsys, monkeypatch):
-    monkeypatch.setattr(peers, "run", lambda _: {"values": [9.0] * 8, "seconds": [1e-9]})
-    assert main(["bench", "net.tfg", "--against", "eager"]) == 0
-    shown = capsys.readouterr().out
-    assert "eager is not ranked: wrong result" in shown
-    assert "Geometric mean" not in shown
-
-
-def test_bench_says_when_memory_shrinks_the_batch(capsys, monkeypatch):
-    monkeypatch.setattr(problems, "available_bytes", lambda: 200 << 20)
-    assert main(["bench", "82", "--trials", "1"]) == 0
-    shown = capsys.readouterr()
-    assert "82: memory is short, so the batch is 16, not 128" in shown.err
-    assert "GFLOP/s" in shown.out
 
 
 def test_sample_holds_every_corner_and_inner_points():

@@ -1,5 +1,6 @@
 """What differs between a CPU and a GPU in a benchmark: the clock, the memory and the limits."""
 
+import contextlib
 import re
 import time
 from collections.abc import Callable
@@ -26,6 +27,11 @@ class Limits(NamedTuple):
     bandwidth: float  # Bytes read and written in a second.
 
 
+def _resident(name: str) -> int | None:
+    found = re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found[1]) << 10 if found else None
+
+
 class Device:
     """The CPU."""
 
@@ -33,6 +39,7 @@ class Device:
 
     def __init__(self, protocol: Protocol) -> None:
         self._threads = protocol.threads
+        self._floor = 0
 
     def synchronize(self) -> None:
         """A CPU has nothing to wait for."""
@@ -48,10 +55,15 @@ class Device:
         del result
         return max(end - start, 1)
 
+    def start_peak(self) -> None:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")  # Brings the peak down to the present.
+        self._floor = _resident("VmRSS") or 0
+
     def peak_bytes(self) -> int | None:
-        """The most that this process has had resident."""
-        found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-        return int(found[1]) << 10 if found else None
+        """The most that this process has had resident, beyond what it had at `start_peak`."""
+        peak = _resident("VmHWM")
+        return peak and max(peak - self._floor, 0)
 
     def free_bytes(self) -> int:
         return problems.available_bytes()
@@ -75,6 +87,7 @@ class Gpu(Device):
     def __init__(self, protocol: Protocol) -> None:
         import torch
 
+        super().__init__(protocol)
         if not torch.cuda.is_available():
             raise Error("--device cuda needs a GPU, and PyTorch finds none")
         self._torch: Any = torch

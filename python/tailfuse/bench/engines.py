@@ -34,11 +34,7 @@ class Entry:
     case: Case
     protocol: Protocol
     folder: Path
-
-    @property
-    def uses_torch(self) -> bool:
-        on_cpu = self.protocol.device == "cpu"
-        return not (self.contender.is_ours and isinstance(self.case, GraphCase) and on_cpu)
+    uses_torch: bool
 
     def bind_module(self, module: Callable[..., Any]) -> Bind:
         return lambda: functools.partial(module, *self.case.tensors())
@@ -148,7 +144,7 @@ def _model_new(entry: Entry) -> Bind:
     return entry.bind_module(model.to(case.place))
 
 
-_ENGINES: dict[str, Callable[[Entry], Bind]] = {
+ENGINES: dict[str, Callable[[Entry], Bind]] = {
     "tailfuse": _tailfuse,
     "eager": _eager,
     "inductor": _inductor,
@@ -158,13 +154,7 @@ _ENGINES: dict[str, Callable[[Entry], Bind]] = {
 }
 
 
-def load(entry: Entry) -> Callable[[Entry], Bind]:
-    """Do the imports and draw the weights, and return the rest of the preparation."""
-    engine = entry.contender.engine
-    if entry.uses_torch:
-        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It sends nothing.
-        for name in (*IMPORTS.get(engine, ()), *entry.contender.packages):
-            import_module(name)
-        if engine != "model_new":
-            entry.case.model  # noqa: B018
-    return _ENGINES[engine]
+def import_for(contender: Contender) -> None:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It then sends nothing.
+    for name in (*IMPORTS.get(contender.engine, ()), *contender.packages):
+        import_module(name)

@@ -20,6 +20,8 @@ from tailfuse.bench.launcher import Failure
 from tailfuse.bench.protocol import CHECKS, Protocol, check_seeds
 from tailfuse.bench.sizing import Problem
 
+_FEW_POINTS = 256
+
 
 @dataclass
 class Outcome:
@@ -57,17 +59,23 @@ def _float64_answers(problem: Problem, protocol: Protocol) -> list[Answer]:
     graph = problem.graph()
     params = problems.draw_inputs(graph, params_only=True)
     drawn = [node.op == "input" for node in _graphs.sources(graph)]
-    positions = check.sample_positions(graph)
+    sample = check.sample_positions(graph)
     forms = [(y.shape, "float32") for y in _graphs.outputs(graph)]
 
-    def answer(seed: int) -> Answer:
+    def share(points: list[int], trial: int) -> list[int]:
+        """Where each point has its own cost, the five inputs divide the sample between them."""
+        whole = problem.reference_bytes or len(points) <= _FEW_POINTS
+        return points if whole else points[trial::CHECKS]
+
+    def answer(trial: int, seed: int) -> Answer:
+        positions = [share(points, trial) for points in sample]
         arrays = [np.empty_like(x) if fresh else x for x, fresh in zip(params, drawn, strict=True)]
         problems.redraw_inputs(graph, arrays, seed)
         return answers.Sampled(forms, positions, check.expected_values(graph, arrays, positions))
 
-    room = problems.available_bytes() // (2 * problem.source_bytes + 1)
+    room = problems.available_bytes() // (2 * problem.bytes_needed(with_torch=False))
     with ThreadPoolExecutor(max(1, min(protocol.threads, CHECKS, room))) as pool:
-        return list(pool.map(answer, check_seeds()))
+        return list(pool.map(answer, range(CHECKS), check_seeds()))
 
 
 def reference(problem: Problem, protocol: Protocol, folder: Path) -> list[Answer]:
@@ -114,12 +122,13 @@ def _check_and_time(
     outcome: Outcome,
 ) -> None:
     seeds = check_seeds()
-    prepare = engines.load(entry)
+    if entry.uses_torch and entry.contender.path is None:
+        _ = entry.case.model  # Drawing its weights is no part of a first call.
     entry.case.draw(seeds[0])
     device.synchronize()
     start = time.perf_counter_ns()
     try:
-        call = (bind := prepare(entry))()
+        call = (bind := engines.ENGINES[entry.contender.engine](entry))()
         reseed(seeds[0])
         results = call()
         device.synchronize()
@@ -152,10 +161,15 @@ def contend(
     folder: Path,
 ) -> Outcome:
     outcome, device = Outcome(), devices.open_device(protocol)
+    uses_torch = not (contender.is_ours and judged_in_float64(problem, protocol))
+    if uses_torch:
+        engines.import_for(contender)
+    device.start_peak()
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
-        entry = engines.Entry(contender, cases.open_case(problem, device.place), protocol, scratch)
-        reseed = stack.enter_context(_torch_session(protocol)) if entry.uses_torch else int
+        case = cases.open_case(problem, device.place)
+        entry = engines.Entry(contender, case, protocol, scratch, uses_torch)
+        reseed = stack.enter_context(_torch_session(protocol)) if uses_torch else lambda _: None
         try:
             _check_and_time(entry, device, expected, reseed, outcome)
         except Failure as failure:

@@ -35,9 +35,10 @@ class Measurement:
     results: list[Result] = field(default_factory=list)
 
 
-def preloads(entrants: Sequence[Contender]) -> list[str]:
+def preloads(entrants: Sequence[Contender], problems: Sequence[str]) -> list[str]:
+    tracer = ["torch._dynamo"] if any(map(contenders.is_model_file, problems)) else []
     shared = (engines.IMPORTS.get(each.engine, ()) for each in entrants if not each.is_ours)
-    return ["torch", "tailfuse.bench.jobs", *(name for names in shared for name in names)]
+    return ["torch", "tailfuse.bench.jobs", *tracer, *(name for names in shared for name in names)]
 
 
 class Benchmark:

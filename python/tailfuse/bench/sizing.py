@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tailfuse import _core, _graphs
 from tailfuse._core import Error
-from tailfuse.bench import problems
+from tailfuse.bench import check, problems
 from tailfuse.records import digests
 
 _LEAST_BUDGETED_BATCH = 2  # Batch norm needs two samples.
@@ -32,6 +32,7 @@ class Problem:
     source_bytes: int
     output_bytes: int
     largest_bytes: int
+    reference_bytes: int = 0  # What the float64 reference needs beyond the inputs.
     has_model_new: bool = False
     reduced: str | None = None  # Why the batch is not the one asked for.
 
@@ -41,9 +42,9 @@ class Problem:
 
     def bytes_needed(self, *, with_torch: bool) -> int:
         """An estimate. PyTorch holds up to four of the largest intermediate, and more copies."""
-        if with_torch:
-            return 4 * self.source_bytes + 4 * self.largest_bytes + (1 << 30)
-        return self.source_bytes + self.output_bytes + (128 << 20)
+        needed = self.source_bytes + max(self.output_bytes, self.reference_bytes) + (128 << 20)
+        for_torch = 4 * self.source_bytes + 4 * self.largest_bytes + (1 << 30)
+        return max(needed, for_torch) if with_torch else needed
 
 
 class Budget(NamedTuple):
@@ -78,6 +79,7 @@ def describe_graph(name: str, batch: int | None) -> Problem:
         source_bytes=size(sources),
         output_bytes=size(outputs),
         largest_bytes=max(size([node]) for node in graph.nodes()),
+        reference_bytes=check.bytes_needed(graph),
     )
 
 

@@ -43,7 +43,7 @@ def _run(folder: Path) -> NoReturn:
     answer: tuple[str | None, Any]
     try:
         function, arguments, timeout = pickle.loads((folder / "job").read_bytes())
-        signal.alarm(timeout)
+        signal.alarm(min(timeout, 2**31 - 1))
         answer = None, function(*arguments)
     except (Exception, SystemExit) as error:
         found = failure(error)

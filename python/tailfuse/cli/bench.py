@@ -73,9 +73,9 @@ def _run(arguments: argparse.Namespace) -> Benchmark:
     protocol = Protocol(
         arguments.device, arguments.precision, arguments.trials, arguments.seconds, threads
     )
-    with Launcher(arguments.timeout, measure.preloads(entrants)) as launcher:
+    names = _names(arguments.problems)
+    with Launcher(arguments.timeout, measure.preloads(entrants, names)) as launcher:
         benchmark = Benchmark(protocol, entrants, launcher, bundle)
-        names = _names(arguments.problems)
         sized = [benchmark.fit(name, arguments.batch, arguments.gflop) for name in names]
         for problem in sized:
             if problem.reduced:

@@ -51,7 +51,9 @@ def _axes(height: float) -> Iterator[Any]:
 
 def _svg(axes: Any, legend: dict[str, Any]) -> str:
     names = list(map(_label, legend))
-    axes.figure.legend(list(legend.values()), names, loc="outside lower center", ncols=4)
+    columns = 5 if max(map(len, names)) <= 20 and len(names) <= 5 else 3
+    place = {"loc": "outside lower center", "ncols": columns, "columnspacing": 1.2}
+    axes.figure.legend(list(legend.values()), names, handlelength=1.2, **place)
     text = io.StringIO()
     axes.figure.savefig(text, format="svg", metadata=_NO_METADATA)
     return "<svg" + text.getvalue().partition("<svg")[2]
@@ -94,7 +96,7 @@ def speedups(groups: Sequence[Group]) -> str | None:
                 colour = _COLOURS[palette[run.contender]]
                 start = int(logarithmic)  # A logarithmic axis has no zero, so bars start at parity.
                 bar = axes.barh(y, value - start, 0.85, left=start, color=colour)
-                legend[f"over {run.contender}"] = bar
+                legend[run.contender] = bar
                 if ends:
                     axes.plot(ends, (y, y), color="black", linewidth=0.9, marker="|", markersize=5)
                 place = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
@@ -110,16 +112,19 @@ def speedups(groups: Sequence[Group]) -> str | None:
         else:
             axes.set_xlim(0, 1.12 * max(1, *every))
         axes.axvline(1, color="#444444", linewidth=0.8, linestyle="--", zorder=0)
-        subjects = {run.contender for group, _ in shown if (run := subject(group))}
+        subjects = {ours.contender for group, _ in shown if (ours := subject(group))}
         who = _label(subjects.pop()) if len(subjects) == 1 else "each group's leading run"
         axes.set_xlabel(f"speed-up of {who}, with the span of the 95% intervals")
         axes.set_title(_label(shown[0][0].first.hardware, 80), loc="left", fontsize=10)
-        return _svg(axes, legend)
+        return _svg(axes, {f"over {name}": legend[name] for name in palette if name in legend})
 
 
 def _plain_ticks(axis: Any) -> None:
     from matplotlib import ticker
 
+    low, high = axis.get_view_interval()
+    if high < 1000 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axis.set_minor_formatter(ticker.NullFormatter())
 

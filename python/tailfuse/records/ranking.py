@@ -55,7 +55,8 @@ class Group:
     @property
     def heading(self) -> str:
         run = self.first
-        return run.problem + ("" if run.batch is None else f", batch {run.batch}")
+        name = f"problem {run.problem}" if run.problem.isdecimal() else run.problem
+        return name + ("" if run.batch is None else f", batch {run.batch}")
 
     def standings(self) -> list[Standing]:
         """Fastest first. A run ties with those before it if its interval overlaps one of theirs."""
@@ -100,11 +101,11 @@ def why_apart(a: Run, b: Run) -> list[str]:
     for part in ("workload", "protocol", "environment"):
         if a.spec[f"{part}Digest"] == b.spec[f"{part}Digest"]:
             continue
-        specs = [(getattr(run, part) or {}).get("spec") for run in (a, b)]
+        specs = [(getattr(run, part) or {}).get("spec", {}) for run in (a, b)]
         if all(specs) and len({spec.get("operationSpecDigest") for spec in specs}) > 1:
             reasons.append(f"the operation differs: {a.problem} against {b.problem}")
             continue
-        listed = list(_differences(*specs)) if all(specs) else []
+        listed = list(_differences(specs[0], specs[1])) if all(specs) else []
         if len(listed) > _MOST_DIFFERENCES:
             listed[_MOST_DIFFERENCES:] = [f"and {len(listed) - _MOST_DIFFERENCES} more"]
         reasons.append(f"the {part} differs: {'; '.join(listed) or 'its digest is another'}")
