@@ -61,6 +61,11 @@ function(tailfuse_add_kernels target isa width registers)
     # Interleaves the formulas of a cell's vectors, which GCC does not do for x86 by default.
     target_compile_options(kernels_${isa} PRIVATE -fschedule-insns -fsched-pressure)
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND TAILFUSE_SANITIZE MATCHES address)
+    # On unrolled code these make the build ten times as long. ASan still checks every access.
+    target_compile_options(kernels_${isa} PRIVATE -fno-sanitize-address-use-after-scope
+                           -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
+  endif()
   # Always optimised: otherwise inline functions of the standard library would be emitted here,
   # with this instruction set, for the whole program to use.
   target_compile_options(kernels_${isa} PRIVATE

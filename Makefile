@@ -19,8 +19,9 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DTAILFUSE_WERROR=ON -DTAIL
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
 
-.PHONY: run bench microbench choices test lint format test-cpp test-neon test-install test-python \
-        test-cuda test-long test-oldest-torch emulate emulator gpu-check rehearse-gpu-check clean
+.PHONY: run bench bench-level2 microbench choices test lint format test-cpp test-neon test-install \
+        test-python test-cuda test-long test-oldest-torch emulate emulator gpu-check \
+        rehearse-gpu-check clean
 .NOTPARALLEL:
 
 run: .venv/package.done
@@ -34,6 +35,11 @@ bench: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse records report bench/headline.json -o docs/headline.svg
 	$(BIN)/tailfuse bench --against $(PEERS) bench/lookalikes/*.tfg
 	$(BIN)/python bench/first_call.py
+
+bench-level2: .venv/package.done .venv/dev.done
+	$(BIN)/tailfuse bench all --against eager,inductor-default --gflop 10 --seconds 0.5 \
+	  --record build/level2-record.json --json > build/level2.json
+	$(BIN)/python bench/level2_page.py build/level2.json docs/level2.md
 
 microbench: build/release/build.ninja
 	cmake --build build/release --target tailfuse_microbench
@@ -103,10 +109,11 @@ test-cuda: build/release/build.ninja
 test-python: .venv/package.done .venv/dev.done emulator
 	pytest
 
-test-long: build/release/build.ninja test-oldest-torch rehearse-gpu-check
+test-long: .venv/package.done test-oldest-torch rehearse-gpu-check
 	cmake --build build/release --target tailfuse_tests tailfuse_cuda_tests
 	TAILFUSE_GRAPHS=20000 TAILFUSE_GPU_GRAPHS=1000 TAILFUSE_MATH_STRIDE=13 \
 	  $(CTEST) build/release --timeout 7200
+	pytest -m long
 
 test-oldest-torch: emulator
 	$(PYTHON) -m venv build/oldest-torch

@@ -76,7 +76,7 @@ class Race {
   void add_other_tiles(std::vector<Entrant>& field) const {
     for (const Entrant& from : std::vector(field)) {
       const plan::Stage& old = from.stage();
-      const bool has_blocks = old.contraction.value().strassen_levels > 0;
+      const bool has_blocks = old.has_blocks();
       for (int axis = 0; axis < old.rank(); ++axis) {
         for (const bool grows : {false, true}) {
           Entrant other = vary(from, [&](const plan::Plan& plan, plan::Stage& stage) {

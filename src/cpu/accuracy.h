@@ -7,13 +7,12 @@
 #include <cmath>
 #include <cstdint>
 
-#include "base/sizes.h"
 #include "cpu/kernels/kernels.h"
+#include "plan/plan.h"
 
 namespace tailfuse::cpu {
 
-// Products are summed in passes of at most this many.
-inline constexpr Index kPassDepth = 256;
+using plan::kPassDepth;
 
 // Operands that an algorithm mixes may differ by a factor of 16, and so their energies by this.
 inline constexpr float kMostEnergyRatio = 65536;

@@ -1,7 +1,7 @@
 #include "cpu/contractor.h"
 
+#include "cpu/block_contractor.h"
 #include "cpu/direct.h"
-#include "cpu/strassen.h"
 #include "cpu/winograd.h"
 #include "cpu/winograd_weights.h"
 
@@ -11,16 +11,14 @@ std::unique_ptr<Contractor> make_contractor(const TileLayout& layout, const plan
                                             const ContractionOperands& operands) {
   if (!stage.contraction.value().winograd.empty())
     return std::make_unique<WinogradContractor>(layout, stage, operands);
-  if (stage.contraction.value().strassen_levels > 0)
-    return std::make_unique<StrassenContractor>(layout, stage, operands);
+  if (stage.has_blocks()) return std::make_unique<BlockContractor>(layout, stage, operands);
   return std::make_unique<DirectContractor>(layout, stage, operands, operands.packed);
 }
 
 void pack_weights(const plan::Stage& stage, ContractionOperands& operands, int threads,
                   WeightStore* frozen, PackedWeights& for_this_call) {
   const plan::Contraction& contraction = stage.contraction.value();
-  if (contraction.strassen_levels > 0)
-    return;  // Its sums would take far more room than they save time.
+  if (stage.has_blocks()) return;  // It reads the weights where they lie.
   const auto pack = [&] {
     return contraction.winograd.empty() ? operands.packer.pack_all(threads)
                                         : transform_weights(operands.packer, stage, threads);

@@ -26,7 +26,7 @@ void transform_axis(const Kernels& kernels, const plan::WinogradAxis& axis,
           terms[count++] = {in + (i * sliding.kernel + kernel_index(sliding, phase, tap)) * inner,
                             static_cast<float>(matrix[slot][tap])};
         }
-        kernels.combine(out, kCell, terms.data(), count, inner / kCell);
+        kernels.combine(out, terms.data(), count, inner / kCell);
       }
     }
   }

@@ -9,8 +9,8 @@
 namespace tailfuse::plan {
 namespace {
 
-// A block's rows are summed where they lie, and its tiles may not overlap.
-bool suits_strassen(const Plan& plan, const Stage& stage) {
+// A block's rows are read where they lie, and its tiles may not overlap.
+bool suits_blocks(const Plan& plan, const Stage& stage) {
   const ir::Node& node = plan.graph[stage.steps[0].node];
   const auto has_contiguous_rows = [&](int operand) {
     return plan.placements[node.operands[operand]].strides.back() == 1;
@@ -44,10 +44,14 @@ std::vector<Contraction> fast_algorithms(const Plan& plan, const Stage& stage,
   Contraction direct = stage.contraction.value();
   direct.winograd.clear();
   direct.strassen_levels = 0;
+  direct.streams_weights = false;
   std::vector<Contraction> algorithms;
-  if (policy.strassen != Use::never && suits_strassen(plan, stage)) {
-    for (int levels = 1; levels <= kMostStrassenLevels; ++levels)
+  // One that is forced shuts out the other.
+  const Use firmest = std::max(policy.strassen, policy.stream_weights);
+  if (firmest != Use::never && suits_blocks(plan, stage)) {
+    for (int levels = 1; policy.strassen == firmest && levels <= kMostStrassenLevels; ++levels)
       algorithms.emplace_back(direct).strassen_levels = levels;
+    if (policy.stream_weights == firmest) algorithms.emplace_back(direct).streams_weights = true;
   }
   if (policy.winograd != Use::never &&
       (direct.groups == 1 || direct.group_channels % kLanes == 0)) {
@@ -67,8 +71,8 @@ void choose_algorithm(const Plan& plan, const Machine& machine, const Policy& po
   choose_tile(plan, machine, stage);
 
   const bool is_linear = node.op == ir::Op::linear;
-  const bool forced = (is_linear ? policy.strassen : policy.winograd) == Use::wherever_possible;
-  double least = forced ? INFINITY : stage.cycles;
+  const Use use = is_linear ? std::max(policy.strassen, policy.stream_weights) : policy.winograd;
+  double least = use == Use::wherever_possible ? INFINITY : stage.cycles;
   std::vector<Contraction> algorithms = fast_algorithms(plan, stage, policy);
   if (!is_linear) keep_promising_forms(algorithms, stage, machine, least * machine.threads);
   Stage trial = stage;

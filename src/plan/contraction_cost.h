@@ -29,7 +29,11 @@ double rough_winograd_cycles(const Stage& stage, const std::vector<WinogradAxis>
                              const Machine& machine);
 
 // For one block of so many rows and output channels. Infinite if that needs too much memory.
-double strassen_cycles(const Contraction& contraction, Index rows, Index columns,
-                       const Machine& machine);
+double block_cycles(const Contraction& contraction, Index rows, Index columns,
+                    const Machine& machine);
+
+// As many input channels at a time as let the packed rows of a block stay in L2. They are whole
+// passes, so the rounding does not depend on them.
+Index sweep_depth(const Contraction& contraction, Index rows, const Machine& machine);
 
 }  // namespace tailfuse::plan

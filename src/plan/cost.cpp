@@ -80,7 +80,7 @@ void CostModel::evaluate(Stage& stage) {
   }
   double scratch = 0;
   ContractionCost cost;
-  if (stage.contraction && stage.contraction->strassen_levels == 0) {
+  if (stage.contraction && !stage.has_blocks()) {
     ContractionTile tile{
         machine_, input_strides_,
         real(element_count(graph_[graph_[stage.steps[0].node].operands[0]].shape))};
@@ -119,7 +119,6 @@ double CostModel::rounds(const Stage& stage) const {
 
 void CostModel::choose_block(Stage& stage) const {
   Contraction& contraction = stage.contraction.value();
-  contraction.blocks_at_once = std::min(machine_.panel_blocks, 2);
   const int lane = stage.lane_axis;
   Shape best = stage.task;
   stage.cycles = INFINITY;
@@ -136,11 +135,12 @@ void CostModel::choose_block(Stage& stage) const {
       for (const Index lane_tiles : task_extents(stage.tile_counts[lane])) {
         stage.task[lane] = lane_tiles;
         const double cycles =
-            rounds(stage) * (strassen_cycles(contraction, rows, size(lane), machine_) +
+            rounds(stage) * (block_cycles(contraction, rows, size(lane), machine_) +
                              real(element_count(stage.task)) * tile_cycles_);
         if (cycles >= stage.cycles) continue;
         stage.cycles = cycles;
         best = stage.task;
+        contraction.sweep_depth = sweep_depth(contraction, rows, machine_);
       }
     }
   }

@@ -27,10 +27,11 @@ std::string describe_winograd(const std::vector<WinogradAxis>& axes) {
                 phases > 1 ? concat(" in ", phases, " phases") : "", rest);
 }
 
-std::string describe_strassen(const Stage& stage, int levels) {
+std::string describe_blocks(const Stage& stage, int levels) {
   Shape block = stage.domain;
   for (int a = 0; a < stage.rank(); ++a)
     block[a] = std::min(block[a], stage.tile[a] * stage.task[a]);
+  if (levels == 0) return concat("streamed weights, in blocks of ", block);
   return concat("strassen, ", levels, levels == 1 ? " level" : " levels", ", in blocks of ", block);
 }
 
@@ -54,7 +55,7 @@ std::string describe_destination(const Plan& plan, const Step& step) {
 std::string describe_algorithm(const Stage& stage) {
   const Contraction& contraction = stage.contraction.value();
   if (!contraction.winograd.empty()) return describe_winograd(contraction.winograd);
-  if (contraction.strassen_levels > 0) return describe_strassen(stage, contraction.strassen_levels);
+  if (stage.has_blocks()) return describe_blocks(stage, contraction.strassen_levels);
   return describe_direct(stage.steps[0], contraction);
 }
 

@@ -96,8 +96,8 @@ class Scheduler {
     }
     choose_algorithm(plan_, all_cores, policy_, closed);
     if (best && best->cycles < closed.cycles) return *best;
-    const bool has_blocks = closed.contraction && closed.contraction->strassen_levels > 0;
-    if (machine_.threads != all_cores.threads && !has_blocks) choose_tile(plan_, machine_, closed);
+    if (machine_.threads != all_cores.threads && !closed.has_blocks())
+      choose_tile(plan_, machine_, closed);
     return closed;
   }
 

@@ -12,6 +12,9 @@ namespace tailfuse::plan {
 // A tile is an array of cells, each a block of 16 neighbours along the stage's lane axis.
 inline constexpr Index kLanes = 16;
 
+// Where an algorithm does not follow the tiles, it sums products in passes of at most this many.
+inline constexpr Index kPassDepth = 256;
+
 struct Machine {
   Index l1_bytes = Index{32} << 10;
   Index l2_bytes = Index{512} << 10;
@@ -65,6 +68,9 @@ struct Contraction {
   Index blocks_at_once = 1;              // and the blocks of output channels.
 
   int strassen_levels = 0;
+  bool streams_weights = false;  // As Strassen does, but with one plain product.
+  Index sweep_depth =
+      kPassDepth;  // Of both: the input channels for one sweep over a block's columns.
 };
 
 // One pass over memory: every tile runs all the steps.
@@ -78,6 +84,11 @@ struct Stage {
   Shape tile_counts{};
   Shape task{};       // So many tiles along each axis share work, and so stay on one thread.
   double cycles = 0;  // The cost model's estimate.
+
+  // Whether the contraction is computed for a whole task at once, and tiles only serve the tail.
+  bool has_blocks() const {
+    return contraction && (contraction->strassen_levels > 0 || contraction->streams_weights);
+  }
 
   int rank() const { return length(domain); }
   Index task_count() const {

@@ -12,6 +12,7 @@ enum class Use : std::uint8_t { never, if_faster, wherever_possible };
 struct Policy {
   Use winograd = Use::never;
   Use strassen = Use::never;
+  Use stream_weights = Use::never;
   bool frozen = false;  // Packing a param costs nothing, for it happens once.
 };
 
@@ -22,7 +23,10 @@ inline Policy policy_for(const std::map<std::string, bool>& forced, bool frozen)
     if (setting == forced.end()) return Use::if_faster;
     return setting->second ? Use::wherever_possible : Use::never;
   };
-  return {.winograd = use("winograd"), .strassen = use("strassen"), .frozen = frozen};
+  return {.winograd = use("winograd"),
+          .strassen = use("strassen"),
+          .stream_weights = use("stream_weights"),
+          .frozen = frozen};
 }
 
 }  // namespace tailfuse::plan

@@ -160,12 +160,12 @@ class Search {
 void choose_tile(const Plan& plan, const Machine& machine, Stage& stage) {
   if (stage.contraction)
     stage.contraction->depth_block = choose_depth_block(*stage.contraction, machine);
-  if (!stage.contraction || stage.contraction->strassen_levels == 0)
-    return Search(plan, machine, stage).run();
+  if (!stage.has_blocks()) return Search(plan, machine, stage).run();
 
-  // Strassen's tiles only serve the tail. Small, square ones leave a free choice of block.
+  // Small, square tiles leave a free choice of block.
   constexpr Index kTileFloats = 16384;
-  set_tile(plan.graph, matrix_box(stage.domain, 1, 256), stage);
+  const Index columns = std::clamp<Index>(stage.domain.back() / machine.threads, kLanes, 256);
+  set_tile(plan.graph, matrix_box(stage.domain, 1, columns), stage);
   force_tile(plan, machine,
              matrix_box(stage.domain, kTileFloats / stage.tile.back(), stage.tile.back()), stage);
 }
@@ -174,7 +174,7 @@ void force_tile(const Plan& plan, const Machine& machine, const Shape& tile, Sta
   set_tile(plan.graph, tile, stage);
   CostModel model(plan, stage, machine);
   model.evaluate(stage);
-  if (stage.contraction && stage.contraction->strassen_levels > 0) model.choose_block(stage);
+  if (stage.has_blocks()) model.choose_block(stage);
 }
 
 void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage) {

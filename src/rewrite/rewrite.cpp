@@ -30,7 +30,8 @@ constexpr std::array kPasses = std::to_array<Pass>({
 
 void check_names(const std::map<std::string, bool>& forced) {
   std::vector<std::string_view> known = names();
-  known.insert(known.end(), {"winograd", "strassen"});  // The planner applies these.
+  // The planner applies these.
+  known.insert(known.end(), {"winograd", "strassen", "stream_weights"});
   for (const auto& [name, on] : forced) {
     if (std::ranges::count(known, name) == 0)
       fail("option rewrites: unknown rewrite '", name, "'; the rewrites are ", join(known));

@@ -1,4 +1,4 @@
-// Winograd and Strassen, forced on: their results, and when their guards trip.
+// Winograd, Strassen and streamed weights, forced on: their results, and when their guards trip.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -192,6 +192,28 @@ TEST(Strassen, WeightsOfOneSignHarmNoOtherColumn) {
     for (Index k = 0; k < 4096; ++k) in[1][k] = 0.04f;
   };
   EXPECT_GT(run_forced(layer("linear", {20, 4096}, {48, 4096}), align).guard_trips, 0);
+}
+
+TEST(StreamedWeights, RandomLayersMatchReferenceWithNanAndInfToo) {
+  for (Index seed = 0; seed < setting("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const ir::Graph graph = ir::parse(random_linear(random), "test");
+    Arrays inputs = random_inputs(graph, random);
+    if (random.one_in(3)) {
+      Array& spoilt = inputs[random.between(0, 1)];
+      spoilt[random.between(0, spoilt.size() - 1)] = random.pick<float>({NAN, INFINITY});
+    }
+    const auto expected = reference_outputs(graph, inputs);
+    for (const cpu::Kernels* kernels : all_kernels()) {
+      Outcome outcome;
+      expect_outputs(graph, inputs, expected,
+                     {.kernels = kernels,
+                      .rewrites = {{"stream_weights", true}},
+                      .upset = random.one_in(3) ? nullptr : &random,
+                      .outcome = &outcome});
+      EXPECT_NE(outcome.plan.find("# streamed"), std::string::npos) << outcome.plan;
+    }
+  }
 }
 
 }  // namespace

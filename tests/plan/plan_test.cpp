@@ -91,8 +91,10 @@ TEST(Plan, ChoosesFastAlgorithmsOnlyWhereTheyPay) {
   EXPECT_TRUE(algorithm_for(conv(3, 512, 512)).starts_with("direct"));
   EXPECT_TRUE(algorithm_for(conv(3, 512, 512), {{"winograd", true}}).starts_with("winograd"));
   EXPECT_TRUE(algorithm_for(linear(1024)).starts_with("strassen"));
-  EXPECT_TRUE(algorithm_for(linear(1024), {{"strassen", false}}).starts_with("direct"));
-  EXPECT_TRUE(algorithm_for(linear(4)).starts_with("direct"));
+  EXPECT_TRUE(algorithm_for(linear(1024), {{"strassen", false}, {"stream_weights", false}})
+                  .starts_with("direct"));
+  EXPECT_TRUE(algorithm_for(linear(4)).starts_with("streamed"));
+  EXPECT_TRUE(algorithm_for(linear(4), {{"strassen", true}}).starts_with("strassen"));
 }
 
 TEST(Plan, BatchOneDividesAmong64Threads) {

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def collected():
+    """For large models: they sit in reference cycles, and Python counts objects, not bytes."""
+    gc.collect()
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,9 @@
 """All 100 problems at reduced sizes: the built-in graphs, and the PyTorch backend."""
 
 import copy
+import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -9,11 +11,13 @@ import torch
 from helpers import assert_close, fused, shared_module
 
 import tailfuse
+from gpu_tools import emulation
 from tailfuse import _core, _graphs
 from tailfuse._options import Options
 from tailfuse.bench import dense_reference, problems
 
 level2 = shared_module("level2", "level2")
+pytestmark = pytest.mark.usefixtures("collected")
 
 
 def resized(graph, shapes):
@@ -26,6 +30,22 @@ def resized(graph, shapes):
             for line in lines
         ]
     return _core.Graph.parse("\n".join(lines).encode(), "")
+
+
+def narrowed(record):
+    """With at most 1024 features in a linear layer, which the emulator can afford."""
+    text = re.sub(r"(?<![.\d])(2048|4096|8192|16384|32768)(?![.\d])", "1024", json.dumps(record))
+    return json.loads(text)
+
+
+def run_like_float64(model, inputs, **options):
+    exact = copy.deepcopy(model).double()
+    torch.manual_seed(0)
+    expected = exact(*(x.double() for x in inputs))
+    torch.manual_seed(0)
+    assert_close(fused(model, **options)(*inputs), expected)
+    assert_close(list(model.buffers()), list(exact.buffers()))
+    return expected
 
 
 @pytest.mark.parametrize("number", range(1, 101))
@@ -41,12 +61,7 @@ def test_problem(number):
 
     model, inputs = level2.load(number, small=True, randomize=True)
     sources = [*inputs, *(model.get_parameter(each["name"]) for each in record["parameters"])]
-    exact = copy.deepcopy(model).double()
-    torch.manual_seed(0)
-    expected = exact(*(x.double() for x in inputs))
-    torch.manual_seed(0)
-    assert_close(fused(model)(*inputs), expected)
-    assert_close(list(model.buffers()), list(exact.buffers()))
+    expected = run_like_float64(model, inputs)
 
     for op in record["ops"]:
         if op["op"].startswith("dropout"):
@@ -57,6 +72,20 @@ def test_problem(number):
     if math.prod(max((node.shape for node in small.nodes()), key=math.prod)) < 1 << 22:
         (dense,) = dense_reference.evaluate(small, [x.numpy() for x in sources])
         np.testing.assert_allclose(dense, expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "number",
+    [n if n in (6, 66) else pytest.param(n, marks=pytest.mark.long) for n in range(1, 101)],
+)
+@pytest.mark.filterwarnings("error:tailfuse.*first-use check")
+@torch.no_grad()
+def test_problem_on_the_emulated_gpu(number, tmp_path, monkeypatch):
+    monkeypatch.setenv("TAILFUSE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setitem(level2.problems(), number, narrowed(level2.problems()[number]))
+    with emulation.gpu(), emulation.cpu_tensors_as_cuda():
+        run_like_float64(*level2.load(number, small=True, randomize=True), precision="fp32")
+    assert any(tmp_path.iterdir()), "no kernel was compiled"
 
 
 @pytest.mark.parametrize("number", [13, 14, 18, 42, 44, 50, 51, 65, 98])

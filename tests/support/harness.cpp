@@ -47,11 +47,13 @@ std::vector<Input> views(const Arrays& arrays) {
 void upset_contraction(const plan::Plan& plan, const plan::Policy& policy,
                        const plan::Machine& machine, Random& random, plan::Stage& stage) {
   std::vector<plan::Contraction> fast = plan::fast_algorithms(plan, stage, policy);
-  const bool forced = policy.winograd == plan::Use::wherever_possible ||
-                      policy.strassen == plan::Use::wherever_possible;
+  const bool forced =
+      policy.winograd == plan::Use::wherever_possible ||
+      std::max(policy.strassen, policy.stream_weights) == plan::Use::wherever_possible;
   if (!fast.empty() && (forced || random.one_in(2))) stage.contraction = random.pick(fast);
   plan::Contraction& contraction = stage.contraction.value();
   contraction.depth_block = random.between(ceil_div(contraction.depth, 4), contraction.depth);
+  contraction.sweep_depth = random.between(1, 3) * plan::kPassDepth;
   contraction.packs_ahead = random.one_in(2);
   contraction.patches_at_once = random.between(1, 40);
   contraction.blocks_at_once = random.between(1, machine.panel_blocks);

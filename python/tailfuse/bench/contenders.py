@@ -24,11 +24,13 @@ class Contender:
 
 TAILFUSE = Contender("tailfuse", "tailfuse")
 FROZEN = Contender("tailfuse-frozen", "tailfuse", frozen=True)
+_INDUCTOR = Contender("inductor", "inductor", ("torch",))
 _INDUCTOR_FROZEN = Contender("inductor-frozen", "inductor", ("torch",), frozen=True)
 _EXPORTER = ("torch", "onnxscript")
 PEERS = {
     "eager": [Contender("eager", "eager", ("torch",))],
-    "inductor": [Contender("inductor", "inductor", ("torch",)), _INDUCTOR_FROZEN],
+    "inductor": [_INDUCTOR, _INDUCTOR_FROZEN],
+    "inductor-default": [_INDUCTOR],
     "inductor-frozen": [_INDUCTOR_FROZEN],
     "onnxruntime": [Contender("onnxruntime", "onnxruntime", (*_EXPORTER, "onnxruntime"))],
     "openvino": [Contender("openvino", "openvino", (*_EXPORTER, "openvino"))],

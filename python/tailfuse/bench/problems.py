@@ -14,6 +14,7 @@ from tailfuse._core import Error
 
 HEADLINE = ("3", "5", "82", "94", "100")
 SEED = 42
+_LINE_BYTES = 64
 _BUILT_IN = Path(__file__).parent.parent / "problems"
 
 
@@ -59,12 +60,19 @@ def _draw(node: _core.Node, generator: np.random.Generator, array: NDArray[np.fl
         array += offset
 
 
+def _aligned(shape: Sequence[int]) -> NDArray[np.float32]:
+    """On a cache line, as PyTorch's tensors are, and NumPy's own arrays are not."""
+    size = math.prod(shape)
+    room = np.empty(size + _LINE_BYTES // 4, np.float32)
+    return room[-room.ctypes.data % _LINE_BYTES // 4 :][:size].reshape(shape)
+
+
 def draw_inputs(graph: _core.Graph, *, params_only: bool = False) -> list[NDArray[np.float32]]:
     """Draw each source as its line says; the same values in every process."""
     generator = np.random.default_rng(SEED)
     arrays = []
     for node in _graphs.sources(graph):
-        arrays.append(np.empty(node.shape, np.float32))
+        arrays.append(_aligned(node.shape))
         if node.op == "param" or not params_only:
             _draw(node, generator, arrays[-1])
     return arrays

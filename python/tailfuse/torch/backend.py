@@ -1,6 +1,5 @@
 """The entry point that `torch.compile(model, backend="tailfuse")` finds."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,26 +10,12 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 from tailfuse._core import Error
 from tailfuse._options import Options
+from tailfuse.torch import untrace
 from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
 from tailfuse.torch.recording import record_fallbacks, refuse_fallbacks
 
 aten = torch.ops.aten
-
-
-def _restore_max_pool1d(graph: fx.Graph) -> None:
-    """Without gradients, eager has a 1-D kernel with a contiguous result. Tracing bypasses it."""
-    for pool in graph.find_nodes(op="call_function", target=aten.max_pool2d_with_indices.default):
-        traced_from = (pool.meta.get("source_fn_stack") or [("",)])[-1][0]
-        if not re.fullmatch(r"max_pool1d(_\d+)?", traced_from):
-            continue
-        x = pool.all_input_nodes[0]
-        with graph.inserting_before(pool):
-            dense = graph.call_function(
-                aten.clone.default, (x,), {"memory_format": torch.contiguous_format}
-            )
-        dense.meta["val"] = x.meta["val"]
-        pool.replace_input_with(x, dense)
 
 
 def _glu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
@@ -50,6 +35,8 @@ def backend(
     chosen = Options.parse(options)
 
     def compile_forward(aten_module: fx.GraphModule, _: Sequence[Any]) -> Any:
+        untrace.restore_draws_in_place(aten_module.graph)
+        untrace.restore_hardshrink(aten_module.graph)
         fused, fallbacks = partition(aten_module, chosen)
         if chosen.strict:
             refuse_fallbacks(fallbacks)
@@ -61,7 +48,7 @@ def backend(
         return make_boxed_func(run)
 
     def compile_inference(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
-        _restore_max_pool1d(aten_module.graph)
+        untrace.restore_max_pool1d(aten_module.graph)
         return compile_forward(aten_module, inputs)
 
     return aot_autograd(

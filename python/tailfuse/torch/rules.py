@@ -246,7 +246,8 @@ def _rrelu(
 ) -> Results:
     if training:
         raise Unsupported("it draws its slopes in training mode")
-    return b.map("leaky_relu", x, (lower + upper) / 2), None
+    y = b.map("leaky_relu", x, (lower + upper) / 2)
+    return y.with_strides(strides.contiguous(y.shape)), None
 
 
 @_rule(aten.native_dropout.default)
@@ -373,7 +374,8 @@ def _adaptive_avg_pool(b: Builder, x: Value, output_size: Sequence[int]) -> Valu
 
 @_rule(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
 def _adaptive_max_pool(b: Builder, x: Value, output_size: Sequence[int]) -> Results:
-    return _pool("adaptive_max_pool", len(output_size), b, x, shape=output_size), None
+    y = _pool("adaptive_max_pool", len(output_size), b, x, shape=output_size)
+    return (y.with_strides(strides.contiguous(y.shape)) if len(output_size) == 3 else y), None
 
 
 # Norms

@@ -24,6 +24,7 @@ SIZE_QUERIES: dict[Any, Any] = {
 # What the dropouts that drop whole channels, and the alpha dropouts, become.
 _DRAW_A_MASK = (
     aten.bernoulli.p,
+    aten.bernoulli_.float,
     aten.new_empty.default,
     aten.empty_like.default,
     aten.empty.memory_format,

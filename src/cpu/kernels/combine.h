@@ -6,14 +6,14 @@
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
 template <int kTerms = kMostTerms>
-void combine(float* out, Index out_per_cell, const Term* shared, int count, Index cells) {
+void combine(float* out, const Term* shared, int count, Index cells) {
   if constexpr (kTerms > 1) {
-    if (count < kTerms) return combine<kTerms - 1>(out, out_per_cell, shared, count, cells);
+    if (count < kTerms) return combine<kTerms - 1>(out, shared, count, cells);
   }
   Term terms[kTerms];
   TAILFUSE_UNROLL
   for (int t = 0; t < kTerms; ++t) terms[t] = shared[t];
-  for (Index i = 0; i < cells * kCell; i += kCell, out += out_per_cell) {
+  for (Index i = 0; i < cells * kCell; i += kCell, out += kCell) {
     TAILFUSE_UNROLL
     for (int lane = 0; lane < kCell; lane += kWidth) {
       Vec sum = Vec::load(terms[0].data + i + lane) * terms[0].factor;

@@ -6,6 +6,7 @@
 #include "cpu/kernels/map.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/multiply_cells.h"
+#include "cpu/kernels/multiply_streamed.h"
 #include "cpu/kernels/stream.h"
 #include "cpu/kernels/winograd.h"
 #include "math/pointwise.h"
@@ -40,9 +41,9 @@ extern constinit const Kernels kKernels = {
     .fold_lanes = fold_lanes,
     .copy = copy,
     .copy_streaming = copy_streaming,
-
     .multiply_cells = multiply_cells<>,
     .most_cell_rows = most_cell_rows,
+    .multiply_streamed = multiply_streamed<>,
     .transform_input = transform_input,
     .transform_output = transform_output,
     .scatter_output = scatter_output,

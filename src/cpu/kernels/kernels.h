@@ -96,8 +96,24 @@ struct CellProduct {
   std::int64_t weights_per_block = 0;
   std::int64_t out_per_block = 0;
   bool accumulates = false;
-  // Optional: for each run, 16 lines to prefetch instead of the next point's weights.
-  const float* const* upcoming = nullptr;
+};
+
+// For as many rows r of the weights as the accumulators hold of a whole panel:
+//   out[r][lane] = (out[r][lane], if it accumulates) + sum over k of weights[r][k] * panel[k][lane]
+// The depth and the panel's rows are whole cells. The cells of an `out` lie 16 cells apart.
+struct StreamedProduct {
+  std::array<const float*, kMostCellRows> weights{};
+  std::array<float*, kMostCellRows> out{};
+  const float* panel = nullptr;
+  std::int64_t out_offset = 0;
+  std::int64_t depth = 0;
+  int lanes = kCell;  // In at most Kernels::panel_blocks cells.
+  bool accumulates = false;
+  // It prefetches as many other rows, so many floats of each for every 16 terms.
+  const float* ahead = nullptr;
+  std::int64_t ahead_pitch = 0;
+  std::int64_t ahead_per_cell = kCell;
+  std::array<const float*, 3> pieces{};  // And `depth` floats from each of these.
 };
 
 // One axis of Winograd's algorithm. The steps lead from one point, input or output to the next.
@@ -189,6 +205,7 @@ struct Kernels {
   void (*copy_streaming)(const Plane&);  // The same, past the caches where that pays.
   void (*multiply_cells)(const CellProduct&);
   int (*most_cell_rows)(int blocks);
+  void (*multiply_streamed)(const StreamedProduct&);
   void (*transform_input)(const Plane&, const Transform&);
   void (*transform_output)(float* out, const float* in, std::int64_t floats, const Transform&);
   void (*scatter_output)(const Scatter&, const Transform&);
@@ -200,8 +217,7 @@ struct Kernels {
   void (*widen_bit_range)(std::int32_t* range, const Plane&);
   float (*energy)(const float* floats, std::int64_t count);
   void (*raise_peaks)(float* peaks, const float* cells, std::int64_t count);  // To |x| at least.
-  void (*combine)(float* out, std::int64_t out_per_cell, const Term* terms, int count,
-                  std::int64_t cells);
+  void (*combine)(float* out, const Term* terms, int count, std::int64_t cells);
   // Runs only multiply-adds, for measuring the peak. Returns the FLOPs done.
   double (*saturate)(std::int64_t rounds);
 };

@@ -10,13 +10,16 @@ inline constexpr int kAccumulators = TAILFUSE_REGISTERS * 3 / 4;
 inline constexpr int kPanelBlocks = kWidth == kCell ? 4 : 1;
 inline constexpr int kMostRows = 8;  // Each row's pointer needs a general register.
 
-// sum += x * w. Left to itself with sixteen registers, GCC shuffles and spills an unrolled tile.
+// sum += x * w. Left to itself, GCC shuffles and spills the registers of an unrolled tile.
+template <bool kUnrolled = kWidth == 8>
 TAILFUSE_INLINE void accumulate(Vec& sum, Vec x, Vec w) {
-#if defined(__FMA__) && TAILFUSE_WIDTH == 8
-  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(w.raw));
-#else
-  sum = x * w + sum;
+#if defined(__AVX512F__) || (defined(__FMA__) && TAILFUSE_WIDTH == 8)
+  if constexpr (kUnrolled) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(w.raw));
+    return;
+  }
 #endif
+  sum = x * w + sum;
 }
 
 // Calls step(k) for the `count` terms of a sum, and advance(n) after each n of them; k counts from

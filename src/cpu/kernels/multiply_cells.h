@@ -1,4 +1,4 @@
-// The micro-kernel under Winograd and Strassen, which lay out their own input. Its rows are evenly
+// The micro-kernel under Winograd, which lays out its own input. Its rows are evenly
 // spaced cells, so they need no registers for their addresses.
 #pragma once
 
@@ -17,7 +17,6 @@ struct CellChunk {
   const float* weights;
   float* out;
   const float* next_weights;
-  const float* const* upcoming;
 };
 
 template <int kRows, int kBlocks>
@@ -36,9 +35,7 @@ TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk)
   do {
     const float* weights = chunk.weights + run->weights;
     const float* input = chunk.input + run->input;
-
-    const float* ahead =
-        chunk.upcoming != nullptr ? *chunk.upcoming++ : chunk.next_weights + run->weights;
+    const float* ahead = chunk.next_weights + run->weights;
     for_each_term<kRows * kVecs>(
         input, run->depth,
         [&](auto k) __attribute__((always_inline)) {
@@ -58,7 +55,6 @@ TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk)
           weights += floats;
           ahead += floats;
         });
-    __builtin_prefetch(ahead - 1);  // Unaligned, they reach into one more line.
   } while (++run != product.runs + product.run_count);
 
   const auto finish = [&](auto value) __attribute__((always_inline)) {
@@ -88,10 +84,9 @@ void multiply_points(const CellProduct& shared) {
   }
   const CellProduct product = shared;
   for (Index p = 0; p < product.point_count; ++p) {
-    CellChunk chunk{product.input + product.points[p].input,
-                    product.weights + product.points[p].weights,
-                    product.out + p * product.out_per_point,
-                    product.weights + product.points[p + 1].weights, product.upcoming};
+    CellChunk chunk{
+        product.input + product.points[p].input, product.weights + product.points[p].weights,
+        product.out + p * product.out_per_point, product.weights + product.points[p + 1].weights};
     for (Index i = 0; i < product.split.chunks; ++i) {
       const bool longer = i < product.split.longer;
       if (longer) {

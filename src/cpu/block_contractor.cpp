@@ -1,4 +1,4 @@
-#include "cpu/strassen.h"
+#include "cpu/block_contractor.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -10,13 +10,12 @@ constexpr float kLargestProduct = 32;
 
 }  // namespace
 
-StrassenContractor::StrassenContractor(const TileLayout& layout, const plan::Stage& stage,
-                                       const ContractionOperands& operands)
+BlockContractor::BlockContractor(const TileLayout& layout, const plan::Stage& stage,
+                                 const ContractionOperands& operands)
     : layout_(layout),
       stage_(stage),
       contraction_(stage.contraction.value()),
       operands_(operands),
-
       most_energy_product_(most_energy_product(
           contraction_.depth, std::pow(kGrowthPerLevel, contraction_.strassen_levels))),
       direct_(layout, stage, operands, nullptr),
@@ -24,7 +23,7 @@ StrassenContractor::StrassenContractor(const TileLayout& layout, const plan::Sta
       w_(layout.kernels(), contraction_.strassen_levels, contraction_.depth),
       products_(layout.kernels(), contraction_, x_, w_) {}
 
-void StrassenContractor::fill(const Tile& tile) {
+void BlockContractor::fill(const Tile& tile) {
   Box box{};
   for (int axis = 0; axis < layout_.rank(); ++axis) {
     const Index extent = stage_.tile[axis] * stage_.task[axis];
@@ -35,12 +34,13 @@ void StrassenContractor::fill(const Tile& tile) {
   layout_.copy(tile, block_, tile.box);
 }
 
-void StrassenContractor::compute_block(const Box& box) {
+void BlockContractor::compute_block(const Box& box) {
   const int lane = layout_.lane_axis();
   block_ = {.box = box};
   find_rows();
-  x_.measure_all();
-  if (looks_hopeless()) {
+  const bool mixes = contraction_.strassen_levels > 0;
+  if (mixes) x_.measure_all();
+  if (mixes && looks_hopeless()) {
     ++operands_.tables.guard_trips;
     block_ = layout_.make(box, {}, block_cells_);
     return direct_.fill(block_);
@@ -48,10 +48,10 @@ void StrassenContractor::compute_block(const Box& box) {
   block_.stride[lane] = x_.padded_rows() * kCell;
   block_.data = block_cells_.reserve(x_.padded_rows() * w_.padded_rows());
   products_.multiply(block_.data, std::span(operands_.bias).subspan(box[lane].begin));
-  repair();
+  if (mixes) repair();
 }
 
-void StrassenContractor::find_rows() {
+void BlockContractor::find_rows() {
   const int lane = layout_.lane_axis();
   const Box& box = block_.box;
   std::vector<const float*> rows = {operands_.input.data};
@@ -74,7 +74,7 @@ void StrassenContractor::find_rows() {
 }
 
 // Going by the first row of the weights, most rows of x are going to fail.
-bool StrassenContractor::looks_hopeless() const {
+bool BlockContractor::looks_hopeless() const {
   const Tensor w = operands_.packer.weights();
   const float energy = layout_.kernels().energy(
       w.data + block_.box[layout_.lane_axis()].begin * w.strides->front(), contraction_.depth);
@@ -88,7 +88,7 @@ bool StrassenContractor::looks_hopeless() const {
 
 // Computes again, directly, the pieces of the block that fail the guard. Smaller pieces would spend
 // their time on packing weights.
-void StrassenContractor::repair() {
+void BlockContractor::repair() {
   Shape counts(layout_.rank());
   for (int axis = 0; axis < layout_.rank(); ++axis) counts[axis] = block_.box[axis].size();
   const Shape piece = plan::matrix_box(counts, 64, 256);
@@ -108,7 +108,7 @@ void StrassenContractor::repair() {
 }
 
 // A piece's rows follow each other in the block.
-bool StrassenContractor::piece_passes(const Box& box) const {
+bool BlockContractor::piece_passes(const Box& box) const {
   const int lane = layout_.lane_axis();
   Index first = 0;
   Index count = 1;

@@ -7,16 +7,19 @@
 
 namespace tailfuse::cpu {
 
-class StrassenOperand {
+class BlockOperand {
  public:
   using Parts = std::vector<plan::Part>;
 
-  StrassenOperand(const Kernels& kernels, int levels, Index depth);
+  BlockOperand(const Kernels& kernels, int levels, Index depth);
 
   // Each of `rows` is contiguous. The parts are padded with zeros to whole cells.
   void reset(std::vector<const float*> rows);
 
   Index rows() const { return length(rows_); }
+  Index pitch() const {
+    return rows() > 1 ? rows_[1] - rows_[0] : 0;
+  }  // If they are evenly spaced.
   Index padded_rows() const { return parts_ * part_rows_; }
   Index part_rows() const { return part_rows_; }
   Index part_depth() const { return part_depth_; }
@@ -24,16 +27,23 @@ class StrassenOperand {
   // The sum of some parts over one stretch of their depth, which is whole cells.
   class Sum {
    public:
-    Sum(StrassenOperand& operand, const Parts& parts, Range depth);
+    Sum(BlockOperand& operand, const Parts& parts, Range depth);
 
-    // Lists where a row's terms are, at `pieces`. Returns the end of the list.
-    const float** list(Index row, const float** pieces) const {
-      for (int t = 0; t < count_; ++t) {
-        if (row < sources_[t].rows) *pieces++ = sources_[t].starts[row] + sources_[t].first;
-      }
-      return pieces;
+    int terms() const { return count_; }
+    // Where one term of a row starts. Null if it is padding, or there are fewer terms.
+    const float* term(Index t, Index row) const {
+      return t < count_ && row < sources_[t].rows ? sources_[t].starts[row] + sources_[t].first
+                                                  : nullptr;
     }
-    void write(Index row, float* out, Index out_per_cell) const;
+    void write(Index row, float* out) const;
+    // The row where it lies, if it is one whole term, and otherwise written to `spare`.
+    const float* find(Index row, float* spare) const {
+      const float* first = term(0, row);
+      if (first != nullptr && count_ == 1 && sources_[0].size == depth_ && sources_[0].sign > 0)
+        return first;
+      write(row, spare);
+      return spare;
+    }
     // Adds these pieces to the energies of their rows.
     void measure(Index row) const;
 
@@ -46,7 +56,7 @@ class StrassenOperand {
       float sign;
     };
 
-    StrassenOperand& operand_;
+    BlockOperand& operand_;
     Index depth_;
     int count_ = 0;
     std::array<Source, kMostTerms> sources_;

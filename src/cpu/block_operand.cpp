@@ -1,23 +1,23 @@
-#include "cpu/strassen_operand.h"
+#include "cpu/block_operand.h"
 
 namespace tailfuse::cpu {
 
 static_assert(1 << plan::kMostStrassenLevels <= kMostTerms);
 
-StrassenOperand::StrassenOperand(const Kernels& kernels, int levels, Index depth)
+BlockOperand::BlockOperand(const Kernels& kernels, int levels, Index depth)
     : kernels_(kernels),
       depth_(depth),
       parts_(Index{1} << levels),
       part_depth_(round_up(ceil_div(depth, parts_), kCell)),
       padded_(kMostTerms * kPassDepth) {}
 
-void StrassenOperand::reset(std::vector<const float*> rows) {
+void BlockOperand::reset(std::vector<const float*> rows) {
   rows_ = std::move(rows);
   part_rows_ = round_up(ceil_div(length(rows_), parts_), kCell);
   energies_.assign(rows_.size(), 0);
 }
 
-StrassenOperand::Sum::Sum(StrassenOperand& operand, const Parts& parts, Range depth)
+BlockOperand::Sum::Sum(BlockOperand& operand, const Parts& parts, Range depth)
     : operand_(operand), depth_(depth.size()) {
   for (const plan::Part& part : parts) {
     const Index row = part.row * operand.part_rows_;
@@ -31,7 +31,7 @@ StrassenOperand::Sum::Sum(StrassenOperand& operand, const Parts& parts, Range de
   }
 }
 
-void StrassenOperand::Sum::write(Index row, float* out, Index out_per_cell) const {
+void BlockOperand::Sum::write(Index row, float* out) const {
   std::array<Term, kMostTerms> terms;
   int count = 0;
   const auto pad = [&](const float* data, Index size) {
@@ -47,10 +47,10 @@ void StrassenOperand::Sum::write(Index row, float* out, Index out_per_cell) cons
     ++count;
   }
   if (count == 0) terms[0] = {pad(out, 0), 1};
-  operand_.kernels_.combine(out, out_per_cell, terms.data(), std::max(count, 1), depth_ / kCell);
+  operand_.kernels_.combine(out, terms.data(), std::max(count, 1), depth_ / kCell);
 }
 
-void StrassenOperand::Sum::measure(Index row) const {
+void BlockOperand::Sum::measure(Index row) const {
   for (int t = 0; t < count_; ++t) {
     const Source& source = sources_[t];
     if (row >= source.rows) continue;
@@ -59,12 +59,12 @@ void StrassenOperand::Sum::measure(Index row) const {
   }
 }
 
-void StrassenOperand::measure_all() {
+void BlockOperand::measure_all() {
   for (int row = 0; row < length(rows_); ++row)
     energies_[row] = kernels_.energy(rows_[row], depth_);
 }
 
-float StrassenOperand::mixed_energy(Range rows) const {
+float BlockOperand::mixed_energy(Range rows) const {
   float most = 0;
   for (Index row = rows.begin; row < rows.end; ++row) {
     EnergyRange mixed;

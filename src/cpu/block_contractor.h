@@ -1,0 +1,41 @@
+// A linear layer with streamed weights, and with any levels of Strassen's algorithm. It needs
+// larger matrices than a tail's tiles, so it computes the block of a whole task when the first tile
+// asks, and hands out tiles from that.
+//
+// Strassen mixes rows of x, and rows of w, and its guard is Winograd's for those: the error has to
+// stay within the absolute tolerance, and no row may be far smaller than one that it is mixed with.
+#pragma once
+
+#include "cpu/block_products.h"
+#include "cpu/direct.h"
+
+namespace tailfuse::cpu {
+
+class BlockContractor final : public Contractor {
+ public:
+  BlockContractor(const TileLayout& layout, const plan::Stage& stage,
+                  const ContractionOperands& operands);
+
+  void fill(const Tile& tile) override;
+
+ private:
+  void compute_block(const Box& box);
+  void find_rows();
+  bool looks_hopeless() const;
+  void repair();
+  bool piece_passes(const Box& box) const;
+
+  TileLayout layout_;
+  const plan::Stage& stage_;
+  const plan::Contraction& contraction_;
+  const ContractionOperands& operands_;
+  double most_energy_product_;
+  DirectContractor direct_;
+  BlockOperand x_;
+  BlockOperand w_;
+  BlockProducts products_;
+  Tile block_;
+  Scratch block_cells_;
+};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,81 @@
+// The products for one block of a linear layer's output: one, or Strassen's.
+//
+// The weights are the larger operand, so they are never packed. They stream from memory behind the
+// products, a few rows at a time, and the micro-kernel broadcasts them from where they lie, or from
+// sums made just before. The input is transposed instead, and lies in the lanes.
+#pragma once
+
+#include <span>
+
+#include "cpu/block_operand.h"
+
+namespace tailfuse::cpu {
+
+class BlockProducts {
+ public:
+  BlockProducts(const Kernels& kernels, const plan::Contraction& contraction, BlockOperand& x,
+                BlockOperand& w);
+
+  // Fills `y`: [block of 16 columns][row][16], with the operands' padding. For Strassen's guard, it
+  // measures w on the way.
+  void multiply(float* y, std::span<const float> bias);
+
+  // The largest value in any product that went into these rows.
+  float peak(Range rows) const;
+
+ private:
+  using Sum = BlockOperand::Sum;
+
+  // One product over one stretch of the depth, for all columns.
+  struct Sweep {
+    const plan::StrassenProduct* product = nullptr;
+    Range depth{};
+
+    Index passes() const { return ceil_div(depth.size(), kPassDepth); }
+    Range pass(Index i) const {
+      return {depth.begin + i * kPassDepth,
+              std::min(depth.begin + (i + 1) * kPassDepth, depth.end)};
+    }
+  };
+
+  // Over one pass.
+  struct WeightSums {
+    Sum all;
+    Sum unmeasured;
+  };
+
+  Sweep after(const Sweep& sweep) const;
+  void run(const Sweep& sweep, const Sweep& next);
+  void multiply_pass(StreamedProduct& task, const Sweep& sweep, Index pass, Index first_column);
+
+  void prepare_x(const Sweep& sweep);
+  void list_x(Range items);
+  void sum_x(const Sweep& sweep, Range items);
+
+  float* place_of(const plan::Part& part, Index square) const;
+  void add_to_y(const plan::StrassenProduct& product, Range squares);
+
+  const Kernels& kernels_;
+  const std::vector<plan::StrassenProduct>& products_;
+  Index sweep_depth_;
+  Index panel_rows_;
+  Index chunk_;  // The rows of w that the micro-kernel takes at once.
+  BlockOperand& x_;
+  BlockOperand& w_;
+  float* y_ = nullptr;
+  std::span<const float> bias_;
+
+  std::vector<WeightSums> w_sums_;
+  std::vector<Sum> x_sums_;           // Of the next sweep.
+  std::vector<const float*> pieces_;  // Of x and y, to prefetch during the current pass.
+  std::vector<float> peaks_;          // A cell for each row of a part.
+  Scratch work_;
+  float* w_rows_ = nullptr;  // [row of a chunk][depth of a pass]
+  float* x_rows_ = nullptr;  // [16][depth of a pass]
+  float* x_sum_ = nullptr;   // [panel][depth][row of the panel]
+  float* next_x_sum_ = nullptr;
+  float* product_ = nullptr;  // [block of 16 columns][block of 16 rows][column][row]
+  Index per_column_block_ = 0;
+};
+
+}  // namespace tailfuse::cpu

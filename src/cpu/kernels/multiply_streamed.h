@@ -1,0 +1,76 @@
+// The micro-kernel that broadcasts a linear layer's weights from where they lie in memory, and has
+// rows of the input in its lanes.
+#pragma once
+
+#include "cpu/kernels/multiply.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+template <int kVecs = kPanelBlocks * kVecsPerCell>
+void multiply_streamed(const StreamedProduct& product) {
+  if constexpr (kVecs > 1) {
+    if (product.lanes <= (kVecs - 1) * kWidth) return multiply_streamed<kVecs - 1>(product);
+  }
+  constexpr int kRows = kAccumulators / (kPanelBlocks * kVecsPerCell);
+  const auto for_each_sum = [&](auto visit) __attribute__((always_inline)) {
+    TAILFUSE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      float* out = product.out[r] + product.out_offset;
+      asm volatile("" : "+r"(out));  // Or it works out every address beforehand, and spills them.
+      TAILFUSE_UNROLL
+      for (int v = 0; v < kVecs; ++v)
+        visit(r, v,
+              out + Index{v / kVecsPerCell} * kCell * kCell + Index{v % kVecsPerCell} * kWidth);
+    }
+  };
+
+  Vec sums[kRows][kVecs];
+  const float* rows[kRows];
+  for_each_sum([&](int r, int v, const float* out) __attribute__((always_inline)) {
+    if (v == 0) rows[r] = product.weights[r];
+    if (v % kVecsPerCell == 0) __builtin_prefetch(out, 1);
+    sums[r][v] = 0.0f;
+  });
+
+  const float* panel = product.panel;
+  constexpr Index kPerTerm = Index{(kVecs + kVecsPerCell - 1) / kVecsPerCell} * kCell;
+  const float* ahead = product.ahead;
+  for (Index done = 0; done < product.depth; done += kCell) {
+    const float* line = ahead;
+    unrolled<kCell>([&](auto k) __attribute__((always_inline)) {
+      if constexpr (k % 2 == 0 && k / 2 < kRows) {
+        __builtin_prefetch(line, 0, 2);
+        line += product.ahead_pitch;
+      }
+      if constexpr (k % 4 == 3 && k / 4 < std::tuple_size_v<decltype(product.pieces)>)
+        __builtin_prefetch(product.pieces[k / 4] + done, 0, 2);
+      Vec x[kVecs];
+      TAILFUSE_UNROLL
+      for (int v = 0; v < kVecs; ++v) x[v] = Vec::load(panel + k * kPerTerm + Index{v} * kWidth);
+      TAILFUSE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Vec w = rows[r][k];
+        TAILFUSE_UNROLL
+        for (int v = 0; v < kVecs; ++v) accumulate<(kVecs > 1)>(sums[r][v], w, x[v]);
+      }
+      asm volatile("" : "+r"(panel)::"memory");  // Or later loads move up, and spill the sums.
+    });
+    panel += kCell * kPerTerm;
+    ahead += product.ahead_per_cell;
+    TAILFUSE_UNROLL
+    for (const float*& row : rows) {
+      row += kCell;
+      asm("" : "+r"(row));
+    }
+  }
+
+  if (product.accumulates) {
+    for_each_sum([&](int r, int v, float* out)
+                     __attribute__((always_inline)) { (sums[r][v] + Vec::load(out)).store(out); });
+  } else {
+    for_each_sum([&](int r, int v, float* out)
+                     __attribute__((always_inline)) { sums[r][v].store(out); });
+  }
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA
