@@ -122,7 +122,7 @@ void BlockProducts::multiply_pass(StreamedProduct& task, const Sweep& sweep, Ind
     }
     for (const float*& each : task.pieces)
       each = piece != pieces_.end() ? *piece++ : task.weights[0];
-    kernels_.multiply_streamed(task);
+    (takes_dots() ? kernels_.dot_streamed : kernels_.multiply_streamed)(task);
     task.ahead += task.ahead_per_cell * (kPassDepth / kCell);
   }
 }
@@ -148,6 +148,11 @@ void BlockProducts::sum_x(const Sweep& sweep, Range items) {
   for (Index item = items.begin; item < items.end; ++item) {
     const Index pass = item / x_.part_rows();
     const Index row = item % x_.part_rows();
+    if (takes_dots()) {
+      float* panel = next_x_sum_ + pass * kPassDepth * kCell;
+      if (row < x_.rows()) x_sums_[pass].write(row, panel + row * sweep.pass(pass).size());
+      continue;
+    }
     x_sums_[pass].write(row, x_rows_ + row % kCell * kRowPitch);
     if ((row + 1) % kCell != 0) continue;
     const Index panel = row / panel_rows_ * panel_rows_;

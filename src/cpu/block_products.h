@@ -44,6 +44,7 @@ class BlockProducts {
     Sum unmeasured;
   };
 
+  bool takes_dots() const { return x_.rows() <= plan::kMostDotRows; }
   Sweep after(const Sweep& sweep) const;
   void run(const Sweep& sweep, const Sweep& next);
   void multiply_pass(StreamedProduct& task, const Sweep& sweep, Index pass, Index first_column);

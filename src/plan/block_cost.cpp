@@ -36,16 +36,17 @@ double block_cycles(const Contraction& contraction, Index rows, Index columns,
   const double narrow = std::fmod(row_vectors, machine.panel_blocks * vectors) == 1 ? 0.5 : 0;
   const double l2 = real(machine.l2_bytes);
   const double x_spill = spilled(row_blocks * kPassDepth * kCellBytes, 0.69 * l2);
+  const double per_term =
+      rows <= kMostDotRows ? real(rows + 1) * vectors / kLanes : (row_vectors + narrow) / 2;
   const double products =
-      (part_columns + 3) *
-      (depth * (row_vectors + narrow) / 2 * (1.15 + 0.3 * x_spill) + calls * 12);
+      (part_columns + 3) * (depth * per_term * (1.15 + 0.3 * x_spill) + calls * 12);
   // Memory works while the products are made, as far as they last.
   const double distant =
       spilled(real(columns * contraction.depth) * sizeof(float), kSharedCacheBytes);
   const double memory = w_lines * terms * (3.7 + 10 * distant);
   const double y_spill = spilled(y_lines * kCellBytes * real(parts * parts), l2);
   const double sums = (levels > 0 ? w_lines * (2 + terms * (1.5 + vectors)) : w_lines) +
-                      x_lines * (terms * 8 + 10 + 4 * vectors) +
+                      x_lines * (rows <= kMostDotRows ? 2 : terms * 8 + 10 + 4 * vectors) +
                       y_lines * (terms * (5 + 4 * y_spill) + 16 + 8 * vectors);
   const double guard = levels > 0 ? real(rows * contraction.depth) / kLanes * 10 + 23000 : 2000;
   return std::pow(7, levels) * (std::hypot(products, memory) + sums) + guard;

@@ -100,6 +100,7 @@ void CostModel::evaluate(Stage& stage) {
 double CostModel::rounds(const Stage& stage) const {
   // The last task on each axis may be short.
   double filled = 1;
+  Index full_tasks = 1;
   for (int axis = 0; axis < stage.rank(); ++axis) {
     const Index covered = stage.tile[axis] * round_up(stage.tile_counts[axis], stage.task[axis]);
     Index needed =
@@ -109,12 +110,16 @@ double CostModel::rounds(const Stage& stage) const {
       needed = cut.patches({0, needed}).size() * cut.span();
     }
     filled *= std::min(1.0, real(needed) / real(covered));
+    full_tasks *= std::clamp<Index>(needed / (stage.tile[axis] * stage.task[axis]), 1,
+                                    ceil_div(stage.tile_counts[axis], stage.task[axis]));
   }
   // Threads never finish together: on average, a part of a task is spent waiting.
   const double waiting = machine_.threads == 1                    ? 0
                          : stage.task_count() == machine_.threads ? 0.1
                                                                   : 0.16;
-  return std::max(1.0, filled * real(ceil_div(stage.task_count(), machine_.threads))) + waiting;
+  return std::max(real(ceil_div(full_tasks, machine_.threads)),
+                  filled * real(ceil_div(stage.task_count(), machine_.threads))) +
+         waiting;
 }
 
 void CostModel::choose_block(Stage& stage) const {

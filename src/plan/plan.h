@@ -15,6 +15,9 @@ inline constexpr Index kLanes = 16;
 // Where an algorithm does not follow the tiles, it sums products in passes of at most this many.
 inline constexpr Index kPassDepth = 256;
 
+// With streamed weights, up to so many rows are multiplied by dot products.
+inline constexpr Index kMostDotRows = 4;
+
 struct Machine {
   Index l1_bytes = Index{32} << 10;
   Index l2_bytes = Index{512} << 10;

@@ -44,6 +44,7 @@ extern constinit const Kernels kKernels = {
     .multiply_cells = multiply_cells<>,
     .most_cell_rows = most_cell_rows,
     .multiply_streamed = multiply_streamed<>,
+    .dot_streamed = dot_streamed,
     .transform_input = transform_input,
     .transform_output = transform_output,
     .scatter_output = scatter_output,

@@ -206,6 +206,7 @@ struct Kernels {
   void (*multiply_cells)(const CellProduct&);
   int (*most_cell_rows)(int blocks);
   void (*multiply_streamed)(const StreamedProduct&);
+  void (*dot_streamed)(const StreamedProduct&);  // The same, with a panel of [lane][k].
   void (*transform_input)(const Plane&, const Transform&);
   void (*transform_output)(float* out, const float* in, std::int64_t floats, const Transform&);
   void (*scatter_output)(const Scatter&, const Transform&);

@@ -1,17 +1,21 @@
-// The micro-kernel that broadcasts a linear layer's weights from where they lie in memory, and has
-// rows of the input in its lanes.
+// The micro-kernels that read a linear layer's weights where they lie in memory.
 #pragma once
 
+#include "cpu/kernels/fold.h"
 #include "cpu/kernels/multiply.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
-template <int kVecs = kPanelBlocks * kVecsPerCell>
+inline constexpr int kPanelVecs = kPanelBlocks * kVecsPerCell;
+inline constexpr int kStreamedRows = kAccumulators / kPanelVecs;
+
+// It broadcasts the weights, and has rows of the input in its lanes.
+template <int kVecs = kPanelVecs>
 void multiply_streamed(const StreamedProduct& product) {
   if constexpr (kVecs > 1) {
     if (product.lanes <= (kVecs - 1) * kWidth) return multiply_streamed<kVecs - 1>(product);
   }
-  constexpr int kRows = kAccumulators / (kPanelBlocks * kVecsPerCell);
+  constexpr int kRows = kStreamedRows;
   const auto for_each_sum = [&](auto visit) __attribute__((always_inline)) {
     TAILFUSE_UNROLL
     for (int r = 0; r < kRows; ++r) {
@@ -71,6 +75,40 @@ void multiply_streamed(const StreamedProduct& product) {
     for_each_sum([&](int r, int v, float* out)
                      __attribute__((always_inline)) { sums[r][v].store(out); });
   }
+}
+
+// A few rows of the input would leave most lanes empty, so this has the depth in them instead.
+template <int kInputs = kPanelVecs>
+void dot_streamed(const StreamedProduct& product, int first) {
+  if constexpr (kInputs > 1) {
+    if (product.lanes - first < kInputs) return dot_streamed<kInputs - 1>(product, first);
+  }
+  Vec sums[kStreamedRows][kInputs];
+  TAILFUSE_UNROLL
+  for (int i = 0; i < kStreamedRows * kInputs; ++i) sums[i / kInputs][i % kInputs] = 0.0f;
+  for (Index k = 0; k < product.depth; k += kWidth) {
+    TAILFUSE_UNROLL
+    for (int r = 0; r < kStreamedRows; ++r) {
+      __builtin_prefetch(product.ahead + r * product.ahead_pitch + k);
+      const Vec w = Vec::load(product.weights[r] + k);
+      TAILFUSE_UNROLL
+      for (int i = 0; i < kInputs; ++i)
+        sums[r][i] = w * Vec::load(product.panel + (first + i) * product.depth + k) + sums[r][i];
+    }
+  }
+  TAILFUSE_UNROLL
+  for (int r = 0; r < kStreamedRows; ++r) {
+    float* out = product.out[r] + product.out_offset + first;
+    TAILFUSE_UNROLL
+    for (int i = 0; i < kInputs; ++i) {
+      out[i] = Combiner<Fold::short_sum>::across(sums[r][i]).raw[0] +
+               (product.accumulates ? out[i] : 0.0f);
+    }
+  }
+}
+
+inline void dot_streamed(const StreamedProduct& product) {
+  for (int first = 0; first < product.lanes; first += kPanelVecs) dot_streamed<>(product, first);
 }
 
 }  // namespace tailfuse::cpu::TAILFUSE_ISA
