@@ -19,8 +19,8 @@ _PAGE = """\
 # All of KernelBench level 2
 
 `make bench-level2` writes this page. It runs the built-in problems with default options, by the
-[usual protocol](benchmarks.md), at their published shapes but for the batch, which is halved until a
-call takes at most 10 GFLOP. A speed-up is over the faster of eager PyTorch and inductor.
+[usual protocol](benchmarks.md), at their published shapes but for the batch, which is halved until
+a call takes at most 10 GFLOP, or is 2. A speed-up is over the faster of eager PyTorch and inductor.
 
 Measured on {threads} threads of {processor} ({kernels}, a peak of {peak_gflops:.0f} GFLOP/s), in a
 shared virtual machine, with PyTorch {torch}.
@@ -29,8 +29,8 @@ shared virtual machine, with PyTorch {torch}.
 |---|---|---|---|---|
 {summary}
 
-A problem **collapses** where a sum or an average pool [folds into its contraction](options.md#rewrites),
-so that most of its arithmetic is never done. A peer that failed has its status in place of a time.
+A problem **collapses** where a sum or an average pool
+[folds into its contraction](options.md#rewrites), so that most of its arithmetic is never done.
 
 | problem | ops | batch | tailfuse, ms | eager, ms | inductor, ms | speed-up |
 |---|---|---|---|---|---|---|

@@ -1,6 +1,7 @@
 """The built-in graphs: the reference against PyTorch, and the engine against both."""
 
 import re
+
 import numpy as np
 import pytest
 import torch

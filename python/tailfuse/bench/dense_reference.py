@@ -23,7 +23,7 @@ def _erfc(x: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 _POINTWISE: dict[str, Callable[..., Any]] = {
@@ -100,9 +100,8 @@ def _convolution(node: _core.Node, x: Array, w: Array, bias: Array | None = None
     for sample, result in zip(x, y, strict=True):
         for tap, near, far in taps:
             source, target = (near, far) if transposed else (far, near)
-            matrix = np.ascontiguousarray(
-                w[..., *tap].swapaxes(1, 2) if transposed else w[..., *tap]
-            )
+            matrix = w.reshape(*w.shape[:3], -1)[:, :, :, np.ravel_multi_index(tap, w.shape[3:])]
+            matrix = np.ascontiguousarray(matrix.swapaxes(1, 2) if transposed else matrix)
             part = result[:, *target]
             part += (matrix @ sample[:, *source].reshape(groups, matrix.shape[2], -1)).reshape(
                 part.shape
@@ -115,7 +114,8 @@ def _convolution(node: _core.Node, x: Array, w: Array, bias: Array | None = None
 def _linear(x: Array, w: NDArray[np.floating], bias: Array | float = 0) -> Array:
     # A slab at a time, so that large weights are never whole in float64.
     slabs = np.array_split(w, max(1, w.size >> 22))
-    return np.concatenate([x @ slab.astype(np.float64).T for slab in slabs], -1) + bias
+    y: Array = np.concatenate([x @ slab.astype(np.float64).T for slab in slabs], -1) + bias
+    return y
 
 
 def _pool(node: _core.Node, x: Array) -> Array:
@@ -123,9 +123,10 @@ def _pool(node: _core.Node, x: Array) -> Array:
     rank = len(at.window)
     y = np.full(node.shape, -np.inf if largest else 0.0)
     count = np.zeros(node.shape[-rank:])
+    outer = [slice(None)] * (y.ndim - rank)
     for _, near, far in _taps(at, at.window, y.shape[-rank:], x.shape[-rank:]):
-        part = y[..., *near]
-        (np.maximum if largest else np.add)(part, x[..., *far], out=part)
+        part = y[*outer, *near]
+        (np.maximum if largest else np.add)(part, x[*outer, *far], out=part)
         count[near] += 1
     if largest:
         return y
@@ -135,7 +136,7 @@ def _pool(node: _core.Node, x: Array) -> Array:
             np.multiply.outer,
             [np.minimum(w, n + 2 * p - s * np.arange(m)) for w, s, p, n, m in sizes],
         )
-    return y / count
+    return np.asarray(y / count)
 
 
 def _adaptive_pool(node: _core.Node, x: Array) -> Array:
