@@ -98,7 +98,7 @@ class GenericWriter {
   }
 
   std::string contraction(const Node& node) {
-    const std::string product = node.op == Op::linear ? linear(node) : convolution(node);
+    std::string product = node.op == Op::linear ? linear(node) : convolution(node);
     if (node.operands.size() < 3) return product;
     return concat(product, " + ", along_channels(node, node.operands[2]), "::load(args, at)");
   }

@@ -62,7 +62,7 @@ Variant::Variant(const ir::Graph& graph, const std::vector<Shape>& strides, cons
               arena.take(workspace.floats * Index{sizeof(float)}, s, workspace.last_stage);
         }
         own[i] = placed[buffer];
-      } else if (scratch_bytes > 0 && !(i == kPackedWeights && frozen[s])) {
+      } else if (scratch_bytes > 0 && (i != kPackedWeights || !frozen[s])) {
         own[i] = arena.take(scratch_bytes, s, s);
       }
     }

@@ -1,6 +1,7 @@
 #include "plan/strassen.h"
 
 #include <array>
+#include <ranges>
 #include <set>
 
 namespace tailfuse::plan {
@@ -24,8 +25,8 @@ void mark_uses(std::vector<StrassenProduct>& products) {
     }
     for (Part& part : product.y) part.is_first = seen_y.emplace(part.row, part.column).second;
   }
-  for (auto product = products.rbegin(); product != products.rend(); ++product) {
-    for (Part& part : product->y) part.is_last = seen_y.erase({part.row, part.column}) > 0;
+  for (StrassenProduct& product : std::views::reverse(products)) {
+    for (Part& part : product.y) part.is_last = seen_y.erase({part.row, part.column}) > 0;
   }
 }
 

@@ -33,7 +33,7 @@ cuda::Blueprint blueprint_of(const Program& program, const Graph& graph,
 // While it lives, the arrays pass for device memory, each with exact bounds.
 class OnDevice {
  public:
-  OnDevice(const Arrays& inputs, Arrays& outputs);
+  OnDevice(const Arrays& input_arrays, Arrays& output_arrays);
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice();

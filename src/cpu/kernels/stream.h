@@ -73,7 +73,7 @@ inline void copy_streaming(const Plane& plane) {
   }
 
   // The first 16 columns and the last 32 cover all that is left.
-  for (const Index first : {Index{0}, columns - 2 * kCell}) {
+  for (const Index first : {Index{0}, columns - Index{2} * kCell}) {
     const Index count = first == 0 ? kCell : 2 * kCell;
     transpose({ring, kPitch, in + first * kCell, kCell, kCell, count});
     for (Index row = 0; row < rows; ++row) {

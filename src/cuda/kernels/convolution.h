@@ -6,6 +6,8 @@
 #include "cuda/kernels/generic.h"
 #include "cuda/kernels/pipeline.h"
 
+// Offsets within a tile are 32-bit on purpose, for a GPU multiplies those faster.
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
 // Adds to accumulator set `kSet` the product of packed step `kWeights` and the patch's cells from
@@ -193,6 +195,7 @@ class ConvolutionLayer {
 
   template <int kNumber, class First, class... Rest, class Action>
   TAILFUSE_INLINE void dispatch(Action action) const {
+    // NOLINTNEXTLINE(bugprone-branch-clone): only the first test is made at compile time.
     if constexpr (sizeof...(Rest) == 0) {
       action(First{});
     } else if (job_ / kChannelBlocks == kNumber) {
@@ -339,3 +342,4 @@ class ConvolutionLayer {
 };
 
 }  // namespace tailfuse::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

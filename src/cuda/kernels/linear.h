@@ -6,6 +6,8 @@
 #include "cuda/kernels/operands.h"
 #include "cuda/kernels/pipeline.h"
 
+// Offsets within a tile are 32-bit on purpose, for a GPU multiplies those faster.
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
 // A matrix with rows along axes n and c, and the contracted axis along w. Its packed form is
@@ -183,3 +185,4 @@ class LinearLayer {
 };
 
 }  // namespace tailfuse::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

@@ -4,6 +4,8 @@
 #include "cuda/kernels/basics.h"
 #include "cuda/kernels/real.h"
 
+// Offsets within a tile are 32-bit on purpose, for a GPU multiplies those faster.
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
 template <Rounding kRounding>
@@ -64,3 +66,4 @@ TAILFUSE_INLINE float inverse_scale(float scale) {
 }
 
 }  // namespace tailfuse::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

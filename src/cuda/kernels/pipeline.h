@@ -12,6 +12,8 @@
 #include "cuda/kernels/cores.h"
 #include "cuda/kernels/tail.h"
 
+// Offsets within a tile are 32-bit on purpose, for a GPU multiplies those faster.
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
 template <Pipeline kPipe>
@@ -264,3 +266,4 @@ TAILFUSE_INLINE void redo_tiles(const Arguments& args) {
 }
 
 }  // namespace tailfuse::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
