@@ -16,7 +16,7 @@ inline constexpr Index kLanes = 16;
 inline constexpr Index kPassDepth = 256;
 
 // With streamed weights, up to so many rows are multiplied by dot products.
-inline constexpr Index kMostDotRows = 4;
+inline constexpr Index kMostDotRows = 8;
 
 struct Machine {
   Index l1_bytes = Index{32} << 10;

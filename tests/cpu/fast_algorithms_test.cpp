@@ -74,7 +74,7 @@ std::string random_convolution(Random& random) {
 
 std::string random_linear(Random& random) {
   const Index depth = random.between(2, random.one_in(4) ? 1200 : 200);
-  Shape x = {random.between(1, random.one_in(4) ? 5 : depth > 200 ? 40 : 140), depth};
+  Shape x = {random.between(1, random.one_in(4) ? 9 : depth > 200 ? 40 : 140), depth};
   if (random.one_in(3)) x = {random.between(1, 4), random.between(1, 19), depth};
   const Index features = random.between(1, 100);
   return concat("x = input f32", x, "\nw = param f32", Shape{features, depth}, "\nb = param f32[",

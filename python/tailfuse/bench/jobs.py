@@ -73,7 +73,7 @@ def _float64_answers(problem: Problem, protocol: Protocol) -> list[Answer]:
         problems.redraw_inputs(graph, arrays, seed)
         return answers.Sampled(forms, positions, check.expected_values(graph, arrays, positions))
 
-    room = problems.available_bytes() // (2 * problem.bytes_needed(with_torch=False))
+    room = problems.available_bytes() // (2 * problem.bytes_needed(torch_copies=0))
     with ThreadPoolExecutor(max(1, min(protocol.threads, CHECKS, room))) as pool:
         return list(pool.map(answer, range(CHECKS), check_seeds()))
 

@@ -65,7 +65,9 @@ class Benchmark:
     def budget(self, name: str, batch: int | None = None, gflop: float | None = None) -> Budget:
         with_peers = not all(each.is_ours for each in self._entrants)
         with_torch = with_peers or contenders.is_model_file(name) or self.protocol.device != "cpu"
-        return Budget(batch, gflop, self.machine.free_bytes, with_torch)
+        repacks = any(each.frozen or "onnxscript" in each.packages for each in self._entrants)
+        copies = 0 if not with_torch else 4 if repacks else 2
+        return Budget(batch, gflop, self.machine.free_bytes, copies)
 
     def fit(self, name: str, batch: int | None, gflop: float | None) -> Problem:
         budget = self.budget(name, batch, gflop)

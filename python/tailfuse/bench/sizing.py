@@ -40,18 +40,20 @@ class Problem:
         assert self.graph_text is not None
         return _core.Graph.parse(self.graph_text.encode(), "<problem>")
 
-    def bytes_needed(self, *, with_torch: bool) -> int:
-        """An estimate. PyTorch holds up to four of the largest intermediate, and more copies."""
+    def bytes_needed(self, torch_copies: int) -> int:
+        """An estimate. PyTorch holds up to four of the largest intermediate."""
         needed = self.source_bytes + max(self.output_bytes, self.reference_bytes) + (128 << 20)
-        for_torch = 4 * self.source_bytes + 4 * self.largest_bytes + (1 << 30)
-        return max(needed, for_torch) if with_torch else needed
+        for_torch = torch_copies * self.source_bytes + 4 * self.largest_bytes + (1 << 30)
+        return max(needed, for_torch) if torch_copies else needed
 
 
 class Budget(NamedTuple):
     batch: int | None
     gflop: float | None
     free_bytes: int
-    with_torch: bool
+    torch_copies: (
+        int  # Of the inputs and weights, in a contender that uses PyTorch. 0 if none does.
+    )
 
 
 def describe_graph(name: str, batch: int | None) -> Problem:
@@ -101,7 +103,7 @@ def fit(describe: Callable[[int | None], Problem], budget: Budget) -> Problem:
         if not (smaller := halved(_LEAST_BUDGETED_BATCH, f"the budget is {budget.gflop:g} GFLOP")):
             break
         problem = smaller
-    while problem.bytes_needed(with_torch=budget.with_torch) > budget.free_bytes:
+    while problem.bytes_needed(budget.torch_copies) > budget.free_bytes:
         if not (smaller := halved(1, "memory is short")):
             break
         problem = smaller
@@ -109,6 +111,6 @@ def fit(describe: Callable[[int | None], Problem], budget: Budget) -> Problem:
 
 
 def require_room(problem: Problem, budget: Budget) -> None:
-    if (needed := problem.bytes_needed(with_torch=budget.with_torch)) > budget.free_bytes:
+    if (needed := problem.bytes_needed(budget.torch_copies)) > budget.free_bytes:
         cause = f"about {needed >> 20} MiB are needed, but {budget.free_bytes >> 20} MiB are free"
         raise Error(f"does not fit in memory: {cause}")

@@ -26,7 +26,7 @@ def _explain_file(arguments: argparse.Namespace) -> None:
     from tailfuse.bench.protocol import Protocol
 
     device = devices.open_device(Protocol(arguments.device))
-    budget = sizing.Budget(arguments.batch, None, device.free_bytes(), with_torch=True)
+    budget = sizing.Budget(arguments.batch, None, device.free_bytes(), torch_copies=2)
     problem = model_trace.fit(path, budget)
     if problem.reduced:
         terminal.warn(f"{path}: {problem.reduced}")

@@ -154,42 +154,53 @@ void copy_rows(const Plane plane) {
   }
 }
 
-template <bool kStoring>
-TAILFUSE_INLINE void move_row(float* out, const float* in, const RowMove& task) {
-  const auto move_cell = [&]() __attribute__((always_inline)) {
+// Moves kRows rows side by side, which lie `apart`.
+template <bool kStoring, int kRows>
+TAILFUSE_INLINE void move_row(float* out, const float* in, const RowMove& task, const Loop& apart) {
+  const auto each_row = [&](auto move) __attribute__((always_inline)) {
     TAILFUSE_UNROLL
-    for (int lane = 0; lane < kCell; lane += kWidth) Vec::load(in + lane).store(out + lane);
+    for (int r = 0; r < kRows; ++r) move(out + r * apart.stride[0], in + r * apart.stride[1]);
   };
   for (Index left = task.lanes / kCell; left > 0; --left) {
-    move_cell();
+    each_row([](float* to, const float* from) __attribute__((always_inline)) {
+      TAILFUSE_UNROLL
+      for (int lane = 0; lane < kCell; lane += kWidth) Vec::load(from + lane).store(to + lane);
+    });
     in += kStoring ? task.per_block : kCell;
     out += kStoring ? kCell : task.per_block;
   }
   const Index rest = task.lanes % kCell;
   if (rest == 0) return;
-  // Spare lanes never reach a result, but stale bits in them may be subnormal, which is slow.
-  for (int lane = 0; !kStoring && lane < kCell; lane += kWidth) Vec(0.0f).store(out + lane);
-  unrolled<4>([&](auto bit) __attribute__((always_inline)) {
-    constexpr int kCount = kCell / 2 >> bit;
-    if ((rest & kCount) == 0) return;
-    __builtin_memcpy(out, in, kCount * sizeof(float));
-    in += kCount;
-    out += kCount;
+  each_row([&](float* to, const float* from) __attribute__((always_inline)) {
+    // Spare lanes never reach a result, but stale bits in them may be subnormal, which is slow.
+    for (int lane = 0; !kStoring && lane < kCell; lane += kWidth) Vec(0.0f).store(to + lane);
+    unrolled<4>([&](auto bit) __attribute__((always_inline)) {
+      constexpr int kCount = kCell / 2 >> bit;
+      if ((rest & kCount) == 0) return;
+      __builtin_memcpy(to, from, kCount * sizeof(float));
+      from += kCount;
+      to += kCount;
+    });
   });
 }
 
 inline void move_rows(const Plane& shared, const RowMove& shared_task) {
   const Plane plane = shared;
   const RowMove task = shared_task;
+  // A core gets more from memory when it reads several pages at once.
+  constexpr int kStreams = 6;
+  const Index each = task.storing ? 0 : plane.inner.count / kStreams;
+  const Loop apart{kStreams, {each * plane.inner.stride[0], each * plane.inner.stride[1]}};
   for (Index i = 0; i < plane.outer.count; ++i) {
-    float* out = plane.out + i * plane.outer.stride[0];
-    const float* in = plane.in[0] + i * plane.outer.stride[1];
-    for (Index j = 0; j < plane.inner.count;
-         ++j, out += plane.inner.stride[0], in += plane.inner.stride[1]) {
+    for (Index j = 0; j < plane.inner.count; j = j + 1 == each ? each * kStreams : j + 1) {
+      float* out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
+      const float* in = plane.in[0] + i * plane.outer.stride[1] + j * plane.inner.stride[1];
       if (task.storing) {
-        move_row<true>(out, in, task);
+        move_row<true, 1>(out, in, task, apart);
+      } else if (j < each) {
+        move_row<false, kStreams>(out, in, task, apart);
       } else {
-        move_row<false>(out, in, task);
+        move_row<false, 1>(out, in, task, apart);
       }
     }
   }
