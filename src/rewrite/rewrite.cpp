@@ -42,7 +42,9 @@ void check_names(const std::map<std::string, bool>& forced) {
 void add_probe(Draft& draft) {
   ir::Graph& graph = draft.result.graph;
   std::optional<Id> total;
-  for (const Id watched : draft.watched) {
+  for (Id watched : draft.watched) {
+    if (graph[watched].rank() == 0)
+      watched = graph.add({.op = Op::reshape, .operands = {watched}, .attributes = {.shape = {1}}});
     Id sum = graph.add({.op = Op::sum, .operands = {watched}, .attributes = {.keepdim = true}});
     sum = graph.add({.op = Op::reshape, .operands = {sum}, .attributes = {.shape = {1}}});
     total = total ? graph.add({.op = Op::add, .operands = {*total, sum}}) : sum;

@@ -30,16 +30,20 @@ bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
 }
 
 // Whether some value may be exactly 0 in float32 but is not in float64: it underflows, or is what
-// rounding leaves of a constant less its mean. Times Inf, the one is NaN and the other is not.
+// rounding leaves of a constant less its mean. Or the reverse, for the logsumexp of a log-softmax.
+// Times Inf, the one is NaN and the other is not.
 bool has_near_zero(const ir::Graph& graph, const Arrays& inputs) {
   ir::Graph exposed = graph;
   for (ir::Id id = 0; id < graph.size(); ++id) {
     if (graph[id].op != ir::Op::constant) exposed.add_output(id);
   }
-  const auto is_tiny = [](double x) { return x != 0 && std::abs(x) < 1e-12; };
-  return std::ranges::any_of(reference_outputs(exposed, inputs), [&](const auto& values) {
-    return std::ranges::any_of(values, is_tiny);
-  });
+  const auto values = reference_outputs(exposed, inputs);
+  for (int o = 0; o < length(values); ++o) {
+    const bool cancels = exposed[exposed.outputs()[o]].op == ir::Op::logsumexp;
+    const auto is_tiny = [&](double x) { return (x != 0 || cancels) && std::abs(x) < 1e-12; };
+    if (std::ranges::any_of(values[o], is_tiny)) return true;
+  }
+  return false;
 }
 
 void check_graphs(int part, ir::Graph (*draw)(Random&), bool with_nan) {

@@ -33,9 +33,18 @@ def resized(graph, shapes):
 
 
 def narrowed(record):
-    """With at most 1024 features in a linear layer, which the emulator can afford."""
+    """With at most 1024 features in a linear layer, which the emulator can afford.
+
+    Norms keep enough values in a batch or a group that no variance is near 0 by chance.
+    """
     text = re.sub(r"(?<![.\d])(2048|4096|8192|16384|32768)(?![.\d])", "1024", json.dumps(record))
-    return json.loads(text)
+    record = json.loads(text)
+    for op in record["ops"]:
+        if op["op"].startswith("group_norm"):
+            op["args"][1] = min(op["args"][1], 64)
+    for shape in record["small"]["inputs"]:
+        shape[0] = 32 if len(shape) == 2 else shape[0]
+    return record
 
 
 def run_like_float64(model, inputs, **options):

@@ -223,5 +223,11 @@ TEST(Rewrites, CanBeTurnedOffByName) {
               }).starts_with("option rewrites: unknown rewrite 'hoist'"));
 }
 
+TEST(Probe, WatchesAScalar) {
+  expect_matches_reference(
+      "x = input f32[3, 7]\ns = variance(x)\nm = add(s, x)\ny = layer_norm(m)\nreturn y", {},
+      {{"drop_norm_addend", true}});
+}
+
 }  // namespace
 }  // namespace tailfuse::testing
