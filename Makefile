@@ -35,6 +35,7 @@ bench: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse records report bench/headline.json -o docs/headline.svg
 	$(BIN)/tailfuse bench --against $(PEERS) bench/lookalikes/*.tfg
 	$(BIN)/python bench/first_call.py
+	$(BIN)/python bench/scaling.py
 
 bench-level2: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse bench all --against eager,inductor-default --gflop 10 --seconds 0.5 \

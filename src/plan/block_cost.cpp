@@ -45,7 +45,8 @@ double block_cycles(const Contraction& contraction, Index rows, Index columns,
       spilled(real(columns * contraction.depth) * sizeof(float), kSharedCacheBytes);
   const double memory = w_lines * terms * (3.7 + 10 * distant);
   const double y_spill = spilled(y_lines * kCellBytes * real(parts * parts), l2);
-  const double sums = (levels > 0 ? w_lines * (2 + terms * (1.5 + vectors)) : w_lines) +
+  const double split = contraction.depth % kLanes == 0 ? 1 : 3;  // Loads that cross cache lines.
+  const double sums = (levels > 0 ? w_lines * (2 + terms * (1.5 + vectors) * split) : w_lines) +
                       x_lines * (rows <= kMostDotRows ? 2 : terms * 8 + 10 + 4 * vectors) +
                       y_lines * (terms * (5 + 4 * y_spill) + 16 + 8 * vectors);
   const double guard = levels > 0 ? real(rows * contraction.depth) / kLanes * 10 + 23000 : 2000;

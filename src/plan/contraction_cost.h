@@ -1,6 +1,6 @@
 // What each algorithm costs, in cycles. The bare numbers are least-squares fits to timings of
-// bench/layers.h under many choices, on Zen 5 with AVX-512 and with AVX2. `make choices` judges
-// them.
+// bench/layers.h under many choices, on Zen 5 with AVX-512 and with AVX2. Those of blocks
+// are estimates from profiles on Ice Lake. `make choices` judges them all.
 #pragma once
 
 #include "plan/memory_cost.h"
