@@ -22,8 +22,9 @@ _PAGE = """\
 [usual protocol](benchmarks.md), at their published shapes but for the batch, which is halved until
 a call takes at most 10 GFLOP, or is 2. A speed-up is over the faster of eager PyTorch and inductor.
 
-Measured on {threads} threads of {processor} ({kernels}, a peak of {peak_gflops:.0f} GFLOP/s), in a
-shared virtual machine, with PyTorch {torch}.
+Hardware: {processor}.
+Kernels: {kernels} on {threads} threads, with a peak of {peak_gflops:.0f} GFLOP/s. PyTorch: {torch}.
+A single row is subject to the [machine's noise](performance.md).
 
 | problems | count | geometric mean | lowest | below 0.95x |
 |---|---|---|---|---|

@@ -294,6 +294,12 @@ def test_trials_stop_at_the_budget_and_the_first_is_dropped(protocol, nanosecond
     assert timing.time_calls(lambda: None, device, protocol) == [nanoseconds] * trials
 
 
+def test_large_weights_do_not_count_as_intermediates():
+    problem = sizing.describe_graph("56", 4)
+    assert problem.source_bytes > 4 << 30
+    assert problem.bytes_needed(torch_copies=2) < 10 << 30
+
+
 def test_memory_and_the_work_budget_shrink_the_batch(capsys, monkeypatch, here):
     (whole,), (small,) = bench(capsys, "net.tfg"), bench(capsys, "net.tfg", "--gflop", "1e-9")
     assert small["reduced"] == "the budget is 1e-09 GFLOP, so the batch is 2, not 4"

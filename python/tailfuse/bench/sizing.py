@@ -80,7 +80,7 @@ def describe_graph(name: str, batch: int | None) -> Problem:
         flops=sum(node.flops for node in graph.nodes()),
         source_bytes=size(sources),
         output_bytes=size(outputs),
-        largest_bytes=max(size([node]) for node in graph.nodes()),
+        largest_bytes=max((size([node]) for node in graph.nodes() if node.operands), default=0),
         reference_bytes=check.bytes_needed(graph),
     )
 
