@@ -36,7 +36,7 @@ def backend(
 
     def compile_forward(aten_module: fx.GraphModule, _: Sequence[Any]) -> Any:
         untrace.restore_draws_in_place(aten_module.graph)
-        untrace.restore_hardshrink(aten_module.graph)
+        untrace.restore_shrinks(aten_module.graph)
         fused, fallbacks = partition(aten_module, chosen)
         if chosen.strict:
             refuse_fallbacks(fallbacks)

@@ -1,6 +1,7 @@
 """Restores what tracing loses of eager's ops: their strides, their random draws, or their names."""
 
 import re
+from typing import Any
 
 import torch
 from torch import fx
@@ -40,22 +41,39 @@ def restore_draws_in_place(graph: fx.Graph) -> None:
         draw.target = aten.bernoulli_.float
 
 
-def restore_hardshrink(graph: fx.Graph) -> None:
-    """Tracing spells it `where(abs(x) <= limit, 0, x)`."""
+def _spelling(value: Any, x: fx.Node, depth: int = 3) -> Any:
+    """An expression as nested tuples, down to `x`."""
+    if not isinstance(value, fx.Node) or value is x or depth == 0 or value.op != "call_function":
+        return value
+    name = getattr(value.target, "__name__", "").partition(".")[0]
+    return (name, *(_spelling(each, x, depth - 1) for each in value.args))
+
+
+def _erase_unused(node: fx.Node) -> None:
+    if node.op == "call_function" and not node.users:
+        inputs = node.all_input_nodes
+        node.graph.erase_node(node)
+        for each in inputs:
+            _erase_unused(each)
+
+
+def restore_shrinks(graph: fx.Graph) -> None:
+    """Tracing spells hardshrink with `where`, and in some releases softshrink too."""
     for choice in graph.find_nodes(op="call_function", target=aten.where.self):
-        match choice.args:
-            case (
-                fx.Node(
-                    target=aten.le.Scalar, args=(fx.Node() as size, int() | float() as limit)
-                ) as small,
-                fx.Node(target=aten.scalar_tensor.default, args=(0,)) as zero,
-                fx.Node() as x,
-            ) if (
-                size.target is aten.abs.default
-                and size.args == (x,)
-                and x.meta["val"].dtype == choice.meta["val"].dtype == torch.float32
-            ):
-                choice.target, choice.args = aten.hardshrink.default, (x, limit)
-                for part in (small, size, zero):
-                    if not part.users:
-                        graph.erase_node(part)
+        match choice.args[0]:
+            case fx.Node(args=(fx.Node(args=(fx.Node() as x,)), int() | float() as limit)):
+                pass
+            case _:
+                continue
+        hard = [("le", ("abs", x), limit), ("scalar_tensor", 0), x]
+        soft = [("gt", ("abs", x), limit), ("sub", x, ("mul", ("sign", x), limit)), ("mul", x, 0)]
+        found = [_spelling(each, x) for each in choice.args]
+        parts = choice.all_input_nodes
+        scaled = any("alpha" in part.kwargs for part in parts)
+        dtypes = {getattr(node.meta.get("val"), "dtype", None) for node in (x, choice)}
+        if found not in (hard, soft) or limit < 0 or scaled or dtypes != {torch.float32}:
+            continue
+        choice.target = aten.hardshrink.default if found == hard else aten.softshrink.default
+        choice.args = x, limit
+        for part in parts:
+            _erase_unused(part)
