@@ -17,9 +17,8 @@ class BlockOperand {
   void reset(std::vector<const float*> rows);
 
   Index rows() const { return length(rows_); }
-  Index pitch() const {
-    return rows() > 1 ? rows_[1] - rows_[0] : 0;
-  }  // If they are evenly spaced.
+  // For rows that are evenly spaced.
+  Index pitch() const { return rows() > 1 ? rows_[1] - rows_[0] : 0; }
   Index padded_rows() const { return parts_ * part_rows_; }
   Index part_rows() const { return part_rows_; }
   Index part_depth() const { return part_depth_; }

@@ -72,8 +72,8 @@ struct Contraction {
 
   int strassen_levels = 0;
   bool streams_weights = false;  // As Strassen does, but with one plain product.
-  Index sweep_depth =
-      kPassDepth;  // Of both: the input channels for one sweep over a block's columns.
+  // Of both: the input channels for one sweep over a block's columns.
+  Index sweep_depth = kPassDepth;
 };
 
 // One pass over memory: every tile runs all the steps.

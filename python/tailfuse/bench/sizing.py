@@ -51,9 +51,8 @@ class Budget(NamedTuple):
     batch: int | None
     gflop: float | None
     free_bytes: int
-    torch_copies: (
-        int  # Of the inputs and weights, in a contender that uses PyTorch. 0 if none does.
-    )
+    # Of the inputs and weights, in a contender that uses PyTorch. 0 if none does.
+    torch_copies: int
 
 
 def describe_graph(name: str, batch: int | None) -> Problem:

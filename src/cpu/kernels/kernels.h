@@ -71,8 +71,6 @@ struct RowSplit {
   std::int64_t chunks = 1;
   std::int64_t rows = 1;
   std::int64_t longer = 1;
-
-  std::int64_t rows_of(std::int64_t chunk) const { return chunk < longer ? rows : rows - 1; }
 };
 
 struct CellPoint {
