@@ -66,7 +66,8 @@ rehearse-gpu-check: .venv/dev.done .venv/cuda.done
 
 test: lint test-cpp test-neon test-install test-cuda test-python
 
-lint: .venv/dev.done build/release/build.ninja
+# mypy reads the packages that tailfuse depends on, which come with it.
+lint: .venv/dev.done .venv/package.done build/release/build.ninja
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check .
 	ruff check .
