@@ -18,9 +18,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# GCC 12 reports designated initialisers with strings as "maybe uninitialized".
-set(TAILFUSE_WARNINGS -Wall -Wextra -Wshadow $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
-                      $<$<BOOL:${TAILFUSE_WERROR}>:-Werror>)
+set(TAILFUSE_WARNINGS -Wall -Wextra -Wshadow $<$<BOOL:${TAILFUSE_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC 12 reports designated initialisers with strings as "maybe uninitialized", and takes the
+  # sources in a unity build for headers.
+  list(APPEND TAILFUSE_WARNINGS -Wno-maybe-uninitialized -Wno-subobject-linkage)
+endif()
 if(TAILFUSE_SANITIZE)
   add_compile_options(-fsanitize=${TAILFUSE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
@@ -30,6 +33,19 @@ endif()
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 
+# Small files spend most of their build and lint in the same standard headers, so each folder is
+# compiled as one unit. Names in anonymous namespaces must therefore differ within a folder.
+function(tailfuse_unite_folders target)
+  get_target_property(files ${target} SOURCES)
+  list(FILTER files INCLUDE REGEX "^/.*[.]cpp$")
+  foreach(file IN LISTS files)
+    cmake_path(GET file PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
 # The device code travels inside the library, for NVRTC to compile at run time.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/cuda/* src/math/* gpu-results/*.json)
@@ -38,11 +54,7 @@ add_custom_command(OUTPUT embedded.cpp DEPENDS cmake/embed.cmake ${embedded}
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 add_library(tailfuse STATIC ${sources} embedded.cpp)
 add_library(tailfuse::tailfuse ALIAS tailfuse)
-# The CUDA back end's many small files spend most of their build in the same standard headers.
-set(cuda_sources ${sources})
-list(FILTER cuda_sources INCLUDE REGEX "/src/(cuda/|api/cuda_)[^/]*$")
-set_source_files_properties(${cuda_sources} PROPERTIES UNITY_GROUP cuda)
-set_target_properties(tailfuse PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+tailfuse_unite_folders(tailfuse)
 target_compile_features(tailfuse PUBLIC cxx_std_20)
 target_compile_options(tailfuse PRIVATE ${TAILFUSE_WARNINGS} -fno-semantic-interposition)
 target_include_directories(tailfuse

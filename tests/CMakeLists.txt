@@ -7,15 +7,20 @@ else()
 endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER test_sources EXCLUDE REGEX "/tests/cuda/[^/]*$")
+list(FILTER test_sources EXCLUDE REGEX "/tests/(cuda|fuzz|math|support)/[^/]*$")
+file(GLOB optimised_sources CONFIGURE_DEPENDS math/*.cpp support/*.cpp)
+
+add_library(tailfuse_test_loops OBJECT ${optimised_sources})
+target_compile_options(tailfuse_test_loops PUBLIC ${TAILFUSE_WARNINGS})
+target_include_directories(tailfuse_test_loops PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tailfuse_test_loops PUBLIC tailfuse::tailfuse GTest::gtest_main)
+tailfuse_unite_folders(tailfuse_test_loops)
+
 add_executable(tailfuse_tests ${test_sources})
-# Test code gains nothing from optimisation, and takes three times as long to compile with it.
-set(unoptimised ${test_sources})
-list(FILTER unoptimised EXCLUDE REGEX "/(support|math)/")
-set_source_files_properties(${unoptimised} PROPERTIES COMPILE_OPTIONS -O0)
-target_compile_options(tailfuse_tests PRIVATE ${TAILFUSE_WARNINGS})
-target_include_directories(tailfuse_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tailfuse_tests PRIVATE tailfuse::tailfuse GTest::gtest_main)
+# The rest gains nothing from optimisation, and takes three times as long to compile with it.
+target_compile_options(tailfuse_tests PRIVATE -O0)
+target_link_libraries(tailfuse_tests PRIVATE tailfuse_test_loops)
+tailfuse_unite_folders(tailfuse_tests)
 
 # The AVX-512 kernels' templates at their own width, in instructions that any CPU has.
 tailfuse_add_kernels(tailfuse_tests portable16 16 32)
