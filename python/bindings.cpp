@@ -72,7 +72,8 @@ void bind_graph(nb::module_& m) {
       .def_ro("distribution", &NodeInfo::distribution)
       .def_ro("a", &NodeInfo::a)
       .def_ro("b", &NodeInfo::b)
-      .def_ro("flops", &NodeInfo::flops);
+      .def_ro("flops", &NodeInfo::flops)
+      .def_ro("offset", &NodeInfo::offset);
 
   nb::class_<Graph>(m, "Graph")
       .def(nb::init<>())
@@ -96,6 +97,8 @@ void bind_graph(nb::module_& m) {
            })
       .def("output", [](Graph& g, int id) { g.output({id}); })
       .def("shape", [](const Graph& g, int id) { return g.shape({id}); })
+      .def_prop_rw("weights_file", &tooling::weights_file, &tooling::set_weights_file)
+      .def("store_at", &tooling::store_at)
       .def("nodes", &tooling::nodes)
       .def("output_ids", &tooling::output_ids)
       .def("with_batch", &tooling::with_batch)

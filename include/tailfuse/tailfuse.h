@@ -2,5 +2,6 @@
 
 #include "tailfuse/error.h"
 #include "tailfuse/graph.h"
+#include "tailfuse/model.h"
 #include "tailfuse/program.h"
 #include "tailfuse/types.h"

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/limits.h"
 #include "ir/text_form.h"
 
 namespace tailfuse {
@@ -36,7 +37,13 @@ Graph Graph::parse(std::string_view text, std::string_view source) {
   return graph;
 }
 
-std::string Graph::text() const { return ir::print(*graph_); }
+std::string Graph::text() const {
+  for (const ir::Id id : graph_->sources()) {
+    require((*graph_)[id].offset < 0 || !graph_->weights_file().empty(), (*graph_)[id].name,
+            " is stored, but the graph names no weights file");
+  }
+  return ir::print(*graph_);
+}
 
 Value Graph::input(std::string name, Shape shape) {
   return add_source(*graph_, ir::Op::input, std::move(name), std::move(shape));
@@ -47,7 +54,7 @@ Value Graph::param(std::string name, Shape shape) {
 }
 
 Value Graph::constant(double value) {
-  return {graph_->add({.op = ir::Op::constant, .value = value})};
+  return {graph_->add_checked({.op = ir::Op::constant, .value = value})};
 }
 
 Value Graph::apply(std::string_view op, const std::vector<Value>& operands, Attributes attributes) {
@@ -58,7 +65,11 @@ Value Graph::apply(std::string_view op, const std::vector<Value>& operands, Attr
   return {graph_->add_checked(std::move(node))};
 }
 
-void Graph::output(Value value) { graph_->add_output(value.id); }
+void Graph::output(Value value) {
+  require(length(graph_->outputs()) < ir::kMaxListEntries, "the graph exceeds the limit of ",
+          ir::kMaxListEntries, " outputs");
+  graph_->add_output(value.id);
+}
 
 Shape Graph::shape(Value value) const {
   graph_->check_id(value.id);

@@ -24,7 +24,8 @@ std::vector<NodeInfo> nodes(const Graph& graph) {
                       .distribution = node.draw.distribution,
                       .a = node.draw.a,
                       .b = node.draw.b,
-                      .flops = ir::flops(ir, node)});
+                      .flops = ir::flops(ir, node),
+                      .offset = node.offset});
   }
   return result;
 }
@@ -35,6 +36,16 @@ Graph with_batch(const Graph& graph, std::int64_t batch) {
   Graph result;
   Access::ir(result) = ir::with_batch(Access::ir(graph), batch);
   return result;
+}
+
+std::string weights_file(const Graph& graph) { return Access::ir(graph).weights_file(); }
+
+void set_weights_file(Graph& graph, const std::string& name) {
+  Access::ir(graph).set_weights_file(name);
+}
+
+void store_at(Graph& graph, int param, std::int64_t offset) {
+  Access::ir(graph).store_at(param, offset);
 }
 
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,

@@ -20,11 +20,16 @@ struct NodeInfo {
   double a = 0;
   double b = 0;
   double flops = 0;
+  std::int64_t offset = -1;  // Of a stored param, in the weights file.
 };
 
 std::vector<NodeInfo> nodes(const Graph& graph);
 std::vector<int> output_ids(const Graph& graph);
 Graph with_batch(const Graph& graph, std::int64_t batch);
+
+std::string weights_file(const Graph& graph);  // "" if there is none.
+void set_weights_file(Graph& graph, const std::string& name);
+void store_at(Graph& graph, int param, std::int64_t offset);
 
 // Elements of one output in float64, by row-major position.
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,

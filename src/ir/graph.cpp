@@ -4,6 +4,7 @@
 
 #include "ir/attributes.h"
 #include "ir/infer.h"
+#include "ir/limits.h"
 #include "ir/text_form.h"
 
 namespace tailfuse::ir {
@@ -22,11 +23,16 @@ Id Graph::add(Node node) {
 }
 
 Id Graph::add_checked(Node node) {
+  require(size() < kMaxNodes, "the graph exceeds the limit of ", kMaxNodes, " nodes");
+  require(node.name.size() <= kMaxNameBytes, "a name of ", node.name.size(),
+          " bytes exceeds the limit of ", kMaxNameBytes);
   if (node.kind() == Kind::source || !node.name.empty()) {
     require(is_valid_name(node.name), "'", node.name, "' is not a valid name");
     require(!names_.contains(node.name), node.name, " is defined twice");
   }
   const OpInfo& op = info(node.op);
+  require(node.operands.size() <= kMaxListEntries, op.name, ": a list exceeds the limit of ",
+          kMaxListEntries, " entries");
   for_each_attribute([&](const char* attribute, auto field) {
     require(node.attributes.*field == Attributes{}.*field || op.takes(attribute), op.name,
             ": has no attribute ", attribute);
@@ -38,6 +44,22 @@ void Graph::add_output(Id id) {
   check_id(id);
   require(nodes_[id].op != Op::constant, "a number cannot be an output");
   outputs_.push_back(id);
+}
+
+void Graph::set_weights_file(std::string name) {
+  if (!name.empty()) check_file_name(name);
+  weights_file_ = std::move(name);
+}
+
+void Graph::store_at(Id param, Index offset) {
+  check_id(param);
+  require(nodes_[param].op == Op::param, "only a param can be stored, and ", name(param),
+          " is none");
+  require(offset >= 0 && offset <= kMaxElements, "the offset of ", name(param),
+          " must be between 0 and 2^48, not ", offset);
+  require(offset % Index{sizeof(float)} == 0, name(param), " is misaligned: its offset ", offset,
+          " is no multiple of 4");
+  nodes_[param].offset = offset;
 }
 
 void Graph::check_id(Id id) const {
@@ -74,6 +96,7 @@ double flops(const Graph& graph, const Node& node) {
 
 Graph with_batch(const Graph& graph, Index batch) {
   Graph result;
+  result.set_weights_file(graph.weights_file());
   Index original = -1;
   for (Id id = 0; id < graph.size(); ++id) {
     Node node = graph[id];

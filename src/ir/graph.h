@@ -30,6 +30,7 @@ struct Node {
   std::string name{};
   Draw draw{};
   Shape shape{};
+  Index offset = -1;  // Of a stored param: where in the graph's weights file it starts, in bytes.
 
   Kind kind() const { return info(op).kind; }
   int rank() const { return length(shape); }
@@ -39,14 +40,18 @@ class Graph {
  public:
   // Checks the node and infers its shape.
   Id add(Node node);
-  // The same for a node from outside: also checks its name and which attributes it sets.
+  // The same for a node from outside: also checks its name, its attributes and the limits.
   Id add_checked(Node node);
   void add_output(Id id);
+  // Names the file beside the graph's own that holds its stored params. "" stands for none.
+  void set_weights_file(std::string name);
+  void store_at(Id param, Index offset);
 
   const Node& operator[](Id id) const { return nodes_[id]; }
   Id size() const { return length(nodes_); }
   const std::vector<Id>& sources() const { return sources_; }
   const std::vector<Id>& outputs() const { return outputs_; }
+  const std::string& weights_file() const { return weights_file_; }
 
   // The node's own name, or a made-up one that no other node has.
   std::string name(Id id) const;
@@ -61,6 +66,7 @@ class Graph {
   std::vector<Id> sources_;
   std::vector<Id> outputs_;
   std::unordered_set<std::string> names_;
+  std::string weights_file_;
 };
 
 // Of a contraction, a multiply-add counting as two. A transposed convolution counts input

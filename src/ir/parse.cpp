@@ -1,3 +1,5 @@
+#include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <set>
@@ -5,14 +7,15 @@
 #include <utility>
 
 #include "ir/attributes.h"
+#include "ir/limits.h"
 #include "ir/text_form.h"
 
 namespace tailfuse::ir {
 namespace {
 
 constexpr std::string_view kBlanks = " \t";
-constexpr std::string_view kPunctuation = "=()[],~";
-constexpr std::string_view kTokenEnds = " \t=()[],~";
+constexpr std::string_view kPunctuation = "=()[],~@";
+constexpr std::string_view kTokenEnds = " \t=()[],~@#";
 constexpr std::size_t kLongestQuote = 40;
 
 // Quotes a token for a message, without letting a binary file garble the terminal.
@@ -37,18 +40,37 @@ bool read_number(std::string_view token, T& value) {
   return error == std::errc{} && stop == end;
 }
 
+// Refuses overlong forms and surrogates, as Python does when the text reaches it.
+bool is_utf8(std::string_view text) {
+  constexpr std::array<char32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
+  for (std::size_t at = 0; at < text.size();) {
+    const auto lead = static_cast<unsigned char>(text[at++]);
+    const int bytes = std::countl_one(lead);
+    if (bytes == 0) continue;
+    if (bytes == 1 || bytes > 4) return false;
+    char32_t code = lead & (0x7F >> bytes);
+    for (int i = 1; i < bytes; ++i, ++at) {
+      if (at == text.size() || (text[at] & 0xC0) != 0x80) return false;
+      code = code << 6 | (text[at] & 0x3F);
+    }
+    if (code < kLeastOfLength[bytes] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 // The tokens of one line.
 class Tokens {
  public:
-  explicit Tokens(std::string_view line) : rest_(line.substr(0, line.find('#'))) { next(); }
+  explicit Tokens(std::string_view line) : rest_(line) { next(); }
 
   std::string_view peek() const { return token_; }
 
   std::string_view next() {
     const std::string_view taken = token_;
     rest_.remove_prefix(std::min(rest_.find_first_not_of(kBlanks), rest_.size()));
-    const bool single = !rest_.empty() && kPunctuation.find(rest_[0]) != std::string_view::npos;
-    token_ = rest_.substr(0, single ? 1 : rest_.find_first_of(kTokenEnds));
+    token_ = rest_.substr(0, next_length());
     rest_.remove_prefix(token_.size());
     return taken;
   }
@@ -86,9 +108,18 @@ class Tokens {
     }
   }
 
+  void read(std::string& text) {
+    require(token_.size() >= 2 && token_.starts_with('"') && token_.ends_with('"'),
+            "expected a file name in double quotes but found ", quote(token_));
+    text = token_.substr(1, token_.size() - 2);
+    next();
+  }
+
   template <class ReadItem>
   void read_list(std::string_view close, ReadItem read_item) {
-    while (!accept(close)) {
+    for (int entries = 0; !accept(close); ++entries) {
+      require(entries < kMaxListEntries, "a list exceeds the limit of ", kMaxListEntries,
+              " entries");
       read_item();
       if (token_ != close && !accept(",")) {
         fail("expected ',' or ", quote(close), " but found ", quote(token_));
@@ -97,6 +128,14 @@ class Tokens {
   }
 
  private:
+  // A comment makes an empty token, as the end of the line does.
+  std::size_t next_length() const {
+    if (rest_.empty()) return 0;
+    if (rest_[0] == '"') return std::min(rest_.find('"', 1), rest_.size()) + 1;
+    return kPunctuation.find(rest_[0]) != std::string_view::npos ? 1
+                                                                 : rest_.find_first_of(kTokenEnds);
+  }
+
   std::string_view rest_;
   std::string_view token_;
 };
@@ -109,17 +148,16 @@ class Parser {
     const std::string_view first = tokens.next();
     if (first == "tfg" && tokens.peek() != "=") {
       version(tokens);
+    } else if (first == "weights" && tokens.peek() != "=") {
+      weights(tokens);
     } else if (first == "return") {
       do {
+        require(length(graph_.outputs()) < kMaxListEntries, "the graph exceeds the limit of ",
+                kMaxListEntries, " outputs");
         graph_.add_output(find(tokens.next()));
       } while (tokens.accept(","));
     } else {
-      require(is_valid_name(first), quote(first), " is not a valid name");
-      tokens.expect("=");
-      Node node =
-          tokens.peek() == "input" || tokens.peek() == "param" ? source(tokens) : call(tokens);
-      node.name = first;
-      ids_[first] = graph_.add_checked(std::move(node));
+      definition(first, tokens);
     }
     tokens.expect("");
   }
@@ -131,17 +169,41 @@ class Parser {
 
  private:
   void version(Tokens& tokens) const {
-    require(graph_.size() == 0, "the version line must come first");
+    require(graph_.size() == 0 && graph_.weights_file().empty(),
+            "the version line must come first");
     Index version = 0;
     tokens.read(version);
     require(version == kFormatVersion, "this is format version ", version,
             ", but this release reads version ", kFormatVersion);
   }
 
+  void weights(Tokens& tokens) {
+    require(graph_.weights_file().empty(), "a graph has at most one weights line");
+    require(graph_.size() == 0, "the weights line must come before the definitions");
+    std::string file;
+    tokens.read(file);
+    check_file_name(file);
+    graph_.set_weights_file(std::move(file));
+  }
+
+  void definition(std::string_view name, Tokens& tokens) {
+    require(is_valid_name(name), quote(name), " is not a valid name");
+    tokens.expect("=");
+    const bool is_source = tokens.peek() == "input" || tokens.peek() == "param";
+    Node node = is_source ? source(tokens) : call(tokens);
+    node.name = name;
+    const Id id = ids_[name] = graph_.add_checked(std::move(node));
+    if (!tokens.accept("@")) return;
+    Index offset = 0;
+    tokens.read(offset);
+    graph_.store_at(id, offset);
+    require(!graph_.weights_file().empty(), name, " is stored, but the graph has no weights line");
+  }
+
   Id find(std::string_view name) const {
     const auto found = ids_.find(name);
     if (found != ids_.end()) return found->second;
-    if (is_valid_name(name)) fail(name, " is not defined");
+    if (name.size() <= kMaxNameBytes && is_valid_name(name)) fail(name, " is not defined");
     fail("expected a name but found ", quote(name));
   }
 
@@ -191,8 +253,9 @@ class Parser {
       require(given.empty(), name, ": operands come before attributes, but ", quote(word),
               " follows one");
       double value = 0;
-      node.operands.push_back(
-          read_number(word, value) ? graph_.add({.op = Op::constant, .value = value}) : find(word));
+      node.operands.push_back(read_number(word, value)
+                                  ? graph_.add_checked({.op = Op::constant, .value = value})
+                                  : find(word));
     });
     return node;
   }
@@ -213,7 +276,22 @@ bool is_valid_name(std::string_view name) {
          name != "return" && !read_number(name, number);
 }
 
+void check_file_name(std::string_view name) {
+  const auto is_barred = [](unsigned char c) {
+    return c < ' ' || c == 0x7F || c == '"' || c == '/' || c == '\\';
+  };
+  require(!name.empty() && name != "." && name != ".." && std::ranges::none_of(name, is_barred),
+          "the weights file must be a plain name in the graph's folder, with no slash, quote or "
+          "control character, not ",
+          name.empty() ? "''" : quote(name));
+  require(name.size() <= kMaxFileNameBytes, "a file name of ", name.size(),
+          " bytes exceeds the limit of ", kMaxFileNameBytes);
+  require(is_utf8(name), "the file name ", quote(name), " is not UTF-8");
+}
+
 Graph parse(std::string_view text, std::string_view source) {
+  require(text.size() <= kMaxTextBytes, source, ": a graph file may hold at most ",
+          kMaxTextBytes >> 20, " MiB");
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   Parser parser;
   Index line = 1;

@@ -40,7 +40,8 @@ std::string print_definition(const Graph& graph, Id id) {
     return concat(op, " f32", node.shape,
                   draw.distribution.empty() ? ""
                                             : concat(" ~ ", draw.distribution, "(", show(draw.a),
-                                                     ", ", show(draw.b), ")"));
+                                                     ", ", show(draw.b), ")"),
+                  node.offset < 0 ? "" : concat(" @ ", node.offset));
   }
   std::vector<std::string> arguments;
   arguments.reserve(node.operands.size());
@@ -57,6 +58,7 @@ std::string print_definition(const Graph& graph, Id id) {
 
 std::string print(const Graph& graph) {
   std::string text = concat("tfg ", kFormatVersion, "\n");
+  if (!graph.weights_file().empty()) text += concat("weights \"", graph.weights_file(), "\"\n");
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].op == Op::constant) continue;
     text += concat(graph.name(id), " = ", print_definition(graph, id), "\n");

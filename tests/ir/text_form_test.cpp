@@ -87,6 +87,43 @@ TEST(TextForm, ErrorsNameTheLineAndTheCause) {
   }
 }
 
+TEST(TextForm, StoredWeightsReadAndPrintUnchanged) {
+  const std::string text =
+      "tfg 1\nweights \"my #1 n\xC3\xA9t, v=2.safetensors\"\nweights = param f32[2] @ 1024\n"
+      "b = param f32[2] ~ normal(0, 1) @ 0\nc = param f32[2]\nreturn weights\n";
+  const ir::Graph graph = ir::parse(text, "");
+  EXPECT_EQ(ir::print(graph), text);
+  EXPECT_EQ(ir::print(ir::with_batch(graph, 3)), text);
+  EXPECT_EQ(graph.weights_file(), "my #1 n\xC3\xA9t, v=2.safetensors");
+  EXPECT_EQ((Shape{graph[0].offset, graph[1].offset, graph[2].offset}), (Shape{1024, 0, -1}));
+}
+
+TEST(TextForm, RefusesBadWeightsLinesAndOffsets) {
+  const std::string plain =
+      "1: the weights file must be a plain name in the graph's folder, with no slash, quote or "
+      "control character, not ";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"(weights "../w")", plain + "'../w'"},
+      {R"(weights "a\w")", plain + R"('a\w')"},
+      {R"(weights "..")", plain + "'..'"},
+      {R"(weights "")", plain + "''"},
+      {"weights \"\xE9.bin\"", R"(1: the file name '\xe9.bin' is not UTF-8)"},
+      {"weights \"\xED\xA0\x80\"", R"(1: the file name '\xed\xa0\x80' is not UTF-8)"},
+      {"weights w.bin", "1: expected a file name in double quotes but found 'w.bin'"},
+      {"weights \"w.bin", "1: expected a file name in double quotes but found '\"w.bin'"},
+      {"weights \"a\"\nweights \"b\"", "2: a graph has at most one weights line"},
+      {"weights \"a\"\ntfg 1", "2: the version line must come first"},
+      {"x = input f32[]\nweights \"a\"", "2: the weights line must come before the definitions"},
+      {"w = param f32[] @ 0", "1: w is stored, but the graph has no weights line"},
+      {"weights \"a\"\nx = input f32[] @ 0", "2: only a param can be stored, and x is none"},
+      {"weights \"a\"\nw = param f32[] @ 6",
+       "2: w is misaligned: its offset 6 is no multiple of 4"},
+      {"weights \"a\"\nw = param f32[] @ -4",
+       "2: the offset of w must be between 0 and 2^48, not -4"},
+  };
+  for (const auto& [text, message] : cases) EXPECT_EQ(error_in(text), "net.tfg:" + message);
+}
+
 TEST(TextForm, RefusesANewerVersion) {
   EXPECT_EQ(error_in("tfg 2"),
             "net.tfg:1: this is format version 2, but this release reads version 1");

@@ -22,6 +22,6 @@ def test_python_snippet_runs(page, tmp_path, monkeypatch, capsys):
 
 
 def test_example_graph_has_the_shape_it_reads_as():
-    (text,) = blocks("docs/graph-format.md", "")
+    text = blocks("docs/graph-format.md", "")[0]
     graph = _core.Graph.parse(text.encode(), "docs")
     assert graph.shape(graph.output_ids()[0]) == [128, 64, 64, 64]

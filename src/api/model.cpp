@@ -1,0 +1,117 @@
+#include "tailfuse/model.h"
+
+#include <bit>
+#include <utility>
+
+#include "api/access.h"
+#include "base/input_file.h"
+#include "base/pool.h"
+#include "ir/limits.h"
+
+namespace tailfuse {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "stored weights are read as they lie");
+
+constexpr Index kFloatBytes = sizeof(float);
+
+Graph read_graph(const std::string& path) {
+  const InputFile file(path);
+  // One byte past the limit is enough for the parser to refuse it.
+  std::string text(std::min<Index>(file.size(), ir::kMaxTextBytes + 1), '\0');
+  file.read(0, length(text), text.data());
+  return Graph::parse(text, path);
+}
+
+// The part of the weights file that holds stored params. It is a copy, as a mapping would turn a
+// later change of the file into wrong results or a crash.
+struct StoredWeights {
+  Buffer floats{};
+  Index first_byte = 0;
+
+  const float* at(Index offset) const { return floats.get() + (offset - first_byte) / kFloatBytes; }
+};
+
+StoredWeights read_weights(const ir::Graph& graph, const std::string& graph_path) {
+  if (graph.weights_file().empty()) return {};
+  const std::string path = graph_path.substr(0, graph_path.rfind('/') + 1) + graph.weights_file();
+  const InputFile file(path);
+  Index first = file.size();
+  Index last = 0;
+  for (const ir::Id id : graph.sources()) {
+    const ir::Node& param = graph[id];
+    if (param.offset < 0) continue;
+    const Index end = param.offset + element_count(param.shape) * kFloatBytes;
+    require(end <= file.size(), path, ": is too short: it has ", file.size(), " bytes, but ",
+            param.name, " of shape ", param.shape, " takes those from ", param.offset, " to ", end);
+    first = std::min(first, param.offset);
+    last = std::max(last, end);
+  }
+  const Index bytes = std::max<Index>(last - first, 0);
+  StoredWeights weights{.floats = allocate(bytes / kFloatBytes), .first_byte = first};
+  file.read(first, bytes, weights.floats.get());
+  return weights;
+}
+
+}  // namespace
+
+struct Model::State {
+  StoredWeights weights;
+  Program program;
+  std::vector<Input> arguments;  // One for each source, with the stored ones filled in.
+  std::vector<int> passed;       // Where the caller's inputs go among them.
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+Model Model::load(const std::string& path, const Options& options) {
+  const Graph graph = read_graph(path);
+  const ir::Graph& source = Access::ir(graph);
+  StoredWeights weights = read_weights(source, path);
+
+  // Freezing covers every param, so those that the caller may change become inputs.
+  Graph frozen;
+  std::vector<Input> arguments;
+  std::vector<int> passed;
+  std::vector<Port> inputs;
+  for (ir::Id id = 0; id < source.size(); ++id) {
+    ir::Node node = source[id];
+    if (node.offset >= 0) {
+      arguments.push_back({weights.at(node.offset), node.shape});
+    } else if (node.kind() == ir::Kind::source) {
+      if (!options.freeze) node.op = ir::Op::input;
+      passed.push_back(length(arguments));
+      arguments.emplace_back();
+      inputs.push_back({node.name, node.shape});
+    }
+    Access::ir(frozen).add(std::move(node));
+  }
+  for (const ir::Id id : source.outputs()) frozen.output({id});
+  Options freezing = options;
+  freezing.freeze = true;
+
+  Model model;
+  model.state_ = std::make_shared<State>(State{.weights = std::move(weights),
+                                               .program = compile(frozen, freezing),
+                                               .arguments = std::move(arguments),
+                                               .passed = std::move(passed),
+                                               .inputs = std::move(inputs),
+                                               .outputs = graph.outputs()});
+  return model;
+}
+
+std::vector<Port> Model::inputs() const { return state_->inputs; }
+std::vector<Port> Model::outputs() const { return state_->outputs; }
+
+void Model::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                int threads) const {
+  require(inputs.size() == state_->passed.size(), "the model has ", state_->passed.size(),
+          " inputs that are not stored, but ", inputs.size(), " were given");
+  std::vector<Input> arguments = state_->arguments;
+  for (int i = 0; i < length(inputs); ++i) arguments[state_->passed[i]] = inputs[i];
+  state_->program.run(arguments, outputs, {.threads = threads});
+}
+
+std::string Model::explain() const { return state_->program.explain(); }
+
+}  // namespace tailfuse
