@@ -3,12 +3,15 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <exception>
 #include <thread>
 #include <vector>
 
-// libgomp misleads ThreadSanitizer, so that build uses plain threads.
-#if defined(_OPENMP) && !defined(__SANITIZE_THREAD__)
+#include "base/container.h"
+
+// OpenMP misleads ThreadSanitizer, so that build uses plain threads.
+#if defined(_OPENMP) && !defined(TAILFUSE_PLAIN_THREADS)
 #define TAILFUSE_OPENMP
 #include <omp.h>
 #endif
@@ -24,7 +27,16 @@ std::atomic<bool> in_forked_child{false};
     pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
 
 #ifdef TAILFUSE_OPENMP
-int default_threads() { return omp_get_max_threads(); }
+// OpenMP's own default knows nothing of quotas, nor of an affinity mask set after it was loaded.
+int default_threads() {
+  static const bool kChosen = [] {
+    const char* const setting = std::getenv("OMP_NUM_THREADS");
+    return setting != nullptr && *setting != '\0';
+  }();
+  if (kChosen) return omp_get_max_threads();
+  return static_cast<int>(
+      std::min<Index>({omp_get_max_threads(), omp_get_num_procs(), container_limits().cpus}));
+}
 
 // The team keeps its full size even for little work: libgomp ends the threads that a smaller team
 // leaves out, and starts them again for the next.
@@ -33,7 +45,10 @@ void run_team(int threads, const std::function<void(int)>& work) {
   work(omp_get_thread_num());
 }
 #else
-int default_threads() { return static_cast<int>(std::thread::hardware_concurrency()); }
+int default_threads() {
+  return static_cast<int>(
+      std::min<Index>(std::thread::hardware_concurrency(), container_limits().cpus));
+}
 
 void run_team(int threads, const std::function<void(int)>& work) {
   std::vector<std::jthread> team;

@@ -6,7 +6,8 @@
 
 namespace tailfuse {
 
-// The threads that a request gets: OpenMP's default for 0, and one in a forked child.
+// The threads that a request gets, which is one in a forked child. 0 asks for OMP_NUM_THREADS, or
+// else for as many as the affinity mask and the container's quota allow.
 int thread_count(int requested);
 
 // Calls body(item, worker) once for each item in [0, count), in no fixed order. `worker` is below

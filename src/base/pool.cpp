@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/container.h"
+
 namespace tailfuse {
 namespace {
 
@@ -45,17 +47,25 @@ class Pool {
   static Pool& instance() {
     // Never destroyed: Python may free an array after static destructors have run.
     static Pool* const pool = [] {
+      Pool* const made = new Pool;  // First: if it throws, this runs again.
       pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
                      [] { instance().mutex_.unlock(); });
-      return new Pool;
+      return made;
     }();
     return *pool;
   }
 
   float* take(std::size_t bytes) {
     const std::scoped_lock lock(mutex_);
-    float* data = is_pooled(bytes) ? take_block(bytes)
-                                   : static_cast<float*>(std::aligned_alloc(kCacheLine, bytes));
+    const auto attempt = [&] {
+      return is_pooled(bytes) ? take_block(bytes)
+                              : static_cast<float*>(std::aligned_alloc(kCacheLine, bytes));
+    };
+    float* data = attempt();
+    if (data == nullptr) {
+      shrink_to(0);
+      data = attempt();
+    }
     if (data == nullptr) return nullptr;
     usage_.in_use += bytes;
     usage_.peak_in_use = std::max(usage_.peak_in_use, usage_.in_use);
@@ -105,8 +115,6 @@ class Pool {
       return data;
     }
     shrink_to(limit_ - std::min(limit_, bytes));
-    if (float* data = map_huge_pages(bytes)) return data;
-    shrink_to(0);
     return map_huge_pages(bytes);
   }
 
@@ -122,8 +130,9 @@ class Pool {
   std::mutex mutex_;
   std::vector<Block> idle_;
   PoolUsage usage_;
-  std::size_t limit_ =
-      static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) / 4;
+  std::size_t limit_ = std::min<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                                             container_limits().memory_bytes) /
+                       4;
 };
 
 }  // namespace
