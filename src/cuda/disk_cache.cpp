@@ -2,11 +2,12 @@
 // the log. The checksum covers all that follows it.
 #include "cuda/disk_cache.h"
 
-#include <unistd.h>
-
-#include <fstream>
+#include <charconv>
+#include <cstdio>
 #include <iomanip>
+#include <random>
 
+#include "base/input_file.h"
 #include "base/text.h"
 #include "cuda/library.h"
 
@@ -15,6 +16,7 @@ namespace {
 
 constexpr std::string_view kMagic = "tailfuse-kernel 1 ";
 constexpr int kDigits = 16;
+constexpr Index kMaxEntryBytes = Index{1} << 28;
 
 // FNV-1a. It finds damage and spreads names; the key itself is compared in full.
 std::string digest(std::string_view bytes) {
@@ -24,6 +26,24 @@ std::string digest(std::string_view bytes) {
 }
 
 }  // namespace
+
+std::string encode_entry(const std::string& key, const Binary& binary) {
+  const std::string body =
+      concat(' ', binary.cubin.size(), '\n', key, '\0', binary.cubin, binary.log);
+  return concat(kMagic, digest(body), body);
+}
+
+std::optional<Binary> decode_entry(const std::string& key, std::string_view entry) {
+  if (entry.size() <= kMagic.size() + kDigits) return std::nullopt;
+  const std::string body(entry.substr(kMagic.size() + kDigits));
+  std::size_t cubin_bytes = 0;
+  std::from_chars(body.data() + 1, body.data() + body.size(), cubin_bytes);
+  const std::string start = concat(' ', cubin_bytes, '\n', key, '\0');
+  if (!body.starts_with(start) || cubin_bytes > body.size() - start.size()) return std::nullopt;
+  Binary binary{body.substr(start.size(), cubin_bytes), body.substr(start.size() + cubin_bytes)};
+  if (!entry.starts_with(concat(kMagic, digest(body)))) return std::nullopt;
+  return binary;
+}
 
 DiskCache DiskCache::of_user() {
   if (const std::string own = environment("TAILFUSE_CACHE_DIR"); !own.empty())
@@ -40,34 +60,28 @@ std::filesystem::path DiskCache::path_of(const std::string& key) const {
 
 std::optional<Binary> DiskCache::find(const std::string& key) const {
   if (folder_.empty()) return std::nullopt;
-  std::ostringstream contents;
-  contents << std::ifstream(path_of(key), std::ios::binary).rdbuf();
-  const std::string entry = contents.str();
-  if (entry.size() < kMagic.size() + kDigits) return std::nullopt;
-  const std::string body = entry.substr(kMagic.size() + kDigits);
-  if (!entry.starts_with(concat(kMagic, digest(body)))) return std::nullopt;
-
-  const std::size_t cubin_bytes = std::strtoull(body.c_str(), nullptr, 10);
-  const std::string start = concat(' ', cubin_bytes, '\n', key, '\0');
-  if (!body.starts_with(start) || cubin_bytes > body.size() - start.size()) return std::nullopt;
-  return Binary{body.substr(start.size(), cubin_bytes), body.substr(start.size() + cubin_bytes)};
+  try {
+    const InputFile file(path_of(key));
+    if (file.size() > kMaxEntryBytes) return std::nullopt;
+    std::string entry(file.size(), '\0');
+    file.read(0, file.size(), entry.data());
+    return decode_entry(key, entry);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 void DiskCache::store(const std::string& key, const Binary& binary) const {
   if (folder_.empty()) return;
+  const std::string entry = encode_entry(key, binary);
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
-  std::string draft = path_of(key).string() + ".XXXXXX";
-  const int descriptor = mkstemp(draft.data());
-  if (descriptor < 0) return;
-  close(descriptor);
-
-  const std::string body =
-      concat(' ', binary.cubin.size(), '\n', key, '\0', binary.cubin, binary.log);
-  std::ofstream file(draft, std::ios::binary);
-  file << kMagic << digest(body) << body;
-  file.close();
-  if (file) std::filesystem::rename(draft, path_of(key), ignored);
+  // Not mkstemp, whose files only their owner may read: the umask decides who shares the cache.
+  const std::string draft = concat(path_of(key).string(), '.', std::random_device()());
+  std::FILE* const file = std::fopen(draft.c_str(), "wbxe");
+  if (file == nullptr) return;
+  const bool written = std::fwrite(entry.data(), 1, entry.size(), file) == entry.size();
+  if (std::fclose(file) == 0 && written) std::filesystem::rename(draft, path_of(key), ignored);
   std::filesystem::remove(draft, ignored);
 }
 

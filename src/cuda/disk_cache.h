@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace tailfuse::cuda {
 
@@ -11,6 +12,10 @@ struct Binary {
   std::string cubin;
   std::string log;  // The compiler's, with each kernel's registers and spills.
 };
+
+// The bytes of an entry, and the way back: none if they are damaged or for another key.
+std::string encode_entry(const std::string& key, const Binary& binary);
+std::optional<Binary> decode_entry(const std::string& key, std::string_view entry);
 
 class DiskCache {
  public:
