@@ -121,7 +121,10 @@ std::shared_ptr<void> Context::allocate_lasting(Index bytes) const {
   const auto& call = driver().allocate;
   void* data = nullptr;
   check_allocation(call.symbol, call.unchecked(&data, bytes), bytes);
-  return owned(data, context_, [](void* held) { driver().free.unchecked(held); });
+  return owned(data, context_, [](void* held) {
+    driver().drain_context.unchecked();  // cuMemFree may wait for kernels, but need not.
+    driver().free.unchecked(held);
+  });
 }
 
 bool is_capturing(Handle stream) {
@@ -141,7 +144,12 @@ void upload(void* to, const void* from, Index bytes, Handle stream) {
 }
 
 void trim_pools() {
-  for (const auto& [device, pool] : pools.all()) driver().trim_pool(pool, 0);
+  for (const auto& [device, pool] : pools.all()) {
+    // Memory counts as idle only once the host has seen its release on the stream complete.
+    const Context context(device);
+    driver().drain_context();
+    driver().trim_pool(pool, 0);
+  }
 }
 
 }  // namespace tailfuse::cuda

@@ -42,7 +42,8 @@ bool is_capturing(Handle stream);
 void download(void* to, const void* from, Index bytes, Handle stream);
 void upload(void* to, const void* from, Index bytes, Handle stream);
 
-// Returns the pools' idle memory to the driver. Loads nothing if no pool was made.
+// Waits for each device that has a pool, and returns its idle memory to the driver. Loads nothing
+// if no pool was made.
 void trim_pools();
 
 }  // namespace tailfuse::cuda

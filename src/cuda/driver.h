@@ -42,6 +42,7 @@ struct PoolProperties {
   X(context_id,         cuCtxGetId,               Handle, unsigned long long*)                     \
   X(push_context,       cuCtxPushCurrent_v2,      Handle)                                          \
   X(pop_context,        cuCtxPopCurrent_v2,       Handle*)                                         \
+  X(drain_context,      cuCtxSynchronize)                                                          \
   X(pointer_attribute,  cuPointerGetAttribute,    void*, int, const void*)                         \
   X(load_module,        cuModuleLoadData,         Handle*, const void*)                            \
   X(get_function,       cuModuleGetFunction,      Handle*, Handle, const char*)                    \

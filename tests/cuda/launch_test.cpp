@@ -113,7 +113,9 @@ TEST_F(Launch, FrozenWeightsArePackedOnceAndAllMemoryComesBack) {
     EXPECT_EQ(launches("tailfuse_pack_weights"), freeze ? 1 : 3);
   }
   EXPECT_EQ(emulator::live_allocations(), before);
+  enqueue(compile(graph));  // Its workspace is not free until the stream has run.
   empty_cache();
+  EXPECT_EQ(emulator::live_allocations(), before);
   EXPECT_GT(calls("cuMemPoolTrimTo"), 0);
 }
 

@@ -135,13 +135,18 @@ CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
   });
 }
 
-CUresult cuMemFree(CUdeviceptr address) {
-  return api("cuMemFree", Needs::context, [&] {
+CUresult cuCtxSynchronize() {
+  return api("cuCtxSynchronize", Needs::context, [] {
     for (CUstream_st& stream : streams) {
       if (const CUresult status = drain(stream); status != CUDA_SUCCESS) return status;
     }
-    return release(address);
+    return CUDA_SUCCESS;
   });
+}
+
+// NVIDIA promises only that it may wait for the streams, so this one does not.
+CUresult cuMemFree(CUdeviceptr address) {
+  return api("cuMemFree", Needs::context, [&] { return release(address); });
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
