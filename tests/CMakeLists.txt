@@ -7,7 +7,7 @@ else()
 endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER test_sources EXCLUDE REGEX "/tests/(cuda|fuzz|math|support)/[^/]*$")
+list(FILTER test_sources EXCLUDE REGEX "/tests/(allocation|cuda|fuzz|math|support)/[^/]*$")
 file(GLOB optimised_sources CONFIGURE_DEPENDS math/*.cpp support/*.cpp)
 
 add_library(tailfuse_test_loops OBJECT ${optimised_sources})
@@ -24,6 +24,13 @@ tailfuse_unite_folders(tailfuse_tests)
 
 # The AVX-512 kernels' templates at their own width, in instructions that any CPU has.
 tailfuse_add_kernels(tailfuse_tests portable16 16 32)
+
+add_executable(tailfuse_allocation_tests allocation/failure_test.cpp)
+target_compile_options(tailfuse_allocation_tests PRIVATE ${TAILFUSE_WARNINGS} -O0)
+target_include_directories(tailfuse_allocation_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(tailfuse_allocation_tests PRIVATE tailfuse::tailfuse GTest::gtest_main)
+add_test(NAME allocation COMMAND tailfuse_allocation_tests --gtest_brief=1)
+set_tests_properties(allocation PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
 set(shards 4)
 foreach(shard RANGE 1 ${shards})

@@ -10,7 +10,8 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// An allocation failed. The message gives the bytes needed, and the program stays usable.
+// An allocation failed, and the program stays usable. For a tensor, the message gives the bytes
+// needed; for the smaller tables of a graph or plan, it gives the size of the graph.
 class OutOfMemory : public Error {
  public:
   using Error::Error;

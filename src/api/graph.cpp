@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "api/out_of_memory.h"
 #include "ir/limits.h"
 #include "ir/text_form.h"
 
@@ -31,18 +32,22 @@ Graph& Graph::operator=(const Graph& other) {
   return *this;
 }
 
-Graph Graph::parse(std::string_view text, std::string_view source) {
+Graph Graph::parse(std::string_view text, std::string_view source) try {
   Graph graph;
   *graph.graph_ = ir::parse(text, source);
   return graph;
+} catch (const std::bad_alloc&) {
+  fail_for_memory("reading", text.size());
 }
 
-std::string Graph::text() const {
+std::string Graph::text() const try {
   for (const ir::Id id : graph_->sources()) {
     require((*graph_)[id].offset < 0 || !graph_->weights_file().empty(), (*graph_)[id].name,
             " is stored, but the graph names no weights file");
   }
   return ir::print(*graph_);
+} catch (const std::bad_alloc&) {
+  fail_for_memory("printing", *graph_);
 }
 
 Value Graph::input(std::string name, Shape shape) {

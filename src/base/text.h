@@ -11,10 +11,17 @@
 
 namespace tailfuse {
 
-template <class T>
-std::string join(const std::vector<T>& items, const char* separator = ", ") {
+// It ignores the global locale, and throws where it would otherwise drop text for lack of memory.
+inline std::ostringstream text_stream() {
   std::ostringstream out;
   out.imbue(std::locale::classic());
+  out.exceptions(std::ios::badbit);
+  return out;
+}
+
+template <class T>
+std::string join(const std::vector<T>& items, const char* separator = ", ") {
+  std::ostringstream out = text_stream();
   for (std::size_t i = 0; i < items.size(); ++i) out << (i == 0 ? "" : separator) << items[i];
   return out.str();
 }
@@ -28,8 +35,7 @@ void write_part(std::ostream& out, const T& part) {
 
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
+  std::ostringstream out = text_stream();
   (write_part(out, parts), ...);
   return out.str();
 }
