@@ -4,24 +4,28 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+FUZZ_SECONDS ?= 1200
 PEERS := eager,inductor,onnxruntime,openvino
+export CXX
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cu')
-# CMake builds the CUDA back end and its tests as a few large units, and those are what is linted.
-TIDIED_ALONE := $(filter-out examples/% src/cuda/% src/api/cuda_% tests/cuda/%,$(filter %.cpp,$(CXX_FILES))) \
+# CMake builds each folder of the library and of the tests as one unit, and those are what is linted.
+TIDIED_ALONE := $(wildcard python/*.cpp bench/*.cpp src/cpu/kernels/*.cpp tests/allocation/*.cpp) \
                 tests/cuda/cute_test.cpp tests/cuda/operands_test.cpp
 BUILD_FILES := $(filter include/% src/% python/%,$(CXX_FILES)) $(wildcard python/tailfuse/*.py \
                python/tailfuse/*/*.py) CMakeLists.txt python/CMakeLists.txt pyproject.toml \
                cmake/embed.cmake $(wildcard gpu-results/*.json)
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DTAILFUSE_WERROR=ON -DTAILFUSE_TESTS=ON
+CLANG := CXX=clang++
+CLANG_PACKAGES := clang libomp-dev libclang-rt-dev
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
 
 .PHONY: run bench bench-level2 microbench choices test lint format test-cpp test-neon test-install \
-        test-python test-cuda test-long test-oldest-torch emulate emulator gpu-check \
-        rehearse-gpu-check clean
+        test-clang test-python test-cuda test-long test-oldest-torch test-threads test-wheel fuzz \
+        emulate emulator gpu-check rehearse-gpu-check clean
 .NOTPARALLEL:
 
 run: .venv/package.done
@@ -64,7 +68,16 @@ gpu-check:
 rehearse-gpu-check: .venv/dev.done .venv/cuda.done
 	$(GPU_TOOLS) $(BIN)/python -m gpu_tools.check --rehearse $(ARGS)
 
-test: lint test-cpp test-neon test-install test-cuda test-python
+# The targets that need no PyTorch fill the gaps that pip, mypy and pytest leave on the cores. With
+# ccache and the same flags, pip's build of the library also serves build/release.
+test: export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+test: export CCACHE_BASEDIR := $(CURDIR)
+test: export CCACHE_DIR ?= $(CURDIR)/build/ccache
+test: export SKBUILD_CMAKE_DEFINE := TAILFUSE_WERROR=ON
+test: .venv/build.done
+	scripts/apt-install ccache libgtest-dev libbenchmark-dev
+	scripts/overlap '$(MAKE) lint test-install test-cuda test-python' \
+	  '$(MAKE) test-cpp test-neon test-clang'
 
 # mypy reads the packages that tailfuse depends on, which come with it.
 lint: .venv/dev.done .venv/package.done build/release/build.ninja
@@ -72,12 +85,14 @@ lint: .venv/dev.done .venv/package.done build/release/build.ninja
 	ruff format --check .
 	ruff check .
 	mypy
+	python scripts/check_includes.py
 	mkdir -p build/lint  # clang-tidy has neither these flags of GCC's nor an omp.h.
 	sed -E 's/ -f(schedule-insns|sched-pressure|openmp)//g' build/release/compile_commands.json \
 	  > build/lint/compile_commands.json
-	@printf '%s\n' $$(find build/release -name 'unity_*.cxx') $(TIDIED_ALONE) \
-	  | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/lint
-	clang-tidy --quiet examples/cpp/main.cpp -- -std=c++20 -Iinclude
+	@printf '%s\n' $$(grep -o '/[^" ]*/unity_[a-z_0-9]*\.cxx' build/lint/compile_commands.json | sort -u) \
+	  $(TIDIED_ALONE) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/lint
+	@printf '%s\n' examples/cpp/*.cpp tests/fuzz/*.cpp \
+	  | xargs -P $(JOBS) -I {} clang-tidy --quiet {} -- -std=c++20 -Iinclude -Isrc
 
 format: .venv/dev.done
 	@clang-format -i $(CXX_FILES)
@@ -98,26 +113,47 @@ test-neon: .venv/build.done
 	TAILFUSE_GRAPHS=120 TAILFUSE_MATH_STRIDE=65521 $(CTEST) build/aarch64
 
 test-install: build/release/build.ninja
-	cmake --build build/release --target tailfuse
-	cmake --install build/release --component library --prefix build/prefix
-	cmake -S examples/cpp -B build/example -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix
-	cmake --build build/example
-	test "$$(build/example/example)" = "5 7 13 15"
+	tests/install/check-example build/release
+
+test-clang: .venv/build.done
+	scripts/apt-install $(CLANG_PACKAGES)
+	$(CLANG) $(CONFIGURE) -B build/clang -DTAILFUSE_TESTS=OFF -DCMAKE_BUILD_TYPE=None
+	$(CLANG) tests/install/check-example build/clang
 
 test-cuda: build/release/build.ninja
 	cmake --build build/release --target tailfuse_cuda_tests
 	$(CTEST) build/release -R cuda
 
-test-python: .venv/package.done .venv/dev.done emulator
+test-python: .venv/package.done .venv/dev.done emulator test-install
 	pytest
 
-test-long: .venv/package.done test-oldest-torch rehearse-gpu-check
-	cmake --build build/release --target tailfuse_tests tailfuse_cuda_tests
+test-long: .venv/package.done test-threads test-wheel fuzz test-oldest-torch rehearse-gpu-check
+	cmake --build build/release --target tailfuse_tests tailfuse_allocation_tests tailfuse_cuda_tests
 	TAILFUSE_GRAPHS=20000 TAILFUSE_GPU_GRAPHS=1000 TAILFUSE_MATH_STRIDE=13 \
 	  $(CTEST) build/release --timeout 7200
 	pytest -m long
 
-test-oldest-torch: emulator
+# The whole suite, so that Clang's kernels are checked too. ThreadSanitizer's fixed memory map
+# clashes with the address randomisation of newer kernels.
+test-threads: .venv/build.done
+	scripts/apt-install $(CLANG_PACKAGES) libgtest-dev
+	$(CLANG) $(CONFIGURE) -B build/threads -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1' \
+	  -DTAILFUSE_SANITIZE=thread
+	cmake --build build/threads --target tailfuse_tests
+	TAILFUSE_MATH_STRIDE=65521 setarch -R $(CTEST) build/threads -R shard
+
+test-wheel: .venv/build.done
+	scripts/apt-install git qemu-user
+	PYTHON=$(PYTHON) tests/install/check-wheel
+
+# Findings are written to build/fuzz, and the corpus there grows from run to run.
+fuzz: .venv/build.done
+	scripts/apt-install $(CLANG_PACKAGES)
+	$(CLANG) cmake -S tests/fuzz -B build/fuzz -G Ninja
+	cmake --build build/fuzz
+	tests/fuzz/run build/fuzz $(FUZZ_SECONDS)
+
+test-oldest-torch: emulator test-install
 	$(PYTHON) -m venv build/oldest-torch
 	build/oldest-torch/bin/pip install --quiet . 'torch==2.11.*' pytest hypothesis
 	build/oldest-torch/bin/pytest -k 'not every_peer'

@@ -1,0 +1,19 @@
+# A project of its own, for Clang. Each fuzzer links only the sources that it exercises.
+cmake_minimum_required(VERSION 3.22)
+project(tailfuse_fuzzers LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_UNITY_BUILD ON)
+set(src ${PROJECT_SOURCE_DIR}/../../src)
+include_directories(${src} ${src}/../include)
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+add_compile_options(${sanitizers} -O1 -g1 -D_GLIBCXX_ASSERTIONS -Wall -Wextra -Werror)
+add_link_options(${sanitizers})
+
+file(GLOB ir_sources CONFIGURE_DEPENDS ${src}/ir/*.cpp)
+add_executable(graph_fuzzer graph_fuzzer.cpp ${ir_sources} ${src}/base/sizes.cpp)
+add_executable(system_text_fuzzer system_text_fuzzer.cpp ${src}/base/container.cpp
+  ${src}/base/input_file.cpp ${src}/cuda/compiler_log.cpp ${src}/cuda/disk_cache.cpp
+  ${src}/cuda/library.cpp)
+target_link_libraries(system_text_fuzzer PRIVATE ${CMAKE_DL_LIBS})

@@ -1,0 +1,67 @@
+// Any text is either refused with a printable message that names its line, or is a graph within
+// the limits that prints to text which reads back as the same graph.
+#include <cmath>
+#include <cstdint>
+#include <stdexcept>
+
+#include "ir/text_form.h"
+
+namespace tailfuse::ir {
+namespace {
+
+void check(bool holds, const std::string& what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+void check_message(const std::string& message) {
+  check(message.starts_with("f:"), message);
+  check(std::ranges::all_of(message, [](char c) { return c >= ' ' && c <= '~'; }), message);
+}
+
+void check_same(const Node& a, const Node& b) {
+  const bool same_value = a.value == b.value || (std::isnan(a.value) && std::isnan(b.value));
+  check(a.op == b.op && a.operands == b.operands && a.attributes == b.attributes && same_value &&
+            a.shape == b.shape && a.offset == b.offset && a.name == b.name &&
+            a.draw.distribution == b.draw.distribution && a.draw.a == b.draw.a &&
+            a.draw.b == b.draw.b,
+        "the round trip changes " + a.name);
+}
+
+void check_graph(const Graph& graph) {
+  const Graph again = parse(print(graph), "printed");
+  check(again.size() == graph.size() && again.outputs() == graph.outputs() &&
+            again.weights_file() == graph.weights_file(),
+        "the round trip changes the graph");
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    check_same(node, again[id]);
+    check(node.rank() <= kMaxRank && element_count(node.shape) <= kMaxElements &&
+              std::ranges::all_of(node.shape, [](Index extent) { return extent >= 0; }) &&
+              flops(graph, node) >= 0,
+          "a shape is out of range");
+  }
+}
+
+void try_text(std::string_view text) {
+  Graph graph;
+  try {
+    graph = parse(text, "f");
+  } catch (const Error& error) {
+    return check_message(error.what());
+  }
+  check_graph(graph);
+  try {
+    graph = with_batch(graph, 3);
+  } catch (const Error&) {
+    return;
+  }
+  check_graph(graph);
+}
+
+}  // namespace
+}  // namespace tailfuse::ir
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  tailfuse::ir::try_text({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
