@@ -34,6 +34,32 @@ std::vector<TensorView<T>> views(const Arrays<T>& arrays) {
   return result;
 }
 
+// Inputs that are the same in every call, and so cross from Python once.
+class HeldInputs {
+ public:
+  // In the order of their positions.
+  void hold(std::size_t position, const Arrays<const float>::value_type& array) {
+    arrays_.push_back(array);
+    views_.emplace_back(position, views<const float>({array})[0]);
+  }
+
+  std::vector<Input> with(const std::vector<Input>& others) const {
+    std::vector<Input> all;
+    all.reserve(views_.size() + others.size());
+    auto other = others.begin();
+    for (const auto& [position, view] : views_) {
+      while (all.size() < position && other != others.end()) all.push_back(*other++);
+      all.push_back(view);
+    }
+    all.insert(all.end(), other, others.end());
+    return all;
+  }
+
+ private:
+  Arrays<const float> arrays_;
+  std::vector<std::pair<std::size_t, Input>> views_;
+};
+
 nb::ndarray<nb::numpy, float> empty(const std::vector<std::size_t>& shape,
                                     const Shape& dense_strides) {
   std::size_t floats = 1;
@@ -55,6 +81,10 @@ void bind_graph(nb::module_& m) {
       .def_rw("dilation", &Attributes::dilation)
       .def_rw("axes", &Attributes::axes)
       .def_rw("shape", &Attributes::shape)
+      .def_rw("start", &Attributes::start)
+      .def_rw("before", &Attributes::before)
+      .def_rw("after", &Attributes::after)
+      .def_rw("fill", &Attributes::fill)
       .def_rw("groups", &Attributes::groups)
       .def_rw("eps", &Attributes::eps)
       .def_rw("keepdim", &Attributes::keepdim)
@@ -112,15 +142,22 @@ void bind_graph(nb::module_& m) {
 void bind_program(nb::module_& m) {
   nb::class_<WeightCache>(m, "WeightCache").def(nb::init<>());
 
+  nb::class_<HeldInputs>(m, "HeldInputs")
+      .def(nb::init<>())
+      .def("hold", &HeldInputs::hold, "position"_a, "array"_a.noconvert());
+
   nb::class_<Program>(m, "Program")
       .def(
           "run",
           [](const Program& program, const Arrays<const float>& inputs,
-             const Arrays<float>& outputs, int threads, WeightCache* weights) {
+             const Arrays<float>& outputs, int threads, WeightCache* weights,
+             const HeldInputs* held) {
             const nb::gil_scoped_release unlocked;
-            program.run(views(inputs), views(outputs), {threads, weights});
+            program.run(held != nullptr ? held->with(views(inputs)) : views(inputs), views(outputs),
+                        {threads, weights});
           },
-          "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a, "weights"_a.none())
+          "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a, "weights"_a.none(),
+          "held"_a = nb::none())
       .def("explain", &Program::explain)
       .def(
           "explain_call",

@@ -34,6 +34,10 @@ struct Attributes {
   bool keepdim = false;
   bool ceil_mode = false;
   bool count_include_pad = true;
+  Shape start{};
+  Shape before{};
+  Shape after{};
+  double fill = 0;
 
   bool operator==(const Attributes&) const = default;
 };

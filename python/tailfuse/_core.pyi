@@ -16,6 +16,10 @@ class Attributes:
     dilation: list[int]
     axes: list[int]
     shape: list[int]
+    start: list[int]
+    before: list[int]
+    after: list[int]
+    fill: float
     groups: int
     eps: float
     keepdim: bool
@@ -53,6 +57,9 @@ class Graph:
 
 class WeightCache: ...
 
+class HeldInputs:
+    def hold(self, position: int, array: object) -> None: ...
+
 class Program:
     def run(
         self,
@@ -60,6 +67,7 @@ class Program:
         outputs: Sequence[object],
         threads: int,
         weights: WeightCache | None,
+        held: HeldInputs | None = None,
     ) -> None: ...
     def explain(self) -> str: ...
     def explain_call(

@@ -1,33 +1,34 @@
-"""Packed weights under `freeze`."""
+"""What is kept for a model's weights under `freeze`."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
-from tailfuse import _core
+_Kept = TypeVar("_Kept")
 
 
-class FrozenWeights:
-    """One cache for each set of weight objects, dropped as soon as any of them is.
+class FrozenWeights(Generic[_Kept]):
+    """One entry for each set of weight objects, dropped as soon as any of them is.
 
     Addresses would not do as keys: new weights often land where freed ones were.
     """
 
     def __init__(self) -> None:
-        self._caches: dict[tuple[int, ...], tuple[_core.WeightCache, list[object]]] = {}
+        self._entries: dict[tuple[int, ...], tuple[_Kept, list[object]]] = {}
 
-    def cache_for(self, weights: Sequence[object]) -> _core.WeightCache:
+    def kept_for(self, weights: Sequence[object], make: Callable[[], _Kept]) -> _Kept:
         key = tuple(map(id, weights))
-        if (entry := self._caches.get(key)) is not None:
+        if (entry := self._entries.get(key)) is not None:
             return entry[0]
         owner = weakref.ref(self)
 
         def forget(_: object) -> None:
             if (alive := owner()) is not None:
-                alive._caches.pop(key, None)
+                alive._entries.pop(key, None)
 
-        cache = _core.WeightCache()
+        kept = make()
         try:
-            self._caches[key] = cache, [weakref.ref(weight, forget) for weight in weights]
+            self._entries[key] = kept, [weakref.ref(weight, forget) for weight in weights]
         except TypeError:
-            return cache  # Weights whose end cannot be seen are packed on each call.
-        return cache
+            return kept  # Weights whose end cannot be seen are packed on each call.
+        return kept

@@ -47,7 +47,7 @@ class Program:
         self._labels = [f"input {name}" for name in self._names]
         self._params = [i for i, node in enumerate(sources) if node.op == "param"]
         self._outputs = [(node.name, node.shape) for node in _graphs.outputs(graph)]
-        self._frozen = FrozenWeights() if options.freeze else None
+        self._frozen = FrozenWeights[_core.WeightCache]() if options.freeze else None
         self._program = options.compile(graph, freeze=options.freeze)
 
     def __call__(
@@ -64,7 +64,11 @@ class Program:
             return self._call_on_gpu(given, out, stream)
         arrays = list(map(_as_array, given, self._labels))
         results = self._results(out)
-        cache = self._frozen.cache_for([given[i] for i in self._params]) if self._frozen else None
+        cache = (
+            self._frozen.kept_for([given[i] for i in self._params], _core.WeightCache)
+            if self._frozen
+            else None
+        )
         self._program.run(arrays, results, 0, cache)
         if out is not None:
             return out
@@ -84,7 +88,11 @@ class Program:
             call.view(y, f"output {name}")
             for (name, _), y in zip(self._outputs, results, strict=True)
         ]
-        cache = self._frozen.cache_for([given[i] for i in self._params]) if self._frozen else None
+        cache = (
+            self._frozen.kept_for([given[i] for i in self._params], _core.WeightCache)
+            if self._frozen
+            else None
+        )
         call.run(self._program, inputs, outputs, cache)
         if out is not None:
             return out

@@ -8,6 +8,7 @@
 #include "api/access.h"
 #include "api/arguments.h"
 #include "api/cuda_settings.h"
+#include "api/frozen.h"
 #include "api/tooling.h"
 #include "base/parallel.h"
 #include "cpu/dispatch.h"
@@ -17,7 +18,7 @@
 namespace tailfuse {
 
 struct WeightCache::State {
-  cpu::WeightStore store;
+  FrozenStore store;
   cuda::WeightStore cuda_store;
 };
 
@@ -33,11 +34,21 @@ struct Program::State {
     bool operator==(const Setting&) const = default;
   };
 
+  struct Rewritten : rewrite::Result {
+    Prelude prelude{};
+  };
+
   State(const ir::Graph& source, Options chosen, const tooling::CudaTuning& tuning)
       : graph(source),
         options(std::move(chosen)),
-        guarded(rewrite::run(graph, options.rewrites, true)),
+        guarded(rewrite_for_cpu(true)),
         gpu_settings(cuda_settings(options, tuning)) {}
+
+  Rewritten rewrite_for_cpu(bool allow_guards) const {
+    Rewritten made{rewrite::run(graph, options.rewrites, allow_guards, {.frozen = options.freeze})};
+    if (options.freeze) made.prelude = Prelude(rewrite::split_off_constants(made.graph));
+    return made;
+  }
 
   // Empty outputs need no work, and the rewritten graph does not have them.
   Setting setting(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
@@ -54,10 +65,9 @@ struct Program::State {
     return result;
   }
 
-  const rewrite::Result& rewritten(const Setting& setting) const {
+  const Rewritten& rewritten(const Setting& setting) const {
     if (setting.guards_hold) return guarded;
-    std::call_once(unguarded_once,
-                   [&] { unguarded = rewrite::run(graph, options.rewrites, false); });
+    std::call_once(unguarded_once, [&] { unguarded = rewrite_for_cpu(false); });
     return unguarded;
   }
 
@@ -70,6 +80,8 @@ struct Program::State {
       plans.splice(plans.begin(), plans, found);
     } else {
       std::vector<Shape> strides = setting.strides;
+      const std::vector<Shape> constants = rewritten(setting).prelude.strides();
+      strides.insert(strides.begin() + length(graph.sources()), constants.begin(), constants.end());
       if (rewritten(setting).probed) strides.push_back({0});
       plan::Plan plan = plan::make_plan(rewritten(setting).graph, strides,
                                         cpu::machine_for(kernels, setting.threads),
@@ -78,6 +90,29 @@ struct Program::State {
       if (plans.size() > kMostPlans) plans.pop_back();
     }
     return plans.front().second;
+  }
+
+  // Returns false if the probe has failed.
+  bool run_on_cpu(const Setting& setting, const std::vector<Input>& inputs,
+                  const std::vector<Output>& outputs, FrozenStore* store) const {
+    const Rewritten& chosen = rewritten(setting);
+    std::vector<float*> buffers;
+    buffers.reserve(chosen.graph.sources().size() + outputs.size() + 1);
+    for (const Input& input : inputs)
+      buffers.push_back(const_cast<float*>(input.data));  // No plan writes to a source.
+    std::shared_ptr<Frozen> frozen;
+    if (store != nullptr) {
+      frozen = store->get(chosen.prelude, inputs, kernels, setting.threads);
+      for (const Buffer& constant : frozen->constants) buffers.push_back(constant.get());
+    }
+    for (const Output& output : outputs) {
+      if (element_count(output.shape) > 0) buffers.push_back(output.data);
+    }
+    float probe = 0;
+    if (chosen.probed) buffers.push_back(&probe);
+    executable(setting)->run(std::move(buffers), setting.threads,
+                             frozen ? &frozen->packed : nullptr);
+    return std::isfinite(probe);
   }
 
   const cuda::Runner& cuda_runner() const {
@@ -99,12 +134,12 @@ struct Program::State {
 
   const ir::Graph graph;
   const Options options;
-  const rewrite::Result guarded;
+  const Rewritten guarded;
   const cpu::Kernels& kernels = cpu::best_kernels();
   const cuda::Settings gpu_settings;
 
   mutable std::once_flag unguarded_once;
-  mutable rewrite::Result unguarded;
+  mutable Rewritten unguarded;
   mutable std::mutex mutex;
   mutable std::list<std::pair<Setting, std::shared_ptr<const cpu::Executable>>>
       plans;  // Latest first.
@@ -144,23 +179,10 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
   }
   State::Setting setting = state_->setting(in, out, options.threads);
 
-  std::vector<float*> buffers;
-  buffers.reserve(in.size() + out.size() + 1);
-  for (const Input& input : in)
-    buffers.push_back(const_cast<float*>(input.data));  // No plan writes to a source.
-  for (const Output& output : out) {
-    if (element_count(output.shape) > 0) buffers.push_back(output.data);
-  }
-  cpu::WeightStore* const store = frozen ? &Access::state(*frozen).store : nullptr;
-  if (state_->rewritten(setting).probed) {
-    float probe = 0;
-    buffers.push_back(&probe);
-    state_->executable(setting)->run(buffers, setting.threads, store);
-    if (std::isfinite(probe)) return;
-    buffers.pop_back();
-    setting.guards_hold = false;
-  }
-  state_->executable(setting)->run(std::move(buffers), setting.threads, store);
+  FrozenStore* const store = frozen ? &Access::state(*frozen).store : nullptr;
+  if (state_->run_on_cpu(setting, in, out, store)) return;
+  setting.guards_hold = false;
+  state_->run_on_cpu(setting, in, out, store);
 }
 
 std::string Program::explain() const {
@@ -178,10 +200,11 @@ std::string tooling::explain(const Program& program, const std::vector<Input>& i
                              const std::vector<Output>& outputs, int threads) {
   const auto& state = Access::state(program);
   const auto setting = state.setting(inputs, outputs, threads);
-  const rewrite::Result& rewritten = state.rewritten(setting);
+  const auto& rewritten = state.rewritten(setting);
   std::string text = concat("kernels: ", state.kernels.name, " on ", setting.threads,
                             setting.threads == 1 ? " thread\n" : " threads\n");
-  return text + rewrite::describe(rewritten) + plan::describe(state.executable(setting)->plan());
+  return text + rewrite::describe(rewritten) + rewritten.prelude.describe() +
+         plan::describe(state.executable(setting)->plan());
 }
 
 void empty_cache() {

@@ -54,12 +54,13 @@ void BlockContractor::compute_block(const Box& box) {
 void BlockContractor::find_rows() {
   const int lane = layout_.lane_axis();
   const Box& box = block_.box;
-  std::vector<const float*> rows = {operands_.input.data};
+  std::vector<const float*> rows = {operands_.input.source.data};
   for (int axis = lane - 1; axis >= 0; --axis) {
     block_.stride[axis] = Index{length(rows)} * kCell;
     std::vector<const float*> more;
     for (Index i = box[axis].begin; i < box[axis].end; ++i) {
-      for (const float* row : rows) more.push_back(row + i * (*operands_.input.strides)[axis]);
+      for (const float* row : rows)
+        more.push_back(row + i * (*operands_.input.source.strides)[axis]);
     }
     rows = std::move(more);
   }

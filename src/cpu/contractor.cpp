@@ -2,6 +2,7 @@
 
 #include "cpu/block_contractor.h"
 #include "cpu/direct.h"
+#include "cpu/lanewise.h"
 #include "cpu/winograd.h"
 #include "cpu/winograd_weights.h"
 
@@ -12,6 +13,8 @@ std::unique_ptr<Contractor> make_contractor(const TileLayout& layout, const plan
   if (!stage.contraction.value().winograd.empty())
     return std::make_unique<WinogradContractor>(layout, stage, operands);
   if (stage.has_blocks()) return std::make_unique<BlockContractor>(layout, stage, operands);
+  if (stage.contraction->lanewise)
+    return std::make_unique<LanewiseContractor>(layout, stage, operands);
   return std::make_unique<DirectContractor>(layout, stage, operands, operands.packed);
 }
 
@@ -25,7 +28,7 @@ void pack_weights(const plan::Stage& stage, ContractionOperands& operands, int t
   };
   if (frozen != nullptr) {
     operands.packed = &frozen->get(operands.packer.identity(), pack);
-  } else if (contraction.packs_ahead || !contraction.winograd.empty()) {
+  } else if (contraction.packs_ahead || contraction.lanewise || !contraction.winograd.empty()) {
     for_this_call = pack();
     operands.packed = &for_this_call;
   }

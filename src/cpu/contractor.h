@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "cpu/phases.h"
+#include "cpu/reader.h"
 #include "cpu/weights.h"
 
 namespace tailfuse::cpu {
@@ -18,7 +19,7 @@ struct ContractionTables {
 
 // What the threads of one call share.
 struct ContractionOperands {
-  Tensor input;
+  const HeadOperands& input;
   WeightPacker packer;
   std::vector<float> bias;  // Padded to whole blocks.
   ContractionTables& tables;

@@ -1,17 +1,13 @@
 #include "cpu/direct.h"
 
+#include <utility>
+
 #include "cpu/nest.h"
 
 namespace tailfuse::cpu {
 
 void DirectContractor::fill(const Tile& tile) {
-  PhaseTable& table = operands_.tables.phases;
-  input_box_ = table.input_box(tile.box);
-  if (const PhaseTable::Key key = table.key(tile.box, input_box_);
-      phases_ == nullptr || key != phases_key_) {
-    phases_ = &table.find(tile.box, input_box_);
-    phases_key_ = key;
-  }
+  phases_.move_to(tile.box);
   Index positions = 1;
   for (int level = 1; level < layout_.rank(); ++level)
     positions *= tile.box[layout_.axis_at(level)].size();
@@ -83,11 +79,8 @@ void DirectContractor::multiply_group(Index group, Range channels, float* out,
         }
         product.next_weights = product.weights + (packed_ != nullptr ? ahead : 0);
       }
-      for (const Phase& phase : *phases_) {
-        product.rows = phase.rows.data();
-        product.row_count = static_cast<Index>(phase.rows.size());
-        product.runs = phase.runs.data();
-        product.run_count = static_cast<Index>(phase.runs.size());
+      for (const Phase& phase : phases_.all()) {
+        phase.apply_to(product);
         kernels.multiply(product);
       }
     }
@@ -95,27 +88,13 @@ void DirectContractor::multiply_group(Index group, Range channels, float* out,
 }
 
 const float* DirectContractor::pack_input(Range channels) {
-  const Shape& strides = *operands_.input.strides;
-  const int lane_axis = layout_.lane_axis();
-  Box box = input_box_;
-  box[lane_axis] = channels;
-  Index floats = contraction_.depth_block;
-  for (int level = 1; level < layout_.rank(); ++level) floats *= box[layout_.axis_at(level)].size();
+  Box box = phases_.input_box();
+  box[layout_.lane_axis()] = channels;
+  if (!contraction_.in_place.empty()) return reader_.locate(box);
+  const auto [strides, floats] = layout_.packed_positions(box, contraction_.depth_block);
   // A tile that no tap reaches still forms row addresses, so it too needs a buffer.
   float* packed = input_.reserve(floats);
-  if (floats == 0 || box == packed_box_) return packed;
-  packed_box_ = box;
-
-  const float* from = operands_.input.data + channels.begin * strides[lane_axis];
-  Nest nest;
-  for (int level = 1; level < layout_.rank(); ++level) {
-    const int axis = layout_.axis_at(level);
-    floats /= box[axis].size();
-    nest.push({box[axis].size(), {floats, strides[axis]}});
-    from += box[axis].begin * strides[axis];
-  }
-  nest.push({channels.size(), {1, strides[lane_axis]}});
-  nest.copy(layout_.kernels().copy, packed, from);
+  if (floats > 0 && std::exchange(packed_box_, box) != box) reader_.read(box, packed, strides);
   return packed;
 }
 

@@ -13,6 +13,8 @@ class DirectContractor final : public Contractor {
       : layout_(layout),
         contraction_(stage.contraction.value()),
         operands_(operands),
+        reader_(layout, operands.input),
+        phases_(operands.tables.phases),
         packed_(packed != nullptr ? packed->data.get() : nullptr) {}
 
   void fill(const Tile& tile) override;
@@ -26,10 +28,9 @@ class DirectContractor final : public Contractor {
   TileLayout layout_;
   const plan::Contraction& contraction_;
   const ContractionOperands& operands_;
+  Reader reader_;
+  TilePhases phases_;
   const float* packed_;
-  Box input_box_{};
-  const std::vector<Phase>* phases_ = nullptr;
-  PhaseTable::Key phases_key_{};
   Scratch input_;
   Box packed_box_{};  // What input_ holds.
   Scratch panel_;

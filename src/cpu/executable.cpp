@@ -50,20 +50,10 @@ Index Executable::guard_trips() const {
 }
 
 void Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen) const {
-  const int first = plan_.first_workspace();
-  buffers.resize(first + plan_.workspaces.size());
-  // Each stage holds the workspaces that it is the last to read.
-  std::vector<std::vector<Buffer>> held(plan_.stages.size());
-  for (int s = 0; s < length(plan_.stages); ++s) {
-    for (const plan::Step& step : plan_.stages[s].steps) {
-      const int buffer = plan_.placements[step.node].buffer;
-      if (!step.stored || buffer < first || buffers[buffer] != nullptr) continue;
-      const plan::Workspace& workspace = plan_.workspaces[buffer - first];
-      buffers[buffer] = held[workspace.last_stage].emplace_back(allocate(workspace.floats)).get();
-    }
-    run_stage(s, buffers, threads, frozen);
-    held[s].clear();
-  }
+  const Buffer memory = plan_.workspaces.empty() ? Buffer() : allocate(plan_.workspace_floats);
+  for (const plan::Workspace& workspace : plan_.workspaces)
+    buffers.push_back(memory.get() + workspace.offset);
+  for (int s = 0; s < length(plan_.stages); ++s) run_stage(s, buffers, threads, frozen);
 }
 
 void Executable::run_stage(int s, const std::vector<float*>& buffers, int threads,
@@ -73,11 +63,13 @@ void Executable::run_stage(int s, const std::vector<float*>& buffers, int thread
   const auto tensor = [&](ir::Id id) {
     const plan::Placement& placement = plan_.placements[id];
     if (placement.buffer < 0) return Tensor{};
-    return Tensor{buffers[placement.buffer], &placement.strides,
-                  element_count(graph[id].shape) >= kHugeFloats};
+    return Tensor{buffers[placement.buffer] + placement.offset, &placement.strides,
+                  element_count(graph[id].shape) >= kHugeFloats,
+                  placement.channel_offsets.empty() ? nullptr : &placement.channel_offsets};
   };
 
-  StageCall call{graph, stage, TileLayout(kernels_, stage)};
+  StageCall call{graph, stage, TileLayout(kernels_, stage),
+                 HeadOperands(graph, stage.head, tensor)};
   call.tensors.reserve(stage.steps.size());
   call.partials.reserve(stage.steps.size());
   for (const plan::Step& step : stage.steps) {
@@ -90,7 +82,7 @@ void Executable::run_stage(int s, const std::vector<float*>& buffers, int thread
 
   const ir::Node& node = graph[stage.steps[0].node];
   ContractionOperands operands{
-      .input = tensor(node.operands[0]),
+      .input = call.head,
       .packer = WeightPacker(kernels_, graph, stage, tensor(node.operands[1])),
       .bias = padded_bias(node.operands.size() > 2 ? tensor(node.operands[2]) : Tensor{},
                           node.shape[stage.lane_axis]),

@@ -92,10 +92,13 @@ std::vector<Phase> PhaseTable::build(const Box& out, const Box& input) const {
   const plan::Contraction& contraction = stage_.contraction.value();
   std::vector<Phase> phases = {{.runs = {TapRun{}}, .rows = {Row{}}}};
   Pitch pitch{
-      .input = contraction.depth_block, .weights = contraction.depth_block * kCell, .out = kCell};
+      .input = contraction.depth_block * (contraction.lanewise ? lanewise_pitch(stage_) : 1),
+      .weights = contraction.depth_block * kCell,
+      .out = kCell};
   for (int axis = stage_.rank() - 1; axis >= 0; --axis) {
     if (axis == stage_.lane_axis) continue;
     const plan::Sliding& sliding = stage_.steps[0].sliding[axis];
+    if (!contraction.in_place.empty()) pitch.input = contraction.in_place[axis];
     std::vector<Phase> wider;
     for (const Phase& outer : phases_along(sliding, out[axis], input[axis], pitch)) {
       for (const Phase& inner : phases) wider.push_back(cross(outer, inner));
@@ -105,10 +108,17 @@ std::vector<Phase> PhaseTable::build(const Box& out, const Box& input) const {
              pitch.out * out[axis].size()};
   }
   // A short last depth block would leave gaps between its taps.
-  if (contraction.depth % contraction.depth_block == 0) {
+  if (!contraction.lanewise && contraction.depth % contraction.depth_block == 0) {
     for (Phase& phase : phases) merge_neighbouring_taps(phase.runs, contraction.depth_block);
   }
   return phases;
+}
+
+void TilePhases::move_to(const Box& out) {
+  input_box_ = table_.input_box(out);
+  const PhaseTable::Key key = table_.key(out, input_box_);
+  if (std::exchange(key_, key) != key || phases_ == nullptr)
+    phases_ = &table_.find(out, input_box_);
 }
 
 }  // namespace tailfuse::cpu

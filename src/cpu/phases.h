@@ -13,6 +13,13 @@ namespace tailfuse::cpu {
 struct Phase {
   std::vector<TapRun> runs;
   std::vector<Row> rows;
+
+  void apply_to(Product& product) const {
+    product.rows = rows.data();
+    product.row_count = static_cast<Index>(rows.size());
+    product.runs = runs.data();
+    product.run_count = static_cast<Index>(runs.size());
+  }
 };
 
 // Tiles that differ only by a shift share their phases, so a stage needs few sets of them.
@@ -22,7 +29,7 @@ class PhaseTable {
 
   explicit PhaseTable(const plan::Stage& stage) : stage_(stage) {}
 
-  // The input positions that `out` reads. They are packed densely, channels innermost.
+  // The input positions that `out` reads. If packed, they are dense, channels innermost.
   Box input_box(const Box& out) const;
   Key key(const Box& out, const Box& input) const;
   const std::vector<Phase>& find(const Box& out, const Box& input);
@@ -34,5 +41,28 @@ class PhaseTable {
   std::mutex mutex_;
   std::map<Key, std::vector<Phase>> known_;
 };
+
+// One thread's view of the table, which it need not lock while its tiles are alike.
+class TilePhases {
+ public:
+  explicit TilePhases(PhaseTable& table) : table_(table) {}
+
+  void move_to(const Box& out);
+  const Box& input_box() const { return input_box_; }
+  const std::vector<Phase>& all() const { return *phases_; }
+
+ private:
+  PhaseTable& table_;
+  Box input_box_{};
+  const std::vector<Phase>* phases_ = nullptr;
+  PhaseTable::Key key_{};
+};
+
+// The floats that one position of a lanewise contraction's packed input has for each input channel
+// of a group. The groups at both ends may reach past the tile.
+inline Index lanewise_pitch(const plan::Stage& stage) {
+  const Index beyond = 2 * (stage.contraction.value().group_channels - 1);
+  return staggered(round_up(stage.tile[stage.lane_axis], kCell) + round_up(beyond, kCell));
+}
 
 }  // namespace tailfuse::cpu

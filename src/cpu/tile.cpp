@@ -18,6 +18,15 @@ Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) cons
   return tile;
 }
 
+std::pair<Strides, Index> TileLayout::packed_positions(const Box& box, Index pitch) const {
+  Strides strides{};
+  for (int level = rank_ - 1; level > 0; --level) {
+    strides[axis_at(level)] = pitch;
+    pitch *= box[axis_at(level)].size();
+  }
+  return {strides, pitch};
+}
+
 float* TileLayout::locate(const Tile& tile, const Box& box) const {
   Index offset = 0;
   for (int axis = 0; axis < rank_; ++axis) {
@@ -32,7 +41,40 @@ void TileLayout::load(const Tile& tile, Tensor from) const {
 }
 
 void TileLayout::store(const Tile& tile, const Box& box, Tensor to) const {
+  if (to.channel_offsets != nullptr) return scatter(tile, box, to);
   transfer(tile, box, to, true);
+}
+
+void TileLayout::scatter(const Tile& tile, Box box, Tensor to) const {
+  const Index* const offsets = to.channel_offsets->data();
+  const Shape& strides = *to.strides;
+  const Range channels = box[1];
+  if (lane_axis_ != 1) {
+    for (Index c = channels.begin; c < channels.end; ++c) {
+      box[1] = {c, c + 1};
+      transfer(tile, box, {to.data + offsets[c] - c * strides[1], to.strides}, true);
+    }
+    return;
+  }
+  Nest positions;
+  for (int level = 1; level < rank_; ++level) {
+    const int axis = axis_at(level);
+    positions.push({box[axis].size(), {strides[axis], tile.stride[axis]}});
+    to.data += box[axis].begin * strides[axis];
+  }
+  positions.run(to.data, {locate(tile, box)}, [&](const Plane& plane) {
+    for (Index i = 0; i < plane.outer.count; ++i) {
+      for (Index j = 0; j < plane.inner.count; ++j) {
+        float* out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
+        const float* cell = plane.in[0] + i * plane.outer.stride[1] + j * plane.inner.stride[1];
+        for (Index first = channels.begin; first < channels.end;
+             first += kCell, cell += tile.stride[1]) {
+          const Index lanes = std::min<Index>(kCell, channels.end - first);
+          for (Index lane = 0; lane < lanes; ++lane) out[offsets[first + lane]] = cell[lane];
+        }
+      }
+    }
+  });
 }
 
 void TileLayout::copy(const Tile& to, const Tile& from, const Box& box) const {

@@ -12,11 +12,14 @@ namespace tailfuse::cpu {
 using plan::Range;
 using Box = std::array<Range, kMaxRank>;
 
+using Strides = std::array<Index, kMaxRank>;
+
 struct Tensor {
   float* data = nullptr;
   const Shape* strides = nullptr;
   bool is_huge =
       false;  // What is written to it will have left the caches before anything reads it.
+  const Shape* channel_offsets = nullptr;  // See plan::Placement.
 };
 
 // A box of one value, as cells. Along the lane axis the box starts at a multiple of 16 and a
@@ -25,7 +28,7 @@ struct Tensor {
 struct Tile {
   float* data = nullptr;  // The cell at the start of the box.
   Box box{};
-  std::array<Index, kMaxRank> stride{};
+  Strides stride{};
 };
 
 // An odd number of cells as a stride keeps its steps in different sets of the cache.
@@ -70,6 +73,8 @@ class TileLayout {
 
   // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
   Tile make(const Box& box, const Shape& shape, Scratch& scratch) const;
+  // The strides and the size of the box's positions, in row-major order and `pitch` floats each.
+  std::pair<Strides, Index> packed_positions(const Box& box, Index pitch) const;
   // The cell where `box` starts.
   float* locate(const Tile& tile, const Box& box) const;
 
@@ -80,6 +85,7 @@ class TileLayout {
 
  private:
   void transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const;
+  void scatter(const Tile& tile, Box box, Tensor to) const;
 
   const Kernels* kernels_;
   int rank_;

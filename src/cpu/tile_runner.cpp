@@ -15,7 +15,8 @@ TileRunner::TileRunner(const StageCall& call)
       index_(layout_.rank(), -1),
       ranges_(layout_.rank()),
       states_(call.stage.steps.size()),
-      slots_(call.stage.slots) {
+      slots_(call.stage.slots),
+      reader_(layout_, call.head) {
   if (call.contraction != nullptr)
     contractor_ = make_contractor(layout_, call.stage, *call.contraction);
 }
@@ -71,6 +72,9 @@ void TileRunner::compute(int s, const Box& box) {
     case Action::load:
       layout_.load(state.tile, call_.tensors[s]);
       break;
+    case Action::gather:
+      gather(state.tile);
+      break;
     case Action::contract:
       contractor_->fill(state.tile);
       break;
@@ -83,6 +87,15 @@ void TileRunner::compute(int s, const Box& box) {
     case Action::window:
       state.pooler.run(layout_, node, step, state.tile, states_[step.operands[0]].tile);
       break;
+  }
+}
+
+void TileRunner::gather(const Tile& tile) {
+  const int lane = layout_.lane_axis();
+  Box block = tile.box;
+  for (Index first = tile.box[lane].begin; first < tile.box[lane].end; first += kCell) {
+    block[lane] = {first, std::min(first + kCell, tile.box[lane].end)};
+    reader_.read_cells(block, layout_.locate(tile, block), tile.stride);
   }
 }
 

@@ -14,6 +14,7 @@ struct StageCall {
   const ir::Graph& graph;
   const plan::Stage& stage;
   TileLayout layout;
+  HeadOperands head;
   std::vector<Tensor> tensors{};                    // For each step that loads or stores.
   std::vector<std::optional<Partials>> partials{};  // For each open step.
   const ContractionOperands* contraction = nullptr;
@@ -36,6 +37,7 @@ class TileRunner {
   void run_tiles(const Box& tiles, int level);
   void run_tile();
   void compute(int s, const Box& box);
+  void gather(const Tile& tile);
   void map(int s, const Box& box);
   void reduce(int s);
   void store(int s);
@@ -46,6 +48,7 @@ class TileRunner {
   std::vector<std::vector<Range>> ranges_;  // By axis and step.
   std::vector<StepState> states_;
   std::vector<Scratch> slots_;
+  Reader reader_;
   std::unique_ptr<Contractor> contractor_;
 };
 

@@ -38,19 +38,15 @@ void WinogradInput::clear_padding(const PatchGrid& grid, Index channels, float* 
   std::fill(cells + covered * kCell, cells + round_up(grid.positions, kCell) * kCell, 0.0f);
 }
 
-void WinogradInput::pack(const PatchGrid& grid, Range channels, float* cells) const {
-  const Shape& strides = *input_.strides;
-  const float* from = input_.data + channels.begin * strides[layout_.lane_axis()];
-  Nest nest;
-  for (int level = 1; level < layout_.rank(); ++level) {
-    const int a = layout_.axis_at(level);
-    const Index stride = grid.position_stride[a] * kCell;
-    nest.push({grid.real[a].size(), {stride, strides[a]}});
-    cells += (grid.real[a].begin - grid.padded[a].begin) * stride;
-    from += grid.real[a].begin * strides[a];
+void WinogradInput::pack(const PatchGrid& grid, Range channels, float* cells) {
+  Box box = grid.real;
+  Strides strides{};
+  for (int a = 0; a < layout_.rank(); ++a) {
+    strides[a] = grid.position_stride[a] * kCell;
+    cells += (box[a].begin - grid.padded[a].begin) * strides[a];
   }
-  nest.push({channels.size(), {1, strides[layout_.lane_axis()]}});
-  nest.copy(layout_.kernels().copy, cells, from);
+  box[layout_.lane_axis()] = channels;
+  reader_.read(box, cells, strides);
 }
 
 // Each pass turns an axis of inputs into one of patches, and puts its points outermost.

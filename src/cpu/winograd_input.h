@@ -3,13 +3,14 @@
 #pragma once
 
 #include "cpu/patch_grid.h"
+#include "cpu/reader.h"
 
 namespace tailfuse::cpu {
 
 class WinogradInput {
  public:
-  WinogradInput(const TileLayout& layout, const plan::Stage& stage, Tensor input)
-      : layout_(layout), contraction_(stage.contraction.value()), input_(input) {}
+  WinogradInput(const TileLayout& layout, const plan::Stage& stage, const HeadOperands& input)
+      : layout_(layout), contraction_(stage.contraction.value()), reader_(layout, input) {}
 
   void transform(const PatchGrid& grid, Index group);
 
@@ -24,12 +25,12 @@ class WinogradInput {
   using Footprint = std::array<std::array<Index, 3>, kMaxRank>;
 
   void clear_padding(const PatchGrid& grid, Index channels, float* cells);
-  void pack(const PatchGrid& grid, Range channels, float* cells) const;
+  void pack(const PatchGrid& grid, Range channels, float* cells);
   void transform_block(const PatchGrid& grid, const float* cells, float* result);
 
   TileLayout layout_;
   const plan::Contraction& contraction_;
-  Tensor input_;
+  Reader reader_;
   float* data_ = nullptr;
   Index per_point_ = 0;
   Index per_slice_ = 0;

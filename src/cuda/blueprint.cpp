@@ -12,9 +12,10 @@ std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
   worthwhile.insert(
       {{"drop_norm_addend", false}, {"hoist_avg_pool", false}, {"fold_scale", false}});
   std::vector<rewrite::Result> results;
-  rewrite::Result guarded = rewrite::run(graph, worthwhile, true,
-                                         {.convolutions = settings.convolution != Rounding::none,
-                                          .linear = settings.linear != Rounding::none});
+  rewrite::Result guarded =
+      rewrite::run(graph, worthwhile, true,
+                   {.rounds_convolutions = settings.convolution != Rounding::none,
+                    .rounds_linear = settings.linear != Rounding::none});
   if ((guarded.probed || !guarded.guards.empty()) &&
       length(guarded.guards) < kMostSlots - kScratchSlots)
     results.push_back(std::move(guarded));

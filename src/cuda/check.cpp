@@ -36,7 +36,7 @@ double fan_in(const ir::Graph& graph, const Node& node) {
   const auto count = [](const Shape& shape) { return static_cast<double>(element_count(shape)); };
   const Shape& x = graph[node.operands[0]].shape;
   const auto groups = static_cast<double>(node.attributes.groups);
-  if (node.kind() == Kind::map) return 1;
+  if (node.kind() == Kind::map || node.kind() == Kind::gather) return 1;
   if (node.kind() == Kind::contraction) {
     const Index channels = node.op == Op::linear ? node.shape.back() : node.shape[1];
     return count(graph[node.operands[1]].shape) / static_cast<double>(channels);
@@ -79,8 +79,8 @@ Id StageCheck::copy_of(Id id, Rounding rounding) {
   }
   HostCopy& copy = sources_.emplace_back();
   copy.memory.resize(span);
-  download(copy.memory.data(), buffers_[placement.buffer] + lowest, span * Index{sizeof(float)},
-           stream_);
+  download(copy.memory.data(), buffers_[placement.buffer] + placement.offset + lowest,
+           span * Index{sizeof(float)}, stream_);
   if (rounding != Rounding::none) {
     for (float& x : copy.memory) x = round_operand(x, rounding);
   }
@@ -161,7 +161,7 @@ std::vector<StageCheck::Sample> StageCheck::draw(Id id, Index count) const {
     const auto anywhere = static_cast<Index>(engine() % size);
     Sample& sample = samples[i];
     sample = {id, i == 0 || size <= count ? size - 1 - i : i == 1 ? 0 : anywhere};
-    const float* element = buffers_[placement.buffer];
+    const float* element = buffers_[placement.buffer] + placement.offset;
     Index rest = sample.position;
     for (int axis = length(shape) - 1; axis >= 0; rest /= shape[axis--])
       element += rest % shape[axis] * placement.strides[axis];

@@ -78,7 +78,8 @@ class Executable::Run {
     Arguments arguments{};
     for (int i = 0; i < length(module.slots); ++i) {
       const int buffer = module.slots[i].buffer;
-      if (buffer >= 0 && buffer < length(call_.tensors)) arguments.slots[i] = call_.tensors[buffer];
+      if (buffer >= 0 && buffer < length(call_.tensors))
+        arguments.slots[i] = call_.tensors[buffer] + module.slots[i].offset;
     }
     return arguments;
   }
@@ -95,11 +96,12 @@ class Executable::Run {
   // Those of the plan's buffers that the stage uses.
   std::vector<float*> buffers(const Variant& variant, int s) const {
     const plan::Plan& plan = variant.schedule.plan;
-    std::vector<float*> all(plan.first_workspace() + plan.workspaces.size());
+    std::vector<float*> all(plan.first_workspace + plan.workspaces.size());
     const Arguments arguments = stage_arguments(variant, s);
     for (int i = 0; i < length(variant.modules[s].slots); ++i) {
-      const int buffer = variant.modules[s].slots[i].buffer;
-      if (buffer >= 0) all[buffer] = static_cast<float*>(arguments.slots[i]);
+      const Binding& slot = variant.modules[s].slots[i];
+      if (slot.buffer >= 0)
+        all[slot.buffer] = static_cast<float*>(arguments.slots[i]) - slot.offset;
     }
     return all;
   }
@@ -120,8 +122,8 @@ class Executable::Run {
     }
 
     const plan::Plan& plan = variant.schedule.plan;
-    const ir::Id weights = plan.graph[head(plan.stages[s])].operands[1];
-    const WeightStore::Key key{call_.tensors[plan.placements[weights].buffer], module.packing};
+    const plan::Placement& weights = plan.placements[plan.graph[head(plan.stages[s])].operands[1]];
+    const WeightStore::Key key{call_.tensors[weights.buffer] + weights.offset, module.packing};
     std::shared_ptr<void> packed;
     const std::scoped_lock lock(call_.frozen->mutex);
     if (const auto found = call_.frozen->packed.find(key); found != call_.frozen->packed.end()) {

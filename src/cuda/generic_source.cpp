@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cuda/schedule.h"
+#include "plan/index_map.h"
 
 namespace tailfuse::cuda {
 namespace {
@@ -59,6 +60,7 @@ class GenericWriter {
   std::string expression(const Node& node) {
     if (node.kind() == Kind::reduce) return "result";
     if (node.op == Op::span_sum) return span_sum(node);
+    if (node.kind() == Kind::gather) return gather(node);
     if (node.kind() == Kind::window) return window(node);
     if (node.kind() == Kind::contraction) return contraction(node);
     std::vector<std::string> operands;
@@ -87,6 +89,17 @@ class GenericWriter {
                           : node.attributes.count_include_pad ? "taps_with_padding"
                                                               : "taps_inside";
     return concat("pool<", fold_type(node.op), ", Divisor::", divisor, ", ", geometry);
+  }
+
+  std::string gather(const Node& node) {
+    std::vector<std::string> axes;
+    for (int axis = 0; axis < node.rank(); ++axis) {
+      const plan::IndexMap map = plan::index_map(graph_, node, axis);
+      axes.push_back(concat("Gathered{", map.input, ", ", map.output, ", ", map.before, "}"));
+    }
+    return concat("gather<Gather::", ir::info(node.op).name, ", ", writer_.tensor(node.operands[0]),
+                  ", ", join(axes), ">(args, at, ",
+                  literal(static_cast<float>(node.attributes.fill)), ")");
   }
 
   std::string span_sum(const Node& node) {

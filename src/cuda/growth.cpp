@@ -15,6 +15,8 @@ Action action_for(const ir::Node& node) {
   switch (node.kind()) {
     case Kind::contraction:
       return Action::contract;
+    case Kind::gather:
+      return Action::gather;
     case Kind::reduce:
       return Action::reduce;
     case Kind::window:

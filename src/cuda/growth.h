@@ -7,6 +7,8 @@
 
 namespace tailfuse::cuda {
 
+using plan::computes;
+
 struct Progress {
   const plan::Plan& plan;
   std::vector<std::vector<ir::Id>> users;
@@ -16,9 +18,5 @@ struct Progress {
 // The stage that starts at `seed`, with loads and computed steps in order. It takes each later node
 // whose operands are at hand and that `accept` agrees to.
 plan::Stage grow(const Progress& progress, ir::Id seed, const std::function<bool(ir::Id)>& accept);
-
-inline bool computes(const plan::Step& step) {
-  return step.action != plan::Action::load && step.action != plan::Action::constant;
-}
 
 }  // namespace tailfuse::cuda

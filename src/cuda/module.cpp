@@ -25,10 +25,13 @@ ModuleWriter::ModuleWriter(const plan::Plan& plan, const std::vector<std::string
 }
 
 int ModuleWriter::slot_of(ir::Id id) {
-  const int buffer = plan_.placements[id].buffer;
+  const plan::Placement& place = plan_.placements[id];
   std::vector<Binding>& slots = module_.slots;
-  const auto slot = std::ranges::find(slots, buffer, &Binding::buffer) - slots.begin();
-  if (slot == length(slots)) slots.push_back({.buffer = buffer});
+  const auto is_it = [&](const Binding& slot) {
+    return slot.buffer == place.buffer && slot.offset == place.offset;
+  };
+  const auto slot = std::ranges::find_if(slots, is_it) - slots.begin();
+  if (slot == length(slots)) slots.push_back({.buffer = place.buffer, .offset = place.offset});
   return static_cast<int>(slot);
 }
 

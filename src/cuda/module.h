@@ -22,6 +22,7 @@ struct Launch {
 // What one of the kernels' pointers is: a buffer of the plan, or scratch memory.
 struct Binding {
   int buffer = -1;
+  Index offset = 0;  // In floats.
   Index scratch_bytes = 0;
 };
 

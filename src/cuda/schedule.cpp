@@ -1,6 +1,7 @@
 #include "cuda/schedule.h"
 
 #include "plan/placement.h"
+#include "plan/workspaces.h"
 
 namespace tailfuse::cuda {
 namespace {
@@ -18,7 +19,7 @@ Id next_seed(Progress& progress) {
     if (progress.done[id] ||
         !std::ranges::all_of(node.operands, [&](Id operand) { return progress.done[operand]; }))
       continue;
-    if (node.operands.empty() || node.kind() == Kind::view) {
+    if (node.operands.empty() || node.kind() == Kind::view || node.kind() == Kind::join) {
       progress.done[id] = true;
     } else if (node.kind() != Kind::contraction) {
       return id;
@@ -33,7 +34,8 @@ Id next_seed(Progress& progress) {
 
 Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
                        const Target& target, const Settings& settings) {
-  Schedule schedule{.plan = plan::place_boundary(graph, strides), .tilings = {}};
+  Schedule schedule{.plan = plan::place_boundary(graph, strides, plan::Layouts::row_major),
+                    .tilings = {}};
   plan::Plan& plan = schedule.plan;
   Progress progress{plan, plan.graph.users(), std::vector<bool>(plan.graph.size())};
   for (Id seed = next_seed(progress); seed >= 0; seed = next_seed(progress)) {

@@ -1,49 +1,18 @@
 #include "cuda/variant.h"
 
-#include <map>
-
 #include "cuda/generic_source.h"
 #include "cuda/tile_source.h"
+#include "plan/workspaces.h"
 
 namespace tailfuse::cuda {
-namespace {
-
-// Gives each block the lowest gap that it fits. Stages must come in order.
-class Arena {
- public:
-  Index take(Index bytes, int stage, int last_stage) {
-    constexpr Index kAlignment = 256;
-    std::erase_if(blocks_, [&](const auto& block) { return block.second.last_stage < stage; });
-    Index offset = 0;
-    for (const auto& [begin, block] : blocks_) {
-      if (offset + bytes <= begin) break;
-      offset = block.end;
-    }
-    blocks_[offset] = {round_up(offset + bytes, kAlignment), last_stage};
-    size_ = std::max(size_, offset + bytes);
-    return offset;
-  }
-
-  Index size() const { return size_; }
-
- private:
-  struct Block {
-    Index end = 0;
-    int last_stage = 0;
-  };
-
-  std::map<Index, Block> blocks_;
-  Index size_ = 0;
-};
-
-}  // namespace
 
 Variant::Variant(const ir::Graph& graph, const std::vector<Shape>& strides, const Target& target,
                  const Settings& settings)
     : schedule(make_schedule(graph, strides, target, settings)) {
+  constexpr Index kFloatBytes = sizeof(float);
   const plan::Plan& plan = schedule.plan;
-  Arena arena;
-  std::map<int, Index> placed;
+  std::vector<plan::Workspace> blocks = plan.workspaces;  // And then the scratch memory.
+  std::vector<std::vector<int>> block_of;                 // For each stage and slot.
   for (int s = 0; s < length(plan.stages); ++s) {
     const std::optional<Tiling>& tiling = schedule.tilings[s];
     const Module& module = modules.emplace_back(
@@ -52,22 +21,22 @@ Variant::Variant(const ir::Graph& graph, const std::vector<Shape>& strides, cons
     frozen.push_back(tiling && settings.freeze &&
                      plan.graph[plan.graph.view_root(first.operands[1])].op == ir::Op::param);
 
-    std::vector<Index>& own = offsets.emplace_back(module.slots.size(), kNowhere);
-    for (int i = 0; i < length(own); ++i) {
-      const auto [buffer, scratch_bytes] = module.slots[i];
-      if (buffer >= plan.first_workspace()) {
-        const plan::Workspace& workspace = plan.workspaces[buffer - plan.first_workspace()];
-        if (!placed.contains(buffer)) {
-          placed[buffer] =
-              arena.take(workspace.floats * Index{sizeof(float)}, s, workspace.last_stage);
-        }
-        own[i] = placed[buffer];
-      } else if (scratch_bytes > 0 && (i != kPackedWeights || !frozen[s])) {
-        own[i] = arena.take(scratch_bytes, s, s);
-      }
+    std::vector<int>& own = block_of.emplace_back();
+    for (const Binding& slot : module.slots) {
+      const bool is_scratch =
+          slot.scratch_bytes > 0 && (length(own) != kPackedWeights || !frozen[s]);
+      own.push_back(is_scratch ? length(blocks) : slot.buffer - plan.first_workspace);
+      if (is_scratch) blocks.push_back({ceil_div(slot.scratch_bytes, kFloatBytes), s, s});
     }
   }
-  workspace_bytes = arena.size();
+  workspace_bytes = plan::lay_out(blocks) * kFloatBytes;
+  for (int s = 0; s < length(modules); ++s) {
+    std::vector<Index>& own = offsets.emplace_back();
+    for (const int block : block_of[s]) {
+      const Index within = modules[s].slots[own.size()].offset;
+      own.push_back(block < 0 ? kNowhere : (blocks[block].offset + within) * kFloatBytes);
+    }
+  }
 }
 
 }  // namespace tailfuse::cuda

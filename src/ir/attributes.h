@@ -13,6 +13,10 @@ void for_each_attribute(Visit visit) {
   visit("output_padding", &Attributes::output_padding);
   visit("dilation", &Attributes::dilation);
   visit("axes", &Attributes::axes);
+  visit("start", &Attributes::start);
+  visit("before", &Attributes::before);
+  visit("after", &Attributes::after);
+  visit("fill", &Attributes::fill);
   visit("shape", &Attributes::shape);
   visit("groups", &Attributes::groups);
   visit("eps", &Attributes::eps);

@@ -37,6 +37,7 @@ class Inference {
     if (node_.kind() == Kind::constant) return {};
     if (node_.kind() == Kind::map) return broadcast();
     if (node_.kind() == Kind::reduce) return reduce();
+    if (node_.kind() == Kind::gather) return node_.op == Op::upsample ? upsample() : pad();
     switch (node_.op) {
       case Op::reshape:
         return reshape();
@@ -44,6 +45,10 @@ class Inference {
         return permute();
       case Op::broadcast:
         return widen();
+      case Op::slice:
+        return slice();
+      case Op::concat:
+        return join_operands();
       case Op::linear:
         return linear();
       case Op::conv:
@@ -163,6 +168,93 @@ class Inference {
     return at_.shape;
   }
 
+  Shape slice() {
+    const Shape& x = operand(0);
+    if (at_.start.empty()) at_.start.assign(x.size(), 0);
+    if (at_.stride.empty()) at_.stride.assign(x.size(), 1);
+    require(at_.start.size() == x.size() && at_.shape.size() == x.size() &&
+                at_.stride.size() == x.size(),
+            "start, shape and stride must have an entry for each of the ", x.size(), " axes of ",
+            name(0));
+    check_shape(at_.shape);
+    for (int axis = 0; axis < length(x); ++axis) {
+      const Index start = at_.start[axis];
+      const Index stride = at_.stride[axis];
+      require(stride != 0 && stride >= -kMaxAttribute && stride <= kMaxAttribute,
+              "stride must be within 2^31 of 0 and not 0, but is ", stride);
+      const bool inside = start >= 0 && start < x[axis];
+      const Index room = !inside      ? 0
+                         : stride > 0 ? (x[axis] - 1 - start) / stride + 1
+                                      : start / -stride + 1;
+      require(at_.shape[axis] <= room && start >= 0 && start <= x[axis], at_.shape[axis],
+              " elements from ", start, " in steps of ", stride, " leave axis ", axis, " of ",
+              name(0), ", which has ", x[axis]);
+    }
+    return at_.shape;
+  }
+
+  Shape join_operands() {
+    require(at_.axes.size() == 1, "axes must have one entry, not ", at_.axes.size());
+    resolve_axes();
+    const Index axis = at_.axes[0];
+    Shape result = operand(0);
+    for (int i = 1; i < length(node_.operands); ++i) {
+      Shape others = operand(i);
+      if (others.size() == result.size()) others[axis] = result[axis];
+      require(others == result, name(i), " of shape ", operand(i), " does not join ", name(0),
+              " of shape ", operand(0), " along axis ", axis);
+      result[axis] += operand(i)[axis];
+    }
+    return result;
+  }
+
+  // The first of the `count` trailing axes that a pool or a gather covers.
+  int first_covered_axis(int count) const {
+    const int first = length(operand(0)) - count;
+    require(first >= 1, name(0), " of shape ", operand(0), " must have rank ", count + 1,
+            " or more");
+    return first;
+  }
+
+  int first_gathered_axis(int count) const {
+    require(count > 0, node_.op == Op::upsample ? "shape" : "before or after", " is missing");
+    const int first = first_covered_axis(count);
+    for (int axis = first; axis < first + count; ++axis)
+      require(operand(0)[axis] > 0, "axis ", axis, " of ", name(0), " is empty");
+    return first;
+  }
+
+  Shape pad() {
+    const int count = std::max(length(at_.before), length(at_.after));
+    const int first = first_gathered_axis(count);
+    spell_out("before", at_.before, count, 0);
+    spell_out("after", at_.after, count, 0);
+    Shape result = operand(0);
+    for (int i = 0; i < count; ++i) {
+      Index& extent = result[first + i];
+      const Index most = node_.op == Op::reflect_pad    ? extent - 1
+                         : node_.op == Op::circular_pad ? extent
+                                                        : kMaxAttribute;
+      require(std::max(at_.before[i], at_.after[i]) <= most, "axis ", first + i, " of ", name(0),
+              " has ", extent, " elements, so it takes a padding of at most ", most);
+      extent += at_.before[i] + at_.after[i];
+    }
+    return result;
+  }
+
+  Shape upsample() { return resized(first_gathered_axis(length(at_.shape))); }
+
+  // With `shape` as the extents from axis `first` on.
+  Shape resized(int first) {
+    spell_out("shape", at_.shape, length(at_.shape), 1);
+    Shape result = operand(0);
+    for (int i = 0; i < length(at_.shape); ++i) {
+      checked_product(result[first + i], at_.shape[i]);  // The index arithmetic needs this product.
+      result[first + i] = at_.shape[i];
+    }
+    return result;
+  }
+
   Shape linear() const {
     const Shape& w = operand(1);
     Shape result = operand(0);
@@ -218,12 +310,9 @@ class Inference {
     return result;
   }
 
-  // The first of the `count` trailing axes that a pool covers.
   int first_pooled_axis(const char* attribute, int count) const {
     require(count >= 1 && count <= 3, attribute, " must have 1 to 3 entries, not ", count);
-    const int first = length(operand(0)) - count;
-    require(first >= 1, name(0), " of shape ", operand(0), " must have rank ", count + 1,
-            " or more");
+    const int first = first_covered_axis(count);
     for (int axis = first; axis < first + count; ++axis) {
       require(operand(0)[axis] > 0, name(0), " of shape ", operand(0), " has an empty pooled axis");
     }
@@ -255,16 +344,7 @@ class Inference {
     return result;
   }
 
-  Shape adaptive_pool() {
-    const int first = first_pooled_axis("shape", length(at_.shape));
-    spell_out("shape", at_.shape, length(at_.shape), 1);
-    Shape result = operand(0);
-    for (int i = 0; i < length(at_.shape); ++i) {
-      checked_product(result[first + i], at_.shape[i]);  // Window bounds need this product.
-      result[first + i] = at_.shape[i];
-    }
-    return result;
-  }
+  Shape adaptive_pool() { return resized(first_pooled_axis("shape", length(at_.shape))); }
 
   Shape reduce() {
     const Shape& x = operand(0);

@@ -19,6 +19,13 @@ enum class Op : std::uint8_t {
   reshape,
   permute,
   broadcast,
+  slice,
+  concat,
+  pad,
+  reflect_pad,
+  replicate_pad,
+  circular_pad,
+  upsample,
   linear,
   conv,
   conv_transpose,
@@ -51,6 +58,8 @@ enum class Kind : std::uint8_t {
   source,
   constant,
   view,
+  join,    // Its operands are written into its memory, so it has no work of its own.
+  gather,  // Each index along an axis reads one index of the operand, or else a number.
   contraction,
   map,
   reduce,

@@ -19,6 +19,16 @@ bool suits_blocks(const Plan& plan, const Stage& stage) {
          std::ranges::find(stage.steps, Action::window, &Step::action) == stage.steps.end();
 }
 
+// The micro-kernels want the channels side by side, and a lanewise one reads whole cells.
+bool may_read_in_place(const Plan& plan, const Stage& stage) {
+  const Contraction& contraction = stage.contraction.value();
+  const bool whole_cells =
+      contraction.depth == 1 && contraction.group_channels == 1 && contraction.groups % kLanes == 0;
+  return stage.head.nodes.empty() && plan.graph[stage.steps[0].node].op != ir::Op::linear &&
+         plan.placements[stage.head.source].strides[1] == 1 &&
+         (!contraction.lanewise || whole_cells);
+}
+
 // Tiling every form would take too long. Keeps the most promising few with a direct axis and
 // without, of those that may take less than `limit`.
 void keep_promising_forms(std::vector<Contraction>& algorithms, const Stage& stage,
@@ -68,6 +78,8 @@ void choose_algorithm(const Plan& plan, const Machine& machine, const Policy& po
   const ir::Node& node = graph[stage.steps[0].node];
   stage.contraction->frozen =
       policy.frozen && graph[graph.view_root(node.operands[1])].op == ir::Op::param;
+  if (may_read_in_place(plan, stage))
+    stage.contraction->in_place = plan.placements[stage.head.source].strides;
   choose_tile(plan, machine, stage);
 
   const bool is_linear = node.op == ir::Op::linear;

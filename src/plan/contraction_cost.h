@@ -11,7 +11,15 @@ struct ContractionTile {
   const Machine& machine;
   const Shape& input_strides;
   double input_floats;
+  double head_cycles;  // For each cell of the input.
   std::array<Range, kMaxRank> box{};
+
+  // For packing a box of the input.
+  double reading_cycles(const Extents& extents) const {
+    double floats = 1;
+    for (int axis = 0; axis < length(input_strides); ++axis) floats *= real(extents[axis]);
+    return transfer_cycles(extents, input_strides, input_floats) + floats / kLanes * head_cycles;
+  }
 };
 
 struct ContractionCost {
@@ -22,6 +30,7 @@ struct ContractionCost {
 
 // These also make the choices that follow from the tile: the task, and how operands are packed.
 ContractionCost direct_cost(const ContractionTile& tile, Stage& stage);
+ContractionCost lanewise_cost(const ContractionTile& tile, Stage& stage);
 ContractionCost winograd_cost(const ContractionTile& tile, Stage& stage);
 
 // For a whole call on one thread, whatever the tiles. It picks the forms that are worth tiling.

@@ -12,6 +12,11 @@ constexpr double kCyclesPerStep = 500;
 constexpr double kScratchBytes = 48 << 20;
 constexpr double kScratchBytesEach = 4 << 20;
 
+// For one cell.
+double arithmetic_cycles(const ir::Node& node, const Machine& machine) {
+  return ir::info(node.op).cost * real(kLanes) / machine.vector_width * 0.56;
+}
+
 // Some ways to share `tiles` evenly among tasks.
 Shape task_extents(Index tiles) {
   Shape extents;
@@ -31,8 +36,10 @@ CostModel::CostModel(const Plan& plan, const Stage& stage, const Machine& machin
     const bool moves = (step.action == Action::load && !step.kept) || (step.stored && !step.open);
     strides_.push_back(moves ? strides_in(plan, stage, step.node) : Shape{});
   }
-  if (stage.contraction)
-    input_strides_ = plan.placements[graph_[stage.steps[0].node].operands[0]].strides;
+  if (stage.head.source >= 0) input_strides_ = plan.placements[stage.head.source].strides;
+  if (stage.steps[0].action == Action::gather && strides_[0].empty()) strides_[0] = input_strides_;
+  for (const ir::Id id : stage.head.nodes)
+    head_cycles_ += std::max(1.5, arithmetic_cycles(graph_[id], machine));
 }
 
 double CostModel::cells(const Stage& stage, int step) const {
@@ -61,8 +68,7 @@ double CostModel::tail_cycles(const Stage& stage, double& scratch_bytes) const {
     cycles += kCyclesPerStep;
     if (step.kept) continue;
     const bool folds = step.action == Action::reduce || step.action == Action::window;
-    const double arithmetic =
-        ir::info(graph_[step.node].op).cost * real(kLanes) / machine_.vector_width * 0.56;
+    const double arithmetic = arithmetic_cycles(graph_[step.node], machine_);
     cycles += cells(stage, folds ? step.operands[0] : s) * std::max(pass, arithmetic);
     if (step.open) cycles += cells(stage, s) * kLanes * 20;  // Merging partial results.
     if (strides_[s].empty()) continue;
@@ -81,12 +87,12 @@ void CostModel::evaluate(Stage& stage) {
   double scratch = 0;
   ContractionCost cost;
   if (stage.contraction && !stage.has_blocks()) {
-    ContractionTile tile{
-        machine_, input_strides_,
-        real(element_count(graph_[graph_[stage.steps[0].node].operands[0]].shape))};
+    ContractionTile tile{machine_, input_strides_,
+                         real(element_count(graph_[stage.head.source].shape)), head_cycles_};
     for (int axis = 0; axis < stage.rank(); ++axis) tile.box[axis] = ranges_[axis][0];
-    cost =
-        stage.contraction->winograd.empty() ? direct_cost(tile, stage) : winograd_cost(tile, stage);
+    cost = stage.contraction->lanewise           ? lanewise_cost(tile, stage)
+           : stage.contraction->winograd.empty() ? direct_cost(tile, stage)
+                                                 : winograd_cost(tile, stage);
   }
   tile_cycles_ = cost.per_tile + tail_cycles(stage, scratch);
   // Past its share of scratch memory, a tile is taken only if no other will do.

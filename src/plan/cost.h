@@ -26,6 +26,7 @@ class CostModel {
   Machine machine_;
   std::vector<Shape> strides_;  // For each step, of what it loads or stores.
   Shape input_strides_;
+  double head_cycles_ = 0;  // For each cell of the input.
   double tile_cycles_ = 0;
   std::vector<std::vector<Range>> ranges_;  // Of a typical tile, by axis and step.
 };

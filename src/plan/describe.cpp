@@ -39,13 +39,15 @@ std::string describe_direct(const Step& step, const Contraction& contraction) {
   Index phases = 1;
   for (const Sliding& axis : step.sliding) phases *= std::min(axis.tap_step(), axis.output);
   return concat("direct", phases > 1 ? concat(" in ", phases, " phases") : "", ", ",
-                contraction.depth_block, " input channels at a time");
+                contraction.lanewise
+                    ? "each lane on its own input"
+                    : concat(contraction.depth_block, " input channels at a time"));
 }
 
 std::string describe_destination(const Plan& plan, const Step& step) {
   const int buffer = plan.placements[step.node].buffer;
   return concat(step.open ? "merged across tiles, " : "", "stored to ",
-                buffer < plan.first_workspace()
+                buffer < plan.first_workspace
                     ? concat("output ", buffer - length(plan.graph.sources()))
                     : "a workspace");
 }
@@ -68,6 +70,11 @@ std::string describe(const Plan& plan) {
     text +=
         concat("stage ", s + 1, ": ", element_count(stage.tile_counts), " tiles of ", stage.tile,
                " over ", stage.domain, ", lanes along axis ", stage.lane_axis, "\n");
+    for (const ir::Id id : stage.head.nodes) {
+      if (stage.contraction)
+        text += concat("  ", graph.name(id), " = ", ir::print_definition(graph, id),
+                       "  # while loading\n");
+    }
     for (const Step& step : stage.steps) {
       const ir::Node& node = graph[step.node];
       if (step.action == Action::constant ||
@@ -86,12 +93,10 @@ std::string describe(const Plan& plan) {
     for (const ir::Id id : ids) floats += element_count(graph[id].shape);
     return floats;
   };
-  Index workspace = 0;
-  for (const Workspace& each : plan.workspaces) workspace += each.floats;
   return concat(text, std::setprecision(4), flops / 1e9, " GFLOP; inputs ",
                 megabytes(floats_of(graph.sources())), ", outputs ",
-                megabytes(floats_of(graph.outputs())), ", intermediates ", megabytes(workspace),
-                "\n");
+                megabytes(floats_of(graph.outputs())), ", intermediates ",
+                megabytes(plan.workspace_floats), "\n");
 }
 
 }  // namespace tailfuse::plan

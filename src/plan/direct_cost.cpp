@@ -63,8 +63,7 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   const bool shares_input =
       depth_blocks == 1 && contraction.groups == 1 && position_tiles >= Index{4} * machine.threads;
   stage.task[lane] = shares_input ? lane_tiles : 1;
-  cycles += transfer_cycles(input, tile.input_strides, tile.input_floats) * groups * depth_blocks /
-            real(stage.task[lane]);
+  cycles += tile.reading_cycles(input) * groups * depth_blocks / real(stage.task[lane]);
   // Each panel reads the packed input again. That is hidden behind the products while it is near.
   const double packed_bytes = input_positions * real(contraction.depth_block) * sizeof(float);
   cycles += panels * depth_blocks * packed_bytes / kCellBytes * 0.54 *
@@ -72,6 +71,32 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   return {.per_tile = cycles,
           .per_call = contraction.packs_ahead ? all_lines * packing_ahead : 0,
           .scratch_bytes = packed_bytes};
+}
+
+ContractionCost lanewise_cost(const ContractionTile& tile, Stage& stage) {
+  const Contraction& contraction = stage.contraction.value();
+  const int lane = stage.lane_axis;
+  const double blocks = real(ceil_div(tile.box[lane].size(), kLanes));
+  double outputs = blocks;
+  double inputs = blocks * real(contraction.depth);
+  double terms = real(contraction.depth);
+  Extents input{};
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    if (axis == lane) continue;
+    const Sliding& sliding = stage.steps[0].sliding[axis];
+    input[axis] = sliding.input_range(tile.box[axis]).size();
+    outputs *= real(tile.box[axis].size());
+    inputs *= real(input[axis]);
+    terms *= real(sliding.kernel) / real(sliding.tap_step());
+  }
+  input[lane] = ceil_div(tile.box[lane].size(), contraction.group_channels) * contraction.depth;
+  // Each multiply-add needs a load.
+  const double vectors = real(kLanes) / tile.machine.vector_width;
+  const double bytes = inputs * kCellBytes;
+  const double spreading = contraction.depth * contraction.group_channels > 1 ? 8 : 0;
+  return {.per_tile = outputs * (terms + 2) * vectors * 0.8 + tile.reading_cycles(input) +
+                      inputs * (spreading + cycles_per_cell(bytes, tile.machine)) + 1500,
+          .scratch_bytes = bytes};
 }
 
 }  // namespace tailfuse::plan

@@ -17,6 +17,7 @@ constexpr int kUndecided = -1;
 bool allows_lane_axis(const ir::Graph& graph, const Node& node, int axis) {
   if (axis == kUndecided) return true;
   if (node.kind() == Kind::window) return sliding_axes(graph, node)[axis].is_identity();
+  if (node.kind() == Kind::gather) return node.shape[axis] == graph[node.operands[0]].shape[axis];
   return node.kind() != Kind::reduce || node.attributes.groups == 1 || axis == 1;
 }
 
@@ -26,7 +27,8 @@ Contraction describe_contraction(const ir::Graph& graph, const Node& node, int l
   return {.groups = groups,
           .depth = graph[node.operands[0]].shape[lane_axis] / groups,
           .group_channels = node.shape[lane_axis] / groups,
-          .taps = element_count(w) / (w[0] * w[1])};
+          .taps = element_count(w) / (w[0] * w[1]),
+          .lanewise = groups > 1 && node.shape[lane_axis] / groups < kLanes / 2};
 }
 
 class Fusion {
@@ -44,12 +46,13 @@ class Fusion {
     for (std::set<Id> candidates = {seed};
          !candidates.empty() && length(stage_.steps) < kMaxSteps;) {
       const Id id = candidates.extract(candidates.begin()).value();
-      if (id != seed && (!can_join(graph_[id]) || wastes_lanes(id))) continue;
+      if (id != seed && (progress_.passive[id] || !can_join(graph_[id]) || wastes_lanes(id)))
+        continue;
       join(id);
       candidates.insert(progress_.users[id].begin(), progress_.users[id].end());
     }
     for (Step& step : stage_.steps) {
-      if (step.action == Action::load || step.action == Action::constant) continue;
+      if (!computes(step)) continue;
       step.stored =
           step.open || plan_.placements[step.node].buffer >= 0 ||
           std::ranges::any_of(progress_.users[step.node], [&](Id user) { return find(user) < 0; });
@@ -64,7 +67,7 @@ class Fusion {
   }
 
   bool can_join(const Node& node) const {
-    if (node.kind() == Kind::view || node.kind() == Kind::contraction) return false;
+    if (node.kind() == Kind::gather || node.kind() == Kind::contraction) return false;
     bool widens = node.kind() == Kind::map && node.shape != stage_.domain;
     for (int i = 0; i < length(node.operands); ++i) {
       const Id operand = node.operands[i];
@@ -118,6 +121,11 @@ class Fusion {
       step.action = Action::contract;
       step.sliding = sliding_axes(graph_, node);
       stage_.contraction = describe_contraction(graph_, node, stage_.lane_axis);
+      const auto head = progress_.heads.find(id);
+      stage_.head = head != progress_.heads.end() ? head->second : Head{node.operands[0]};
+    } else if (node.kind() == Kind::gather) {
+      step.action = Action::gather;
+      stage_.head = {node.operands[0], {id}};
     } else {
       for (const Id operand : node.operands) {
         step.operands.push_back(step_for(operand));
@@ -160,7 +168,8 @@ int choose_lane_axis(const Plan& plan, const Stage& trial, Id seed) {
     if (!allows_lane_axis(plan.graph, plan.graph[seed], axis)) continue;
     const Index extent = trial.domain[axis];
     double score = static_cast<double>(extent) / static_cast<double>(round_up(extent, kLanes));
-    bool transposes = false;
+    const Id source = trial.head.source;
+    bool transposes = source >= 0 && std::abs(plan.placements[source].strides[axis]) != 1;
     bool reduces = false;
     for (const Step& step : trial.steps) {
       const Node& node = plan.graph[step.node];

@@ -8,6 +8,8 @@ namespace tailfuse::plan {
 struct Progress {
   std::vector<std::vector<ir::Id>> users;
   std::vector<bool> done;  // Planned already: the node is a constant, or in memory if it is needed.
+  std::vector<bool> passive{};     // The node is no step: a view, a join or a part of a head.
+  std::map<ir::Id, Head> heads{};  // Of convolutions.
 };
 
 // The stage that starts at `seed` and takes every node it can, without tiles yet. Reductions from

@@ -1,5 +1,7 @@
 #include "plan/placement.h"
 
+#include <map>
+#include <numeric>
 #include <utility>
 
 namespace tailfuse::plan {
@@ -10,59 +12,181 @@ using ir::Kind;
 using ir::Node;
 using ir::Op;
 
-std::optional<Shape> view_strides(const Node& view, const Shape& base_shape, const Shape& base) {
-  if (view.op == Op::reshape) return reshaped_strides(base_shape, base, view.shape);
-  Shape strides = base;
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.op == Op::permute) strides[axis] = base[view.attributes.axes[axis]];
-    if (view.op == Op::broadcast && base_shape[axis] == 1) strides[axis] = 0;
+std::optional<Placement> through_view(const Node& view, const Shape& base_shape, Placement at) {
+  const Shape base = at.strides;
+  if (view.op == Op::reshape) {
+    const std::optional<Shape> strides = reshaped_strides(base_shape, base, view.shape);
+    if (!strides) return std::nullopt;
+    at.strides = *strides;
   }
-  return strides;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.op == Op::permute) at.strides[axis] = base[view.attributes.axes[axis]];
+    if (view.op == Op::broadcast && base_shape[axis] == 1) at.strides[axis] = 0;
+    if (view.op != Op::slice) continue;
+    at.offset += view.attributes.start[axis] * base[axis];
+    if (view.shape[axis] > 1) at.strides[axis] *= view.attributes.stride[axis];
+  }
+  return at;
 }
 
-// The strides that the root of `id` needs for `id` to have `strides`.
-std::optional<Shape> root_strides(const ir::Graph& graph, Id id, Shape strides) {
-  for (; graph[id].kind() == Kind::view; id = graph[id].operands[0]) {
-    const Node& view = graph[id];
-    if (view.op == Op::broadcast) return std::nullopt;
-    std::optional<Shape> base = strides;
-    if (view.op == Op::reshape) {
-      base = reshaped_strides(view.shape, strides, graph[view.operands[0]].shape);
-      if (!base) return std::nullopt;
-    } else {
-      for (int axis = 0; axis < view.rank(); ++axis)
-        (*base)[view.attributes.axes[axis]] = strides[axis];
-    }
-    strides = *base;
+// The strides that the view's operand needs for the view to have `strides`.
+std::optional<Shape> strides_behind(const ir::Graph& graph, const Node& view,
+                                    const Shape& strides) {
+  if (view.op == Op::reshape)
+    return reshaped_strides(view.shape, strides, graph[view.operands[0]].shape);
+  if (view.op != Op::permute) return std::nullopt;
+  Shape base = strides;
+  for (int axis = 0; axis < view.rank(); ++axis) base[view.attributes.axes[axis]] = strides[axis];
+  return base;
+}
+
+// Where a value of `shape` lies, if its reshape that only splits axis 1 lies at `at`.
+Placement with_merged_channels(const Shape& shape, const Shape& split, Placement at) {
+  const auto others = length(shape) - 2;
+  const Shape parts(split.begin() + 1, split.end() - others);
+  Shape index(parts.size());
+  do {
+    at.channel_offsets.push_back(
+        std::inner_product(index.begin(), index.end(), at.strides.begin() + 1, Index{0}));
+  } while (advance(index, parts));
+  at.strides.erase(at.strides.begin() + 2, at.strides.end() - others);
+  return at;
+}
+
+bool same_place(const Shape& shape, const Placement& a, const Placement& b) {
+  if (a.buffer != b.buffer || a.offset != b.offset) return false;
+  for (int axis = 0; axis < length(shape); ++axis) {
+    if (shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
   }
-  return strides;
+  return true;
+}
+
+bool is_after_last_contraction(const ir::Graph& graph, Id id) {
+  while (++id < graph.size()) {
+    if (graph[id].kind() == Kind::contraction) return false;
+  }
+  return true;
 }
 
 class Boundary {
  public:
-  Boundary(const ir::Graph& graph, const std::vector<Shape>& strides)
-      : old_(graph), strides_(strides), homes_(graph.size()), moved_(graph.size()) {}
+  Boundary(const ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts)
+      : old_(graph),
+        strides_(strides),
+        uses_(graph.size()),
+        channels_last_(graph.size()),
+        homes_(graph.size()),
+        moved_(graph.size()) {
+    for (Id id = 0; id < graph.size(); ++id) {
+      for (const Id operand : graph[id].operands) ++uses_[operand];
+    }
+    for (const Id output : graph.outputs()) ++uses_[output];
+    for (Id id = 0; layouts == Layouts::channels_last && id < graph.size(); ++id)
+      channels_last_[id] = follows_convolution(id);
+  }
 
   Plan place() && {
     const int sources = length(old_.sources());
+    plan_.first_workspace = sources + length(old_.outputs());
     for (int i = 0; i < sources; ++i) homes_[old_.sources()[i]] = {i, strides_[i]};
-    for (int i = 0; i < length(old_.outputs()); ++i) claim(old_.outputs()[i], sources + i);
-    for (Id id = 0; id < old_.size(); ++id) copy_node(id);
-    for (int i = 0; i < length(old_.outputs()); ++i) {
-      Id id = moved_[old_.outputs()[i]];
-      if (plan_.placements[id].buffer != sources + i)
-        id = add_copy(id, {sources + i, strides_[sources + i]});
-      plan_.graph.add_output(id);
+    for (int i = 0; i < length(old_.outputs()); ++i)
+      claim(old_.outputs()[i], {sources + i, strides_[sources + i]});
+    // Backwards, so that the widest of several joins of the same values comes first.
+    for (Id id = old_.size() - 1; id >= 0; --id) {
+      if (old_[id].kind() == Kind::join) place_join(id);
+      if (is_shuffle(id) && homes_[old_.view_root(id)].buffer < 0) claim(id, new_workspace(id));
     }
+    for (Id id = 0; id < old_.size(); ++id) copy_node(id);
+    for (int i = 0; i < length(old_.outputs()); ++i)
+      plan_.graph.add_output(
+          deliver(moved_[old_.outputs()[i]], {sources + i, strides_[sources + i]}));
     return std::move(plan_);
   }
 
  private:
-  // Lets the op behind an output write straight to the output's buffer.
-  void claim(Id output, int buffer) {
-    Placement& home = homes_[old_.view_root(output)];
-    if (home.buffer >= 0) return;
-    if (auto strides = root_strides(old_, output, strides_[buffer])) home = {buffer, *strides};
+  bool follows_convolution(Id id) const {
+    const Node& node = old_[id];
+    if (node.op == Op::conv || node.op == Op::conv_transpose) return true;
+    if (node.kind() == Kind::view && node.op != Op::slice) return is_shuffle(id);
+    return node.op != Op::linear &&
+           std::ranges::any_of(node.operands, [&](Id operand) { return channels_last_[operand]; });
+  }
+
+  // Whether the node ends a reshape, a permute and a reshape that move some of the channels of a
+  // computed value, as a pixel shuffle does, and is all that reads that value.
+  bool is_shuffle(Id id) const {
+    const Node* split = nullptr;
+    const int rank = old_[id].rank();
+    for (const Op op : {Op::reshape, Op::permute, Op::reshape}) {
+      split = &old_[id];
+      if (split->op != op || uses_[split->operands[0]] != 1) return false;
+      id = split->operands[0];
+    }
+    const Node& root = old_[id];
+    return channels_last_[id] && (root.kind() == Kind::map || root.kind() == Kind::contraction) &&
+           rank == root.rank() && split->rank() > rank && split->shape[0] == root.shape[0] &&
+           std::equal(root.shape.rbegin(), root.shape.rend() - 2, split->shape.rbegin());
+  }
+
+  Shape preferred_strides(Id id) const {
+    return dense_strides(old_[id].shape, channels_last_[id] ? 1 : -1);
+  }
+
+  Placement new_workspace(Id id) {
+    plan_.workspaces.push_back({.floats = element_count(old_[id].shape)});
+    return {plan_.first_workspace + length(plan_.workspaces) - 1, preferred_strides(id)};
+  }
+
+  // Lets the op behind `id` write straight to that place, if it has no other.
+  void claim(Id id, Placement place) {
+    const Id root = old_.view_root(id);
+    if (homes_[root].buffer >= 0) return;
+    std::map<Id, Placement> chain;
+    bool shuffles = false;
+    for (; id != root; id = old_[id].operands[0]) {
+      chain[id] = place;
+      shuffles = shuffles || is_shuffle(id);
+      if (const auto strides = strides_behind(old_, old_[id], place.strides)) {
+        place.strides = *strides;
+      } else if (shuffles && old_[id].operands[0] == root) {
+        place = with_merged_channels(old_[root].shape, old_[id].shape, std::move(place));
+      } else {
+        return;
+      }
+    }
+    homes_[root] = std::move(place);
+    for (auto& [view, home] : chain) homes_[view] = std::move(home);
+  }
+
+  // Where each operand belongs, if the join lies at `place`.
+  std::vector<Placement> parts(const Node& join, Placement place) const {
+    const Index axis = join.attributes.axes[0];
+    std::vector<Placement> found;
+    for (const Id operand : join.operands) {
+      found.push_back(place);
+      place.offset += old_[operand].shape[axis] * place.strides[axis];
+    }
+    return found;
+  }
+
+  bool holds_in_order(const Node& join, const Placement& place) const {
+    if (place.buffer < 0) return false;
+    const std::vector<Placement> wanted = parts(join, place);
+    for (int i = 0; i < length(wanted); ++i) {
+      if (!same_place(old_[join.operands[i]].shape, homes_[join.operands[i]], wanted[i]))
+        return false;
+    }
+    return true;
+  }
+
+  void place_join(Id id) {
+    const Node& join = old_[id];
+    if (homes_[id].buffer < 0) {
+      const Placement& first = homes_[join.operands[0]];
+      homes_[id] = holds_in_order(join, first) ? first : new_workspace(id);
+    }
+    const std::vector<Placement> wanted = parts(join, homes_[id]);
+    for (int i = 0; i < length(wanted); ++i) claim(join.operands[i], wanted[i]);
   }
 
   Id add(Node node, Placement placement) {
@@ -73,19 +197,24 @@ class Boundary {
   Id add_copy(Id id, Placement placement) {
     if (plan_.graph[id].rank() == 0) {  // A stage needs an axis.
       id = add_view(
-          {.op = Op::reshape, .operands = {id}, .attributes = {.shape = {1}}, .shape = {1}});
+          {.op = Op::reshape, .operands = {id}, .attributes = {.shape = {1}}, .shape = {1}}, {});
       placement.strides = {1};
     }
     return add({.op = Op::copy, .operands = {id}}, std::move(placement));
   }
 
-  Id add_view(Node view) {
+  // The node if it lies at that place, and otherwise a copy that does.
+  Id deliver(Id id, const Placement& place) {
+    return same_place(plan_.graph[id].shape, plan_.placements[id], place) ? id
+                                                                          : add_copy(id, place);
+  }
+
+  Id add_view(Node view, const Shape& preferred) {
     const Shape base_shape = plan_.graph[view.operands[0]].shape;
     Placement& base = plan_.placements[view.operands[0]];
-    if (base.strides.empty()) base.strides = dense_strides(base_shape);
-    if (auto strides = view_strides(view, base_shape, base.strides)) {
-      return add(std::move(view), {base.buffer, *strides});
-    }
+    if (base.strides.empty())
+      base.strides = view.op == Op::slice ? preferred : dense_strides(base_shape);
+    if (auto place = through_view(view, base_shape, base)) return add(std::move(view), *place);
     view.operands[0] = add_copy(view.operands[0], {-1, dense_strides(base_shape)});
     const Shape strides = dense_strides(view.shape);
     return add(std::move(view), {-1, strides});
@@ -94,67 +223,35 @@ class Boundary {
   void copy_node(Id id) {
     Node node = old_[id];
     for (Id& operand : node.operands) operand = moved_[operand];
-    moved_[id] =
-        node.kind() == Kind::view ? add_view(std::move(node)) : add(std::move(node), homes_[id]);
+    if (node.kind() == Kind::join) {
+      const std::vector<Placement> wanted = parts(old_[id], homes_[id]);
+      for (int i = 0; i < length(wanted); ++i)
+        node.operands[i] = deliver(node.operands[i], wanted[i]);
+    }
+    moved_[id] = node.kind() == Kind::view && homes_[id].buffer < 0
+                     ? add_view(std::move(node), preferred_strides(old_[id].operands[0]))
+                     : add(std::move(node), homes_[id]);
   }
 
   const ir::Graph& old_;
   const std::vector<Shape>& strides_;
+  std::vector<int> uses_;
+  std::vector<bool> channels_last_;
   std::vector<Placement> homes_;
   std::vector<Id> moved_;
   Plan plan_;
 };
 
-// The stages that write each node and that last read it, through views too.
-std::vector<Workspace> lifetimes(const Plan& plan) {
-  std::vector<Workspace> lives(plan.graph.size());
-  for (int s = 0; s < length(plan.stages); ++s) {
-    for (const Step& step : plan.stages[s].steps) {
-      if (step.stored) lives[step.node] = {element_count(plan.graph[step.node].shape), s, s};
-      if (step.action == Action::load) lives[plan.graph.view_root(step.node)].last_stage = s;
-      if (step.action != Action::contract) continue;
-      for (const Id operand : plan.graph[step.node].operands)
-        lives[plan.graph.view_root(operand)].last_stage = s;
-    }
-  }
-  return lives;
-}
-
-// A value can wait in the buffer of the result that replaces it, if every tile of that stage reads
-// only its own part of the value, and does so before it writes the result.
-void finish_in_place(Plan& plan, int s, const std::vector<Workspace>& lives,
-                     const std::vector<bool>& viewed) {
-  const Stage& stage = plan.stages[s];
-  const auto is_window = [](const Step& step) { return step.action == Action::window; };
-  if (stage.contraction || std::ranges::any_of(stage.steps, is_window)) return;
-  std::vector<Id> waiting;
-  for (const Step& step : stage.steps) {
-    const Placement& placement = plan.placements[step.node];
-    if (step.action == Action::load && step.domain == stage.domain && placement.buffer < 0 &&
-        !viewed[step.node] && lives[step.node].last_stage == s) {
-      waiting.push_back(step.node);
-    }
-    if (!step.stored || step.open || placement.buffer < 0) continue;
-    const auto match = std::ranges::find_if(waiting, [&](Id id) {
-      return plan.graph[id].shape == plan.graph[step.node].shape &&
-             plan.placements[id].strides == placement.strides;
-    });
-    if (match == waiting.end()) continue;
-    plan.placements[*match].buffer = placement.buffer;
-    waiting.erase(match);
-  }
-}
-
 }  // namespace
 
-Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides) {
-  return Boundary(graph, strides).place();
+Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts) {
+  return Boundary(graph, strides, layouts).place();
 }
 
 Shape strides_in(const Plan& plan, const Stage& stage, Id id) {
   if (!plan.placements[id].strides.empty()) return plan.placements[id].strides;
   const Shape& shape = plan.graph[id].shape;
-  if (std::ranges::any_of(stage.steps, &Step::open)) {
+  if (std::ranges::any_of(stage.steps, &Step::open) && is_after_last_contraction(plan.graph, id)) {
     // It waits for statistics. With an output's strides, it may be finished in that output.
     for (const Id output : plan.graph.outputs()) {
       const Id root = plan.graph.view_root(output);
@@ -173,25 +270,6 @@ Shape strides_in(const Plan& plan, const Stage& stage, Id id) {
     }
   }
   return dense_strides(shape, stage.lane_axis);
-}
-
-void assign_workspaces(Plan& plan) {
-  const ir::Graph& graph = plan.graph;
-  const std::vector<Workspace> lives = lifetimes(plan);
-  std::vector<bool> viewed(graph.size());
-  for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].kind() == Kind::view) viewed[id] = viewed[graph[id].operands[0]] = true;
-  }
-  for (int s = length(plan.stages) - 1; s >= 0; --s) finish_in_place(plan, s, lives, viewed);
-  for (Id id = 0; id < graph.size(); ++id) {
-    int& buffer = plan.placements[id].buffer;
-    if (graph[id].kind() == Kind::view) {
-      buffer = plan.placements[graph[id].operands[0]].buffer;
-    } else if (buffer < 0 && lives[id].floats > 0) {
-      buffer = plan.first_workspace() + length(plan.workspaces);
-      plan.workspaces.push_back(lives[id]);
-    }
-  }
 }
 
 }  // namespace tailfuse::plan

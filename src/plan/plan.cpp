@@ -5,19 +5,17 @@
 
 #include "plan/algorithm.h"
 #include "plan/fusion.h"
+#include "plan/heads.h"
 #include "plan/memory_cost.h"
 #include "plan/placement.h"
 #include "plan/tiling.h"
+#include "plan/workspaces.h"
 
 namespace tailfuse::plan {
 namespace {
 
 using ir::Id;
 using ir::Kind;
-
-bool computes(const Step& step) {
-  return step.action != Action::load && step.action != Action::constant;
-}
 
 // Takes stages one at a time from the nodes whose operands are all in memory.
 class Scheduler {
@@ -27,7 +25,18 @@ class Scheduler {
         graph_(plan.graph),
         machine_(machine),
         policy_(policy),
-        progress_{graph_.users(), std::vector<bool>(graph_.size())} {}
+        progress_{graph_.users(), std::vector<bool>(graph_.size())},
+        missing_(graph_.size()) {
+    progress_.heads = find_heads(plan, progress_.users);
+    for (Id id = 0; id < graph_.size(); ++id) {
+      missing_[id] = length(graph_[id].operands);
+      progress_.passive.push_back(graph_[id].kind() == Kind::view ||
+                                  graph_[id].kind() == Kind::join);
+    }
+    for (const auto& [contraction, head] : progress_.heads) {
+      for (const Id id : head.nodes) progress_.passive[id] = true;
+    }
+  }
 
   void run() {
     for (Id id = 0; id < graph_.size(); ++id) {
@@ -36,7 +45,7 @@ class Scheduler {
     while (!ready_.empty()) {
       const Id seed = ready_.extract(ready_.begin()).value().second;
       if (progress_.done[seed]) continue;
-      if (graph_[seed].kind() == Kind::view) {
+      if (progress_.passive[seed]) {
         finish(seed);
         continue;
       }
@@ -53,12 +62,10 @@ class Scheduler {
   void finish(Id id) {
     progress_.done[id] = true;
     for (const Id user : progress_.users[id]) {
-      if (!std::ranges::all_of(graph_[user].operands,
-                               [&](Id operand) { return progress_.done[operand]; }))
-        continue;
+      if (--missing_[user] > 0) continue;
       // Contractions wait for all else, so that their tails find their other operands ready.
       const Kind kind = graph_[user].kind();
-      ready_.emplace(kind == Kind::view ? 0 : kind == Kind::contraction ? 2 : 1, user);
+      ready_.emplace(progress_.passive[user] ? 0 : kind == Kind::contraction ? 2 : 1, user);
     }
   }
 
@@ -106,6 +113,7 @@ class Scheduler {
   Machine machine_;
   Policy policy_;
   Progress progress_;
+  std::vector<int> missing_;            // For each node, its operands that are not done.
   std::set<std::pair<int, Id>> ready_;  // By priority, then in the graph's order.
 };
 
@@ -113,9 +121,10 @@ class Scheduler {
 
 Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine,
                const Policy& policy) {
-  Plan plan = place_boundary(graph, strides);
+  Plan plan = place_boundary(graph, strides, Layouts::channels_last);
   Scheduler(plan, machine, policy).run();
   assign_workspaces(plan);
+  plan.workspace_floats = lay_out(plan.workspaces);
   return plan;
 }
 

@@ -32,15 +32,18 @@ struct Machine {
 struct Placement {
   int buffer = -1;
   Shape strides{};
+  Index offset = 0;
+  // If there are any, they stand for the stride of axis 1. Such a value is stored, and never read.
+  Shape channel_offsets{};
 };
 
-enum class Action : std::uint8_t { load, constant, contract, map, reduce, window };
+enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce, window };
 
 // Produces one node's part of a tile.
 struct Step {
   Action action = Action::load;
   ir::Id node = -1;
-  std::vector<int> operands{};  // Earlier steps. A contraction reads memory, and has none.
+  std::vector<int> operands{};  // Earlier steps. A contraction or a gather has none.
   std::vector<Sliding> sliding{};
   bool stored = false;
   // A reduction that spans tiles. Each tile stores a partial result, merged when the stage ends.
@@ -56,6 +59,13 @@ struct Step {
   bool kept = false;    // Nothing overwrites the result, so the next tile may reuse it.
 };
 
+// What a stage's first step does to its input while it reads that: gathers, and maps whose other
+// operands vary only with the sample and the channel. None of their results reach memory.
+struct Head {
+  ir::Id source = -1;
+  std::vector<ir::Id> nodes{};  // In order. Each reads the one before, and the first the source.
+};
+
 struct Contraction {
   Index groups = 1;
   Index depth = 1;           // Input channels of one group.
@@ -65,6 +75,10 @@ struct Contraction {
   // Whether weights that are not frozen get packed once for all tiles, or by each as it goes.
   bool packs_ahead = true;
   bool frozen = false;
+  // Groups too narrow to fill a vector: each lane multiplies an input of its own.
+  bool lanewise = false;
+  // The input's strides, if the direct method reads it where it lies instead of packing it.
+  Shape in_place{};
 
   std::vector<WinogradAxis> winograd{};  // For each axis, or else empty.
   Index patches_at_once = 36;            // The rows of one of its products,
@@ -80,6 +94,7 @@ struct Contraction {
 struct Stage {
   std::vector<Step> steps{};
   std::optional<Contraction> contraction{};  // It is the first step.
+  Head head{};
   int lane_axis = 0;
   int slots = 0;
   Shape domain{};  // The shape that the first computed step makes or reads.
@@ -105,6 +120,7 @@ struct Workspace {
   Index floats = 0;
   int first_stage = 0;
   int last_stage = 0;
+  Index offset = 0;  // In the one allocation that holds them all.
 };
 
 struct Plan {
@@ -112,9 +128,13 @@ struct Plan {
   std::vector<Placement> placements;  // For each node. Values that stay in tiles have no buffer.
   std::vector<Workspace> workspaces;
   std::vector<Stage> stages;
-
-  int first_workspace() const { return length(graph.sources()) + length(graph.outputs()); }
+  int first_workspace = 0;
+  Index workspace_floats = 0;
 };
+
+inline bool computes(const Step& step) {
+  return step.action != Action::load && step.action != Action::constant;
+}
 
 // `strides` holds those of the graph's sources, then those of its outputs.
 Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine,

@@ -77,7 +77,7 @@ void apply_tile(const Shape& tile, Stage& stage) {
 Index choose_depth_block(const Contraction& contraction, const Machine& machine) {
   const Index half_of_l1 = machine.l1_bytes / 2 / (kLanes * Index{sizeof(float)});
   const Index most = std::max<Index>(half_of_l1 / contraction.taps, 128);
-  if (contraction.depth <= most) return contraction.depth;
+  if (contraction.depth <= most || contraction.lanewise) return contraction.depth;
   return round_up(ceil_div(contraction.depth, ceil_div(contraction.depth, most)), kLanes);
 }
 

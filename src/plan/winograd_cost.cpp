@@ -163,7 +163,7 @@ ContractionCost winograd_cost(const ContractionTile& tile, Stage& stage) {
   const double depth_blocks = real(ceil_div(contraction.depth, kLanes));
   const double input_bytes =
       counts.points * counts.slices * counts.rows * depth_blocks * kCellBytes;
-  const double input = transfer_cycles(counts.input, tile.input_strides, tile.input_floats) + 860 +
+  const double input = tile.reading_cycles(counts.input) + 860 +
                        depth_blocks * (1100 + (1.4 * counts.positions + 0.64 * counts.input_cells) *
                                                   cycles_per_cell(input_bytes, machine));
 

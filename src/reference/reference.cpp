@@ -107,6 +107,7 @@ double Evaluator::compute(Id id, const Shape& index) {
   const Node& node = graph_[id];
   if (node.kind() == Kind::source) return read(id, index);
   if (node.kind() == Kind::map) return map(node, index);
+  if (node.kind() == Kind::gather) return moved(node, index);
   switch (node.op) {
     case Op::constant:
       return node.value;
@@ -120,6 +121,19 @@ double Evaluator::compute(Id id, const Shape& index) {
     }
     case Op::broadcast:
       return read_broadcast(node.operands[0], index);
+    case Op::slice: {
+      Shape source = node.attributes.start;
+      for (int axis = 0; axis < node.rank(); ++axis)
+        source[axis] += index[axis] * node.attributes.stride[axis];
+      return read(node.operands[0], source);
+    }
+    case Op::concat: {
+      const Index axis = node.attributes.axes[0];
+      Shape source = index;
+      auto part = node.operands.begin();
+      while (source[axis] >= graph_[*part].shape[axis]) source[axis] -= graph_[*part++].shape[axis];
+      return read(*part, source);
+    }
     case Op::linear:
       return linear(node, index);
     case Op::conv:
@@ -156,6 +170,23 @@ double Evaluator::map(const Node& node, const Shape& index) {
   std::array<double, 3> x{};
   for (int i = 0; i < length(node.operands); ++i) x[i] = read_broadcast(node.operands[i], index);
   return pointwise(node.op, x[0], x[1], x[2]);
+}
+
+double Evaluator::moved(const Node& node, Shape index) {
+  const Attributes& at = node.attributes;
+  const Shape& x_shape = graph_[node.operands[0]].shape;
+  for (int back = 1; back <= length(node.op == Op::upsample ? at.shape : at.before); ++back) {
+    const int axis = node.rank() - back;
+    const Index last = x_shape[axis] - 1;
+    Index& i = index[axis];
+    i = node.op == Op::upsample ? i * x_shape[axis] / node.shape[axis] : i - at.before.end()[-back];
+    if (i >= 0 && i <= last) continue;
+    if (node.op == Op::pad) return at.fill;
+    if (node.op == Op::reflect_pad) i = i < 0 ? -i : last - (i - last);
+    if (node.op == Op::replicate_pad) i = i < 0 ? 0 : last;
+    if (node.op == Op::circular_pad) i += i < 0 ? x_shape[axis] : -x_shape[axis];
+  }
+  return read(node.operands[0], index);
 }
 
 double Evaluator::linear(const Node& node, const Shape& index) {

@@ -36,6 +36,7 @@ class Evaluator {
   double read_broadcast(ir::Id id, const Shape& index);
   std::vector<double> gather(ir::Id id, Shape first, const Shape& extents);
   double map(const ir::Node& node, const Shape& index);
+  double moved(const ir::Node& node, Shape index);
   double linear(const ir::Node& node, const Shape& index);
   double convolution(const ir::Node& node, const Shape& index);
   double pool(const ir::Node& node, const Shape& index);

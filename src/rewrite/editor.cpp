@@ -3,6 +3,8 @@
 #include <bit>
 #include <numeric>
 
+#include "rewrite/freeze.h"
+
 namespace tailfuse::rewrite {
 namespace {
 
@@ -57,7 +59,7 @@ void Editor::copy_live_nodes(Rule rule, Draft& draft) {
     if (element_count(old[output].shape) > 0) editor.graph_.add_output(moved[output]);
   }
   for (const Id id : draft.watched) editor.watch(moved[id]);
-  draft.watched = std::move(editor.watched_);
+  draft.watched.assign(editor.watched_.begin(), editor.watched_.end());
   draft.result.graph = std::move(editor.graph_);
 }
 
@@ -70,6 +72,7 @@ Id Editor::add(Node node) {
     by_hash_.emplace(hash(node), graph_.size());
   }
   users_.push_back(0);
+  made_of_params_.push_back(is_made_of_params(node, made_of_params_));
   return graph_.add(std::move(node));
 }
 
@@ -84,10 +87,10 @@ Id Editor::reshape(Id id, const Shape& shape) {
   return graph_[id].shape == shape ? id : add(Op::reshape, {id}, {.shape = shape});
 }
 
-bool Editor::may_alter_operands(Id contraction) const {
-  const Node& node = graph_[contraction];
-  return draft_.allow_guards && node.kind() == Kind::contraction && users_[contraction] <= 1 &&
-         !(node.op == Op::linear ? draft_.rounded.linear : draft_.rounded.convolutions) &&
+bool Editor::may_alter_operands(const Node& node) const {
+  const Target& target = draft_.target;
+  return draft_.allow_guards && node.kind() == Kind::contraction &&
+         !(node.op == Op::linear ? target.rounds_linear : target.rounds_convolutions) &&
          element_count(graph_[node.operands[0]].shape) > 0;
 }
 
@@ -105,16 +108,13 @@ bool Editor::ensure(Id id, Condition condition) {
     return true;
   }
   // A probe adds a few small stages, which pay only beside much larger ones.
-  if (!is_forced() && at_stake_ < std::max(Index{1} << 17, 1024 * element_count(graph_[id].shape)))
+  if (!is_forced() && !is_frozen(id) &&
+      at_stake_ < std::max(Index{1} << 17, 1024 * element_count(graph_[id].shape)))
     return false;
   if (condition == Condition::positive_and_finite) id = add(Op::log, {id});
   if (condition == Condition::moderate) id = add(Op::exp, {add(Op::abs, {id})});
   watch(id);
   return true;
-}
-
-void Editor::watch(Id id) {
-  if (!is_watched(id)) watched_.push_back(id);
 }
 
 bool varies_within_channel(const Node& operand, const Node& product) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -20,7 +21,7 @@ using ir::Op;
 struct Draft {
   Result result;
   bool allow_guards = false;
-  Rounded rounded{};
+  Target target{};
   bool forced = false;        // The present rule applies even where it does not pay.
   std::vector<Id> watched{};  // What the probe will cover.
 };
@@ -39,8 +40,14 @@ class Editor {
   // A node that a rule has just made counts no users yet.
   bool has_one_user(Id id) const { return users_[id] <= 1 && !is_watched(id); }
   bool is_forced() const { return draft_.forced; }
+  // Whether the value is computed once and for all, so that work on it costs nothing.
+  bool is_frozen(Id id) const { return draft_.target.frozen && made_of_params_[id]; }
   // Whether a rule may change the contraction's operands, and watch what comes of it.
-  bool may_alter_operands(Id contraction) const;
+  bool may_alter_operands(Id contraction) const {
+    return users_[contraction] <= 1 && may_alter_operands(graph_[contraction]);
+  }
+  // The same for the node that the rule is replacing.
+  bool may_alter_operands(const Node& node) const;
 
   // Each of these returns an equal node instead, if there is one.
   Id add(Node node);
@@ -51,20 +58,21 @@ class Editor {
   // Whether the value is known to meet the condition, or each call will now check that it does.
   bool ensure(Id id, Condition condition);
   // Has the probe fail unless every element of the value is finite.
-  void watch(Id id);
-  void unwatch(Id id) { std::erase(watched_, id); }
+  void watch(Id id) { watched_.insert(id); }
+  void unwatch(Id id) { watched_.erase(id); }
   void note(std::string text) { draft_.result.notes.push_back(std::move(text)); }
 
  private:
   explicit Editor(Draft& draft) : draft_(draft) {}
   static void copy_live_nodes(Rule rule, Draft& draft);
-  bool is_watched(Id id) const { return std::ranges::count(watched_, id) > 0; }
+  bool is_watched(Id id) const { return watched_.contains(id); }
 
   Draft& draft_;
-  std::vector<Id> watched_;
+  std::set<Id> watched_;
   Index at_stake_ = 0;  // The elements that the present node reads.
   ir::Graph graph_;
   std::vector<int> users_;
+  std::vector<bool> made_of_params_;
   std::unordered_multimap<std::size_t, Id> by_hash_;
 };
 

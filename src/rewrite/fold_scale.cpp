@@ -40,8 +40,11 @@ std::optional<Id> fold_scale(Editor& editor, const Node& node) {
         varies_within_channel(editor[factor], product))
       continue;
     const Index weights = element_count(editor[product.operands[1]].shape);
-    if (!editor.is_forced() && element_count(node.shape) / kLeastOutputsPerWeight <
-                                   std::max(weights, kLeastOutputs / kLeastOutputsPerWeight))
+    const bool is_free = product.op != Op::linear && editor.is_frozen(product.operands[1]) &&
+                         editor.is_frozen(factor);
+    if (!editor.is_forced() && !is_free &&
+        element_count(node.shape) / kLeastOutputsPerWeight <
+            std::max(weights, kLeastOutputs / kLeastOutputsPerWeight))
       continue;
 
     const bool is_number = editor[factor].op == Op::constant;

@@ -101,6 +101,17 @@ std::optional<Id> lower(Editor& editor, const Node& node) {
       return lower_norm(editor, node);
     case Op::reshape:
       return editor.reshape(node.operands[0], node.shape);
+    case Op::concat: {
+      std::vector<Id> parts = node.operands;
+      std::erase_if(parts, [&](Id part) { return element_count(editor[part].shape) == 0; });
+      if (parts.empty()) return std::nullopt;
+      return parts.size() == 1 ? parts[0] : editor.add(Op::concat, parts, node.attributes);
+    }
+    case Op::slice:
+      if (node.shape != editor[node.operands[0]].shape ||
+          !std::ranges::all_of(node.attributes.start, [](Index first) { return first == 0; }))
+        return std::nullopt;
+      return node.operands[0];
     case Op::adaptive_avg_pool:
     case Op::adaptive_max_pool:
       // A global pool is a reduction, which can be staged where a window cannot.
@@ -113,6 +124,8 @@ std::optional<Id> lower(Editor& editor, const Node& node) {
       break;
   }
   if (node.kind() == Kind::map) return lower_map(editor, node);
+  if (node.kind() == Kind::gather && node.shape == editor[node.operands[0]].shape)
+    return node.operands[0];
   if (node.kind() != Kind::reduce && node.kind() != Kind::composite) return std::nullopt;
   return editor.reshape(lower_reduction(editor, node), node.shape);
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cfloat>
 
+#include "rewrite/freeze.h"
 #include "rewrite/rules.h"
 
 namespace tailfuse::rewrite {
@@ -26,6 +27,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"fold_bias", fold_bias},  // A scale may have stood in its way.
     {"fold_sum", fold_sum},
     {"fold_avg_pool", fold_avg_pool},
+    {"fold_upsample", fold_upsample},
 });
 
 void check_names(const std::map<std::string, bool>& forced) {
@@ -41,6 +43,9 @@ void check_names(const std::map<std::string, bool>& forced) {
 // The sum of all watched values. It comes last, so that it changes no other stage.
 void add_probe(Draft& draft) {
   ir::Graph& graph = draft.result.graph;
+  const std::vector<bool> constant = made_of_params(graph);
+  // Under `freeze`, these are then summed once.
+  std::ranges::stable_partition(draft.watched, [&](Id id) { return constant[id]; });
   std::optional<Id> total;
   for (Id watched : draft.watched) {
     if (graph[watched].rank() == 0)
@@ -70,11 +75,11 @@ Interval interval_of(Condition condition) {
 }
 
 Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bool allow_guards,
-           Rounded rounded) {
+           Target target) {
   check_names(forced);
   Draft draft{.result = {.graph = graph, .guards = {}, .notes = {}},
               .allow_guards = allow_guards,
-              .rounded = rounded};
+              .target = target};
   std::vector<std::string>& notes = draft.result.notes;
   for (const Pass& pass : kPasses) {
     const auto setting = forced.find(std::string(pass.name));

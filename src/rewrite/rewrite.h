@@ -40,10 +40,12 @@ struct Result {
   std::vector<std::string> notes;  // One for each optional rewrite that was applied.
 };
 
-// The contractions whose operands a GPU will round. No rewrite may alter those before that.
-struct Rounded {
-  bool convolutions = false;
-  bool linear = false;
+// What the back end does that bears on the rewrites.
+struct Target {
+  // The contractions whose operands it rounds. No rewrite may alter those before that.
+  bool rounds_convolutions = false;
+  bool rounds_linear = false;
+  bool frozen = false;  // It computes once what depends on params alone.
 };
 
 // Of the rewrites that can be turned off.
@@ -52,7 +54,7 @@ std::vector<std::string_view> names();
 // `forced` turns rewrites on or off by name. Without `allow_guards`, the result holds for any
 // input.
 Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bool allow_guards,
-           Rounded rounded = {});
+           Target target = {});
 
 // A line for each rewrite and each check.
 std::string describe(const Result& result);

@@ -14,6 +14,7 @@ std::optional<Id> hoist_sum(Editor& editor, const Node& node);
 std::optional<Id> fold_scale(Editor& editor, const Node& node);
 std::optional<Id> fold_sum(Editor& editor, const Node& node);
 std::optional<Id> fold_avg_pool(Editor& editor, const Node& node);
+std::optional<Id> fold_upsample(Editor& editor, const Node& node);
 std::optional<Id> fold_bias(Editor& editor, const Node& node);
 std::optional<Id> multiply_by_reciprocal(Editor& editor, const Node& node);
 

@@ -78,15 +78,15 @@ TEST(FoldScale, TakesOnlyWhatVariesWithTheChannel) {
 }
 
 TEST(Folds, ApplyUnforcedOnlyWhereTheyPayAndNeverBeforeRounding) {
-  const auto notes = [](Index batch, const char* tail, rewrite::Rounded rounded = {}) {
+  const auto notes = [](Index batch, const char* tail, rewrite::Target rounded = {}) {
     const std::string text =
         concat("x = input f32[", batch, ", 512]\nw = param f32[2048, 512]\nc = linear(x, w)\n",
                tail, "\nreturn y");
     return join(rewrite::run(ir::parse(text, "test"), {}, true, rounded).notes, "; ");
   };
   for (const char* tail : {"y = sum(c, axes=[1])", "y = avg_pool(c, window=16)", "y = mul(c, 3)"}) {
-    EXPECT_TRUE(notes(40000, tail, {.convolutions = true}).starts_with("fold_")) << tail;
-    EXPECT_EQ(notes(40000, tail, {.linear = true}), "") << tail;
+    EXPECT_TRUE(notes(40000, tail, {.rounds_convolutions = true}).starts_with("fold_")) << tail;
+    EXPECT_EQ(notes(40000, tail, {.rounds_linear = true}), "") << tail;
     EXPECT_EQ(notes(1, tail), "") << tail;
   }
 }

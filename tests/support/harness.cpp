@@ -52,8 +52,10 @@ void upset_contraction(const plan::Plan& plan, const plan::Policy& policy,
       std::max(policy.strassen, policy.stream_weights) == plan::Use::wherever_possible;
   if (!fast.empty() && (forced || random.one_in(2))) stage.contraction = random.pick(fast);
   plan::Contraction& contraction = stage.contraction.value();
-  contraction.depth_block = random.between(ceil_div(contraction.depth, 4), contraction.depth);
+  if (!contraction.lanewise)
+    contraction.depth_block = random.between(ceil_div(contraction.depth, 4), contraction.depth);
   contraction.sweep_depth = random.between(1, 3) * plan::kPassDepth;
+  if (random.one_in(3)) contraction.in_place.clear();
   contraction.packs_ahead = random.one_in(2);
   contraction.patches_at_once = random.between(1, 40);
   contraction.blocks_at_once = random.between(1, machine.panel_blocks);

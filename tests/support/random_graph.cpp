@@ -77,6 +77,7 @@ class Generator {
   }
 
   Id any_op(Id x) {
+    if (random_.one_in(4)) return movement(x);
     // clang-format off
     switch (random_.between(0, 13)) {
       case 0:         return contraction(x);
@@ -90,6 +91,108 @@ class Generator {
       default:        return combination(x);
     }
     // clang-format on
+  }
+
+  Id movement(Id x) {
+    const int rank = graph_[x].rank();
+    require(rank > 1, "too few axes");
+    // clang-format off
+    switch (random_.between(0, 7)) {
+      case 0:         return gather(x, random_.between(1, rank - 1));
+      case 1:         return slice(x);
+      case 2: case 3: return join(x);
+      case 4:         return shuffle(x);
+      default:        return convolution_with_head(x);
+    }
+    // clang-format on
+  }
+
+  Id gather(Id x, Index axes) {
+    const auto count = static_cast<int>(axes);
+    const Op op = random_.pick<Op>({Op::pad, Op::reflect_pad, Op::replicate_pad, Op::circular_pad,
+                                    Op::upsample, Op::upsample});
+    if (op != Op::upsample) {
+      return add(op, {x},
+                 {.before = list(count, 0, 2),
+                  .after = list(count, 0, 3),
+                  .fill = op == Op::pad && random_.one_in(2) ? 0.5 : 0});
+    }
+    Shape shape(graph_[x].shape.end() - count, graph_[x].shape.end());
+    const bool whole = !random_.one_in(3);
+    for (Index& extent : shape)
+      extent = whole ? extent * random_.between(1, 3) : random_.between(1, 2 * extent);
+    return add(op, {x}, {.shape = shape});
+  }
+
+  Id slice(Id x) {
+    Attributes at;
+    for (const Index extent : graph_[x].shape) {
+      const bool whole = random_.one_in(2);
+      const Index start = whole ? 0 : random_.between(0, extent - 1);
+      const Index stride = whole ? 1 : random_.pick<Index>({1, 1, 2, -1});
+      at.start.push_back(start);
+      at.stride.push_back(stride);
+      at.shape.push_back(
+          whole ? extent
+                : random_.between(1, stride > 0 ? ceil_div(extent - start, stride) : start + 1));
+    }
+    return add(Op::slice, {x}, at);
+  }
+
+  // With new values, and often with the same ones again and one more, as in a dense block.
+  Id join(Id x) {
+    const Attributes along{
+        .axes = {random_.one_in(2) ? 1 : random_.between(0, graph_[x].rank() - 1)}};
+    std::vector<Id> parts = {x};
+    const auto extend = [&] {
+      const Index choice = random_.between(0, 3);
+      parts.push_back(choice == 0 ? random_.pick(values_)
+                      : choice == 1
+                          ? source(Op::input, graph_[x].shape)
+                          : add(random_.pick<Op>({Op::tanh, Op::neg, Op::silu}), {parts.back()}));
+      return add(Op::concat, parts, along);
+    };
+    const Id first = extend();
+    if (random_.one_in(2)) return first;
+    graph_.add_output(add(Op::sigmoid, {first}));
+    return extend();
+  }
+
+  // Moves a part of the channels into the last axis.
+  Id shuffle(Id x) {
+    if (random_.one_in(2)) x = contraction(x);
+    Shape shape = graph_[x].shape;
+    const Index factor = divisor_of(shape[1]);
+    shape[1] /= factor;
+    Shape split = shape;
+    split.insert(split.begin() + 2, factor);
+    Shape axes(split.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    std::rotate(axes.begin() + 2, axes.begin() + 3, axes.end());
+    shape.back() *= factor;
+    return add(Op::reshape,
+               {add(Op::permute, {add(Op::reshape, {x}, {.shape = split})}, {.axes = axes})},
+               {.shape = shape});
+  }
+
+  Id convolution_with_head(Id x) {
+    const int rank = graph_[x].rank();
+    require(rank > 2, "too few axes");
+    if (random_.one_in(3)) x = norm(x);
+    for (Index left = random_.between(1, 3); left > 0; --left) {
+      Shape each = graph_[x].shape;
+      for (int axis = 0; axis < rank; ++axis)
+        each[axis] = axis > 1 || random_.one_in(3) ? 1 : each[axis];
+      x = random_.one_in(2) ? gather(x, random_.between(1, rank - 2))
+          : random_.one_in(2)
+              ? add(Op::silu, {x})
+              : add(random_.pick<Op>({Op::sub, Op::leaky_relu}), {x, source(Op::input, each)});
+    }
+    if (random_.one_in(2)) return contraction(x);
+    Shape w = list(rank, 1, 3);
+    w[0] = random_.between(1, 20);
+    w[1] = graph_[x].shape[1];
+    return add(Op::conv, {x, source(Op::param, w)}, {.padding = list(rank - 2, 0, 1)});
   }
 
   Id linear_op(Id x) {
@@ -125,7 +228,7 @@ class Generator {
     }
     const int spatial = length(in) - 2;
     const bool transposed = random_.one_in(2);
-    const Index groups = random_.one_in(3) ? divisor_of(in[1]) : 1;
+    const Index groups = random_.one_in(3) ? divisor_of(in[1]) : random_.one_in(8) ? in[1] : 1;
     const Index each = random_.one_in(4) ? 1 : random_.between(1, 72 / groups + 1);
     Shape w = list(length(in), 1, spatial == 3 ? 3 : 5);
     w[0] = transposed ? in[1] : groups * each;

@@ -148,6 +148,15 @@ def _adaptive_pool(node: _core.Node, x: Array) -> Array:
     return x
 
 
+def _pad(node: _core.Node, x: Array) -> Any:
+    at = node.attributes
+    widths = [(0, 0)] * (x.ndim - len(at.before)) + list(zip(at.before, at.after, strict=True))
+    if node.op == "pad":
+        return np.pad(x, widths, constant_values=at.fill)
+    mode: Any = {"reflect_pad": "reflect", "replicate_pad": "edge", "circular_pad": "wrap"}[node.op]
+    return np.pad(x, widths, mode)
+
+
 def _norm(node: _core.Node, x: Array, *affine: Array) -> Array:
     at = node.attributes
     if node.op == "layer_norm":
@@ -179,6 +188,17 @@ def _apply(node: _core.Node, x: Any, *rest: Any) -> Any:
             return x.transpose(axes)
         case "broadcast":
             return np.broadcast_to(x, node.shape)
+        case "slice":
+            at = node.attributes
+            steps = zip(at.start, at.shape, at.stride, strict=True)
+            return x[np.ix_(*(start + stride * np.arange(n) for start, n, stride in steps))]
+        case "concat":
+            return np.concatenate([x, *rest], axes[0])
+        case "pad" | "reflect_pad" | "replicate_pad" | "circular_pad":
+            return _pad(node, x)
+        case "upsample":
+            extents = zip(x.shape, node.shape, strict=True)
+            return x[np.ix_(*(np.arange(new) * old // new for old, new in extents))]
         case "linear":
             return _linear(x, *rest)
         case "conv" | "conv_transpose":

@@ -68,6 +68,30 @@ def _pool(node: _core.Node, x: Any) -> Any:
     return y.reshape(node.shape) if extra > 0 else y
 
 
+def _slice(at: _core.Attributes, x: Any) -> Any:
+    for axis, (start, count, stride) in enumerate(zip(at.start, at.shape, at.stride, strict=True)):
+        lowest = min(start, start + (count - 1) * stride) if count > 0 else 0
+        x = x[(*[slice(None)] * axis, slice(lowest, lowest + count * abs(stride), abs(stride)))]
+        x = x.flip(axis) if stride < 0 else x
+    return x
+
+
+def _gather(node: _core.Node, x: Any) -> Any:
+    at = node.attributes
+    widths = [n for pair in zip(at.before[::-1], at.after[::-1], strict=True) for n in pair]
+    if node.op == "pad":
+        return F.pad(x, widths, value=at.fill)
+    # PyTorch takes a batch, channels and up to three axes that change.
+    rank = len(at.before or at.shape)
+    plain = len(node.shape) == rank + 2
+    x = x if plain else x.flatten(0, -rank - 1).unsqueeze(0)
+    if node.op == "upsample":
+        y = F.interpolate(x, at.shape)
+    else:
+        y = F.pad(x, widths, node.op.removesuffix("_pad"))
+    return y if plain else y.reshape(node.shape)
+
+
 def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
     op, at = node.op, node.attributes
     weight, bias = (*rest, None, None)[:2]
@@ -90,6 +114,12 @@ def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
             return x.reshape(node.shape)
         case "broadcast":
             return x.expand(node.shape)
+        case "slice":
+            return _slice(at, x)
+        case "concat":
+            return torch.cat([x, *rest], at.axes[0])
+        case "pad" | "reflect_pad" | "replicate_pad" | "circular_pad" | "upsample":
+            return _gather(node, x)
         case "permute":
             return x.permute(at.axes)
         case "softmax" | "log_softmax":

@@ -11,6 +11,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from tailfuse._core import Error
 from tailfuse._options import Options
 from tailfuse.torch import untrace
+from tailfuse.torch.frozen import mark_statistics
 from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
 from tailfuse.torch.recording import record_fallbacks, refuse_fallbacks
@@ -37,6 +38,7 @@ def backend(
     def compile_forward(aten_module: fx.GraphModule, _: Sequence[Any]) -> Any:
         untrace.restore_draws_in_place(aten_module.graph)
         untrace.restore_shrinks(aten_module.graph)
+        untrace.restore_upsampling(aten_module.graph)
         fused, fallbacks = partition(aten_module, chosen)
         if chosen.strict:
             refuse_fallbacks(fallbacks)
@@ -49,6 +51,7 @@ def backend(
 
     def compile_inference(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
         untrace.restore_max_pool1d(aten_module.graph)
+        mark_statistics(aten_module.graph)
         return compile_forward(aten_module, inputs)
 
     return aot_autograd(

@@ -7,6 +7,7 @@ import torch
 from torch import fx
 
 from tailfuse._options import Options
+from tailfuse.torch.frozen import STATISTIC
 from tailfuse.torch.region import Region
 from tailfuse.torch.rules import VIEWS
 from tailfuse.torch.support import (
@@ -57,7 +58,8 @@ class _Partitioner:
         inputs = node.all_input_nodes
         depends = any(x in self._group.nodes or x in self._waiting for x in inputs)
         why = why_unsupported(node) if node.op == "call_function" else "it is no op"
-        if why is None and node.target in VIEWS:
+        is_part = node.target is operator.getitem and node.args[0] in self._views
+        if is_part or (why is None and node.target in VIEWS):
             self._views.add(node)
             if depends:
                 self._waiting[node] = None
@@ -134,6 +136,8 @@ class _Partitioner:
     def _region(self, group: _Group, inputs: list[fx.Node], outputs: list[fx.Node]) -> Region:
         graph = fx.Graph()
         moved = {node: graph.placeholder(node.name) for node in inputs}
+        for node in inputs:
+            moved[node].meta[STATISTIC] = STATISTIC in node.meta
         for node in sorted(group.nodes | group.views, key=self._position.__getitem__):
             moved[node] = graph.node_copy(node, moved.__getitem__)
         graph.output([moved[node] for node in outputs])

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
@@ -17,6 +17,7 @@ from tailfuse._frozen import FrozenWeights
 from tailfuse._options import Options
 from tailfuse.torch import gpu
 from tailfuse.torch.builder import Builder, Mask, Unsupported, Value
+from tailfuse.torch.frozen import Weights, frozen_positions, layout_key
 from tailfuse.torch.recording import current_report, record_fallbacks, refuse_fallbacks
 from tailfuse.torch.rules import RULES
 from tailfuse.torch.strides import Layout
@@ -33,7 +34,6 @@ class _Plan:
     program: _core.Program | None  # None if only sizes are asked for.
     results: list[Layout | Mask | int | float]
     masks: list[Mask]
-    frozen: list[int]  # Positions of the arguments whose packed form is kept.
 
 
 def _allocate(layout: Layout) -> torch.Tensor:
@@ -54,19 +54,13 @@ def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
     return [x.resolve_neg() for x in values if isinstance(x, torch.Tensor)]
 
 
-def _run_on_cpu(
-    program: _core.Program,
-    inputs: list[torch.Tensor],
-    outputs: list[torch.Tensor],
-    cache: _core.WeightCache | None,
-) -> None:
+def _explain_on_cpu(
+    program: _core.Program, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+) -> str:
     threads = torch.get_num_threads()
-    program.run(list(map(to_dlpack, inputs)), list(map(to_dlpack, outputs)), threads, cache)
-    if (report := current_report.get()) is not None:
-        text = program.explain_call(
-            list(map(to_dlpack, inputs)), list(map(to_dlpack, outputs)), threads
-        )
-        report._regions.append(text)
+    return program.explain_call(
+        list(map(to_dlpack, inputs)), list(map(to_dlpack, outputs)), threads
+    )
 
 
 def _run_on_gpu(
@@ -91,32 +85,56 @@ class Region(nn.Module):
         self._graph = graph
         self._options = options
         self._gpu = device if gpu.is_gpu(device) else None
-        self._weights = FrozenWeights()
+        self._weights: FrozenWeights[Weights] = FrozenWeights()
         self._lock = Lock()
         self._plans: OrderedDict[tuple[object, ...], _Plan | Unsupported] = OrderedDict()
+        self._split: tuple[list[int], list[int]] | None = None
+
+    def _positions(self, args: tuple[Any, ...]) -> tuple[list[int], list[int]]:
+        """Of the frozen arguments and of the others. Dynamo guards the types that decide it."""
+        if self._split is None:
+            frozen = frozen_positions(self._graph, args) if self._options.freeze else []
+            self._split = frozen, sorted(set(range(len(args))).difference(frozen))
+        return self._split
 
     def forward(self, *args: Any) -> Any:
-        plan = self._plan_for(args)
+        device = self._gpu
+        frozen, others = self._positions(args)
+        weights = None
+        changing: Sequence[Any] = args
+        if frozen:
+            weights = self._weights.kept_for(
+                [args[i] for i in frozen], lambda: Weights(args, frozen, on_cpu=device is None)
+            )
+            changing = [args[i] for i in others]
+        key = (layout_key(changing), weights and weights.key, self._tf32())
+        plan = self._plan_for(key, args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))
-        device = self._gpu
         results = [
             (_allocate(x) if device is None else gpu.empty(x, device))
             if isinstance(x, Layout)
             else x
             for x in plan.results
         ]
-        cache = self._weights.cache_for([args[i] for i in plan.frozen]) if plan.frozen else None
+        cache, held = (weights.cache, weights.held) if weights else (None, None)
         masks = [_draw(mask, device) for mask in plan.masks]
-        inputs, outputs = _tensors((*args, *masks)), _tensors(results)
+        outputs = _tensors(results)
         if plan.program is None:
             pass
         elif device is None:
-            _run_on_cpu(plan.program, inputs, outputs, cache)
-        elif (mismatch := _run_on_gpu(plan.program, inputs, outputs, cache)) is not None:
+            inputs = list(map(to_dlpack, _tensors((*changing, *masks))))
+            plan.program.run(
+                inputs, list(map(to_dlpack, outputs)), torch.get_num_threads(), cache, held
+            )
+            if (report := current_report.get()) is not None:
+                report._regions.append(
+                    _explain_on_cpu(plan.program, _tensors((*args, *masks)), outputs)
+                )
+        elif mismatch := _run_on_gpu(plan.program, _tensors((*args, *masks)), outputs, cache):
             warnings.warn(f"tailfuse: {mismatch}. PyTorch runs in its place", RuntimeWarning, 2)
             with self._lock:
-                self._plans[self._key(args)] = Unsupported(mismatch)
+                self._plans[key] = Unsupported(mismatch)
             return self._run_in_pytorch(args, mismatch)
         if masks:  # The backward pass asks for them.
             return [
@@ -129,14 +147,7 @@ class Region(nn.Module):
         follows_flags = self._gpu is not None and self._options.precision is None
         return gpu.tf32_flags() if follows_flags else (False, False)
 
-    def _key(self, args: tuple[Any, ...]) -> tuple[object, ...]:
-        key = tuple(
-            (x.shape, x.stride(), type(x)) if isinstance(x, torch.Tensor) else x for x in args
-        )
-        return key if self._gpu is None else (*key, self._tf32())
-
-    def _plan_for(self, args: tuple[Any, ...]) -> _Plan | Unsupported:
-        key = self._key(args)
+    def _plan_for(self, key: tuple[object, ...], args: tuple[Any, ...]) -> _Plan | Unsupported:
         with self._lock:
             if key not in self._plans:
                 try:
@@ -150,10 +161,7 @@ class Region(nn.Module):
 
     def _translate(self, args: tuple[Any, ...]) -> _Plan:
         builder = Builder(on_gpu=self._gpu is not None)
-        # Only parameters are promised not to change: a weight may also be an activation.
-        frozen = [
-            i for i, x in enumerate(args) if self._options.freeze and isinstance(x, nn.Parameter)
-        ]
+        frozen = set(self._positions(args)[0])
         values: dict[fx.Node, Any] = {}
         for i, node in enumerate(self._graph.nodes):
             if node.op == "placeholder":
@@ -186,7 +194,7 @@ class Region(nn.Module):
             else None
         )
         layouts = [x.layout if isinstance(x, Value) else x for x in results]
-        return _Plan(program, layouts, builder.masks, frozen)
+        return _Plan(program, layouts, builder.masks)
 
     def _run_in_pytorch(self, args: tuple[Any, ...], why: str) -> Any:
         fallbacks = [

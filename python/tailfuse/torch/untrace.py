@@ -1,5 +1,6 @@
 """Restores what tracing loses of eager's ops: their strides, their random draws, or their names."""
 
+import operator
 import re
 from typing import Any
 
@@ -50,7 +51,7 @@ def _spelling(value: Any, x: fx.Node, depth: int = 3) -> Any:
 
 
 def _erase_unused(node: fx.Node) -> None:
-    if node.op == "call_function" and not node.users:
+    if node.op == "call_function" and not node.users and not node._erased:
         inputs = node.all_input_nodes
         node.graph.erase_node(node)
         for each in inputs:
@@ -75,5 +76,45 @@ def restore_shrinks(graph: fx.Graph) -> None:
             continue
         choice.target = aten.hardshrink.default if found == hard else aten.softshrink.default
         choice.args = x, limit
+        for part in parts:
+            _erase_unused(part)
+
+
+def _sampling(index: Any) -> tuple[Any, float, Any] | None:
+    """The count, shift and step of `((arange(count) + shift) * step).long()`, maybe unsqueezed."""
+    while getattr(index, "target", None) is aten.unsqueeze.default:
+        index = index.args[0]
+    found = []
+    for target in (aten._to_copy.default, aten.mul.Tensor, aten.add.Tensor, aten.arange.default):
+        if getattr(index, "target", None) is not target:
+            return None
+        found.append(index.args[-1])
+        index = index.args[0]
+    _, step, shift, count = found
+    return count, shift, step
+
+
+def restore_upsampling(graph: fx.Graph) -> None:
+    """Tracing spells nearest upsampling as indexing, with indices that nothing else makes."""
+    for node in graph.find_nodes(op="call_function", target=aten._unsafe_index.Tensor):
+        x, indices = node.args
+        samplings = [each for each in map(_sampling, indices[2:]) if each is not None]
+        if indices[:2] != [None, None] or not 0 < len(samplings) == node.meta["val"].dim() - 2:
+            continue
+        counts, shifts, steps = zip(*samplings, strict=True)
+        name = {0: "upsample_nearest", 0.5: "_upsample_nearest_exact"}.get(shifts[0])
+        if name is None or not node.meta["val"].is_floating_point():
+            continue
+        scales = []
+        for step in steps:
+            if isinstance(step, fx.Node):
+                with graph.inserting_before(node):
+                    scales.append(graph.call_function(operator.truediv, (1.0, step)))
+                scales[-1].meta["val"] = 1.0 / step.meta["val"]
+            else:
+                scales.append(1 / step)
+        parts = node.all_input_nodes
+        node.target = getattr(aten, f"{name}{len(counts)}d").default
+        node.args = x, list(counts), *scales
         for part in parts:
             _erase_unused(part)

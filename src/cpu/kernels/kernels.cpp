@@ -6,6 +6,7 @@
 #include "cpu/kernels/map.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/multiply_cells.h"
+#include "cpu/kernels/multiply_lanes.h"
 #include "cpu/kernels/multiply_streamed.h"
 #include "cpu/kernels/stream.h"
 #include "cpu/kernels/winograd.h"
@@ -35,6 +36,7 @@ extern constinit const Kernels kKernels = {
     .panel_blocks = kPanelBlocks,
     .accumulators = kAccumulators,
     .multiply = multiply<>,
+    .multiply_lanes = multiply_lanes,
     .map = {TAILFUSE_MAP_OPS(TAILFUSE_MAP_KERNEL)},
     .move_rows = move_rows,
     .fold_cells = fold_cells,

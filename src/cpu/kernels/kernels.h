@@ -195,6 +195,8 @@ struct Kernels {
   int panel_blocks;
   int accumulators;
   void (*multiply)(const Product&);
+  // A Product of any width, where term k of a lane is input[k * pitch + the lane's channel].
+  void (*multiply_lanes)(const Product&, std::int64_t pitch);
   std::array<void (*)(const Plane&), kMapOpCount> map;  // Over cells, in the op table's order.
   void (*move_rows)(const Plane&, const RowMove&);
   void (*fold_cells)(const Plane&, const CellFold&);

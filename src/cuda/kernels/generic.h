@@ -175,6 +175,32 @@ TAILFUSE_INLINE Real adaptive_pool(const Arguments& args, const Point<kRank>& ou
   return Real(static_cast<float>(total)) / static_cast<float>(count);
 }
 
+enum class Gather : unsigned char { pad, reflect_pad, replicate_pad, circular_pad, upsample };
+
+// One axis of a gather.
+struct Gathered {
+  Long input, output, before;
+};
+
+// Turns an index of the result into one of the operand. Returns false if it has none.
+template <Gather kHow, Gathered kAxis>
+TAILFUSE_INLINE bool to_source(Long& index) {
+  if constexpr (kAxis.input == kAxis.output) return true;
+  constexpr Long kLast = kAxis.input - 1;
+  index = kHow == Gather::upsample ? index * kAxis.input / kAxis.output : index - kAxis.before;
+  if (index >= 0 && index <= kLast) return true;
+  if constexpr (kHow == Gather::reflect_pad) index = index < 0 ? -index : 2 * kLast - index;
+  if constexpr (kHow == Gather::replicate_pad) index = index < 0 ? 0 : kLast;
+  if constexpr (kHow == Gather::circular_pad) index += index < 0 ? kAxis.input : -kAxis.input;
+  return kHow != Gather::pad;
+}
+
+template <Gather kHow, class Input, Gathered... kAxes>
+TAILFUSE_INLINE Real gather(const Arguments& args, typename Input::At point, Real fill) {
+  int axis = 0;
+  return (to_source<kHow, kAxes>(point.at[axis++]) && ...) ? Input::load(args, point) : fill;
+}
+
 template <Long... kEntries>
 TAILFUSE_INLINE Long entry(Long index) {
   Long found = 0;

@@ -1,0 +1,120 @@
+"""Ops that move values and compute nothing: joins, pads, upsampling and shuffles."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tailfuse.torch import strides
+from tailfuse.torch.builder import Builder, Unsupported, Value
+from tailfuse.torch.rules.table import RULES, aten, each, rule
+from tailfuse.torch.rules.views import cut
+
+
+def _like(y: Value, x: Value, keeps_format: bool = True) -> Value:
+    return y.with_strides(strides.same_format(y.shape, x.layout)) if keeps_format else y
+
+
+def _joined(b: Builder, parts: Sequence[Value], dim: int) -> Value:
+    y = b.apply("concat", *parts, axes=[dim])
+    formats = {
+        strides.same_format(y.shape, part.layout)
+        for part in parts
+        if len(part.shape) == len(y.shape)
+    }
+    return y.with_strides(formats.pop()) if len(formats) == 1 else y
+
+
+@rule(aten.cat.default)
+def _cat(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
+    # An empty vector joins anything, and makes the result contiguous.
+    parts = [x for x in tensors if x.shape != (0,)] or tensors
+    y = _joined(b, parts, dim)
+    return y if len(parts) == len(tensors) else y.with_strides(strides.contiguous(y.shape))
+
+
+@rule(aten.stack.default)
+def _stack(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
+    rank = len(tensors[0].shape)
+    dim %= rank + 1
+    y = _joined(
+        b, [RULES[aten.unsqueeze.default](b, x, dim) if dim == rank else x for x in tensors], dim
+    )
+    if dim == rank:
+        return y
+    shape = [*tensors[0].shape[:dim], len(tensors), *tensors[0].shape[dim:]]
+    stacked: Value = RULES[aten.view.default](b, y, shape)
+    return stacked
+
+
+def _gather(op: str, b: Builder, x: Value, axes: int, **attributes: Any) -> Value:
+    """The engine wants an axis before those that change."""
+    if axes < len(x.shape):
+        return b.apply(op, x, **attributes)
+    y = b.apply(op, b.reshape(x, (1, *x.shape)), **attributes)
+    return b.reshape(y, y.shape[1:])
+
+
+def _pad(op: str, b: Builder, x: Value, pad: Sequence[int], **attributes: Any) -> Value:
+    before, after = list(pad[-2::-2]), list(pad[::-2])
+    return _gather(op, b, x, len(before), before=before, after=after, **attributes)
+
+
+@rule(aten.constant_pad_nd.default)
+def _constant_pad(b: Builder, x: Value, pad: Sequence[int], value: float = 0) -> Value:
+    kept = x
+    for i in range(len(pad) // 2):
+        extent = x.shape[-1 - i]
+        kept = cut(b, kept, -1 - i, max(-pad[2 * i], 0), extent + min(pad[2 * i + 1], 0))
+    if max(pad, default=0) <= 0:
+        cloned: Value = RULES[aten.clone.default](b, kept)
+        return cloned
+    return _like(_pad("pad", b, kept, [max(n, 0) for n in pad], fill=value), x)
+
+
+def _edge_pad(op: str, b: Builder, x: Value, pad: Sequence[int]) -> Value:
+    batched = len(x.shape) == len(pad) // 2 + 2
+    return _like(_pad(op, b, x, pad), x, batched and not b.on_gpu)
+
+
+each(_edge_pad, {getattr(aten, f"reflection_pad{n}d").default: "reflect_pad" for n in (1, 2, 3)})
+each(_edge_pad, {getattr(aten, f"replication_pad{n}d").default: "replicate_pad" for n in (1, 2, 3)})
+
+
+def _upsample(
+    shift: float, b: Builder, x: Value, size: Sequence[int], *scales: float | None
+) -> Value:
+    given = (*scales, None, None, None)
+    for extent, wanted, scale in zip(x.shape[2:], size, given, strict=False):
+        # PyTorch finds the source in float32, and the engine in integers.
+        step = np.float32(1 / scale if scale else extent / wanted)
+        indices = np.arange(wanted)
+        sources = np.minimum(((indices + shift).astype(np.float32) * step).astype(int), extent - 1)
+        if not np.array_equal(sources, indices * extent // wanted):
+            raise Unsupported(
+                f"from {extent} to {wanted}, it picks other pixels than the engine would"
+            )
+    return _like(b.apply("upsample", x, shape=size), x, not b.on_gpu or x.shape[1] >= 4)
+
+
+each(_upsample, {getattr(aten, f"upsample_nearest{n}d").default: 0 for n in (1, 2, 3)})
+each(_upsample, {getattr(aten, f"_upsample_nearest_exact{n}d").default: 0.5 for n in (1, 2, 3)})
+
+
+def _shuffled(b: Builder, x: Value, split: list[int], axes: list[int], shape: list[int]) -> Value:
+    moved = b.apply("permute", b.reshape(x, [math.prod(x.shape[:-3]), *split]), axes=axes)
+    y = b.reshape(moved, [*x.shape[:-3], *shape])
+    return _like(y, x, len(x.shape) == 4 and not b.on_gpu)
+
+
+@rule(aten.pixel_shuffle.default)
+def _pixel_shuffle(b: Builder, x: Value, r: int) -> Value:
+    c, h, w = x.shape[-3] // r**2, *x.shape[-2:]
+    return _shuffled(b, x, [c, r, r, h, w], [0, 1, 4, 2, 5, 3], [c, h * r, w * r])
+
+
+@rule(aten.pixel_unshuffle.default)
+def _pixel_unshuffle(b: Builder, x: Value, r: int) -> Value:
+    c, h, w = x.shape[-3], x.shape[-2] // r, x.shape[-1] // r
+    return _shuffled(b, x, [c, h, r, w, r], [0, 1, 3, 5, 2, 4], [c * r * r, h, w])

@@ -1,0 +1,122 @@
+"""Norms of activations and of weights."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tailfuse.torch import strides
+from tailfuse.torch.builder import Builder, Unsupported, Value
+from tailfuse.torch.rules.table import Results, aten, rule
+
+
+def _per_channel(b: Builder, values: Value, like: Value) -> Value:
+    return b.reshape(values, [-1] + [1] * (len(like.shape) - 2))
+
+
+def _norm(
+    op: str, b: Builder, x: Value, weight: Value | None, bias: Value | None, **named: Any
+) -> Value:
+    if weight is not None or bias is None:
+        return b.apply(op, x, weight, bias, **named)
+    return b.apply(
+        "add", b.apply(op, x, **named), bias if op == "layer_norm" else _per_channel(b, bias, x)
+    )
+
+
+@rule(aten.native_layer_norm.default)
+def _layer_norm(
+    b: Builder, x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, eps: float
+) -> Results:
+    return _norm("layer_norm", b, x, weight, bias, axes=range(-len(shape), 0), eps=eps), None, None
+
+
+@rule(aten._fused_rms_norm.default)
+def _rms_norm(
+    b: Builder, x: Value, shape: Sequence[int], weight: Value | None, eps: float | None
+) -> Results:
+    power = b.apply("mean", b.apply("mul", x, x), axes=range(-len(shape), 0), keepdim=True)
+    padded = b.apply("add", power, torch.finfo(torch.float32).eps if eps is None else eps)
+    y = b.apply("mul", x, b.apply("rsqrt", padded))
+    return (y if weight is None else b.apply("mul", y, weight)), None
+
+
+@rule(aten.native_group_norm.default)
+def _group_norm(
+    b: Builder, x: Value, weight: Value | None, bias: Value | None, *rest: Any
+) -> Results:
+    *_, groups, eps = rest
+    y = _norm("group_norm", b, x, weight, bias, groups=groups, eps=eps)
+    return (y if b.on_gpu else y.with_strides(strides.same_format(y.shape, x.layout))), None, None
+
+
+@rule(aten._native_batch_norm_legit.no_stats)
+def _batch_norm_by_batch(
+    b: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Results:
+    y = _norm("batch_norm", b, x, weight, bias, eps=eps)
+    return y.with_strides(strides.batch_norm(x.layout)), None, None
+
+
+@rule(aten._native_batch_norm_legit_no_training.default)
+def _batch_norm_by_running(
+    b: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    var: Value,
+    momentum: float,
+    eps: float,
+) -> Results:
+    scale = b.apply("rsqrt", b.apply("add", var, eps))
+    if weight is not None:
+        scale = b.apply("mul", scale, weight)
+    y = b.apply("mul", b.apply("sub", x, _per_channel(b, mean, x)), _per_channel(b, scale, x))
+    if bias is not None:
+        y = b.apply("add", y, _per_channel(b, bias, x))
+    return y.with_strides(strides.batch_norm(x.layout)), None, None
+
+
+@rule(aten._native_batch_norm_legit_functional.default)
+def _batch_norm_and_update(
+    b: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    var: Value,
+    *rest: Any,
+) -> Results:
+    training, momentum, eps = rest
+    if not training:
+        same = b.apply("copy", mean), b.apply("copy", var)
+        return *_batch_norm_by_running(b, x, weight, bias, mean, var, momentum, eps), *same
+    axes = [0, *range(2, len(x.shape))]
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count < 2:
+        raise Unsupported("a channel has fewer than two values")
+
+    def moved(running: Value, statistic: str, correction: float) -> Value:
+        batch = b.apply("mul", b.apply(statistic, x, axes=axes), momentum * correction)
+        return b.apply("add", batch, b.apply("mul", running, 1 - momentum))
+
+    updated = moved(mean, "mean", 1), moved(var, "variance", count / (count - 1))
+    return *_batch_norm_by_batch(b, x, weight, bias, *rest), *updated
+
+
+@rule(aten._weight_norm_interface.default)
+def _weight_norm(b: Builder, v: Value, g: Value, dim: int = 0) -> Results:
+    others = [axis for axis in range(len(v.shape)) if axis != dim]
+    squares = b.apply("mul", v, v)
+    norm = b.apply(
+        "sqrt", b.apply("sum", squares, axes=others, keepdim=True) if others else squares
+    )
+    return b.apply("mul", v, b.apply("div", b.reshape(g, norm.shape), norm)), None

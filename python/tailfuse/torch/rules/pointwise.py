@@ -1,0 +1,157 @@
+"""Arithmetic, activations and dropout."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from tailfuse.torch import strides
+from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value
+from tailfuse.torch.rules.table import Results, aten, each, rule
+from tailfuse.torch.rules.views import expand
+
+
+def _plain(op: str, b: Builder, *operands: Operand) -> Value:
+    return b.map(op, *operands)
+
+
+_SAME_NAME = (
+    "abs exp hardsigmoid hardswish log maximum minimum mish neg relu rsqrt sigmoid silu sqrt tanh"
+    " threshold"
+)
+each(_plain, {getattr(aten, name).default: name for name in _SAME_NAME.split()})
+each(_plain, {aten.mul.Tensor: "mul", aten.mul.Scalar: "mul"})
+each(_plain, {aten.div.Tensor: "div", aten.div.Scalar: "div"})
+each(_plain, {aten.clamp_min.default: "maximum", aten.clamp_min.Tensor: "maximum"})
+each(_plain, {aten.clamp_max.default: "minimum", aten.clamp_max.Tensor: "minimum"})
+each(_plain, {aten._prelu_kernel.default: "leaky_relu"})
+
+
+def scaled(b: Builder, x: Value, factor: float) -> Value:
+    return x if factor == 1 else b.map("mul", x, factor)
+
+
+def _add(op: str, b: Builder, x: Operand, y: Operand, alpha: float = 1) -> Value:
+    return b.map(op, x, scaled(b, y, alpha) if isinstance(y, Value) else y * alpha)
+
+
+each(_add, {aten.add.Tensor: "add", aten.add.Scalar: "add"})
+each(_add, {aten.sub.Tensor: "sub", aten.sub.Scalar: "sub"})
+
+
+@rule(aten.rsub.Scalar, aten.rsub.Tensor)
+def _rsub(b: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
+    return _add("sub", b, y, x, alpha)
+
+
+@rule(aten.reciprocal.default)
+def _reciprocal(b: Builder, x: Value) -> Value:
+    return b.map("div", 1, x)
+
+
+@rule(aten.pow.Tensor_Scalar)
+def _pow(b: Builder, x: Value, exponent: float) -> Value:
+    if exponent in (0.5, -0.5):
+        return b.map("sqrt" if exponent > 0 else "rsqrt", x)
+    if exponent not in (2, 3):
+        raise Unsupported(f"the exponent is {exponent}, not 2, 3, 0.5 or -0.5")
+    square = b.map("mul", x, x)
+    return square if exponent == 2 else b.map("mul", square, x)
+
+
+@rule(aten.clone.default, aten.lift_fresh_copy.default)
+def _clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None) -> Value:
+    like = torch.empty_like(x.layout.tensor(), memory_format=memory_format or torch.preserve_format)
+    return b.apply("copy", x).with_strides(like.stride())
+
+
+@rule(aten.copy.default)
+def _copy(b: Builder, x: Value, source: Value, non_blocking: bool = False) -> Value:
+    return _clone(b, expand(b, source, x.shape).with_strides(x.layout.strides))
+
+
+@rule(aten.repeat.default)
+def _repeat(b: Builder, x: Value, repeats: Sequence[int]) -> Value:
+    pairs = list(zip(repeats, (1,) * (len(repeats) - len(x.shape)) + x.shape, strict=True))
+    spaced = b.reshape(x, [n for _, size in pairs for n in (1, size)])
+    tiled = b.apply("broadcast", spaced, shape=[n for pair in pairs for n in pair])
+    return b.reshape(tiled, [math.prod(pair) for pair in pairs])
+
+
+@rule(aten.clamp.default, aten.clamp.Tensor)
+def _clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+    if min is None:
+        return b.map("minimum", x, math.inf if max is None else max)
+    return b.map("maximum", x, min) if max is None else b.map("clamp", x, min, max)
+
+
+@rule(aten.hardtanh.default)
+def _hardtanh(b: Builder, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
+    return b.map("clamp", x, min_val, max_val)
+
+
+@rule(aten.leaky_relu.default)
+def _leaky_relu(b: Builder, x: Value, negative_slope: float = 0.01) -> Value:
+    return b.map("leaky_relu", x, negative_slope)
+
+
+@rule(aten.gelu.default)
+def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
+    return b.map("gelu_tanh" if approximate == "tanh" else "gelu", x)
+
+
+@rule(aten.elu.default)
+def _elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    if input_scale <= 0:
+        raise Unsupported("input_scale is not positive")
+    y = b.map("elu", scaled(b, x, input_scale), alpha * input_scale)
+    return scaled(b, y, scale / input_scale)
+
+
+@rule(aten.celu.default)
+def _celu(b: Builder, x: Value, alpha: float = 1) -> Value:
+    return _elu(b, x, alpha, 1, 1 / alpha)
+
+
+@rule(aten.hardshrink.default)
+def _hardshrink(b: Builder, x: Value, lambd: float = 0.5) -> Value:
+    return b.map("hardshrink", x, lambd)
+
+
+@rule(aten.softshrink.default)
+def _softshrink(b: Builder, x: Value, lambd: float = 0.5) -> Value:
+    return b.map("sub", x, b.map("clamp", x, -lambd, lambd))
+
+
+@rule(aten.log_sigmoid_forward.default)
+def _log_sigmoid(b: Builder, x: Value) -> Results:
+    y = b.map("softplus", x, -1, 20)
+    return (y if b.on_gpu else y.with_strides(strides.contiguous(y.shape))), None
+
+
+@rule(aten.rrelu_with_noise_functional.default)
+def _rrelu(
+    b: Builder,
+    x: Value,
+    noise: Value,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+) -> Results:
+    if training:
+        raise Unsupported("it draws its slopes in training mode")
+    y = b.map("leaky_relu", x, (lower + upper) / 2)
+    return y.with_strides(strides.contiguous(y.shape)), None
+
+
+@rule(aten.native_dropout.default)
+def _dropout(b: Builder, x: Value, p: float, train: bool | None) -> tuple[Value, Mask]:
+    if train is False or not 0 < p < 1:
+        raise Unsupported("it draws no mask")
+    mask = b.draw_mask(x.layout, 1 - p)
+    return b.map("mul", x, b.map("mul", mask.value, 1 / (1 - p))), mask
+
+
+@rule(aten.softplus.default)
+def _softplus(b: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    return b.map("softplus", x, beta, threshold)

@@ -1,0 +1,31 @@
+"""The table of rules, and how they enter it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+
+from tailfuse.torch.builder import Value
+
+aten = torch.ops.aten
+Rule = Callable[..., Any]
+Results = tuple[Value | None, ...]
+AnyRule = TypeVar("AnyRule", bound=Rule)
+
+RULES: dict[Any, Rule] = {}
+# Ops that only rename memory. A region repeats them inside itself, and never writes their result.
+VIEWS: set[Any] = set()
+
+
+def rule(*targets: Any) -> Callable[[AnyRule], AnyRule]:
+    def register(given: AnyRule) -> AnyRule:
+        RULES.update(dict.fromkeys(targets, given))
+        return given
+
+    return register
+
+
+def each(shared: Rule, ops: dict[Any, Any]) -> None:
+    """Register `shared` for each target, with that target's entry as its first argument."""
+    RULES.update({target: partial(shared, op) for target, op in ops.items()})

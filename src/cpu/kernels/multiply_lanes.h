@@ -1,0 +1,58 @@
+// The micro-kernel under depthwise convolutions. Inputs and weights are both whole cells.
+#pragma once
+
+#include "cpu/kernels/multiply.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+// All blocks of these rows, so that an input with channels innermost is read in order.
+template <int kRows>
+TAILFUSE_INLINE void multiply_lanes_of(const Product& product, Index pitch, const Row* rows) {
+  Index starts[kRows];
+  TAILFUSE_UNROLL
+  for (int r = 0; r < kRows; ++r) starts[r] = rows[r].input;
+  for (Index block = 0; block * kCell < product.channels; ++block) {
+    Vec sums[kRows][kVecsPerCell];
+    TAILFUSE_UNROLL
+    for (int i = 0; i < kRows * kVecsPerCell; ++i) sums[i / kVecsPerCell][i % kVecsPerCell] = 0.0f;
+    for (const TapRun* run = product.runs; run != product.runs + product.run_count; ++run) {
+      const float* weights = product.weights + block * product.weights_per_block + run->weights;
+      const float* input = product.input + block * kCell + run->input;
+      const float* const end = weights + product.depth * kCell;
+      do {
+        asm("" : "+r"(input));  // Or the compiler keeps a pointer for each row, and spills them.
+        TAILFUSE_UNROLL
+        for (Index v = 0; v < kVecsPerCell; ++v) {
+          const Vec w = Vec::load(weights + v * kWidth);
+          TAILFUSE_UNROLL
+          for (int r = 0; r < kRows; ++r)
+            sums[r][v] = Vec::load(input + starts[r] + v * kWidth) * w + sums[r][v];
+        }
+        input += pitch;
+      } while ((weights += kCell) != end);
+    }
+    float* const out = product.out + block * product.out_per_block;
+    TAILFUSE_UNROLL
+    for (Index v = 0; v < kVecsPerCell; ++v) {
+      const Vec bias = Vec::load(product.bias + block * kCell + v * kWidth);
+      TAILFUSE_UNROLL
+      for (int r = 0; r < kRows; ++r) (sums[r][v] + bias).store(out + rows[r].out + v * kWidth);
+    }
+  }
+}
+
+template <int kRows = kMostRows / kVecsPerCell>
+void multiply_lanes_from(const Product& shared, Index pitch, Index row) {
+  const Product product = shared;
+  for (; row + kRows <= product.row_count; row += kRows)
+    multiply_lanes_of<kRows>(product, pitch, product.rows + row);
+  if constexpr (kRows > 1) {
+    if (row < product.row_count) multiply_lanes_from<kRows / 2>(shared, pitch, row);
+  }
+}
+
+inline void multiply_lanes(const Product& product, Index pitch) {
+  multiply_lanes_from(product, pitch, 0);
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -1,0 +1,12 @@
+// Which ops a convolution applies while it reads its input.
+#pragma once
+
+#include <map>
+
+#include "plan/plan.h"
+
+namespace tailfuse::plan {
+
+std::map<ir::Id, Head> find_heads(const Plan& plan, const std::vector<std::vector<ir::Id>>& users);
+
+}  // namespace tailfuse::plan

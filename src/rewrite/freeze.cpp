@@ -1,0 +1,74 @@
+#include "rewrite/freeze.h"
+
+#include <utility>
+
+namespace tailfuse::rewrite {
+namespace {
+
+using ir::Id;
+using ir::Kind;
+using ir::Node;
+
+Id add_moved(ir::Graph& graph, Node node, const std::vector<Id>& moved) {
+  for (Id& operand : node.operands) operand = moved[operand];
+  return graph.add(std::move(node));
+}
+
+// Marks the operands of marked nodes too, unless the node is one to stop at.
+template <class Stops>
+void mark_operands(const ir::Graph& graph, std::vector<bool>& marked, Stops stops) {
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    if (!marked[id] || stops(id)) continue;
+    for (const Id operand : graph[id].operands) marked[operand] = true;
+  }
+}
+
+}  // namespace
+
+bool is_made_of_params(const Node& node, const std::vector<bool>& known) {
+  return node.op != ir::Op::input &&
+         std::ranges::all_of(node.operands, [&](Id operand) { return known[operand]; });
+}
+
+std::vector<bool> made_of_params(const ir::Graph& graph) {
+  std::vector<bool> known;
+  known.reserve(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) known.push_back(is_made_of_params(graph[id], known));
+  return known;
+}
+
+Constants split_off_constants(ir::Graph& graph) {
+  const std::vector<bool> constant = made_of_params(graph);
+  const auto is_result = [&](Id id) {
+    return constant[id] && !graph[id].operands.empty() && graph[id].kind() != Kind::view;
+  };
+  std::vector<bool> stays(graph.size());
+  for (const Id output : graph.outputs()) stays[output] = true;
+  mark_operands(graph, stays, is_result);
+  std::vector<bool> leaves(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) leaves[id] = stays[id] && is_result(id);
+  mark_operands(graph, leaves, [](Id) { return false; });
+
+  ir::Graph rest;
+  Constants constants;
+  std::vector<Id> in_rest(graph.size());
+  std::vector<Id> in_constants(graph.size());
+  for (const Id id : graph.sources()) {
+    if (leaves[id]) constants.sources.push_back(rest.size());
+    in_rest[id] = rest.add(graph[id]);
+  }
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (leaves[id]) in_constants[id] = add_moved(constants.graph, node, in_constants);
+    if (!stays[id] || node.kind() == Kind::source) continue;
+    if (is_result(id)) constants.graph.add_output(in_constants[id]);
+    in_rest[id] = is_result(id)
+                      ? rest.add({.op = ir::Op::param, .attributes = {.shape = node.shape}})
+                      : add_moved(rest, node, in_rest);
+  }
+  for (const Id output : graph.outputs()) rest.add_output(in_rest[output]);
+  graph = std::move(rest);
+  return constants;
+}
+
+}  // namespace tailfuse::rewrite
