@@ -18,8 +18,14 @@ void check_message(const std::string& message) {
   check(std::ranges::all_of(message, [](char c) { return c >= ' ' && c <= '~'; }), message);
 }
 
-void check_same(const Node& a, const Node& b) {
-  const bool same_value = a.value == b.value || (std::isnan(a.value) && std::isnan(b.value));
+bool same_number(double a, double b) {
+  return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b);
+}
+
+void check_same(Node a, Node b) {
+  const bool same_value =
+      same_number(a.value, b.value) && same_number(a.attributes.fill, b.attributes.fill);
+  a.attributes.fill = b.attributes.fill = 0;
   check(a.op == b.op && a.operands == b.operands && a.attributes == b.attributes && same_value &&
             a.shape == b.shape && a.offset == b.offset && a.name == b.name &&
             a.draw.distribution == b.draw.distribution && a.draw.a == b.draw.a &&
