@@ -1,7 +1,6 @@
 #include "plan/strassen.h"
 
 #include <array>
-#include <ranges>
 #include <set>
 
 namespace tailfuse::plan {
@@ -25,8 +24,8 @@ void mark_uses(std::vector<StrassenProduct>& products) {
     }
     for (Part& part : product.y) part.is_first = seen_y.emplace(part.row, part.column).second;
   }
-  for (StrassenProduct& product : std::views::reverse(products)) {
-    for (Part& part : product.y) part.is_last = seen_y.erase({part.row, part.column}) > 0;
+  for (int i = length(products) - 1; i >= 0; --i) {
+    for (Part& part : products[i].y) part.is_last = seen_y.erase({part.row, part.column}) > 0;
   }
 }
 
