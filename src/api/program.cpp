@@ -9,6 +9,7 @@
 #include "api/arguments.h"
 #include "api/cuda_settings.h"
 #include "api/frozen.h"
+#include "api/out_of_memory.h"
 #include "api/tooling.h"
 #include "base/parallel.h"
 #include "cpu/dispatch.h"
@@ -149,13 +150,15 @@ struct Program::State {
 };
 
 Program Access::compile(const Graph& graph, const Options& options,
-                        const tooling::CudaTuning& tuning) {
+                        const tooling::CudaTuning& tuning) try {
   require(options.precision == "fp32" || options.precision == "tf32",
           "option precision must be 'fp32' or 'tf32', not '", options.precision, "'");
   require(!ir(graph).outputs().empty(), "the graph has no outputs");
   Program program;
   program.state_ = std::make_shared<Program::State>(ir(graph), options, tuning);
   return program;
+} catch (const std::bad_alloc&) {
+  fail_for_memory("compiling", ir(graph));
 }
 
 const cuda::Runner& Access::cuda_runner(const Program& program) {
@@ -167,7 +170,7 @@ Program compile(const Graph& graph, const Options& options) {
 }
 
 void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                  const RunOptions& options) const {
+                  const RunOptions& options) const try {
   const std::vector<Input> in = checked_inputs(state_->graph, inputs);
   const std::vector<Output> out = checked_outputs(state_->graph, outputs, in);
   std::optional<WeightCache> frozen;
@@ -183,6 +186,8 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
   if (state_->run_on_cpu(setting, in, out, store)) return;
   setting.guards_hold = false;
   state_->run_on_cpu(setting, in, out, store);
+} catch (const std::bad_alloc&) {
+  fail_for_memory("running", state_->graph);
 }
 
 std::string Program::explain() const {
