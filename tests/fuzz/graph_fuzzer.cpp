@@ -1,7 +1,9 @@
 // Any text is either refused with a printable message that names its line, or is a graph within
 // the limits that prints to text which reads back as the same graph.
+#include <array>
 #include <cmath>
 #include <cstdint>
+#include <random>
 #include <stdexcept>
 
 #include "ir/text_form.h"
@@ -64,8 +66,33 @@ void try_text(std::string_view text) {
   check_graph(graph);
 }
 
+// Most changes of single bytes only break the syntax. This one reaches shape inference.
+std::string with_another_number(std::string text, std::mt19937& random) {
+  constexpr std::string_view kNumber = "-0123456789";
+  const std::size_t digit = text.find_first_of(kNumber, random() % (text.size() + 1));
+  if (digit == std::string::npos) return text;
+  const std::size_t begin = text.find_last_not_of(kNumber, digit) + 1;
+  const std::size_t end = std::min(text.find_first_not_of(kNumber, digit), text.size());
+  constexpr std::array kEdges = {0, 0, 0, 1, 2, 16, 24, 31, 32, 47, 48, 62, 63};
+  const std::uint64_t size =
+      (std::uint64_t{1} << kEdges[random() % kEdges.size()]) + random() % 3 - 1;
+  return text.replace(begin, end - begin, concat(random() % 6 == 0 ? "-" : "", size));
+}
+
 }  // namespace
 }  // namespace tailfuse::ir
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t room, unsigned seed) {
+  std::mt19937 random(seed);
+  if (random() % 2 == 0) return LLVMFuzzerMutate(data, size, room);
+  const std::string text =
+      tailfuse::ir::with_another_number({data, data + size}, random).substr(0, room);
+  std::ranges::copy(text, data);
+  return text.size();
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   tailfuse::ir::try_text({reinterpret_cast<const char*>(data), size});
