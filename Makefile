@@ -125,6 +125,7 @@ test-cuda: build/release/build.ninja
 	$(CTEST) build/release -R cuda
 
 test-python: .venv/package.done .venv/dev.done emulator test-install
+	scripts/apt-install locales
 	pytest
 
 test-long: .venv/package.done test-threads test-wheel fuzz test-oldest-torch rehearse-gpu-check
@@ -154,6 +155,7 @@ fuzz: .venv/build.done
 	tests/fuzz/run build/fuzz $(FUZZ_SECONDS)
 
 test-oldest-torch: emulator test-install
+	scripts/apt-install locales
 	$(PYTHON) -m venv build/oldest-torch
 	build/oldest-torch/bin/pip install --quiet . 'torch==2.11.*' pytest hypothesis
 	build/oldest-torch/bin/pytest -k 'not every_peer'
