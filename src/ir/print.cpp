@@ -1,5 +1,6 @@
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include "ir/attributes.h"
 #include "ir/text_form.h"
@@ -15,6 +16,9 @@ std::string show(double value) {
 std::string show(bool value) { return value ? "true" : "false"; }
 std::string show(Index value) { return concat(value); }
 std::string show(const Shape& list) { return concat(list); }
+
+bool is_same(const auto& a, const auto& b) { return a == b; }
+bool is_same(double a, double b) { return a == b && std::signbit(a) == std::signbit(b); }
 
 // The attributes without what inference would fill in again.
 Attributes without_defaults(const Node& node) {
@@ -51,7 +55,8 @@ std::string print_definition(const Graph& graph, Id id) {
   }
   const Attributes at = without_defaults(node);
   for_each_attribute([&](const char* name, auto field) {
-    if (at.*field != Attributes{}.*field) arguments.push_back(concat(name, "=", show(at.*field)));
+    if (!is_same(at.*field, Attributes{}.*field))
+      arguments.push_back(concat(name, "=", show(at.*field)));
   });
   return concat(op, "(", join(arguments), ")");
 }

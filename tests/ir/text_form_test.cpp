@@ -124,6 +124,12 @@ TEST(TextForm, RefusesBadWeightsLinesAndOffsets) {
   for (const auto& [text, message] : cases) EXPECT_EQ(error_in(text), "net.tfg:" + message);
 }
 
+TEST(TextForm, AFillOfNegativeZeroKeepsItsSign) {
+  const std::string text =
+      "tfg 1\nx = input f32[1, 2]\ny = pad(x, before=[1], after=[1], fill=-0)\nreturn y\n";
+  EXPECT_EQ(ir::print(ir::parse(text, "")), text);
+}
+
 TEST(TextForm, RefusesANewerVersion) {
   EXPECT_EQ(error_in("tfg 2"),
             "net.tfg:1: this is format version 2, but this release reads version 1");
