@@ -1,9 +1,9 @@
 """Runs a convolution or linear layer and its tail of activations, pools and norms as one kernel."""
 
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
 from typing import Any
 
+from tailfuse import _extras
 from tailfuse._core import Error, empty_cache
 from tailfuse._program import Program, load
 from tailfuse._report import Report
@@ -19,8 +19,7 @@ def explain(
 
     It runs a copy: the model, the inputs and the random state stay as they are.
     """
-    if find_spec("torch") is None:
-        raise Error("explain needs PyTorch: pip install 'tailfuse[torch]'")
+    _extras.require("torch", ["torch"], "explain")
     from tailfuse.torch.explain import explain_model
 
     return explain_model(model, inputs, options)

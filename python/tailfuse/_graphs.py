@@ -2,18 +2,24 @@
 
 import codecs
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from tailfuse import _core
+import numpy as np
+from numpy.typing import NDArray
+
+from tailfuse import _core, _files
 from tailfuse._core import Error
 
 _LARGEST_FILE = 64 << 20
 
 
 def read_graph(path: str | os.PathLike[str]) -> _core.Graph:
-    name = os.fspath(path).encode(errors="backslashreplace").decode()
-    if (suffix := Path(path).suffix.lower()) in (".onnx", ".py"):
-        raise Error(f"{name}: this release reads .tfg graphs, not {suffix} files")
+    name = _files.shown(path)
+    if Path(path).suffix.lower() == ".py":
+        raise Error(f"{name}: this takes a .tfg graph or an .onnx model, not a .py file")
     with open(path, "rb") as file:
         text = file.read(_LARGEST_FILE + 1)
     if len(text) > _LARGEST_FILE:
@@ -24,10 +30,42 @@ def read_graph(path: str | os.PathLike[str]) -> _core.Graph:
 
 
 def sources(graph: _core.Graph) -> list[_core.Node]:
-    """Inputs and params, in the order that a call passes them."""
+    """Inputs and params, in the order that the engine takes them."""
     return [node for node in graph.nodes() if node.op in ("input", "param")]
 
 
 def outputs(graph: _core.Graph) -> list[_core.Node]:
     nodes = graph.nodes()
     return [nodes[index] for index in graph.output_ids()]
+
+
+@dataclass(frozen=True)
+class Network:
+    """A graph, and by name the values of the params that it owns."""
+
+    graph: _core.Graph
+    weights: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
+
+    def passed(self) -> list[_core.Node]:
+        """The sources that a call passes."""
+        return [node for node in sources(self.graph) if node.name not in self.weights]
+
+    @property
+    def is_frozen(self) -> bool:
+        """It has params, and no caller can change any."""
+        return bool(self.weights) and all(node.op == "input" for node in self.passed())
+
+    @property
+    def input_names(self) -> list[str]:
+        return [node.name for node in self.passed()]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [node.name for node in outputs(self.graph)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_text, (self.graph.text(), self.weights)
+
+
+def _from_text(text: str, weights: Mapping[str, NDArray[np.float32]]) -> Network:
+    return Network(_core.Graph.parse(text.encode(), "<pickle>"), weights)

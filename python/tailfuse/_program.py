@@ -1,108 +1,59 @@
-"""Graphs as callables, without PyTorch."""
+"""Graphs and ONNX models as callables, without PyTorch."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tailfuse import _core, _cuda, _graphs
+from tailfuse import _core, _extras, _graphs, _stored
+from tailfuse._compiled import Compiled
 from tailfuse._core import Error
-from tailfuse._frozen import FrozenWeights
+from tailfuse._graphs import Network
 from tailfuse._options import Options
+from tailfuse.onnx.model import Model
 
-_FLOAT32 = np.dtype(np.float32)
-
-
-def _as_array(tensor: Any, what: str) -> NDArray[np.float32]:
-    """View a tensor as a NumPy array, without a copy."""
-    if type(tensor) is np.ndarray and tensor.dtype is _FLOAT32 and tensor.flags.aligned:
-        return tensor  # The checks below would take most of a small call's time.
-    if isinstance(tensor, np.ma.MaskedArray):
-        raise Error(f"{what} is a masked array; fill it first")
-    array: Any
-    if isinstance(tensor, np.ndarray | np.generic):
-        array = np.asarray(tensor)
-    elif hasattr(tensor, "__dlpack__"):
-        try:
-            array = np.from_dlpack(tensor.detach() if hasattr(tensor, "detach") else tensor)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise Error(f"{what} cannot be read as a float32 tensor on the CPU: {error}") from error
-    else:
-        raise Error(f"{what} must be a NumPy array or a DLPack tensor, not {type(tensor).__name__}")
-    if array.dtype != np.float32:
-        raise Error(f"{what} has dtype {array.dtype} but must be float32")
-    if not array.flags.aligned:
-        raise Error(f"{what} is not aligned to 4 bytes")
-    return cast(NDArray[np.float32], array)
+if TYPE_CHECKING:
+    from tailfuse.onnx.plans import Plans
 
 
 class Program:
-    """A compiled graph; `tailfuse.load` makes one. Any number of threads may call it at once."""
+    """A compiled graph or model; `tailfuse.load` makes one.
 
-    def __init__(self, graph: _core.Graph, options: Options) -> None:
-        sources = _graphs.sources(graph)
-        self._names = [node.name for node in sources]
-        self._labels = [f"input {name}" for name in self._names]
-        self._params = [i for i, node in enumerate(sources) if node.op == "param"]
-        self._outputs = [(node.name, node.shape) for node in _graphs.outputs(graph)]
-        self._frozen = FrozenWeights[_core.WeightCache]() if options.freeze else None
-        self._program = options.compile(graph, freeze=options.freeze)
+    Any number of threads may call it at once. It can be pickled, with its weights and options.
+    """
+
+    def __init__(self, source: _core.Graph | Network | Model, options: Options) -> None:
+        self._source = Network(source) if isinstance(source, _core.Graph) else source
+        self._options = options
+        self._runner: Compiled | Plans
+        if isinstance(self._source, Network):
+            self._runner = Compiled(self._source, options)
+        else:
+            from tailfuse.onnx import plans
+
+            self._runner = plans.Plans(self._source, options)
+        self._names = self._source.input_names
 
     def __call__(
         self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any
     ) -> Any:
-        """Run on the graph's inputs and params, given in its order or by name.
+        """Run on the inputs, and any params that are not stored, in their order or by name.
 
         Returns a NumPy array, or a tuple of them for several outputs. With `out`, a tensor or a
         tuple of tensors, it writes there and returns that. CUDA tensors give CUDA results, which
         are only enqueued: on `stream`, or else on PyTorch's current stream or the default one.
         """
-        given = self._bind(inputs, named)
-        if stream is not None or (type(given[0]) is not np.ndarray and _cuda.is_cuda(given[0])):
-            return self._call_on_gpu(given, out, stream)
-        arrays = list(map(_as_array, given, self._labels))
-        results = self._results(out)
-        cache = (
-            self._frozen.kept_for([given[i] for i in self._params], _core.WeightCache)
-            if self._frozen
-            else None
-        )
-        self._program.run(arrays, results, 0, cache)
-        if out is not None:
-            return out
-        return results[0] if len(results) == 1 else tuple(results)
+        return self._runner.run(self._bind(inputs, named), out, stream)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._source, self._options)
 
     def explain(self) -> str:
-        """Describe the rewrites, stages, tiles, FLOPs and bytes, for row-major tensors."""
-        return self._program.explain()
+        """Describe the rewrites, stages, tiles, FLOPs and bytes, for row-major tensors.
 
-    def _call_on_gpu(self, given: tuple[Any, ...], out: Any, stream: int | None) -> Any:
-        call = _cuda.Call(given[0], f"input {self._names[0]}", stream)
-        inputs = [call.view(x, f"input {name}") for name, x in zip(self._names, given, strict=True)]
-        results = (
-            [call.empty(shape) for _, shape in self._outputs] if out is None else self._out(out)
-        )
-        outputs = [
-            call.view(y, f"output {name}")
-            for (name, _), y in zip(self._outputs, results, strict=True)
-        ]
-        cache = (
-            self._frozen.kept_for([given[i] for i in self._params], _core.WeightCache)
-            if self._frozen
-            else None
-        )
-        call.run(self._program, inputs, outputs, cache)
-        if out is not None:
-            return out
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def _out(self, out: Any) -> Sequence[Any]:
-        given = out if isinstance(out, tuple | list) else (out,)
-        if len(given) != len(self._outputs):
-            raise Error(f"the graph has {len(self._outputs)} outputs but out holds {len(given)}")
-        return given
+        A model with symbolic dimensions is described as it was last called.
+        """
+        return self._runner.explain()
 
     def _bind(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         if len(inputs) == len(self._names) and not named:
@@ -119,17 +70,21 @@ class Program:
             raise Error(f"missing input {', '.join(missing)}: {takes}")
         return (*inputs, *(named[name] for name in rest))
 
-    def _results(self, out: Any) -> list[NDArray[np.float32]]:
-        if out is None:
-            return [_core.empty(shape, ()) for _, shape in self._outputs]
-        results = []
-        for (name, _), tensor in zip(self._outputs, self._out(out), strict=True):
-            results.append(_as_array(tensor, f"output {name}"))
-            if not results[-1].flags.writeable:
-                raise Error(f"output {name} is read-only")
-        return results
+
+def is_onnx(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
+
+
+def read(path: str | os.PathLike[str]) -> Network | Model:
+    if not is_onnx(path):
+        return _stored.with_weights(_graphs.read_graph(path), Path(path))
+    _extras.require("onnx", ["onnx"], "an ONNX model")
+    from tailfuse.onnx.reading import read_model
+
+    return read_model(Path(path))
 
 
 def load(path: str | os.PathLike[str], *, options: Mapping[str, Any] | None = None) -> Program:
-    """Compile a `.tfg` graph."""
-    return Program(_graphs.read_graph(path), Options.parse(options))
+    """Compile a `.tfg` graph or an `.onnx` model."""
+    chosen = Options.parse(options)
+    return Program(read(path), chosen)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tailfuse import _graphs
+from tailfuse._graphs import Network
 from tailfuse.bench import problems
 from tailfuse.bench.sizing import Problem
 
@@ -16,12 +17,24 @@ class GraphCase:
     """Needs PyTorch only where it is asked for a module or for tensors."""
 
     def __init__(self, problem: Problem, place: str) -> None:
-        self.graph = problem.graph()
-        self.arrays = problems.draw_inputs(self.graph, params_only=True)
+        network = problem.network()
+        self.problem = problem
+        self.graph = network.graph
+        self.arrays = problems.draw_inputs(self.graph, network.weights, params_only=True)
+        self._owned = set(network.weights)
         self.place = place
 
     def draw(self, seed: int) -> None:
         problems.redraw_inputs(self.graph, self.arrays, seed)
+
+    def network(self) -> Network:
+        pairs = zip(_graphs.sources(self.graph), self.arrays, strict=True)
+        return Network(self.graph, {x.name: array for x, array in pairs if x.name in self._owned})
+
+    def passed(self) -> list[Any]:
+        """What a call of `network` takes."""
+        pairs = zip(_graphs.sources(self.graph), self.arrays, strict=True)
+        return [array for node, array in pairs if node.name not in self._owned]
 
     def tensors(self, op: str = "input") -> list[Any]:
         import torch

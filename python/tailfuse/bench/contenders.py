@@ -1,11 +1,11 @@
 """Who can enter a benchmark, and what each needs."""
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
+from tailfuse import _extras
 from tailfuse._core import Error
 
 
@@ -38,9 +38,8 @@ PEERS = {
 _ON_CPU_ONLY = ("onnxruntime", "openvino")
 
 
-def require(packages: Iterable[str], who: str) -> None:
-    if missing := [package for package in packages if find_spec(package) is None]:
-        raise Error(f"{who} needs more packages: pip install {' '.join(missing)}")
+def require(packages: Sequence[str], who: str) -> None:
+    _extras.require("torch" if set(packages) == {"torch"} else "peers", packages, who)
 
 
 def is_model_file(word: str) -> bool:

@@ -11,10 +11,12 @@ from typing import Any
 
 from tailfuse._core import Error
 from tailfuse._options import Options
-from tailfuse._program import Program
+from tailfuse._program import Program, is_onnx
+from tailfuse.bench import problems
 from tailfuse.bench.cases import Case, FileCase, GraphCase
 from tailfuse.bench.contenders import Contender
 from tailfuse.bench.protocol import Protocol
+from tailfuse.onnx.model import Model
 
 Call = Callable[[], Any]
 Bind = Callable[[], Call]  # Returns a call on the inputs that the case drew last.
@@ -36,6 +38,9 @@ class Entry:
     folder: Path
     uses_torch: bool
 
+    def __post_init__(self) -> None:
+        self.onnx_file = _own_file(self.case) if "onnxscript" in self.contender.packages else None
+
     def bind_module(self, module: Callable[..., Any]) -> Bind:
         return lambda: functools.partial(module, *self.case.tensors())
 
@@ -43,13 +48,16 @@ class Entry:
 def _tailfuse(entry: Entry) -> Bind:
     case, frozen = entry.case, entry.contender.frozen
     if isinstance(case, GraphCase) and not entry.uses_torch:
-        program = Program(case.graph, Options(freeze=frozen))
-        return lambda: functools.partial(program, *case.arrays)
+        # Reading an ONNX file is part of a first call, as it is for the peers.
+        name = case.problem.name
+        network = case.problem.network() if is_onnx(name) else case.network()
+        program = Program(network, Options(freeze=frozen))
+        return lambda: functools.partial(program, *case.passed())
     import torch
 
     from tailfuse.torch.backend import backend
 
-    options: Any = {"freeze": frozen}
+    options: Any = {"freeze": frozen or (isinstance(case, GraphCase) and case.network().is_frozen)}
     return entry.bind_module(torch.compile(case.model, backend=backend, options=options))
 
 
@@ -65,13 +73,28 @@ def _inductor(entry: Entry) -> Bind:
     return entry.bind_module(torch.compile(entry.case.model))
 
 
-def _export(entry: Entry) -> str:
+def _own_file(case: Case) -> tuple[str, dict[str, int]] | None:
+    """The problem's ONNX file and its symbolic extents, unless it fixes another batch."""
+    if not isinstance(case, GraphCase) or not is_onnx(case.problem.name):
+        return None
+    model = problems.read(case.problem.name)
+    assert isinstance(model, Model)
+    pairs = list(zip(model.inputs, (x.shape for x in case.passed()), strict=True))
+    if not all(port.accepts(shape) for port, shape in pairs):
+        return None
+    extents = (pair for port, shape in pairs for pair in zip(port.dims or (), shape, strict=True))
+    return case.problem.name, {dim: extent for dim, extent in extents if isinstance(dim, str)}
+
+
+def _onnx_file(entry: Entry) -> tuple[str, dict[str, int]]:
+    if entry.onnx_file:
+        return entry.onnx_file
     import torch
 
     path = str(entry.folder / "model.onnx")
     inputs = tuple(entry.case.tensors())
     torch.onnx.export(entry.case.model, inputs, path, dynamo=True, verbose=False)
-    return path
+    return path, {}
 
 
 def _arrays(case: Case) -> list[Any]:
@@ -85,7 +108,10 @@ def _onnxruntime(entry: Entry) -> Bind:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = entry.protocol.threads
     providers = ["CPUExecutionProvider"]
-    session = onnxruntime.InferenceSession(_export(entry), settings, providers=providers)
+    path, extents = _onnx_file(entry)
+    for name, extent in extents.items():
+        settings.add_free_dimension_override_by_name(name, extent)
+    session = onnxruntime.InferenceSession(path, settings, providers=providers)
     names = [port.name for port in session.get_inputs()]
     return lambda: functools.partial(
         session.run, None, dict(zip(names, _arrays(entry.case), strict=True))
@@ -100,7 +126,11 @@ def _openvino(entry: Entry) -> Bind:
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": entry.protocol.threads,
     }
-    request = openvino.Core().compile_model(_export(entry), "CPU", settings).create_infer_request()
+    core, (path, extents) = openvino.Core(), _onnx_file(entry)
+    model = core.read_model(path)
+    if extents:
+        model.reshape({i: list(x.shape) for i, x in enumerate(_arrays(entry.case))})
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
 
     def infer(feed: list[Any]) -> Any:
         return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()

@@ -56,8 +56,9 @@ def _torch_session(protocol: Protocol) -> Iterator[Callable[[int], object]]:
 
 
 def _float64_answers(problem: Problem, protocol: Protocol) -> list[Answer]:
-    graph = problem.graph()
-    params = problems.draw_inputs(graph, params_only=True)
+    network = problem.network()
+    graph = network.graph
+    params = problems.draw_inputs(graph, network.weights, params_only=True)
     drawn = [node.op == "input" for node in _graphs.sources(graph)]
     sample = check.sample_positions(graph)
     forms = [(y.shape, "float32") for y in _graphs.outputs(graph)]
@@ -122,7 +123,7 @@ def _check_and_time(
     outcome: Outcome,
 ) -> None:
     seeds = check_seeds()
-    if entry.uses_torch and entry.contender.path is None:
+    if entry.uses_torch and entry.contender.path is None and not entry.onnx_file:
         _ = entry.case.model  # Drawing its weights is no part of a first call.
     entry.case.draw(seeds[0])
     device.synchronize()

@@ -9,6 +9,7 @@ from typing import Any
 
 import tailfuse
 from tailfuse import _core
+from tailfuse._program import is_onnx
 from tailfuse.bench import check, jobs, machine
 from tailfuse.bench.contenders import Contender
 from tailfuse.bench.devices import Limits
@@ -66,6 +67,10 @@ def _axis_names(tensor: Tensor) -> list[str]:
     return [f"{tensor.name}_{axis}" for axis in range(len(tensor.shape))]
 
 
+def _language(problem: Problem) -> str:
+    return "python" if problem.graph_text is None else "onnx" if is_onnx(problem.name) else "tfg"
+
+
 def _operation(problem: Problem) -> Manifest:
     def argument(tensor: Tensor, shape: list[Any]) -> dict[str, Any]:
         if not shape:
@@ -82,7 +87,7 @@ def _operation(problem: Problem) -> Manifest:
         "outputs": [argument(y, _axis_names(y)) for y in problem.outputs],
         "semantics": {"mutation": "none", "determinism": "unspecified"},
         "reference": {
-            "language": "python" if problem.graph_text is None else "tfg",
+            "language": _language(problem),
             "artifact": {"uri": f"urn:{problem.source_digest}", "digest": problem.source_digest},
         },
     }

@@ -1,7 +1,7 @@
 """A whole benchmark: each problem's reference, then every contender, saved as it comes."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -69,10 +69,16 @@ class Benchmark:
         copies = 0 if not with_torch else 4 if repacks else 2
         return Budget(batch, gflop, self.machine.free_bytes, copies)
 
-    def fit(self, name: str, batch: int | None, gflop: float | None) -> Problem:
+    def fit(
+        self,
+        name: str,
+        batch: int | None,
+        gflop: float | None,
+        dims: Mapping[str, int] | None = None,
+    ) -> Problem:
         budget = self.budget(name, batch, gflop)
         if not contenders.is_model_file(name):
-            return sizing.fit(lambda size: sizing.describe_graph(name, size), budget)
+            return sizing.fit(lambda size: sizing.describe_graph(name, size, dims), budget)
         contenders.require(["torch"], name)
         Path(name).open("rb").close()  # For the usual error if it is missing.
         try:

@@ -3,14 +3,16 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core, _graphs
+from tailfuse import _core, _graphs, _program
 from tailfuse._core import Error
+from tailfuse._graphs import Network
+from tailfuse.onnx.model import Model
 
 HEADLINE = ("3", "5", "82", "94", "100")
 SEED = 42
@@ -22,22 +24,42 @@ def built_in() -> list[str]:
     return sorted((path.stem for path in _BUILT_IN.glob("*.tfg")), key=int)
 
 
-def find(problem: str, batch: int | None = None) -> _core.Graph:
-    """Return a KernelBench level-2 problem by its number, or the graph in a file."""
+def read(problem: str) -> Network | Model:
+    """Return a KernelBench level-2 problem by its number, or what a file holds."""
     if problem in built_in():
-        graph = _graphs.read_graph(_BUILT_IN / f"{problem}.tfg")
-    elif problem.isdecimal():
+        return _program.read(_BUILT_IN / f"{problem}.tfg")
+    if problem.isdecimal():
         raise Error(f"problem {problem} is not built in; `tailfuse info` lists those that are")
-    else:
-        graph = _graphs.read_graph(problem)
-    if batch is None or batch == batch_of(graph):
-        return graph
+    return _program.read(problem)
+
+
+def sized(
+    problem: str, source: Network | Model, batch: int | None, dims: Mapping[str, int] | None
+) -> Network:
+    if isinstance(source, Model):
+        from tailfuse.onnx import translate
+
+        return translate.at_size(source, batch, dims)
+    if dims:
+        raise Error(f"{problem}: only an ONNX model has symbolic dimensions for --dim to set")
+    if batch is None or batch == batch_of(source.graph):
+        return source
     try:
-        if batch_of(graph) is None:
+        if batch_of(source.graph) is None:
             raise Error("no input has a batch axis")
-        return graph.with_batch(batch)
+        return Network(source.graph.with_batch(batch), source.weights)
     except Error as error:
         raise Error(f"{problem}: the batch cannot be {batch}: {error}") from error
+
+
+def network(
+    problem: str, batch: int | None = None, dims: Mapping[str, int] | None = None
+) -> Network:
+    return sized(problem, read(problem), batch, dims)
+
+
+def find(problem: str, batch: int | None = None) -> _core.Graph:
+    return network(problem, batch).graph
 
 
 def batch_of(graph: _core.Graph) -> int | None:
@@ -67,13 +89,20 @@ def _aligned(shape: Sequence[int]) -> NDArray[np.float32]:
     return room[-room.ctypes.data % _LINE_BYTES // 4 :][:size].reshape(shape)
 
 
-def draw_inputs(graph: _core.Graph, *, params_only: bool = False) -> list[NDArray[np.float32]]:
-    """Draw each source as its line says; the same values in every process."""
+def draw_inputs(
+    graph: _core.Graph,
+    weights: Mapping[str, NDArray[np.float32]] | None = None,
+    *,
+    params_only: bool = False,
+) -> list[NDArray[np.float32]]:
+    """Draw each source that `weights` lacks as its line says; the same values in every process."""
     generator = np.random.default_rng(SEED)
     arrays = []
     for node in _graphs.sources(graph):
         arrays.append(_aligned(node.shape))
-        if node.op == "param" or not params_only:
+        if weights and node.name in weights:
+            arrays[-1][...] = weights[node.name]
+        elif node.op == "param" or not params_only:
             _draw(node, generator, arrays[-1])
     return arrays
 

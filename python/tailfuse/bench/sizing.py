@@ -1,12 +1,14 @@
 """A problem at one size, and the batch that the user, a budget of work and the memory allow."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from tailfuse import _core, _graphs
 from tailfuse._core import Error
+from tailfuse._graphs import Network
 from tailfuse.bench import check, problems
 from tailfuse.records import digests
 
@@ -35,10 +37,14 @@ class Problem:
     reference_bytes: int = 0  # What the float64 reference needs beyond the inputs.
     has_model_new: bool = False
     reduced: str | None = None  # Why the batch is not the one asked for.
+    has_weights: bool = False  # Of its own, in files that each worker reads.
+    dims: Mapping[str, int] = field(default_factory=dict)  # An ONNX model's symbolic extents.
 
-    def graph(self) -> _core.Graph:
+    def network(self) -> Network:
         assert self.graph_text is not None
-        return _core.Graph.parse(self.graph_text.encode(), "<problem>")
+        if self.has_weights:
+            return problems.network(self.name, self.batch, self.dims)
+        return Network(_core.Graph.parse(self.graph_text.encode(), "<problem>"))
 
     def bytes_needed(self, torch_copies: int) -> int:
         """An estimate. PyTorch holds up to four of the largest intermediate."""
@@ -55,11 +61,16 @@ class Budget(NamedTuple):
     torch_copies: int
 
 
-def describe_graph(name: str, batch: int | None) -> Problem:
+def describe_graph(name: str, batch: int | None, dims: Mapping[str, int] | None = None) -> Problem:
     def size(nodes: list[_core.Node]) -> int:
         return sum(4 * math.prod(node.shape) for node in nodes)
 
-    graph = problems.find(name, batch)
+    source = problems.read(name)
+    network = problems.sized(name, source, batch, dims)
+    graph = network.graph
+    original = (
+        source.graph.text().encode() if isinstance(source, Network) else Path(name).read_bytes()
+    )
     sources, outputs, batch = (
         _graphs.sources(graph),
         _graphs.outputs(graph),
@@ -69,7 +80,7 @@ def describe_graph(name: str, batch: int | None) -> Problem:
     return Problem(
         name=name,
         graph_text=graph.text(),
-        source_digest=digests.of_bytes(problems.find(name).text().encode()),
+        source_digest=digests.of_bytes(original),
         batch=batch,
         inputs=[
             Tensor(f"input_{i}", x.shape, batched=x.shape[:1] == [batch])
@@ -81,6 +92,8 @@ def describe_graph(name: str, batch: int | None) -> Problem:
         output_bytes=size(outputs),
         largest_bytes=max((size([node]) for node in graph.nodes() if node.operands), default=0),
         reference_bytes=check.bytes_needed(graph),
+        has_weights=bool(network.weights),
+        dims=dims or {},
     )
 
 

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from tailfuse import __version__
 from tailfuse._core import Error
 from tailfuse.bench.protocol import Protocol
-from tailfuse.cli import bench, describe, records, run, terminal
+from tailfuse.cli import bench, convert, describe, records, run, terminal
 
 _INTERRUPTED = 130
-_PROBLEM = "a KernelBench level-2 number, a KernelBench-style .py file or a .tfg graph"
+_PROBLEM = (
+    "a KernelBench level-2 number, a KernelBench-style .py file, a .tfg graph or an .onnx model"
+)
 
 
 def _positive(text: str) -> int:
@@ -28,6 +30,26 @@ def _amount(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def _extent(text: str) -> tuple[str, int]:
+    name, _, extent = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N")
+    return name, _positive(extent)
+
+
+def _add_sizes(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--batch", type=_positive, metavar="N", help="batch size (default: its own, or else 1)")
+    add(
+        "--dim",
+        type=_extent,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="the size of an ONNX model's symbolic dimension",
+    )
 
 
 def _add_bench(command: argparse.ArgumentParser) -> None:
@@ -48,7 +70,7 @@ def _add_bench(command: argparse.ArgumentParser) -> None:
     add("--freeze", action="store_true", help="also time tailfuse with its weights packed once")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")
     add("--precision", choices=("fp32", "tf32"), help="on a GPU (default: PyTorch's TF32 flags)")
-    add("--batch", type=_positive, metavar="N", help="batch size (default: the problem's)")
+    _add_sizes(command)
     add("--gflop", type=_amount, metavar="X", help="halve each batch until a call is this small")
     add("--trials", type=_positive, metavar="N", help="timed calls (default: up to 100)")
     add(
@@ -104,7 +126,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("explain", help="show how a problem would run")
     command.add_argument("problem", metavar="PROBLEM", help=_PROBLEM)
-    command.add_argument("--batch", type=_positive, metavar="N", help="batch size")
+    _add_sizes(command)
     command.add_argument(
         "--device", choices=("cpu", "cuda"), default="cpu", help="without a GPU, cuda means an H100"
     )
@@ -112,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(action=describe.explain)
 
     command = commands.add_parser("run", help="run a graph on tensors from files")
-    command.add_argument("graph", metavar="FILE", help="a .tfg graph")
+    command.add_argument("graph", metavar="FILE", help="a .tfg graph or an .onnx model")
     command.add_argument(
         "inputs",
         nargs="*",
@@ -126,6 +148,12 @@ def _parser() -> argparse.ArgumentParser:
         help="a .npy or .safetensors file (default: print the result)",
     )
     command.set_defaults(action=run.main)
+
+    command = commands.add_parser("convert", help="write an ONNX model as a graph and its weights")
+    command.add_argument("model", metavar="FILE.onnx")
+    command.add_argument("graph", metavar="FILE.tfg", help="FILE.safetensors goes beside it")
+    _add_sizes(command)
+    command.set_defaults(action=convert.main)
 
     command = commands.add_parser(
         "info", help="show the CPU, any GPU, the kernels and the measured peak"

@@ -76,7 +76,10 @@ def _run(arguments: argparse.Namespace) -> Benchmark:
     names = _names(arguments.problems)
     with Launcher(arguments.timeout, measure.preloads(entrants, names)) as launcher:
         benchmark = Benchmark(protocol, entrants, launcher, bundle)
-        sized = [benchmark.fit(name, arguments.batch, arguments.gflop) for name in names]
+        sized = [
+            benchmark.fit(name, arguments.batch, arguments.gflop, dict(arguments.dim))
+            for name in names
+        ]
         for problem in sized:
             if problem.reduced:
                 terminal.warn(f"{problem.name}: {problem.reduced}")

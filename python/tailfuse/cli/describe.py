@@ -46,9 +46,11 @@ def explain(arguments: argparse.Namespace) -> int:
     if contenders.is_model_file(arguments.problem):
         _explain_file(arguments)
         return 0
-    graph = problems.find(arguments.problem, arguments.batch)
-    program = Options(precision=arguments.precision).compile(graph, freeze=False)
-    text = _cuda.explain(program, graph) if arguments.device == "cuda" else program.explain()
+    with terminal.interruptible():
+        network = problems.network(arguments.problem, arguments.batch, dict(arguments.dim))
+        graph = network.graph
+        program = Options(precision=arguments.precision).compile(graph, freeze=network.is_frozen)
+        text = _cuda.explain(program, graph) if arguments.device == "cuda" else program.explain()
     print(graph.text(), text, sep="\n", end="")
     return 0
 

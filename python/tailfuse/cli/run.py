@@ -4,37 +4,42 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from tailfuse import _graphs
+import numpy as np
+
+from tailfuse import _files
 from tailfuse._core import Error
+from tailfuse._graphs import Network
 from tailfuse._options import Options
 from tailfuse._program import Program
 from tailfuse.bench import problems
-from tailfuse.cli import tensor_files
+from tailfuse.cli import tensor_files, terminal
 from tailfuse.cli.tensor_files import Array
+from tailfuse.onnx.model import Input
 
 
-def _read_inputs(words: Sequence[str], shapes: dict[str, list[int]]) -> list[Array]:
+def _read_inputs(words: Sequence[str], inputs: Sequence[Input]) -> list[Array]:
+    ports = {port.name: port for port in inputs}
     found: dict[str, Array] = {}
-    takes = f"the graph takes {', '.join(shapes)}"
+    takes = f"the graph takes {', '.join(ports)}"
 
     def keep(name: str, array: Array, path: Path) -> None:
         if name in found:
             raise Error(f"{path}: input {name} is given twice")
-        if list(array.shape) != shapes[name]:
-            fault = f"has shape {list(array.shape)} but the graph expects {shapes[name]}"
+        if not ports[name].accepts(array.shape):
+            fault = f"has shape {list(array.shape)} but the graph expects {ports[name].shown()}"
             raise Error(f"{path}: input {name} {fault}")
-        found[name] = array
+        found[name] = tensor_files.converted(array, ports[name].dtype, path)
 
     unnamed = []
     for word in words:
         name, equals, rest = word.partition("=")
-        if equals and name not in shapes and not Path(word).exists():
+        if equals and name not in ports and not Path(word).exists():
             raise Error(f"input {name} is unknown: {takes}")
-        named = bool(equals) and name in shapes
+        named = bool(equals) and name in ports
         path = Path(rest if named else word)
         if tensor_files.is_safetensors(path):
             for held, array in tensor_files.read_safetensors(
-                path, [name] if named else shapes
+                path, [name] if named else ports
             ).items():
                 keep(held, array, path)
         elif named:
@@ -42,28 +47,38 @@ def _read_inputs(words: Sequence[str], shapes: dict[str, list[int]]) -> list[Arr
         else:
             unnamed.append(path)
 
-    missing = [name for name in shapes if name not in found]
+    missing = [name for name in ports if name not in found]
     if len(unnamed) > len(missing):
         raise Error(f"{unnamed[len(missing)]}: no input is left for it: {takes}")
     if len(unnamed) < len(missing):
         raise Error(f"missing input {', '.join(missing[len(unnamed) :])}: {takes}")
     for name, path in zip(missing, unnamed, strict=True):
         keep(name, tensor_files.read_npy(path), path)
-    return [found[name] for name in shapes]
+    return [found[name] for name in ports]
 
 
 def main(arguments: argparse.Namespace) -> int:
-    graph = problems.find(arguments.graph)
-    names = [node.name for node in _graphs.outputs(graph)]
     target = None if arguments.output is None else Path(arguments.output)
-    if target and not tensor_files.is_safetensors(target) and len(names) > 1:
-        raise Error(f"{target}: the graph has {len(names)} outputs, which need a .safetensors file")
-
-    inputs = _read_inputs(arguments.inputs, {x.name: x.shape for x in _graphs.sources(graph)})
-    results = Program(graph, Options())(*inputs)
+    holds_several = target is None or tensor_files.is_safetensors(target)
+    if target:
+        _files.require_writable(target)
+    with terminal.interruptible():
+        source = problems.read(arguments.graph)
+        names = source.output_names
+        if len(names) > 1 and not holds_several:
+            fault = f"has {len(names)} outputs, which need a .safetensors file"
+            raise Error(f"{target}: the graph {fault}")
+        if isinstance(source, Network):
+            ports = [Input(x.name, np.dtype(np.float32), x.shape) for x in source.passed()]
+        else:
+            ports = list(source.inputs)
+        inputs = _read_inputs(arguments.inputs, ports)
+        results = Program(source, Options())(*inputs)
     outputs = dict(zip(names, results if len(names) > 1 else [results], strict=True))
     if target:
         tensor_files.write(target, outputs)
     for name, array in outputs.items():
-        print(f"{name}: f32{list(array.shape)}", f"-> {target}" if target else f"=\n{array}")
+        terminal.say(f"{name}: f32{list(array.shape)} {f'-> {target}' if target else '='}")
+        if not target:
+            print(array)
     return 0

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
-from tailfuse import _files
+from tailfuse import _files, _stored
 from tailfuse._core import Error
 
-Array = NDArray[np.float32]
+Array = NDArray[Any]
+_NUMPY_TYPES = ("F16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "BOOL")
 
 
 def is_safetensors(path: Path) -> bool:
@@ -23,7 +23,10 @@ def is_safetensors(path: Path) -> bool:
     return path.suffix.lower() == ".safetensors"
 
 
-def _as_float32(array: NDArray[Any], place: object) -> Array:
+def converted(array: Array, dtype: np.dtype[Any], place: object) -> Array:
+    """To float32, if that is wanted. A program checks an ONNX model's integer inputs itself."""
+    if dtype != np.float32:
+        return array
     if array.dtype.kind != "f":
         raise Error(f"{place}: holds {array.dtype}, not floating-point numbers")
     try:
@@ -41,7 +44,7 @@ def read_npy(path: Path) -> Array:
         raise Error(
             f"{path}: damaged, cut short, or not a .npy file of numbers ({error})"
         ) from error
-    return _as_float32(np.asarray(array), path)
+    return np.asarray(array)
 
 
 def read_safetensors(path: Path, wanted: Collection[str]) -> dict[str, Array]:
@@ -52,9 +55,9 @@ def read_safetensors(path: Path, wanted: Collection[str]) -> dict[str, Array]:
             held = list(file.keys())
             found = {}
             for name in (name for name in held if name in wanted):
-                if (dtype := file.get_slice(name).get_dtype()) not in ("F16", "F32", "F64"):
+                if (dtype := file.get_slice(name).get_dtype()) not in _NUMPY_TYPES:
                     raise Error(f"{path}: {name} holds {dtype}, not F16, F32 or F64")
-                found[name] = _as_float32(file.get_tensor(name), f"{path}: {name}")
+                found[name] = file.get_tensor(name)
     except safetensors.SafetensorError as error:
         raise Error(f"{path}: damaged, cut short, or not a .safetensors file ({error})") from error
     if not found:
@@ -66,10 +69,7 @@ def write(path: Path, tensors: Mapping[str, Array]) -> None:
     """Replace `path` in one step, so that a failure leaves what was there."""
     with _files.replacing(path) as draft:
         if is_safetensors(path):
-            try:
-                safetensors.numpy.save_file(dict(tensors), draft)
-            except safetensors.SafetensorError as error:
-                raise Error(f"{path}: cannot be written: {error}") from error
+            _stored.write_safetensors(draft, tensors)
         else:
             (array,) = tensors.values()
             with draft.open("wb") as file:

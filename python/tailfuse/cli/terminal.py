@@ -1,7 +1,10 @@
 """Printing in which every string is text: never markup, an escape sequence or a new line."""
 
+import contextlib
+import signal
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -10,6 +13,23 @@ from rich.table import Table
 from tailfuse.records.text import printable
 
 _PIPE_WIDTH = 200
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """For work that leaves nothing to clean up: Ctrl-C ends the process, even inside the engine.
+
+    Python's own handler would wait for the call into C++ to return.
+    """
+    handled = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not handled or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def say(line: object = "") -> None:

@@ -1,0 +1,118 @@
+"""The values that rules work on, and the engine's ops on them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tailfuse import _core
+from tailfuse._core import Error
+from tailfuse.onnx.model import Array, Node, Shape
+
+_LARGEST_KNOWN = 1 << 29  # Elements: as many as an ONNX file itself can hold.
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """A value that the engine computes. It enters the graph only if an output needs it."""
+
+    id: int  # In the builder's draft, so operands have lower ones.
+    op: str
+    shape: Shape
+    operands: Sequence["Tensor | float"] = ()
+    attributes: dict[str, Any] = field(default_factory=dict)
+    name: str = ""  # Of an input or a param.
+    array: Array | None = None  # Of a param.
+    erf_of: "Tensor | None" = None  # The engine has no erf, but GELU is spelled with one.
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[np.float32]:
+        return np.dtype(np.float32)
+
+
+Value = Tensor | Array  # An array is known while translating.
+
+
+def core_attributes(given: dict[str, Any]) -> _core.Attributes:
+    attributes = _core.Attributes()
+    for name, value in given.items():
+        setattr(attributes, name, value)
+    return attributes
+
+
+def number(value: Any) -> float:
+    """A float32 by its shortest decimal, so that a graph shows 0.1 where the model has that."""
+    return float(str(np.float32(np.asarray(value).item())))
+
+
+def require_modest(shape: Sequence[int]) -> None:
+    if math.prod(shape) > _LARGEST_KNOWN:
+        raise Error(f"a constant of shape {list(shape)} would pass the limit of 2^29 elements")
+
+
+def _unchanged(_: "Builder", tensor: Tensor) -> Tensor:
+    return tensor
+
+
+class Builder:
+    node: Node  # The one being translated.
+
+    def __init__(
+        self, opset: int, recognise: Callable[["Builder", Tensor], Tensor] = _unchanged
+    ) -> None:
+        self.opset = opset
+        self.inputs: list[Tensor] = []
+        self._recognise = recognise
+        self._draft = _core.Graph()  # It checks each op and infers its shape.
+        self._params: dict[int, Tensor] = {}
+
+    def input(self, name: str, shape: Shape) -> Tensor:
+        index = self._draft.input(f"input{len(self.inputs)}", shape)
+        self.inputs.append(Tensor(index, "input", shape, name=name))
+        return self.inputs[-1]
+
+    def tensor(self, value: Value) -> Tensor:
+        """A known value becomes a param."""
+        if isinstance(value, Tensor):
+            return value
+        if value.dtype != np.float32:
+            raise Error(f"the engine computes in float32, but a value is {value.dtype}")
+        if id(value) not in self._params:
+            index = self._draft.param(f"weights{len(self._params)}", value.shape)
+            self._params[id(value)] = Tensor(index, "param", value.shape, array=value)
+        return self._params[id(value)]
+
+    def apply(self, op: str, *operands: Value | float | None, **attributes: Any) -> Tensor:
+        """Operands that are None are left out."""
+        held = [x if isinstance(x, float) else self.tensor(x) for x in operands if x is not None]
+        ids = [self._draft.constant(x) if isinstance(x, float) else x.id for x in held]
+        index = self._draft.apply(op, ids, core_attributes(attributes))
+        shape = tuple(self._draft.shape(index))
+        return self._recognise(self, Tensor(index, op, shape, held, attributes))
+
+    def map(self, op: str, *operands: Value | float) -> Tensor:
+        """A pointwise op. A known scalar becomes a number, which rewrites can see into."""
+        values = [x for x in operands if not isinstance(x, float | int)]
+        anchor = max(values, key=lambda x: (x.ndim, isinstance(x, Tensor), x.size))
+
+        def operand(x: Value | float) -> Value | float:
+            if isinstance(x, Tensor) or x is anchor:
+                return x
+            if isinstance(x, float | int) or (x.size == 1 and x.dtype == np.float32):
+                return number(x)
+            return x
+
+        return self.apply(op, *map(operand, operands))
+
+    def scale(self, x: Value, factor: float) -> Value:
+        return x if factor == 1 else self.map("mul", x, factor)

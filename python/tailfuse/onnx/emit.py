@@ -1,0 +1,67 @@
+"""The graph of the tensors that a model's outputs need."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from tailfuse import _core, _graphs
+from tailfuse._graphs import Network
+from tailfuse.onnx.builder import Builder, Tensor, Value, core_attributes
+
+_RESERVED = ("false", "inf", "nan", "return", "tfg", "true", "weights", "__metadata__")
+
+
+class Names:
+    """ONNX allows any name. This gives each a distinct one that a graph allows."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._uses = dict.fromkeys((*_RESERVED, *taken), 1)
+
+    def add(self, wanted: str) -> str:
+        name = stem = re.sub(r"^(?![A-Za-z_])", "_", re.sub(r"[^A-Za-z0-9_.]", "_", wanted[-200:]))
+        while name in self._uses:
+            self._uses[stem] += 1
+            name = f"{stem}_{self._uses[stem]}"
+        self._uses[name] = 1
+        return name
+
+
+def _needed(outputs: Sequence[Tensor]) -> list[Tensor]:
+    found, pending = set(outputs), list(outputs)
+    while pending:
+        fresh = {x for x in pending.pop().operands if isinstance(x, Tensor)} - found
+        found |= fresh
+        pending += fresh
+    return sorted(found, key=lambda tensor: tensor.id)
+
+
+def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str]) -> Network:
+    """Every input comes first, needed or not."""
+    graph, names, weights = _core.Graph(), Names(), {}
+    ids = {x: graph.input(names.add(x.name), x.shape) for x in builder.inputs}
+    known_as = {id(value): name for name, value in values.items()}
+    results = [builder.tensor(values[name]) for name in outputs]
+    for tensor in _needed(results):
+        if tensor.array is not None:
+            name = names.add(known_as.get(id(tensor.array), "constant"))
+            weights[name] = np.require(tensor.array, requirements="A")
+            ids[tensor] = graph.param(name, tensor.shape)
+        elif tensor.op != "input":
+            operands = [
+                ids[x] if isinstance(x, Tensor) else graph.constant(x) for x in tensor.operands
+            ]
+            ids[tensor] = graph.apply(tensor.op, operands, core_attributes(tensor.attributes))
+    for result in results:
+        graph.output(ids[result])
+    return Network(graph, weights)
+
+
+def with_output_names(network: Network, wanted: Sequence[str]) -> Network:
+    """Only a graph's text can name a result. One that is also a source keeps that name."""
+    nodes = network.graph.nodes()
+    names = Names(node.name for node in nodes)
+    results = zip(_graphs.outputs(network.graph), wanted, strict=True)
+    renamed = {node.name: names.add(name) for node, name in results if node.operands}
+    text = re.sub(r"[\w.]+", lambda word: renamed.get(word[0], word[0]), network.graph.text())
+    return Network(_core.Graph.parse(text.encode(), "<renamed>"), network.weights)

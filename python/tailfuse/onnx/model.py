@@ -1,0 +1,83 @@
+"""A model once it is read: plain data, which can be pickled."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Node:
+    op: str  # With its domain, if that is not ONNX's own.
+    name: str
+    inputs: Sequence[str]  # "" stands for one that is left out.
+    outputs: Sequence[str]
+    attributes: Mapping[str, Any]
+
+    @property
+    def branches(self) -> list["Body"]:
+        return [each for each in self.attributes.values() if isinstance(each, Body)]
+
+    def reads(self) -> Iterator[str]:
+        """Its inputs, and what its branches read."""
+        yield from filter(None, self.inputs)
+        for branch in self.branches:
+            yield from branch.reads()
+
+
+@dataclass(frozen=True)
+class Body:
+    nodes: Sequence[Node]
+    constants: Mapping[str, Array]
+    outputs: Sequence[str]
+
+    def reads(self) -> Iterator[str]:
+        yield from self.outputs
+        for node in self.nodes:
+            yield from node.reads()
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each after those of its branches."""
+        for node in self.nodes:
+            for branch in node.branches:
+                yield from branch.walk()
+            yield node
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any]
+    dims: Sequence[int | str] | None  # A name stands for any extent. None if the rank is open too.
+    # Its values decide the graph, as a Reshape's shape does, and not only its extents.
+    is_setting: bool = False
+
+    def shown(self) -> str:
+        return f"[{', '.join(map(str, self.dims or ()))}]"
+
+    def accepts(self, shape: Shape) -> bool:
+        if self.dims is None:
+            return True
+        pairs = zip(self.dims, shape, strict=False)
+        return len(shape) == len(self.dims) and all(isinstance(d, str) or d == n for d, n in pairs)
+
+
+@dataclass(frozen=True)
+class Model:
+    source: str  # For messages.
+    opset: int
+    inputs: Sequence[Input]
+    body: Body
+
+    @property
+    def input_names(self) -> list[str]:
+        return [port.name for port in self.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.body.outputs)

@@ -1,0 +1,15 @@
+"""ONNX's ops, a family to a file. Importing a file enters its rules in the tables."""
+
+from tailfuse.onnx.ops import (  # noqa: F401
+    contractions,
+    known,
+    layout,
+    norms,
+    pointwise,
+    pools,
+    reductions,
+    resize,
+)
+from tailfuse.onnx.ops.table import FOLDS, RULES
+
+__all__ = ["FOLDS", "RULES"]

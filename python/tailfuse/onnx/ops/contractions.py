@@ -1,0 +1,140 @@
+"""Convolutions and matrix products."""
+
+import math
+
+import numpy as np
+
+from tailfuse._core import Error
+from tailfuse.onnx import views
+from tailfuse.onnx.builder import Builder, Value
+from tailfuse.onnx.ops.table import rule
+from tailfuse.onnx.ops.window import Ints, spatial_axes
+
+
+def _kernel(w: Value, kernel_shape: Ints) -> tuple[int, ...]:
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise Error(f"kernel_shape is {kernel_shape}, but the weights have shape {list(w.shape)}")
+    return w.shape[2:]
+
+
+@rule("Conv")
+def conv(
+    b: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    axes = spatial_axes(x.shape, _kernel(w, kernel_shape), auto_pad, strides, dilations, pads)
+    even = [min(axis.before, axis.after) for axis in axes]
+    before = [axis.before - both for axis, both in zip(axes, even, strict=True)]
+    after = [axis.after - both for axis, both in zip(axes, even, strict=True)]
+    x = views.pad(b, x, before, after)
+    steps = {"stride": [a.stride for a in axes], "dilation": [a.dilation for a in axes]}
+    return b.apply("conv", x, w, bias, padding=even, groups=group, **steps)
+
+
+@rule("ConvTranspose")
+def conv_transpose(
+    b: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    axes = spatial_axes(x.shape, _kernel(w, kernel_shape), auto_pad, strides, dilations, pads)
+    if not output_shape and auto_pad.startswith("SAME"):
+        output_shape = [axis.extent * axis.stride for axis in axes]
+    padding, extra, before, after = [], [], [], []
+    for i, axis in enumerate(axes):
+        added = output_padding[i] if output_padding else 0
+        if output_shape:
+            whole = (axis.extent - 1) * axis.stride + axis.span + added
+            total = whole - output_shape[i - len(axes)]
+            axis.share(max(total, 0), auto_pad)
+            added -= min(total, 0)
+        # The engine crops both ends alike, and gives back less than a stride at the far one.
+        far = axis.after - added
+        padding.append(min(axis.before, max(far + axis.stride - 1, 0)))
+        extra.append(min(max(padding[-1] - far, 0), axis.stride - 1))
+        before.append(padding[-1] - axis.before)
+        after.append(padding[-1] - extra[-1] - far)
+    grows = max(after) > 0  # What is added holds the bias too.
+    y = b.apply(
+        "conv_transpose",
+        *(x, w, None if grows else bias),
+        stride=[axis.stride for axis in axes],
+        dilation=[axis.dilation for axis in axes],
+        padding=padding,
+        output_padding=extra,
+        groups=group,
+    )
+    result = views.pad(b, y, before, after)
+    if grows and bias is not None:
+        return b.map("add", result, views.by_channel(b, bias, y.ndim))
+    return result
+
+
+@rule("Gemm")
+def gemm(
+    b: Builder,
+    x: Value,
+    w: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    x, w = views.swap_last(b, x) if transA else x, w if transB else views.swap_last(b, w)
+    if c is None or beta == 0:
+        return b.scale(_linear(b, x, w), alpha)
+    if alpha == beta == 1 and x.size and c.shape[-1:] == w.shape[:1] == (c.size,):
+        return b.apply("linear", x, w, views.reshape(b, c, [c.size]))
+    return b.map("add", b.scale(_linear(b, x, w), alpha), b.scale(c, beta))
+
+
+def _linear(b: Builder, x: Value, w: Value) -> Value:
+    if w.size == 0 and x.shape[-1:] == w.shape[1:]:
+        return views.broadcast(b, np.zeros((), np.float32), [*x.shape[:-1], w.shape[0]])
+    return b.apply("linear", x, w)
+
+
+def _batched_product(b: Builder, x: Value, y: Value) -> Value:
+    """A 1x1 convolution with a group for each matrix: x's rows are positions, and y the weights."""
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    groups, (rows, depth), columns = math.prod(batch), x.shape[-2:], y.shape[-1]
+    x, y = (views.swap_last(b, views.broadcast(b, v, [*batch, *v.shape[-2:]])) for v in (x, y))
+    x = views.reshape(b, x, [1, groups * depth, rows])
+    product = b.apply("conv", x, views.reshape(b, y, [groups * columns, depth, 1]), groups=groups)
+    return views.swap_last(b, views.reshape(b, product, [*batch, columns, rows]))
+
+
+@rule("MatMul")
+def matmul(b: Builder, x: Value, y: Value) -> Value:
+    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
+        raise Error(f"shapes {list(x.shape)} and {list(y.shape)} cannot be multiplied")
+    if y.ndim == 1:
+        return views.reshape(b, _linear(b, x, views.reshape(b, y, [1, y.size])), x.shape[:-1])
+    if y.ndim == 2:
+        return _linear(b, x, views.swap_last(b, y))
+    if x.ndim == 1:
+        return matmul(b, views.swap_last(b, y), x)
+    if x.ndim == 2:
+        return views.swap_last(b, _linear(b, views.swap_last(b, y), x))
+    return _batched_product(b, x, y)

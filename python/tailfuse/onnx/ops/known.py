@@ -1,0 +1,165 @@
+"""Arithmetic on shapes and constants, in NumPy."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tailfuse._core import Error
+from tailfuse.onnx import views
+from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
+from tailfuse.onnx.model import Array
+from tailfuse.onnx.ops.table import FOLDS, F, Rule
+
+
+def fold(op: str) -> Callable[[F], F]:
+    def enter(function: F) -> F:
+        FOLDS[op] = Rule(function)
+        return function
+
+    return enter
+
+
+def _divide(x: Array, y: Array) -> Any:
+    """Integers round towards zero."""
+    return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+
+
+def _across(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arrays: functools.reduce(function, arrays)
+
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Abs": lambda x: np.abs(x),
+    "Add": lambda x, y: x + y,
+    "And": lambda x, y: x & y,
+    "Ceil": lambda x: np.ceil(x),
+    "Cos": lambda x: np.cos(x),
+    "Div": _divide,
+    "Equal": lambda x, y: x == y,
+    "Exp": lambda x: np.exp(x),
+    "Floor": lambda x: np.floor(x),
+    "Greater": lambda x, y: x > y,
+    "GreaterOrEqual": lambda x, y: x >= y,
+    "Less": lambda x, y: x < y,
+    "LessOrEqual": lambda x, y: x <= y,
+    "Log": lambda x: np.log(x),
+    "Max": _across(np.maximum),
+    "Min": _across(np.minimum),
+    "Mul": lambda x, y: x * y,
+    "Neg": lambda x: -x,
+    "Not": lambda x: ~x,
+    "Or": lambda x, y: x | y,
+    "Pow": lambda x, y: np.float_power(x, y).astype(x.dtype),
+    "Reciprocal": lambda x: 1 / x,
+    "Round": lambda x: np.rint(x),
+    "Sign": lambda x: np.sign(x),
+    "Sin": lambda x: np.sin(x),
+    "Sqrt": lambda x: np.sqrt(x),
+    "Sub": lambda x, y: x - y,
+    "Where": lambda condition, x, y: np.where(condition, x, y),
+    "Xor": lambda x, y: x ^ y,
+}
+
+
+def _elementwise(function: Callable[..., Any], b: Builder, *arrays: Array) -> Any:
+    require_modest(np.broadcast_shapes(*(x.shape for x in arrays)))
+    return function(*arrays)
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    b: Builder,
+    x: Array,
+    axes: Any = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    chosen = tuple(views.ints(axes)) or (() if noop_with_empty_axes else None)
+    if ufunc.identity is not None or x.size:
+        return ufunc.reduce(x, chosen, x.dtype, keepdims=bool(keepdims))
+    limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
+    low, high = (
+        (limits.min, limits.max) if limits else (0, 1) if x.dtype == bool else (-math.inf, math.inf)
+    )
+    initial = low if ufunc is np.maximum else high
+    return ufunc.reduce(x, chosen, x.dtype, keepdims=bool(keepdims), initial=initial)
+
+
+for _op, _function in _ELEMENTWISE.items():
+    fold(_op)(functools.partial(_elementwise, _function))
+for _op, _ufunc in {
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Prod": np.multiply,
+    "Sum": np.add,
+}.items():
+    fold(f"Reduce{_op}")(functools.partial(_reduce, _ufunc))
+
+
+@fold("Mod")
+def mod(b: Builder, x: Array, y: Array, *, fmod: int = 0) -> Any:
+    return _elementwise(np.fmod if fmod else np.mod, b, x, y)
+
+
+@fold("Clip")
+def clip(b: Builder, x: Array, min: Any = None, max: Any = None) -> Any:
+    raised = x if min is None else np.maximum(x, min)
+    return raised if max is None else np.minimum(raised, max)
+
+
+@fold("Constant")
+def constant(
+    b: Builder,
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Array:
+    forms = (value_float, "f4"), (value_floats, "f4"), (value_int, "i8"), (value_ints, "i8")
+    for given, dtype in ((value, None), *forms):
+        if given is not None:
+            return np.asarray(given, dtype)
+    raise Error("it has no value")
+
+
+@fold("ConstantOfShape")
+def constant_of_shape(b: Builder, shape: Array, *, value: Array | None = None) -> Value:
+    fill = np.zeros((), np.float32) if value is None else value.reshape(())
+    return views.broadcast(b, fill, views.ints(shape))
+
+
+@fold("Range")
+def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Any:
+    count = max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
+    require_modest([count])
+    return (start.item() + np.arange(count) * delta.item()).astype(start.dtype)
+
+
+@fold("Shape")
+def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Array:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@fold("Size")
+def size(b: Builder, x: Value) -> Array:
+    return np.array(x.size, np.int64)
+
+
+@fold("Cast")
+def cast(b: Builder, x: Array, *, to: np.dtype[Any]) -> Array:
+    return x.astype(to, copy=False)
+
+
+@fold("CastLike")
+def cast_like(b: Builder, x: Value, like: Value) -> Value:
+    if not isinstance(x, Tensor):
+        return x.astype(like.dtype, copy=False)
+    if like.dtype != np.float32:
+        raise Error(f"a computed tensor cannot be cast to {like.dtype}")
+    return x

@@ -1,0 +1,168 @@
+"""Ops that only move elements."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from tailfuse._core import Error
+from tailfuse.onnx import sampling, views
+from tailfuse.onnx.builder import Builder, Tensor, Value, number, require_modest
+from tailfuse.onnx.model import Array
+from tailfuse.onnx.ops.table import require_one_of, rule
+
+_PADS = {
+    "constant": "pad",
+    "reflect": "reflect_pad",
+    "edge": "replicate_pad",
+    "wrap": "circular_pad",
+}
+
+
+@rule("Reshape", known=["shape"], folds=True)
+def reshape(b: Builder, x: Value, shape: Array, *, allowzero: int = 0) -> Value:
+    extents = [
+        x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(views.ints(shape))
+    ]
+    if extents.count(-1) == 1 and (rest := -math.prod(extents)) > 0:
+        extents[extents.index(-1)] = x.size // rest
+    if math.prod(extents) != x.size or min(extents, default=0) < 0:
+        raise Error(f"shape {list(x.shape)} does not fit {views.ints(shape)}")
+    return views.reshape(b, x, extents)
+
+
+@rule("Flatten", folds=True)
+def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
+    cut = axis if axis == x.ndim else views.resolve(axis, x.ndim)
+    return views.reshape(b, x, [math.prod(x.shape[:cut]), math.prod(x.shape[cut:])])
+
+
+@rule("Squeeze", known=["axes"], folds=True)
+def squeeze(b: Builder, x: Value, axes: Any = None) -> Value:
+    ones = [axis for axis, extent in enumerate(x.shape) if extent == 1]
+    dropped = ones if axes is None else views.resolve_all(axes, x.ndim)
+    if not set(dropped) <= set(ones):
+        raise Error(f"axes {dropped} of shape {list(x.shape)} do not all have extent 1")
+    return views.reshape(b, x, [n for axis, n in enumerate(x.shape) if axis not in dropped])
+
+
+@rule("Unsqueeze", known=["axes"], folds=True)
+def unsqueeze(b: Builder, x: Value, axes: Any) -> Value:
+    rank = x.ndim + len(views.ints(axes))
+    added, extents = views.resolve_all(axes, rank), iter(x.shape)
+    return views.reshape(b, x, [1 if axis in added else next(extents) for axis in range(rank)])
+
+
+@rule("Transpose", folds=True)
+def transpose(b: Builder, x: Value, *, perm: list[int] | None = None) -> Value:
+    return views.permute(b, x, perm or range(x.ndim)[::-1])
+
+
+@rule("Expand", known=["shape"], folds=True)
+def expand(b: Builder, x: Value, shape: Array) -> Value:
+    return views.broadcast(b, x, np.broadcast_shapes(x.shape, tuple(views.ints(shape))))
+
+
+@rule("Tile", known=["repeats"], folds=True)
+def tile(b: Builder, x: Value, repeats: Array) -> Value:
+    for axis, count in zip(range(x.ndim), views.ints(repeats), strict=True):
+        before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        if count != 1:
+            x = views.reshape(b, x, [*before, 1, extent, *after])
+            x = views.broadcast(b, x, [*before, count, extent, *after])
+            x = views.reshape(b, x, [*before, count * extent, *after])
+    return x
+
+
+@rule("Concat", folds=True)
+def concat(b: Builder, first: Value, *rest: Value, axis: int) -> Value:
+    return views.concat(b, [first, *rest], views.resolve(axis, first.ndim))
+
+
+@rule("Slice", known=["starts", "ends", "axes", "steps"], folds=True)
+def slice_(
+    b: Builder, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+) -> Value:
+    starts = views.ints(starts)
+    chosen = views.resolve_all(range(len(starts)) if axes is None else axes, x.ndim)
+    bounds = zip(
+        chosen, starts, views.ints(ends), views.ints(steps) or [1] * len(starts), strict=True
+    )
+    picks = {}
+    for axis, start, end, step in bounds:
+        # Unlike Python, a backward slice that starts before the first element takes it.
+        picks[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+    return views.select(b, x, picks)
+
+
+@rule("Split", known=["split"], folds=True, outputs=None)
+def split_(
+    b: Builder, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None
+) -> list[Value]:
+    axis = views.resolve(axis, x.ndim)
+    extent, count = x.shape[axis], len(b.node.outputs)
+    each = -(-extent // (num_outputs or count))
+    sizes = views.ints(split) or [*[each] * (count - 1), extent - each * (count - 1)]
+    if sum(sizes) != extent or min(sizes) < 0:
+        raise Error(f"parts {sizes} do not make up an extent of {extent}")
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [views.select(b, x, {axis: range(*pair)}) for pair in bounds]
+
+
+@rule("Gather", known=["indices"], folds=True)
+def gather(b: Builder, x: Value, indices: Array, *, axis: int = 0) -> Any:
+    axis = views.resolve(axis, x.ndim)
+    extent, shape = x.shape[axis], [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
+    if (outside := indices[(indices < -extent) | (indices >= extent)]).size:
+        raise Error(f"index {outside[0]} is out of range for an extent of {extent}")
+    if not isinstance(x, Tensor):
+        require_modest(shape)
+        return np.take(x, indices, axis)
+    return views.reshape(b, sampling.sample(b, x, axis, indices.reshape(-1, 1) % extent), shape)
+
+
+@rule("Pad", known=["pads", "value", "axes"])
+def pad(
+    b: Builder, x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
+) -> Value:
+    require_one_of("mode", mode, *_PADS)
+    chosen, amounts = views.resolve_all(axes, x.ndim), views.ints(pads)
+    if len(amounts) != 2 * len(chosen):
+        raise Error(f"pads {amounts} must have two entries for each of {len(chosen)} axes")
+    before, after = [0] * x.ndim, [0] * x.ndim
+    for i, axis in enumerate(chosen):
+        before[axis], after[axis] = amounts[i], amounts[i + len(chosen)]
+    if mode == "constant":
+        return views.pad(b, x, before, after, fill=0.0 if value is None else number(value))
+    x = views.pad(b, x, [min(n, 0) for n in before], [min(n, 0) for n in after])
+    for axis, extent in enumerate(x.shape):
+        ends = before[axis], after[axis] = max(before[axis], 0), max(after[axis], 0)
+        if mode != "edge" and max(ends) >= max(extent, 1):  # The engine goes round only once.
+            require_modest([extent + sum(ends)])
+            indices = np.pad(np.arange(extent), ends, "reflect" if mode == "reflect" else "wrap")
+            x, before[axis], after[axis] = sampling.sample(b, x, axis, indices[:, None]), 0, 0
+    return views.pad(b, x, before, after, _PADS[mode])
+
+
+@rule("DepthToSpace")
+def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    require_one_of("mode", mode, "DCR", "CRD")
+    (batch, depth, height, width), block = x.shape, [blocksize, blocksize]
+    channels = depth // blocksize**2
+    if mode == "DCR":
+        parts, order = [*block, channels], [0, 3, 4, 1, 5, 2]
+    else:
+        parts, order = [channels, *block], [0, 1, 4, 2, 5, 3]
+    x = views.permute(b, views.reshape(b, x, [batch, *parts, height, width]), order)
+    return views.reshape(b, x, [batch, channels, height * blocksize, width * blocksize])
+
+
+@rule("SpaceToDepth")
+def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    require_one_of("mode", mode, "DCR", "CRD")
+    batch, channels, height, width = x.shape
+    height, width = height // blocksize, width // blocksize
+    x = views.reshape(b, x, [batch, channels, height, blocksize, width, blocksize])
+    x = views.permute(b, x, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
+    return views.reshape(b, x, [batch, channels * blocksize**2, height, width])

@@ -1,0 +1,108 @@
+"""Normalisations."""
+
+from typing import Any
+
+import numpy as np
+
+from tailfuse.onnx import views
+from tailfuse.onnx.builder import Builder, Tensor, Value, number
+from tailfuse.onnx.ops.reductions import lp_norm, reduce
+from tailfuse.onnx.ops.table import rule
+
+_SMALLEST = float(np.finfo(np.float32).tiny)
+_HARMLESS_SHIFT = 32  # Rounding x * scale, which then nearly cancels, costs under 4e-6.
+
+
+def _is_all(value: Value, wanted: float) -> bool:
+    return not isinstance(value, Tensor) and bool((value == wanted).all())
+
+
+@rule("BatchNormalization")
+def batch_norm(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    spatial: int = 1,  # At 0 the statistics have more axes, which broadcast as they are.
+    training_mode: int = 0,
+) -> Value:
+    if training_mode or any(b.node.outputs[1:]):
+        return b.apply("batch_norm", x, weight, bias, eps=number(epsilon))
+    given: Any = [views.by_channel(b, each, x.ndim) for each in (weight, bias, mean, variance)]
+    weight, bias, mean, variance = given
+    if any(isinstance(each, Tensor) for each in given):
+        scale: Any = b.map("mul", weight, b.map("rsqrt", b.map("add", variance, epsilon)))
+    else:
+        exact = given[0] / np.sqrt(given[3].astype(np.float64) + epsilon)
+        scale = exact.astype(np.float32)
+        if np.abs(mean * exact).max(initial=0) <= _HARMLESS_SHIFT:
+            return b.map("add", b.map("mul", x, scale), (bias - mean * exact).astype(np.float32))
+    return b.map("add", b.map("mul", b.map("sub", x, mean), scale), bias)
+
+
+@rule("InstanceNormalization")
+def instance_norm(
+    b: Builder, x: Value, weight: Value, bias: Value, *, epsilon: float = 1e-5
+) -> Value:
+    affine = () if _is_all(weight, 1) and _is_all(bias, 0) else (weight, bias)
+    return b.apply("instance_norm", x, *affine, eps=number(epsilon))
+
+
+@rule("GroupNormalization")
+def group_norm(
+    b: Builder, x: Value, weight: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
+) -> Value:
+    def for_each_channel(values: Value) -> Value:
+        if b.opset >= 21 or values.size != num_groups:  # Until then, there was one for each group.
+            return values
+        column = views.reshape(b, values, [num_groups, 1])
+        spread = views.broadcast(b, column, [num_groups, x.shape[1] // num_groups])
+        return views.reshape(b, spread, [spread.size])
+
+    affine = map(for_each_channel, (weight, bias))
+    return b.apply("group_norm", x, *affine, groups=num_groups, eps=number(epsilon))
+
+
+@rule("LayerNormalization", outputs=3)
+def layer_norm(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+) -> list[Value]:
+    axes = list(range(views.resolve(axis, x.ndim), x.ndim))
+    y = b.map("mul", b.apply("layer_norm", x, axes=axes, eps=number(epsilon)), weight)
+    variance = b.map("add", reduce(b, "variance", x, axes), epsilon)
+    statistics = [reduce(b, "mean", x, axes), b.map("rsqrt", variance)]
+    return [y if bias is None else b.map("add", y, bias), *statistics]
+
+
+@rule("RMSNormalization")
+def rms_norm(
+    b: Builder, x: Value, weight: Value, *, axis: int = -1, epsilon: float = 1e-5
+) -> Value:
+    axes = list(range(views.resolve(axis, x.ndim), x.ndim))
+    square = b.map("add", reduce(b, "mean", b.map("mul", x, x), axes), epsilon)
+    return b.map("mul", b.map("mul", x, b.map("rsqrt", square)), weight)
+
+
+@rule("LpNormalization")
+def lp_normalization(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    norm = lp_norm(b, x, [views.resolve(axis, x.ndim)], p)
+    return b.map("div", x, b.map("maximum", norm, _SMALLEST))  # Zeros stay zeros.
+
+
+@rule("MeanVarianceNormalization")
+def mean_variance_norm(
+    b: Builder, x: Value, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
+    chosen = views.resolve_all(views.ints(axes) or None, x.ndim)
+    deviation = b.map("add", b.map("sqrt", reduce(b, "variance", x, chosen)), epsilon)
+    return b.map("div", b.map("sub", x, reduce(b, "mean", x, chosen)), deviation)

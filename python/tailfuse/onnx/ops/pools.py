@@ -1,0 +1,137 @@
+"""Pools. The engine's own are PyTorch's; ONNX's further forms are padded by hand."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tailfuse._core import Error
+from tailfuse.onnx import views
+from tailfuse.onnx.builder import Builder, Value, require_modest
+from tailfuse.onnx.ops.pointwise import power
+from tailfuse.onnx.ops.table import rule
+from tailfuse.onnx.ops.window import Axis, Ints, spatial_axes
+
+
+class _Pool:
+    def __init__(self, axes: Sequence[Axis], ceil_mode: int = 0) -> None:
+        self.axes = axes
+        self.ceil_mode = bool(ceil_mode)
+        self.outputs = [axis.outputs(self.ceil_mode) for axis in axes]
+        if min(self.outputs) < 1:
+            raise Error(f"the window {self.each('taps')} does not fit {self.each('extent')}")
+        self.steps = {"window": self.each("taps"), "stride": self.each("stride")}
+
+    def each(self, field: str) -> list[int]:
+        return [getattr(axis, field) for axis in self.axes]
+
+    def as_pytorch(self) -> dict[str, Any] | None:
+        """The attributes of the engine's pool with these windows, if it has one."""
+        if all(a.before == a.after and 2 * a.before <= a.taps for a in self.axes):
+            return {**self.steps, "padding": self.each("before"), "ceil_mode": self.ceil_mode}
+        return None
+
+    def padded(self, b: Builder, x: Value, fill: float) -> Value:
+        """So that every window is whole."""
+        pairs = zip(self.axes, self.outputs, strict=True)
+        after = [max((n - 1) * a.stride + a.span - a.before - a.extent, 0) for a, n in pairs]
+        return views.pad(b, x, self.each("before"), after, fill=fill)
+
+    def mean_of_taps(self, b: Builder, x: Value) -> Value:
+        """Those outside count as 0."""
+        x = self.padded(b, x, 0.0)
+        if max(self.each("dilation")) == 1:
+            return b.apply("avg_pool", x, **self.steps)
+        taps = self.each("taps")
+        w = views.broadcast(b, np.array(1 / math.prod(taps), np.float32), [1, 1, *taps])
+        planes = views.reshape(b, x, [x.shape[0] * x.shape[1], 1, *x.shape[2:]])
+        y = b.apply("conv", planes, w, stride=self.each("stride"), dilation=self.each("dilation"))
+        return views.reshape(b, y, [*x.shape[:2], *self.outputs])
+
+    def counted_share(self, with_padding: bool) -> Any:
+        """Of each window's taps."""
+        require_modest(self.outputs)
+        shares = []
+        for a, outputs in zip(self.axes, self.outputs, strict=True):
+            low, high = (-a.before, a.extent + a.after) if with_padding else (0, a.extent)
+            starts = np.arange(outputs) * a.stride - a.before
+            below = [np.clip(-((starts - end) // a.dilation), 0, a.taps) for end in (low, high)]
+            shares.append((below[1] - below[0]) / a.taps)
+        return functools.reduce(np.multiply.outer, shares).astype(np.float32)
+
+
+@rule("MaxPool")
+def max_pool(
+    b: Builder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    pool = _Pool(spatial_axes(x.shape, kernel_shape, auto_pad, strides, dilations, pads), ceil_mode)
+    if attributes := pool.as_pytorch():
+        return b.apply("max_pool", x, dilation=pool.each("dilation"), **attributes)
+    x = pool.padded(b, x, -math.inf)
+    return b.apply("max_pool", x, dilation=pool.each("dilation"), **pool.steps)
+
+
+@rule("AveragePool")
+def average_pool(
+    b: Builder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    pool = _Pool(spatial_axes(x.shape, kernel_shape, auto_pad, strides, dilations, pads), ceil_mode)
+    is_dilated = max(pool.each("dilation")) > 1
+    if (attributes := pool.as_pytorch()) and not is_dilated:
+        return b.apply("avg_pool", x, count_include_pad=bool(count_include_pad), **attributes)
+    mean = pool.mean_of_taps(b, x)
+    if (
+        count_include_pad and is_dilated
+    ):  # ONNX's tests count what ceil_mode adds; PyTorch does not.
+        return mean
+    share = pool.counted_share(bool(count_include_pad))
+    return mean if (share == 1).all() else b.map("div", mean, share)
+
+
+@rule("LpPool")
+def lp_pool(
+    b: Builder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    pool = _Pool(spatial_axes(x.shape, kernel_shape, auto_pad, strides, dilations, pads), ceil_mode)
+    mean = pool.mean_of_taps(b, power(b, b.map("abs", x), np.array(p)))
+    return power(b, b.scale(mean, math.prod(kernel_shape)), np.array(1 / p))
+
+
+@rule("LRN")
+def local_response_norm(
+    b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    planes = [x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])]
+    pads = [(size - 1) // 2, 0, size // 2, 0]
+    pool = _Pool(spatial_axes(planes, [size, 1], "NOTSET", None, None, pads))
+    mean = pool.mean_of_taps(b, views.reshape(b, b.map("mul", x, x), planes))
+    base = b.map("add", b.scale(views.reshape(b, mean, x.shape), alpha), bias)
+    return b.map("mul", x, power(b, base, np.array(-beta)))

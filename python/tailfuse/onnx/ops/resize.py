@@ -1,0 +1,162 @@
+"""Resize and Upsample, an axis at a time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tailfuse._core import Error
+from tailfuse.onnx import sampling, views
+from tailfuse.onnx.builder import Builder, Value, number, require_modest
+from tailfuse.onnx.model import Array
+from tailfuse.onnx.ops.table import require_one_of, rule
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+@dataclass
+class _Axis:
+    extent: int
+    outputs: int
+    scale: float
+    roi: tuple[float, float] = (0.0, 1.0)
+
+    def positions(self, transformation: str) -> Any:
+        """Where each output lies in the input."""
+        require_modest([self.outputs, 8])
+        i, last = np.arange(self.outputs, dtype=np.float64), self.extent - 1
+        along = i / (self.outputs - 1) if self.outputs > 1 else None
+        centres = (i + 0.5) / self.scale - 0.5
+        match transformation:
+            case "half_pixel":
+                return centres
+            case "half_pixel_symmetric":
+                return centres + (self.extent - self.outputs / self.scale) / 2
+            case "pytorch_half_pixel":
+                return i if along is None else centres
+            case "tf_half_pixel_for_nn":
+                return centres + 0.5
+            case "asymmetric":
+                return i / self.scale
+            case "align_corners":
+                return i if along is None else along * last
+            case "tf_crop_and_resize":
+                start, end = self.roi
+                return (start + (end - start) * (i + 0.5 if along is None else along)) * last
+        raise Error(f"coordinate_transformation_mode {transformation!r} is unknown")
+
+
+@dataclass
+class _Filter:
+    cubic: float | None  # Its coefficient, or None for a linear one.
+    antialias: bool
+    exclude_outside: bool
+
+    def taps(self, axis: _Axis, positions: Array) -> tuple[Array, Array]:
+        narrowing = min(axis.scale, 1) if self.antialias else 1
+        reach = math.ceil((1 if self.cubic is None else 2) / narrowing)
+        require_modest([len(positions), 2 * reach])
+        indices = np.floor(positions).astype(np.int64)[:, None] + np.arange(1 - reach, 1 + reach)
+        d = np.abs(indices - positions[:, None]) * narrowing
+        if (a := self.cubic) is None:
+            weights = np.maximum(1 - d, 0)
+        else:
+            near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+            weights = np.select([d <= 1, d < 2], [near, far])
+        if self.exclude_outside:
+            weights[(indices < 0) | (indices >= axis.extent)] = 0
+        return indices.clip(0, axis.extent - 1), weights / weights.sum(axis=1, keepdims=True)
+
+
+def _axes(x: Value, chosen: list[int], scales: Any, sizes: Any, policy: str) -> dict[int, _Axis]:
+    extents = [x.shape[axis] for axis in chosen]
+    outputs, scales = views.ints(sizes), [] if scales is None else np.ravel(scales).tolist()
+    if sorted((len(outputs), len(scales))) != [0, len(chosen)]:
+        raise Error(f"it needs either scales or sizes, with {len(chosen)} entries")
+    if not all(0 < each < math.inf for each in (*outputs, *scales)):
+        raise Error(f"its scales or sizes must be positive, not {outputs or scales}")
+    if scales:  # In float32, where 10 * 0.7 is 7.
+        outputs = [int(np.float32(n * scale)) for n, scale in zip(extents, scales, strict=True)]
+    else:
+        require_one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
+        scales = [size / n for size, n in zip(outputs, extents, strict=True)]
+        if policy != "stretch":
+            scales = [(min if policy == "not_larger" else max)(scales)] * len(chosen)
+            outputs = [int(scales[0] * n + 0.5) for n in extents]
+    return dict(zip(chosen, map(_Axis, extents, outputs, scales), strict=True))
+
+
+def _nearest(b: Builder, x: Value, sources: dict[int, Array]) -> Value:
+    """One upsample takes the axes that round as it does."""
+    shape = list(x.shape)
+    for axis, indices in sources.items():
+        shape[axis] = count = len(indices)
+        if not count or (indices != np.arange(count) * x.shape[axis] // count).any():
+            x = sampling.sample(b, x, axis, indices[:, None])
+    changed = [axis for axis in range(x.ndim) if shape[axis] != x.shape[axis]]
+    if not changed:
+        return x
+    return views.along_last_axes(b, "upsample", x, x.ndim - changed[0], shape=shape[changed[0] :])
+
+
+@rule("Resize", known=["roi", "scales", "sizes"])
+def resize(
+    b: Builder,
+    x: Value,
+    roi: Any = None,
+    scales: Any = None,
+    sizes: Any = None,
+    *,
+    antialias: int = 0,
+    axes: Any = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Value:
+    require_one_of("mode", mode, "nearest", "linear", "cubic")
+    require_one_of("nearest_mode", nearest_mode, *_ROUNDINGS)
+    transformation, early = coordinate_transformation_mode, b.opset < 11
+    if early:  # The scales were the second input.
+        scales, transformation = roi, "asymmetric"
+    resized = _axes(x, views.resolve_all(axes, x.ndim), scales, sizes, keep_aspect_ratio_policy)
+    interpolation = _Filter(
+        cubic_coeff_a if mode == "cubic" else None, bool(antialias), bool(exclude_outside)
+    )
+    sources, before, after = {}, [0] * x.ndim, [0] * x.ndim
+    # The last axis first: its strided writes cost least while the tensor is still small.
+    for i, (index, axis) in sorted(enumerate(resized.items()), key=lambda each: -each[1][0]):
+        if transformation == "tf_crop_and_resize" and roi is not None and roi.size:
+            axis.roi = float(roi[i]), float(roi[i + len(resized)])
+        if (axis.outputs, axis.scale, axis.roi) == (axis.extent, 1, (0, 1)):
+            continue
+        positions = axis.positions(transformation)
+        if transformation == "tf_crop_and_resize":
+            inside = (positions >= 0) & (positions <= axis.extent - 1)
+            positions, before[index] = positions[inside], int(inside.argmax())
+            after[index] = axis.outputs - before[index] - len(positions)
+        if mode != "nearest":
+            x = sampling.sample(b, x, index, *interpolation.taps(axis, positions))
+            continue
+        rounding = ("ceil" if axis.scale < 1 else "floor") if early else nearest_mode
+        # The scale is a float32, and 6 / 1.2 must not round down to 4.
+        nearest = _ROUNDINGS[rounding](positions.astype(np.float32).astype(np.float64))
+        sources[index] = nearest.astype(np.int64).clip(0, axis.extent - 1)
+    return views.pad(b, _nearest(b, x, sources), before, after, fill=number(extrapolation_value))
+
+
+@rule("Upsample", known=["scales"])
+def upsample(b: Builder, x: Value, scales: Any, *, mode: str = "nearest") -> Value:
+    if b.opset >= 11:
+        raise Error("Resize took its place in opset 10")
+    return resize(b, x, scales, mode=mode)

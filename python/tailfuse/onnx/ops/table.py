@@ -1,0 +1,59 @@
+"""The tables of rules.
+
+A rule takes the builder, then a node's inputs by position and its attributes by name. So where an
+attribute became an input in a later opset, one parameter serves both.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tailfuse._core import Error
+from tailfuse.onnx.model import Node
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]  # Returns a value, or a list of them.
+    known: Sequence[str] = ()  # The parameters whose values it reads.
+    folds: bool = False  # Known inputs, of any type, give known outputs.
+    outputs: int | None = 1  # None for any number.
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def known_inputs(self, node: Node) -> dict[str, str]:
+        pairs = zip(list(self._signature.parameters)[1:], node.inputs, strict=False)
+        return {part: name for part, name in pairs if name and part in self.known}
+
+    def mismatch(self, node: Node) -> str | None:
+        """Keeps an attribute that a later opset adds from being ignored."""
+        if unknown := [name for name in node.attributes if name not in self._signature.parameters]:
+            return f"with attribute {unknown[0]}"
+        try:
+            self._signature.bind(None, *node.inputs, **node.attributes)
+        except TypeError as error:
+            return f"with {len(node.inputs)} inputs ({error})"
+        return None
+
+
+RULES: dict[str, Rule] = {}
+FOLDS: dict[str, Rule] = {}  # In NumPy. These take precedence where every input is known.
+
+
+def rule(*ops: str, **traits: Any) -> Callable[[F], F]:
+    def enter(function: F) -> F:
+        RULES.update(dict.fromkeys(ops, Rule(function, **traits)))
+        return function
+
+    return enter
+
+
+def require_one_of(name: str, value: str, *allowed: str) -> None:
+    if value not in allowed:
+        raise Error(f"{name} is {value!r}, which is none of {', '.join(allowed)}")

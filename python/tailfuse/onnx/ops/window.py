@@ -1,0 +1,63 @@
+"""The geometry that convolutions and pools share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tailfuse._core import Error
+from tailfuse.onnx.ops.table import require_one_of
+
+Ints = Sequence[int] | None
+
+
+@dataclass
+class Axis:
+    extent: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def share(self, total: int, auto_pad: str) -> None:
+        """The odd one goes after for SAME_UPPER, and otherwise before."""
+        self.before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        self.after = total - self.before
+
+    def outputs(self, ceil_mode: bool = False) -> int:
+        room = self.before + self.extent + self.after - self.span
+        count = (room + ceil_mode * (self.stride - 1)) // self.stride + 1
+        starts_outside = (count - 1) * self.stride >= self.before + self.extent
+        return count - (ceil_mode and starts_outside)
+
+
+def spatial_axes(
+    shape: Sequence[int],
+    kernel: Sequence[int],
+    auto_pad: str,
+    strides: Ints,
+    dilations: Ints,
+    pads: Ints,
+) -> list[Axis]:
+    """With the padding that `auto_pad` means for a sliding window."""
+    rank = len(kernel)
+    if not 1 <= rank <= 3 or len(shape) != rank + 2:
+        raise Error(
+            f"a kernel of shape {list(kernel)} does not suit an input of shape {list(shape)}"
+        )
+    require_one_of("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0, 0] * rank
+    if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
+        raise Error(f"strides, dilations or pads have the wrong length for {rank} spatial axes")
+    if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
+        raise Error("kernel extents, strides and dilations must be positive, and pads not negative")
+    axes = list(map(Axis, shape[2:], kernel, strides, dilations, pads[:rank], pads[rank:]))
+    for axis in axes:
+        if auto_pad != "NOTSET":
+            last_start = (axis.extent - 1) // axis.stride * axis.stride
+            total = max(last_start + axis.span - axis.extent, 0)
+            axis.share(0 if auto_pad == "VALID" else total, auto_pad)
+    return axes

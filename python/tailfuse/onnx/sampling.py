@@ -1,0 +1,64 @@
+"""Reading any positions along an axis, for Gather and Resize, with slices alone.
+
+Output i is the sum over taps t of weights[i, t] * x[indices[i, t]]. A *run* is a stretch of outputs
+whose indices advance evenly, so each tap is one slice. Scaling by p / q repeats its steps every p
+outputs, so the outputs are first dealt into as many phases as makes the fewest runs.
+"""
+
+import functools
+
+import numpy as np
+
+from tailfuse.onnx import views
+from tailfuse.onnx.builder import Builder, Value
+from tailfuse.onnx.model import Array
+
+_MOST_PHASES = 32
+
+
+def _runs(indices: Array) -> list[slice]:
+    steps = np.diff(indices, axis=0)
+    # Step j leads from output j to j + 1. Each of these is the first of a new size.
+    changes = np.flatnonzero((steps[1:] != steps[:-1]).any(axis=1)) + 1
+    runs, start = [], 0
+    for change in changes.tolist():
+        if change > start:
+            runs.append(slice(start, change + 1))
+            start = change + 1
+    return [*runs, slice(start, len(indices))]
+
+
+def _run(b: Builder, x: Value, axis: int, indices: Array, weights: Array) -> Value:
+    terms = []
+    for taps, factors in zip(indices.T, weights.T, strict=True):
+        if not factors.any():
+            continue
+        first, last = int(taps[0]), int(taps[-1])
+        step = int(taps[1]) - first if first != last else 1
+        term = views.select(b, x, {axis: range(first, last + (1 if step > 0 else -1), step)})
+        if (factors == factors[0]).all():
+            terms.append(b.scale(term, float(factors[0])))
+        else:
+            terms.append(b.map("mul", term, factors.reshape(-1, *[1] * (x.ndim - axis - 1))))
+    total = functools.reduce(functools.partial(b.map, "add"), terms)
+    return views.broadcast(b, total, [*x.shape[:axis], len(indices), *x.shape[axis + 1 :]])
+
+
+def sample(b: Builder, x: Value, axis: int, indices: Array, weights: Array | None = None) -> Value:
+    """`indices` and `weights` are [outputs, taps]. Without weights, each is 1."""
+    count = len(indices)
+    if count == 0:
+        return views.select(b, x, {axis: range(0)})
+    factors = np.ones(indices.shape, np.float32) if weights is None else weights.astype(np.float32)
+    periods = [p for p in range(1, _MOST_PHASES + 1) if count % p == 0]
+    period = min(periods, key=lambda p: sum(len(_runs(indices[i::p])) for i in range(p)))
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    phases = []
+    for phase in range(period):
+        own, own_factors = indices[phase::period], factors[phase::period]
+        parts = [_run(b, x, axis, own[run], own_factors[run]) for run in _runs(own)]
+        phases.append(views.concat(b, parts, axis))
+    if period == 1:
+        return phases[0]
+    columns = [views.reshape(b, each, [*before, count // period, 1, *after]) for each in phases]
+    return views.reshape(b, views.concat(b, columns, axis + 1), [*before, count, *after])

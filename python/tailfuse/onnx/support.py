@@ -1,0 +1,109 @@
+"""Whether a model can be translated, decided before any shape is known.
+
+A value is *known* if translation has its elements: a constant, a shape, a setting, or arithmetic
+on those. Every other value is a float32 tensor that the engine computes.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tailfuse._core import Error
+from tailfuse.onnx.model import Body, Input, Model, Node
+from tailfuse.onnx.ops import FOLDS, RULES
+
+LARGEST_SETTING = 64  # Elements.
+_COMPUTED = "on a computed tensor"
+
+
+def _read_for_values(node: Node) -> Sequence[str]:
+    """The inputs whose elements matter, and not only their shapes or types."""
+    return node.inputs[: {"Shape": 0, "Size": 0, "CastLike": 1}.get(node.op)]
+
+
+def _must_be_known(node: Node) -> dict[str, str]:
+    """Input names, by the part that they play."""
+    if node.op == "If":
+        return dict(zip(["condition"], node.inputs, strict=False))
+    rule = RULES.get(node.op)
+    return rule.known_inputs(node) if rule else {}
+
+
+def _may_be_setting(port: Input) -> bool:
+    dims = port.dims or ()
+    fixed = [dim for dim in dims if isinstance(dim, int)]
+    small = math.prod(fixed) <= LARGEST_SETTING and (len(dims) <= 1 or len(fixed) == len(dims))
+    return small and (port.dtype.kind in "iub" or port.dtype == np.float32)
+
+
+def _with_settings(model: Model) -> Model:
+    wanted: set[str] = set()
+    for node in reversed(list(model.body.walk())):
+        wanted.update(_must_be_known(node).values())
+        if not wanted.isdisjoint(node.outputs):
+            wanted.update(_read_for_values(node))
+    inputs = [
+        replace(x, is_setting=_may_be_setting(x) and (x.name in wanted or x.dtype != np.float32))
+        for x in model.inputs
+    ]
+    return replace(model, inputs=inputs)
+
+
+def can_fold(op: str) -> bool:
+    """Whether known inputs give known outputs."""
+    return op in FOLDS or (op in RULES and RULES[op].folds)
+
+
+def _fault(node: Node, known: dict[str, bool], used: set[str]) -> str | None:
+    """None if the node is supported; otherwise why not, which is "" if its op never is."""
+    for part, name in _must_be_known(node).items():
+        if not known[name]:
+            return f"with its {part} computed from a tensor"
+    if node.op == "If":
+        return None if len(node.branches) == 2 and len(node.inputs) == 1 else "malformed"
+    folds = node.op in FOLDS and all(known[x] for x in _read_for_values(node) if x)
+    if (rule := (FOLDS if folds else RULES).get(node.op)) is None:
+        return _COMPUTED if node.op in FOLDS else ""
+    if node.op == "Cast" and not folds and node.attributes.get("to") != np.float32:
+        return f"to {node.attributes.get('to')} {_COMPUTED}"
+    if rule.outputs and not used.isdisjoint(node.outputs[rule.outputs :]):
+        return f"with more than {rule.outputs} output"
+    return rule.mismatch(node)
+
+
+def _faults(body: Body, known: dict[str, bool], used: set[str]) -> Iterator[str]:
+    known.update(dict.fromkeys(body.constants, True))
+    for node in body.nodes:
+        if missing := [name for name in node.inputs if name and name not in known]:
+            raise Error(f"node {node.name} reads {missing[0]}, which nothing before it defines")
+        if (fault := _fault(node, known, used)) is not None:
+            yield f"{node.op} {fault}".strip()
+        for branch in node.branches:
+            known.update({x: False for x in branch.reads() if node.op != "If" and x not in known})
+            yield from _faults(branch, known, used)
+        if node.op == "If":
+            result = all(known[name] for branch in node.branches for name in branch.outputs)
+        else:
+            result = can_fold(node.op) and all(known[x] for x in _read_for_values(node) if x)
+        known.update(dict.fromkeys(node.outputs, result))
+    if missing := [name for name in body.outputs if name not in known]:
+        raise Error(f"nothing defines output {missing[0]}")
+
+
+def checked(model: Model, output_types: Sequence[np.dtype[Any]]) -> Model:
+    """Mark the model's settings, or raise with everything about it that is unsupported."""
+    model = _with_settings(model)
+    known = {x.name: x.is_setting for x in model.inputs}
+    counts = Counter(_faults(model.body, known, set(model.body.reads())))
+    ops = [op if count == 1 else f"{op} ({count} nodes)" for op, count in sorted(counts.items())]
+    faults = [f"unsupported ops: {', '.join(ops)}"] if ops else []
+    types = [(f"input {x.name}", x.dtype) for x in model.inputs if not x.is_setting]
+    types += zip((f"output {name}" for name in model.body.outputs), output_types, strict=True)
+    faults += [f"{what} is {dtype}, not float32" for what, dtype in types if dtype != np.float32]
+    if faults:
+        raise Error("; ".join(faults))
+    return model

@@ -1,0 +1,123 @@
+"""Rearranging a value, whether it is known or the engine computes it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tailfuse._core import Error
+from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
+
+_MOST_OPERANDS = 1024
+
+
+def ints(values: Any) -> list[int]:
+    """A list from an attribute, or from the input that took its place in a later opset."""
+    return [] if values is None else [int(each) for each in np.ravel(values)]
+
+
+def resolve(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Error(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def resolve_all(axes: Any, rank: int) -> list[int]:
+    """None means all."""
+    found = list(range(rank)) if axes is None else [resolve(axis, rank) for axis in ints(axes)]
+    if len(set(found)) < len(found):
+        raise Error(f"axes {ints(axes)} repeat an axis")
+    return found
+
+
+def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+    if x.shape == tuple(shape):
+        return x
+    if not isinstance(x, Tensor):
+        return x.reshape(shape)
+    if x.op == "reshape" and isinstance(x.operands[0], Tensor):
+        return reshape(b, x.operands[0], shape)
+    return b.apply("reshape", x, shape=list(shape))
+
+
+def permute(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    if list(axes) == list(range(x.ndim)):
+        return x
+    return b.apply("permute", x, axes=list(axes)) if isinstance(x, Tensor) else x.transpose(axes)
+
+
+def swap_last(b: Builder, x: Value) -> Value:
+    return permute(b, x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if x.ndim > 1 else x
+
+
+def by_channel(b: Builder, values: Value, rank: int) -> Value:
+    """Shaped to broadcast along axis 1."""
+    return reshape(b, values, [*values.shape, *[1] * (rank - 1 - values.ndim)])
+
+
+def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
+    x = reshape(b, x, [*[1] * (len(shape) - x.ndim), *x.shape])
+    if x.shape == tuple(shape):
+        return x
+    if isinstance(x, Tensor):
+        return b.apply("broadcast", x, shape=list(shape))
+    require_modest(shape)
+    return np.broadcast_to(x, shape)
+
+
+def select(b: Builder, x: Value, picks: dict[int, range]) -> Value:
+    """Keep these indices along these axes."""
+    spans = [picks.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
+    shape = tuple(map(len, spans))
+    if spans == list(map(range, x.shape)):
+        return x
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    if not isinstance(x, Tensor):
+        return x[tuple(slice(s.start, None if s.stop < 0 else s.stop, s.step) for s in spans)]
+    steps = [span.step if len(span) > 1 else 1 for span in spans]
+    return b.apply("slice", x, start=[s.start for s in spans], shape=list(shape), stride=steps)
+
+
+def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
+    arrays = [x for x in parts if not isinstance(x, Tensor)]
+    if len(arrays) == len(parts):
+        require_modest([sum(x.size for x in arrays)])
+        return np.concatenate(arrays, axis)
+    parts = [x for x in parts if x.shape[axis]] or parts[:1]
+    while len(parts) > 1:
+        starts = range(0, len(parts), _MOST_OPERANDS)
+        groups = [parts[start : start + _MOST_OPERANDS] for start in starts]
+        parts = [b.apply("concat", *g, axes=[axis]) if len(g) > 1 else g[0] for g in groups]
+    return parts[0]
+
+
+def along_last_axes(b: Builder, op: str, x: Value, count: int, **attributes: Any) -> Value:
+    """For the engine's ops that need an axis before the `count` that they work on."""
+    if count < x.ndim:
+        return b.apply(op, x, **attributes)
+    result = b.apply(op, reshape(b, x, [1, *x.shape]), **attributes)
+    return reshape(b, result, result.shape[1:])
+
+
+def pad(
+    b: Builder,
+    x: Value,
+    before: Sequence[int],
+    after: Sequence[int],
+    op: str = "pad",
+    **fill: float,
+) -> Value:
+    """Over the last axes. A negative amount crops, before anything is added."""
+    leading = [0] * (x.ndim - len(before))
+    ends = list(zip([*leading, *before], [*leading, *after], strict=True))
+    kept = [range(max(-lo, 0), n + min(hi, 0)) for n, (lo, hi) in zip(x.shape, ends, strict=True)]
+    if any(span.start > span.stop for span in kept):
+        raise Error(f"pads {[*before, *after]} remove more than shape {list(x.shape)} holds")
+    x = select(b, x, dict(enumerate(kept)))
+    while ends and max(ends[0]) <= 0:
+        del ends[0]
+    if not ends:
+        return x
+    before, after = ([max(end[side], 0) for end in ends] for side in (0, 1))
+    return along_last_axes(b, op, x, len(ends), before=before, after=after, **fill)

@@ -1,0 +1,71 @@
+"""Small ONNX models from text, and ONNX Runtime as their judge."""
+
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import torch
+
+from tailfuse.bench import problems
+
+
+def random(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def model_from(text, opset=18, **constants):
+    """`text` is a graph in ONNX's own syntax, from its inputs on."""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> net {text}')
+    for name, values in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
+    return model
+
+
+def save(path, text, opset=18, **constants):
+    onnx.save(model_from(text, opset, **constants), path)
+    return path
+
+
+def in_onnxruntime(path, *inputs):
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    names = [port.name for port in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))[0]
+
+
+def assert_near(got, expected, note=""):
+    expected = np.asarray(expected)
+    assert (got.dtype, got.shape) == (np.float32, expected.shape), note
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4, err_msg=note)
+
+
+def ops_of(path, **dims):
+    """What the engine is given, counted."""
+    nodes = problems.network(str(path), dims=dims).graph.nodes()
+    return Counter(node.op for node in nodes if node.operands)
+
+
+def export(module, example, path, *, dynamo, axes=(), opset=None):
+    """With these axes of the one input left symbolic."""
+    if dynamo:
+        dynamic = {"dynamic_shapes": [dict.fromkeys(axes, torch.export.Dim.DYNAMIC)]}
+    else:
+        dynamic = {"dynamic_axes": {"x": {axis: f"axis{axis}" for axis in axes}}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.eval(),
+            (example,),
+            path,
+            input_names=["x"],
+            dynamo=dynamo,
+            opset_version=opset,
+            verbose=False,
+            **dynamic,
+        )
+    return path
