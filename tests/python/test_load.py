@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -108,3 +109,10 @@ def test_forked_child_runs_and_pytorch_is_never_imported(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=60
     )
     assert result.stdout == "2 False\n", result.stderr
+
+
+def test_pickle_holds_the_graph_and_the_options(load):
+    program = load(rewrites={"stream_weights": False}, freeze=True)
+    copy = pickle.loads(pickle.dumps(program))
+    np.testing.assert_array_equal(copy(X, w=W), EXPECTED)
+    assert copy.explain() == program.explain() != load(rewrites={"stream_weights": True}).explain()

@@ -131,7 +131,9 @@ def test_form(compare, opset, body):
 
 
 def test_batch_norm_far_from_zero(tmp_path):
-    text = "(float[2, 3, 50] x) => (float[] y) { y = BatchNormalization<epsilon=0.0>(x, w, b, m, v) }"
+    text = (
+        "(float[2, 3, 50] x) => (float[] y) { y = BatchNormalization<epsilon=0.0>(x, w, b, m, v) }"
+    )
     w, b, m, v = random(3), random(3, seed=1), np.float32([1e4, -3e4, 5e4]), np.float32([1, 2, 3])
     x = random(2, 3, 50) + m[:, None]
     y = tailfuse.load(save(tmp_path / "net.onnx", text, w=w, b=b, m=m, v=v))(x)

@@ -71,6 +71,9 @@ def write(path: Path, tensors: Mapping[str, Array]) -> None:
         if is_safetensors(path):
             _stored.write_safetensors(draft, tensors)
         else:
-            (array,) = tensors.values()
+            (array,) = (np.asarray(each, order="C") for each in tensors.values())
             with draft.open("wb") as file:
-                np.save(file, array, allow_pickle=False)
+                # np.save writes through a C stream, and misses a failure in its last flush.
+                header = np.lib.format.header_data_from_array_1_0(array)
+                np.lib.format.write_array_header_1_0(file, header)
+                file.write(array.reshape(-1).data)

@@ -8,6 +8,7 @@ import numpy as np
 from tailfuse import _core, _graphs
 from tailfuse._graphs import Network
 from tailfuse.onnx.builder import Builder, Tensor, Value, core_attributes
+from tailfuse.onnx.model import Array
 
 _RESERVED = ("false", "inf", "nan", "return", "tfg", "true", "weights", "__metadata__")
 
@@ -36,15 +37,21 @@ def _needed(outputs: Sequence[Tensor]) -> list[Tensor]:
     return sorted(found, key=lambda tensor: tensor.id)
 
 
+def _owner(array: Array) -> int:
+    """The same for all views of one array, so that transposed weights keep their name."""
+    return id(array.base if isinstance(array.base, np.ndarray) else array)
+
+
 def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str]) -> Network:
     """Every input comes first, needed or not."""
     graph, names, weights = _core.Graph(), Names(), {}
     ids = {x: graph.input(names.add(x.name), x.shape) for x in builder.inputs}
-    known_as = {id(value): name for name, value in values.items()}
+    arrays = [(name, x) for name, x in values.items() if isinstance(x, np.ndarray)]
+    known_as = {_owner(array): name for name, array in reversed(arrays)}
     results = [builder.tensor(values[name]) for name in outputs]
     for tensor in _needed(results):
         if tensor.array is not None:
-            name = names.add(known_as.get(id(tensor.array), "constant"))
+            name = names.add(known_as.get(_owner(tensor.array), "constant"))
             weights[name] = np.require(tensor.array, requirements="A")
             ids[tensor] = graph.param(name, tensor.shape)
         elif tensor.op != "input":

@@ -16,10 +16,19 @@ from tailfuse.onnx import simplify, support, tensors
 from tailfuse.onnx.model import Body, Input, Model, Node
 
 _LARGEST_FILE = (2 << 30) - 1  # Protobuf's limit.
-_OLDEST_OPSET = 7
+_OLDEST_OPSET = 6  # The converter's step from 6 to 7 refuses symbolic shapes and most broadcasts.
 _OWN_DOMAINS = ("", "ai.onnx")
 # These say nothing about a float32 result in inference.
-_IDLE_ATTRIBUTES = ("momentum", "round_mode", "saturate", "seed", "stash_type", "storage_order")
+_IDLE_ATTRIBUTES = (
+    "broadcast",
+    "is_test",
+    "momentum",
+    "round_mode",
+    "saturate",
+    "seed",
+    "stash_type",
+    "storage_order",
+)
 # What onnx's C++ raises for a model that it cannot follow.
 _ONNX_FAILURES = (
     RuntimeError,
@@ -67,10 +76,6 @@ def _upgraded(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
             proto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
     except _ONNX_FAILURES as error:
         raise Error(f"onnx cannot convert it from opset {opset}: {error}") from error
-    for node in proto.graph.node:
-        # The converter leaves these as they are, though their slopes went by channel.
-        if opset < _OLDEST_OPSET and node.op_type == "PRelu":
-            node.attribute.append(onnx.helper.make_attribute("by_channel", 1))
     return proto
 
 

@@ -20,7 +20,9 @@ def _unary(op: str, b: Builder, x: Value) -> Value:
     return b.map(op, x)
 
 
-def _binary(op: str, b: Builder, x: Value, y: Value) -> Value:
+def _binary(op: str, b: Builder, x: Value, y: Value, *, axis: int | None = None) -> Value:
+    if axis is not None:  # Until opset 7, y's axes could line up with x's from this one on.
+        y = views.reshape(b, y, [*y.shape, *[1] * (x.ndim - y.ndim - views.resolve(axis, x.ndim))])
     return b.map(op, x, y)
 
 
@@ -112,8 +114,8 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
 
 
 @rule("PRelu")
-def prelu(b: Builder, x: Value, slope: Value, *, by_channel: int = 0) -> Value:
-    if by_channel and slope.ndim == 1:
+def prelu(b: Builder, x: Value, slope: Value) -> Value:
+    if b.opset < 7 and slope.ndim == 1:
         slope = views.by_channel(b, slope, x.ndim)
     return b.map("leaky_relu", x, slope)
 
