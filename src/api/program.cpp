@@ -83,9 +83,10 @@ struct Program::State {
       const std::vector<Shape> constants = rewritten(setting).prelude.strides();
       strides.insert(strides.begin() + length(graph.sources()), constants.begin(), constants.end());
       if (rewritten(setting).probed) strides.push_back({0});
+      plan::Policy policy = plan::policy_for(options.rewrites, options.freeze);
+      policy.probed = rewritten(setting).probed;
       plan::Plan plan = plan::make_plan(rewritten(setting).graph, strides,
-                                        cpu::machine_for(kernels, setting.threads),
-                                        plan::policy_for(options.rewrites, options.freeze));
+                                        cpu::machine_for(kernels, setting.threads), policy);
       plans.emplace_front(setting, std::make_shared<cpu::Executable>(std::move(plan), kernels));
       if (plans.size() > kMostPlans) plans.pop_back();
     }

@@ -17,6 +17,11 @@ using plan::kPassDepth;
 // Operands that an algorithm mixes may differ by a factor of 16, and so their energies by this.
 inline constexpr float kMostEnergyRatio = 65536;
 
+// The tolerance binds outputs. A hidden layer has no scale of its own, and the next contraction
+// averages its errors and adds as much itself, so its values may be this many times larger. Those
+// of trained networks commonly are ten times larger.
+inline constexpr double kHiddenHeadroom = 32;
+
 // The largest product of energies at which six standard deviations of the error are within 1e-4,
 // for sums of `depth` products whose error an algorithm multiplies by `growth`.
 inline double most_energy_product(Index depth, double growth) {

@@ -13,7 +13,7 @@ std::unique_ptr<Contractor> make_contractor(const TileLayout& layout, const plan
   if (!stage.contraction.value().winograd.empty())
     return std::make_unique<WinogradContractor>(layout, stage, operands);
   if (stage.has_blocks()) return std::make_unique<BlockContractor>(layout, stage, operands);
-  if (stage.contraction->lanewise)
+  if (stage.contraction->lanes == plan::Lanes::groups)
     return std::make_unique<LanewiseContractor>(layout, stage, operands);
   return std::make_unique<DirectContractor>(layout, stage, operands, operands.packed);
 }
@@ -28,7 +28,8 @@ void pack_weights(const plan::Stage& stage, ContractionOperands& operands, int t
   };
   if (frozen != nullptr) {
     operands.packed = &frozen->get(operands.packer.identity(), pack);
-  } else if (contraction.packs_ahead || contraction.lanewise || !contraction.winograd.empty()) {
+  } else if (contraction.packs_ahead || contraction.lanes != plan::Lanes::outputs ||
+             !contraction.winograd.empty()) {
     for_this_call = pack();
     operands.packed = &for_this_call;
   }

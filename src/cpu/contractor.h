@@ -22,6 +22,7 @@ struct ContractionOperands {
   const HeadOperands& input;
   WeightPacker packer;
   std::vector<float> bias;  // Padded to whole blocks.
+  Tensor addend;            // Of the plan's Finish.
   ContractionTables& tables;
   // For the planned algorithm. Null where each tile packs its own.
   const PackedWeights* packed = nullptr;
@@ -30,12 +31,16 @@ struct ContractionOperands {
   mutable PackedWeights fallback{};
 };
 
+inline Clamp clamp_of(const plan::Finish& finish) {
+  return {finish.clamps, finish.low, finish.high};
+}
+
 // One thread's part.
 class Contractor {
  public:
   virtual ~Contractor() = default;
 
-  // `tile` is dense.
+  // `tile` is dense, or has the strides that the plan writes through to.
   virtual void fill(const Tile& tile) = 0;
 };
 

@@ -23,6 +23,7 @@ class DirectContractor final : public Contractor {
 
  private:
   void multiply_group(Index group, Range channels, float* out, Index out_per_block);
+  void multiply_narrow(const Tile& tile);
   const float* pack_input(Range channels);
 
   TileLayout layout_;
@@ -31,6 +32,8 @@ class DirectContractor final : public Contractor {
   Reader reader_;
   TilePhases phases_;
   const float* packed_;
+  std::optional<Index> to_addend_;  // From a cell of the tile.
+  Range latest_blocks_;
   Scratch input_;
   Box packed_box_{};  // What input_ holds.
   Scratch panel_;

@@ -81,11 +81,13 @@ void Executable::run_stage(int s, const std::vector<float*>& buffers, int thread
   if (!stage.contraction) return run_tiles(call, threads);
 
   const ir::Node& node = graph[stage.steps[0].node];
+  const int addend = stage.contraction->finish.addend;
   ContractionOperands operands{
       .input = call.head,
       .packer = WeightPacker(kernels_, graph, stage, tensor(node.operands[1])),
       .bias = padded_bias(node.operands.size() > 2 ? tensor(node.operands[2]) : Tensor{},
                           node.shape[stage.lane_axis]),
+      .addend = addend < 0 ? Tensor{} : call.tensors[addend],
       .tables = tables_[s]};
   const bool is_param = graph[graph.view_root(node.operands[1])].op == ir::Op::param;
   PackedWeights for_this_call;

@@ -15,7 +15,8 @@ void LanewiseContractor::fill(const Tile& tile) {
                   .depth = contraction_.depth,
                   .channels = static_cast<int>(channels.size()),
                   .weights_per_block = per_block,
-                  .out_per_block = tile.stride[1]};
+                  .out_per_block = tile.stride[1],
+                  .clamp = clamp_of(contraction_.finish)};
   for (const Phase& phase : phases_.all()) {
     phase.apply_to(product);
     layout_.kernels().multiply_lanes(product, pitch_);

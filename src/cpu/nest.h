@@ -65,7 +65,7 @@ class Nest {
   }
 
   union {
-    std::array<Loop, kMaxRank + 1> loops_;
+    std::array<Loop, kMaxRank + 2> loops_;
   };
   int depth_ = 0;
 };

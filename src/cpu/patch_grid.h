@@ -15,6 +15,8 @@ struct PatchGrid {
       const plan::WinogradAxis& axis = stage.contraction.value().winograd[a];
       const plan::Sliding& sliding = stage.steps[0].sliding[a];
       patches[a] = axis.direct ? sliding.input_range(out[a]) : axis.patches(out[a]);
+      patches[a].end += axis.spare_patches();
+      spare_rows += axis.spare_patches();
       padded[a] = axis.direct ? patches[a] : axis.inputs(patches[a]);
       real[a] = {std::max<Index>(padded[a].begin, 0), std::min(padded[a].end, sliding.input)};
       has_real = has_real && !real[a].empty();
@@ -31,6 +33,10 @@ struct PatchGrid {
     return patches[axis].begin + row / row_stride[axis] % patches[axis].size();
   }
 
+  bool is_spare(Index row) const {
+    return spare_rows > 0 && row % row_stride[0] >= row_stride[0] - spare_rows;
+  }
+
   Box patches{};
   Box padded{};  // The inputs that they read.
   Box real{};    // Those that are not padding.
@@ -41,6 +47,7 @@ struct PatchGrid {
   Index points = 1;
   Index slices = 1;
   Index rows = 1;
+  Index spare_rows = 0;  // So many of each sample only serve the later chunks of others.
 };
 
 }  // namespace tailfuse::cpu

@@ -91,14 +91,15 @@ const std::vector<Phase>& PhaseTable::find(const Box& out, const Box& input) {
 std::vector<Phase> PhaseTable::build(const Box& out, const Box& input) const {
   const plan::Contraction& contraction = stage_.contraction.value();
   std::vector<Phase> phases = {{.runs = {TapRun{}}, .rows = {Row{}}}};
-  Pitch pitch{
-      .input = contraction.depth_block * (contraction.lanewise ? lanewise_pitch(stage_) : 1),
-      .weights = contraction.depth_block * kCell,
-      .out = kCell};
+  Pitch pitch{.input = contraction.depth_block *
+                       (contraction.lanes == plan::Lanes::groups ? lanewise_pitch(stage_) : 1),
+              .weights = contraction.depth_block * kCell,
+              .out = kCell};
   for (int axis = stage_.rank() - 1; axis >= 0; --axis) {
     if (axis == stage_.lane_axis) continue;
     const plan::Sliding& sliding = stage_.steps[0].sliding[axis];
     if (!contraction.in_place.empty()) pitch.input = contraction.in_place[axis];
+    if (!contraction.through.empty()) pitch.out = contraction.through[axis];
     std::vector<Phase> wider;
     for (const Phase& outer : phases_along(sliding, out[axis], input[axis], pitch)) {
       for (const Phase& inner : phases) wider.push_back(cross(outer, inner));
@@ -108,7 +109,8 @@ std::vector<Phase> PhaseTable::build(const Box& out, const Box& input) const {
              pitch.out * out[axis].size()};
   }
   // A short last depth block would leave gaps between its taps.
-  if (!contraction.lanewise && contraction.depth % contraction.depth_block == 0) {
+  if (contraction.lanes != plan::Lanes::groups &&
+      contraction.depth % contraction.depth_block == 0) {
     for (Phase& phase : phases) merge_neighbouring_taps(phase.runs, contraction.depth_block);
   }
   return phases;

@@ -18,6 +18,15 @@ Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) cons
   return tile;
 }
 
+Tile TileLayout::in_memory(const Box& box, Tensor tensor) const {
+  Tile tile{tensor.data, box};
+  for (int axis = 0; axis < rank_; ++axis) {
+    tile.data += box[axis].begin * (*tensor.strides)[axis];
+    tile.stride[axis] = axis == lane_axis_ ? kCell : (*tensor.strides)[axis];
+  }
+  return tile;
+}
+
 std::pair<Strides, Index> TileLayout::packed_positions(const Box& box, Index pitch) const {
   Strides strides{};
   for (int level = rank_ - 1; level > 0; --level) {

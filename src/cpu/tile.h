@@ -73,6 +73,8 @@ class TileLayout {
 
   // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
   Tile make(const Box& box, const Shape& shape, Scratch& scratch) const;
+  // A box of a tensor whose lanes are whole cells.
+  Tile in_memory(const Box& box, Tensor tensor) const;
   // The strides and the size of the box's positions, in row-major order and `pitch` floats each.
   std::pair<Strides, Index> packed_positions(const Box& box, Index pitch) const;
   // The cell where `box` starts.

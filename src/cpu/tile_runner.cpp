@@ -17,6 +17,9 @@ TileRunner::TileRunner(const StageCall& call)
       states_(call.stage.steps.size()),
       slots_(call.stage.slots),
       reader_(layout_, call.head) {
+  for (int s = 0; s < length(states_); ++s) {
+    if (call.stage.steps[s].in_memory) result_ = call.tensors[s];
+  }
   if (call.contraction != nullptr)
     contractor_ = make_contractor(layout_, call.stage, *call.contraction);
 }
@@ -55,7 +58,7 @@ void TileRunner::run_tile() {
     const Step& step = call_.stage.steps[s];
     if (empty || (step.kept && box == states_[s].tile.box)) continue;
     compute(s, box);
-    if (step.stored) store(s);
+    if (step.stored && !step.in_memory) store(s);
   }
 }
 
@@ -63,8 +66,15 @@ void TileRunner::compute(int s, const Box& box) {
   const Step& step = call_.stage.steps[s];
   const ir::Node& node = call_.graph[step.node];
   StepState& state = states_[s];
-  if (step.overwrites < 0)
+  if (step.overwrites >= 0) {
+    const Tile& old = states_[step.overwrites].tile;
+    state.tile = {layout_.locate(old, box), box, old.stride};
+  } else if (s == 0 && result_.data != nullptr) {
+    state.tile = layout_.in_memory(box, result_);
+  } else if (!step.absorbed) {
     state.tile = layout_.make(box, step.open ? node.shape : step.domain, slots_[step.slot]);
+  }
+  if (step.absorbed) return;
   switch (step.action) {
     case Action::constant:
       std::fill_n(state.tile.data, kCell, static_cast<float>(node.value));
@@ -101,17 +111,15 @@ void TileRunner::gather(const Tile& tile) {
 
 void TileRunner::map(int s, const Box& box) {
   const Step& step = call_.stage.steps[s];
-  Tile& out = states_[s].tile;
-  if (step.overwrites >= 0) {
-    const Tile& old = states_[step.overwrites].tile;
-    out = {layout_.locate(old, box), box, old.stride};
-  }
+  const Tile& out = states_[s].tile;
   std::array<const float*, 3> in{};
   for (int i = 0; i < length(step.operands); ++i)
     in[i] = layout_.locate(states_[step.operands[i]].tile, box);
   Nest nest;
-  for (int level = 0; level < layout_.rank(); ++level) {
-    const int axis = layout_.axis_at(level);
+  // A tile in memory has its blocks innermost.
+  const int turn = result_.data != nullptr ? 1 : 0;
+  for (int level = turn; level < layout_.rank() + turn; ++level) {
+    const int axis = layout_.axis_at(level < layout_.rank() ? level : 0);
     Loop loop{layout_.cells_along(box, axis), {out.stride[axis]}};
     for (int i = 0; i < length(step.operands); ++i)
       loop.stride[i + 1] = states_[step.operands[i]].tile.stride[axis];

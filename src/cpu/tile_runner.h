@@ -49,6 +49,7 @@ class TileRunner {
   std::vector<StepState> states_;
   std::vector<Scratch> slots_;
   Reader reader_;
+  Tensor result_;  // Where the contraction writes, if not to scratch.
   std::unique_ptr<Contractor> contractor_;
 };
 

@@ -71,6 +71,7 @@ void WeightPacker::pack_lanes(float* panel, Index pitch, const float* from, Inde
 }
 
 PackedWeights WeightPacker::pack_all(int threads) const {
+  if (contraction_.lanes == plan::Lanes::inputs) return pack_narrow();
   const Index per_block = depth_blocks() * panel_floats();
   Buffer packed = allocate(blocks() * per_block);
   parallel_for(blocks(), worth_sharing() ? threads : 1, [&](Index block, int) {
@@ -80,13 +81,26 @@ PackedWeights WeightPacker::pack_all(int threads) const {
   return {.data = std::move(packed)};
 }
 
+PackedWeights WeightPacker::pack_narrow() const {
+  const Index terms = contraction_.taps * contraction_.depth;
+  const Buffer panel = allocate(panel_floats());
+  pack_panel(0, 0, panel.get());
+  Buffer packed = allocate(contraction_.group_channels * terms + kCell);
+  Nest nest;
+  nest.push({contraction_.group_channels, {terms, 1}});
+  nest.push({terms, {1, kCell}});
+  nest.copy(kernels_.copy, packed.get(), panel.get());
+  return {.data = std::move(packed)};
+}
+
 Shape WeightPacker::identity() const {
   Shape key = {reinterpret_cast<std::intptr_t>(weights_.data), transposed_ ? 1 : 0,
-               contraction_.groups, contraction_.depth_block};
+               contraction_.groups, contraction_.depth_block,
+               static_cast<Index>(contraction_.lanes)};
   key.insert(key.end(), shape_.begin(), shape_.end());
   key.insert(key.end(), weights_.strides->begin(), weights_.strides->end());
   for (const plan::WinogradAxis& axis : contraction_.winograd)
-    key.insert(key.end(), {axis.outputs, axis.taps, axis.phases});
+    key.insert(key.end(), {axis.outputs, axis.taps, axis.phases, axis.chunks});
   return key;
 }
 

@@ -39,6 +39,7 @@ class WeightPacker {
   Shape identity() const;
 
  private:
+  PackedWeights pack_narrow() const;  // As [output][tap][input channel].
   void pack_lanes(float* panel, Index pitch, const float* from, Index channels, Index lanes) const;
 
   const Kernels& kernels_;

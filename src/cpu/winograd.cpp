@@ -1,7 +1,6 @@
 #include "cpu/winograd.h"
 
 #include "cpu/accuracy.h"
-#include "cpu/row_split.h"
 #include "cpu/winograd_weights.h"
 
 namespace tailfuse::cpu {
@@ -12,6 +11,13 @@ constexpr std::uint64_t kAllSkipped = ~std::uint64_t{0};
 constexpr int first_bit(int level) { return level * plan::kMostSpan; }
 
 constexpr std::uint64_t low_bits(Index count) { return (std::uint64_t{1} << count) - 1; }
+
+// Even chunks keep the FMA units busy, where a short last one would not.
+RowSplit split_rows(const Kernels& kernels, Index rows, Index blocks) {
+  const Index chunks = ceil_div(rows, kernels.most_cell_rows(static_cast<int>(blocks)));
+  const Index size = ceil_div(rows, chunks);
+  return {.chunks = chunks, .rows = size, .longer = rows - chunks * (size - 1)};
+}
 
 }  // namespace
 
@@ -47,7 +53,8 @@ bool WinogradContractor::next_phase() {
 
 void WinogradContractor::schedule(int l, Index point, Index slot) {
   if (l == length(levels_)) {
-    const Index taps = direct_axis_ < 0 ? 1 : stage_.steps[0].sliding[direct_axis_].kernel;
+    const Index taps =
+        direct_axis_ < 0 ? levels_[0].cut.chunks : stage_.steps[0].sliding[direct_axis_].kernel;
     schedule_.push_back({point, slot * taps * contraction_.depth * kCell});
     return;
   }
@@ -83,17 +90,18 @@ void WinogradContractor::fill_group(const Tile& tile, Index group) {
 
   const Range channels = tile.box[layout_.lane_axis()];
   const Index end_block = ceil_div(channels.end, kCell);
-  const Index chunks = ceil_div(grid_.rows, contraction_.patches_at_once);
+  const Index rows = grid_.rows - grid_.spare_rows;
+  const Index turns = ceil_div(rows, contraction_.patches_at_once);
   const Range indices = direct_axis_ < 0 ? Range{0, 1} : tile.box[direct_axis_];
   for (Index index = indices.begin; index < indices.end; ++index) {
     const plan::Taps taps =
         direct_axis_ < 0 ? plan::Taps{0, 1, 0} : stage_.steps[0].sliding[direct_axis_].taps(index);
     patches_ = placed_;
-    if (!guard_.all_pass() && divert_failures(tile, index, taps) == grid_.rows) continue;
+    if (!guard_.all_pass() && divert_failures(tile, index, taps) == rows) continue;
     find_runs(taps);
     const Index start = direct_axis_ < 0 ? 0 : (index - indices.begin) * tile.stride[direct_axis_];
-    for (Index chunk = 0; chunk < chunks; ++chunk) {
-      rows_ = {grid_.rows * chunk / chunks, grid_.rows * (chunk + 1) / chunks};
+    for (Index turn = 0; turn < turns; ++turn) {
+      rows_ = {rows * turn / turns, rows * (turn + 1) / turns};
       for (Index block = channels.begin / kCell; block < end_block; block = blocks_.end) {
         blocks_ = {block, std::min(block + contraction_.blocks_at_once, end_block)};
         multiply_panel(tile,
@@ -111,11 +119,15 @@ void WinogradContractor::place_patches(const Tile& tile) {
     const plan::WinogradAxis& axis = contraction_.winograd[a];
     if (a == layout_.lane_axis() || axis.direct) continue;
     for (Index i = grid_.patches[a].size() - 1; i >= 0; --i) {
-      const Index first =
-          axis.first_output + (grid_.patches[a].begin + i) * axis.span() - tile.box[a].begin;
+      const Index first = axis.output_of(grid_.patches[a].begin + i) - tile.box[a].begin;
+      const Index count = axis.outputs * axis.phases;
+      const auto outputs_before = [&](Index index) {
+        const Index steps =
+            axis.dilation > 1 ? ceil_div(index - first, axis.dilation) : index - first;
+        return low_bits(std::clamp<Index>(steps, 0, count));
+      };
       const std::uint64_t outside =
-          low_bits(std::max<Index>(-first, 0)) |
-          (low_bits(axis.span()) ^ low_bits(std::min(tile.box[a].size() - first, axis.span())));
+          outputs_before(0) | (low_bits(count) ^ outputs_before(tile.box[a].size()));
       for (Index row = 0; row < done; ++row) {
         placed_[i * done + row] = {placed_[row].start + first * tile.stride[a],
                                    placed_[row].skipped | outside << first_bit(level)};
@@ -132,15 +144,19 @@ void WinogradContractor::find_runs(const plan::Taps& taps) {
   const Index first_slice = direct_axis_ < 0 ? 0 : grid_.patches[direct_axis_].begin;
   const Index depth = contraction_.depth;
   runs_.clear();
-  for (Index j = 0; j < taps.count; ++j) {
-    const Index slice = taps.input + j * sliding.input_step() - first_slice;
-    const Index tap = taps.first + j * sliding.tap_step();
+  const auto add = [&](Index input, Index tap) {
     for (Index k = 0; k < depth; k += kCell) {
-      runs_.push_back({.input = slice * input_.per_slice() + k / kCell * input_.per_block(),
+      runs_.push_back({.input = input + k / kCell * input_.per_block(),
                        .weights = (tap * depth + k) * kCell,
                        .depth = std::min<Index>(kCell, depth - k)});
     }
+  };
+  for (Index j = 0; j < taps.count; ++j) {
+    const Index slice = taps.input + j * sliding.input_step() - first_slice;
+    add(slice * input_.per_slice(), taps.first + j * sliding.tap_step());
   }
+  const plan::WinogradAxis& cut = levels_[0].cut;
+  for (Index chunk = 1; chunk < cut.chunks; ++chunk) add(chunk * cut.dilation * kCell, chunk);
 }
 
 // Computes directly the patches that fail at this index of the direct axis. Returns how many.
@@ -179,10 +195,14 @@ Index WinogradContractor::divert_failures(const Tile& tile, Index index, const p
     for (int a = 0; a < stage_.rank(); ++a) {
       const plan::WinogradAxis& axis = contraction_.winograd[a];
       if (a == layout_.lane_axis() || axis.direct) continue;
-      const Index first = axis.first_output + grid_.patch_of(row, a) * axis.span();
-      box[a] = {std::max(first, box[a].begin), std::min(first + axis.span(), box[a].end)};
+      const Index first = axis.output_of(grid_.patch_of(row, a));
+      // Where patches interleave, those that pass write their own outputs afterwards.
+      box[a] = {std::max(first, box[a].begin),
+                std::min(first + axis.span() - axis.dilation + 1, box[a].end)};
     }
-    direct_->fill_part(tile, box);
+    if (std::none_of(box.begin(), box.begin() + stage_.rank(),
+                     [](Range range) { return range.empty(); }))
+      direct_->fill_part(tile, box);
   }
   return count;
 }
@@ -192,7 +212,8 @@ void WinogradContractor::multiply_panel(const Tile& tile, Index start) {
   next_point_ = 0;
   do {
     Transform transform = gather(0);
-    transform.out_step = levels_[0].cut.phases * tile.stride[levels_[0].axis];
+    transform.out_step =
+        levels_[0].cut.phases * levels_[0].cut.dilation * tile.stride[levels_[0].axis];
     scatter(tile, start, transform);
   } while (next_phase());
 }
@@ -257,7 +278,7 @@ void WinogradContractor::scatter(const Tile& tile, Index start, const Transform&
       const Level& level = levels_[l];
       const Index j = inner / level.inner_outputs % level.cut.outputs;
       const Index place = j * level.cut.phases + level.phase;
-      scatter.start += place * tile.stride[level.axis];
+      scatter.start += place * level.cut.dilation * tile.stride[level.axis];
       scatter.other_bits |= std::uint64_t{1} << (first_bit(l) + place);
     }
     for (Index block = blocks_.begin; block < blocks_.end; ++block) {

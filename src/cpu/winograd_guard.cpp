@@ -12,12 +12,14 @@ WinogradGuard::WinogradGuard(const Kernels& kernels, const plan::Stage& stage, f
     const plan::Sliding& sliding = stage.steps[0].sliding[a];
     if (axes_[a].direct) depth *= ceil_div(sliding.kernel, sliding.tap_step());
     if (!axes_[a].transformed()) continue;
-    for (Index i = 0; i < std::min(sliding.stride, sliding.output); ++i) {
+    depth *= axes_[a].chunks;
+    for (Index i = 0; i < std::min(sliding.stride * sliding.dilation, sliding.output); ++i) {
       padding_alone_ = padding_alone_ || sliding.taps(i).count == 0 ||
                        sliding.taps(sliding.output - 1 - i).count == 0;
     }
   }
-  const double most = most_energy_product(depth, error_growth(axes_)) / gain;
+  const double headroom = stage.contraction.value().hidden ? kHiddenHeadroom : 1;
+  const double most = most_energy_product(depth, error_growth(axes_) / headroom) / gain;
   most_energy_ = std::isfinite(gain) ? static_cast<float>(std::min(most, 1e38)) : -1;
 }
 
@@ -26,6 +28,7 @@ void WinogradGuard::judge(const PatchGrid& grid, const float* energies) {
   if (grid.slices == 0 || tile_is_even(grid, energies)) return;
   rows_ = grid.rows;
   for (Index row = 0; row < grid.rows; ++row) {
+    if (grid.is_spare(row)) continue;
     const float* first = energies;
     Index per_slice = 0;
     auto* reach = reach_.begin();
@@ -33,10 +36,10 @@ void WinogradGuard::judge(const PatchGrid& grid, const float* energies) {
       if (axes_[a].direct) per_slice = grid.position_stride[a];
       if (a == stage_.lane_axis || axes_[a].direct) continue;
       const Index patch = grid.patch_of(row, a);
-      first += (patch - grid.patches[a].begin) * axes_[a].outputs * grid.position_stride[a];
+      first += (axes_[a].input_of(patch) - grid.padded[a].begin) * grid.position_stride[a];
       if (!axes_[a].transformed()) continue;
-      reach->points = axes_[a].points();
-      reach->stride = grid.position_stride[a];
+      reach->points = axes_[a].points() + (axes_[a].chunks - 1) * axes_[a].taps;
+      reach->stride = grid.position_stride[a] * axes_[a].dilation;
       find_windows(a, patch, reach->windows);
       ++reach;
     }
@@ -67,10 +70,11 @@ void WinogradGuard::find_windows(int a, Index patch, std::vector<Range>& windows
   const plan::WinogradAxis& axis = axes_[a];
   windows.clear();
   for (Index j = 0; j < axis.outputs; ++j) {
-    const Index first = axis.first_output + patch * axis.span() + j * axis.phases;
+    const Index first = axis.output_of(patch) + j * axis.phases * axis.dilation;
     const Index phase = std::max<Index>(0, -first);
     if (phase < axis.phases && first + phase < stage_.domain[a])
-      windows.push_back({j, j + axis.taps_of(phase)});
+      windows.push_back(
+          {j, j + (axis.chunks > 1 ? stage_.steps[0].sliding[a].kernel : axis.taps_of(phase))});
   }
 }
 

@@ -80,10 +80,14 @@ void WinogradInput::transform_block(const PatchGrid& grid, const float* cells, f
     nest.push({points, {out_per_point, in_per_point}});
     for (int level = 1; level < layout_.rank(); ++level) {
       const int a = layout_.axis_at(level);
-      nest.push({extents[a], {out_stride[a], in_stride[a] * (a == along ? axis.outputs : 1)}});
+      const Index interleaved = a == along ? axis.dilation : 1;
+      nest.push({extents[a] / interleaved,
+                 {out_stride[a] * interleaved,
+                  in_stride[a] * interleaved * (a == along ? axis.outputs : 1)}});
+      nest.push({interleaved, {out_stride[a], in_stride[a]}});
     }
     const Transform transform{.points = static_cast<int>(axis.points()),
-                              .in_step = in_stride[along],
+                              .in_step = in_stride[along] * axis.dilation,
                               .out_step = points * out_per_point};
     nest.run(out, {in},
              [&](const Plane& plane) { layout_.kernels().transform_input(plane, transform); });

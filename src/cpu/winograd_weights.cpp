@@ -10,7 +10,7 @@ namespace {
 
 static_assert(plan::kMostPoints <= kMostTerms);
 
-// Turns [outer][tap][inner] into [slot][outer][inner].
+// Turns [outer][tap][inner] into [slot][outer][chunk][inner].
 void transform_axis(const Kernels& kernels, const plan::WinogradAxis& axis,
                     const plan::Sliding& sliding, Index outer, Index inner, float* out,
                     const float* in) {
@@ -18,14 +18,16 @@ void transform_axis(const Kernels& kernels, const plan::WinogradAxis& axis,
       plan::evaluation_matrix(static_cast<int>(axis.points()), static_cast<int>(axis.taps));
   for (Index phase = 0; phase < axis.phases; ++phase) {
     for (Index slot = 0; slot < axis.slots_of(phase); ++slot) {
-      for (Index i = 0; i < outer; ++i, out += inner) {
+      for (Index i = 0; i < outer * axis.chunks; ++i, out += inner) {
         std::array<Term, kMostTerms> terms;
         int count = 0;
         for (Index tap = 0; tap < axis.taps_of(phase); ++tap) {
-          if (matrix[slot][tap] == 0) continue;
-          terms[count++] = {in + (i * sliding.kernel + kernel_index(sliding, phase, tap)) * inner,
+          const Index index = kernel_index(sliding, phase, i % axis.chunks * axis.taps + tap);
+          if (matrix[slot][tap] == 0 || index >= sliding.kernel) continue;
+          terms[count++] = {in + (i / axis.chunks * sliding.kernel + index) * inner,
                             static_cast<float>(matrix[slot][tap])};
         }
+        if (count == 0) terms[count++] = {in, 0};
         kernels.combine(out, terms.data(), count, inner / kCell);
       }
     }

@@ -19,14 +19,15 @@ bool suits_blocks(const Plan& plan, const Stage& stage) {
          std::ranges::find(stage.steps, Action::window, &Step::action) == stage.steps.end();
 }
 
-// The micro-kernels want the channels side by side, and a lanewise one reads whole cells.
+// The micro-kernels want the channels side by side, and all but the usual one read whole cells.
 bool may_read_in_place(const Plan& plan, const Stage& stage) {
   const Contraction& contraction = stage.contraction.value();
   const bool whole_cells =
       contraction.depth == 1 && contraction.group_channels == 1 && contraction.groups % kLanes == 0;
   return stage.head.nodes.empty() && plan.graph[stage.steps[0].node].op != ir::Op::linear &&
          plan.placements[stage.head.source].strides[1] == 1 &&
-         (!contraction.lanewise || whole_cells);
+         (contraction.lanes == Lanes::outputs ||
+          (contraction.lanes == Lanes::inputs ? contraction.depth % kLanes == 0 : whole_cells));
 }
 
 // Tiling every form would take too long. Keeps the most promising few with a direct axis and
@@ -55,6 +56,7 @@ std::vector<Contraction> fast_algorithms(const Plan& plan, const Stage& stage,
   direct.winograd.clear();
   direct.strassen_levels = 0;
   direct.streams_weights = false;
+  if (direct.lanes == Lanes::inputs) direct.lanes = Lanes::outputs;
   std::vector<Contraction> algorithms;
   // One that is forced shuts out the other.
   const Use firmest = std::max(policy.strassen, policy.stream_weights);
@@ -78,11 +80,20 @@ void choose_algorithm(const Plan& plan, const Machine& machine, const Policy& po
   const ir::Node& node = graph[stage.steps[0].node];
   stage.contraction->frozen =
       policy.frozen && graph[graph.view_root(node.operands[1])].op == ir::Op::param;
-  if (may_read_in_place(plan, stage))
-    stage.contraction->in_place = plan.placements[stage.head.source].strides;
-  choose_tile(plan, machine, stage);
-
   const bool is_linear = node.op == ir::Op::linear;
+  const auto choose_direct = [&](Stage& each) {
+    each.contraction.value().in_place =
+        may_read_in_place(plan, each) ? plan.placements[each.head.source].strides : Shape{};
+    choose_tile(plan, machine, each);
+  };
+  choose_direct(stage);
+  if (!is_linear && node.attributes.groups == 1 && node.shape[1] <= kMostNarrowChannels) {
+    Stage narrow = stage;
+    narrow.contraction.value().lanes = Lanes::inputs;
+    choose_direct(narrow);
+    if (narrow.cycles < stage.cycles) stage = std::move(narrow);
+  }
+
   const Use use = is_linear ? std::max(policy.strassen, policy.stream_weights) : policy.winograd;
   double least = use == Use::wherever_possible ? INFINITY : stage.cycles;
   std::vector<Contraction> algorithms = fast_algorithms(plan, stage, policy);

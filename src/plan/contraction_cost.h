@@ -26,6 +26,8 @@ struct ContractionCost {
   double per_tile = 0;
   double per_call = 0;  // On one thread.
   double scratch_bytes = 0;
+  double tile_weight_lines = 0;
+  double all_weight_lines = 0;
 };
 
 // These also make the choices that follow from the tile: the task, and how operands are packed.

@@ -90,16 +90,25 @@ void CostModel::evaluate(Stage& stage) {
     ContractionTile tile{machine_, input_strides_,
                          real(element_count(graph_[stage.head.source].shape)), head_cycles_};
     for (int axis = 0; axis < stage.rank(); ++axis) tile.box[axis] = ranges_[axis][0];
-    cost = stage.contraction->lanewise           ? lanewise_cost(tile, stage)
-           : stage.contraction->winograd.empty() ? direct_cost(tile, stage)
-                                                 : winograd_cost(tile, stage);
+    cost = stage.contraction->lanes == Lanes::groups ? lanewise_cost(tile, stage)
+           : stage.contraction->winograd.empty()     ? direct_cost(tile, stage)
+                                                     : winograd_cost(tile, stage);
   }
   tile_cycles_ = cost.per_tile + tail_cycles(stage, scratch);
   // Past its share of scratch memory, a tile is taken only if no other will do.
   scratch += cost.scratch_bytes;
   tile_cycles_ *=
       std::max(1.0, scratch / std::min(kScratchBytesEach, kScratchBytes / machine_.threads));
-  stage.cycles = rounds(stage) * real(element_count(stage.task)) * tile_cycles_ +
+  const double tiles = rounds(stage) * real(element_count(stage.task));
+  // A convolution's weights stream from memory beside the products: once if other layers have
+  // pushed them out of the caches, and whenever they are used if no cache holds them.
+  const double used = tiles * cost.tile_weight_lines;
+  const double streamed =
+      graph_[stage.steps[0].node].op == ir::Op::linear
+          ? 0
+          : std::max(used * spilled(cost.all_weight_lines * kCellBytes, 2 * kSharedCacheBytes),
+                     machine_.cold_weights ? std::min(used, cost.all_weight_lines) : 0);
+  stage.cycles = std::hypot(tiles * tile_cycles_, streamed * kCyclesPerMemoryLine) +
                  cost.per_call / machine_.threads;
 }
 
@@ -113,7 +122,7 @@ double CostModel::rounds(const Stage& stage) const {
         axis == stage.lane_axis ? round_up(stage.domain[axis], kLanes) : stage.domain[axis];
     if (stage.contraction && !stage.contraction->winograd.empty()) {
       const WinogradAxis& cut = stage.contraction->winograd[axis];
-      needed = cut.patches({0, needed}).size() * cut.span();
+      needed = cut.patches({0, needed}).size() / cut.dilation * cut.span();
     }
     filled *= std::min(1.0, real(needed) / real(covered));
     full_tasks *= std::clamp<Index>(needed / (stage.tile[axis] * stage.task[axis]), 1,

@@ -22,6 +22,7 @@ std::string describe_winograd(const std::vector<WinogradAxis>& axes) {
     outputs.push_back(concat(axes[a].outputs));
     taps.push_back(concat(axes[a].taps));
     phases *= axes[a].phases;
+    if (axes[a].chunks > 1) rest = concat(", on ", axes[a].chunks, " chunks of the kernel");
   }
   return concat("winograd F(", join(outputs, "x"), ", ", join(taps, "x"), ")",
                 phases > 1 ? concat(" in ", phases, " phases") : "", rest);
@@ -39,8 +40,9 @@ std::string describe_direct(const Step& step, const Contraction& contraction) {
   Index phases = 1;
   for (const Sliding& axis : step.sliding) phases *= std::min(axis.tap_step(), axis.output);
   return concat("direct", phases > 1 ? concat(" in ", phases, " phases") : "", ", ",
-                contraction.lanewise
-                    ? "each lane on its own input"
+                contraction.lanes == Lanes::groups ? "each lane on its own input"
+                : contraction.lanes == Lanes::inputs
+                    ? "by dot products"
                     : concat(contraction.depth_block, " input channels at a time"));
 }
 
@@ -82,6 +84,7 @@ std::string describe(const Plan& plan) {
         continue;
       std::vector<std::string> remarks;
       if (step.action == Action::contract) remarks.push_back(describe_algorithm(stage));
+      if (step.absorbed) remarks.emplace_back("in registers");
       if (step.stored) remarks.push_back(describe_destination(plan, step));
       text += concat("  ", graph.name(step.node), " = ", ir::print_definition(graph, step.node),
                      remarks.empty() ? "" : "  # ", join(remarks, "; "), "\n");

@@ -45,6 +45,16 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   double cycles = 1.15 * products * narrow * vectors / 2 +
                   phases * panels * depth_blocks * (42 + 0.47 * rows * vectors) + 880;
 
+  if (contraction.lanes == Lanes::inputs) {
+    // Where the depth is no whole number of cells, a row of taps is still one run.
+    const Sliding& last = stage.steps[0].sliding.back();
+    const Index run = last.mode == Sliding::Mode::forward && last.dilation == 1 ? last.kernel : 1;
+    const double loads =
+        taps / real(run) * real(ceil_div(run * contraction.depth, machine.vector_width));
+    cycles = positions * (loads * (0.9 + 0.3 * real(channels)) + 2 + 3 * real(channels)) +
+             100 * phases + 880;
+  }
+
   const Index lane_tiles = stage.tile_counts[lane];
   const Index position_tiles = element_count(stage.tile_counts) / lane_tiles;
   const double weight_lines = real(contraction.depth * contraction.taps);
@@ -63,14 +73,17 @@ ContractionCost direct_cost(const ContractionTile& tile, Stage& stage) {
   const bool shares_input =
       depth_blocks == 1 && contraction.groups == 1 && position_tiles >= Index{4} * machine.threads;
   stage.task[lane] = shares_input ? lane_tiles : 1;
-  cycles += tile.reading_cycles(input) * groups * depth_blocks / real(stage.task[lane]);
+  cycles += tile.reading_cycles(input) * (contraction.in_place.empty() ? 1 : 0.5) * groups *
+            depth_blocks / real(stage.task[lane]);
   // Each panel reads the packed input again. That is hidden behind the products while it is near.
   const double packed_bytes = input_positions * real(contraction.depth_block) * sizeof(float);
   cycles += panels * depth_blocks * packed_bytes / kCellBytes * 0.54 *
             spilled(packed_bytes, 0.932 * real(machine.l2_bytes));
   return {.per_tile = cycles,
           .per_call = contraction.packs_ahead ? all_lines * packing_ahead : 0,
-          .scratch_bytes = packed_bytes};
+          .scratch_bytes = packed_bytes,
+          .tile_weight_lines = blocks * weight_lines,
+          .all_weight_lines = all_lines};
 }
 
 ContractionCost lanewise_cost(const ContractionTile& tile, Stage& stage) {

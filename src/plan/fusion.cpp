@@ -24,11 +24,12 @@ bool allows_lane_axis(const ir::Graph& graph, const Node& node, int axis) {
 Contraction describe_contraction(const ir::Graph& graph, const Node& node, int lane_axis) {
   const Shape& w = graph[node.operands[1]].shape;
   const Index groups = node.attributes.groups;
-  return {.groups = groups,
-          .depth = graph[node.operands[0]].shape[lane_axis] / groups,
-          .group_channels = node.shape[lane_axis] / groups,
-          .taps = element_count(w) / (w[0] * w[1]),
-          .lanewise = groups > 1 && node.shape[lane_axis] / groups < kLanes / 2};
+  return {
+      .groups = groups,
+      .depth = graph[node.operands[0]].shape[lane_axis] / groups,
+      .group_channels = node.shape[lane_axis] / groups,
+      .taps = element_count(w) / (w[0] * w[1]),
+      .lanes = groups > 1 && node.shape[1] / groups < kLanes / 2 ? Lanes::groups : Lanes::outputs};
 }
 
 class Fusion {

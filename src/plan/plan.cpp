@@ -10,6 +10,7 @@
 #include "plan/placement.h"
 #include "plan/tiling.h"
 #include "plan/workspaces.h"
+#include "plan/write_through.h"
 
 namespace tailfuse::plan {
 namespace {
@@ -28,11 +29,15 @@ class Scheduler {
         progress_{graph_.users(), std::vector<bool>(graph_.size())},
         missing_(graph_.size()) {
     progress_.heads = find_heads(plan, progress_.users);
+    double weights = 0;
     for (Id id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].kind() == Kind::contraction)
+        weights += real(element_count(graph_[graph_[id].operands[1]].shape));
       missing_[id] = length(graph_[id].operands);
       progress_.passive.push_back(graph_[id].kind() == Kind::view ||
                                   graph_[id].kind() == Kind::join);
     }
+    machine_.cold_weights = weights * sizeof(float) > kSharedCacheBytes;
     for (const auto& [contraction, head] : progress_.heads) {
       for (const Id id : head.nodes) progress_.passive[id] = true;
     }
@@ -54,6 +59,7 @@ class Scheduler {
         if (step.stored) plan_.placements[step.node].strides = strides_in(plan_, stage, step.node);
         if (computes(step)) finish(step.node);
       }
+      if (policy_.writes_through) write_through(plan_, stage);
       plan_.stages.push_back(std::move(stage));
     }
   }
@@ -117,12 +123,27 @@ class Scheduler {
   std::set<std::pair<int, Id>> ready_;  // By priority, then in the graph's order.
 };
 
+void mark_hidden_layers(Plan& plan, bool probed) {
+  const ir::Graph& graph = plan.graph;
+  std::vector<bool> shows(graph.size());
+  for (int i = 0; i < length(graph.outputs()) - (probed ? 1 : 0); ++i)
+    shows[graph.outputs()[i]] = true;
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    if (!shows[id] || graph[id].kind() == Kind::contraction) continue;
+    for (const Id operand : graph[id].operands) shows[operand] = true;
+  }
+  for (Stage& stage : plan.stages) {
+    if (stage.contraction) stage.contraction->hidden = !shows[stage.steps[0].node];
+  }
+}
+
 }  // namespace
 
 Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine,
                const Policy& policy) {
   Plan plan = place_boundary(graph, strides, Layouts::channels_last);
   Scheduler(plan, machine, policy).run();
+  mark_hidden_layers(plan, policy.probed);
   assign_workspaces(plan);
   plan.workspace_floats = lay_out(plan.workspaces);
   return plan;

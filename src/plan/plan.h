@@ -18,6 +18,9 @@ inline constexpr Index kPassDepth = 256;
 // With streamed weights, up to so many rows are multiplied by dot products.
 inline constexpr Index kMostDotRows = 8;
 
+// Up to so many output channels, a convolution has terms in the lanes.
+inline constexpr Index kMostNarrowChannels = 4;
+
 struct Machine {
   Index l1_bytes = Index{32} << 10;
   Index l2_bytes = Index{512} << 10;
@@ -26,6 +29,7 @@ struct Machine {
   int accumulators = 12;  // The vectors of sums that it keeps in registers.
   int cores = 1;
   int threads = 1;
+  bool cold_weights = false;  // The graph has more than stay in the caches from call to call.
 };
 
 // Buffers are numbered: the graph's sources, its outputs, then the workspaces.
@@ -52,11 +56,13 @@ struct Step {
   // reduction that of its operand.
   Shape domain{};
   Shape share{};
-  Shape lead{};         // By how much the first tile falls short of its share.
-  Shape scale{};        // How far the windows before this step have shrunk each axis.
-  int slot = -1;        // Which of a thread's scratch buffers holds the result.
-  int overwrites = -1;  // The operand step whose place the result takes, if any.
-  bool kept = false;    // Nothing overwrites the result, so the next tile may reuse it.
+  Shape lead{};            // By how much the first tile falls short of its share.
+  Shape scale{};           // How far the windows before this step have shrunk each axis.
+  int slot = -1;           // Which of a thread's scratch buffers holds the result.
+  int overwrites = -1;     // The operand step whose place the result takes, if any.
+  bool kept = false;       // Nothing overwrites the result, so the next tile may reuse it.
+  bool absorbed = false;   // The contraction does its work.
+  bool in_memory = false;  // It is stored by being computed: the tile lies in its buffer.
 };
 
 // What a stage's first step does to its input while it reads that: gathers, and maps whose other
@@ -64,6 +70,21 @@ struct Step {
 struct Head {
   ir::Id source = -1;
   std::vector<ir::Id> nodes{};  // In order. Each reads the one before, and the first the source.
+};
+
+// What the lanes of the direct method's multiply-adds hold.
+enum class Lanes : std::uint8_t {
+  outputs,  // Output channels, which all take one input.
+  groups,   // Output channels of narrow groups, each with an input of its own.
+  inputs,   // Terms of one sum, for a convolution with very few output channels.
+};
+
+// The first steps of the tail that the micro-kernel takes over while the sums are in registers.
+struct Finish {
+  int addend = -1;  // A load step.
+  bool clamps = false;
+  float low = 0;
+  float high = 0;
 };
 
 struct Contraction {
@@ -75,10 +96,12 @@ struct Contraction {
   // Whether weights that are not frozen get packed once for all tiles, or by each as it goes.
   bool packs_ahead = true;
   bool frozen = false;
-  // Groups too narrow to fill a vector: each lane multiplies an input of its own.
-  bool lanewise = false;
-  // The input's strides, if the direct method reads it where it lies instead of packing it.
+  bool hidden = false;  // All that follows from it passes through another contraction.
+  Lanes lanes = Lanes::outputs;
+  // The strides of the input and of the result, where it uses them as they lie in memory.
   Shape in_place{};
+  Shape through{};
+  Finish finish{};
 
   std::vector<WinogradAxis> winograd{};  // For each axis, or else empty.
   Index patches_at_once = 36;            // The rows of one of its products,

@@ -13,7 +13,9 @@ struct Policy {
   Use winograd = Use::never;
   Use strassen = Use::never;
   Use stream_weights = Use::never;
+  bool writes_through = true;
   bool frozen = false;  // Packing a param costs nothing, for it happens once.
+  bool probed = false;  // The last output is only tested for being finite.
 };
 
 // The CPU's policy under the option `rewrites`.

@@ -73,11 +73,14 @@ void apply_tile(const Shape& tile, Stage& stage) {
 }
 
 // A panel of weights should stay in L1 while the rows stream past it. With many taps it cannot,
-// and a longer block at least spares passes over the accumulators.
+// and a longer block at least spares passes over the accumulators, as long as L2 holds it.
 Index choose_depth_block(const Contraction& contraction, const Machine& machine) {
   const Index half_of_l1 = machine.l1_bytes / 2 / (kLanes * Index{sizeof(float)});
-  const Index most = std::max<Index>(half_of_l1 / contraction.taps, 128);
-  if (contraction.depth <= most || contraction.lanewise) return contraction.depth;
+  const Index in_l2 = machine.l2_bytes / 4 /
+                      (contraction.taps * machine.panel_blocks * kLanes * Index{sizeof(float)});
+  const Index most = std::max(half_of_l1 / contraction.taps,
+                              std::clamp<Index>(in_l2 / kLanes * kLanes, 2 * kLanes, 128));
+  if (contraction.depth <= most || contraction.lanes != Lanes::outputs) return contraction.depth;
   return round_up(ceil_div(contraction.depth, ceil_div(contraction.depth, most)), kLanes);
 }
 

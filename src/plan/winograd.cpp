@@ -13,12 +13,16 @@ constexpr double kMostGrowth = 10;
 
 std::optional<WinogradAxis> cut(const Sliding& sliding, Index outputs) {
   const bool transposed = sliding.mode == Sliding::Mode::transposed;
-  if (sliding.dilation != 1 || (!transposed && sliding.stride != 1)) return std::nullopt;
+  if (transposed ? sliding.dilation != 1 : sliding.stride != 1) return std::nullopt;
   const Index taps = ceil_div(sliding.kernel, sliding.stride);
-  if (taps < 2 || outputs + taps - 1 > kMostPoints || sliding.stride > kMostSpan / outputs)
+  if (taps < 2 || sliding.dilation > sliding.output || outputs + taps - 1 > kMostPoints ||
+      sliding.stride > kMostSpan / outputs)
     return std::nullopt;
   if (!transposed)
-    return WinogradAxis{.outputs = outputs, .taps = taps, .first_input = -sliding.padding};
+    return WinogradAxis{.outputs = outputs,
+                        .taps = taps,
+                        .first_input = -sliding.padding,
+                        .dilation = sliding.dilation};
 
   // Output o takes tap k from input (o + padding - k) / stride. Starting where o + padding - kernel
   // is a multiple of the stride, `stride` outputs in a row have windows that begin at one input.
@@ -73,7 +77,16 @@ void extend(const std::vector<Sliding>& sliding, std::vector<WinogradAxis> form,
     add({.direct = true});
   for (Index outputs = 2; const auto axis = cut(next, outputs); ++outputs) {
     add(*axis);
-    if (axis->patches({0, next.output}).size() == 1) break;
+    if (axis->span() + axis->first_output >= next.output) break;
+  }
+  for (Index taps = 3;
+       sliding.size() == 3 && taps < next.kernel && next.mode == Sliding::Mode::forward; ++taps) {
+    Sliding chunk = next;
+    chunk.kernel = taps;
+    std::optional<WinogradAxis> axis = cut(chunk, taps);
+    if (!axis) break;
+    axis->chunks = ceil_div(next.kernel, taps);
+    add(*axis);
   }
 }
 
@@ -85,11 +98,12 @@ Index WinogradAxis::first_slot(Index phase) const {
 }
 
 Range WinogradAxis::patches(Range out) const {
-  return {(out.begin - first_output) / span(), ceil_div(out.end - first_output, span())};
+  return {(out.begin - first_output) / span() * dilation,
+          ceil_div(out.end - first_output, span()) * dilation};
 }
 
 Range WinogradAxis::inputs(Range patches) const {
-  return {first_input + patches.begin * outputs, first_input + patches.end * outputs + taps - 1};
+  return {input_of(patches.begin), input_of(patches.end) + (taps - 1) * dilation};
 }
 
 Index kernel_index(const Sliding& sliding, Index phase, Index tap) {
@@ -98,7 +112,7 @@ Index kernel_index(const Sliding& sliding, Index phase, Index tap) {
 }
 
 Index weight_slots(const WinogradAxis& axis, const Sliding& sliding) {
-  return axis.transformed() ? axis.first_slot(axis.phases) : sliding.kernel;
+  return axis.transformed() ? axis.first_slot(axis.phases) * axis.chunks : sliding.kernel;
 }
 
 double error_growth(const std::vector<WinogradAxis>& axes) {

@@ -18,10 +18,22 @@ struct WinogradAxis {
   Index short_phases = 0;  // So many come first that lack the last tap, and so the last point.
   Index first_output = 0;  // Of patch 0. It may lie before the tensor, as may the next.
   Index first_input = 0;
+  // So many patches interleave, and each takes every so many inputs and outputs.
+  Index dilation = 1;
+  // A long kernel is cut into chunks of `taps`, which is then also `outputs`. So chunk c finds its
+  // inputs already transformed, in the patch that lies c further on.
+  Index chunks = 1;
 
   bool transformed() const { return taps > 1; }
   Index points() const { return outputs + taps - 1; }
-  Index span() const { return outputs * phases; }
+  Index span() const { return outputs * phases * dilation; }
+  Index spare_patches() const { return (chunks - 1) * dilation; }  // For the last ones' chunks.
+  Index output_of(Index patch) const {
+    return first_output + patch / dilation * span() + patch % dilation;
+  }
+  Index input_of(Index patch) const {
+    return first_input + patch / dilation * outputs * dilation + patch % dilation;
+  }
 
   Index taps_of(Index phase) const { return taps - (phase < short_phases ? 1 : 0); }
   Index points_of(Index phase) const { return outputs + taps_of(phase) - 1; }

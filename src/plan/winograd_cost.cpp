@@ -42,9 +42,13 @@ Counts count(const Stage& stage, const std::vector<WinogradAxis>& form,
       counts.taps = real(sliding.kernel) / real(sliding.tap_step());
       continue;
     }
-    const Range patches = axis.patches(box[a]);
+    Range patches = axis.patches(box[a]);
+    counts.rows =
+        (counts.rows - 1) * real(patches.size() + axis.spare_patches()) + real(patches.size());
+    counts.taps *= real(axis.chunks);
+    patches.end += axis.spare_patches();
     const double inputs = real(axis.inputs(patches).size());
-    counts.rows *= real(patches.size());
+
     counts.positions *= inputs;
     if (!axis.transformed()) continue;
     growth *= real(patches.size() * axis.points()) / inputs;
@@ -172,7 +176,11 @@ ContractionCost winograd_cost(const ContractionTile& tile, Stage& stage) {
   return {.per_tile = real(groups) * (products + input / real(stage.task[lane]) + 2200) +
                       0.14 * outputs * cycles_per_cell(outputs * kCellBytes + input_bytes, machine),
           .per_call = weight_transform_cycles(stage, counts, machine) + 21000,
-          .scratch_bytes = 2 * input_bytes};
+          .scratch_bytes = 2 * input_bytes,
+          .tile_weight_lines = counts.slots * real(contraction.depth * blocks * groups) *
+                               counts.indices *
+                               std::ceil(counts.rows / real(contraction.patches_at_once)),
+          .all_weight_lines = weight_lines(stage, counts)};
 }
 
 double rough_winograd_cycles(const Stage& stage, const std::vector<WinogradAxis>& form,

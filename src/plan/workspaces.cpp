@@ -50,7 +50,7 @@ void finish_in_place(Plan& plan, int s, const std::vector<int>& last_stage) {
       Placement& waiting = plan.placements[step.node];
       if (step.action != Action::load || step.domain != stage.domain || last_use[j] > i ||
           last_stage[step.node] != s || waiting.buffer >= 0 || waiting.strides != place.strides ||
-          std::ranges::count(around, step.node) > 0)
+          std::ranges::count(around, step.node) > 0 || (result.in_memory && !step.absorbed))
         continue;
       waiting = place;
       break;

@@ -111,6 +111,9 @@ bool Editor::ensure(Id id, Condition condition) {
   if (!is_forced() && !is_frozen(id) &&
       at_stake_ < std::max(Index{1} << 17, 1024 * element_count(graph_[id].shape)))
     return false;
+  // Trained networks do have negative scales and large shifts, and a failed probe repeats them
+  // whole.
+  if (!is_forced() && condition != Condition::finite && draft_.contractions > 2) return false;
   if (condition == Condition::positive_and_finite) id = add(Op::log, {id});
   if (condition == Condition::moderate) id = add(Op::exp, {add(Op::abs, {id})});
   watch(id);

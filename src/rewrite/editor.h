@@ -22,6 +22,7 @@ struct Draft {
   Result result;
   bool allow_guards = false;
   Target target{};
+  int contractions = 0;
   bool forced = false;        // The present rule applies even where it does not pay.
   std::vector<Id> watched{};  // What the probe will cover.
 };

@@ -14,6 +14,9 @@ Id with_rank(Editor& editor, Id id, int rank) {
 }
 
 Id lower_map(Editor& editor, Node node) {
+  const Node last = editor[node.operands.back()];
+  const bool scales = (node.op == Op::mul || node.op == Op::div) && last.op == Op::constant;
+  if (node.op == Op::copy || (scales && last.value == 1)) return node.operands[0];
   const Shape shape = node.shape;
   for (Id& operand : node.operands) operand = with_rank(editor, operand, std::max(node.rank(), 1));
   return editor.reshape(editor.add(node), shape);

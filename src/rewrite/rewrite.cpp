@@ -12,12 +12,17 @@ namespace {
 struct Pass {
   std::string_view name;  // Empty for a pass that cannot be turned off.
   Rule rule;
+  bool only_frozen = false;
 };
 
 constexpr std::array kPasses = std::to_array<Pass>({
     {"drop_norm_addend", drop_norm_addend},
     {"", lower},
     {"sink_reshape", sink_reshape},
+    // A scale that costs nothing in the weights should not be moved past a pool first.
+    {"fold_bias", fold_bias, true},
+    {"fold_scale", fold_scale, true},
+    {"fold_bias", fold_bias, true},
     {"hoist_max_pool", hoist_max_pool},
     {"fold_bias", fold_bias},
     {"multiply_by_reciprocal", multiply_by_reciprocal},
@@ -80,11 +85,13 @@ Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bo
   Draft draft{.result = {.graph = graph, .guards = {}, .notes = {}},
               .allow_guards = allow_guards,
               .target = target};
+  for (Id id = 0; id < graph.size(); ++id)
+    draft.contractions += graph[id].kind() == Kind::contraction ? 1 : 0;
   std::vector<std::string>& notes = draft.result.notes;
   for (const Pass& pass : kPasses) {
     const auto setting = forced.find(std::string(pass.name));
     draft.forced = setting != forced.end();
-    if (draft.forced && !setting->second) continue;
+    if ((draft.forced && !setting->second) || (pass.only_frozen && !target.frozen)) continue;
     const int first_note = length(notes);
     Editor::apply(pass.rule, draft);
     for (int i = first_note; i < length(notes); ++i) notes[i] = concat(pass.name, ": ", notes[i]);

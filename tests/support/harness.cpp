@@ -50,9 +50,10 @@ void upset_contraction(const plan::Plan& plan, const plan::Policy& policy,
   const bool forced =
       policy.winograd == plan::Use::wherever_possible ||
       std::max(policy.strassen, policy.stream_weights) == plan::Use::wherever_possible;
-  if (!fast.empty() && (forced || random.one_in(2))) stage.contraction = random.pick(fast);
+  if (!fast.empty() && stage.contraction.value().through.empty() && (forced || random.one_in(2)))
+    stage.contraction = random.pick(fast);
   plan::Contraction& contraction = stage.contraction.value();
-  if (!contraction.lanewise)
+  if (contraction.lanes == plan::Lanes::outputs)
     contraction.depth_block = random.between(ceil_div(contraction.depth, 4), contraction.depth);
   contraction.sweep_depth = random.between(1, 3) * plan::kPassDepth;
   if (random.one_in(3)) contraction.in_place.clear();
@@ -68,7 +69,9 @@ plan::Plan upset_plan(const ir::Graph& graph, const std::vector<Shape>& strides,
   if (trial.upset == nullptr) return plan::make_plan(graph, strides, machine, policy);
   Random& random = *trial.upset;
   if (!random.one_in(3)) machine.l1_bytes = machine.l2_bytes = 64;
-  plan::Plan plan = plan::make_plan(graph, strides, machine);
+  plan::Plan plan = plan::make_plan(
+      graph, strides, machine,
+      {.writes_through = policy.winograd != plan::Use::wherever_possible && random.one_in(2)});
   for (plan::Stage& stage : plan.stages) {
     if (stage.contraction) upset_contraction(plan, policy, machine, random, stage);
     Shape tile = stage.domain;

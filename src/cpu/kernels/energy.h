@@ -7,30 +7,19 @@ namespace tailfuse::cpu::TAILFUSE_ISA {
 
 TAILFUSE_INLINE Vec fourth_power(Vec x) { return (x * x) * (x * x); }
 
-// Lane i holds a part of the sum over cell i % kCount. All cells are summed in the same order.
-template <int kCount>
-TAILFUSE_INLINE Vec cell_energies(const float* cells) {
-  if constexpr (kCount == 1) {
-    Vec sum = fourth_power(Vec::load(cells));
-    TAILFUSE_UNROLL
-    for (int lane = kWidth; lane < kCell; lane += kWidth)
-      sum = fourth_power(Vec::load(cells + lane)) + sum;
-    return sum;
-  } else {
-    constexpr int kHalf = kCount / 2;
-    const Floats a = cell_energies<kHalf>(cells).raw;
-    const Floats b = cell_energies<kHalf>(cells + Index{kHalf} * kCell).raw;
-    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
-      return __builtin_shufflevector(a, b, (kLane + ((kLane & kHalf) != 0 ? kWidth : 0))...) +
-             __builtin_shufflevector(a, b,
-                                     ((kLane ^ kHalf) + ((kLane & kHalf) != 0 ? kWidth : 0))...);
-    }(std::make_integer_sequence<int, kWidth>{});
-  }
-}
-
+// All cells are summed in the same order.
 inline void add_energies(float* energies, const float* cells, Index count) {
-  for (Index i = 0; i < count; i += kWidth)
-    (Vec::load(energies + i) + cell_energies<kWidth>(cells + i * kCell)).store(energies + i);
+  for (Index i = 0; i < count; i += kWidth) {
+    const auto of_cell = [&](int j) __attribute__((always_inline)) {
+      const float* cell = cells + (i + j) * kCell;
+      Vec sum = fourth_power(Vec::load(cell));
+      TAILFUSE_UNROLL
+      for (int lane = kWidth; lane < kCell; lane += kWidth)
+        sum = fourth_power(Vec::load(cell + lane)) + sum;
+      return sum;
+    };
+    (Vec::load(energies + i) + lane_totals<kWidth>(of_cell, 0)).store(energies + i);
+  }
 }
 
 inline void add_gains(float* gains, const float* cells, Index count) {

@@ -7,6 +7,7 @@
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/multiply_cells.h"
 #include "cpu/kernels/multiply_lanes.h"
+#include "cpu/kernels/multiply_narrow.h"
 #include "cpu/kernels/multiply_streamed.h"
 #include "cpu/kernels/stream.h"
 #include "cpu/kernels/winograd.h"
@@ -37,6 +38,7 @@ extern constinit const Kernels kKernels = {
     .accumulators = kAccumulators,
     .multiply = multiply<>,
     .multiply_lanes = multiply_lanes,
+    .multiply_narrow = multiply_narrow<>,
     .map = {TAILFUSE_MAP_OPS(TAILFUSE_MAP_KERNEL)},
     .move_rows = move_rows,
     .fold_cells = fold_cells,

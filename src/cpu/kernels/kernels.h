@@ -38,8 +38,23 @@ struct TapRun {
   std::int64_t taps = 1;
 };
 
-// For each row and each block of 16 output channels:
-//   out = (bias, or else out) + sum over runs and k < taps * depth of input[k] * weights[k][0..15]
+struct Clamp {
+  bool applies = false;
+  float low = 0;
+  float high = 0;
+};
+
+// Weights to fetch while the products run: `lines` of each of `blocks`, a block's floats apart.
+// A kernel moves it on by what it has fetched.
+struct Upcoming {
+  const float* block = nullptr;
+  std::int64_t blocks = 0;
+  std::int64_t lines = 0;
+  std::int64_t line = 0;
+};
+
+// For each row and each block of 16 output channels, with a bias and an addend if there are any:
+//   out = clamp(bias + addend + sum over runs and k < taps * depth of input[k] * weights[k][0..15])
 struct Product {
   const float* input = nullptr;
   const float* weights = nullptr;
@@ -53,8 +68,10 @@ struct Product {
   int channels = kCell;  // In at most Kernels::panel_blocks blocks.
   std::int64_t weights_per_block = 0;
   std::int64_t out_per_block = 0;
-  // Set for one depth block of a deep matrix product: the panel to prefetch for the next call.
-  const float* next_weights = nullptr;
+  const float* addend = nullptr;  // It lies as `out` does, and may be that.
+  Clamp clamp{};
+  Upcoming* upcoming = nullptr;
+  bool is_distant = false;  // Whether `out` and `addend` have likely left the near caches.
 };
 
 // Up to 16 input channels, which lie in one cell for each row.
@@ -197,6 +214,9 @@ struct Kernels {
   void (*multiply)(const Product&);
   // A Product of any width, where term k of a lane is input[k * pitch + the lane's channel].
   void (*multiply_lanes)(const Product&, std::int64_t pitch);
+  // A Product with a bias and up to four channels, whose weights are [channel][k], a block's floats
+  // apart. It may read up to a cell past the end of a run.
+  void (*multiply_narrow)(const Product&);
   std::array<void (*)(const Plane&), kMapOpCount> map;  // Over cells, in the op table's order.
   void (*move_rows)(const Plane&, const RowMove&);
   void (*fold_cells)(const Plane&, const CellFold&);

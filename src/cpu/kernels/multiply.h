@@ -46,35 +46,45 @@ TAILFUSE_INLINE void for_each_term(const float*& input, Index count, Step step, 
   run(Constant<1>{}, end);
 }
 
-// With kDeep, it prefetches its sums and the next rows' input, which have left the near caches.
-template <int kRows, int kVecs, bool kDeep>
-TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
+// NaN stays NaN.
+TAILFUSE_INLINE Vec clamped(Vec x, const Clamp& clamp) {
+  return smaller(Vec(clamp.high), larger(Vec(clamp.low), x));
+}
+
+// With kFetches, it prefetches a line from `ahead` on for each term, and returns where that ends.
+template <int kRows, int kVecs, bool kFetches>
+TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* rows,
+                                           const float* ahead) {
   const auto offset = [](int v, Index per_block) {
     return v / kVecsPerCell * per_block + Index{v % kVecsPerCell} * kWidth;
   };
-
   Vec sums[kRows][kVecs];
+  const auto each_sum = [&](auto body) __attribute__((always_inline)) {
+    TAILFUSE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Index out = rows[r].out;
+      TAILFUSE_UNROLL
+      for (int v = 0; v < kVecs; ++v) body(sums[r][v], out + offset(v, product.out_per_block), v);
+    }
+  };
+  if (product.is_distant) {
+    const float* const first = product.addend != nullptr ? product.addend : product.out;
+    each_sum([&](Vec&, Index at, int v) __attribute__((always_inline)) {
+      if (v % kVecsPerCell == 0) __builtin_prefetch(first + at);
+    });
+  }
+  each_sum([](Vec& sum, Index, int) __attribute__((always_inline)) { sum = 0.0f; });
   Index starts[kRows];
   TAILFUSE_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    starts[r] = rows[r].input;
-    if constexpr (kDeep) {
-      TAILFUSE_UNROLL
-      for (int v = 0; v < kVecs; v += kVecsPerCell)
-        __builtin_prefetch(product.out + rows[r].out + offset(v, product.out_per_block));
-    }
-    TAILFUSE_UNROLL
-    for (int v = 0; v < kVecs; ++v) sums[r][v] = 0.0f;
-  }
+  for (int r = 0; r < kRows; ++r) starts[r] = rows[r].input;
 
   for (const TapRun* run = product.runs; run != product.runs + product.run_count; ++run) {
     const float* weights = product.weights + run->weights;
     const float* input = product.input + run->input;
-    const float* next_rows = input + starts[kRows - 1] + product.depth;
     for_each_term<kRows * kVecs>(
         input, run->taps * product.depth,
         [&](auto k) __attribute__((always_inline)) {
-          if constexpr (kDeep && k % 2 == 0) __builtin_prefetch(next_rows + k * kRows);
+          if constexpr (kFetches) __builtin_prefetch(ahead + k * kCell, 0, 2);
           Vec w[kVecs];
           TAILFUSE_UNROLL
           for (int v = 0; v < kVecs; ++v)
@@ -88,29 +98,33 @@ TAILFUSE_INLINE void multiply_rows(const Product& product, const Row* rows) {
         },
         [&](Index floats) __attribute__((always_inline)) {
           weights += floats;
-          next_rows += floats / kCell * kRows;
+          if constexpr (kFetches) ahead += floats;
         });
   }
 
+  asm volatile("" : "+r"(rows));  // Or it works out every address beforehand, and spills them.
   // The bias comes last, so that a large one does not cost the sum its low bits.
-  const float* const bias = product.bias;
-  float* const tile = product.out;
-  const Index out_per_block = product.out_per_block;
-  constexpr int kVecsInWholeCells = (kVecs + kVecsPerCell - 1) / kVecsPerCell * kVecsPerCell;
-  TAILFUSE_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    float* out = tile + rows[r].out;
-    const float* addend = bias != nullptr ? bias : out;
-    const Index addend_per_block = bias != nullptr ? kCell : out_per_block;
-    TAILFUSE_UNROLL
-    for (int v = 0; v < kVecs; ++v) {
-      (sums[r][v] + Vec::load(addend + offset(v, addend_per_block)))
-          .store(out + offset(v, out_per_block));
-    }
-    // Stale bits in the rest of the cell might be subnormal, which would slow the tail.
-    TAILFUSE_UNROLL
-    for (int v = kVecs; v < kVecsInWholeCells; ++v) Vec(0.0f).store(out + offset(v, out_per_block));
+  if (const float* const bias = product.bias) {
+    each_sum([&](Vec& sum, Index, int v) __attribute__((always_inline)) {
+      sum = sum + Vec::load(bias + Index{v} * kWidth);
+    });
   }
+  if (const float* const addend = product.addend) {
+    each_sum([&](Vec& sum, Index at, int)
+                 __attribute__((always_inline)) { sum = sum + Vec::load(addend + at); });
+  }
+  if (const Clamp clamp = product.clamp; clamp.applies)
+    each_sum([&](Vec& sum, Index, int)
+                 __attribute__((always_inline)) { sum = clamped(sum, clamp); });
+  asm volatile("" : "+r"(rows));
+  float* const out = product.out;
+  each_sum([&](Vec& sum, Index at, int v) __attribute__((always_inline)) {
+    sum.store(out + at);
+    // Stale bits in the rest of the cell might be subnormal, which would slow the tail.
+    for (int spare = v + 1; v + 1 == kVecs && spare % kVecsPerCell != 0; ++spare)
+      Vec(0.0f).store(out + at + Index{spare - v} * kWidth);
+  });
+  return ahead;
 }
 
 // Runs `chunks` chunks of `size` rows each.
@@ -119,22 +133,15 @@ void multiply_chunks(const Product& product, const Row* rows, Index size, Index 
   if constexpr (kRows > 1) {
     if (size < kRows) return multiply_chunks<kRows - 1, kVecs>(product, rows, size, chunks);
   }
-  if (product.next_weights == nullptr) {
-    for (Index i = 0; i < chunks; ++i)
-      multiply_rows<kRows, kVecs, false>(product, rows + i * kRows);
-    return;
+  const Row* const end = rows + chunks * kRows;
+  for (Upcoming* next = product.upcoming; next != nullptr && next->blocks > 0 && rows != end;
+       rows += kRows) {
+    const float* const ahead = next->block + next->line * kCell;
+    next->line += (multiply_rows<kRows, kVecs, true>(product, rows, ahead) - ahead) / kCell;
+    if (next->line >= next->lines)
+      *next = {next->block + product.weights_per_block, next->blocks - 1, next->lines};
   }
-  const Index lines = (product.depth * kRows + product.row_count - 1) / product.row_count;
-  Index line = (rows - product.rows) / kRows * lines;
-  for (Index i = 0; i < chunks; ++i) {
-    for (const Index end = line + lines; line < end && line < product.depth; ++line) {
-      for (int block = 0; block * kVecsPerCell < kVecs; ++block) {
-        __builtin_prefetch(product.next_weights + block * product.weights_per_block + line * kCell,
-                           0, 2);
-      }
-    }
-    multiply_rows<kRows, kVecs, true>(product, rows + i * kRows);
-  }
+  for (; rows != end; rows += kRows) multiply_rows<kRows, kVecs, false>(product, rows, nullptr);
 }
 
 template <int kVecs = kPanelBlocks * kVecsPerCell>

@@ -36,7 +36,11 @@ TAILFUSE_INLINE void multiply_lanes_of(const Product& product, Index pitch, cons
     for (Index v = 0; v < kVecsPerCell; ++v) {
       const Vec bias = Vec::load(product.bias + block * kCell + v * kWidth);
       TAILFUSE_UNROLL
-      for (int r = 0; r < kRows; ++r) (sums[r][v] + bias).store(out + rows[r].out + v * kWidth);
+      for (int r = 0; r < kRows; ++r) {
+        const Vec sum = sums[r][v] + bias;
+        (product.clamp.applies ? clamped(sum, product.clamp) : sum)
+            .store(out + rows[r].out + v * kWidth);
+      }
     }
   }
 }

@@ -106,6 +106,23 @@ TAILFUSE_INLINE Vec square_root(Vec a) {
   return a;
 }
 
+// Lane i holds a part of the sum over the lanes of at(first + i % kCount).
+template <int kCount, class At>
+TAILFUSE_INLINE Vec lane_totals(At at, int first) {
+  if constexpr (kCount == 1) {
+    return at(first);
+  } else {
+    constexpr int kHalf = kCount / 2;
+    const Floats a = lane_totals<kHalf>(at, first).raw;
+    const Floats b = lane_totals<kHalf>(at, first + kHalf).raw;
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+      return __builtin_shufflevector(a, b, (kLane + ((kLane & kHalf) != 0 ? kWidth : 0))...) +
+             __builtin_shufflevector(a, b,
+                                     ((kLane ^ kHalf) + ((kLane & kHalf) != 0 ? kWidth : 0))...);
+    }(std::make_integer_sequence<int, kWidth>{});
+  }
+}
+
 // A float64 sum for each lane of a Vec.
 class WideSum {
  public:
