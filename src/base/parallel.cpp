@@ -56,17 +56,28 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
     for (Index item = 0; item < count; ++item) body(item, 0);
     return;
   }
-  std::atomic<Index> next{0};
+  // Each worker starts on a stretch of its own, which is likely where it left the last loop's
+  // results in its cache. Then it helps the others.
+  struct alignas(64) Cursor {
+    std::atomic<Index> taken{0};
+  };
+  const Index stretches = std::min<Index>(threads, count);
+  std::vector<Cursor> cursors(stretches);
   std::atomic<bool> failed{false};
   std::exception_ptr error;
   run_team(threads, [&](int worker) {
     try {
-      // Runs of neighbours, shrinking towards the end so that the threads finish together.
-      while (!failed) {
-        const Index run = std::max<Index>((count - next) / (Index{8} * threads), 1);
-        const Index first = next.fetch_add(run);
-        if (first >= count) break;
-        for (Index item = first; item < std::min(first + run, count); ++item) body(item, worker);
+      for (Index turn = 0; turn < stretches; ++turn) {
+        const Index stretch = (worker + turn) % stretches;
+        const Index begin = ceil_div(count * stretch, stretches);
+        const Index size = ceil_div(count * (stretch + 1), stretches) - begin;
+        std::atomic<Index>& taken = cursors[stretch].taken;
+        while (!failed && taken < size) {
+          // Runs of neighbours, shrinking towards the end so that the threads finish together.
+          const Index run = std::max<Index>((size - taken) / 8, 1);
+          const Index first = taken.fetch_add(run);
+          for (Index i = first; i < std::min(first + run, size); ++i) body(begin + i, worker);
+        }
       }
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
