@@ -1,0 +1,100 @@
+// Any text is either refused with a printable message that names its line, or is a graph within
+// the limits that prints to text which reads back as the same graph.
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <random>
+#include <stdexcept>
+
+#include "ir/text_form.h"
+
+namespace tailfuse::ir {
+namespace {
+
+void check(bool holds, const std::string& what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+void check_message(const std::string& message) {
+  check(message.starts_with("f:"), message);
+  check(std::ranges::all_of(message, [](char c) { return c >= ' ' && c <= '~'; }), message);
+}
+
+bool same_number(double a, double b) {
+  return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b);
+}
+
+void check_same(Node a, Node b) {
+  const bool same_value =
+      same_number(a.value, b.value) && same_number(a.attributes.fill, b.attributes.fill);
+  a.attributes.fill = b.attributes.fill = 0;
+  check(a.op == b.op && a.operands == b.operands && a.attributes == b.attributes && same_value &&
+            a.shape == b.shape && a.offset == b.offset && a.name == b.name &&
+            a.draw.distribution == b.draw.distribution && a.draw.a == b.draw.a &&
+            a.draw.b == b.draw.b,
+        "the round trip changes " + a.name);
+}
+
+void check_graph(const Graph& graph) {
+  const Graph again = parse(print(graph), "printed");
+  check(again.size() == graph.size() && again.outputs() == graph.outputs() &&
+            again.weights_file() == graph.weights_file(),
+        "the round trip changes the graph");
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    check_same(node, again[id]);
+    check(node.rank() <= kMaxRank && element_count(node.shape) <= kMaxElements &&
+              std::ranges::all_of(node.shape, [](Index extent) { return extent >= 0; }) &&
+              flops(graph, node) >= 0,
+          "a shape is out of range");
+  }
+}
+
+void try_text(std::string_view text) {
+  Graph graph;
+  try {
+    graph = parse(text, "f");
+  } catch (const Error& error) {
+    return check_message(error.what());
+  }
+  check_graph(graph);
+  try {
+    graph = with_batch(graph, 3);
+  } catch (const Error&) {
+    return;
+  }
+  check_graph(graph);
+}
+
+// Most changes of single bytes only break the syntax. This one reaches shape inference.
+std::string with_another_number(std::string text, std::mt19937& random) {
+  constexpr std::string_view kNumber = "-0123456789";
+  const std::size_t digit = text.find_first_of(kNumber, random() % (text.size() + 1));
+  if (digit == std::string::npos) return text;
+  const std::size_t begin = text.find_last_not_of(kNumber, digit) + 1;
+  const std::size_t end = std::min(text.find_first_not_of(kNumber, digit), text.size());
+  constexpr std::array kEdges = {0, 0, 0, 1, 2, 16, 24, 31, 32, 47, 48, 62, 63};
+  const std::uint64_t size =
+      (std::uint64_t{1} << kEdges[random() % kEdges.size()]) + random() % 3 - 1;
+  return text.replace(begin, end - begin, concat(random() % 6 == 0 ? "-" : "", size));
+}
+
+}  // namespace
+}  // namespace tailfuse::ir
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t room, unsigned seed) {
+  std::mt19937 random(seed);
+  if (random() % 2 == 0) return LLVMFuzzerMutate(data, size, room);
+  const std::string text =
+      tailfuse::ir::with_another_number({data, data + size}, random).substr(0, room);
+  std::ranges::copy(text, data);
+  return text.size();
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  tailfuse::ir::try_text({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
