@@ -6,7 +6,7 @@
 namespace tailfuse::rewrite {
 
 std::optional<Id> fold_upsample(Editor& editor, const Node& node) {
-  constexpr Index kLeastOutputsPerWeight = 8;  // Unless frozen, they are summed on each call.
+  constexpr Index kLeastOutputsPerTap = 8;  // Unless frozen, they are summed on each call.
   if (node.op != Op::conv || node.attributes.groups > 1 || !editor.may_alter_operands(node))
     return std::nullopt;
   const Node upsample = editor[node.operands[0]];
@@ -14,7 +14,7 @@ std::optional<Id> fold_upsample(Editor& editor, const Node& node) {
   const Shape x = editor[upsample.operands[0]].shape;
   const Shape kernel = editor[node.operands[1]].shape;
   const bool pays = editor.is_frozen(node.operands[1]) ||
-                    element_count(node.shape) / kLeastOutputsPerWeight >= element_count(kernel);
+                    element_count(node.shape) / kLeastOutputsPerTap >= element_count(kernel);
   if (x[1] != upsample.shape[1] || !(pays || editor.is_forced())) return std::nullopt;
 
   Shape axes = axis_range(0, node.rank());
