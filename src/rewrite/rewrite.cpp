@@ -50,7 +50,8 @@ void add_probe(Draft& draft) {
   ir::Graph& graph = draft.result.graph;
   const std::vector<bool> constant = made_of_params(graph);
   // Under `freeze`, these are then summed once.
-  std::ranges::stable_partition(draft.watched, [&](Id id) { return constant[id]; });
+  std::stable_partition(draft.watched.begin(), draft.watched.end(),
+                        [&](Id id) { return constant[id]; });
   std::optional<Id> total;
   for (Id watched : draft.watched) {
     if (graph[watched].rank() == 0)
