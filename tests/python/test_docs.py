@@ -62,7 +62,7 @@ def workspace(tmp_path, monkeypatch):
     safetensors.numpy.save_file({"w": w}, "weights.safetensors")
     network = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
-        net (float[2, 3] x) => (float[2, 4] y) { y = Gemm<transB = 1>(x, w) }""")
+        net (float[batch, 3] x) => (float[batch, 4] y) { y = Gemm<transB = 1>(x, w) }""")
     network.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
     onnx.save(network, "net.onnx")
 
