@@ -89,7 +89,7 @@ lint: .venv/dev.done .venv/package.done build/release/build.ninja
 	mkdir -p build/lint  # clang-tidy has neither these flags of GCC's nor an omp.h.
 	sed -E 's/ -f(schedule-insns|sched-pressure|openmp)//g' build/release/compile_commands.json \
 	  > build/lint/compile_commands.json
-	@printf '%s\n' $$(grep -o '/[^" ]*/unity_[a-z_0-9]*\.cxx' build/lint/compile_commands.json | sort -u) \
+	@printf '%s\n' $$(sed -En 's/.*"file": "(.*\.cxx)".*/\1/p' build/lint/compile_commands.json) \
 	  $(TIDIED_ALONE) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/lint
 	@printf '%s\n' examples/cpp/*.cpp tests/fuzz/*.cpp \
 	  | xargs -P $(JOBS) -I {} clang-tidy --quiet {} -- -std=c++20 -Iinclude -Isrc

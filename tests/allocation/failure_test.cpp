@@ -37,7 +37,7 @@ constexpr std::string_view kText =
 
 // Returns false if `action` makes too few allocations to reach that one.
 template <class Action>
-bool fails_cleanly_at(long allocation, Action action) {
+bool fails_cleanly_at(long allocation, const Action& action) {
   std::string message = "no error";
   allocations_until_failure = allocation;
   try {
