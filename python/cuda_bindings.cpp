@@ -119,6 +119,7 @@ void bind_cuda(nb::module_& m) {
       },
       Unlocked());
   m.def("view_of_capsule", &view_of_capsule);
+  m.def("cudnn_should_win", &tooling::cudnn_should_win);
   m.def("cuda_device", &tooling::cuda_device);
   m.def("cuda_compiler", &tooling::cuda_compiler);
   m.def("cuda_source_hash", &tooling::cuda_source_hash);

@@ -4,6 +4,7 @@
 #include "cuda/compiler.h"
 #include "cuda/describe.h"
 #include "cuda/embedded.h"
+#include "cuda/rival.h"
 #include "cuda/runner.h"
 
 namespace tailfuse::tooling {
@@ -38,6 +39,12 @@ std::string explain_cuda(const Program& program, const std::vector<Input>& input
   const cuda::Runner& runner = Access::cuda_runner(program);
   const cuda::Target target = target_of(device);
   return cuda::describe(runner.rewritten(), runner.blueprint(inputs, outputs, target), target);
+}
+
+bool cudnn_should_win(const Graph& graph, const CudaDevice& device, bool tf32) {
+  return cuda::cudnn_should_win(
+      Access::ir(graph), target_of(device),
+      {.convolution = tf32 ? cuda::Rounding::even : cuda::Rounding::none});
 }
 
 CudaBuffer::CudaBuffer(int ordinal, std::int64_t bytes, void* stream)

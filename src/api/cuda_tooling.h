@@ -39,6 +39,9 @@ void add_cuda_compiler_folders(const std::vector<std::string>& folders);
 std::string explain_cuda(const Program& program, const std::vector<Input>& inputs,
                          const std::vector<Output>& outputs, const CudaDevice& device);
 
+// For a graph of one convolution.
+bool cudnn_should_win(const Graph& graph, const CudaDevice& device, bool tf32);
+
 // Device memory, whose life and copies are ordered on one stream.
 class CudaBuffer {
  public:

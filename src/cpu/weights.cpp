@@ -21,10 +21,12 @@ void WeightPacker::pack_panel(Index block, Index depth_block, float* panel) cons
 
 void WeightPacker::pack_channels(Index block, Range channels, Index pitch, float* panel) const {
   const Shape& strides = *weights_.strides;
-  const Index per_group = contraction_.group_channels;
+  // Only a transposed convolution's weights have their groups apart.
+  const Index all = contraction_.groups * contraction_.group_channels;
+  const Index per_group = transposed_ ? contraction_.group_channels : all;
 
   const Index begin = block * kCell;
-  const Index end = std::min(begin + kCell, contraction_.groups * per_group);
+  const Index end = std::min(begin + kCell, all);
   if (end - begin < kCell) std::fill_n(panel, contraction_.taps * pitch * kCell, 0.0f);
 
   for (Index out = begin; out < end; out = (out / per_group + 1) * per_group) {

@@ -19,10 +19,6 @@ constexpr int kMostProducts = 256;  // In all phases together. Each is unrolled.
 constexpr int kTermsPerFlush = 2048;
 constexpr Index kMostCount = Index{1} << 29;  // Kernels keep coordinates and counts in an int.
 
-// Of one multiprocessor of an H100.
-constexpr double kMemoryBytesPerCycle = 13;
-constexpr double kCacheBytesPerCycle = 22;
-
 // What one tile asks of a multiprocessor.
 struct Load {
   double products = 0;

@@ -9,6 +9,10 @@
 
 namespace tailfuse::cuda {
 
+// Of one multiprocessor of an H100.
+inline constexpr double kMemoryBytesPerCycle = 13;
+inline constexpr double kCacheBytesPerCycle = 22;
+
 struct Tiling {
   Pipeline pipe{};
   Layout layout{};
@@ -18,7 +22,7 @@ struct Tiling {
   Index jobs = 1;                   // A block keeps to one phase and one block of channels.
   Index tiles = 0;                  // Of each job.
   Index blocks = 0;
-  double cycles = 0;  // The cost model's estimate, good only for ranking.
+  double cycles = 0;  // The cost model's estimate.
 };
 
 // None for a contraction that the templates do not cover.

@@ -9,6 +9,7 @@ namespace tailfuse::plan {
 namespace {
 
 constexpr double kCyclesPerStep = 500;
+constexpr double kCyclesPerTeam = 8000;  // To start the threads, and to wait for them.
 constexpr double kScratchBytes = 48 << 20;
 constexpr double kScratchBytesEach = 4 << 20;
 
@@ -109,7 +110,8 @@ void CostModel::evaluate(Stage& stage) {
           : std::max(used * spilled(cost.all_weight_lines * kCellBytes, 2 * kSharedCacheBytes),
                      machine_.cold_weights ? std::min(used, cost.all_weight_lines) : 0);
   stage.cycles = std::hypot(tiles * tile_cycles_, streamed * kCyclesPerMemoryLine) +
-                 cost.per_call / machine_.threads;
+                 cost.per_call / machine_.threads +
+                 (stage.task_count() > 1 && machine_.threads > 1 ? kCyclesPerTeam : 0);
 }
 
 double CostModel::rounds(const Stage& stage) const {

@@ -210,7 +210,9 @@ void assign_slots(const ir::Graph& graph, Stage& stage) {
       const Step& from = stage.steps[operand];
       if (last_use[operand] != s || from.kept) continue;
       dying.insert(from.slot);
-      if (step.action == Action::map && step.overwrites < 0 && graph[from.node].shape == shape) {
+      // A computed value is the better one to take over: it may lie where the result goes.
+      const bool is_better = step.overwrites < 0 || !computes(stage.steps[step.overwrites]);
+      if (step.action == Action::map && is_better && graph[from.node].shape == shape) {
         step.overwrites = operand;
       }
     }

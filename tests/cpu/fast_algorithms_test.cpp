@@ -46,6 +46,27 @@ void apply(Array& array, const std::function<float(float)>& f) {
   for (Index i = 0; i < array.size(); ++i) array[i] = f(array[i]);
 }
 
+TEST(Winograd, DilatedAndLongKernelsMatchAndTheirGuardFindsAnOutlier) {
+  Index seed = 0;
+  for (const Index taps : {3, 7, 11}) {
+    for (const Index dilation : {1, 3, 5}) {
+      const std::string text =
+          layer("conv", {2, 20, 97}, {19, 20, taps},
+                concat(", dilation=", dilation, ", padding=", taps / 2 * dilation));
+      EXPECT_EQ(run_forced(text, {}, ++seed).guard_trips, 0) << text;
+      for (const float outlier : {1e6f, INFINITY})
+        EXPECT_GT(run_forced(
+                      text, [&](Arrays& inputs) { inputs[0][97 * 21 + 8 * seed] = outlier; }, seed)
+                      .guard_trips,
+                  0);
+    }
+  }
+  const std::string plane =
+      layer("conv", {1, 17, 19, 23}, {18, 17, 3, 3}, ", dilation=[2, 3], padding=[2, 1]");
+  EXPECT_EQ(run_forced(plane).guard_trips, 0);
+  EXPECT_GT(run_forced(plane, [](Arrays& inputs) { inputs[0][200] = NAN; }).guard_trips, 0);
+}
+
 std::string random_convolution(Random& random) {
   const Index spatial = random.between(1, 3);
   const bool transposed = random.one_in(2);

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
@@ -23,6 +24,40 @@ def model_of(forward, **parts):
                 norm.running_mean.normal_()
                 norm.running_var.uniform_(0.5, 2)
     return model
+
+
+def network():
+    """A little of every kind of block that real networks have."""
+
+    def forward(m, x):
+        x = F.relu(m.norm(m.stem(x)))
+        y = m.project(F.relu6(m.depthwise(F.max_pool2d(x, 3, 2, 1))))
+        y = m.refine(F.pad(F.silu(m.group_norm(y)), (1, 1, 1, 1), "reflect")) + y
+        grown = m.smooth(F.interpolate(y, scale_factor=2))
+        shuffled = m.prelu(F.pixel_shuffle(m.widen(y), 2))
+        return m.last(torch.cat([x, grown, shuffled], 1))[..., 1:].tanh()
+
+    return model_of(
+        forward,
+        stem=nn.Conv2d(3, 16, 3, padding=1, bias=False),
+        norm=nn.BatchNorm2d(16),
+        depthwise=nn.Conv2d(16, 16, 3, padding=1, groups=16),
+        project=nn.Conv2d(16, 8, 1),
+        group_norm=nn.GroupNorm(2, 8),
+        refine=nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 8, 3)),
+        smooth=nn.Conv2d(8, 8, 3, padding=1),
+        widen=nn.Conv2d(8, 20, 1),
+        prelu=nn.PReLU(5),
+        last=nn.Conv2d(29, 2, 3, padding=2, dilation=2),
+    ).eval()
+
+
+def layouts(x):
+    """The same values: contiguous, channels last, axes reversed, and a slice of channels last."""
+    axes = list(range(x.dim()))
+    wide = torch.cat([x, x], 1).movedim(1, -1).contiguous().movedim(-1, 1)
+    reverse = x.permute(axes[::-1]).contiguous().permute(axes[::-1])
+    return [x, x.movedim(1, -1).contiguous().movedim(-1, 1), reverse, wide[:, x.shape[1] :]]
 
 
 def fused(model, *, dynamic=None, **options):

@@ -8,13 +8,15 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_like_eager, fused, model_of
+from helpers import ROOT, assert_like_eager, fused, model_of, network
 from torch import nn
 
 import tailfuse
 from gpu_tools import check, emulate, emulation, models, probes
 from tailfuse import _core
 from tailfuse._cuda import CudaArray
+from tailfuse._options import Options
+from tailfuse.torch.support import why_left_to_cudnn
 
 GRAPH = "x = input f32[3, 16]\nw = param f32[8, 16]\ny = linear(x, w)\nz = relu(y)\nreturn z\n"
 PROBLEM = """
@@ -133,6 +135,32 @@ def test_load_warns_of_a_wrong_kernel_and_still_gets_it_right(program):
     with pytest.warns(RuntimeWarning, match="first-use check.*generic kernels"):
         result = program(Foreign(x), Foreign(w))
     np.testing.assert_allclose(result.numpy(), np.maximum(x @ w.T, 0), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.usefixtures("as_cuda")
+def test_a_network_with_joins_pads_and_shuffles():
+    assert_like_eager(network(), torch.randn(1, 3, 4, 8), precision="fp32", freeze=True)
+
+
+@pytest.mark.usefixtures("as_cuda")
+def test_a_convolution_is_left_to_cudnn_only_where_that_should_win():
+    def why(x, w, options=None, **named):
+        graph = torch.fx.Graph()
+        settings = [1, 1], [0, 0], [1, 1], False, [0, 0], named.get("groups", 1)
+        tensors = [graph.placeholder(name) for name in "xw"]
+        node = graph.call_function(torch.ops.aten.convolution.default, (*tensors, None, *settings))
+        with torch._subclasses.FakeTensorMode():
+            for each, shape in zip(tensors, (x, w), strict=True):
+                each.meta["val"] = torch.empty(shape)
+        return why_left_to_cudnn(node, Options.parse(options))
+
+    emulation.library().tailfuse_emulator_configure(90, 132, 227 << 10, 0)
+    grouped = (32, 256, 28, 28), (256, 32, 3, 3)
+    assert "cuDNN" in why(*grouped, groups=8)
+    assert "cuDNN" in why((32, 512, 9, 9), (512, 512, 3, 3))
+    assert why((128, 8, 256, 256), (64, 8, 3, 3)) is None
+    assert why(*grouped, {"strict": True}, groups=8) is None
+    assert why(*grouped, {"precision": "fp32"}, groups=8) is None
 
 
 def test_a_bad_rounding_rule_is_refused():

@@ -67,7 +67,16 @@ def add_random_op(graph, x, draw):
         "ceil_mode": draw.random() < 0.5,
     }
     op = draw.choice(list(WITH_NUMBERS))
+    kept = [draw.randint(1, n) for n in shape]
     choices = [
+        lambda: apply("slice", start=[n - 1 for n in shape], shape=kept, stride=[-1] * rank),
+        lambda: apply("slice", shape=[(n + 1) // 2 for n in kept], stride=[2] * rank),
+        lambda: apply("concat", apply("tanh"), axes=axes[:1]),
+        lambda: apply("pad", before=numbers(0, 2), after=numbers(0, 2), fill=0.5),
+        lambda: apply(
+            "reflect_pad replicate_pad circular_pad", before=numbers(0, 2), after=numbers(0, 2)
+        ),
+        lambda: apply("upsample", shape=numbers(1, 8)),
         lambda: apply("linear", param(5, shape[-1]), param(5)),
         lambda: apply("max_pool", dilation=numbers(1, 2), **window),
         lambda: apply("avg_pool", count_include_pad=draw.random() < 0.5, **window),

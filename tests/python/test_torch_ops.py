@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close, assert_like_eager, model_of, significant_strides
+from helpers import assert_close, assert_like_eager, layouts, model_of, significant_strides
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -93,14 +93,6 @@ LAYERS_1D = [
     lambda: nn.BatchNorm1d(6),
     lambda: nn.GroupNorm(1, 6),
 ]
-
-
-def layouts(x):
-    """The same values: contiguous, channels last, axes reversed, and a slice of channels last."""
-    axes = list(range(x.dim()))
-    wide = torch.cat([x, x], 1).movedim(1, -1).contiguous().movedim(-1, 1)
-    reverse = x.permute(axes[::-1]).contiguous().permute(axes[::-1])
-    return [x, x.movedim(1, -1).contiguous().movedim(-1, 1), reverse, wide[:, x.shape[1] :]]
 
 
 @pytest.mark.parametrize("function", POINTWISE + REDUCTIONS)

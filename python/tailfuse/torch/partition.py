@@ -16,6 +16,7 @@ from tailfuse.torch.support import (
     is_fallback,
     is_random,
     is_size_arithmetic,
+    why_left_to_cudnn,
     why_unsupported,
 )
 
@@ -58,6 +59,7 @@ class _Partitioner:
         inputs = node.all_input_nodes
         depends = any(x in self._group.nodes or x in self._waiting for x in inputs)
         why = why_unsupported(node) if node.op == "call_function" else "it is no op"
+        why = why or why_left_to_cudnn(node, self._options)
         is_part = node.target is operator.getitem and node.args[0] in self._views
         if is_part or (why is None and node.target in VIEWS):
             self._views.add(node)

@@ -8,6 +8,8 @@ from torch import fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from tailfuse import _core
+from tailfuse._options import Options
 from tailfuse.torch import gpu, strides
 from tailfuse.torch.builder import Builder, Unsupported
 from tailfuse.torch.rules import RULES, VIEWS
@@ -57,8 +59,8 @@ def _check_tensor(tensor: torch.Tensor) -> None:
         raise Unsupported(f"it uses {tensor.dtype}, not float32")
 
 
-def _try_rule(node: fx.Node) -> None:
-    builder = Builder()
+def _operands(builder: Builder, node: fx.Node) -> Any:
+    """The call's arguments at the example's sizes, with sources of `builder` as its tensors."""
 
     def operand(source: fx.Node) -> Any:
         value = source.meta.get("val")
@@ -70,7 +72,12 @@ def _try_rule(node: fx.Node) -> None:
         shape = tuple(map(_example, value.shape))
         return builder.source(strides.Layout(shape, strides.contiguous(shape)))
 
-    args, kwargs = fx.map_arg((node.args, node.kwargs), operand)
+    return fx.map_arg((node.args, node.kwargs), operand)
+
+
+def _try_rule(node: fx.Node) -> None:
+    builder = Builder()
+    args, kwargs = _operands(builder, node)
     for result in _tensors(node)[:1]:
         _check_tensor(result)
     if len({x.device for x in _tensors(node, *node.all_input_nodes)}) > 1:
@@ -93,6 +100,22 @@ def why_unsupported(node: fx.Node) -> str | None:
     except RuntimeError as error:  # From a rank or a size past the engine's limits.
         return str(error)
     return None
+
+
+def why_left_to_cudnn(node: fx.Node, options: Options) -> str | None:
+    """For a supported call. cuDNN would not follow a precision that the options name."""
+    if node.target is not aten.convolution.default or options.strict or options.precision:
+        return None
+    device = _tensors(node.all_input_nodes[0])[0].device
+    if not gpu.is_gpu(device) or not torch.backends.cudnn.enabled:
+        return None
+    builder = Builder(on_gpu=True)
+    args, kwargs = _operands(builder, node)
+    builder.graph.output(RULES[node.target](builder, *args, **kwargs).id)
+    wins = _core.cudnn_should_win(
+        builder.graph, _core.cuda_device(device.index or 0), gpu.tf32_flags()[0]
+    )
+    return "cuDNN is expected to be faster" if wins else None
 
 
 def device_of(node: fx.Node) -> torch.device | None:

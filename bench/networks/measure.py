@@ -1,0 +1,160 @@
+"""One network under every contender, in one process, so that they can take turns.
+
+`python measure.py NAME` prints a line of JSON for each batch size.
+"""
+
+import copy
+import ctypes
+import json
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from models import NETWORKS
+from torch import Tensor, nn
+
+import tailfuse
+
+Call = Callable[[], Any]
+ROUNDS = 5
+SECONDS_A_TURN = 0.25
+SECONDS_TO_SETTLE = 0.06  # The last contender's threads spin for a while.
+
+
+def seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def compiled(model: nn.Module, x: Tensor, **settings: Any) -> Call:
+    run = torch.compile(model, dynamic=False, **settings)
+    return lambda: run(x)
+
+
+def export(model: nn.Module, x: Tensor, path: Path) -> None:
+    try:
+        torch.onnx.export(model, (x,), path, dynamo=True, verbose=False)
+    except torch.onnx.OnnxExporterError:  # It cannot follow a branch on a tensor's value.
+        torch.onnx.export(model, (x,), path, dynamo=False)
+
+
+def from_onnx(path: Path, x: np.ndarray) -> dict[str, Call]:
+    import onnxruntime
+    import openvino
+
+    threads = torch.get_num_threads()
+    onnxruntime.disable_telemetry_events()
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    feed = {session.get_inputs()[0].name: x}
+    hints = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
+    calls: dict[str, Call] = {
+        "onnxruntime": lambda: session.run(None, feed)[0],
+        "openvino": lambda: request.infer([x], share_inputs=True, share_outputs=True)[0],
+    }
+    try:
+        program = tailfuse.load(path)
+    except tailfuse.Error as refusal:
+        print(refusal, file=sys.stderr)
+        return calls
+    return {**calls, "tailfuse-onnx": lambda: program(x)}
+
+
+def take_turns(calls: dict[str, Call]) -> dict[str, float]:
+    """The median of each contender's turns, each the median of its calls."""
+    turns: dict[str, list[float]] = {name: [] for name in calls}
+    for number in range(ROUNDS):
+        for name, call in calls.items():
+            if number >= 3 and min(turns[name]) > 1:
+                continue
+            time.sleep(SECONDS_TO_SETTLE)
+            times = [seconds(call)]
+            while sum(times) < SECONDS_A_TURN:
+                times.append(seconds(call))
+            turns[name].append(statistics.median(times))
+    return {name: statistics.median(times) for name, times in turns.items()}
+
+
+def resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def peak_bytes(call: Call) -> int:
+    """How far a warm call raises the resident memory, once all idle memory has been returned."""
+    tailfuse.empty_cache()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    call()
+    return resident("VmHWM") - before
+
+
+def measure(model: nn.Module, x: Tensor, exact: Tensor, folder: Path) -> dict[str, Any]:
+    torch._dynamo.reset()
+    calls = {
+        "tailfuse-frozen": compiled(model, x, backend="tailfuse", options={"freeze": True}),
+        "inductor": compiled(model, x, options={"freezing": True}),
+        "tailfuse": compiled(model, x, backend="tailfuse"),
+        "eager": lambda: model(x),
+    }
+    export(model, x, folder / "model.onnx")
+    calls |= from_onnx(folder / "model.onnx", x.numpy())
+    first, error, share = {}, {}, {}
+    for name, call in list(calls.items()):
+        start = time.perf_counter()
+        try:
+            y = call()
+        except torch._dynamo.exc.BackendCompilerFailed:
+            if name != "inductor":
+                raise
+            del calls[name]
+            continue
+        first[name] = time.perf_counter() - start
+        distance = (torch.as_tensor(y[:1]) - exact).abs()
+        error[name] = distance.max().item()
+        share[name] = (distance / (1e-4 + 1e-4 * exact.abs())).max().item()
+    return {
+        "batch": len(x),
+        "seconds": take_turns(calls),
+        "first_seconds": first,
+        "error": error,
+        "share_of_tolerance": share,
+        "peak_bytes": {name: peak_bytes(calls[name]) for name in ("eager", "tailfuse-frozen")},
+    }
+
+
+def main(name: str) -> None:
+    sys.modules["openvino_telemetry"] = None  # It then sends nothing.
+    torch.set_grad_enabled(False)
+    # Three backends share each function's budget of compiled versions.
+    torch._dynamo.config.recompile_limit = 64
+    network = NETWORKS[name]
+    model, x = network.build(network.usual_batch)
+    exact = copy.deepcopy(model).double()(x[:1].double())
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+        for module in ("tailfuse.torch.backend", "tailfuse.bench.inductor_ready"):
+            import_module(module)
+        for batch in (1, len(x)):
+            row = measure(model, x[:batch].clone(), exact, Path(folder))
+            print(json.dumps({"network": name, **row}), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,212 @@
+// What whole networks need: joins, gathers, heads, narrow contractions and shared memory.
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "ir/text_form.h"
+#include "support/harness.h"
+
+namespace tailfuse::testing {
+namespace {
+
+Index steps_with(const plan::Plan& plan, ir::Op op) {
+  Index count = 0;
+  for (const plan::Stage& stage : plan.stages)
+    count += std::ranges::count(stage.steps, op,
+                                [&](const plan::Step& step) { return plan.graph[step.node].op; });
+  return count;
+}
+
+TEST(Join, ADenseBlockSharesOneBufferAndCopiesNothing) {
+  const std::string text = R"(
+    x = input f32[2, 5, 6, 7]
+    u = param f32[16, 5, 3, 3]
+    v = param f32[16, 16, 3, 3]
+    w = param f32[8, 32, 3, 3]
+    z = param f32[3, 40, 1, 1]
+    a = conv(x, u, padding=1)
+    b = conv(a, v, padding=1)
+    ab = concat(a, b, axes=1)
+    c = conv(ab, w, padding=1)
+    abc = concat(a, b, c, axes=1)
+    y = conv(abc, z)
+    return y)";
+  expect_matches_reference(text);
+  const plan::Plan plan = plan_for(text);
+  EXPECT_EQ(length(plan.stages), 4);
+  EXPECT_EQ(steps_with(plan, ir::Op::copy), 0);
+  EXPECT_EQ(plan.workspace_floats, 2 * 40 * 6 * 7);
+}
+
+TEST(Join, CopiesInputsRepeatsAndOutputsAndSkipsEmptyParts) {
+  expect_matches_reference(R"(
+    x = input f32[3, 4, 5]
+    none = input f32[3, 4, 0]
+    t = tanh(x)
+    j = concat(t, x, none, t, axes=-1)
+    k = concat(j, j, axes=0)
+    return t, k, j)");
+}
+
+TEST(PixelShuffle, IsWrittenInPlaceByTheConvolution) {
+  for (const std::string end : {"return s", "y = conv(s, v)\nreturn y"}) {
+    const std::string text = R"(
+      x = input f32[2, 6, 5, 7]
+      w = param f32[27, 6, 3, 3]
+      v = param f32[5, 3, 1, 1]
+      c = conv(x, w, padding=1)
+      t = tanh(c)
+      split = reshape(t, shape=[2, 3, 3, 3, 5, 7])
+      moved = permute(split, axes=[0, 1, 4, 2, 5, 3])
+      s = reshape(moved, shape=[2, 3, 15, 21])
+    )" + end;
+    expect_matches_reference(text);
+    EXPECT_EQ(steps_with(plan_for(text), ir::Op::copy), 0);
+  }
+}
+
+TEST(Head, ANormAnActivationAnUpsamplingAndAPadNeedNoPassOfTheirOwn) {
+  for (const char* pad : {"pad", "reflect_pad", "replicate_pad", "circular_pad"}) {
+    const std::string text = concat(R"(
+      x = input f32[2, 20, 5, 6]
+      g = input f32[20]
+      w = param f32[18, 20, 3, 3]
+      n = group_norm(x, g, g, groups=4)
+      s = silu(n)
+      u = upsample(s, shape=[10, 15])
+      p = )",
+                                    pad, R"((u, before=[1, 2], after=[2, 0])
+      y = conv(p, w)
+      return y)");
+    for (const bool winograd : {false, true})
+      expect_matches_reference(text, {}, {{"winograd", winograd}});
+    const plan::Plan plan = plan_for(text);
+    EXPECT_EQ(length(plan.stages.back().head.nodes), 5);
+    EXPECT_LT(plan.workspace_floats, 200);  // The statistics.
+  }
+}
+
+TEST(Head, AFillIsNotTouchedByTheOpsBeforeItButIsByThoseAfter) {
+  expect_matches_reference(R"(
+    x = input f32[1, 3, 9]
+    w = param f32[4, 3, 3]
+    a = sigmoid(x)
+    p = pad(a, before=2, fill=-3)
+    b = exp(p)
+    q = pad(b, after=1)
+    y = conv(q, w)
+    return y)");
+}
+
+TEST(FoldUpsample, HoldsForFiniteValuesAndGivesWayToInf) {
+  const std::string text = R"(
+    x = input f32[1, 5, 4, 6]
+    w = param f32[7, 5, 3, 2]
+    u = upsample(x, shape=[8, 18])
+    y = conv(u, w, padding=[1, 0])
+    return y)";
+  const std::map<std::string, bool> forced = {{"fold_upsample", true}};
+  EXPECT_EQ(length(rewrite::run(ir::parse(text, "test"), forced, true).notes), 1);
+  expect_matches_reference(text, {}, forced);
+  expect_matches_reference(text, [](Arrays& inputs) { inputs[0][33] = INFINITY; }, forced);
+}
+
+TEST(NarrowGroups, MatchForAnyWidthOfGroup) {
+  for (const auto& [groups, ins, outs] :
+       {std::array{32, 1, 1}, {21, 1, 1}, {9, 4, 4}, {7, 2, 3}, {5, 1, 7}}) {
+    const std::string x = concat("x = input f32[2, ", groups * ins, ", 7, 9]\n");
+    const std::string rest =
+        concat(", stride=[1, 2], padding=1, groups=", groups, ")\ny = clamp(c, -1, 0.5)\nreturn y");
+    const std::string forward =
+        concat(x, "w = param f32[", groups * outs, ", ", ins, ", 3, 3]\nc = conv(x, w", rest);
+    expect_matches_reference(forward, [](Arrays& inputs) { inputs[0][70] = NAN; });
+    expect_matches_reference(concat(x, "w = param f32[", groups * ins, ", ", outs,
+                                    ", 3, 3]\nc = conv_transpose(x, w", rest));
+    EXPECT_EQ(plan_for(forward).stages[0].contraction.value().lanes, plan::Lanes::groups);
+  }
+}
+
+TEST(FewOutputs, TakeDotProductsThatIgnoreWhatLiesPastAWindow) {
+  for (const auto& [ins, outs] : {std::array{32, 1}, {21, 2}, {48, 3}, {64, 4}}) {
+    const std::string text = concat("x = input f32[1, ", ins, ", 6, 11]\nw = param f32[", outs,
+                                    ", ", ins, ", 3, 3]\ny = conv(x, w, padding=1)\nreturn y");
+    expect_matches_reference(text, [](Arrays& inputs) { inputs[0][27] = INFINITY; },
+                             {{"winograd", false}});
+    EXPECT_EQ(plan_for(text, {.vector_width = 16}).stages[0].contraction.value().lanes,
+              plan::Lanes::inputs);
+  }
+}
+
+// The sum takes the place of `a`, which the micro-kernel must read before it writes there.
+TEST(Residual, IsAddedInRegistersAndInPlace) {
+  for (const char* tail : {"s = add(c, a)\nr = relu(s)", "s = tanh(c)\nr = add(s, a)"}) {
+    const std::string text = concat(R"(
+      x = input f32[1, 8, 5, 6]
+      u = param f32[32, 8, 1, 1]
+      v = param f32[48, 32, 1, 1]
+      w = param f32[32, 48, 1, 1]
+      a = conv(x, u)
+      b = conv(a, v)
+      c = conv(b, w)
+    )",
+                                    tail, "\ny = conv(r, v)\nreturn y");
+    expect_matches_reference(text, [](Arrays& inputs) { inputs[0][3] = NAN; });
+    const plan::Plan plan = plan_for(text);
+    const bool absorbs = plan.stages[2].contraction.value().finish.addend >= 0;
+    EXPECT_EQ(absorbs, std::string(tail).starts_with("s = add"));
+    EXPECT_EQ(length(plan.workspaces), absorbs ? 2 : 3);
+  }
+}
+
+TEST(Workspaces, AChainOfAnyLengthNeedsRoomForTwoValues) {
+  std::string text = "v0 = input f32[1, 16, 8, 8]\nw = param f32[16, 16, 3, 3]\n";
+  for (int i = 0; i < 30; ++i) text += concat("v", i + 1, " = conv(v", i, ", w, padding=1)\n");
+  EXPECT_EQ(plan_for(text + "return v30").workspace_floats, 2 * 16 * 8 * 8);
+}
+
+TEST(Freeze, FoldsANormOnceAndFollowsItsStatistics) {
+  const Graph graph = Graph::parse(R"(
+    x = input f32[1, 4, 6, 6]
+    w = param f32[5, 4, 3, 3]
+    scale = param f32[5]
+    e = exp(scale)
+    s = reshape(e, shape=[5, 1, 1])
+    c = conv(x, w)
+    y = mul(c, s)
+    return y, e)");
+  const ir::Graph ir = ir::parse(graph.text(), "test");
+  const Program program = compile(graph, {.freeze = true});
+  EXPECT_EQ(program.explain().find("exp("), std::string::npos);
+  EXPECT_EQ(program.explain().find("mul("), std::string::npos);
+  Random random(0);
+  Arrays inputs = random_inputs(ir, random);
+  for (const float scale : {0.5f, 0.5f, -2.0f, INFINITY, 1.0f}) {
+    inputs[2][3] = scale;
+    const auto expected = reference_outputs(ir, inputs);
+    const Arrays got = run(program, graph, inputs);
+    for (int o = 0; o < length(got); ++o) {
+      for (Index i = 0; i < got[o].size(); ++i)
+        ASSERT_LE(error_ratio(got[o][i], expected[o][i]), 1) << scale;
+    }
+  }
+}
+
+TEST(Movement, ErrorsNameTheCause) {
+  const auto error = [](const char* line) {
+    return error_of([&] {
+      ir::parse(concat("x = input f32[2, 3]\nv = input f32[3, 3]\ny = ", line, "\nreturn y"), "t");
+    });
+  };
+  EXPECT_EQ(error("slice(x, start=[0, 1], shape=[2, 2], stride=[1, 2])"),
+            "t:3: slice: 2 elements from 1 in steps of 2 leave axis 1 of x, which has 3");
+  EXPECT_EQ(error("concat(x, v, axes=1)"),
+            "t:3: concat: v of shape [3, 3] does not join x of shape [2, 3] along axis 1");
+  EXPECT_EQ(error("reflect_pad(x, before=3)"),
+            "t:3: reflect_pad: axis 1 of x has 3 elements, so it takes a padding of at most 2");
+  EXPECT_EQ(error("upsample(x, shape=[4, 6])"),
+            "t:3: upsample: x of shape [2, 3] must have rank 3 or more");
+  EXPECT_EQ(error("pad(x)"), "t:3: pad: before or after is missing");
+}
+
+}  // namespace
+}  // namespace tailfuse::testing
