@@ -19,7 +19,9 @@ from helpers import ROOT
 from onnx_helpers import assert_near, model_from, random, save
 
 import tailfuse
+from gpu_tools import emulation
 from tailfuse import _core
+from tailfuse._cuda import CudaArray
 from tailfuse.onnx import plans
 from tailfuse.onnx.ops import FOLDS, RULES
 
@@ -94,6 +96,16 @@ def test_packed_weights_are_shared_between_shapes():
     assert one >= w.nbytes
     assert held[8] - held[0] <= 2 * one
     assert max(held) - held[0] <= 4 * one
+
+
+def test_on_a_gpu_the_weights_follow_the_inputs(monkeypatch):
+    monkeypatch.setenv("TAILFUSE_CACHE_DIR", os.path.abspath("kernels"))
+    with emulation.gpu():
+        program = tailfuse.load("net.onnx")
+        for x in (X, X[:1], X):
+            assert_near(program(CudaArray.from_numpy(x)).numpy(), expected(x))
+        assert_near(program(X), expected(X))
+        del program
 
 
 def test_threads_with_different_shapes():
