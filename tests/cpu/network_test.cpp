@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/text_form.h"
+#include "rewrite/rewrite.h"
 #include "support/harness.h"
 
 namespace tailfuse::testing {
