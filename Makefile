@@ -23,9 +23,9 @@ CLANG_PACKAGES := clang libomp-dev libclang-rt-dev
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
 
-.PHONY: run bench bench-level2 microbench choices test lint format test-cpp test-neon test-install \
-        test-clang test-python test-cuda test-long test-oldest-torch test-threads test-wheel fuzz \
-        emulate emulator gpu-check rehearse-gpu-check clean
+.PHONY: run bench bench-level2 bench-networks microbench choices test lint format test-cpp test-neon \
+        test-install test-clang test-python test-cuda test-long test-oldest-torch test-threads \
+        test-wheel fuzz emulate emulator gpu-check rehearse-gpu-check clean
 .NOTPARALLEL:
 
 run: .venv/package.done
@@ -45,6 +45,11 @@ bench-level2: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse bench all --against eager,inductor-default --gflop 10 --seconds 0.5 \
 	  --record build/level2-record.json --json > build/level2.json
 	$(BIN)/python bench/level2_page.py build/level2.json docs/level2.md
+
+# Each network's results are kept in build/networks, so this resumes. Delete them to start again.
+bench-networks: .venv/package.done .venv/networks.done
+	$(BIN)/python bench/networks/run.py build/networks
+	$(BIN)/python bench/networks/page.py build/networks docs/networks.md
 
 microbench: build/release/build.ninja
 	cmake --build build/release --target tailfuse_microbench
@@ -179,6 +184,10 @@ build/release/build.ninja: .venv/build.done .venv/cuda.done
 	touch $@
 
 .venv/dev.done: requirements/dev.txt .venv/build.done
+	$(PIP) -r $<
+	touch $@
+
+.venv/networks.done: requirements/networks.txt .venv/dev.done
 	$(PIP) -r $<
 	touch $@
 

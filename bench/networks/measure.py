@@ -1,10 +1,9 @@
 """One network under every contender, in one process, so that they can take turns.
 
-`python measure.py NAME` prints a line of JSON for each batch size.
+`python measure.py speed|memory NAME` prints a line of JSON for each batch size.
 """
 
 import copy
-import ctypes
 import json
 import os
 import re
@@ -91,70 +90,71 @@ def take_turns(calls: dict[str, Call]) -> dict[str, float]:
     return {name: statistics.median(times) for name, times in turns.items()}
 
 
-def resident(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def peak_bytes(call: Call) -> int:
-    """How far a warm call raises the resident memory, once all idle memory has been returned."""
-    tailfuse.empty_cache()
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = resident("VmRSS")
-    call()
-    return resident("VmHWM") - before
-
-
-def measure(model: nn.Module, x: Tensor, exact: Tensor, folder: Path) -> dict[str, Any]:
-    torch._dynamo.reset()
+def speed(model: nn.Module, x: Tensor, folder: Path) -> dict[str, Any]:
+    exact = copy.deepcopy(model).double()(x[:1].double())
     calls = {
         "tailfuse-frozen": compiled(model, x, backend="tailfuse", options={"freeze": True}),
         "inductor": compiled(model, x, options={"freezing": True}),
         "tailfuse": compiled(model, x, backend="tailfuse"),
         "eager": lambda: model(x),
     }
+    first = {"tailfuse-frozen": seconds(calls["tailfuse-frozen"])}
+    try:
+        first["inductor"] = seconds(calls["inductor"])
+    except torch._dynamo.exc.BackendCompilerFailed:
+        calls["inductor"] = compiled(model, x)
+        first["inductor"] = seconds(calls["inductor"])
     export(model, x, folder / "model.onnx")
     calls |= from_onnx(folder / "model.onnx", x.numpy())
-    first, error, share = {}, {}, {}
-    for name, call in list(calls.items()):
-        start = time.perf_counter()
-        try:
-            y = call()
-        except torch._dynamo.exc.BackendCompilerFailed:
-            if name != "inductor":
-                raise
-            del calls[name]
-            continue
-        first[name] = time.perf_counter() - start
-        distance = (torch.as_tensor(y[:1]) - exact).abs()
+    error, share = {}, {}
+    for name, call in calls.items():
+        distance = (torch.as_tensor(call()[:1]) - exact).abs()
         error[name] = distance.max().item()
         share[name] = (distance / (1e-4 + 1e-4 * exact.abs())).max().item()
     return {
-        "batch": len(x),
         "seconds": take_turns(calls),
         "first_seconds": first,
         "error": error,
         "share_of_tolerance": share,
-        "peak_bytes": {name: peak_bytes(calls[name]) for name in ("eager", "tailfuse-frozen")},
     }
 
 
-def main(name: str) -> None:
+def resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def peak_bytes(call: Call) -> int:
+    """How far a warm call raises the resident memory, once all idle memory has been returned."""
+    call()
+    tailfuse.empty_cache()
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    call()
+    return resident("VmHWM") - before
+
+
+def memory(model: nn.Module, x: Tensor, _: Path) -> dict[str, Any]:
+    fused = compiled(model, x, backend="tailfuse", options={"freeze": True})
+    return {"peak_bytes": {"eager": peak_bytes(lambda: model(x)), "tailfuse": peak_bytes(fused)}}
+
+
+def main(what: str, name: str) -> None:
     sys.modules["openvino_telemetry"] = None  # It then sends nothing.
     torch.set_grad_enabled(False)
     # Three backends share each function's budget of compiled versions.
     torch._dynamo.config.recompile_limit = 64
     network = NETWORKS[name]
     model, x = network.build(network.usual_batch)
-    exact = copy.deepcopy(model).double()(x[:1].double())
+    measure = {"speed": speed, "memory": memory}[what]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
         for module in ("tailfuse.torch.backend", "tailfuse.bench.inductor_ready"):
             import_module(module)
         for batch in (1, len(x)):
-            row = measure(model, x[:batch].clone(), exact, Path(folder))
-            print(json.dumps({"network": name, **row}), flush=True)
+            torch._dynamo.reset()
+            row = measure(model, x[:batch].clone(), Path(folder))
+            print(json.dumps({"network": name, "batch": batch, **row}), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

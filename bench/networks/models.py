@@ -10,9 +10,12 @@ import generators
 import torch
 from torch import nn
 
+_PICTURE = (3, 224, 224)
+
 
 @dataclass(frozen=True)
 class Network:
+    title: str
     make: Callable[[], nn.Module]
     sample: tuple[int, ...]
     usual_batch: int
@@ -22,11 +25,14 @@ class Network:
         return self.make().eval(), torch.randn(batch, *self.sample)
 
 
-def _timm(name: str, *, pretrained: bool) -> nn.Module:
+def _timm(name: str, *, pretrained: bool = True) -> nn.Module:
     import timm
 
-    model = timm.create_model(name, pretrained=pretrained)
-    return model if pretrained else _calibrated(model, (3, 224, 224))
+    return timm.create_model(name, pretrained=pretrained)
+
+
+def _mobilenet() -> nn.Module:
+    return _calibrated(_timm("mobilenetv2_100", pretrained=False), _PICTURE)
 
 
 def _calibrated(model: nn.Module, sample: tuple[int, ...]) -> nn.Module:
@@ -79,15 +85,19 @@ def _encodec() -> nn.Module:
     return EncodecModel(EncodecConfig()).decoder
 
 
+def _dcgan() -> nn.Module:
+    return _calibrated(generators.dcgan(), (100, 1, 1))
+
+
 NETWORKS = {
-    "resnet18": Network(partial(_timm, "resnet18.a1_in1k", pretrained=True), (3, 224, 224), 16),
-    "resnet50": Network(partial(_timm, "resnet50.a1_in1k", pretrained=True), (3, 224, 224), 16),
-    "mobilenet": Network(partial(_timm, "mobilenetv2_100", pretrained=False), (3, 224, 224), 16),
-    "vnet": Network(_vnet, (1, 64, 64, 64), 2),
-    "unet3d": Network(_unet, (1, 96, 96, 96), 4),
-    "vae": Network(_vae, (4, 32, 32), 2),
-    "hifigan": Network(_hifigan, (128, 80), 4),
-    "encodec": Network(_encodec, (128, 225), 4),
-    "dcgan": Network(lambda: _calibrated(generators.dcgan(), (100, 1, 1)), (100, 1, 1), 64),
-    "esrgan": Network(generators.Upscaler, (3, 64, 64), 4),
+    "resnet18": Network("ResNet-18", partial(_timm, "resnet18.a1_in1k"), _PICTURE, 16),
+    "resnet50": Network("ResNet-50", partial(_timm, "resnet50.a1_in1k"), _PICTURE, 16),
+    "mobilenet": Network("MobileNetV2", _mobilenet, _PICTURE, 16),
+    "vnet": Network("V-Net", _vnet, (1, 64, 64, 64), 2),
+    "unet3d": Network("3D U-Net", _unet, (1, 96, 96, 96), 4),
+    "vae": Network("SD VAE decoder", _vae, (4, 32, 32), 2),
+    "hifigan": Network("HiFi-GAN", _hifigan, (128, 80), 4),
+    "encodec": Network("EnCodec decoder", _encodec, (128, 225), 4),
+    "dcgan": Network("DCGAN", _dcgan, (100, 1, 1), 64),
+    "esrgan": Network("ESRGAN", generators.Upscaler, (3, 64, 64), 4),
 }
