@@ -97,7 +97,9 @@ def costs(row: Row) -> str:
     memory = [f"{ours:.1f}", f"{eager:.1f}", f"{ours / eager:.2f}"]
     first, cold = (row["first_seconds"][name] for name in ("tailfuse-frozen", "inductor"))
     # At the second batch size, inductor's cache is no longer empty.
-    start = [f"{first:.1f}", f"{cold:.1f}", f"{first / cold:.2f}"] if row["batch"] == 1 else [""] * 3
+    start = (
+        [f"{first:.1f}", f"{cold:.1f}", f"{first / cold:.2f}"] if row["batch"] == 1 else [""] * 3
+    )
     errors = [f"{row['share_of_tolerance'][name]:.3f}" for name in ("tailfuse-frozen", "eager")]
     return line([NETWORKS[row["network"]].title, row["batch"], *memory, *start, *errors])
 

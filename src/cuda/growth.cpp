@@ -36,7 +36,7 @@ plan::Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)
   const auto has = [&](Id id) {
     return std::ranges::find(stage.steps, id, &plan::Step::node) != stage.steps.end();
   };
-  const auto at_hand = [&](Id id) { return progress.done[id] || has(id); };
+  const auto at_hand = [&](Id id) { return progress.agenda.is_done(id) || has(id); };
 
   int slots = kScratchSlots;
   // In order of id, so that a node comes up only after all its operands have.
@@ -53,10 +53,10 @@ plan::Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)
     }
     stage.steps.push_back({.action = action_for(node), .node = id, .domain = node.shape});
     slots += node.kind() == Kind::reduce ? kSlotsPerNode : 1;
-    candidates.insert(progress.users[id].begin(), progress.users[id].end());
+    candidates.insert(progress.agenda.users(id).begin(), progress.agenda.users(id).end());
   }
   for (plan::Step& step : stage.steps) {
-    const std::vector<Id>& users = progress.users[step.node];
+    const std::vector<Id>& users = progress.agenda.users(step.node);
     step.stored = computes(step) && (progress.plan.placements[step.node].buffer >= 0 ||
                                      users.empty() || !std::ranges::all_of(users, has));
   }

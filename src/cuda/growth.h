@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "plan/agenda.h"
 #include "plan/plan.h"
 
 namespace tailfuse::cuda {
@@ -11,8 +12,7 @@ using plan::computes;
 
 struct Progress {
   const plan::Plan& plan;
-  std::vector<std::vector<ir::Id>> users;
-  std::vector<bool> done;  // The node is a constant, or in memory if anything later needs it.
+  plan::Agenda agenda;
 };
 
 // The stage that starts at `seed`, with loads and computed steps in order. It takes each later node

@@ -162,7 +162,7 @@ class Fuser {
     const double bytes = 4 * static_cast<double>(element_count(node.shape));
     tail_.instructions += step.open ? 0 : 3 * values(held);
     tail_.stored_bytes += bytes;
-    for (const Id user : progress_.users[step.node]) {
+    for (const Id user : progress_.agenda.users(step.node)) {
       if (find(user) == nullptr) tail_.deferred_bytes += bytes;
     }
   }

@@ -47,16 +47,17 @@ class Fusion {
     for (std::set<Id> candidates = {seed};
          !candidates.empty() && length(stage_.steps) < kMaxSteps;) {
       const Id id = candidates.extract(candidates.begin()).value();
-      if (id != seed && (progress_.passive[id] || !can_join(graph_[id]) || wastes_lanes(id)))
+      if (id != seed &&
+          (progress_.agenda.is_passive(id) || !can_join(graph_[id]) || wastes_lanes(id)))
         continue;
       join(id);
-      candidates.insert(progress_.users[id].begin(), progress_.users[id].end());
+      candidates.insert(progress_.agenda.users(id).begin(), progress_.agenda.users(id).end());
     }
     for (Step& step : stage_.steps) {
       if (!computes(step)) continue;
-      step.stored =
-          step.open || plan_.placements[step.node].buffer >= 0 ||
-          std::ranges::any_of(progress_.users[step.node], [&](Id user) { return find(user) < 0; });
+      step.stored = step.open || plan_.placements[step.node].buffer >= 0 ||
+                    std::ranges::any_of(progress_.agenda.users(step.node),
+                                        [&](Id user) { return find(user) < 0; });
     }
     return std::move(stage_);
   }
@@ -72,7 +73,7 @@ class Fusion {
     bool widens = node.kind() == Kind::map && node.shape != stage_.domain;
     for (int i = 0; i < length(node.operands); ++i) {
       const Id operand = node.operands[i];
-      if (progress_.done[operand]) continue;
+      if (progress_.agenda.is_done(operand)) continue;
       const int step = find(operand);
       const bool is_centre = node.kind() == Kind::reduce && i == 1;
       if (step < 0 || (stage_.steps[step].open && !is_centre)) return false;
@@ -96,7 +97,7 @@ class Fusion {
       const Id next = later.extract(later.begin()).value();
       if (graph_[next].kind() != Kind::map) continue;
       if (graph_[next].shape[lane] > 1) return false;
-      later.insert(progress_.users[next].begin(), progress_.users[next].end());
+      later.insert(progress_.agenda.users(next).begin(), progress_.agenda.users(next).end());
     }
     return true;
   }
@@ -146,7 +147,8 @@ class Fusion {
     } else if (node.kind() == Kind::reduce) {
       step.action = Action::reduce;
       // A reduction and its centre are open together or not at all.
-      const bool own_centre = node.operands.size() > 1 && !progress_.done[node.operands[1]];
+      const bool own_centre =
+          node.operands.size() > 1 && !progress_.agenda.is_done(node.operands[1]);
       step.open = own_centre ? stage_.steps[step.operands[1]].open : id >= first_open_;
       if (step.open) step.domain = graph_[node.operands[0]].shape;
     }

@@ -1,15 +1,14 @@
 // Which nodes join a stage.
 #pragma once
 
+#include "plan/agenda.h"
 #include "plan/plan.h"
 
 namespace tailfuse::plan {
 
 struct Progress {
-  std::vector<std::vector<ir::Id>> users;
-  std::vector<bool> done;  // Planned already: the node is a constant, or in memory if it is needed.
-  std::vector<bool> passive{};     // The node is no step: a view, a join or a part of a head.
-  std::map<ir::Id, Head> heads{};  // Of convolutions.
+  std::map<ir::Id, Head> heads;  // Of convolutions.
+  Agenda agenda;
 };
 
 // The stage that starts at `seed` and takes every node it can, without tiles yet. Reductions from

@@ -54,7 +54,8 @@ Head head_of(const Plan& plan, const Users& users, const Node& convolution) {
 
 }  // namespace
 
-std::map<Id, Head> find_heads(const Plan& plan, const Users& users) {
+std::map<Id, Head> find_heads(const Plan& plan) {
+  const Users users = plan.graph.users();
   std::map<Id, Head> heads;
   for (Id id = 0; id < plan.graph.size(); ++id) {
     const Node& node = plan.graph[id];

@@ -7,6 +7,6 @@
 
 namespace tailfuse::plan {
 
-std::map<ir::Id, Head> find_heads(const Plan& plan, const std::vector<std::vector<ir::Id>>& users);
+std::map<ir::Id, Head> find_heads(const Plan& plan);
 
 }  // namespace tailfuse::plan

@@ -61,13 +61,6 @@ bool same_place(const Shape& shape, const Placement& a, const Placement& b) {
   return true;
 }
 
-bool is_after_last_contraction(const ir::Graph& graph, Id id) {
-  while (++id < graph.size()) {
-    if (graph[id].kind() == Kind::contraction) return false;
-  }
-  return true;
-}
-
 class Boundary {
  public:
   Boundary(const ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts)
@@ -190,6 +183,7 @@ class Boundary {
   }
 
   Id add(Node node, Placement placement) {
+    if (node.kind() == Kind::contraction) plan_.last_contraction = plan_.graph.size();
     plan_.placements.push_back(std::move(placement));
     return plan_.graph.add(std::move(node));
   }
@@ -251,7 +245,7 @@ Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides, L
 Shape strides_in(const Plan& plan, const Stage& stage, Id id) {
   if (!plan.placements[id].strides.empty()) return plan.placements[id].strides;
   const Shape& shape = plan.graph[id].shape;
-  if (std::ranges::any_of(stage.steps, &Step::open) && is_after_last_contraction(plan.graph, id)) {
+  if (std::ranges::any_of(stage.steps, &Step::open) && id >= plan.last_contraction) {
     // It waits for statistics. With an output's strides, it may be finished in that output.
     for (const Id output : plan.graph.outputs()) {
       const Id root = plan.graph.view_root(output);

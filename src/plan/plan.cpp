@@ -1,6 +1,5 @@
 #include "plan/plan.h"
 
-#include <set>
 #include <utility>
 
 #include "plan/algorithm.h"
@@ -18,6 +17,14 @@ namespace {
 using ir::Id;
 using ir::Kind;
 
+Progress start(const Plan& plan) {
+  std::map<Id, Head> heads = find_heads(plan);
+  std::vector<Id> in_heads;
+  for (const auto& [convolution, head] : heads)
+    std::ranges::copy(head.nodes, std::back_inserter(in_heads));
+  return {std::move(heads), Agenda(plan.graph, in_heads)};
+}
+
 // Takes stages one at a time from the nodes whose operands are all in memory.
 class Scheduler {
  public:
@@ -26,38 +33,21 @@ class Scheduler {
         graph_(plan.graph),
         machine_(machine),
         policy_(policy),
-        progress_{graph_.users(), std::vector<bool>(graph_.size())},
-        missing_(graph_.size()) {
-    progress_.heads = find_heads(plan, progress_.users);
+        progress_(start(plan)) {
     double weights = 0;
     for (Id id = 0; id < graph_.size(); ++id) {
       if (graph_[id].kind() == Kind::contraction)
         weights += real(element_count(graph_[graph_[id].operands[1]].shape));
-      missing_[id] = length(graph_[id].operands);
-      progress_.passive.push_back(graph_[id].kind() == Kind::view ||
-                                  graph_[id].kind() == Kind::join);
     }
     machine_.cold_weights = weights * sizeof(float) > kSharedCacheBytes;
-    for (const auto& [contraction, head] : progress_.heads) {
-      for (const Id id : head.nodes) progress_.passive[id] = true;
-    }
   }
 
   void run() {
-    for (Id id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].operands.empty()) finish(id);
-    }
-    while (!ready_.empty()) {
-      const Id seed = ready_.extract(ready_.begin()).value().second;
-      if (progress_.done[seed]) continue;
-      if (progress_.passive[seed]) {
-        finish(seed);
-        continue;
-      }
-      Stage stage = best_stage(seed);
+    while (const std::optional<Id> seed = progress_.agenda.next()) {
+      Stage stage = best_stage(*seed);
       for (const Step& step : stage.steps) {
         if (step.stored) plan_.placements[step.node].strides = strides_in(plan_, stage, step.node);
-        if (computes(step)) finish(step.node);
+        if (computes(step)) progress_.agenda.finish(step.node);
       }
       if (policy_.writes_through) write_through(plan_, stage);
       plan_.stages.push_back(std::move(stage));
@@ -65,16 +55,6 @@ class Scheduler {
   }
 
  private:
-  void finish(Id id) {
-    progress_.done[id] = true;
-    for (const Id user : progress_.users[id]) {
-      if (--missing_[user] > 0) continue;
-      // Contractions wait for all else, so that their tails find their other operands ready.
-      const Kind kind = graph_[user].kind();
-      ready_.emplace(progress_.passive[user] ? 0 : kind == Kind::contraction ? 2 : 1, user);
-    }
-  }
-
   // What the steps of `whole` that `part` lacks will cost in later stages.
   double deferred_cycles(const Stage& whole, const Stage& part, const Machine& machine) const {
     constexpr double kCyclesPerStage = 10000;
@@ -119,8 +99,6 @@ class Scheduler {
   Machine machine_;
   Policy policy_;
   Progress progress_;
-  std::vector<int> missing_;            // For each node, its operands that are not done.
-  std::set<std::pair<int, Id>> ready_;  // By priority, then in the graph's order.
 };
 
 void mark_hidden_layers(Plan& plan, bool probed) {

@@ -151,6 +151,7 @@ struct Plan {
   std::vector<Placement> placements;  // For each node. Values that stay in tiles have no buffer.
   std::vector<Workspace> workspaces;
   std::vector<Stage> stages;
+  ir::Id last_contraction = -1;
   int first_workspace = 0;
   Index workspace_floats = 0;
 };

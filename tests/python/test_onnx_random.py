@@ -12,7 +12,9 @@ class Network:
 
     def __init__(self, seed):
         self.generator = np.random.default_rng(seed)
-        self.shapes = {"x": [self.pick(1, 2), self.pick(1, 4, 20), self.pick(6, 9), self.pick(4, 7)]}
+        self.shapes = {
+            "x": [self.pick(1, 2), self.pick(1, 4, 20), self.pick(6, 9), self.pick(4, 7)]
+        }
         self.constants, self.lines = {}, []
 
     def pick(self, *choices):
@@ -23,14 +25,20 @@ class Network:
         return name
 
     def weights(self, *shape):
-        return self.constant(random(*shape, seed=len(self.constants)) / int(np.prod(shape[1:])) ** 0.5)
+        return self.constant(
+            random(*shape, seed=len(self.constants)) / int(np.prod(shape[1:])) ** 0.5
+        )
 
     def conv(self, x, n, c, h, w):
         groups, out = self.pick((1, 4), (1, 18), (c, c))
         taps, stride, pads = self.pick(1, 2, 3), self.pick(1, 2), [self.pick(1, 2) for _ in "tlbr"]
         extents = [(e + sum(pads[i::2]) - taps) // stride + 1 for i, e in enumerate((h, w))]
         operands = f"{x}, {self.weights(out, c // groups, taps, taps)}, {self.weights(out)}"
-        return f"Conv<group={groups}, strides={[stride] * 2}, pads={pads}>({operands})", [n, out, *extents]
+        return f"Conv<group={groups}, strides={[stride] * 2}, pads={pads}>({operands})", [
+            n,
+            out,
+            *extents,
+        ]
 
     def conv_transpose(self, x, n, c, h, w):
         node = 'ConvTranspose<strides=[2, 2], auto_pad="SAME_UPPER">'
@@ -56,7 +64,11 @@ class Network:
 
     def concat(self, x, *shape):
         axis = self.pick(0, 1, 1, 2, 3)
-        fits = [k for k, own in self.shapes.items() if (np.delete(own, axis) == np.delete(shape, axis)).all()]
+        fits = [
+            k
+            for k, own in self.shapes.items()
+            if (np.delete(own, axis) == np.delete(shape, axis)).all()
+        ]
         other, joined = self.pick(*fits), list(shape)
         joined[axis] += self.shapes[other][axis]
         return f"Concat<axis={axis}>({other}, {x})", joined
@@ -65,15 +77,24 @@ class Network:
         axis, step, kept = self.pick(0, 1, 2, 3), self.pick(1, 2, -1, -2), list(shape)
         start, end = (shape[axis] // 3, 999) if step > 0 else (-1, -999)
         kept[axis] = len(range(shape[axis])[start:end:step])
-        return f"Slice({x}, {', '.join(self.constant([n]) for n in (start, end, axis, step))})", kept
+        return (
+            f"Slice({x}, {', '.join(self.constant([n]) for n in (start, end, axis, step))})",
+            kept,
+        )
 
     def pad(self, x, n, c, h, w):
         mode = self.pick("constant", "edge", *["reflect", "wrap"] * (min(h, w) > 2))
-        return f'Pad<mode="{mode}">({x}, {self.constant([0, 0, 1, 2, 0, 0, 0, 1])})', [n, c, h + 1, w + 3]
+        return f'Pad<mode="{mode}">({x}, {self.constant([0, 0, 1, 2, 0, 0, 0, 1])})', [
+            n,
+            c,
+            h + 1,
+            w + 3,
+        ]
 
     def resize(self, x, n, c, h, w):
         scales = self.constant(np.float32([1, 1, 2, 1.5]))
-        node = f'Resize<mode="{self.pick("nearest", "linear")}", coordinate_transformation_mode="asymmetric">'
+        mode = self.pick("nearest", "linear")
+        node = f'Resize<mode="{mode}", coordinate_transformation_mode="asymmetric">'
         return f'{node}({x}, "", {scales})', [n, c, 2 * h, int(1.5 * w)]
 
     def shuffle(self, x, n, c, h, w):
@@ -88,7 +109,15 @@ class Network:
 
     def text(self):
         steps = [self.conv, self.conv, self.conv_transpose, self.pool, self.activation, self.norm]
-        steps += [self.add, self.concat, self.slice, self.pad, self.resize, self.shuffle, self.matmul]
+        steps += [
+            self.add,
+            self.concat,
+            self.slice,
+            self.pad,
+            self.resize,
+            self.shuffle,
+            self.matmul,
+        ]
         for i in range(self.pick(3, 6, 10)):
             names = list(self.shapes)
             x = self.pick(*[names[-1]] * 4, self.pick(*names))
@@ -106,5 +135,8 @@ def test_random_networks(seeds, tmp_path):
     for seed in seeds:
         network = Network(seed)
         text = network.text()
-        path, x = save(tmp_path / "net.onnx", text, 19, **network.constants), random(*network.shapes["x"])
+        path, x = (
+            save(tmp_path / "net.onnx", text, 19, **network.constants),
+            random(*network.shapes["x"]),
+        )
         assert_near(tailfuse.load(path)(x), in_onnxruntime(path, x), f"seed {seed}: {text}")

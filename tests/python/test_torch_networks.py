@@ -34,12 +34,18 @@ ANY_RANK = [
     lambda x: F.pad(x, (2, 1) * (x.dim() - 2), "reflect"),
     lambda x: F.pad(x, (0, 7) * (x.dim() - 2), "replicate"),
     lambda x: F.pad(x, (1, 2) * min(x.dim() - 1, 3), "reflect"),
+    lambda x: F.pad(x, (1, 2) * min(x.dim() - 1, 3), "replicate"),
     lambda x: F.interpolate(x, scale_factor=2),
     lambda x: F.interpolate(x, size=9),
     lambda x: F.interpolate(x, scale_factor=3, mode="nearest-exact"),
-    lambda x: F.pixel_shuffle(x[..., :4, :, :], 2) if x.dim() > 3 else x * 2,
-    lambda x: F.pixel_unshuffle(x[..., :4, :4], 2),
+    lambda x: F.pixel_shuffle(shuffleable(x)[..., :4, :, :], 2) if x.dim() > 3 else x * 2,
+    lambda x: F.pixel_unshuffle(shuffleable(x)[..., :4, :4], 2),
 ]
+
+
+def shuffleable(x):
+    """Eager refuses to shuffle a channels-last tensor of rank 5."""
+    return x.contiguous() if x.dim() == 5 else x
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 5), (2, 8, 5, 6), (2, 8, 4, 5, 6)])

@@ -43,6 +43,8 @@ REDUCTIONS = [
     lambda x: x.max(1).values + x.min(1)[0],
     lambda x: x.logsumexp(1),
     lambda x: x.var((1, 3)) + x.std(correction=0),
+    lambda x: x.norm(dim=1) + x.norm(1, 1) + torch.linalg.vector_norm(x, torch.inf, 1) + x.norm(),
+    lambda x: F.normalize(x),
     lambda x: F.softmin(x, 2),
     lambda x: x.softmax(1),
     lambda x: x.log_softmax(-1),

@@ -80,6 +80,18 @@ def restore_shrinks(graph: fx.Graph) -> None:
             _erase_unused(part)
 
 
+def _step_as_number(step: Any) -> Any:
+    """With a symbolic extent n, tracing computes `n / (factor * n)` in scalar tensors."""
+    if not isinstance(step, fx.Node) or not isinstance(step.meta.get("val"), torch.Tensor):
+        return step
+    match step.args:
+        case (fx.Node(args=(fx.Node() as extent, _)) as quotient, torch.float32):
+            match _spelling(quotient, extent):
+                case ("true_divide", _, ("mul", ("scalar_tensor", float() as factor), same)):
+                    return 1 / factor if same is extent else None
+    return None
+
+
 def _sampling(index: Any) -> tuple[Any, float, Any] | None:
     """The count, shift and step of `((arange(count) + shift) * step).long()`, maybe unsqueezed."""
     while getattr(index, "target", None) is aten.unsqueeze.default:
@@ -91,7 +103,8 @@ def _sampling(index: Any) -> tuple[Any, float, Any] | None:
         found.append(index.args[-1])
         index = index.args[0]
     _, step, shift, count = found
-    return count, shift, step
+    step = _step_as_number(step)
+    return None if step is None else (count, shift, step)
 
 
 def restore_upsampling(graph: fx.Graph) -> None:

@@ -74,8 +74,7 @@ def _constant_pad(b: Builder, x: Value, pad: Sequence[int], value: float = 0) ->
 
 
 def _edge_pad(op: str, b: Builder, x: Value, pad: Sequence[int]) -> Value:
-    batched = len(x.shape) == len(pad) // 2 + 2
-    return _like(_pad(op, b, x, pad), x, batched and not b.on_gpu)
+    return _like(_pad(op, b, x, pad), x, not b.on_gpu)
 
 
 each(_edge_pad, {getattr(aten, f"reflection_pad{n}d").default: "reflect_pad" for n in (1, 2, 3)})

@@ -48,6 +48,15 @@ def _std(b: Builder, *args: Any, **named: Any) -> Value:
     return b.map("sqrt", _var(b, *args, **named))
 
 
+@rule(aten.linalg_vector_norm.default, aten.norm.ScalarOpt_dim)
+def _norm(b: Builder, x: Value, order: float | None = 2, *args: Any, **named: Any) -> Value:
+    if order in (2, None):
+        return b.map("sqrt", _reduce("sum", b, b.map("mul", x, x), *args, **named))
+    if order not in (1, math.inf):
+        raise Unsupported(f"its order is {order}, not 1, 2 or infinity")
+    return _reduce("sum" if order == 1 else "max", b, b.map("abs", x), *args, **named)
+
+
 def _extreme(op: str, b: Builder, x: Value, dim: int, keepdim: bool = False) -> Results:
     return _reduce(op, b, x, [dim], keepdim), None
 
