@@ -11,7 +11,17 @@ TAILFUSE_INLINE void multiply_lanes_of(const Product& product, Index pitch, cons
   Index starts[kRows];
   TAILFUSE_UNROLL
   for (int r = 0; r < kRows; ++r) starts[r] = rows[r].input;
+  const Row* const next = product.rows + product.row_count - rows >= 2 * kRows ? rows + kRows : rows;
+  const float* const newest =
+      product.input + (product.run_count > 0 ? product.runs[product.run_count - 1].input : 0);
   for (Index block = 0; block * kCell < product.channels; ++block) {
+    // What the next rows read first and write. The hardware follows neither so many streams nor
+    // such short ones.
+    TAILFUSE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      __builtin_prefetch(newest + block * kCell + next[r].input);
+      __builtin_prefetch(product.out + block * product.out_per_block + next[r].out, 1);
+    }
     Vec sums[kRows][kVecsPerCell];
     TAILFUSE_UNROLL
     for (int i = 0; i < kRows * kVecsPerCell; ++i) sums[i / kVecsPerCell][i % kVecsPerCell] = 0.0f;
