@@ -11,12 +11,29 @@
 #include "api/frozen.h"
 #include "api/out_of_memory.h"
 #include "api/tooling.h"
+#include "base/cpu_info.h"
 #include "base/parallel.h"
 #include "cpu/dispatch.h"
 #include "cpu/executable.h"
 #include "cuda/runner.h"
+#include "plan/batch_split.h"
 
 namespace tailfuse {
+namespace {
+
+// The tensors of part `index` of a batch, where the part's graph has the nodes `ids` for them.
+template <class Tensor>
+std::vector<Tensor> part_of(std::vector<Tensor> tensors, const ir::Graph& part,
+                            const std::vector<ir::Id>& ids, Index index) {
+  for (int i = 0; i < length(tensors); ++i) {
+    const Shape& shape = part[ids[i]].shape;
+    if (std::exchange(tensors[i].shape, shape) != shape && index > 0)
+      tensors[i].data += index * shape[0] * tensors[i].strides[0];
+  }
+  return tensors;
+}
+
+}  // namespace
 
 struct WeightCache::State {
   FrozenStore store;
@@ -39,11 +56,20 @@ struct Program::State {
     Prelude prelude{};
   };
 
-  State(const ir::Graph& source, Options chosen, const tooling::CudaTuning& tuning)
+  State(const ir::Graph& source, Options chosen, const tooling::CudaTuning& tuning, int core_count)
       : graph(source),
         options(std::move(chosen)),
+        cores(core_count),
         guarded(rewrite_for_cpu(true)),
         gpu_settings(cuda_settings(options, tuning)) {}
+
+  void split_batch() {
+    const plan::Use use = plan::policy_for(options.rewrites, options.freeze).split_batch;
+    if (const auto split = plan::split_batch(graph, cores, use)) {
+      part = std::make_unique<const State>(split->part, options, tooling::CudaTuning{}, 1);
+      parts = split->parts;
+    }
+  }
 
   Rewritten rewrite_for_cpu(bool allow_guards) const {
     Rewritten made{rewrite::run(graph, options.rewrites, allow_guards, {.frozen = options.freeze})};
@@ -86,8 +112,9 @@ struct Program::State {
       if (rewritten(setting).probed) strides.push_back({0});
       plan::Policy policy = plan::policy_for(options.rewrites, options.freeze);
       policy.probed = rewritten(setting).probed;
-      plan::Plan plan = plan::make_plan(rewritten(setting).graph, strides,
-                                        cpu::machine_for(kernels, setting.threads), policy);
+      plan::Machine machine = cpu::machine_for(kernels, setting.threads);
+      machine.cores = cores;
+      plan::Plan plan = plan::make_plan(rewritten(setting).graph, strides, machine, policy);
       plans.emplace_front(setting, std::make_shared<cpu::Executable>(std::move(plan), kernels));
       if (plans.size() > kMostPlans) plans.pop_back();
     }
@@ -95,8 +122,8 @@ struct Program::State {
   }
 
   // Returns false if the probe has failed.
-  bool run_on_cpu(const Setting& setting, const std::vector<Input>& inputs,
-                  const std::vector<Output>& outputs, FrozenStore* store) const {
+  bool run_plan(const Setting& setting, const std::vector<Input>& inputs,
+                const std::vector<Output>& outputs, FrozenStore* store) const {
     const Rewritten& chosen = rewritten(setting);
     std::vector<float*> buffers;
     buffers.reserve(chosen.graph.sources().size() + outputs.size() + 1);
@@ -115,6 +142,34 @@ struct Program::State {
     executable(setting)->run(std::move(buffers), setting.threads,
                              frozen ? &frozen->packed : nullptr);
     return std::isfinite(probe);
+  }
+
+  void run_on_cpu(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
+                  FrozenStore* store) const {
+    if (part) {
+      return parallel_for(parts, thread_count(threads), [&](Index index, int) {
+        const ir::Graph& own = part->graph;
+        part->run_on_cpu(part_of(inputs, own, own.sources(), index),
+                         part_of(outputs, own, own.outputs(), index), 1, store);
+      });
+    }
+    Setting chosen = setting(inputs, outputs, threads);
+    if (run_plan(chosen, inputs, outputs, store)) return;
+    chosen.guards_hold = false;
+    run_plan(chosen, inputs, outputs, store);
+  }
+
+  std::string describe(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                       int threads) const {
+    if (part) {
+      const ir::Graph& own = part->graph;
+      return concat("split_batch: ", parts, " parts, each of which one thread runs as follows\n",
+                    part->describe(part_of(inputs, own, own.sources(), 0),
+                                   part_of(outputs, own, own.outputs(), 0), 1));
+    }
+    const Setting chosen = setting(inputs, outputs, threads);
+    return rewrite::describe(rewritten(chosen)) + rewritten(chosen).prelude.describe() +
+           plan::describe(executable(chosen)->plan());
   }
 
   const cuda::Runner& cuda_runner() const {
@@ -136,9 +191,12 @@ struct Program::State {
 
   const ir::Graph graph;
   const Options options;
+  const int cores;  // That one run may use.
   const Rewritten guarded;
   const cpu::Kernels& kernels = cpu::best_kernels();
   const cuda::Settings gpu_settings;
+  std::unique_ptr<const State> part;  // If there is one, the CPU runs it `parts` times instead.
+  Index parts = 0;
 
   mutable std::once_flag unguarded_once;
   mutable Rewritten unguarded;
@@ -156,7 +214,9 @@ Program Access::compile(const Graph& graph, const Options& options,
           "option precision must be 'fp32' or 'tf32', not '", options.precision, "'");
   require(!ir(graph).outputs().empty(), "the graph has no outputs");
   Program program;
-  program.state_ = std::make_shared<Program::State>(ir(graph), options, tuning);
+  const auto state = std::make_shared<Program::State>(ir(graph), options, tuning, cpu_info().cores);
+  state->split_batch();
+  program.state_ = state;
   return program;
 } catch (const std::bad_alloc&) {
   fail_for_memory("compiling", ir(graph));
@@ -181,12 +241,7 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
     return state_->cuda_runner().run(in, out, *options.cuda,
                                      frozen ? &Access::state(*frozen).cuda_store : nullptr);
   }
-  State::Setting setting = state_->setting(in, out, options.threads);
-
-  FrozenStore* const store = frozen ? &Access::state(*frozen).store : nullptr;
-  if (state_->run_on_cpu(setting, in, out, store)) return;
-  setting.guards_hold = false;
-  state_->run_on_cpu(setting, in, out, store);
+  state_->run_on_cpu(in, out, options.threads, frozen ? &Access::state(*frozen).store : nullptr);
 } catch (const std::bad_alloc&) {
   fail_for_memory("running", state_->graph);
 }
@@ -205,12 +260,10 @@ std::string Program::explain() const {
 std::string tooling::explain(const Program& program, const std::vector<Input>& inputs,
                              const std::vector<Output>& outputs, int threads) {
   const auto& state = Access::state(program);
-  const auto setting = state.setting(inputs, outputs, threads);
-  const auto& rewritten = state.rewritten(setting);
-  std::string text = concat("kernels: ", state.kernels.name, " on ", setting.threads,
-                            setting.threads == 1 ? " thread\n" : " threads\n");
-  return text + rewrite::describe(rewritten) + rewritten.prelude.describe() +
-         plan::describe(state.executable(setting)->plan());
+  threads = thread_count(threads);
+  return concat("kernels: ", state.kernels.name, " on ", threads,
+                threads == 1 ? " thread\n" : " threads\n",
+                state.describe(inputs, outputs, threads));
 }
 
 void empty_cache() {

@@ -13,6 +13,7 @@ struct Policy {
   Use winograd = Use::never;
   Use strassen = Use::never;
   Use stream_weights = Use::never;
+  Use split_batch = Use::never;
   bool writes_through = true;
   bool frozen = false;  // Packing a param costs nothing, for it happens once.
   bool probed = false;  // The last output is only tested for being finite.
@@ -25,9 +26,12 @@ inline Policy policy_for(const std::map<std::string, bool>& forced, bool frozen)
     if (setting == forced.end()) return Use::if_faster;
     return setting->second ? Use::wherever_possible : Use::never;
   };
+  // Each part would fold and pack the weights again, unless they are frozen.
+  const bool may_split = frozen || forced.contains("split_batch");
   return {.winograd = use("winograd"),
           .strassen = use("strassen"),
           .stream_weights = use("stream_weights"),
+          .split_batch = may_split ? use("split_batch") : Use::never,
           .frozen = frozen};
 }
 

@@ -12,23 +12,6 @@ namespace {
 
 constexpr int kParts = 4;
 
-// Whether rounding the inputs in their last bits already moves the exact result by much of the
-// tolerance, so that no float32 program could be held to it.
-bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
-                        const std::vector<std::vector<double>>& expected, Random& random) {
-  for (Array& input : inputs) {
-    for (Index i = 0; i < input.size(); ++i)
-      input[i] *= static_cast<float>(1 + 3e-7 * random.signed_unit());
-  }
-  const auto moved = reference_outputs(graph, inputs);
-  for (int o = 0; o < length(moved); ++o) {
-    for (int i = 0; i < length(moved[o]); ++i) {
-      if (error_ratio(moved[o][i], expected[o][i]) > 0.1) return true;
-    }
-  }
-  return false;
-}
-
 // Whether some value may be exactly 0 in float32 but is not in float64: it underflows, or is what
 // rounding leaves of a constant less its mean. Or the reverse, for the logsumexp of a log-softmax.
 // Times Inf, the one is NaN and the other is not.

@@ -142,6 +142,21 @@ double error_ratio(double got, double expected) {
   return got == expected || (std::isnan(got) && std::isnan(expected)) ? 0 : INFINITY;
 }
 
+bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
+                        const std::vector<std::vector<double>>& expected, Random& random) {
+  for (Array& input : inputs) {
+    for (Index i = 0; i < input.size(); ++i)
+      input[i] *= static_cast<float>(1 + 3e-7 * random.signed_unit());
+  }
+  const auto moved = reference_outputs(graph, inputs);
+  for (int o = 0; o < length(moved); ++o) {
+    for (int i = 0; i < length(moved[o]); ++i) {
+      if (error_ratio(moved[o][i], expected[o][i]) > 0.1) return true;
+    }
+  }
+  return false;
+}
+
 std::vector<const cpu::Kernels*> all_kernels() {
   std::vector<const cpu::Kernels*> kernels = cpu::supported_kernels();
   kernels.push_back(&cpu::portable16::kKernels);
