@@ -40,6 +40,7 @@ bench: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse bench --against $(PEERS) bench/lookalikes/*.tfg
 	$(BIN)/python bench/first_call.py
 	$(BIN)/python bench/scaling.py
+	$(BIN)/python bench/planning.py
 
 bench-level2: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse bench all --against eager,inductor-default --gflop 10 --seconds 0.5 \
@@ -133,7 +134,8 @@ test-python: .venv/package.done .venv/dev.done emulator test-install
 	scripts/apt-install locales
 	pytest
 
-test-long: .venv/package.done test-threads test-wheel fuzz test-oldest-torch rehearse-gpu-check
+test-long: .venv/package.done .venv/networks.done test-threads test-wheel fuzz test-oldest-torch \
+           rehearse-gpu-check
 	cmake --build build/release --target tailfuse_tests tailfuse_allocation_tests tailfuse_cuda_tests
 	TAILFUSE_GRAPHS=20000 TAILFUSE_GPU_GRAPHS=1000 TAILFUSE_MATH_STRIDE=13 \
 	  $(CTEST) build/release --timeout 7200

@@ -11,22 +11,7 @@ namespace {
 
 constexpr int kParts = 4;
 
-// Whether an error as small as that of three bfloat16 products already moves the exact result by
-// much of the tolerance.
-bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs, Random& random) {
-  const auto expected = reference_outputs(graph, inputs);
-  for (Array& input : inputs) {
-    for (Index i = 0; i < input.size(); ++i)
-      input[i] *= static_cast<float>(1 + 0x1p-17 * random.signed_unit());
-  }
-  const auto moved = reference_outputs(graph, inputs);
-  for (int o = 0; o < length(moved); ++o) {
-    for (int i = 0; i < length(moved[o]); ++i) {
-      if (error_ratio(moved[o][i], expected[o][i]) > 0.5) return true;
-    }
-  }
-  return false;
-}
+constexpr double kErrorOfThreeProducts = 0x1p-17;  // In bfloat16.
 
 class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
  protected:
@@ -49,7 +34,8 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
       layout = random.pick(layouts);
       if (!may_round) options.rewrites = random_rewrites(random);
       const Arrays inputs = random_inputs(ir, random, random.pick(layouts));
-      if (is_ill_conditioned(ir, inputs, random)) {
+      if (is_ill_conditioned(ir, inputs, reference_outputs(ir, inputs), random,
+                             kErrorOfThreeProducts, 0.5)) {
         ++skipped;
       } else {
         expect_matches(graph, inputs);

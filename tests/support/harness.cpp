@@ -143,15 +143,16 @@ double error_ratio(double got, double expected) {
 }
 
 bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
-                        const std::vector<std::vector<double>>& expected, Random& random) {
+                        const std::vector<std::vector<double>>& expected, Random& random,
+                        double noise, double share) {
   for (Array& input : inputs) {
     for (Index i = 0; i < input.size(); ++i)
-      input[i] *= static_cast<float>(1 + 3e-7 * random.signed_unit());
+      input[i] *= static_cast<float>(1 + noise * random.signed_unit());
   }
   const auto moved = reference_outputs(graph, inputs);
   for (int o = 0; o < length(moved); ++o) {
     for (int i = 0; i < length(moved[o]); ++i) {
-      if (error_ratio(moved[o][i], expected[o][i]) > 0.1) return true;
+      if (error_ratio(moved[o][i], expected[o][i]) > share) return true;
     }
   }
   return false;

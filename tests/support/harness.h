@@ -66,10 +66,11 @@ std::vector<std::vector<double>> reference_outputs(const ir::Graph& graph, const
 // |error| / (1e-4 + 1e-4 |expected|), or infinity where NaN or Inf differ.
 double error_ratio(double got, double expected);
 
-// Whether rounding the inputs in their last bits already moves the exact result by much of the
-// tolerance, so that no float32 program could be held to it.
+// Whether a relative `noise` on the inputs already moves the exact result by this share of the
+// tolerance. By default that is rounding in the last bits, which no float32 program escapes.
 bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
-                        const std::vector<std::vector<double>>& expected, Random& random);
+                        const std::vector<std::vector<double>>& expected, Random& random,
+                        double noise = 3e-7, double share = 0.1);
 
 // Those of this CPU, and the widest in portable form.
 std::vector<const cpu::Kernels*> all_kernels();
