@@ -83,6 +83,7 @@ void DirectContractor::multiply_group(Index group, Range channels, float* out,
     for (Index block = blocks.begin; block < blocks.end; block += kernels.panel_blocks) {
       const Index count = std::min<Index>(kernels.panel_blocks, blocks.end - block);
       product.channels = static_cast<int>(std::min(count * kCell, channels.end - block * kCell));
+      product.fetches_input = contraction_.fetches_input && block == blocks.begin;
       product.out = out + (block - blocks.begin) * out_per_block;
       product.bias = depth_block == 0 ? operands_.bias.data() + block * kCell : nullptr;
       product.addend = depth_block > 0 ? product.out

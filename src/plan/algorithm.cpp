@@ -82,8 +82,11 @@ void choose_algorithm(const Plan& plan, const Machine& machine, const Policy& po
       policy.frozen && graph[graph.view_root(node.operands[1])].op == ir::Op::param;
   const bool is_linear = node.op == ir::Op::linear;
   const auto choose_direct = [&](Stage& each) {
-    each.contraction.value().in_place =
-        may_read_in_place(plan, each) ? plan.placements[each.head.source].strides : Shape{};
+    Contraction& contraction = each.contraction.value();
+    const bool in_place = may_read_in_place(plan, each);
+    contraction.in_place = in_place ? plan.placements[each.head.source].strides : Shape{};
+    contraction.fetches_input =
+        in_place && node.op == ir::Op::conv && node.attributes.stride.back() > 1;
     choose_tile(plan, machine, each);
   };
   choose_direct(stage);

@@ -102,6 +102,8 @@ struct Contraction {
   Shape in_place{};
   Shape through{};
   Finish finish{};
+  bool fetches_input =
+      false;  // It reads in place with a stride, which the hardware does not follow.
 
   std::vector<WinogradAxis> winograd{};  // For each axis, or else empty.
   Index patches_at_once = 36;            // The rows of one of its products,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from gpu_tools import check, emulate, emulation, models, probes
 from tailfuse import _core
 from tailfuse._cuda import CudaArray
 from tailfuse._options import Options
+from tailfuse.bench import problems
 from tailfuse.torch.support import why_left_to_cudnn
 
 GRAPH = "x = input f32[3, 16]\nw = param f32[8, 16]\ny = linear(x, w)\nz = relu(y)\nreturn z\n"
@@ -161,6 +163,16 @@ def test_a_convolution_is_left_to_cudnn_only_where_that_should_win():
     assert why((128, 8, 256, 256), (64, 8, 3, 3)) is None
     assert why(*grouped, {"strict": True}, groups=8) is None
     assert why(*grouped, {"precision": "fp32"}, groups=8) is None
+
+
+@pytest.mark.parametrize("number", [3, 5, 82, 100])
+@pytest.mark.parametrize("tf32", [False, True])
+def test_no_headline_convolution_is_left_to_cudnn(number, tf32):
+    emulation.library().tailfuse_emulator_configure(90, 132, 227 << 10, 0)
+    text = problems.find(str(number), None).text()
+    head, name = re.match(r"(.*\n(\w+) *= conv.*?\n)", text, re.S).groups()
+    graph = _core.Graph.parse(f"{head}return {name}".encode(), "head")
+    assert not _core.cudnn_should_win(graph, _core.cuda_device(0), tf32)
 
 
 def test_a_bad_rounding_rule_is_refused():

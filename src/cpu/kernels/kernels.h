@@ -71,7 +71,8 @@ struct Product {
   const float* addend = nullptr;  // It lies as `out` does, and may be that.
   Clamp clamp{};
   Upcoming* upcoming = nullptr;
-  bool is_distant = false;  // Whether `out` and `addend` have likely left the near caches.
+  bool is_distant = false;     // Whether `out` and `addend` have likely left the near caches.
+  bool fetches_input = false;  // Whether each chunk of rows prefetches the input of the next.
 };
 
 // Up to 16 input channels, which lie in one cell for each row.
