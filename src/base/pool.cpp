@@ -81,7 +81,7 @@ class Pool {
       munmap(data, bytes);
     } else {
       shrink_to(limit_ - bytes);
-      idle_.push_back({data, bytes});
+      idle_.push_back(with_idle_neighbours({data, bytes}));
       usage_.idle += bytes;
     }
   }
@@ -102,20 +102,40 @@ class Pool {
   struct Block {
     float* data;
     std::size_t bytes;
+
+    float* end() const { return data + bytes / sizeof(float); }
   };
 
   Pool() { idle_.reserve(kMaxIdleBlocks); }  // So that give_back() never allocates.
 
+  // From the front of the smallest block that is large enough, and of those the latest.
   float* take_block(std::size_t bytes) {
-    for (int i = length(idle_) - 1; i >= 0; --i) {
-      if (idle_[i].bytes != bytes) continue;
-      float* data = idle_[i].data;
-      idle_.erase(idle_.begin() + i);
-      usage_.idle -= bytes;
-      return data;
+    auto best = idle_.end();
+    for (auto block = idle_.begin(); block != idle_.end(); ++block) {
+      if (block->bytes >= bytes && (best == idle_.end() || block->bytes <= best->bytes))
+        best = block;
     }
-    shrink_to(limit_ - std::min(limit_, bytes));
-    return map_huge_pages(bytes);
+    if (best == idle_.end()) {
+      // The new block can serve whatever the smaller ones did, so it takes their place.
+      shrink_to(
+          std::min(usage_.idle - std::min(usage_.idle, bytes), limit_ - std::min(limit_, bytes)));
+      return map_huge_pages(bytes);
+    }
+    float* const data = best->data;
+    *best = {data + bytes / sizeof(float), best->bytes - bytes};
+    if (best->bytes == 0) idle_.erase(best);
+    usage_.idle -= bytes;
+    return data;
+  }
+
+  // Takes them off the list.
+  Block with_idle_neighbours(Block block) {
+    std::erase_if(idle_, [&](const Block& other) {
+      if (other.end() != block.data && block.end() != other.data) return false;
+      block = {std::min(block.data, other.data), block.bytes + other.bytes};
+      return true;
+    });
+    return block;
   }
 
   // Drops the oldest blocks first, and leaves room for one more.

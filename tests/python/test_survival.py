@@ -170,14 +170,32 @@ def test_memory_is_bounded_over_10000_torch_calls_with_new_shapes(python):
     assert_memory_levels_off(python, set_up)
 
 
-def test_the_pool_is_bounded_over_changing_sizes(python):
+def test_the_pool_stays_near_the_largest_of_changing_sizes(python):
     python("""
-        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+        largest = 200 << 21
         before = status("VmSize")
         for i in range(10_000):
             _core.empty([(1 + i % 200) << 19], ())
-            assert _core.memory_use().idle <= limit
-        assert status("VmSize") - before <= limit + (4 << 20)
+            assert _core.memory_use().idle <= largest
+        assert status("VmSize") - before <= largest + (4 << 20)
+    """)
+
+
+def test_pooled_buffers_that_are_cut_and_merged_never_overlap(python):
+    python("""
+        generator = np.random.default_rng(0)
+        held = {}
+        for i in range(5000):
+            slot = generator.integers(12)
+            if slot in held:
+                array, mark = held.pop(slot)
+                assert (array[:: 1 << 18] == mark).all()
+            else:
+                array = _core.empty([int(generator.integers(1, 9)) << 19], ())
+                array[:: 1 << 18] = i
+                held[slot] = array, i
+        del array, held
+        assert _core.memory_use().idle <= 12 * (8 << 21)
     """)
 
 
