@@ -81,7 +81,7 @@ class Pool {
       munmap(data, bytes);
     } else {
       shrink_to(limit_ - bytes);
-      idle_.push_back(with_idle_neighbours({data, bytes}));
+      idle_.push_back(with_idle_neighbours({reinterpret_cast<char*>(data), bytes}));
       usage_.idle += bytes;
     }
   }
@@ -100,10 +100,10 @@ class Pool {
 
  private:
   struct Block {
-    float* data;
+    char* data;
     std::size_t bytes;
 
-    float* end() const { return data + bytes / sizeof(float); }
+    char* end() const { return data + bytes; }
   };
 
   Pool() { idle_.reserve(kMaxIdleBlocks); }  // So that give_back() never allocates.
@@ -121,8 +121,8 @@ class Pool {
           std::min(usage_.idle - std::min(usage_.idle, bytes), limit_ - std::min(limit_, bytes)));
       return map_huge_pages(bytes);
     }
-    float* const data = best->data;
-    *best = {data + bytes / sizeof(float), best->bytes - bytes};
+    auto* const data = reinterpret_cast<float*>(best->data);
+    *best = {best->data + bytes, best->bytes - bytes};
     if (best->bytes == 0) idle_.erase(best);
     usage_.idle -= bytes;
     return data;

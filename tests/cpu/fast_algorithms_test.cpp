@@ -55,10 +55,13 @@ TEST(Winograd, DilatedAndLongKernelsMatchAndTheirGuardFindsAnOutlier) {
                 concat(", dilation=", dilation, ", padding=", taps / 2 * dilation));
       EXPECT_EQ(run_forced(text, {}, ++seed).guard_trips, 0) << text;
       for (const float outlier : {1e6f, INFINITY})
-        EXPECT_GT(run_forced(
-                      text, [&](Arrays& inputs) { inputs[0][97 * 21 + 8 * seed] = outlier; }, seed)
-                      .guard_trips,
-                  0);
+        EXPECT_GT(
+            run_forced(
+                text,
+                [&](Arrays& inputs) { inputs[0][Index{97} * 21 + Index{8} * seed] = outlier; },
+                seed)
+                .guard_trips,
+            0);
     }
   }
   const std::string plane =

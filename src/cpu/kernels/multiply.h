@@ -81,7 +81,7 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
   for (const TapRun* run = product.runs; run != product.runs + product.run_count; ++run) {
     const float* weights = product.weights + run->weights;
     const float* input = product.input + run->input;
-    if (product.fetches_input && rows + 2 * kRows <= product.rows + product.row_count) {
+    if (product.fetches_input && rows + Index{2} * kRows <= product.rows + product.row_count) {
       for (Index k = 0; k < run->taps * product.depth; k += kCell) {
         TAILFUSE_UNROLL
         for (int r = 0; r < kRows; ++r) __builtin_prefetch(input + rows[kRows + r].input + k, 0, 2);

@@ -11,7 +11,8 @@ TAILFUSE_INLINE void multiply_lanes_of(const Product& product, Index pitch, cons
   Index starts[kRows];
   TAILFUSE_UNROLL
   for (int r = 0; r < kRows; ++r) starts[r] = rows[r].input;
-  const Row* const next = product.rows + product.row_count - rows >= 2 * kRows ? rows + kRows : rows;
+  const Row* const next =
+      product.rows + product.row_count - rows >= Index{2} * kRows ? rows + kRows : rows;
   const float* const newest =
       product.input + (product.run_count > 0 ? product.runs[product.run_count - 1].input : 0);
   for (Index block = 0; block * kCell < product.channels; ++block) {
