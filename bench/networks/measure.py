@@ -63,16 +63,12 @@ def from_onnx(path: Path, x: np.ndarray) -> dict[str, Call]:
         "INFERENCE_NUM_THREADS": threads,
     }
     request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
-    calls: dict[str, Call] = {
+    program = tailfuse.load(path)
+    return {
         "onnxruntime": lambda: session.run(None, feed)[0],
         "openvino": lambda: request.infer([x], share_inputs=True, share_outputs=True)[0],
+        "tailfuse-onnx": lambda: program(x),
     }
-    try:
-        program = tailfuse.load(path)
-    except tailfuse.Error as refusal:
-        print(refusal, file=sys.stderr)
-        return calls
-    return {**calls, "tailfuse-onnx": lambda: program(x)}
 
 
 def take_turns(calls: dict[str, Call]) -> dict[str, float]:

@@ -48,7 +48,7 @@ With `freeze`. Memory is in MB, and leaves out the weights and their packed copi
 
 - The networks come unmodified from timm, MONAI, diffusers and transformers, but for DCGAN and
   ESRGAN. The ResNets are pretrained, and the others have random weights. `bench/networks/models.py`
-  gives their sizes. The ONNX reader refuses EnCodec, for its LSTM.
+  gives their sizes.
 - All contenders share a process and take turns, in up to five rounds. A time is the median over
   the rounds of the median in a turn. glibc gives them huge pages and keeps freed memory.
 - Inductor freezes the weights, unless it then fails to compile. OpenVINO is held to float32.
@@ -81,14 +81,12 @@ def speeds(row: Row) -> str:
         bold = "**" * (times[name] == best)
         cells.append(f"{bold}{milliseconds(times[name])}{bold}")
     for name in OURS:
-        time = times.get(name)
-        cells.append(f"{milliseconds(time)} ({best / time:.2f}x)" if time else "refused")
+        cells.append(f"{milliseconds(times[name])} ({best / times[name]:.2f}x)")
     return line(cells)
 
 
 def mean_speedup(rows: list[Row], name: str) -> str:
-    timed = [row for row in rows if name in row["seconds"]]
-    mean = statistics.geometric_mean(fastest_peer(row) / row["seconds"][name] for row in timed)
+    mean = statistics.geometric_mean(fastest_peer(row) / row["seconds"][name] for row in rows)
     return f"**{mean:.2f}x**"
 
 
@@ -105,7 +103,7 @@ def costs(row: Row) -> str:
 
 
 def require_right(row: Row) -> None:
-    for name in set(OURS).intersection(row["error"]):
+    for name in OURS:
         within = row["share_of_tolerance"][name] <= 1
         if not (within or row["error"][name] <= 4 * row["error"]["eager"]):
             raise SystemExit(f"{name} is wrong on {row['network']} at batch {row['batch']}")

@@ -29,10 +29,14 @@ void merge_partials(const StageCall& call, int threads) {
 
 void run_tiles(const StageCall& call, int threads) {
   std::vector<std::unique_ptr<TileRunner>> runners(threads);
-  parallel_for(call.stage.task_count(), threads, [&](Index task, int worker) {
-    if (!runners[worker]) runners[worker] = std::make_unique<TileRunner>(call);
-    runners[worker]->run(task);
-  });
+  const auto run = [&](Range tasks) {
+    parallel_for(tasks.size(), threads, [&](Index task, int worker) {
+      if (!runners[worker]) runners[worker] = std::make_unique<TileRunner>(call);
+      runners[worker]->run(tasks.begin + task);
+    });
+  };
+  if (call.stage.bands.empty()) run({0, call.stage.task_count()});
+  for (const Range band : call.stage.bands) run(band);
   merge_partials(call, threads);
 }
 

@@ -10,11 +10,22 @@ using ir::Kind;
 using ir::Node;
 using ir::Op;
 
-// For a node with a batched operand. Axis 0 of a batched value has as many rows for each sample.
+// The axis that has as many rows for each sample. It is 1 where PyTorch spells an instance norm as
+// a batch norm of one sample.
+int batch_axis(const Node& node) { return node.rank() > 1 && node.shape[0] == 1 ? 1 : 0; }
+
+// For a node with a batched operand.
 bool keeps_samples_apart(const ir::Graph& graph, const Node& node, const std::vector<bool>& batched,
                          Index batch) {
-  if (node.rank() == 0 || node.shape[0] % batch != 0 || element_count(node.shape) == 0)
+  if (node.rank() == 0 || node.shape[batch_axis(node)] % batch != 0 ||
+      element_count(node.shape) == 0)
     return false;
+  if (node.op == Op::reshape) return true;
+  const auto has_batch_as_channels = [&](Id id) {
+    return batched[id] && batch_axis(graph[id]) == 1;
+  };
+  if (batch_axis(node) == 1 || std::ranges::any_of(node.operands, has_batch_as_channels))
+    return node.op == Op::batch_norm && node.operands.size() == 1;
   const auto is_batched = [&](Id id) { return batched[id]; };
   const Attributes& at = node.attributes;
   if (node.kind() == Kind::map) {
@@ -27,8 +38,6 @@ bool keeps_samples_apart(const ir::Graph& graph, const Node& node, const std::ve
     return at.axes[0] != 0 && std::ranges::all_of(node.operands, is_batched);
   if (std::any_of(node.operands.begin() + 1, node.operands.end(), is_batched)) return false;
   switch (node.op) {
-    case Op::reshape:
-      return true;
     case Op::permute:
       return at.axes[0] == 0;
     case Op::slice:
@@ -55,7 +64,8 @@ std::optional<std::vector<bool>> batched_nodes(const ir::Graph& graph, Index bat
       batched[id] = true;
     }
   }
-  return std::ranges::all_of(graph.outputs(), is_batched) ? std::optional(batched) : std::nullopt;
+  const auto can_be_cut = [&](Id id) { return batched[id] && batch_axis(graph[id]) == 0; };
+  return std::ranges::all_of(graph.outputs(), can_be_cut) ? std::optional(batched) : std::nullopt;
 }
 
 // As few samples to a part as pay for reading all weights again, shared evenly among the cores.
@@ -113,7 +123,7 @@ std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use
     if ((*batched)[id] && (node.kind() == Kind::source || node.kind() == Kind::view) &&
         node.op != Op::permute) {
       node.attributes.shape = node.shape;
-      node.attributes.shape[0] /= *parts;
+      node.attributes.shape[batch_axis(node)] /= *parts;
     }
     split.part.add(std::move(node));
   }

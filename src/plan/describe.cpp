@@ -69,9 +69,12 @@ std::string describe(const Plan& plan) {
   double flops = 0;
   for (int s = 0; s < length(plan.stages); ++s) {
     const Stage& stage = plan.stages[s];
-    text +=
-        concat("stage ", s + 1, ": ", element_count(stage.tile_counts), " tiles of ", stage.tile,
-               " over ", stage.domain, ", lanes along axis ", stage.lane_axis, "\n");
+    text += concat("stage ", s + 1, ": ", element_count(stage.tile_counts), " tiles of ",
+                   stage.tile, " over ", stage.domain, ", lanes along axis ", stage.lane_axis,
+                   stage.bands.empty()
+                       ? ""
+                       : concat(", in ", stage.bands.size(), " bands that overwrite the input"),
+                   "\n");
     for (const ir::Id id : stage.head.nodes) {
       if (stage.contraction)
         text += concat("  ", graph.name(id), " = ", ir::print_definition(graph, id),

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "plan/algorithm.h"
+#include "plan/bands.h"
 #include "plan/fusion.h"
 #include "plan/heads.h"
 #include "plan/memory_cost.h"
@@ -123,7 +124,7 @@ Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const 
   Scheduler(plan, machine, policy).run();
   mark_hidden_layers(plan, policy.probed);
   assign_workspaces(plan);
-  plan.workspace_floats = lay_out(plan.workspaces);
+  lay_out_with_bands(plan, machine.threads, policy.overwrite_input);
   return plan;
 }
 

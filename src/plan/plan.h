@@ -125,8 +125,9 @@ struct Stage {
   Shape domain{};  // The shape that the first computed step makes or reads.
   Shape tile{};
   Shape tile_counts{};
-  Shape task{};       // So many tiles along each axis share work, and so stay on one thread.
-  double cycles = 0;  // The cost model's estimate.
+  Shape task{};  // So many tiles along each axis share work, and so stay on one thread.
+  std::vector<Range> bands{};  // If there are any, the tasks of each end before the next start.
+  double cycles = 0;           // The cost model's estimate.
 
   // Whether the contraction is computed for a whole task at once, and tiles only serve the tail.
   bool has_blocks() const {
@@ -141,11 +142,20 @@ struct Stage {
   }
 };
 
+// A workspace may share memory with the one that its first stage reads last, if it starts at least
+// so many floats below that one's start, or so many above.
+struct Overlap {
+  int input = -1;
+  Index below = 1;
+  Index above = 1;
+};
+
 struct Workspace {
   Index floats = 0;
   int first_stage = 0;
   int last_stage = 0;
   Index offset = 0;  // In the one allocation that holds them all.
+  Overlap overlap{};
 };
 
 struct Plan {

@@ -1,22 +1,13 @@
 #include "plan/plan.h"
 
 namespace tailfuse::plan {
-namespace {
-
-void widen(Range& range, Range more) {
-  if (more.empty()) return;
-  range = range.empty() ? more
-                        : Range{std::min(range.begin, more.begin), std::max(range.end, more.end)};
-}
-
-}  // namespace
 
 void needed_ranges(const ir::Graph& graph, const Stage& stage, int axis, Index index,
                    std::vector<Range>& ranges) {
   ranges.assign(stage.steps.size(), {});
   for (int s = length(stage.steps) - 1; s >= 0; --s) {
     const Step& step = stage.steps[s];
-    if (step.stored) widen(ranges[s], owned_range(step, axis, index));
+    if (step.stored) ranges[s].widen(owned_range(step, axis, index));
     if (ranges[s].empty()) continue;
 
     Range read = ranges[s];
@@ -27,7 +18,7 @@ void needed_ranges(const ir::Graph& graph, const Stage& stage, int axis, Index i
     }
     for (const int operand : step.operands) {
       const Shape& shape = graph[stage.steps[operand].node].shape;
-      widen(ranges[operand], shape.empty() || shape[axis] == 1 ? Range{0, 1} : read);
+      ranges[operand].widen(shape.empty() || shape[axis] == 1 ? Range{0, 1} : read);
     }
   }
 }

@@ -11,6 +11,10 @@ struct Range {
 
   Index size() const { return end - begin; }
   bool empty() const { return end <= begin; }
+  void widen(Range more) {
+    if (more.empty()) return;
+    *this = empty() ? more : Range{std::min(begin, more.begin), std::max(end, more.end)};
+  }
   bool operator==(const Range&) const = default;
 };
 

@@ -1,6 +1,7 @@
 #include "plan/workspaces.h"
 
 #include <numeric>
+#include <utility>
 
 namespace tailfuse::plan {
 namespace {
@@ -58,6 +59,15 @@ void finish_in_place(Plan& plan, int s, const std::vector<int>& last_stage) {
   }
 }
 
+// How far below the start of workspace j, or above it, workspace i must start while both live.
+std::pair<Index, Index> clearance(const std::vector<Workspace>& workspaces, int i, int j) {
+  const Workspace& own = workspaces[i];
+  const Workspace& other = workspaces[j];
+  if (own.overlap.input == j) return {own.overlap.below, own.overlap.above};
+  if (other.overlap.input == i) return {other.overlap.above, other.overlap.below};
+  return {own.floats, other.floats};
+}
+
 }  // namespace
 
 void assign_workspaces(Plan& plan) {
@@ -90,23 +100,30 @@ void assign_workspaces(Plan& plan) {
   });
 }
 
-// The largest first, each into the lowest gap that it fits for all its life.
+// The largest first, each at the lowest offset that suits it for all its life.
 Index lay_out(std::vector<Workspace>& workspaces) {
   constexpr Index kAlignment = 64;
   std::vector<int> order(workspaces.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{}, [&](int i) { return workspaces[i].floats; });
-  std::vector<Workspace> placed;  // By offset.
+  const auto offset_of = [&](int i) { return workspaces[i].offset; };
+  std::vector<int> placed;  // By offset.
   Index total = 0;
   for (const int i : order) {
     Workspace& next = workspaces[i];
     next.offset = 0;
-    for (const Workspace& other : placed) {
-      if (other.offset >= next.offset + next.floats) break;
-      if (other.first_stage <= next.last_stage && next.first_stage <= other.last_stage)
-        next.offset = std::max(next.offset, round_up(other.offset + other.floats, kAlignment));
+    // An offset that overlaps one workspace rightly may be pushed further into it by another.
+    for (Index before = -1; std::exchange(before, next.offset) != next.offset;) {
+      for (const int j : placed) {
+        const Workspace& other = workspaces[j];
+        if (other.offset >= next.offset + next.floats) break;
+        if (other.first_stage > next.last_stage || next.first_stage > other.last_stage) continue;
+        const auto [below, above] = clearance(workspaces, i, j);
+        if (next.offset > other.offset - below)
+          next.offset = std::max(next.offset, round_up(other.offset + above, kAlignment));
+      }
     }
-    placed.insert(std::ranges::upper_bound(placed, next.offset, {}, &Workspace::offset), next);
+    placed.insert(std::ranges::upper_bound(placed, next.offset, {}, offset_of), i);
     total = std::max(total, next.offset + next.floats);
   }
   return total;

@@ -38,7 +38,8 @@ constexpr std::array kPasses = std::to_array<Pass>({
 void check_names(const std::map<std::string, bool>& forced) {
   std::vector<std::string_view> known = names();
   // The planner applies these.
-  known.insert(known.end(), {"winograd", "strassen", "stream_weights", "split_batch"});
+  known.insert(known.end(),
+               {"winograd", "strassen", "stream_weights", "split_batch", "overwrite_input"});
   for (const auto& [name, on] : forced) {
     if (std::ranges::count(known, name) == 0)
       fail("option rewrites: unknown rewrite '", name, "'; the rewrites are ", join(known));

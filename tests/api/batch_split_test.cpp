@@ -15,13 +15,16 @@ bool can_split(const std::string& body) {
 
 TEST(BatchSplit, TakesOnlyGraphsThatKeepSamplesApart) {
   for (const char* body :
-       {"y = linear(x, w)", "y = add(x, w)", "y = softmax(x, axes=1)",
-        "y = group_norm(x, groups=2)", "y = instance_norm(x)", "y = reshape(x, shape=[-1, 8])",
-        "y = permute(x, axes=[0, 2, 1])", "y = concat(x, x, axes=1)",
-        "y = slice(x, shape=[4, 2, 2])", "y = pad(x, before=[1, 1])"})
+       {"y = linear(x, w)",
+        "r = reshape(x, shape=[1, 16, 4])\nn = batch_norm(r)\ny = reshape(n, shape=[4, 16])",
+        "y = add(x, w)", "y = softmax(x, axes=1)", "y = group_norm(x, groups=2)",
+        "y = instance_norm(x)", "y = reshape(x, shape=[-1, 8])", "y = permute(x, axes=[0, 2, 1])",
+        "y = concat(x, x, axes=1)", "y = slice(x, shape=[4, 2, 2])", "y = pad(x, before=[1, 1])"})
     EXPECT_TRUE(can_split(body)) << body;
   for (const char* body :
-       {"y = batch_norm(x)", "y = sum(x)", "y = sum(x, axes=0)", "y = softmax(x, axes=-3)",
+       {"y = batch_norm(x)", "y = reshape(x, shape=[1, 16, 4])",
+        "r = reshape(x, shape=[1, 16, 4])\nn = softmax(r, axes=1)\ny = reshape(n, shape=[4, 16])",
+        "y = sum(x)", "y = sum(x, axes=0)", "y = softmax(x, axes=-3)",
         "y = layer_norm(x, axes=[0, 2])", "y = reshape(x, shape=[2, -1])",
         "y = permute(x, axes=[1, 0, 2])", "y = concat(x, x, axes=0)", "y = conv(x, x)",
         "y = slice(x, start=[3, 0, 0], shape=[4, 4, 4], stride=[-1, 1, 1])", "y = tanh(w)",
@@ -37,7 +40,7 @@ Index parts_of_a_chain(Index batch, Index side, int layers, int cores) {
     text += concat("y", i + 1, " = conv(y", i, ", w", i, ", padding=1)\n");
   }
   const auto split = plan::split_batch(ir::parse(concat(text, "return y", layers), "test"), cores,
-                                       plan::Use::if_faster);
+                                       plan::Use::if_it_pays);
   return split ? split->parts : 1;
 }
 

@@ -127,6 +127,57 @@ TEST(NarrowGroups, MatchForAnyWidthOfGroup) {
   }
 }
 
+// Convolutions of any geometry, with residuals, pools and joins, over few or many samples.
+std::string random_chain(Random& random) {
+  const Index channels = random.pick<Index>({3, 16, 32});
+  std::string text = concat("y0 = input f32[", random.pick<Index>({1, 1, 3}), ", ", channels, ", ",
+                            random.between(9, 24), ", ", random.between(2, 4), "]\n");
+  for (int i = 0; i < 4; ++i) {
+    const Index taps = random.pick<Index>({1, 3, 3, 5});
+    const Index dilation = random.pick<Index>({1, 1, 2});
+    const Index stride = random.pick<Index>({1, 1, 1, 2});
+    const std::string x = concat("y", i);
+    text += concat("w", i, " = param f32[", channels, ", ", channels, ", ", taps, ", 1]\n");
+    text += concat("c", i, random.one_in(3) ? " = conv_transpose(" : " = conv(", x, ", w", i,
+                   ", stride=[", stride, ", 1], dilation=[", dilation, ", 1], padding=[",
+                   taps / 2 * dilation, ", 0])\n");
+    text += concat("y", i + 1, " = ",
+                   stride == 1 && random.one_in(2) ? concat("add(c", i, ", ", x, ")")
+                   : random.one_in(3)
+                       ? concat("avg_pool(c", i, ", window=[3, 1], stride=1, padding=[1, 0])")
+                       : concat("tanh(c", i, ")"),
+                   "\n");
+  }
+  return text + "return y4";
+}
+
+TEST(Bands, OverwriteOnlyWhatNoTileWillRead) {
+  const Index count = setting("TAILFUSE_GRAPHS", 400) / 4;
+  Index banded = 0;
+  for (Index seed = 0; seed < count && !HasFailure(); ++seed) {
+    Random random(seed);
+    const ir::Graph graph = ir::parse(random_chain(random), "test");
+    const Arrays inputs = random_inputs(graph, random);
+    Outcome outcome;
+    expect_outputs(
+        graph, inputs, reference_outputs(graph, inputs),
+        {.rewrites = {{"winograd", random.one_in(2)}}, .upset = &random, .outcome = &outcome});
+    banded += outcome.plan.find("bands") != std::string::npos ? 1 : 0;
+  }
+  EXPECT_GT(banded, count / 4);
+}
+
+TEST(Bands, NearlyHalveTheMemoryOfALargeChain) {
+  std::string text = "y0 = input f32[1, 32, 512, 512]\nw = param f32[32, 32, 3, 3]\n";
+  for (int i = 0; i < 5; ++i) text += concat("y", i + 1, " = conv(y", i, ", w, padding=1)\n");
+  constexpr Index kTensor = Index{32} * 512 * 512;
+  const auto floats = [&](plan::Use use) {
+    return plan_for(text + "return y5", {}, {.overwrite_input = use}).workspace_floats;
+  };
+  EXPECT_EQ(floats(plan::Use::never), 2 * kTensor);
+  EXPECT_LT(floats(plan::Use::if_it_pays), kTensor * 5 / 4);
+}
+
 TEST(FewOutputs, TakeDotProductsThatIgnoreWhatLiesPastAWindow) {
   for (const auto& [ins, outs] : {std::array{32, 1}, {21, 2}, {48, 3}, {64, 4}}) {
     const std::string text = concat("x = input f32[1, ", ins, ", 6, 11]\nw = param f32[", outs,

@@ -122,6 +122,18 @@ NETWORKS = {
 }
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_lstm_of_two_layers_and_directions(batch_first, tmp_path):
+    lstm = nn.LSTM(5, 18, 2, batch_first=batch_first, bidirectional=True).eval()
+    x = torch.randn(7, 3, 5)
+    torch.onnx.export(lstm, (x,), tmp_path / "lstm.onnx", dynamo=False)
+    y, (hidden, cell) = lstm(x)
+    for got, expected in zip(
+        tailfuse.load(tmp_path / "lstm.onnx")(x), (y, hidden, cell), strict=True
+    ):
+        assert_near(got, expected.detach().numpy())
+
+
 @pytest.mark.long
 @EXPORTERS
 @pytest.mark.parametrize("name", NETWORKS)

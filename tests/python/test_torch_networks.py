@@ -83,6 +83,14 @@ def test_a_network_is_one_region_at_any_size(freeze, dynamic):
         assert str(tailfuse.explain(model, x, options={"freeze": freeze})).count("kernels:") == 1
 
 
+def test_a_split_batch_keeps_instance_norms_apart():
+    model = nn.Sequential(nn.Conv3d(2, 5, 3), nn.InstanceNorm3d(5), nn.PReLU(), nn.Conv3d(5, 3, 1))
+    x = torch.randn(3, 2, 5, 6, 7) * torch.tensor([1, 10, 0.1]).view(3, 1, 1, 1, 1)
+    options = {"freeze": True, "rewrites": {"split_batch": True}}
+    assert "3 parts" in str(tailfuse.explain(model, x, options=options))
+    assert_like_eager(model, x, **options)
+
+
 def test_gradients_pass_through_a_network():
     model, x = network(), torch.randn(2, 3, 8, 8)
     twin = copy.deepcopy(model)

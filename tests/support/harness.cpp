@@ -11,6 +11,7 @@
 #include "cpu/executable.h"
 #include "ir/text_form.h"
 #include "plan/algorithm.h"
+#include "plan/bands.h"
 #include "plan/tiling.h"
 #include "reference/reference.h"
 
@@ -81,6 +82,7 @@ plan::Plan upset_plan(const ir::Graph& graph, const std::vector<Shape>& strides,
     for (int axis = 0; axis < stage.rank(); ++axis)
       stage.task[axis] = random.between(1, stage.tile_counts[axis]);
   }
+  plan::lay_out_with_bands(plan, machine.threads, plan::Use::wherever_possible);
   return plan;
 }
 

@@ -7,6 +7,7 @@ from tailfuse.onnx.ops import (  # noqa: F401
     norms,
     pointwise,
     pools,
+    recurrent,
     reductions,
     resize,
 )

@@ -1,0 +1,94 @@
+"""Recurrent layers, unrolled over their steps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tailfuse._core import Error
+from tailfuse.onnx import views
+from tailfuse.onnx.builder import Builder, Value
+from tailfuse.onnx.model import Array
+from tailfuse.onnx.ops.table import require_one_of, rule
+
+_MOST_STEPS = 4096
+
+
+def _entry(b: Builder, x: Value, index: int) -> Value:
+    return views.reshape(b, views.select(b, x, {0: range(index, index + 1)}), x.shape[1:])
+
+
+def _stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
+    shape = [*parts[0].shape[:axis], 1, *parts[0].shape[axis:]]
+    return views.concat(b, [views.reshape(b, part, shape) for part in parts], axis)
+
+
+def _part(b: Builder, x: Value, index: int, size: int) -> Value:
+    return views.select(b, x, {x.ndim - 1: range(index * size, (index + 1) * size)})
+
+
+def _step(b: Builder, sums: Value, cell: Value, peepholes: Value | None) -> tuple[Value, Value]:
+    """The sums are those of the input, output and forget gates, and then of the candidate."""
+    size = cell.shape[-1]
+
+    def gate(index: int, seen: Value) -> Value:
+        total = _part(b, sums, index, size)
+        if peepholes is not None:
+            total = b.map("add", total, b.map("mul", seen, _part(b, peepholes, index, size)))
+        return b.map("sigmoid", total)
+
+    admitted = b.map("mul", gate(0, cell), b.map("tanh", _part(b, sums, 3, size)))
+    cell = b.map("add", b.map("mul", gate(2, cell), cell), admitted)
+    return b.map("mul", gate(1, cell), b.map("tanh", cell)), cell
+
+
+@rule("LSTM", known=["sequence_lens"], outputs=3)
+def lstm(
+    b: Builder,
+    x: Value,
+    w: Value,
+    r: Value,
+    biases: Value | None = None,
+    sequence_lens: Array | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+    layout: int = 0,
+) -> list[Value]:
+    require_one_of("direction", direction, "forward", "reverse", "bidirectional")
+    backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
+
+    def steps_first(value: Value) -> Value:
+        return views.permute(b, value, [1, 0, 2]) if layout else value
+
+    x, size = steps_first(x), r.shape[2]
+    steps, batch, _ = x.shape
+    if not 0 < steps <= _MOST_STEPS:
+        raise Error(f"it has {steps} steps, and is unrolled for 1 to {_MOST_STEPS}")
+    if input_forget or set(views.ints(sequence_lens)) - {steps}:
+        raise Error("coupled gates and sequences of different lengths are not supported")
+    if r.shape != (len(backwards), 4 * size, hidden_size or size):
+        raise Error(f"R has shape {list(r.shape)}, which does not fit its direction and size")
+    zeros = np.zeros((len(backwards), batch, size), np.float32)
+    first_h, first_c = (zeros if s is None else steps_first(s) for s in (initial_h, initial_c))
+
+    outputs, last_h, last_c = [], [], []
+    for d, is_backward in enumerate(backwards):
+        bias = None
+        if biases is not None:
+            bias = b.map("add", *(_part(b, _entry(b, biases, d), i, 4 * size) for i in (0, 1)))
+        from_inputs, recurrence = b.apply("linear", x, _entry(b, w, d), bias), _entry(b, r, d)
+        peeping = None if peepholes is None else _entry(b, peepholes, d)
+        hidden, cell = _entry(b, first_h, d), _entry(b, first_c, d)
+        states = {}
+        for t in reversed(range(steps)) if is_backward else range(steps):
+            sums = b.map("add", b.apply("linear", hidden, recurrence), _entry(b, from_inputs, t))
+            hidden, cell = _step(b, sums, cell, peeping)
+            states[t] = hidden
+        outputs.append(_stack(b, [states[t] for t in range(steps)], layout))
+        last_h.append(hidden)
+        last_c.append(cell)
+    return [_stack(b, outputs, 1 + layout), _stack(b, last_h, layout), _stack(b, last_c, layout)]
