@@ -62,8 +62,8 @@ Index tap_source(const Node& node, int axis, Index out, Index tap) {
 
 }  // namespace
 
-Evaluator::Evaluator(const ir::Graph& graph, std::vector<Input> inputs)
-    : graph_(graph), remembered_(graph.size()), statistics_(graph.size()) {
+Evaluator::Evaluator(const ir::Graph& graph, std::vector<Input> inputs, bool rounds)
+    : graph_(graph), rounds_(rounds), remembered_(graph.size()), statistics_(graph.size()) {
   for (int i = 0; i < length(inputs); ++i) inputs_[graph.sources()[i]] = std::move(inputs[i]);
 }
 
@@ -74,7 +74,8 @@ double Evaluator::at(Id id, Index position) {
   if (remembered.empty())
     remembered.resize(std::min(element_count(node.shape), kRememberedPerNode));
   Remembered& entry = remembered[position % length(remembered)];
-  if (entry.position != position) entry = {position, compute(id, index_of(position, node.shape))};
+  if (entry.position != position)
+    entry = {position, kept(compute(id, index_of(position, node.shape)))};
   return entry.value;
 }
 
@@ -331,7 +332,7 @@ double Evaluator::normalise(Id id, const Shape& index) {
   const Index key = position_of(first, node.shape);
   if (!statistics_[id].contains(key)) {
     const Values values = gather(node.operands[0], first, extents);
-    const double centre = is_softmax ? fold(Op::maximum, -kInfinity, values) : mean(values);
+    const double centre = is_softmax ? fold(Op::maximum, -kInfinity, values) : kept(mean(values));
     statistics_[id][key] = {centre, is_softmax ? sum_exp(values, centre) : variance(values)};
   }
   const auto [centre, spread] = statistics_[id][key];

@@ -14,7 +14,8 @@ double pointwise(ir::Op op, double x, double a = 0, double b = 0);
 class Evaluator {
  public:
   // The graph is one that users could write. `inputs` have its shapes and explicit strides.
-  Evaluator(const ir::Graph& graph, std::vector<Input> inputs);
+  // With `rounds`, each op's result and each norm's mean become float32, as they do in PyTorch.
+  Evaluator(const ir::Graph& graph, std::vector<Input> inputs, bool rounds = false);
 
   // One element of a node, by its row-major position.
   double at(ir::Id id, Index position);
@@ -31,6 +32,7 @@ class Evaluator {
     double spread = 0;
   };
 
+  double kept(double value) const { return rounds_ ? static_cast<float>(value) : value; }
   double compute(ir::Id id, const Shape& index);
   double read(ir::Id id, const Shape& index);
   double read_broadcast(ir::Id id, const Shape& index);
@@ -46,6 +48,7 @@ class Evaluator {
   double normalise(ir::Id id, const Shape& index);
 
   const ir::Graph& graph_;
+  bool rounds_;
   std::unordered_map<ir::Id, Input> inputs_;
   std::vector<std::vector<Remembered>> remembered_;  // For each node, by position modulo its size.
   std::vector<std::unordered_map<Index, Statistics>> statistics_;

@@ -147,17 +147,21 @@ double error_ratio(double got, double expected) {
 bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
                         const std::vector<std::vector<double>>& expected, Random& random,
                         double noise, double share) {
+  const auto moves = [&](bool rounds, double most) {
+    reference::Evaluator evaluator(graph, views(inputs), rounds);
+    for (int o = 0; o < length(expected); ++o) {
+      for (int i = 0; i < length(expected[o]); ++i) {
+        if (error_ratio(evaluator.at(graph.outputs()[o], i), expected[o][i]) > most) return true;
+      }
+    }
+    return false;
+  };
+  if (moves(true, 0.5)) return true;
   for (Array& input : inputs) {
     for (Index i = 0; i < input.size(); ++i)
       input[i] *= static_cast<float>(1 + noise * random.signed_unit());
   }
-  const auto moved = reference_outputs(graph, inputs);
-  for (int o = 0; o < length(moved); ++o) {
-    for (int i = 0; i < length(moved[o]); ++i) {
-      if (error_ratio(moved[o][i], expected[o][i]) > share) return true;
-    }
-  }
-  return false;
+  return moves(false, share);
 }
 
 std::vector<const cpu::Kernels*> all_kernels() {

@@ -66,8 +66,8 @@ std::vector<std::vector<double>> reference_outputs(const ir::Graph& graph, const
 // |error| / (1e-4 + 1e-4 |expected|), or infinity where NaN or Inf differ.
 double error_ratio(double got, double expected);
 
-// Whether a relative `noise` on the inputs already moves the exact result by this share of the
-// tolerance. By default that is rounding in the last bits, which no float32 program escapes.
+// Whether no float32 program could be held to the tolerance: exact ops with float32 results already
+// take half of it, or a relative `noise` on the inputs takes this share.
 bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
                         const std::vector<std::vector<double>>& expected, Random& random,
                         double noise = 3e-7, double share = 0.1);
