@@ -3,7 +3,10 @@
 
 #include <cmath>
 
+#include "cpu/executable.h"
 #include "ir/text_form.h"
+#include "plan/bands.h"
+#include "plan/tiling.h"
 #include "rewrite/rewrite.h"
 #include "support/harness.h"
 
@@ -127,11 +130,13 @@ TEST(NarrowGroups, MatchForAnyWidthOfGroup) {
   }
 }
 
-// Convolutions of any geometry, with residuals, pools and joins, over few or many samples.
+// Convolutions of any geometry over few or many samples, with pools and residuals. Some of those
+// come from far outside the window.
 std::string random_chain(Random& random) {
   const Index channels = random.pick<Index>({3, 16, 32});
+  const Index width = random.between(2, 4);
   std::string text = concat("y0 = input f32[", random.pick<Index>({1, 1, 3}), ", ", channels, ", ",
-                            random.between(9, 24), ", ", random.between(2, 4), "]\n");
+                            random.between(9, 24), ", ", width, "]\n");
   for (int i = 0; i < 4; ++i) {
     const Index taps = random.pick<Index>({1, 3, 3, 5});
     const Index dilation = random.pick<Index>({1, 1, 2});
@@ -141,8 +146,10 @@ std::string random_chain(Random& random) {
     text += concat("c", i, random.one_in(3) ? " = conv_transpose(" : " = conv(", x, ", w", i,
                    ", stride=[", stride, ", 1], dilation=[", dilation, ", 1], padding=[",
                    taps / 2 * dilation, ", 0])\n");
+    text += concat("top", i, " = slice(", x, ", shape=[1, ", channels, ", 1, ", width, "])\n");
     text += concat("y", i + 1, " = ",
                    stride == 1 && random.one_in(2) ? concat("add(c", i, ", ", x, ")")
+                   : random.one_in(4)              ? concat("add(c", i, ", top", i, ")")
                    : random.one_in(3)
                        ? concat("avg_pool(c", i, ", window=[3, 1], stride=1, padding=[1, 0])")
                        : concat("tanh(c", i, ")"),
@@ -165,6 +172,35 @@ TEST(Bands, OverwriteOnlyWhatNoTileWillRead) {
     banded += outcome.plan.find("bands") != std::string::npos ? 1 : 0;
   }
   EXPECT_GT(banded, count / 4);
+}
+
+// A patch that reaches past its tile mixes what lies there into the rounding of its outputs.
+TEST(Bands, ChangeNoBitUnderWinograd) {
+  std::string text = "y0 = input f32[1, 16, 400, 4]\nw = param f32[16, 16, 3, 1]\n";
+  for (int i = 0; i < 4; ++i) {
+    text += concat("c", i, " = conv(y", i, ", w, padding=[1, 0])\n", "y", i + 1, " = max_pool(c", i,
+                   ", window=[3, 1], stride=1, padding=[1, 0])\n");
+  }
+  const cpu::Kernels& kernels = cpu::best_kernels();
+  plan::Plan plan = plan_for(text + "return y4", cpu::machine_for(kernels, 1),
+                             {.winograd = plan::Use::wherever_possible});
+  for (plan::Stage& stage : plan.stages) {
+    Shape tile = stage.domain;
+    tile[2] = 1;
+    plan::set_tile(plan.graph, tile, stage);
+  }
+  Random random(0);
+  Arrays inputs = random_inputs(plan.graph, random);
+  const auto result = [&](plan::Use use) {
+    plan::lay_out_with_bands(plan, 1, use);
+    Array out(plan.graph[plan.graph.outputs()[0]].shape);
+    const std::vector<float*> buffers = {&inputs[0][0], &inputs[1][0], &out[0]};
+    cpu::Executable(plan, kernels).run(buffers, 1, nullptr);
+    return out.values();
+  };
+  const std::vector<float> apart = result(plan::Use::never);
+  EXPECT_EQ(result(plan::Use::wherever_possible), apart);
+  EXPECT_FALSE(plan.stages[1].bands.empty());
 }
 
 TEST(Bands, NearlyHalveTheMemoryOfALargeChain) {
