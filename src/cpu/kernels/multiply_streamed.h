@@ -39,6 +39,11 @@ void multiply_streamed(const StreamedProduct& product) {
   const float* panel = product.panel;
   constexpr Index kPerTerm = Index{(kVecs + kVecsPerCell - 1) / kVecsPerCell} * kCell;
   const float* ahead = product.ahead;
+  // What does not start on a cache line, as in most NumPy arrays, ends in one more.
+  const float* const last = ahead + product.depth / kCell * product.ahead_per_cell - 1;
+  TAILFUSE_UNROLL
+  for (int r = 0; r < kRows; ++r) __builtin_prefetch(last + r * product.ahead_pitch, 0, 2);
+  for (const float* piece : product.pieces) __builtin_prefetch(piece + product.depth - 1, 0, 2);
   for (Index done = 0; done < product.depth; done += kCell) {
     const float* line = ahead;
     unrolled<kCell>([&](auto k) __attribute__((always_inline)) {
