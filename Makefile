@@ -25,7 +25,7 @@ GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
 
 .PHONY: run bench bench-level2 bench-networks microbench choices test lint format test-cpp test-neon \
         test-install test-clang test-python test-cuda test-long test-oldest-torch test-threads \
-        test-wheel fuzz emulate emulator gpu-check rehearse-gpu-check clean
+        test-spills test-wheel fuzz emulate emulator gpu-check rehearse-gpu-check clean
 .NOTPARALLEL:
 
 run: .venv/package.done
@@ -82,7 +82,7 @@ test: export CCACHE_DIR ?= $(CURDIR)/build/ccache
 test: export SKBUILD_CMAKE_DEFINE := TAILFUSE_WERROR=ON
 test: .venv/build.done
 	scripts/apt-install ccache libgtest-dev libbenchmark-dev
-	scripts/overlap '$(MAKE) lint test-install test-cuda test-python' \
+	scripts/overlap '$(MAKE) lint test-install test-spills test-cuda test-python' \
 	  '$(MAKE) test-cpp test-neon test-clang'
 
 # mypy reads the packages that tailfuse depends on, which come with it.
@@ -120,6 +120,12 @@ test-neon: .venv/build.done
 
 test-install: build/release/build.ninja
 	tests/install/check-example build/release
+
+test-spills: build/release/build.ninja
+ifeq ($(shell uname -m),x86_64)
+	cmake --build build/release --target tailfuse
+	objdump -dC --no-show-raw-insn build/release/libtailfuse.a | python scripts/check_spills.py
+endif
 
 test-clang: .venv/build.done
 	scripts/apt-install $(CLANG_PACKAGES)

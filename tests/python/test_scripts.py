@@ -34,6 +34,29 @@ def test_include_check_names_each_include_against_the_direction(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("function", "inside", "complaint"),
+    [
+        ("avx2::multiply_chunks<6, 2>", "vbroadcastss (%rax),%ymm3", None),
+        ("avx2::multiply_chunks<6, 2>", "vmovaps %ymm0,0x68(%rsp)", "multiply_chunks<6, 2>"),
+        ("avx512::dot_streamed<4>", "vmovaps %zmm31,-0x40(%rbp)", "dot_streamed<4>"),
+        ("avx2::renamed", "nop", "no micro-kernel's loop"),
+    ],
+)
+def test_spill_check_looks_only_inside_the_loop(function, inside, complaint):
+    listing = (
+        f"0000000000000000 <void tailfuse::cpu::{function}()>:\n"
+        "   0:\tvmovaps %ymm1,0x20(%rsp)\n"
+        "   8:\tvfmadd231ps %ymm2,%ymm3,%ymm0\n"
+        f"  10:\t{inside}\n"
+        "  18:\tjne    8 <f+0x8>\n"
+    )
+    command = [sys.executable, ROOT / "scripts/check_spills.py"]
+    done = subprocess.run(command, input=listing, capture_output=True, text=True)
+    assert done.returncode == (1 if complaint else 0)
+    assert complaint in done.stderr if complaint else not done.stderr
+
+
+@pytest.mark.parametrize(
     ("command", "filler", "status", "output"),
     [
         ("sleep 0.1; echo first", "echo second", 0, "first\nsecond\n"),

@@ -58,14 +58,18 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
   const auto offset = [](int v, Index per_block) {
     return v / kVecsPerCell * per_block + Index{v % kVecsPerCell} * kWidth;
   };
+  // GCC would broadcast all the rows' values first, and they may not fit beside the sums.
+  constexpr bool kInOrder = kWidth == 8 || kRows * kVecs + kRows >= TAILFUSE_REGISTERS;
   Vec sums[kRows][kVecs];
+  // The indices are constants from the start. After a loop that it unrolls late, GCC keeps the
+  // sums in memory.
   const auto each_sum = [&](auto body) __attribute__((always_inline)) {
-    TAILFUSE_UNROLL
-    for (int r = 0; r < kRows; ++r) {
+    unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
       const Index out = rows[r].out;
-      TAILFUSE_UNROLL
-      for (int v = 0; v < kVecs; ++v) body(sums[r][v], out + offset(v, product.out_per_block), v);
-    }
+      unrolled<kVecs>([&](auto v) __attribute__((always_inline)) {
+        body(sums[r][v], out + offset(v, product.out_per_block), v);
+      });
+    });
   };
   if (product.is_distant) {
     const float* const first = product.addend != nullptr ? product.addend : product.out;
@@ -99,7 +103,7 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
           for (int r = 0; r < kRows; ++r) {
             const Vec x = (input + starts[r])[k];
             TAILFUSE_UNROLL
-            for (int v = 0; v < kVecs; ++v) accumulate(sums[r][v], x, w[v]);
+            for (int v = 0; v < kVecs; ++v) accumulate<kInOrder>(sums[r][v], x, w[v]);
           }
         },
         [&](Index floats) __attribute__((always_inline)) {
