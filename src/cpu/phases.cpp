@@ -56,6 +56,19 @@ void merge_neighbouring_taps(std::vector<TapRun>& runs, Index depth) {
   runs = std::move(merged);
 }
 
+Index line_length(const Phase& phase, Index depth) {
+  const auto is_like_first = [&](const TapRun& run) { return run.taps == phase.runs[0].taps; };
+  if (phase.runs.empty() || !std::ranges::all_of(phase.runs, is_like_first)) return 0;
+  Index line = 0;
+  for (Index first = 0, end = 1; end <= length(phase.rows); ++end) {
+    if (end < length(phase.rows) && phase.rows[end].input == phase.rows[end - 1].input + depth)
+      continue;
+    if (line > 0 && end - first != line) return 0;
+    line = end - std::exchange(first, end);
+  }
+  return line;
+}
+
 }  // namespace
 
 Box PhaseTable::input_box(const Box& out) const {
@@ -111,7 +124,10 @@ std::vector<Phase> PhaseTable::build(const Box& out, const Box& input) const {
   // A short last depth block would leave gaps between its taps.
   if (contraction.lanes != plan::Lanes::groups &&
       contraction.depth % contraction.depth_block == 0) {
-    for (Phase& phase : phases) merge_neighbouring_taps(phase.runs, contraction.depth_block);
+    for (Phase& phase : phases) {
+      merge_neighbouring_taps(phase.runs, contraction.depth_block);
+      phase.line = line_length(phase, contraction.depth_block);
+    }
   }
   return phases;
 }

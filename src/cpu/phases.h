@@ -13,12 +13,14 @@ namespace tailfuse::cpu {
 struct Phase {
   std::vector<TapRun> runs;
   std::vector<Row> rows;
+  Index line = 0;  // As in Product.
 
   void apply_to(Product& product) const {
     product.rows = rows.data();
     product.row_count = static_cast<Index>(rows.size());
     product.runs = runs.data();
     product.run_count = static_cast<Index>(runs.size());
+    product.line = line;
   }
 };
 

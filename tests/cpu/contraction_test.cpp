@@ -30,6 +30,61 @@ TEST(Conv, PaddingWiderThanTheKernelLeavesOnlyBias) {
   expect_matches_reference(contraction("conv", {1, 3, 4, 5}, {5, 3, 2, 2}, 5, "padding=4"));
 }
 
+// Lines of one strip, of an odd number, with an overlapping last one, and too short for any.
+TEST(Conv, FewChannelsAlongLinesOfEveryKind) {
+  for (Index depth = 1; depth <= 4; ++depth) {
+    for (const Index taps : {3, 4}) {
+      for (const Index line : {7, 8, 15, 24, 29}) {
+        expect_matches_reference(contraction("conv", {1, depth, 4, line + taps - 1},
+                                             {11, depth, 2, taps}, 11, "padding=[0, 2]"),
+                                 {}, {{"winograd", false}});
+      }
+    }
+  }
+}
+
+// The addend is the result itself, so a row that two strips share must not be stored twice.
+TEST(Conv, KnowingTheLinesChangesNoBit) {
+  constexpr Index kDepth = 3;
+  constexpr Index kLines = 3;
+  Random random(1);
+  const auto draw = [&](Index count) {
+    std::vector<float> values(count);
+    for (float& value : values) value = static_cast<float>(random.signed_unit());
+    return values;
+  };
+  for (const Index line : {8, 15, 23}) {
+    const Index pitch = (line + 2) * kDepth;
+    std::vector<cpu::Row> rows(kLines * line);
+    for (Index i = 0; i < length(rows); ++i)
+      rows[i] = {i / line * pitch + i % line * kDepth, i * cpu::kCell};
+    const std::vector<cpu::TapRun> runs = {{0, 0, 3}, {pitch, 3 * kDepth * cpu::kCell, 3}};
+    const std::vector<float> input = draw((kLines + 1) * pitch);
+    const std::vector<float> weights = draw(6 * kDepth * cpu::kCell);
+    const std::vector<float> bias = draw(cpu::kCell);
+    const std::vector<float> addend = draw(kLines * line * cpu::kCell);
+    for (const cpu::Kernels* kernels : all_kernels()) {
+      const auto result = [&](Index told) {
+        std::vector<float> out = addend;
+        kernels->multiply({.input = input.data(),
+                           .weights = weights.data(),
+                           .bias = bias.data(),
+                           .out = out.data(),
+                           .rows = rows.data(),
+                           .row_count = length(rows),
+                           .runs = runs.data(),
+                           .run_count = length(runs),
+                           .depth = kDepth,
+                           .addend = out.data(),
+                           .clamp = {true, -1, 2},
+                           .line = told});
+        return out;
+      };
+      EXPECT_EQ(result(line), result(0)) << kernels->name << ", lines of " << line;
+    }
+  }
+}
+
 TEST(Conv, GroupsThatStraddleBlocks) {
   expect_matches_reference(contraction("conv", {2, 6, 9}, {63, 2, 3}, 63, "groups=3, padding=1"));
 }

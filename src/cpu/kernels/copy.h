@@ -134,6 +134,30 @@ void transpose(const Transposition t) {
   transpose_along<kCount, kRows, false>(t);
 }
 
+// Vector kPart of the three that hold a[0], b[0], c[0], a[1] and so on.
+template <int kPart>
+TAILFUSE_INLINE Floats interleaved(Floats a, Floats b, Floats c) {
+  constexpr int kFirst = kPart * kWidth;
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    const Floats two = __builtin_shufflevector(
+        a, b, ((kFirst + kLane) / 3 + ((kFirst + kLane) % 3 == 1 ? kWidth : 0))...);
+    return __builtin_shufflevector(
+        two, c, ((kFirst + kLane) % 3 == 2 ? kWidth + (kFirst + kLane) / 3 : kLane)...);
+  }(std::make_integer_sequence<int, kWidth>{});
+}
+
+// A picture's three planes are too few to transpose. They have at least kWidth floats each.
+inline void interleave_three(float* out, const float* in, Index in_pitch, Index count) {
+  for_each_piece(0, count, kWidth, [=](Index i) __attribute__((always_inline)) {
+    const Floats a = load_raw<Floats>(in + i);
+    const Floats b = load_raw<Floats>(in + in_pitch + i);
+    const Floats c = load_raw<Floats>(in + 2 * in_pitch + i);
+    unrolled<3>([&](auto part) __attribute__((always_inline)) {
+      store_raw(out + 3 * i + Index{part} * kWidth, interleaved<part>(a, b, c));
+    });
+  });
+}
+
 // Contiguous rows of at least 4, or rows filled with one value each.
 template <int kCount = kWidth>
 void copy_rows(const Plane plane) {
@@ -216,6 +240,9 @@ inline void copy(const Plane& plane) {
           {plane.out, outer.stride[0], plane.in[0], inner.stride[1], outer.count, inner.count});
     }
   }
+  if (inner.count == 3 && inner.stride[0] == 1 && outer.stride[0] == 3 && outer.stride[1] == 1 &&
+      outer.count >= kWidth)
+    return interleave_three(plane.out, plane.in[0], inner.stride[1], outer.count);
   const Loop& shorter = inner.count < outer.count ? inner : outer;
   const Loop& longer = inner.count < outer.count ? outer : inner;
   for (Index i = 0; i < shorter.count; ++i) {

@@ -9,6 +9,7 @@
 #include "cpu/kernels/multiply_lanes.h"
 #include "cpu/kernels/multiply_narrow.h"
 #include "cpu/kernels/multiply_streamed.h"
+#include "cpu/kernels/multiply_strips.h"
 #include "cpu/kernels/stream.h"
 #include "cpu/kernels/winograd.h"
 #include "math/pointwise.h"
@@ -36,7 +37,7 @@ extern constinit const Kernels kKernels = {
     .vector_width = kWidth,
     .panel_blocks = kPanelBlocks,
     .accumulators = kAccumulators,
-    .multiply = multiply<>,
+    .multiply = multiply_or_slide,
     .multiply_lanes = multiply_lanes,
     .multiply_narrow = multiply_narrow<>,
     .map = {TAILFUSE_MAP_OPS(TAILFUSE_MAP_KERNEL)},

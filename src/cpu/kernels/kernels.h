@@ -73,6 +73,8 @@ struct Product {
   Upcoming* upcoming = nullptr;
   bool is_distant = false;     // Whether `out` and `addend` have likely left the near caches.
   bool fetches_input = false;  // Whether each chunk of rows prefetches the input of the next.
+  // Unless 0, all runs have as many taps, and the rows come in lines of so many, one tap apart.
+  std::int64_t line = 0;
 };
 
 // Up to 16 input channels, which lie in one cell for each row.
