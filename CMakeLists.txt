@@ -49,7 +49,7 @@ function(tailfuse_unite_folders target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp src/cuda/*/*.cpp)
 # The device code travels inside the library, for NVRTC to compile at run time.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/cuda/* src/math/* gpu-results/*.json)
 add_custom_command(OUTPUT embedded.cpp DEPENDS cmake/embed.cmake ${embedded}

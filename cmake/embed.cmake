@@ -1,4 +1,4 @@
-# Writes the definitions of src/cuda/embedded.h. Run with -DROOT=<source tree> -DOUTPUT=<file> -P.
+# Writes the definitions of src/cuda/jit/embedded.h. Run with -DROOT=<source tree> -DOUTPUT=<file> -P.
 cmake_minimum_required(VERSION 3.22)
 
 file(GLOB headers RELATIVE ${ROOT}/src ${ROOT}/src/cuda/kernels/*.h ${ROOT}/src/math/*.h)
@@ -8,9 +8,10 @@ foreach(name IN LISTS headers)
   string(APPEND table "{\"${name}\", R\"embedded(${text})embedded\"},\n")
 endforeach()
 
-file(GLOB host_code RELATIVE ${ROOT}/src ${ROOT}/src/cuda/*.h ${ROOT}/src/cuda/*.cpp)
+file(GLOB_RECURSE hashed RELATIVE ${ROOT}/src ${ROOT}/src/cuda/*.h ${ROOT}/src/cuda/*.cpp
+     ${ROOT}/src/math/*.h)
 set(digests "")
-foreach(name IN LISTS headers host_code)
+foreach(name IN LISTS hashed)
   file(SHA256 ${ROOT}/src/${name} digest)
   string(APPEND digests "${digest}  ${name}\n")
 endforeach()
@@ -28,7 +29,7 @@ foreach(path IN LISTS records)
   endif()
 endforeach()
 
-file(WRITE ${OUTPUT} "#include \"cuda/embedded.h\"
+file(WRITE ${OUTPUT} "#include \"cuda/jit/embedded.h\"
 
 namespace tailfuse::cuda {
 

@@ -1,9 +1,9 @@
 #include "api/cuda_tooling.h"
 
 #include "api/access.h"
-#include "cuda/compiler.h"
 #include "cuda/describe.h"
-#include "cuda/embedded.h"
+#include "cuda/jit/compiler.h"
+#include "cuda/jit/embedded.h"
 #include "cuda/rival.h"
 #include "cuda/runner.h"
 

@@ -1,6 +1,6 @@
 #include "cuda/blueprint.h"
 
-#include "cuda/generic_source.h"
+#include "cuda/codegen/generic_source.h"
 
 namespace tailfuse::cuda {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <random>
 
-#include "cuda/device.h"
-#include "cuda/growth.h"
+#include "cuda/driver/device.h"
+#include "cuda/schedule/growth.h"
 #include "ir/text_form.h"
 #include "reference/reference.h"
 

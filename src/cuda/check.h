@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "cuda/driver.h"
+#include "cuda/driver/driver.h"
 #include "cuda/settings.h"
 #include "plan/plan.h"
 #include "tailfuse/program.h"

@@ -4,8 +4,8 @@
 #include <iomanip>
 
 #include "base/parallel.h"
-#include "cuda/compiler.h"
-#include "cuda/embedded.h"
+#include "cuda/jit/compiler.h"
+#include "cuda/jit/embedded.h"
 #include "ir/text_form.h"
 
 namespace tailfuse::cuda {

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "cuda/blueprint.h"
-#include "cuda/loaded_module.h"
+#include "cuda/jit/loaded_module.h"
 #include "tailfuse/program.h"
 
 namespace tailfuse::cuda {

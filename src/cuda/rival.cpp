@@ -1,6 +1,6 @@
 #include "cuda/rival.h"
 
-#include "cuda/schedule.h"
+#include "cuda/schedule/schedule.h"
 
 namespace tailfuse::cuda {
 

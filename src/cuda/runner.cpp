@@ -1,6 +1,6 @@
 #include "cuda/runner.h"
 
-#include "cuda/library.h"
+#include "cuda/driver/library.h"
 
 namespace tailfuse::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "cuda/variant.h"
 
-#include "cuda/generic_source.h"
-#include "cuda/tile_source.h"
+#include "cuda/codegen/generic_source.h"
+#include "cuda/codegen/tile_source.h"
 #include "plan/workspaces.h"
 
 namespace tailfuse::cuda {

@@ -2,8 +2,8 @@
 // needs neither a GPU nor a compiler.
 #pragma once
 
-#include "cuda/module.h"
-#include "cuda/schedule.h"
+#include "cuda/codegen/module.h"
+#include "cuda/schedule/schedule.h"
 
 namespace tailfuse::cuda {
 

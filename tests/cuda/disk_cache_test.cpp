@@ -1,4 +1,4 @@
-#include "cuda/disk_cache.h"
+#include "cuda/jit/disk_cache.h"
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>

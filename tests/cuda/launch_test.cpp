@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "api/access.h"
-#include "cuda/driver.h"
+#include "cuda/driver/driver.h"
 #include "cuda/emulator/global_memory.h"
 #include "cuda/gpu.h"
 

@@ -2,8 +2,8 @@
 // registers, and leaves its wgmma asynchronous.
 #include <fstream>
 
-#include "cuda/compiler.h"
 #include "cuda/gpu.h"
+#include "cuda/jit/compiler.h"
 
 namespace tailfuse::testing {
 namespace {

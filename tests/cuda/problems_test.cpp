@@ -5,7 +5,7 @@
 #include "api/tooling.h"
 #include "cuda/check.h"
 #include "cuda/gpu.h"
-#include "cuda/loaded_module.h"
+#include "cuda/jit/loaded_module.h"
 
 namespace tailfuse::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "base/container.h"
-#include "cuda/compiler.h"
+#include "cuda/jit/compiler.h"
 
 namespace tailfuse {
 namespace {

@@ -2,7 +2,7 @@
 // because a tail has to fit a tile's registers.
 #pragma once
 
-#include "cuda/tiling.h"
+#include "cuda/schedule/tiling.h"
 
 namespace tailfuse::cuda {
 

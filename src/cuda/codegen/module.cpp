@@ -1,11 +1,11 @@
-#include "cuda/module.h"
+#include "cuda/codegen/module.h"
 
 #include <array>
 #include <bit>
 #include <cmath>
 #include <iomanip>
 
-#include "cuda/views.h"
+#include "cuda/schedule/views.h"
 
 namespace tailfuse::cuda {
 namespace {

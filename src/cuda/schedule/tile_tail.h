@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "cuda/growth.h"
-#include "cuda/views.h"
+#include "cuda/schedule/growth.h"
+#include "cuda/schedule/views.h"
 
 namespace tailfuse::cuda {
 

@@ -1,11 +1,11 @@
-#include "cuda/loaded_module.h"
+#include "cuda/jit/loaded_module.h"
 
 #include <map>
 #include <mutex>
 
 #include "base/parallel.h"
-#include "cuda/compiler.h"
-#include "cuda/embedded.h"
+#include "cuda/jit/compiler.h"
+#include "cuda/jit/embedded.h"
 
 namespace tailfuse::cuda {
 

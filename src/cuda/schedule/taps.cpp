@@ -1,4 +1,4 @@
-#include "cuda/taps.h"
+#include "cuda/schedule/taps.h"
 
 #include <map>
 #include <numeric>

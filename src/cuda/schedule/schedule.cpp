@@ -1,4 +1,4 @@
-#include "cuda/schedule.h"
+#include "cuda/schedule/schedule.h"
 
 #include "plan/placement.h"
 #include "plan/workspaces.h"

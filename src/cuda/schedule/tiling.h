@@ -3,9 +3,9 @@
 
 #include <optional>
 
+#include "cuda/schedule/taps.h"
+#include "cuda/schedule/tile_tail.h"
 #include "cuda/settings.h"
-#include "cuda/taps.h"
-#include "cuda/tile_tail.h"
 
 namespace tailfuse::cuda {
 

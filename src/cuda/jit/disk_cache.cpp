@@ -1,6 +1,6 @@
 // An entry is a line "tailfuse-kernel VERSION CHECKSUM CUBIN_BYTES", then the key, the cubin and
 // the log. The checksum covers all that follows it.
-#include "cuda/disk_cache.h"
+#include "cuda/jit/disk_cache.h"
 
 #include <charconv>
 #include <cstdio>
@@ -9,7 +9,7 @@
 
 #include "base/input_file.h"
 #include "base/text.h"
-#include "cuda/library.h"
+#include "cuda/driver/library.h"
 
 namespace tailfuse::cuda {
 namespace {

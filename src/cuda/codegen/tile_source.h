@@ -1,8 +1,8 @@
 // Writes the module of a tensor-core stage.
 #pragma once
 
-#include "cuda/module.h"
-#include "cuda/tiling.h"
+#include "cuda/codegen/module.h"
+#include "cuda/schedule/tiling.h"
 
 namespace tailfuse::cuda {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cuda/disk_cache.h"
+#include "cuda/jit/disk_cache.h"
 #include "cuda/settings.h"
 
 namespace tailfuse::cuda {

@@ -1,4 +1,4 @@
-#include "cuda/views.h"
+#include "cuda/schedule/views.h"
 
 namespace tailfuse::cuda {
 namespace {

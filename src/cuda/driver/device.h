@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "cuda/driver.h"
+#include "cuda/driver/driver.h"
 #include "cuda/settings.h"
 
 namespace tailfuse::cuda {

@@ -1,4 +1,4 @@
-#include "cuda/tiling.h"
+#include "cuda/schedule/tiling.h"
 
 #include <array>
 

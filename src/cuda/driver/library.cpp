@@ -1,4 +1,4 @@
-#include "cuda/library.h"
+#include "cuda/driver/library.h"
 
 #include <dlfcn.h>
 

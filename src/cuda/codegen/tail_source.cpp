@@ -1,7 +1,7 @@
-#include "cuda/tail_source.h"
+#include "cuda/codegen/tail_source.h"
 
-#include "cuda/generic_source.h"
-#include "cuda/schedule.h"
+#include "cuda/codegen/generic_source.h"
+#include "cuda/schedule/schedule.h"
 
 namespace tailfuse::cuda {
 

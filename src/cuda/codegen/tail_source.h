@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "cuda/module.h"
-#include "cuda/tiling.h"
+#include "cuda/codegen/module.h"
+#include "cuda/schedule/tiling.h"
 
 namespace tailfuse::cuda {
 

@@ -1,9 +1,9 @@
-#include "cuda/generic_source.h"
+#include "cuda/codegen/generic_source.h"
 
 #include <map>
 #include <utility>
 
-#include "cuda/schedule.h"
+#include "cuda/schedule/schedule.h"
 #include "plan/index_map.h"
 
 namespace tailfuse::cuda {

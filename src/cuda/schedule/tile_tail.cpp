@@ -1,4 +1,4 @@
-#include "cuda/tile_tail.h"
+#include "cuda/schedule/tile_tail.h"
 
 #include <numeric>
 

@@ -1,7 +1,7 @@
 // Writes the modules that use kernels/generic.h and kernels/reduction.h.
 #pragma once
 
-#include "cuda/module.h"
+#include "cuda/codegen/module.h"
 #include "cuda/settings.h"
 #include "rewrite/rewrite.h"
 

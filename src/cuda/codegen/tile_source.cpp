@@ -1,7 +1,7 @@
-#include "cuda/tile_source.h"
+#include "cuda/codegen/tile_source.h"
 
-#include "cuda/schedule.h"
-#include "cuda/tail_source.h"
+#include "cuda/codegen/tail_source.h"
+#include "cuda/schedule/schedule.h"
 
 namespace tailfuse::cuda {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <atomic>
 
-#include "cuda/device.h"
-#include "cuda/disk_cache.h"
-#include "cuda/module.h"
+#include "cuda/codegen/module.h"
+#include "cuda/driver/device.h"
+#include "cuda/jit/disk_cache.h"
 
 namespace tailfuse::cuda {
 

@@ -1,7 +1,7 @@
-#include "cuda/driver.h"
+#include "cuda/driver/driver.h"
 
 #include "base/text.h"
-#include "cuda/library.h"
+#include "cuda/driver/library.h"
 
 namespace tailfuse::cuda {
 namespace {

@@ -1,12 +1,12 @@
-#include "cuda/compiler.h"
+#include "cuda/jit/compiler.h"
 
 #include <dlfcn.h>
 
 #include <mutex>
 
-#include "cuda/driver.h"
-#include "cuda/embedded.h"
-#include "cuda/library.h"
+#include "cuda/driver/driver.h"
+#include "cuda/driver/library.h"
+#include "cuda/jit/embedded.h"
 
 namespace tailfuse::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuda/growth.h"
+#include "cuda/schedule/growth.h"
 
 #include <set>
 

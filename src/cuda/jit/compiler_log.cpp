@@ -1,7 +1,7 @@
 #include <charconv>
 
 #include "base/text.h"
-#include "cuda/compiler.h"
+#include "cuda/jit/compiler.h"
 
 namespace tailfuse::cuda {
 namespace {
