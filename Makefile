@@ -25,7 +25,8 @@ GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
 
 .PHONY: run bench bench-level2 bench-networks microbench choices test lint format test-cpp test-neon \
         test-install test-clang test-python test-cuda test-long test-oldest-torch test-threads \
-        test-spills test-wheel fuzz emulate emulator gpu-check rehearse-gpu-check clean
+        test-spills test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
+        gpu-check rehearse-gpu-check clean
 .NOTPARALLEL:
 
 run: .venv/package.done
@@ -67,6 +68,12 @@ emulate: .venv/dev.done .venv/package.done emulator
 emulator: build/release/build.ninja
 	cmake --build build/release --target tailfuse_emulator
 
+gpu-budget: .venv/dev.done .venv/cuda.done .venv/package.done emulator
+	$(GPU_TOOLS) $(BIN)/python -m gpu_tools.budget $(ARGS)
+
+gpu-host-time: .venv/dev.done .venv/package.done emulator
+	$(GPU_TOOLS) $(BIN)/python -m gpu_tools.host_time
+
 # This one installs nothing: it takes PyTorch, CMake, ninja and nanobind from where $(PYTHON) is.
 gpu-check:
 	$(GPU_TOOLS) $(PYTHON) -m gpu_tools.check $(ARGS)
@@ -82,7 +89,7 @@ test: export CCACHE_DIR ?= $(CURDIR)/build/ccache
 test: export SKBUILD_CMAKE_DEFINE := TAILFUSE_WERROR=ON
 test: .venv/build.done
 	scripts/apt-install ccache libgtest-dev libbenchmark-dev
-	scripts/overlap '$(MAKE) lint test-install test-spills test-cuda test-python' \
+	scripts/overlap '$(MAKE) lint test-install test-spills test-cuda gpu-budget test-python' \
 	  '$(MAKE) test-cpp test-neon test-clang'
 
 # mypy reads the packages that tailfuse depends on, which come with it.
@@ -176,11 +183,12 @@ test-oldest-torch: emulator test-install
 clean:
 	rm -rf build .venv
 
-build/release/build.ninja: .venv/build.done .venv/cuda.done
+build/release/build.ninja: .venv/build.done .venv/cuda.done .venv/oldest-nvrtc.done
 	scripts/apt-install libgtest-dev libbenchmark-dev
 	site=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'); \
 	$(CONFIGURE) -B build/release -DTAILFUSE_BENCHMARKS=ON -DTAILFUSE_PYTHON=ON \
 	  -DTAILFUSE_EMULATOR=ON -DCMAKE_PREFIX_PATH="$$site/nvidia/cu13;$$site/cutlass_library/source" \
+	  -DTAILFUSE_OLDEST_NVRTC=$(CURDIR)/.venv/oldest-nvrtc/nvidia/cuda_nvrtc/lib \
 	  -DPython_EXECUTABLE=$(BIN)/python -Dnanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
 	touch $@
 
@@ -201,6 +209,11 @@ build/release/build.ninja: .venv/build.done .venv/cuda.done
 
 .venv/cuda.done: requirements/cuda.txt .venv/build.done
 	$(PIP) --no-deps -r $<
+	touch $@
+
+# The oldest that the docs promise. It lies apart, where only its test looks.
+.venv/oldest-nvrtc.done: .venv/build.done
+	$(PIP) --no-deps --upgrade --target .venv/oldest-nvrtc nvidia-cuda-nvrtc-cu12==12.0.76
 	touch $@
 
 .venv/package.done: .venv/build.done $(BUILD_FILES)

@@ -38,20 +38,19 @@ def first_call(problem: str, backend: str) -> float:
 
 def new_shape(problem: str) -> float:
     """What a call at a new batch size spends on translating and planning, at the published size."""
-    from tailfuse.torch.region import Region
+    from tailfuse.torch.cpu_region import CpuRegion
 
     model, x = compiled(problem, "tailfuse", problems.batch_of(problems.find(problem)) or 1)
-    translate, spent = Region._translate, []
+    translate, spent = CpuRegion._translate, []
 
-    def timed(region: Region, args: tuple[object, ...]) -> object:
+    def timed(region: CpuRegion, args: tuple[object, ...]) -> object:
         start = time.perf_counter()
         plan = translate(region, args)
-        assert plan.program is not None
-        plan.program.explain()  # Makes the core choose its stages and tiles.
+        plan.chosen.explain()  # Makes the core choose its stages and tiles.
         spent.append(time.perf_counter() - start)
         return plan
 
-    Region._translate = timed
+    CpuRegion._translate = timed
     for fewer in range(1 + REPEATS):
         model(x[fewer:])
     return statistics.median(spent[1:])

@@ -48,15 +48,46 @@ void warn_in_python(const std::string& message) {
     throw nb::python_error();
 }
 
-void run(const Program& program, const std::vector<View>& inputs, const std::vector<View>& outputs,
-         Address stream, nb::handle allocate, WeightCache* weights) {
+void run(const Program& program, const std::vector<Input>& inputs,
+         const std::vector<Output>& outputs, Address stream, nb::handle allocate,
+         WeightCache* weights) {
   CudaOptions cuda{.stream = std::bit_cast<void*>(stream), .warn = warn_in_python};
   if (!allocate.is_none())
     cuda.allocate = [allocate](std::size_t bytes) { return allocate_in_python(allocate, bytes); };
   const nb::gil_scoped_release unlocked;
-  program.run(tensors<const float>(inputs), tensors<float>(outputs),
-              {.weights = weights, .cuda = std::move(cuda)});
+  program.run(inputs, outputs, {.weights = weights, .cuda = std::move(cuda)});
 }
+
+// A program with the shapes and strides of its tensors, so that only addresses cross in each call.
+class CudaCall {
+ public:
+  using Layouts = std::vector<std::pair<Shape, Shape>>;
+
+  CudaCall(Program program, const Layouts& inputs, const Layouts& outputs)
+      : program_(std::move(program)) {
+    for (const auto& [shape, strides] : inputs) inputs_.push_back({nullptr, shape, strides});
+    for (const auto& [shape, strides] : outputs) outputs_.push_back({nullptr, shape, strides});
+  }
+
+  void run(const std::vector<Address>& addresses, Address stream, nb::handle allocate,
+           WeightCache* weights) const {
+    std::vector<Input> inputs = inputs_;
+    std::vector<Output> outputs = outputs_;
+    std::size_t next = 0;
+    for (Input& input : inputs) input.data = std::bit_cast<const float*>(addresses.at(next++));
+    for (Output& output : outputs) output.data = std::bit_cast<float*>(addresses.at(next++));
+    tailfuse::run(program_, inputs, outputs, stream, allocate, weights);
+  }
+
+  std::string explain(const CudaDevice& device) const {
+    return tooling::explain_cuda(program_, inputs_, outputs_, device);
+  }
+
+ private:
+  Program program_;
+  std::vector<Input> inputs_;
+  std::vector<Output> outputs_;
+};
 
 // None for any type but float32. The tensor that gave the capsule must stay alive.
 std::optional<View> view_of_capsule(const nb::ndarray<nb::ro>& array) {
@@ -97,9 +128,8 @@ void bind_buffer(nb::module_& m) {
 
 void bind_cuda(nb::module_& m) {
   nb::class_<tooling::CudaTuning>(m, "CudaTuning")
-      .def(nb::init<bool, bool, std::string, int, bool>(), nb::kw_only(),
-           "tf32_convolutions"_a = false, "tf32_linear"_a = false, "core"_a = "wgmma",
-           "tile_rank"_a = 0, "falls_back"_a = true);
+      .def(nb::init<std::string, int, bool>(), nb::kw_only(), "core"_a = "wgmma", "tile_rank"_a = 0,
+           "falls_back"_a = true);
   nb::class_<CudaDevice>(m, "CudaDevice")
       .def(nb::init<>())
       .def_ro("name", &CudaDevice::name)
@@ -108,8 +138,19 @@ void bind_cuda(nb::module_& m) {
       .def_prop_ro("architecture", &tooling::cuda_architecture);
   bind_buffer(m);
 
-  m.def("run_cuda", &run, "program"_a, "inputs"_a, "outputs"_a, "stream"_a, "allocate"_a.none(),
-        "weights"_a.none());
+  nb::class_<CudaCall>(m, "CudaCall")
+      .def(nb::init<Program, const CudaCall::Layouts&, const CudaCall::Layouts&>())
+      .def("run", &CudaCall::run, "addresses"_a, "stream"_a, "allocate"_a, "weights"_a.none())
+      .def("explain", &CudaCall::explain, Unlocked());
+
+  m.def(
+      "run_cuda",
+      [](const Program& program, const std::vector<View>& inputs, const std::vector<View>& outputs,
+         Address stream, nb::handle allocate, WeightCache* weights) {
+        run(program, tensors<const float>(inputs), tensors<float>(outputs), stream, allocate,
+            weights);
+      },
+      "program"_a, "inputs"_a, "outputs"_a, "stream"_a, "allocate"_a.none(), "weights"_a.none());
   m.def(
       "explain_cuda",
       [](const Program& program, const std::vector<View>& inputs, const std::vector<View>& outputs,
@@ -119,11 +160,14 @@ void bind_cuda(nb::module_& m) {
       },
       Unlocked());
   m.def("view_of_capsule", &view_of_capsule);
-  m.def("cudnn_should_win", &tooling::cudnn_should_win);
   m.def("cuda_device", &tooling::cuda_device);
   m.def("cuda_compiler", &tooling::cuda_compiler);
   m.def("cuda_source_hash", &tooling::cuda_source_hash);
   m.def("add_cuda_compiler_folders", &tooling::add_cuda_compiler_folders);
+  m.def("find_in_cuda_cache", &tooling::find_in_cuda_cache);
+  m.def("store_in_cuda_cache", &tooling::store_in_cuda_cache);
+  m.def("trace_cuda_launches", &tooling::trace_cuda_launches);
+  m.def("compile_cuda_probes", &tooling::compile_cuda_probes, Unlocked());
   m.def("run_cuda_probe", [](const std::string& source, const std::string& entry, int threads,
                              int shared_bytes, const std::vector<Address>& addresses) {
     std::vector<void*> slots;

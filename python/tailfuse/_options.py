@@ -11,7 +11,7 @@ from tailfuse._core import Error
 @dataclass(frozen=True)
 class Options:
     precision: str | None = None  # Unset, it follows PyTorch's flags, or else is "fp32".
-    rounding: str = "even"
+    rounding: str | None = None  # Unset, it is what eager is seen to do, or else "even".
     rewrites: Mapping[str, bool] = field(default_factory=dict)
     freeze: bool = False
     strict: bool = False
@@ -33,7 +33,8 @@ class Options:
     ) -> _core.Program:
         precision = "fp32" if self.precision is None else self.precision
         tuning = tuning or _core.CudaTuning()
-        return _core.compile(graph, precision, dict(self.rewrites), freeze, self.rounding, tuning)
+        rounding = "even" if self.rounding is None else self.rounding
+        return _core.compile(graph, precision, dict(self.rewrites), freeze, rounding, tuning)
 
     def _check(self) -> None:
         for name in ("freeze", "strict"):
@@ -41,7 +42,7 @@ class Options:
                 raise Error(f"option {name} must be True or False, not {getattr(self, name)!r}")
         if not isinstance(self.precision, str | None):
             raise Error(f"option precision must be 'fp32' or 'tf32', not {self.precision!r}")
-        if not isinstance(self.rounding, str):
+        if not isinstance(self.rounding, str | None):
             raise Error(f"option rounding must be a rule's name, not {self.rounding!r}")
         if not isinstance(self.rewrites, Mapping) or not all(
             isinstance(name, str) and isinstance(on, bool) for name, on in self.rewrites.items()

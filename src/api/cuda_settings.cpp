@@ -11,9 +11,7 @@ cuda::Settings cuda_settings(const Options& options, const tooling::CudaTuning& 
   const Rounding rounding = rule == "even"   ? Rounding::even
                             : rule == "away" ? Rounding::away
                                              : Rounding::truncate;
-  const bool tf32 = options.precision == "tf32";
-  return {.convolution = tf32 || tuning.tf32_convolutions ? rounding : Rounding::none,
-          .linear = tf32 || tuning.tf32_linear ? rounding : Rounding::none,
+  return {.rounding = options.precision == "tf32" ? rounding : Rounding::none,
           .core = cuda::core_named(tuning.core, "a core"),
           .tile_rank = tuning.tile_rank,
           .freeze = options.freeze,

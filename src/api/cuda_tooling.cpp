@@ -4,7 +4,6 @@
 #include "cuda/describe.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/jit/embedded.h"
-#include "cuda/rival.h"
 #include "cuda/runner.h"
 
 namespace tailfuse::tooling {
@@ -41,11 +40,16 @@ std::string explain_cuda(const Program& program, const std::vector<Input>& input
   return cuda::describe(runner.rewritten(), runner.blueprint(inputs, outputs, target), target);
 }
 
-bool cudnn_should_win(const Graph& graph, const CudaDevice& device, bool tf32) {
-  return cuda::cudnn_should_win(
-      Access::ir(graph), target_of(device),
-      {.convolution = tf32 ? cuda::Rounding::even : cuda::Rounding::none});
+std::optional<std::string> find_in_cuda_cache(const std::string& key) {
+  const std::optional<cuda::Binary> found = cuda::DiskCache::of_user().find(key);
+  return found ? std::optional(found->log) : std::nullopt;
 }
+
+void store_in_cuda_cache(const std::string& key, const std::string& text) {
+  cuda::DiskCache::of_user().store(key, {.cubin = "", .log = text});
+}
+
+void trace_cuda_launches(bool on) { cuda::LoadedModule::traces = on; }
 
 CudaBuffer::CudaBuffer(int ordinal, std::int64_t bytes, void* stream)
     : ordinal_(ordinal),
@@ -73,18 +77,22 @@ void CudaBuffer::synchronize() const {
   cuda::driver().synchronize(stream_);
 }
 
+void compile_cuda_probes(const std::string& source, const CudaDevice& device) {
+  cuda::compile_module(source, target_of(device));
+}
+
 void run_cuda_probe(const std::string& source, const std::string& entry, int threads,
                     int shared_bytes, const std::vector<void*>& slots) {
   require(!slots.empty() && length(slots) <= cuda::kMostSlots, "a probe takes 1 to ",
           cuda::kMostSlots, " pointers, not ", slots.size());
   const cuda::Context context(cuda::device_of(slots[0]));
-  // The comment keeps each entry's module apart from the others of the same source.
   const cuda::Module module{
-      .source = concat(source, "\n// ", entry, "\n"),
+      .source = source,
       .launches = {{.entry = entry, .threads = threads, .shared_bytes = shared_bytes}}};
+  const cuda::LoadedModule loaded(module, cuda::compile_module(source, context.target()));
   cuda::Arguments arguments{};
   std::ranges::copy(slots, arguments.slots);
-  cuda::LoadedModule::get(context, {&module})[0]->launch(0, module.launches[0], arguments, nullptr);
+  loaded.launch(0, module.launches[0], arguments, nullptr);
   cuda::driver().synchronize(nullptr);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,9 +12,6 @@ namespace tailfuse::tooling {
 
 // What the public options leave out.
 struct CudaTuning {
-  // Where `precision` is "fp32", these still round the operands of one kind of contraction.
-  bool tf32_convolutions = false;
-  bool tf32_linear = false;
   std::string core = "wgmma";  // The best one allowed: that, "mma" or "generic".
   int tile_rank = 0;           // Takes the cost model's n-th best tile.
   // If false, a failed first-use check throws, for a caller with a better fallback.
@@ -39,8 +37,13 @@ void add_cuda_compiler_folders(const std::vector<std::string>& folders);
 std::string explain_cuda(const Program& program, const std::vector<Input>& inputs,
                          const std::vector<Output>& outputs, const CudaDevice& device);
 
-// For a graph of one convolution.
-bool cudnn_should_win(const Graph& graph, const CudaDevice& device, bool tf32);
+// Text beside the compiled kernels, in the user's cache.
+std::optional<std::string> find_in_cuda_cache(const std::string& key);
+void store_in_cuda_cache(const std::string& key, const std::string& text);
+
+// While it is on, each launch is named on stderr and then waited for, so that the last name is that
+// of a kernel which faults or hangs.
+void trace_cuda_launches(bool on);
 
 // Device memory, whose life and copies are ordered on one stream.
 class CudaBuffer {
@@ -62,8 +65,9 @@ class CudaBuffer {
   std::shared_ptr<void> memory_;
 };
 
-// Compiles `source`, which may include the kernels' headers, and runs one block of `entry` with
-// these pointers as its slots.
+// `source` may include the kernels' headers. The first only compiles it, into the cache. The second
+// runs one block of `entry`, with these pointers as its slots.
+void compile_cuda_probes(const std::string& source, const CudaDevice& device);
 void run_cuda_probe(const std::string& source, const std::string& entry, int threads,
                     int shared_bytes, const std::vector<void*>& slots);
 

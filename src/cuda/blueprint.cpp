@@ -12,14 +12,15 @@ std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
   worthwhile.insert(
       {{"drop_norm_addend", false}, {"hoist_avg_pool", false}, {"fold_scale", false}});
   std::vector<rewrite::Result> results;
-  rewrite::Result guarded =
-      rewrite::run(graph, worthwhile, true,
-                   {.rounds_convolutions = settings.convolution != Rounding::none,
-                    .rounds_linear = settings.linear != Rounding::none});
+  rewrite::Result guarded = rewrite::run(graph, worthwhile, true,
+                                         {.rounds_operands = settings.rounding != Rounding::none});
   if ((guarded.probed || !guarded.guards.empty()) &&
       length(guarded.guards) < kMostSlots - kScratchSlots)
     results.push_back(std::move(guarded));
-  results.push_back(rewrite::run(graph, forced, false));
+  // A tail adds up its shifts by itself, and this would be a launch.
+  std::map<std::string, bool> unguarded = forced;
+  unguarded.emplace("fold_bias", false);
+  results.push_back(rewrite::run(graph, unguarded, false));
   return results;
 }
 
@@ -36,7 +37,7 @@ Blueprint::Blueprint(const std::vector<rewrite::Result>& rewritten,
   }
   if (variants.size() == 1) return;
   Variant& guarded = variants[0];
-  guard = guard_module(guarded.schedule.plan, rewritten[0]);
+  guard = guard_module(guarded.schedule.plan, rewritten[0], settings);
   gates_offset = round_up(workspace_bytes, kCellBytes);
   workspace_bytes = gates_offset + kGateBytes;
   for (int s = 0; rewritten[0].probed && s < length(guarded.modules); ++s) {

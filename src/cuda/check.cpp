@@ -7,6 +7,7 @@
 
 #include "cuda/driver/device.h"
 #include "cuda/schedule/growth.h"
+#include "cuda/schedule/views.h"
 #include "ir/text_form.h"
 #include "reference/reference.h"
 
@@ -94,8 +95,7 @@ void StageCheck::add_step(const plan::Step& step) {
   double operand_cost = 1;
   for (const Id id : node.operands) {
     if (node.kind() == Kind::contraction && operands.size() < 2) {
-      operands.push_back(
-          copy_of(id, node.op == Op::linear ? settings_.linear : settings_.convolution));
+      operands.push_back(copy_of(id, rounding_of(plan_.graph, node, settings_)));
       continue;
     }
     const bool is_number = plan_.graph[id].op == Op::constant;

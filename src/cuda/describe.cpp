@@ -20,11 +20,21 @@ using Logs = std::map<const Module*, std::string>;
 
 std::string kibibytes(Index bytes) { return concat(ceil_div(bytes, 1024), " KiB"); }
 
-std::string describe_operands(Rounding rounding) {
-  constexpr std::array kTexts = {
-      "fp32 as three bf16 products", "tf32 (ties to even) on fp16 instructions",
-      "tf32 (ties away) on fp16 instructions", "tf32 (truncated) on fp16 instructions"};
-  return kTexts.at(static_cast<int>(rounding));
+std::string describe_operands(const Pipeline& pipe) {
+  constexpr std::array kTexts = {"fp32", "tf32 (ties to even)", "tf32 (ties away)",
+                                 "tf32 (truncated)"};
+  return concat(kTexts.at(static_cast<int>(pipe.rounding)),
+                pipe.split ? " as three bf16 products" : " on fp16 instructions");
+}
+
+std::string describe_phases(const Tiling& tiling) {
+  if (length(tiling.work) == 1) return "";
+  const auto count = static_cast<int>(tiling.blocks / tiling.channel_blocks);
+  Shape blocks;
+  for (int phase = 0; phase < length(tiling.work); ++phase)
+    blocks.push_back(tiling.channel_blocks *
+                     (tiling.first_block(count, phase + 1) - tiling.first_block(count, phase)));
+  return concat("\n  the phases of the stride get ", blocks, " blocks");
 }
 
 std::string describe_tiling(const Tiling& tiling) {
@@ -33,14 +43,19 @@ std::string describe_tiling(const Tiling& tiling) {
   const std::string tile =
       pipe.alternate
           ? concat(kTileRows, " channels x ", Shape{layout.depth, layout.rows, layout.columns()})
-          : concat(pipe.consumers * kTileRows, " rows x ", pipe.columns, " features");
+          : concat(pipe.consumers * kTileRows, " rows x ", pipe.columns, " features",
+                   pipe.columns > layout.columns()
+                       ? concat(", finished in ", pipe.columns / layout.columns(), " pieces")
+                       : "");
   return concat(
-      pipe.core == Core::wgmma ? "wgmma, " : "mma.sync, ", describe_operands(pipe.rounding), "\n  ",
-      tiling.jobs * tiling.tiles, " tiles of ", tile, ", from products of 64 x ", pipe.columns,
+      pipe.core == Core::wgmma ? "wgmma, " : "mma.sync, ", describe_operands(pipe), "\n  ",
+      tiling.channel_blocks * length(tiling.work) * tiling.tiles, " tiles of ", tile,
+      layout.wraps() ? " that run on across rows" : "", ", from products of 64 x ", pipe.columns,
       " x 16\n  ", pipe.chunks, pipe.chunks == 1 ? " chunk of " : " chunks of ",
       tiling.octets * kOctet, " inputs through ", pipe.stages, " stages of ",
       kibibytes(pipe.stage_bytes), "; weights ",
       pipe.resident_bytes > 0 ? "resident in " + kibibytes(pipe.resident_bytes) : "streamed",
+      describe_phases(tiling),
       pipe.moves_registers()
           ? concat("\n  registers move to ", pipe.loader_registers(), " for the loader and ",
                    pipe.consumer_registers(), " for the consumers")
@@ -69,7 +84,14 @@ std::string describe_variant(const Variant& variant, const Logs& logs) {
   std::string text;
   for (int s = 0; s < length(plan.stages); ++s) {
     const std::optional<Tiling>& tiling = variant.schedule.tilings[s];
-    text += concat("stage ", s + 1, ": ", tiling ? describe_tiling(*tiling) : "generic", "\n");
+    const std::optional<RowStage>& rows = variant.schedule.rows[s];
+    text += concat(
+        "stage ", s + 1, ": ",
+        tiling ? describe_tiling(*tiling)
+        : rows ? concat("rows of ", element_count(rows->folding.terms), " in the registers of ",
+                        rows->team, rows->team == 1 ? " thread" : " threads")
+               : "generic",
+        "\n");
     for (const plan::Step& step : plan.stages[s].steps) {
       if (!computes(step)) continue;
       text += concat("  ", plan.graph.name(step.node), " = ",
@@ -92,8 +114,7 @@ std::string describe_roofline(const Variant& variant, Index workspace_bytes) {
     const std::optional<Tiling>& tiling = variant.schedule.tilings[s];
     const double own = ir::flops(plan.graph, plan.graph[head(plan.stages[s])]);
     flops += own;
-    arithmetic +=
-        tiling ? own * (tiling->pipe.parts() == 2 ? 3 : 1) / kTensorFlops : own / kPlainFlops;
+    arithmetic += tiling ? own * (tiling->pipe.split ? 3 : 1) / kTensorFlops : own / kPlainFlops;
   }
   double bytes = 0;
   for (const auto* ids : {&plan.graph.sources(), &plan.graph.outputs()}) {

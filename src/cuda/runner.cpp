@@ -22,6 +22,14 @@ std::vector<Shape> strides_of(const std::vector<Input>& tensors) {
   return strides;
 }
 
+std::vector<int> misaligned_among(const std::vector<Input>& tensors) {
+  std::vector<int> found;
+  for (int i = 0; i < length(tensors); ++i) {
+    if (reinterpret_cast<std::uintptr_t>(tensors[i].data) % kCellBytes != 0) found.push_back(i);
+  }
+  return found;
+}
+
 }  // namespace
 
 Runner::Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites,
@@ -41,7 +49,7 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
   for (const Input& tensor : tensors)
     call.tensors.push_back(const_cast<float*>(tensor.data));  // No plan writes to a source.
 
-  const Key key{context.id(), strides_of(tensors)};
+  const Key key{context.id(), strides_of(tensors), misaligned_among(tensors)};
   const std::shared_ptr<const Executable> chosen = executable(context, key, false);
   try {
     chosen->run(call);
@@ -54,7 +62,10 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
 
 Blueprint Runner::blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                             const Target& target) const {
-  return {rewritten_, strides_of(all_tensors(inputs, outputs)), target, settings_};
+  const std::vector<Input> tensors = all_tensors(inputs, outputs);
+  Settings settings = settings_;
+  settings.misaligned = misaligned_among(tensors);
+  return {rewritten_, strides_of(tensors), target, settings};
 }
 
 int Runner::common_device(const std::vector<Input>& inputs,
@@ -88,9 +99,10 @@ std::shared_ptr<const Executable> Runner::executable(const Context& context, con
     return found->second;
   }
   Settings settings = settings_;
+  settings.misaligned = key.misaligned;
   if (demote) settings.core = Core::generic;
   auto made = std::make_shared<const Executable>(
-      context, Blueprint(rewritten_, key.second, context.target(), settings), settings);
+      context, Blueprint(rewritten_, key.strides, context.target(), settings), settings);
   if (found != executables_.end()) executables_.erase(found);
   executables_.emplace_front(key, made);
   if (executables_.size() > kMostExecutables) executables_.pop_back();

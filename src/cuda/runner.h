@@ -17,13 +17,19 @@ class Runner {
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
            const CudaOptions& options, WeightStore* frozen) const;
 
-  // What would run on such a GPU. The tensors' data is not looked at, and they may omit strides.
+  // What would run on such a GPU. The tensors are not read, and they may omit strides.
   Blueprint blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                       const Target& target) const;
   const std::vector<rewrite::Result>& rewritten() const { return rewritten_; }
 
  private:
-  using Key = std::pair<unsigned long long, std::vector<Shape>>;  // A context and the strides.
+  struct Key {
+    unsigned long long context = 0;
+    std::vector<Shape> strides;
+    std::vector<int> misaligned;  // See Settings.
+
+    bool operator==(const Key&) const = default;
+  };
 
   int common_device(const std::vector<Input>& inputs, const std::vector<Output>& outputs) const;
   std::shared_ptr<const Executable> executable(const Context& context, const Key& key,
@@ -33,8 +39,8 @@ class Runner {
   std::vector<rewrite::Result> rewritten_;
   Settings settings_;
   mutable std::mutex mutex_;
-  mutable std::list<std::pair<Key, std::shared_ptr<const Executable>>>
-      executables_;  // Latest first.
+  // Latest first.
+  mutable std::list<std::pair<Key, std::shared_ptr<const Executable>>> executables_;
 };
 
 }  // namespace tailfuse::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/sizes.h"
 #include "cuda/kernels/types.h"
@@ -26,12 +27,12 @@ inline Core core_named(const std::string& name, const char* what) {
 }
 
 struct Settings {
-  Rounding convolution = Rounding::none;
-  Rounding linear = Rounding::none;
+  Rounding rounding = Rounding::none;
   Core core = Core::wgmma;  // The best one allowed.
   int tile_rank = 0;        // Takes the cost model's n-th best tile, counting round.
   bool freeze = false;
   bool falls_back = true;  // To the generic kernels, if a tensor-core kernel fails its check.
+  std::vector<int> misaligned{};  // The call's tensors that do not start at a multiple of 16 bytes.
 };
 
 }  // namespace tailfuse::cuda

@@ -1,6 +1,7 @@
 #include "cuda/variant.h"
 
 #include "cuda/codegen/generic_source.h"
+#include "cuda/codegen/row_source.h"
 #include "cuda/codegen/tile_source.h"
 #include "plan/workspaces.h"
 
@@ -15,11 +16,13 @@ Variant::Variant(const ir::Graph& graph, const std::vector<Shape>& strides, cons
   std::vector<std::vector<int>> block_of;                 // For each stage and slot.
   for (int s = 0; s < length(plan.stages); ++s) {
     const std::optional<Tiling>& tiling = schedule.tilings[s];
-    const Module& module = modules.emplace_back(
-        tiling ? tile_module(plan, *tiling) : generic_module(plan, plan.stages[s], settings));
+    const std::optional<RowStage>& rows = schedule.rows[s];
+    const Module& module =
+        modules.emplace_back(tiling ? tile_module(plan, *tiling, settings)
+                             : rows ? row_module(plan, *rows, settings)
+                                    : generic_module(plan, plan.stages[s], settings));
     const ir::Node& first = plan.graph[head(plan.stages[s])];
-    frozen.push_back(tiling && settings.freeze &&
-                     plan.graph[plan.graph.view_root(first.operands[1])].op == ir::Op::param);
+    frozen.push_back(tiling && has_frozen_weights(plan.graph, first, settings));
 
     std::vector<int>& own = block_of.emplace_back();
     for (const Binding& slot : module.slots) {

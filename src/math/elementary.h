@@ -82,6 +82,19 @@ TAILFUSE_INLINE V log1p_near_zero(V f) {
   return f - s * (f - rest);  // 2s = f - s f, and f is exact.
 }
 
+// The base 2 logarithm of the standard normal distribution's share beyond |x|, from a fit.
+template <class V>
+TAILFUSE_INLINE V log2_normal_tail(V x) {
+  return polynomial(abs(x), -1.0f, -1.151106f, -0.459198594f, -0.0525327772f, 0.00712578557f,
+                    -0.000190957086f, -0.000161575401f, 3.37922029e-05f, -2.33914193e-06f);
+}
+
+// 2u, where the tanh form of GELU is x (1 + tanh(u)) / 2.
+template <class V>
+TAILFUSE_INLINE V twice_gelu_argument(V x) {
+  return x * (x * x * 0.0713548163f + 1.59576912f);
+}
+
 }  // namespace detail
 
 // Error: 1.5 ulp, subnormal results included.
@@ -132,12 +145,10 @@ TAILFUSE_INLINE V log(V x) {
   return with_nan(x < 0.0f, select(x == 0.0f, V(-infinity()), select(x < infinity(), result, x)));
 }
 
-// The standard normal distribution function, from a fit to the logarithm of its tail.
+// The standard normal distribution function.
 template <class V>
 TAILFUSE_INLINE V normal_cdf(V x) {
-  const V log2_tail =
-      polynomial(abs(x), -1.0f, -1.151106f, -0.459198594f, -0.0525327772f, 0.00712578557f,
-                 -0.000190957086f, -0.000161575401f, 3.37922029e-05f, -2.33914193e-06f);
+  const V log2_tail = detail::log2_normal_tail(x);
   const auto [scale, fraction] = detail::power_of_two(larger(V(-127.0f), log2_tail), 1.0f);
   const V tail = fraction * scale + scale;
   return select(x < 0.0f, tail, 1.0f - tail);

@@ -92,7 +92,7 @@ TAILFUSE_INLINE V gelu(V x) {
 // x (1 + tanh(u)) / 2 = x sigmoid(2u). Error: 5 ulp, or 5e-8 where that is more.
 template <class V>
 TAILFUSE_INLINE V gelu_tanh(V x) {
-  return x / (quick_exp(x * (x * x * 0.0713548163f + 1.59576912f), -1.0f) + 1.0f);
+  return x / (quick_exp(detail::twice_gelu_argument(x), -1.0f) + 1.0f);
 }
 
 }  // namespace tailfuse::math::ops

@@ -88,10 +88,8 @@ Id Editor::reshape(Id id, const Shape& shape) {
 }
 
 bool Editor::may_alter_operands(const Node& node) const {
-  const Target& target = draft_.target;
   return draft_.allow_guards && node.kind() == Kind::contraction &&
-         !(node.op == Op::linear ? target.rounds_linear : target.rounds_convolutions) &&
-         element_count(graph_[node.operands[0]].shape) > 0;
+         !draft_.target.rounds_operands && element_count(graph_[node.operands[0]].shape) > 0;
 }
 
 bool Editor::ensure(Id id, Condition condition) {

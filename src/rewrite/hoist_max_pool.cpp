@@ -1,5 +1,7 @@
 // max_pool(f(x)) == f(max_pool(x)) where f never falls, and f(min_pool(x)) where it never rises,
 // so f runs on the pooled values only. f must be the same across a window and make no NaN.
+#include <cmath>
+
 #include "rewrite/rules.h"
 
 namespace tailfuse::rewrite {
@@ -16,6 +18,17 @@ Slope slope_of_scaling(Editor& editor, Id factor) {
              : Slope::unknown;
 }
 
+// Whether no value is infinite, whatever the graph's inputs are.
+bool is_bounded(const Editor& editor, Id id, double factor = 1) {
+  const Node node = editor[id];
+  if (node.op == Op::tanh || node.op == Op::sigmoid || node.op == Op::hardsigmoid)
+    return std::abs(factor) < 1e30;
+  if (node.op != Op::mul) return false;
+  const Node scale = editor[node.operands[1]];
+  return scale.op == Op::constant &&
+         is_bounded(editor, node.operands[0], factor * std::max(std::abs(scale.value), 1.0));
+}
+
 // How `f` follows its operand at `position`.
 Slope slope(Editor& editor, const Node& f, int position) {
   switch (f.op) {
@@ -26,7 +39,9 @@ Slope slope(Editor& editor, const Node& f, int position) {
       return Slope::rising;
     case Op::add:
     case Op::sub:  // An infinite addend would turn the opposite infinity into NaN.
-      if (!editor.ensure(f.operands[1 - position], Condition::finite)) return Slope::unknown;
+      if (!is_bounded(editor, f.operands[position]) &&
+          !editor.ensure(f.operands[1 - position], Condition::finite))
+        return Slope::unknown;
       return f.op == Op::sub && position == 1 ? Slope::falling : Slope::rising;
     case Op::mul:
       return slope_of_scaling(editor, f.operands[1 - position]);

@@ -42,10 +42,8 @@ struct Result {
 
 // What the back end does that bears on the rewrites.
 struct Target {
-  // The contractions whose operands it rounds. No rewrite may alter those before that.
-  bool rounds_convolutions = false;
-  bool rounds_linear = false;
-  bool frozen = false;  // It computes once what depends on params alone.
+  bool rounds_operands = false;  // Of contractions. No rewrite may alter them before that.
+  bool frozen = false;           // It computes once what depends on params alone.
 };
 
 // Of the rewrites that can be turned off.

@@ -22,6 +22,7 @@ find_package(GTest REQUIRED)
 find_path(CUTE_HEADERS cute/layout.hpp REQUIRED)
 find_library(NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 HINTS ${CUDA_HEADERS}/..
              PATH_SUFFIXES lib lib64 REQUIRED)
+find_library(OLDEST_NVRTC_LIBRARY NAMES libnvrtc.so.12 PATHS ${TAILFUSE_OLDEST_NVRTC} NO_DEFAULT_PATH)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tailfuse_cuda_tests ${test_sources} ../support/harness.cpp ../support/random_graph.cpp
@@ -42,9 +43,13 @@ set(shards 4)
 foreach(shard RANGE 1 ${shards})
   math(EXPR index "${shard} - 1")
   set(sharding "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index};OMP_WAIT_POLICY=passive")
-  add_test(NAME cuda_emulated${shard} COMMAND tailfuse_cuda_tests --gtest_brief=1 --gtest_filter=-*Nvrtc*)
+  add_test(NAME cuda_emulated${shard} COMMAND tailfuse_cuda_tests --gtest_brief=1 --gtest_filter=-*Nvrtc*:OldestCompiler.*)
   add_test(NAME cuda_nvrtc${shard} COMMAND tailfuse_cuda_tests --gtest_brief=1 --gtest_filter=*Nvrtc*)
   set_tests_properties(cuda_emulated${shard} PROPERTIES ENVIRONMENT "${sharding}")
   set_tests_properties(cuda_nvrtc${shard} PROPERTIES ENVIRONMENT
     "${sharding};TAILFUSE_NVRTC=${NVRTC_LIBRARY}")
 endforeach()
+if(OLDEST_NVRTC_LIBRARY)
+  add_test(NAME cuda_oldest_nvrtc COMMAND tailfuse_cuda_tests --gtest_brief=1 --gtest_filter=OldestCompiler.*)
+  set_tests_properties(cuda_oldest_nvrtc PROPERTIES ENVIRONMENT "TAILFUSE_NVRTC=${OLDEST_NVRTC_LIBRARY}")
+endif()

@@ -88,9 +88,8 @@ TEST_F(Contraction, EachRoundingRuleTreatsTiesItsOwnWay) {
 // The weights are scaled against the input, so that the tolerance's absolute part forgives nothing.
 TEST_F(Contraction, MagnitudesBeyondFloat16KeepTheirElevenBits) {
   use({90, true});
-  allow_redo();
   for (const std::string& text :
-       {layer("conv", {2, 8, 5, 20}, {16, 8, 3, 3}), layer("linear", {9, 40}, {24, 40})}) {
+       {layer("conv", {2, 8, 5, 20}, {16, 8, 3, 3}), layer("linear", {260, 40}, {24, 40})}) {
     for (const float scale : {1e-9f, 1e9f}) {
       expect_matches(text, [&](Arrays& inputs) {
         for (Index i = 0; i < inputs[0].size(); ++i) inputs[0][i] *= scale;
@@ -100,13 +99,114 @@ TEST_F(Contraction, MagnitudesBeyondFloat16KeepTheirElevenBits) {
   }
 }
 
+// Channels 16 to 47 are far smaller than the others, and their weights as much larger as float16
+// allows, so each chunk counts. In the longer layer the loop over chunks stays rolled.
+TEST_F(Contraction, ChunksOfDifferentScalesStayOnTheTensorCores) {
+  for (const int capability : {80, 90}) {
+    use({capability, true});
+    for (const Index channels : {96, 640}) {
+      controls().rare_paths.clear();
+      expect_matches(layer("conv", {2, channels, 100}, {8, channels, 1}), [&](Arrays& inputs) {
+        const auto is_small = [&](Index channel) { return channel % channels / 16 % 8 < 4; };
+        for (Index i = 0; i < inputs[0].size(); ++i)
+          inputs[0][i] *= is_small(i / 100) ? 1e-6f : 2e-3f;
+        for (Index i = 0; i < inputs[1].size(); ++i) inputs[1][i] *= is_small(i) ? 1e6f : 5e2f;
+      });
+      EXPECT_GT(controls().rare_paths[cuda::Rare::scaled], 0);
+    }
+  }
+}
+
+TEST_F(Contraction, MagnitudesBeyondAnyScaleAreMultipliedPlainly) {
+  use({90, true});
+  allow_recomputing();
+  for (const std::string& text :
+       {layer("conv", {1, 8, 3, 20}, {16, 8, 3, 3}), layer("linear", {260, 16}, {8, 16})}) {
+    controls().rare_paths.clear();
+    expect_matches(text, [&](Arrays& inputs) {
+      for (Index i = 0; i < inputs[0].size(); ++i) inputs[0][i] *= 1e-30f;
+      for (Index i = 0; i < inputs[1].size(); ++i) inputs[1][i] *= 1e30f;
+    });
+    EXPECT_GT(controls().rare_paths[cuda::Rare::recomputed], 0);
+  }
+}
+
+// PyTorch's is exact float32 under its TF32 flag too. The judge here rounds nothing.
+TEST_F(Contraction, DepthwiseIsNeverRoundedAndHasItsOwnKernel) {
+  for (const Layout each : {Layout::row_major, Layout::channels_last}) {
+    use({90, true});
+    const Graph graph = Graph::parse(
+        layer("conv", {2, 5, 19, 12}, {10, 1, 3, 3}, ", groups=5, padding=1, stride=[1, 2]"));
+    Random random(1);
+    const Arrays inputs = random_inputs(Access::ir(graph), random, each);
+    expect_close(run_on_gpu(compile(graph, options), graph, inputs, each),
+                 reference_outputs(Access::ir(graph), inputs));
+  }
+  EXPECT_EQ(launches("tailfuse_depthwise"), 2);
+}
+
+TEST_F(Contraction, TilesRunOnAcrossShortRowsAndSamples) {
+  use({90, true});
+  for (const std::string& text :
+       {layer("conv", {9, 16, 7, 7}, {20, 16, 3, 3}, ", padding=1"),
+        layer("conv", {5, 8, 14, 14}, {8, 8, 3, 3}, ", padding=1, stride=2"),
+        layer("conv_transpose", {7, 8, 3, 4, 6}, {8, 8, 3, 3, 3}, ", stride=2, padding=1")}) {
+    const std::string plan = expect_matches(text);
+    EXPECT_TRUE(mentions(plan, "run on across rows")) << plan;
+  }
+}
+
+TEST_F(Contraction, TensorsThatStartOffTheirSixteenBytesGetTheirOwnKernels) {
+  for (const std::string& text :
+       {layer("conv", {1, 8, 2, 64}, {8, 8, 1, 1}), layer("linear", {8, 32}, {16, 32})}) {
+    const Graph graph = Graph::parse(text);
+    const Program program = tooling::compile(graph, options, tuning);
+    Random random(1);
+    const Arrays inputs = random_inputs(Access::ir(graph), random);
+    const std::vector<double> expected = reference_outputs(Access::ir(graph), inputs)[0];
+    const Index size = length(expected);
+    for (const int offset : {0, 1}) {
+      std::vector<tooling::CudaBuffer> buffers;
+      const auto allocate = [&](Index floats) {
+        return static_cast<float*>(buffers.emplace_back(0, 4 * (floats + offset), nullptr).data()) +
+               offset;
+      };
+      std::vector<Input> moved;
+      for (const Array& array : inputs) {
+        float* const data = allocate(array.size());
+        for (Index i = 0; i < array.size(); ++i) data[i] = array[i];
+        moved.push_back({data, array.input().shape});
+      }
+      float* const result = allocate(size);
+      program.run(moved, {{result, graph.outputs()[0].shape}}, {.cuda = CudaOptions{}});
+      ASSERT_EQ(cuStreamSynchronize(nullptr), CUDA_SUCCESS) << controls().fault;
+      for (Index i = 0; i < size; ++i) ASSERT_LE(error_ratio(result[i], expected[i]), 1) << i;
+    }
+  }
+}
+
+TEST_F(Contraction, LinearPacksOnlyFrozenWeightsAndLargeRoundedOperands) {
+  const auto packs = [&](Index rows) {
+    const std::string plan = expect_matches(layer("linear", {rows, 100}, {40, 100}));
+    return concat(mentions(plan, "pack_input") ? "x" : "",
+                  mentions(plan, "pack_weights") ? "w" : "");
+  };
+  EXPECT_EQ(packs(300), "");
+  use({90, true});
+  EXPECT_EQ(packs(1), "");
+  EXPECT_EQ(packs(300), "xw");
+  use({90, false});
+  options.freeze = true;
+  EXPECT_EQ(packs(3), "w");
+}
+
 TEST_F(Contraction, InfAndNanLandWhereTheReferencePutsThem) {
-  allow_redo();
+  allow_recomputing();
   for (const Mode mode : {Mode{90, false}, Mode{80, true}}) {
     use(mode);
     for (const std::string& text :
          {layer("conv_transpose", {2, 5, 6, 20}, {5, 9, 3, 3}, ", stride=2, padding=1"),
-          layer("linear", {70, 40}, {24, 40})}) {
+          layer("linear", {270, 40}, {24, 40})}) {
       for (const int spoilt : {0, 1}) {
         expect_matches(text, [&](Arrays& inputs) {
           inputs[spoilt][7] = INFINITY;

@@ -67,7 +67,7 @@ OnDevice::~OnDevice() {
 Gpu::Gpu() {
   setenv("TAILFUSE_CUDA_DRIVER", TAILFUSE_EMULATOR, 1);
   setenv("TAILFUSE_NVRTC", TAILFUSE_EMULATOR, 1);
-  controls() = {.excerpts = {{"tailfuse_redo", {}}}};
+  controls() = {.may_recompute = false};
   forget_kernels();
 }
 
@@ -147,9 +147,10 @@ std::string Gpu::expect_matches(const Graph& graph, const Arrays& inputs) {
 }
 
 Arrays rounded_inputs(const ir::Graph& graph, Arrays inputs, const Options& options) {
-  const cuda::Rounding rounding = cuda_settings(options, {}).linear;
-  for (ir::Id id = 0; id < graph.size() && rounding != cuda::Rounding::none; ++id) {
+  for (ir::Id id = 0; id < graph.size(); ++id) {
     if (graph[id].kind() != ir::Kind::contraction) continue;
+    const cuda::Rounding rounding = cuda::rounding_of(graph, graph[id], cuda_settings(options, {}));
+    if (rounding == cuda::Rounding::none) continue;
     for (const ir::Id operand : {graph[id].operands[0], graph[id].operands[1]}) {
       const auto source = std::ranges::find(graph.sources(), graph.view_root(operand));
       Array& array = inputs.at(source - graph.sources().begin());

@@ -53,8 +53,8 @@ class Gpu : public ::testing::Test {
   Gpu();
   ~Gpu() override;
 
-  // Tiles are not redone unless a test asks for it, as that could hide a broken pipeline.
-  static void allow_redo() { controls().excerpts.erase("tailfuse_redo"); }
+  // Sums are not taken again unless a test asks for it, as that could hide a broken pipeline.
+  static void allow_recomputing() { controls().may_recompute = true; }
   void use(const Mode& mode);
   void forget_kernels();
 

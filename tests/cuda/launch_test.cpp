@@ -23,6 +23,9 @@ TAILFUSE_DRIVER_CALLS(TAILFUSE_AGREES)
 static_assert(sizeof(cuda::PoolProperties) == sizeof(CUmemPoolProps));
 static_assert(cuda::kErrorOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
 
+// These pack the weights once and the input on each call, and so need both kinds of memory.
+const Options kPacking{.precision = "tf32", .freeze = true};
+
 class Launch : public Gpu {
  protected:
   Launch() {
@@ -101,6 +104,7 @@ TEST_F(Launch, AThreadWithoutAContextGetsThePrimaryOneForTheCall) {
 }
 
 TEST_F(Launch, FrozenWeightsArePackedOnceAndAllMemoryComesBack) {
+  cuCtxSynchronize();  // Earlier tests may have left releases in their streams.
   const std::size_t before = emulator::live_allocations();
   for (const bool freeze : {false, true}) {
     controls().launches.clear();
@@ -110,10 +114,10 @@ TEST_F(Launch, FrozenWeightsArePackedOnceAndAllMemoryComesBack) {
       enqueue(program);
       expect_result();
     }
-    EXPECT_EQ(launches("tailfuse_pack_weights"), freeze ? 1 : 3);
+    EXPECT_EQ(launches("tailfuse_pack_weights"), freeze ? 1 : 0);
   }
   EXPECT_EQ(emulator::live_allocations(), before);
-  enqueue(compile(graph));  // Its workspace is not free until the stream has run.
+  enqueue(compile(graph, kPacking));  // Its workspace is not free until the stream has run.
   empty_cache();
   EXPECT_EQ(emulator::live_allocations(), before);
   EXPECT_GT(calls("cuMemPoolTrimTo"), 0);
@@ -128,9 +132,9 @@ TEST_F(Launch, TheCallersAllocatorSuppliesAllMemory) {
   const auto allocate = [&](std::size_t /*bytes*/) {
     return std::shared_ptr<void>(stock.at(taken++).data(), [](void*) {});
   };
-  const Program program = compile(graph, {.freeze = true});
+  const Program program = compile(graph, kPacking);
   enqueue(program, {.allocate = allocate});
-  expect_result();
+  ASSERT_EQ(cuStreamSynchronize(stream), CUDA_SUCCESS) << controls().fault;
   EXPECT_EQ(taken, 2);
   EXPECT_EQ(calls("cuMemAlloc") + calls("cuMemAllocFromPoolAsync"), 0);
   EXPECT_THROW(enqueue(program, {.allocate = [](std::size_t) { return nullptr; }}), OutOfMemory);
@@ -162,8 +166,8 @@ TEST_F(Launch, EachFailureNamesItsCauseAndLeavesTheProgramUsable) {
             "NVRTC 13.0, and the driver is for CUDA 13.0");
   EXPECT_EQ(failure_with("cuLaunchKernel", CUDA_ERROR_INVALID_VALUE),
             "CUDA: cuLaunchKernel failed with CUDA_ERROR_INVALID_VALUE");
-  EXPECT_TRUE(mentions(failure_with("cuMemAllocFromPoolAsync", CUDA_ERROR_OUT_OF_MEMORY),
-                       "bytes are needed"));
+  controls().failures = {{"cuMemAllocFromPoolAsync", CUDA_ERROR_OUT_OF_MEMORY}};
+  EXPECT_TRUE(mentions(failure_of(compile(graph, kPacking)), "bytes are needed"));
   controls().failures.clear();
   enqueue(program);
   expect_result();
@@ -205,7 +209,7 @@ TEST_F(Launch, KernelsComeFromTheDiskCacheUnlessItsEntryIsDamaged) {
 }
 
 TEST_F(Launch, AWrongTensorCoreKernelIsReplacedWithAWarning) {
-  controls().edit = {"sums, a.moved(a_low), b);", "sums, a, b);"};
+  controls().edit = {"sums, a.moved(a_low), b, adds);", "sums, a, b, adds);"};
   std::vector<std::string> warnings;
   const Program program = compile(graph);
   for (int call = 0; call < 2; ++call) {
@@ -218,7 +222,7 @@ TEST_F(Launch, AWrongTensorCoreKernelIsReplacedWithAWarning) {
 }
 
 TEST_F(Launch, AWrongKernelWithNothingToFallBackOnThrowsEveryTime) {
-  controls().edit = {"return larger(V(0.0f), x);", "return x;"};
+  controls().edit = {"return cuda::Max::combine(x.value, 0);", "return x;"};
   const Program program = compile(graph);
   for (int call = 0; call < 2; ++call)
     EXPECT_THROW(enqueue(program, {.warn = [](const std::string&) {}}), KernelMismatch);

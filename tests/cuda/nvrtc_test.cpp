@@ -21,7 +21,8 @@ constexpr const char* kOthers = R"(
   e = elu(a, 1)
   s = softplus(e, 1, 20)
   l = log_softmax(s, axes=[0, 1, 2, 3])
-  return l)";
+  r = layer_norm(d)
+  return l, r)";
 
 class Nvrtc : public ::testing::TestWithParam<std::tuple<const char*, Mode>> {
  protected:
@@ -46,7 +47,10 @@ TEST_P(Nvrtc, CompilesWithoutSpillsOrSerialisedWgmma) {
       const std::optional<cuda::KernelUse> use = cuda::kernel_use(log, launch.entry);
       ASSERT_TRUE(use) << launch.entry << log;
       EXPECT_GE(use->registers, std::max(launch.least_registers, 1)) << launch.entry;
-      EXPECT_EQ(use->stack_bytes, 0) << launch.entry;
+      // To load more of the running sums at once, ptxas parks a few words around each flush.
+      const bool flushes =
+          launch.shared_bytes > 0 && module->slots[cuda::kRunningSums].scratch_bytes > 0;
+      EXPECT_LE(use->stack_bytes, flushes ? 48 : 0) << launch.entry;
       EXPECT_FALSE(use->serialised) << launch.entry;
     }
   }
@@ -56,6 +60,26 @@ INSTANTIATE_TEST_SUITE_P(Graphs, Nvrtc,
                          ::testing::Combine(::testing::Values("3", "5", "82", "94", "100",
                                                               "others"),
                                             ::testing::ValuesIn(kModes)));
+
+using OldestCompiler = Nvrtc;
+
+// Every kind of kernel, on both cores and in both precisions.
+TEST_F(OldestCompiler, TakesAllKernels) {
+  ASSERT_EQ(cuda::compiler_name(), "NVRTC 12.0");
+  for (const Mode mode : {Mode{90, true}, Mode{80, false}}) {
+    for (const std::string& text : {problem_text("3"), problem_text("82"), problem_text("94"),
+                                    problem_text("100"), std::string(kOthers)}) {
+      const Graph graph = Graph::parse(text);
+      const Program program = compile(graph, {.precision = mode.tf32 ? "tf32" : "fp32"});
+      const cuda::Blueprint blueprint = blueprint_of(program, graph, device_for(mode));
+      for (const cuda::Module* module : blueprint.modules()) {
+        const std::string log = cuda::compile_module(module->source, {mode.capability}).log;
+        for (const cuda::Launch& launch : module->launches)
+          EXPECT_GE(cuda::kernel_use(log, launch.entry).value().registers, launch.least_registers);
+      }
+    }
+  }
+}
 
 TEST_F(Nvrtc, CompilesTheProbesOfTheGpuCheck) {
   const std::string probes =

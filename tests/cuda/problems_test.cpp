@@ -46,15 +46,21 @@ TEST_P(Headline, EveryElementOfAFewRowsMatches) {
   EXPECT_TRUE(mentions(plan, controls().capability == 90 ? "wgmma" : "mma.sync")) << plan;
 }
 
-// Narrows the launches of a stage to blocks that hold its first and its last tiles. A convolution
-// takes its tiles a grid apart, so a wider grid leaves each block only a few.
+// Narrows the launches of a stage to blocks that hold its first and its last tiles. A wider grid
+// leaves each block only a few.
 void excerpt_first_and_last(const cuda::Tiling& tiling) {
   constexpr Index kTilesPerBlock = 5;
-  const Index step = std::max(tiling.blocks / tiling.jobs, ceil_div(tiling.tiles, kTilesPerBlock));
-  emulator::Excerpt excerpt{.blocks = static_cast<int>(step * tiling.jobs)};
-  for (const Index tile : {Index{0}, (tiling.tiles - 1) % step}) {
-    for (Index job = 0; job < tiling.jobs; ++job)
-      excerpt.chosen.push_back(static_cast<int>(tile * tiling.jobs + job));
+  const int phases = length(tiling.work);
+  const auto count = static_cast<int>(std::max(tiling.blocks / tiling.channel_blocks,
+                                               phases * ceil_div(tiling.tiles, kTilesPerBlock)));
+  emulator::Excerpt excerpt{.blocks = static_cast<int>(count * tiling.channel_blocks)};
+  for (int phase = 0; phase < phases; ++phase) {
+    const int first = tiling.first_block(count, phase);
+    const int own = tiling.first_block(count, phase + 1) - first;
+    for (const Index block : {Index{0}, tiling.tail.carries ? own - 1 : (tiling.tiles - 1) % own}) {
+      for (Index i = 0; i < tiling.channel_blocks; ++i)
+        excerpt.chosen.push_back(static_cast<int>((first + block) * tiling.channel_blocks + i));
+    }
   }
   controls().excerpts["tailfuse_convolution"] = controls().excerpts["tailfuse_linear"] = excerpt;
 }
@@ -68,7 +74,7 @@ TEST_P(Headline, FirstAndLastTilesOfTheFullShapeMatch) {
   const Graph graph = Graph::parse(problem_text(problem.number));
   const Program program = tooling::compile(graph, options, tuning);
   const cuda::Blueprint blueprint = blueprint_of(program, graph, device);
-  // The whole tail is in the contraction's stage, so that is the last.
+  ASSERT_EQ(blueprint.modules().size(), 1);  // The whole tail is in the contraction's stage.
   excerpt_first_and_last(blueprint.variants[0].schedule.tilings.back().value());
   // The first-use check would find the tiles that were left out.
   for (cuda::LoadedModule* module : cuda::LoadedModule::get(cuda::Context(0), blueprint.modules()))

@@ -71,7 +71,7 @@ TEST_F(Tail, VarianceSurvivesALargeMean) {
 }
 
 TEST_F(Tail, LogsumexpOfALinearLayerNeverStoresItsRows) {
-  allow_redo();
+  allow_recomputing();
   const std::string plan = expect_matches(R"(
     x = input f32[70, 24]
     w = param f32[600, 24]
@@ -87,16 +87,46 @@ TEST_F(Tail, LogsumexpOfALinearLayerNeverStoresItsRows) {
   EXPECT_FALSE(mentions(plan, "linear(x, w, b)  # stored")) << plan;
 }
 
+TEST_F(Tail, ARowOfEqualValuesNormalisesToZeroWhateverItsBias) {
+  expect_matches(
+      "x = input f32[1, 8, 2, 64]\nw = param f32[8, 8, 1, 1]\nb = param f32[8]\n"
+      "y = conv(x, w, b)\nn = layer_norm(y)\nreturn n",
+      [](Arrays& inputs) {
+        for (Index i = 0; i < inputs[0].size(); ++i) inputs[0][i] = 0.3f;
+        for (Index i = 0; i < inputs[2].size(); ++i) inputs[2][i] = 1000.1f;
+      });
+}
+
+TEST_F(Tail, ShortRaggedRunsAreCarriedIntoWholeSectors) {
+  use({90, true});
+  controls().multiprocessors = 1;
+  expect_matches(
+      "x = input f32[2, 8, 42, 256]\nw = param f32[20, 8, 3, 3]\n"
+      "y = conv(x, w)\np = max_pool(y, window=[4, 4])\nreturn p");
+  EXPECT_GT(controls().rare_paths[cuda::Rare::run_end], 0);
+  EXPECT_LT(tailfuse_emulator_sector_ratio(), 1.05);
+}
+
+TEST_F(Tail, LoneNormsAndSoftmaxesReadTheirInputOnce) {
+  for (const char* tail :
+       {"g = param f32[300]\ns = add(x, x)\ny = layer_norm(s, g, g)\nreturn y, s",
+        "y = softmax(x)\nreturn y", "g = param f32[6]\ny = group_norm(x, g, g, groups=2)\nreturn y",
+        "y = log_softmax(x, axes=1)\nreturn y"}) {
+    const std::string plan = expect_matches(concat("x = input f32[3, 6, 300]\n", tail));
+    EXPECT_TRUE(mentions(plan, "tailfuse_rows") && !mentions(plan, "stage 2")) << plan;
+  }
+}
+
 TEST_F(Tail, FewLongSumsAreSplitAmongWarps) {
   const std::string plan =
-      expect_matches("x = input f32[3, 9001]\nv = variance(x, axes=[1])\nreturn v");
+      expect_matches("x = input f32[3, 19001]\nv = variance(x, axes=[1])\nreturn v");
   EXPECT_TRUE(mentions(plan, "tailfuse_centred_variance_parts")) << plan;
 }
 
 TEST_F(Tail, AFailedProbeTakesTheOtherVariant) {
   options.rewrites = {{"fold_sum", true}};
   for (const float first : {1.0f, INFINITY}) {
-    allow_redo();
+    allow_recomputing();
     const std::string plan = expect_matches(R"(
       x = input f32[2, 8, 5, 9]
       w = param f32[8, 20, 3, 3]

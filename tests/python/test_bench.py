@@ -449,7 +449,7 @@ from tailfuse.torch import gpu
 torch.cuda.is_available = lambda: True
 for precision, flags in {None: (1, 0), "fp32": (0, 0), "tf32": (1, 1)}.items():
     devices.open_device(protocol.Protocol("cuda", precision))
-    assert gpu.tf32_flags() == flags, precision
+    assert (gpu.rounds_convolutions(), gpu.rounds_linear()) == flags, precision
 """
         subprocess.run([sys.executable, "-c", code], check=True)
 

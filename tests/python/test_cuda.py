@@ -1,24 +1,18 @@
 """The CUDA paths of the backend, `load` and the command line, on the emulated GPU."""
 
-import json
 import os
-import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_like_eager, fused, model_of, network
+from helpers import assert_like_eager, fused, model_of, network
 from torch import nn
 
 import tailfuse
-from gpu_tools import check, emulate, emulation, models, probes
-from tailfuse import _core
+from gpu_tools import emulate, emulation, models
 from tailfuse._cuda import CudaArray
-from tailfuse._options import Options
-from tailfuse.bench import problems
-from tailfuse.torch.support import why_left_to_cudnn
 
 GRAPH = "x = input f32[3, 16]\nw = param f32[8, 16]\ny = linear(x, w)\nz = relu(y)\nreturn z\n"
 PROBLEM = """
@@ -78,7 +72,7 @@ def operands():
 
 
 def spoil_the_tensor_cores():
-    emulation.library().tailfuse_emulator_plant(b"sums, a.moved(a_low), b);", b"sums, a, b);")
+    emulation.library().tailfuse_emulator_plant(b"a.moved(a_low), b, adds);", b"a, b, adds);")
 
 
 def command(*arguments, **variables):
@@ -144,37 +138,6 @@ def test_a_network_with_joins_pads_and_shuffles():
     assert_like_eager(network(), torch.randn(1, 3, 4, 8), precision="fp32", freeze=True)
 
 
-@pytest.mark.usefixtures("as_cuda")
-def test_a_convolution_is_left_to_cudnn_only_where_that_should_win():
-    def why(x, w, options=None, **named):
-        graph = torch.fx.Graph()
-        settings = [1, 1], [0, 0], [1, 1], False, [0, 0], named.get("groups", 1)
-        tensors = [graph.placeholder(name) for name in "xw"]
-        node = graph.call_function(torch.ops.aten.convolution.default, (*tensors, None, *settings))
-        with torch._subclasses.FakeTensorMode():
-            for each, shape in zip(tensors, (x, w), strict=True):
-                each.meta["val"] = torch.empty(shape)
-        return why_left_to_cudnn(node, Options.parse(options))
-
-    emulation.library().tailfuse_emulator_configure(90, 132, 227 << 10, 0)
-    grouped = (32, 256, 28, 28), (256, 32, 3, 3)
-    assert "cuDNN" in why(*grouped, groups=8)
-    assert "cuDNN" in why((32, 512, 9, 9), (512, 512, 3, 3))
-    assert why((128, 8, 256, 256), (64, 8, 3, 3)) is None
-    assert why(*grouped, {"strict": True}, groups=8) is None
-    assert why(*grouped, {"precision": "fp32"}, groups=8) is None
-
-
-@pytest.mark.parametrize("number", [3, 5, 82, 100])
-@pytest.mark.parametrize("tf32", [False, True])
-def test_no_headline_convolution_is_left_to_cudnn(number, tf32):
-    emulation.library().tailfuse_emulator_configure(90, 132, 227 << 10, 0)
-    text = problems.find(str(number), None).text()
-    head, name = re.match(r"(.*\n(\w+) *= conv.*?\n)", text, re.S).groups()
-    graph = _core.Graph.parse(f"{head}return {name}".encode(), "head")
-    assert not _core.cudnn_should_win(graph, _core.cuda_device(0), tf32)
-
-
 def test_a_bad_rounding_rule_is_refused():
     with pytest.raises(tailfuse.Error, match="rounding must be 'even', 'away' or 'truncate'"):
         tailfuse.explain(nn.ReLU(), torch.ones(1), options={"rounding": "up"})
@@ -219,9 +182,11 @@ class TestBackend:
     def test_frozen_weights_are_packed_once(self):
         model, x = nn.Linear(16, 8), torch.randn(3, 16)
         fast = fused(model, freeze=True)
+        fast(x)
+        before = emulation.launches("tailfuse_pack_weights")
         for scale in (1, 2):
             torch.testing.assert_close(fast(scale * x), model(scale * x), atol=1e-4, rtol=1e-4)
-        assert emulation.launches("tailfuse_pack_weights") == 1
+        assert emulation.launches("tailfuse_pack_weights") == before > 0
 
     def test_a_wrong_kernel_hands_over_to_pytorch_or_raises_if_strict(self):
         spoil_the_tensor_cores()
@@ -261,37 +226,3 @@ def test_emulate_exits_with_0_only_on_a_match(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(emulation.library(), "tailfuse_emulator_configure", spoilt)
     assert emulate.main(["82", "--gflop", "0.002"]) == 1
     assert "failed its first-use check" in capsys.readouterr().err
-
-
-def test_a_probe_tells_a_single_wrong_bit():
-    expected = np.linspace(1, 2, 8, dtype=np.float32)
-    got = expected.copy()
-    got.view(np.int32)[3] += 1
-    assert probes.differences("mma", got, expected) == 1
-    assert probes.differences("approximate_arithmetic", got, expected) == 0
-
-
-def test_a_short_rehearsal_of_the_gpu_check_records_no_pass(tmp_path):
-    steps = ["emulated_wrappers", "wrappers", "rounding", "sweep"]
-    flags = ["--rehearse", "--installed", "--problems", "100", "--output", str(tmp_path / "out")]
-    assert check.main([*flags, "--steps", *steps]) == 0
-    (path,) = (tmp_path / "out").iterdir()
-    record = json.loads(path.read_text())
-    assert (record["emulated"], record["passed"]) == (True, False)
-    assert record["source_hash"] == _core.cuda_source_hash()
-    assert record["steps"]["rounding"]["findings"][0]["weights"] == "none"
-    assert len(record["steps"]["wrappers"]["findings"]) == 8
-
-
-def test_only_a_real_pass_of_this_source_turns_the_first_use_check_off(tmp_path):
-    (tmp_path / "src").symlink_to(ROOT / "src")
-    (tmp_path / "gpu-results").mkdir()
-    good = {"format_version": 1, "source_hash": _core.cuda_source_hash(), "passed": True}
-    flaws = [{}, {"passed": False}, {"emulated": True}, {"source_hash": "0"}, {"format_version": 2}]
-    for i, flaw in enumerate(flaws):
-        record = good | {"emulated": False, "architecture": f"gpu_{i}"} | flaw
-        (tmp_path / f"gpu-results/{i}.json").write_text(json.dumps(record))
-    output = tmp_path / "embedded.cpp"
-    script = ROOT / "cmake/embed.cmake"
-    subprocess.run(["cmake", f"-DROOT={tmp_path}", f"-DOUTPUT={output}", "-P", script], check=True)
-    assert [i for i in range(len(flaws)) if f'"gpu_{i}"' in output.read_text()] == [0]

@@ -85,8 +85,8 @@ TEST(Folds, ApplyUnforcedOnlyWhereTheyPayAndNeverBeforeRounding) {
     return join(rewrite::run(ir::parse(text, "test"), {}, true, rounded).notes, "; ");
   };
   for (const char* tail : {"y = sum(c, axes=[1])", "y = avg_pool(c, window=16)", "y = mul(c, 3)"}) {
-    EXPECT_TRUE(notes(40000, tail, {.rounds_convolutions = true}).starts_with("fold_")) << tail;
-    EXPECT_EQ(notes(40000, tail, {.rounds_linear = true}), "") << tail;
+    EXPECT_TRUE(notes(40000, tail, {}).starts_with("fold_")) << tail;
+    EXPECT_EQ(notes(40000, tail, {.rounds_operands = true}), "") << tail;
     EXPECT_EQ(notes(1, tail), "") << tail;
   }
 }

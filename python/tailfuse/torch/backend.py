@@ -14,9 +14,18 @@ from tailfuse.torch import untrace
 from tailfuse.torch.frozen import mark_statistics
 from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
+from tailfuse.torch.race import Timing
 from tailfuse.torch.recording import record_fallbacks, refuse_fallbacks
 
 aten = torch.ops.aten
+
+_MODES = {
+    None: Timing.BEST_TILE,
+    "default": Timing.BEST_TILE,
+    "reduce-overhead": Timing.BEST_TILE,
+    "max-autotune": Timing.SEVERAL_TILES,
+    "max-autotune-no-cudagraphs": Timing.SEVERAL_TILES,
+}
 
 
 def _glu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
@@ -31,15 +40,21 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    if mode not in (None, "default"):
-        raise Error(f"mode {mode!r} belongs to inductor; tailfuse takes options only")
+    if mode not in _MODES:
+        raise Error(f"unknown mode {mode!r}; the modes are {', '.join(filter(None, _MODES))}")
     chosen = Options.parse(options)
+    timing = Timing.OFF if chosen.strict else _MODES[mode]
+    return compile_graph(module, example_inputs, chosen, timing)
 
+
+def compile_graph(
+    module: fx.GraphModule, example_inputs: Sequence[Any], chosen: Options, timing: Timing
+) -> Callable[..., Any]:
     def compile_forward(aten_module: fx.GraphModule, _: Sequence[Any]) -> Any:
         untrace.restore_draws_in_place(aten_module.graph)
         untrace.restore_shrinks(aten_module.graph)
         untrace.restore_upsampling(aten_module.graph)
-        fused, fallbacks = partition(aten_module, chosen)
+        fused, fallbacks = partition(aten_module, chosen, timing)
         if chosen.strict:
             refuse_fallbacks(fallbacks)
 

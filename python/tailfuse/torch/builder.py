@@ -44,12 +44,12 @@ class Builder:
         self.on_gpu = on_gpu  # Eager picks some strides differently there.
         self.graph = _core.Graph()
         self.masks: list[Mask] = []
-        self._sources = 0
+        self.sources: list[Layout] = []
 
     def source(self, layout: Layout, *, frozen: bool = False) -> Value:
         declare = self.graph.param if frozen else self.graph.input
-        self._sources += 1
-        return Value(declare(f"in{self._sources - 1}", layout.shape), layout)
+        self.sources.append(layout)
+        return Value(declare(f"in{len(self.sources) - 1}", layout.shape), layout)
 
     def draw_mask(self, like: Layout, keep: float) -> Mask:
         dense = torch.empty_like(like.tensor()).stride()

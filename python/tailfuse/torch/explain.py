@@ -3,16 +3,17 @@
 import copy
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import fx, nn
 from torch.overrides import TorchFunctionMode
 
 from tailfuse._options import Options
 from tailfuse._report import Report
-from tailfuse.torch.backend import backend
+from tailfuse.torch.backend import compile_graph
+from tailfuse.torch.race import Timing
 from tailfuse.torch.recording import current_report
 
 _NO_LIMIT = 1 << 30
@@ -34,7 +35,12 @@ def _call(model: Callable[..., Any], inputs: Sequence[Any]) -> Any:
 def explain_model(
     model: Callable[..., Any], inputs: Sequence[Any], options: Mapping[str, Any] | None
 ) -> Report:
-    chosen = replace(Options.parse(options), strict=False)
+    chosen = Options.parse(options)
+    timing = Timing.OFF if chosen.strict else Timing.BEST_TILE
+
+    def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        return compile_graph(module, example_inputs, replace(chosen, strict=False), timing)
+
     if isinstance(model, nn.Module):
         model = getattr(model, "_orig_mod", model)  # It may be compiled already.
     with _CopyComputedTensors():
@@ -52,9 +58,7 @@ def explain_model(
             torch.random.fork_rng(devices=gpus),
             torch.no_grad(),
         ):
-            torch.compile(call, backend=backend, options=asdict(chosen), dynamic=False)(
-                model, inputs
-            )
+            torch.compile(call, backend=backend, dynamic=False)(model, inputs)
     finally:
         current_report.reset(token)
         torch._dynamo.reset_code(call.__code__)

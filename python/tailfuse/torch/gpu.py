@@ -1,8 +1,8 @@
 """Programs on PyTorch's CUDA tensors, with its stream, its allocator and its TF32 flags."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
@@ -27,17 +27,57 @@ def why_unusable(device: torch.device) -> str | None:
     return f"{found.name} is older than sm_80" if found.capability < _LEAST_CAPABILITY else None
 
 
-def tf32_flags() -> tuple[bool, bool]:
-    """Whether eager may round the operands of convolutions, and of linear layers."""
-    backends: Any = torch.backends
-    linear = backends.cuda.matmul.fp32_precision == "tf32"
-    if not backends.cudnn.enabled:  # Convolutions are then matrix products.
-        return linear, linear
-    return backends.cudnn.conv.fp32_precision == "tf32", linear
+# A warm call asks for the flags and the stream, and their public forms take several times as long.
+
+
+def rounds_linear() -> bool:
+    """Whether eager may round the operands of a linear layer."""
+    return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
+
+
+def rounds_convolutions() -> bool:
+    if not torch._C._get_cudnn_enabled():  # They are then matrix products.
+        return rounds_linear()
+    return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
+
+
+TF32_FLAGS = rounds_convolutions, rounds_linear
 
 
 def current_stream(device: torch.device) -> int:
-    return int(torch.cuda.current_stream(device).cuda_stream)
+    return torch._C._cuda_getCurrentRawStream(device.index)
+
+
+def is_capturing() -> bool:
+    return bool(torch.cuda.is_current_stream_capturing())
+
+
+def free_bytes(device: torch.device) -> int:
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + idle
+
+
+def seconds(call: Callable[[], object], repeats: int, device: torch.device) -> float:
+    """Of one call among `repeats` in a row: the host's time or the GPU's, whichever is longer."""
+    stream = torch.cuda.current_stream(device)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    stream.synchronize()
+    start.record(stream)
+    for _ in range(repeats):
+        call()
+    end.record(stream)
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3 / repeats
+
+
+def environment(device: torch.device) -> tuple[object, ...]:
+    """What decides which kernels run, on either side."""
+    cudnn = torch.backends.cudnn
+    card = _core.cuda_device(device.index or 0)
+    versions = torch.__version__, torch.version.cuda, cudnn.version(), _core.cuda_compiler()
+    flags = cudnn.enabled, cudnn.benchmark, cudnn.deterministic
+    core = os.environ.get("TAILFUSE_CUDA_CORE")
+    return card.name, card.multiprocessors, *versions, _core.cuda_source_hash(), *flags, core
 
 
 def empty(layout: Layout, device: torch.device) -> torch.Tensor:
@@ -52,31 +92,19 @@ def allocator(device: torch.device) -> Callable[[int], tuple[object, int]]:
     return allocate
 
 
-def _views(tensors: Sequence[torch.Tensor]) -> list[View]:
-    return [(x.data_ptr(), x.shape, x.stride()) for x in tensors]
-
-
 def checked_view(tensor: torch.Tensor, what: str) -> View:
     if tensor.dtype != torch.float32:
         raise _core.Error(f"{what} has dtype {tensor.dtype} but must be float32")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise _core.Error(f"{what} must be a plain, dense tensor")
-    return _views([tensor])[0]
+    return tensor.data_ptr(), tensor.shape, tensor.stride()
 
 
-def run(
-    program: _core.Program,
-    inputs: Sequence[torch.Tensor],
-    outputs: Sequence[torch.Tensor],
+def launch(
+    call: _core.CudaCall,
+    tensors: Sequence[torch.Tensor],
+    allocate: Callable[[int], tuple[object, int]],
     weights: _core.WeightCache | None,
 ) -> None:
-    device = outputs[0].device
-    stream = current_stream(device)
-    _core.run_cuda(program, _views(inputs), _views(outputs), stream, allocator(device), weights)
-
-
-def explain(
-    program: _core.Program, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]
-) -> str:
-    device = _core.cuda_device(outputs[0].device.index or 0)
-    return _core.explain_cuda(program, _views(inputs), _views(outputs), device)
+    """`tensors` are the inputs, then the outputs."""
+    call.run([x.data_ptr() for x in tensors], current_stream(tensors[-1].device), allocate, weights)

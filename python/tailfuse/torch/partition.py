@@ -2,13 +2,19 @@
 
 import operator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import fx
 
 from tailfuse._options import Options
+from tailfuse.torch import gpu
+from tailfuse.torch.cpu_region import CpuRegion
 from tailfuse.torch.frozen import STATISTIC
-from tailfuse.torch.region import Region
+from tailfuse.torch.gpu_region import GpuRegion
+from tailfuse.torch.race import Timing
+from tailfuse.torch.region import Region, copy_node
+from tailfuse.torch.rounding import CONTRACTIONS
 from tailfuse.torch.rules import VIEWS
 from tailfuse.torch.support import (
     SIZE_QUERIES,
@@ -16,11 +22,8 @@ from tailfuse.torch.support import (
     is_fallback,
     is_random,
     is_size_arithmetic,
-    why_left_to_cudnn,
     why_unsupported,
 )
-
-aten = torch.ops.aten
 
 
 @dataclass
@@ -36,13 +39,15 @@ class _Partitioner:
     """The graph is functional, so a node may move anywhere between its inputs and its users.
 
     Each region takes nodes until something that PyTorch runs needs one of its results. Random
-    draws keep their order.
+    draws keep their order. On a GPU each contraction starts a region, so that it is compared with
+    eager on the same operands, and can step aside by itself.
     """
 
-    def __init__(self, module: fx.GraphModule, options: Options) -> None:
+    def __init__(self, module: fx.GraphModule, options: Options, timing: Timing) -> None:
         self.fallbacks: list[tuple[str, str]] = []
         self._module = module
         self._options = options
+        self._timing = timing
         self._position = {node: i for i, node in enumerate(module.graph.nodes)}
         self._views: set[fx.Node] = set()
         self._group = _Group()
@@ -59,7 +64,6 @@ class _Partitioner:
         inputs = node.all_input_nodes
         depends = any(x in self._group.nodes or x in self._waiting for x in inputs)
         why = why_unsupported(node) if node.op == "call_function" else "it is no op"
-        why = why or why_left_to_cudnn(node, self._options)
         is_part = node.target is operator.getitem and node.args[0] in self._views
         if is_part or (why is None and node.target in VIEWS):
             self._views.add(node)
@@ -68,9 +72,11 @@ class _Partitioner:
             else:
                 self._steps.append(node)
         elif why is None:
-            if self._group.device not in (None, device_of(node)):
+            device = device_of(node)
+            starts = node.target in CONTRACTIONS and device is not None and gpu.is_gpu(device)
+            if starts or self._group.device not in (None, device):
                 self._close()
-            self._group.device = device_of(node)
+            self._group.device = device
             self._join(node)
         elif depends and self._is_bookkeeping(node):
             self._join(node)
@@ -122,15 +128,15 @@ class _Partitioner:
         moved: dict[fx.Node, fx.Node] = {}
         for number, step in enumerate(self._steps):
             if isinstance(step, fx.Node):
-                moved[step] = _copy(graph, step, moved)
+                moved[step] = copy_node(graph, step, moved)
                 continue
             inputs = self._inputs(step)
             outputs = [node for node in step.nodes if node in self._needed]
             if not outputs:
                 continue
-            name = f"tailfuse_region_{number}"
-            self._module.add_module(name, self._region(step, inputs, outputs))
-            call = graph.call_module(name, tuple(moved[x] for x in inputs))
+            region: Any = self._region(step, inputs, outputs)
+            region.__name__ = f"tailfuse_region_{number}"  # The graph's code calls it by that.
+            call = graph.call_function(region, tuple(moved[x] for x in inputs))
             for i, node in enumerate(outputs):
                 moved[node] = graph.call_function(operator.getitem, (call, i))
         return fx.GraphModule(self._module, graph)
@@ -143,20 +149,14 @@ class _Partitioner:
         for node in sorted(group.nodes | group.views, key=self._position.__getitem__):
             moved[node] = graph.node_copy(node, moved.__getitem__)
         graph.output([moved[node] for node in outputs])
-        return Region(graph, self._options, group.device or torch.device("cpu"))
-
-
-def _copy(graph: fx.Graph, node: fx.Node, moved: dict[fx.Node, fx.Node]) -> fx.Node:
-    copy = graph.node_copy(node, moved.__getitem__)
-    # Tracing chose a view by the strides of fake tensors, which are not always eager's.
-    if copy.target in (aten.view.default, aten._unsafe_view.default):
-        copy.target = aten.reshape.default
-    return copy
+        if group.device is not None and gpu.is_gpu(group.device):
+            return GpuRegion(graph, self._options, group.device, self._timing)
+        return CpuRegion(graph, self._options)
 
 
 def partition(
-    module: fx.GraphModule, options: Options
+    module: fx.GraphModule, options: Options, timing: Timing
 ) -> tuple[fx.GraphModule, list[tuple[str, str]]]:
     """Return an equal module that calls the engine, and each op left to PyTorch with the reason."""
-    partitioner = _Partitioner(module, options)
+    partitioner = _Partitioner(module, options, timing)
     return partitioner.run(), partitioner.fallbacks

@@ -8,8 +8,6 @@ from torch import fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tailfuse import _core
-from tailfuse._options import Options
 from tailfuse.torch import gpu, strides
 from tailfuse.torch.builder import Builder, Unsupported
 from tailfuse.torch.rules import RULES, VIEWS
@@ -100,22 +98,6 @@ def why_unsupported(node: fx.Node) -> str | None:
     except RuntimeError as error:  # From a rank or a size past the engine's limits.
         return str(error)
     return None
-
-
-def why_left_to_cudnn(node: fx.Node, options: Options) -> str | None:
-    """For a supported call. cuDNN would not follow a precision that the options name."""
-    if node.target is not aten.convolution.default or options.strict or options.precision:
-        return None
-    device = _tensors(node.all_input_nodes[0])[0].device
-    if not gpu.is_gpu(device) or not torch.backends.cudnn.enabled:
-        return None
-    builder = Builder(on_gpu=True)
-    args, kwargs = _operands(builder, node)
-    builder.graph.output(RULES[node.target](builder, *args, **kwargs).id)
-    wins = _core.cudnn_should_win(
-        builder.graph, _core.cuda_device(device.index or 0), gpu.tf32_flags()[0]
-    )
-    return "cuDNN is expected to be faster" if wins else None
 
 
 def device_of(node: fx.Node) -> torch.device | None:

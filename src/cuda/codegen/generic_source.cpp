@@ -17,7 +17,9 @@ using ir::Op;
 class GenericWriter {
  public:
   GenericWriter(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings)
-      : writer_(plan, {"reduction.h"}), graph_(plan.graph), stage_(stage), settings_(settings) {}
+      : writer_(plan, settings, {"depthwise.h", "reduction.h"}),
+        graph_(plan.graph),
+        stage_(stage) {}
 
   Module write() && {
     const Id first = head(stage_);
@@ -33,6 +35,8 @@ class GenericWriter {
     }
     if (node.kind() == Kind::reduce) {
       add_reduction(writer_, first, graph_[node.operands[0]].shape, term(first), body_);
+    } else if (has_strips(node)) {
+      add_strips(node);
     } else {
       writer_.add_kernel(
           {.entry = node.kind() == Kind::map ? "map" : concat("generic_", ir::info(node.op).name),
@@ -44,6 +48,35 @@ class GenericWriter {
   }
 
  private:
+  // The depthwise kernel unrolls a plane's taps, and keeps its coordinates in an int.
+  bool has_strips(const Node& node) const {
+    if (!is_depthwise(graph_, node)) return false;
+    const Convolution conv = describe_convolution(writer_.plan(), node);
+    const auto is_modest = [](const Slide& slide) {
+      return slide.kernel * slide.dilation <= 64 && slide.stride <= 4 &&
+             std::max(slide.input, slide.padding) < 1 << 28;
+    };
+    return conv.h.kernel * conv.width.kernel <= 128 && is_modest(conv.h) && is_modest(conv.width) &&
+           node.shape[1] < 1 << 28;
+  }
+
+  void add_strips(const Node& node) {
+    const Convolution conv = writer_.convolution(node);
+    const Index most = conv.h.kernel * conv.width.kernel * conv.h.dilation > 49 ? 4 : 8;
+    const Index strips = ceil_div(conv.h.output, most);
+    const bool channels_last = conv.x.stride.c == 1;
+    writer_.add_kernel({.entry = "depthwise",
+                        .blocks = blocks_for(element_count(node.shape) / conv.h.output * strips)},
+                       concat("  convolve_depthwise<", literal(conv), ", ", node.rank(), ", ",
+                              ceil_div(conv.h.output, strips), ", ", std::boolalpha, channels_last,
+                              ">(args, [&](const Point<", node.rank(), ">& at, Real result) {\n",
+                              body_, "  });\n"));
+  }
+
+  std::string rounding(const Node& node) const {
+    return literal(rounding_of(graph_, node, writer_.settings()));
+  }
+
   void define(Id id, const std::string& value) {
     const std::string& name = names_[id] = concat('v', names_.size());
     body_ += concat("    const Real ", name, " = ", value, ";\n");
@@ -129,23 +162,21 @@ class GenericWriter {
     Shape rows = broadcast_strides(writer_.plan(), x);
     const Index x_stride = std::exchange(rows.back(), 0);
     const std::string input = tensor_type(writer_.slot_of(x), rows);
-    return concat("Real(static_cast<float>(dot<", literal(settings_.linear), ">(", input,
+    return concat("Real(static_cast<float>(dot<", rounding(node), ">(", input,
                   "::address(args, at), ", x_stride, ", ", along_channels(node, w),
                   "::address(args, at), ", broadcast_strides(writer_.plan(), w)[1], ", ",
                   graph_[w].shape[1], ")))");
   }
 
   std::string convolution(const Node& node) {
-    Convolution conv = describe_convolution(writer_.plan(), node);
-    conv.x.slot = writer_.slot_of(node.operands[0]);
-    conv.w.slot = writer_.slot_of(node.operands[1]);
-    return concat("convolve<", literal(conv), ", ", literal(settings_.convolution), ">(args, at)");
+    if (has_strips(node)) return "result";
+    return concat("convolve<", literal(writer_.convolution(node)), ", ", rounding(node),
+                  ">(args, at)");
   }
 
   ModuleWriter writer_;
   const ir::Graph& graph_;
   const plan::Stage& stage_;
-  const Settings& settings_;
   std::map<Id, std::string> names_;
   std::string body_;
 };
@@ -156,8 +187,9 @@ Module generic_module(const plan::Plan& plan, const plan::Stage& stage, const Se
   return GenericWriter(plan, stage, settings).write();
 }
 
-Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten) {
-  ModuleWriter writer(plan, {"generic.h"});
+Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten,
+                    const Settings& settings) {
+  ModuleWriter writer(plan, settings, {"generic.h"});
   const std::string gates = concat("slot<int>(args, ", writer.add_scratch(kGateBytes), ")");
   std::string body = "  set_gates(" + gates;
   for (const rewrite::Guard& guard : rewritten.guards) {
@@ -188,17 +220,11 @@ void add_reduction(ModuleWriter& writer, Id id, const Shape& input, const std::s
   constexpr Index kLeastTermsPerThread = 16;
   const ir::Graph& graph = writer.plan().graph;
   const Node& node = graph[id];
-  Shape results = node.shape;
-  const Index copies = node.attributes.groups > 1 ? node.shape[1] / node.attributes.groups : 1;
-  if (copies > 1) results[1] /= copies;
-  Shape terms = input;
-  for (int axis = 0; axis < node.rank(); ++axis) terms[axis] /= results[axis];
-
-  // Lanes lie along the last axis that has any length, so that they read neighbours.
-  int inner = node.rank() - 1;
-  while (inner > 0 && input[inner] == 1) --inner;
+  const Folding folding(node, input);
+  const auto& [results, terms, copies] = folding;
   const Index count = element_count(results);
-  const int team = terms[inner] > 1 && element_count(terms) >= kWarp / 2 ? kWarp : 1;
+  // Lanes lie along the last axis that has any length, so that they read neighbours.
+  const int team = folding.has_adjacent_terms() && element_count(terms) >= kWarp / 2 ? kWarp : 1;
   const Index parts = std::clamp<Index>(
       std::min(kThreadsWanted / (count * team), element_count(terms) / team / kLeastTermsPerThread),
       1, 4096);

@@ -14,7 +14,8 @@ inline constexpr Index kGateBytes = kProbeOffset + sizeof(float);
 
 // Its launches test the guards, and any probe. Its first slot after the reserved ones holds the two
 // gates and the probe.
-Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten);
+Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten,
+                    const Settings& settings);
 
 // Adds the launches of reduction `id`, folding a tensor of shape `input`. `term` is an expression
 // of a point `at` in that, and `finish` statements on a point `at` of the node and its `result`.

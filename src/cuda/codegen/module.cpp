@@ -17,8 +17,9 @@ std::string braces(const char* type, const Fields&... fields) {
 
 }  // namespace
 
-ModuleWriter::ModuleWriter(const plan::Plan& plan, const std::vector<std::string>& headers)
-    : plan_(plan) {
+ModuleWriter::ModuleWriter(const plan::Plan& plan, const Settings& settings,
+                           const std::vector<std::string>& headers)
+    : plan_(plan), settings_(settings) {
   for (const std::string& header : headers)
     declare(concat("#include \"cuda/kernels/", header, "\""));
   declare("\nnamespace tailfuse::cuda {\n");
@@ -33,6 +34,22 @@ int ModuleWriter::slot_of(ir::Id id) {
   const auto slot = std::ranges::find_if(slots, is_it) - slots.begin();
   if (slot == length(slots)) slots.push_back({.buffer = place.buffer, .offset = place.offset});
   return static_cast<int>(slot);
+}
+
+View ModuleWriter::bound(View view, ir::Id id) {
+  const plan::Placement& place = plan_.placements[id];
+  view.slot = slot_of(id);
+  view.aligned =
+      place.offset % 4 == 0 && (place.buffer >= plan_.first_workspace ||
+                                std::ranges::count(settings_.misaligned, place.buffer) == 0);
+  return view;
+}
+
+Convolution ModuleWriter::convolution(const ir::Node& node) {
+  Convolution conv = describe_convolution(plan_, node);
+  conv.x = bound(conv.x, node.operands[0]);
+  conv.w.slot = slot_of(node.operands[1]);
+  return conv;
 }
 
 int ModuleWriter::add_scratch(Index bytes) {
@@ -81,7 +98,7 @@ std::string literal(const Axes& axes) {
 }
 
 std::string literal(const View& view) {
-  return braces("View", view.slot, literal(view.extent), literal(view.stride));
+  return braces("View", view.slot, literal(view.extent), literal(view.stride), view.aligned);
 }
 
 std::string literal(const Slide& slide) {
@@ -95,8 +112,11 @@ std::string literal(const Convolution& conv) {
 }
 
 std::string literal(const Layout& layout) {
-  return braces("Layout", layout.depth, layout.rows, layout.groups, layout.run, layout.copies,
-                literal(layout.extent));
+  const Wrap& wrap = layout.wrap;
+  return braces(
+      "Layout", layout.depth, layout.rows, layout.groups, layout.run, layout.copies,
+      literal(layout.extent),
+      braces("Wrap", wrap.pitch, wrap.planes, wrap.rows, wrap.plane_phases, wrap.row_phases));
 }
 
 std::string literal(const Patch& patch) {
@@ -106,9 +126,9 @@ std::string literal(const Patch& patch) {
 
 std::string literal(const Pipeline& pipe) {
   return braces("Pipeline", pipe.core == Core::wgmma ? "Core::wgmma" : "Core::mma",
-                literal(pipe.rounding), pipe.consumers, pipe.alternate, pipe.stages,
-                pipe.stage_bytes, pipe.resident_bytes, pipe.chunks, pipe.chunks_per_flush,
-                pipe.sets, pipe.columns);
+                literal(pipe.rounding), pipe.split, pipe.converts, pipe.consumers, pipe.alternate,
+                pipe.teams, pipe.team_warps, pipe.staging_bytes, pipe.stages, pipe.stage_bytes,
+                pipe.resident_bytes, pipe.chunks, pipe.chunks_per_flush, pipe.sets, pipe.columns);
 }
 
 std::string box_type(const Shape& shape) { return concat("Box<", join(shape), ">"); }

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "cuda/kernels/types.h"
+#include "cuda/settings.h"
 #include "plan/plan.h"
 
 namespace tailfuse::cuda {
@@ -37,10 +37,15 @@ struct Module {
 class ModuleWriter {
  public:
   // `headers` are names in kernels/.
-  ModuleWriter(const plan::Plan& plan, const std::vector<std::string>& headers);
+  ModuleWriter(const plan::Plan& plan, const Settings& settings,
+               const std::vector<std::string>& headers);
 
   const plan::Plan& plan() const { return plan_; }
+  const Settings& settings() const { return settings_; }
   int slot_of(ir::Id id);
+  // `view` is of the node, and gets its slot and alignment.
+  View bound(View view, ir::Id id);
+  Convolution convolution(const ir::Node& node);
   int add_scratch(Index bytes);
   void reserve(Scratch slot, Index bytes) { module_.slots[slot].scratch_bytes = bytes; }
 
@@ -53,6 +58,7 @@ class ModuleWriter {
 
  private:
   const plan::Plan& plan_;
+  const Settings& settings_;
   Module module_;
 };
 

@@ -1,5 +1,7 @@
 #include "cuda/codegen/tail_source.h"
 
+#include <utility>
+
 #include "cuda/codegen/generic_source.h"
 #include "cuda/schedule/schedule.h"
 
@@ -16,27 +18,60 @@ TailWriter::TailWriter(ModuleWriter& writer, const Tiling& tiling)
       tiling_(tiling),
       axes_(graph_[head(tiling.tail.stage)]) {
   layout_name(tiling.layout);
+  const std::string shift = tiling.pipe.alternate ? write_shift() : "";
   for (const plan::Step& step : tiling.tail.stage.steps) {
-    if (computes(step)) write_step(step);
+    if (computes(step) && std::ranges::count(absorbed_, step.node) == 0) write_step(step);
   }
-  writer.declare(
-      concat("\nstruct Tail {\n  template <class Value>\n  static TAILFUSE_INLINE void run("
-             "const Arguments& args, const Place& place, const Value& product) {\n",
-             body_, "  }\n};\n"));
+  writer.declare(concat("\nstruct Tail {\n", shift,
+                        "  template <class Value>\n  static TAILFUSE_INLINE void run("
+                        "const Arguments& args, const Place& place, const Value& product) {\n",
+                        body_, "  }\n};\n"));
+}
+
+// A convolution's bias, and the addends after it that vary with the channel alone, are added up
+// once for each block.
+std::string TailWriter::write_shift() {
+  const std::vector<plan::Step>& steps = tiling_.tail.stage.steps;
+  shifted_ = head(tiling_.tail.stage);
+  const Held& held = tiling_.tail.held.at(shifted_);
+  std::string sum = graph_[shifted_].operands.size() < 3 ? literal(0.0f) : bias(shifted_);
+  for (const plan::Step& step : steps) {
+    const Node& node = graph_[step.node];
+    if (!computes(step) || (node.op != Op::add && node.op != Op::sub) || reads_of(shifted_) != 1)
+      continue;
+    const int own = node.op == Op::add && node.operands[1] == shifted_ ? 1 : 0;
+    const Id addend = node.operands[1 - own];
+    const Shape& shape = graph_[addend].shape;
+    if (node.operands[own] != shifted_ || tiling_.tail.held.contains(addend) ||
+        (!shape.empty() && element_count(shape) != shape[1]))
+      continue;
+    sum += concat(node.op == Op::add ? " + " : " - ", operand(addend, held));
+    absorbed_.push_back(std::exchange(shifted_, step.node));
+  }
+  return concat(
+      "  static TAILFUSE_INLINE PerChannel shift(const Arguments& args, const Place& place) {\n",
+      std::exchange(body_, {}), "    return PerChannel([&](Slot s) { return ", sum, "; });\n  }\n");
 }
 
 void TailWriter::write_step(const plan::Step& step) {
   const Id id = step.node;
   if (step.open) return open_reduction(id);
-  const Kind kind = graph_[id].kind();
-  names_[id] = define(kind == Kind::contraction ? contraction(id)
-                      : kind == Kind::map       ? map(id)
-                      : kind == Kind::window    ? window(id)
-                                                : closed_reduction(id));
+  const Node& node = graph_[id];
+  if (id == shifted_) {
+    names_[id] = "product";
+  } else if (node.kind() == Kind::contraction) {
+    names_[id] =
+        define(pointwise(id, node.operands.size() < 3 ? "product(s)" : "product(s) + " + bias(id)));
+  } else {
+    names_[id] = define(node.kind() == Kind::map      ? map(id)
+                        : node.kind() == Kind::window ? window(id)
+                                                      : closed_reduction(id));
+  }
   if (!step.stored) return;
-  View view = axes_.view(graph_[id].shape, broadcast_strides(writer_.plan(), id)).value();
-  view.slot = writer_.slot_of(id);
+  const View view =
+      writer_.bound(axes_.view(node.shape, broadcast_strides(writer_.plan(), id)).value(), id);
   body_ += concat("    store<", layout_name(tiling_.tail.held.at(id).layout), ", ", literal(view),
+                  ", ", std::boolalpha, tiling_.tail.carries && has_dense_planes(view),
                   ">(args, place, ", names_[id], ");\n");
 }
 
@@ -67,25 +102,26 @@ std::string TailWriter::load(Id id, const Shape& shape, const Shape& strides, co
   View view = axes_.view(shape, strides).value();
   view.slot = writer_.slot_of(id);
   const Layout& layout = user.layout;
-  const auto bound = [](Long extent, Long stride, Long covered) {
-    return stride == 0 || covered <= extent ? 0 : extent;
+  const auto bound = [&](Long extent, Long stride, Long covered) {
+    return stride == 0 || (covered <= extent && !layout.wraps()) ? 0 : extent;
   };
   const Pipeline& pipe = tiling_.pipe;
   const Axes& tiles = tiling_.tail.tiles;
   const Index rows = Index{kTileRows} * (pipe.alternate ? 1 : pipe.consumers);
   // Each phase gets as many tiles as any other, so they may reach further than `tiles` says.
   const Index spare = std::max(length(tiling_.phases) - 1, 0);
-  view.extent = {0, bound(view.extent.c, view.stride.c, round_up(layout.extent.c, rows)),
+  view.extent = {bound(view.extent.n, view.stride.n, tiles.n),
+                 bound(view.extent.c, view.stride.c, round_up(layout.extent.c, rows)),
                  bound(view.extent.d, view.stride.d, (tiles.d + spare) * layout.depth),
                  bound(view.extent.h, view.stride.h, (tiles.h + spare) * layout.rows),
                  bound(view.extent.w, view.stride.w, tiles.w * layout.columns())};
   std::string call = concat("load<", layout_name(layout), ", ", literal(view), ">(args, place, s)");
-  if (view.stride.d != 0 || view.stride.h != 0 || view.stride.w != 0) return call;
+  if ((view.stride.d | view.stride.h | view.stride.w | (layout.wraps() ? view.stride.n : 0)) != 0)
+    return call;
   return define(concat("PerChannel([&](Slot s) { return ", call, "; })")) + "(s)";
 }
 
-// A value that one op reads once is worked out on demand. Any other is held.
-std::string TailWriter::pointwise(Id id, const std::string& formula) {
+Index TailWriter::reads_of(Id id) const {
   Index reads = 0;
   for (const plan::Step& step : tiling_.tail.stage.steps) {
     if (step.node == id && step.stored) ++reads;
@@ -93,35 +129,64 @@ std::string TailWriter::pointwise(Id id, const std::string& formula) {
     const Node& user = graph_[step.node];
     reads += std::ranges::count(user.operands, id) * (user.kind() == Kind::reduce ? 2 : 1);
   }
+  return reads;
+}
+
+// A value that one op reads once is worked out on demand. Any other is held.
+std::string TailWriter::pointwise(Id id, const std::string& formula) {
   const Held& held = tiling_.tail.held.at(id);
   std::string lambda = concat("[&](Slot s) { return ", formula, "; }");
-  if (reads <= 1 && held.span == 1) return lambda;
+  if (reads_of(id) <= 1 && held.span == 1) return lambda;
   return concat("Fragment<", layout_name(held.layout), ", ", held.span, ">(", lambda, ")");
 }
 
-std::string TailWriter::contraction(Id id) {
+std::string TailWriter::bias(Id id) {
   const Node& node = graph_[id];
-  if (node.operands.size() < 3) return pointwise(id, "product(s)");
-  const Id bias = node.operands[2];
   Shape strides(node.rank());
-  strides[axes_.channel_axis()] = broadcast_strides(writer_.plan(), bias)[0];
-  return pointwise(id, "product(s) + " + load(bias, node.shape, strides, tiling_.tail.held.at(id)));
+  strides[axes_.channel_axis()] = broadcast_strides(writer_.plan(), node.operands[2])[0];
+  return load(node.operands[2], node.shape, strides, tiling_.tail.held.at(id));
 }
 
 std::string TailWriter::map(Id id) {
+  const Node& node = graph_[id];
   std::vector<std::string> operands;
-  for (const Id each : graph_[id].operands)
-    operands.push_back(operand(each, tiling_.tail.held.at(id)));
-  return pointwise(id, concat("ops::", ir::info(graph_[id].op).name, "(", join(operands), ")"));
+  operands.reserve(node.operands.size());
+  for (const Id each : node.operands) operands.push_back(operand(each, tiling_.tail.held.at(id)));
+  if (node.op == Op::sub_mul && names_.contains(node.operands[0]) &&
+      names_.contains(node.operands[1])) {
+    return pointwise(id, concat("difference(", names_[node.operands[0]], ", ",
+                                names_[node.operands[1]], ", s) * ", operands[2]));
+  }
+  return pointwise(id, concat("ops::", ir::info(node.op).name, "(", join(operands), ")"));
+}
+
+// Whether it averages x * scale + shift, where only x changes from row to row.
+bool TailWriter::pools_products(const Node& pool) const {
+  const Node& node = graph_[pool.operands[0]];
+  const auto is_same_in_all_rows = [&](Id id) {
+    const Shape& shape = graph_[id].shape;
+    const Axes extent = shape.empty() ? Axes{1, 1, 1, 1, 1} : axes_.extents(shape);
+    return !names_.contains(id) && extent.d == 1 && extent.h == 1;
+  };
+  return pool.op == Op::avg_pool && node.op == Op::mul_add && reads_of(pool.operands[0]) == 1 &&
+         names_.contains(node.operands[0]) && is_same_in_all_rows(node.operands[1]) &&
+         is_same_in_all_rows(node.operands[2]);
 }
 
 std::string TailWriter::window(Id id) {
   const Node& node = graph_[id];
+  const Held& from = tiling_.tail.held.at(node.operands[0]);
   const Index divisor = node.op == Op::avg_pool ? element_count(node.attributes.window) : 1;
-  const std::string from = layout_name(tiling_.tail.held.at(node.operands[0]).layout);
-  return concat("pool_tile<", fold_type(node.op), ", ", from, ", ",
-                layout_name(tiling_.tail.held.at(id).layout), ">(", names_.at(node.operands[0]),
-                ", 1.0f / ", divisor, ")");
+  const std::string first = layout_name(from.layout);
+  const std::string layouts = concat(first, ", ", layout_name(tiling_.tail.held.at(id).layout));
+  if (pools_products(node)) {
+    std::string call = concat("pool_products<", layouts, ">(");
+    for (const Id each : graph_[node.operands[0]].operands)
+      call += concat("[&](Slot s) { return ", operand(each, from), "; }, ");
+    return concat(call, "1.0f / ", divisor, ")");
+  }
+  return concat("through(", names_.at(node.operands[0]), ", [&](const auto& x) { return pool_tile<",
+                fold_type(node.op), ", ", layouts, ">(x, 1.0f / ", divisor, "); })");
 }
 
 std::string TailWriter::closed_reduction(Id id) {
@@ -130,15 +195,18 @@ std::string TailWriter::closed_reduction(Id id) {
   const std::string shape = concat(layout_name(held.layout), ", ", held.span);
   const std::string segment = define(concat("Segment<", shape, ", false>{place}"));
   const std::string& x = names_.at(node.operands[0]);
-  std::string formula = concat("template fold<", fold_type(node.op), ">(", x, ", s)");
-  if (node.op == Op::mean) formula = concat("mean(", x, ", s)");
+  const auto fragment = [&](const std::string& formula) {
+    return concat("Fragment<", shape, ">([&](Slot s) { return ", segment, ".", formula, "; })");
+  };
+  if (node.op == Op::mean)
+    return concat("through(", x, ", [&](const auto& x) { return ", fragment("mean(x, s)"), "; })");
   if (node.op == Op::centred_variance) {
-    formula = concat("sum_squares(", x, ", ", names_.at(node.operands[1]), "(s), s) * ", segment,
-                     ".share()");
+    return fragment(concat("sum_squares(", x, ", ", names_.at(node.operands[1]), ", s) * ", segment,
+                           ".share()"));
   }
   if (node.op == Op::centred_sum_exp)
-    formula = concat("sum_exps(", x, ", ", names_.at(node.operands[1]), "(s), s)");
-  return concat("Fragment<", shape, ">([&](Slot s) { return ", segment, ".", formula, "; })");
+    return fragment(concat("sum_exps(", x, ", ", names_.at(node.operands[1]), ", s)"));
+  return fragment(concat("template fold<", fold_type(node.op), ">(", x, ", s)"));
 }
 
 // A tile's part of a mean is its own mean. Other statistics are taken about the tile's own centre,
@@ -160,7 +228,7 @@ void TailWriter::open_reduction(Id id) {
   if (node.operands.size() > 1) {
     partials.centres = std::ranges::find(partials_, node.operands[1], &Partials::node)->folds;
     formula = concat(node.op == Op::centred_variance ? "sum_squares(" : "sum_exps(", x, ", ",
-                     names_.at(node.operands[1]), "(s), s)");
+                     names_.at(node.operands[1]), ", s)");
   }
   names_[id] = define(concat("PerChannel([&](Slot s) { return ", segment, ".", formula, "; })"));
   View view =

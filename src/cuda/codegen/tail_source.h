@@ -25,15 +25,18 @@ class TailWriter {
     int centres = -1;
   };
 
+  std::string write_shift();
   void write_step(const plan::Step& step);
   std::string layout_name(const Layout& layout);
   std::string define(const std::string& value);
   std::string operand(ir::Id id, const Held& user);
   std::string load(ir::Id id, const Shape& shape, const Shape& strides, const Held& user);
+  Index reads_of(ir::Id id) const;
   std::string pointwise(ir::Id id, const std::string& formula);
-  std::string contraction(ir::Id id);
+  std::string bias(ir::Id id);
   std::string map(ir::Id id);
   std::string window(ir::Id id);
+  bool pools_products(const ir::Node& pool) const;
   std::string closed_reduction(ir::Id id);
   void open_reduction(ir::Id id);
 
@@ -44,6 +47,8 @@ class TailWriter {
   std::vector<Layout> layouts_;
   std::map<ir::Id, std::string> names_;
   std::vector<Partials> partials_;
+  ir::Id shifted_ = -1;           // The node that a convolution's `product` stands for.
+  std::vector<ir::Id> absorbed_;  // What comes before that.
   int values_ = 0;
   std::string body_;
 };

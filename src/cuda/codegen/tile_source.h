@@ -6,6 +6,6 @@
 
 namespace tailfuse::cuda {
 
-Module tile_module(const plan::Plan& plan, const Tiling& tiling);
+Module tile_module(const plan::Plan& plan, const Tiling& tiling, const Settings& settings);
 
 }  // namespace tailfuse::cuda

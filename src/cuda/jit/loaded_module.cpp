@@ -1,5 +1,6 @@
 #include "cuda/jit/loaded_module.h"
 
+#include <cstdio>
 #include <map>
 #include <mutex>
 
@@ -51,7 +52,7 @@ std::vector<LoadedModule*> LoadedModule::get(const Context& context,
   parallel_for(length(missing), thread_count(0),
                [&](Index i, int) { binaries[i] = compile_module(missing[i]->source, target); });
   for (int i = 0; i < length(missing); ++i) {
-    std::unique_ptr<LoadedModule> loaded(new LoadedModule(*missing[i], binaries[i]));
+    auto loaded = std::make_unique<LoadedModule>(*missing[i], binaries[i]);
     loaded->trusted = has_recorded_pass(target.architecture());
     all[{id, missing[i]->source}] = std::move(loaded);
   }
@@ -64,9 +65,16 @@ std::vector<LoadedModule*> LoadedModule::get(const Context& context,
 
 void LoadedModule::launch(int number, const Launch& launch, Arguments arguments,
                           Handle stream) const {
+  const bool traced = traces && !is_capturing(stream);
+  if (traced)
+    std::fputs(
+        concat("launch ", launch.entry, ": ", launch.blocks, " x ", launch.threads, " threads\n")
+            .c_str(),
+        stderr);
   void* parameter = &arguments;
   driver().launch(functions_[number], static_cast<unsigned>(launch.blocks), 1, 1, launch.threads, 1,
                   1, launch.shared_bytes, stream, &parameter, nullptr);
+  if (traced) driver().synchronize(stream);
 }
 
 }  // namespace tailfuse::cuda

@@ -11,6 +11,8 @@ namespace tailfuse::cuda {
 
 class LoadedModule {
  public:
+  LoadedModule(const Module& module, const Binary& binary);
+
   // For each module, the one copy that this context has. They are never unloaded, because a
   // captured CUDA graph may outlive the program.
   static std::vector<LoadedModule*> get(const Context& context,
@@ -22,9 +24,10 @@ class LoadedModule {
   // Its results have matched the reference, on this GPU or in a recorded run on its like.
   std::atomic<bool> trusted = false;
 
- private:
-  LoadedModule(const Module& module, const Binary& binary);
+  // Whether each launch is named on stderr, and then waited for.
+  static inline std::atomic<bool> traces = false;
 
+ private:
   std::vector<Handle> functions_;
 };
 

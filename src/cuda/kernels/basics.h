@@ -24,7 +24,7 @@ TAILFUSE_INLINE constexpr Long blocks_of(Long count, Long block) {
   return (count + block - 1) / block;
 }
 
-TAILFUSE_INLINE int lane_index() { return ptx::thread_index() % kWarp; }
+TAILFUSE_INLINE int lane_index() { return ptx::thread_index() & (kWarp - 1); }
 
 // The same in all lanes, and known by the compiler to be so.
 TAILFUSE_INLINE int warp_index() { return ptx::shuffle(ptx::thread_index() / kWarp, 0); }

@@ -16,21 +16,24 @@ struct Operand {
   TAILFUSE_INLINE Operand moved(unsigned cells) const { return {cell + cells, gap}; }
 };
 
+// Shared addresses may have high bits that name the block, and a descriptor has 14 bits for a cell.
+TAILFUSE_INLINE unsigned cell_at(unsigned address) { return address / kCellBytes & 0x3FFF; }
+
 template <Core kCore>
 struct TensorCore;
 
 template <>
 struct TensorCore<Core::wgmma> {
   // K-major and unswizzled: the start, the step between cells of a row, and the step between blocks
-  // of eight rows, each in units of 16 bytes. Addresses fit the 14 bits of their field.
+  // of eight rows, each in units of 16 bytes.
   static TAILFUSE_INLINE Long descriptor(Operand x) {
     constexpr Long kBlockStep = 8;
     return (kBlockStep << 32) | (x.cell + (x.gap << 16));
   }
 
   template <bool kBfloat, int kRegisters>
-  static TAILFUSE_INLINE void multiply(float (&sums)[kRegisters], Operand a, Operand b) {
-    ptx::wgmma<kBfloat>(sums, descriptor(a), descriptor(b));
+  static TAILFUSE_INLINE void multiply(float (&sums)[kRegisters], Operand a, Operand b, bool adds) {
+    ptx::wgmma<kBfloat>(sums, descriptor(a), descriptor(b), adds);
   }
 
   static TAILFUSE_INLINE void begin() { ptx::wgmma_fence(); }
@@ -51,16 +54,21 @@ struct TensorCore<Core::wgmma> {
 
 template <>
 struct TensorCore<Core::mma> {
+  // It always adds.
   template <bool kBfloat, int kRegisters>
-  static TAILFUSE_INLINE void multiply(float (&sums)[kRegisters], Operand a, Operand b) {
+  static TAILFUSE_INLINE void multiply(float (&sums)[kRegisters], Operand a, Operand b,
+                                       bool /*adds*/) {
     const int lane = lane_index();
+    const unsigned window = ptx::shared_base() - cell_at(ptx::shared_base()) * kCellBytes;
     const int first_row = ptx::thread_index() % kWarpgroup / kWarp * 16;
     unsigned left[4];
-    ptx::load_blocks((a.cell + first_row + lane % 16 + lane / 16 * a.gap) * kCellBytes, left);
+    ptx::load_blocks(window + (a.cell + first_row + lane % 16 + lane / 16 * a.gap) * kCellBytes,
+                     left);
     TAILFUSE_UNROLL
     for (int j = 0; j < kRegisters / 4; ++j) {
       unsigned right[2];
-      ptx::load_blocks((b.cell + 8 * j + lane % 8 + lane / 8 % 2 * b.gap) * kCellBytes, right);
+      ptx::load_blocks(window + (b.cell + 8 * j + lane % 8 + lane / 8 % 2 * b.gap) * kCellBytes,
+                       right);
       ptx::mma<kBfloat>(sums + 4 * j, left, right);
     }
   }
@@ -86,14 +94,13 @@ struct TensorCore<Core::mma> {
 // cells on; the product of the two is below 2^-16 of the whole, and is left out.
 template <Pipeline kPipe, int kRegisters>
 TAILFUSE_INLINE void multiply_step(float (&sums)[kRegisters], Operand a, unsigned a_low, Operand b,
-                                   unsigned b_low) {
+                                   unsigned b_low, bool adds) {
   using Unit = TensorCore<kPipe.core>;
-  constexpr bool kSplit = kPipe.rounding == Rounding::none;
-  if constexpr (kSplit) {
-    Unit::template multiply<true>(sums, a.moved(a_low), b);
-    Unit::template multiply<true>(sums, a, b.moved(b_low));
+  if constexpr (kPipe.split) {
+    Unit::template multiply<true>(sums, a.moved(a_low), b, adds);
+    Unit::template multiply<true>(sums, a, b.moved(b_low), true);
   }
-  Unit::template multiply<kSplit>(sums, a, b);
+  Unit::template multiply<kPipe.split>(sums, a, b, kPipe.split || adds);
 }
 
 }  // namespace tailfuse::cuda

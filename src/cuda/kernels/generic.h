@@ -69,17 +69,26 @@ TAILFUSE_INLINE void for_each_point(Body body) {
   for (Long i = grid_thread(); i < Domain::kCount; i += grid_threads()) body(Domain::point(i));
 }
 
-// Adds runs of products in float32, and the runs in float64.
-template <Rounding kRounding>
+// Adds runs of products in float32, and the runs in float64. NaN is final, so it ends the sum.
+// A `kLean` one takes few registers, for a caller that holds a tile in the others.
+template <Rounding kRounding, bool kLean = false>
 TAILFUSE_INLINE double dot(const float* x, Long x_stride, const float* w, Long w_stride,
                            Long count) {
-  constexpr Long kRun = 64;
+  constexpr int kRun = 64;
   double total = 0;
-  for (Long first = 0; first < count; first += kRun) {
+  for (; count > 0 && total == total; count -= kRun) {
+    const int terms = static_cast<int>(least<Long>(count, kRun));
     float run = 0;
-    for (Long k = first; k < least(first + kRun, count); ++k) {
-      run += rounded<kRounding>(ptx::load_constant(x + k * x_stride)) *
-             rounded<kRounding>(ptx::load_constant(w + k * w_stride));
+    const auto add = [&] {
+      run += rounded<kRounding>(ptx::load_constant(x)) * rounded<kRounding>(ptx::load_constant(w));
+      x += x_stride;
+      w += w_stride;
+    };
+    if constexpr (kLean) {
+      TAILFUSE_ROLLED
+      for (int k = 0; k < terms; ++k) add();
+    } else {
+      for (int k = 0; k < terms; ++k) add();
     }
     total += run;
   }
@@ -100,7 +109,7 @@ TAILFUSE_INLINE void for_each_tap(Long d, Long h, Long w, Visit visit) {
   }
 }
 
-template <Convolution kConv, Rounding kRounding, int kRank>
+template <Convolution kConv, Rounding kRounding, bool kLean = false, int kRank>
 TAILFUSE_INLINE Real convolve(const Arguments& args, const Point<kRank>& out) {
   const Long group = out.at[1] / kConv.w.extent.n;
   const Long channel = out.at[1] % kConv.w.extent.n;
@@ -108,7 +117,8 @@ TAILFUSE_INLINE Real convolve(const Arguments& args, const Point<kRank>& out) {
   for_each_tap<kConv.d, kConv.h, kConv.width>(
       kRank > 4 ? out.from_end(2) : 0, kRank > 3 ? out.from_end(1) : 0, out.from_end(0),
       [&](Long z, Long y, Long x, Long i, Long j, Long k) {
-        total += dot<kRounding>(
+        if (total != total) return;
+        total += dot<kRounding, kLean>(
             address<kConv.x>(args, out.at[0], group * kConv.w.extent.c, z, y, x), kConv.x.stride.c,
             address<kConv.w>(args, channel, 0, i, j, k) + group * kConv.w_group_stride,
             kConv.w.stride.c, kConv.w.extent.c);

@@ -2,197 +2,158 @@
 // in shared memory; the others multiply what it brings and run the tail.
 //
 // A Layer says what is multiplied:
-//   tiles(), place(tile, consumer)   this block's tiles, numbered from 0
-//   with_phase(action)               calls action(phase), with a constant for this block's phase
-//   load_resident, fill, multiply    the operands' way into the ring and out of it
-//   run_tail<Tail>                   scales the sums and hands them over
-//   must_redo, multiply_plainly      for tiles whose operands tensor cores cannot take
+//   tiles(), place(tile, warp, staging)   this block's tiles, numbered from 0
+//   with_phase(action)                    calls action(phase), with a constant for the block's
+//   phase load_resident, fill, multiply         the operands' way into the ring and out of it
+//   kLabels                               whether `fill` labels its chunks; see Ring::label
+//   kUnrolls                              whether wgmma takes so few chunks that each gets its code
+//   starts(phase, set)                    whether any product goes to that set of sums
+//   finisher<Tail>(warp)                  what turns a tile's sums into results
 #pragma once
 
-#include "cuda/kernels/cores.h"
-#include "cuda/kernels/tail.h"
+#include "cuda/kernels/operands.h"
+#include "cuda/kernels/ring.h"
+#include "cuda/kernels/sums.h"
 
 // Offsets within a tile are 32-bit on purpose, for a GPU multiplies those faster.
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
-template <Pipeline kPipe>
-struct Sums {
-  static constexpr int kRegisters = kPipe.columns / 2;
-
-  // Calls visit(register, its number).
-  template <class Visit>
-  TAILFUSE_INLINE void for_each(Visit visit) {
-    TAILFUSE_UNROLL
-    for (int i = 0; i < kPipe.sets * kRegisters; ++i)
-      visit(sets[i / kRegisters][i % kRegisters], i);
-  }
-  TAILFUSE_INLINE void clear() {
-    for_each([](float& sum, int) { sum = 0; });
-  }
-  TAILFUSE_INLINE void pin() {
-    if constexpr (kPipe.core == Core::wgmma) for_each([](float& sum, int) { ptx::pin(sum); });
-  }
-
-  // Each plane, row and column phase of a tile has its own set.
-  template <Layout kLayout>
-  TAILFUSE_INLINE float at(Slot s) const {
-    constexpr int kPhases = kLayout.run / 2;
-    return sets[(s.z * kLayout.rows + s.y) * kPhases + s.x % kPhases]
-               [s.x / kLayout.run * 4 + 2 * s.c + s.x % kLayout.run / kPhases];
-  }
-
-  float sets[kPipe.sets][kRegisters];
-};
-
-// A wide tile may be several of the tail's, side by side. The loop over them stays rolled, or the
-// compiler would interleave them all and run out of registers, so each moves down in its turn.
-template <Pipeline kPipe, Layout kLayout, class Tail>
-TAILFUSE_INLINE void run_tail_in_pieces(const Arguments& args, Place place, Sums<kPipe>& sums) {
-  constexpr int kPieceRegisters = 4 * kLayout.groups;
-  constexpr int kPieces = Sums<kPipe>::kRegisters / kPieceRegisters;
-  place.w *= kPieces;
-  TAILFUSE_ROLLED
-  for (int piece = 0; piece < kPieces; ++piece, ++place.w) {
-    Tail::run(args, place, [&](Slot s) -> Real { return sums.template at<kLayout>(s); });
-    TAILFUSE_UNROLL
-    for (int i = 0; i < (kPieces - 1) * kPieceRegisters; ++i)
-      sums.sets[0][i] = sums.sets[0][i + kPieceRegisters];
-  }
-}
-
-// The chunks of all of a block's tiles pass through the ring in order, and are numbered so.
-template <Pipeline kPipe>
-class Ring {
- public:
-  TAILFUSE_INLINE Ring() : base_(ptx::shared_base()) {}
-
-  TAILFUSE_INLINE void initialise() const {
-    if (ptx::thread_index() == 0) {
-      constexpr int kTeamWarps = kPipe.team_warps();
-      for (int stage = 0; stage < kPipe.stages; ++stage) {
-        ptx::barrier_init(full(stage), kTeamWarps);
-        ptx::barrier_init(empty(stage), kPipe.alternate ? 4 : 4 * kPipe.consumers);
-      }
-      for (int consumer = 0; consumer < kPipe.consumers; ++consumer)
-        ptx::barrier_init(turn(consumer), 4);
-      ptx::barrier_init(resident_barrier(), 4);
-      TensorCore<kPipe.core>::publish();
-    }
-    ptx::sync_block();
-  }
-
-  // For the calling warp, and all that its lanes have done so far.
-  static TAILFUSE_INLINE void arrive(unsigned barrier) {
-    ptx::sync_warp();
-    if (lane_index() == 0) ptx::barrier_arrive(barrier);
-  }
-
-  TAILFUSE_INLINE void wait_full(unsigned chunk) const {
-    ptx::barrier_wait(full(chunk), chunk / kPipe.stages % 2);
-  }
-  TAILFUSE_INLINE void wait_empty(unsigned chunk) const {
-    ptx::barrier_wait(empty(chunk), (chunk / kPipe.stages + 1) % 2);
-  }
-
-  TAILFUSE_INLINE unsigned full(unsigned chunk) const { return barrier(chunk % kPipe.stages); }
-  TAILFUSE_INLINE unsigned empty(unsigned chunk) const {
-    return barrier(kMostStages + chunk % kPipe.stages);
-  }
-  TAILFUSE_INLINE unsigned turn(int consumer) const { return barrier(2 * kMostStages + consumer); }
-  TAILFUSE_INLINE unsigned resident_barrier() const { return barrier(2 * kMostStages + 2); }
-
-  TAILFUSE_INLINE unsigned staging(int warp) const {
-    return base_ + kBarrierBytes + warp * kStagingBytes;
-  }
-  TAILFUSE_INLINE unsigned resident() const { return base_ + kResidentOffset; }
-  TAILFUSE_INLINE unsigned stage(unsigned chunk) const {
-    return base_ + kRingOffset + chunk % kPipe.stages * kPipe.stage_bytes;
-  }
-
- private:
-  static constexpr int kResidentOffset = kPipe.resident_offset();
-  static constexpr int kRingOffset = kPipe.ring_offset();
-
-  TAILFUSE_INLINE unsigned barrier(unsigned number) const { return base_ + 8 * number; }
-
-  unsigned base_;
-};
-
-// One chunk of one tile, as a team of the loader sees it.
-struct Delivery {
-  int tile;
-  int chunk;
-  unsigned stage;
-  unsigned barrier;
-  int member;  // This thread's number in the team.
-};
-
 template <Pipeline kPipe, class Layer>
 TAILFUSE_INLINE void produce(const Layer& layer, const Ring<kPipe>& ring, int warp) {
-  constexpr int kTeams = kPipe.teams();
-  constexpr int kTeamWarps = kPipe.team_warps();
-  const int member = warp % kTeamWarps * kWarp + lane_index();
+  const int team = warp / kPipe.team_warps;
+  const int member = warp % kPipe.team_warps * kWarp + lane_index();
   layer.with_phase([&](auto phase) {
     if constexpr (kPipe.resident_bytes > 0) {
       layer.load_resident(phase, ring.resident(), ring.resident_barrier());
       ring.arrive(ring.resident_barrier());
     }
-    const int count = layer.tiles() * kPipe.chunks;
+    const unsigned count = team < kPipe.teams ? layer.tiles() * kPipe.chunks : 0;
     TAILFUSE_ROLLED
-    for (int i = warp / kTeamWarps; i < count; i += kTeams) {
+    for (unsigned i = team; i < count; i += kPipe.teams) {
+      const Delivery job{static_cast<int>(i / kPipe.chunks),
+                         static_cast<int>(i % kPipe.chunks),
+                         ring.stage(i),
+                         ring.full(i),
+                         ring.label(i),
+                         member,
+                         i < kPipe.stages};
       // The layer waits for the stage itself, so that it can have loads under way by then.
-      layer.fill(phase, {i / kPipe.chunks, i % kPipe.chunks, ring.stage(i), ring.full(i), member},
-                 [&] { ring.wait_empty(i); });
+      layer.fill(phase, job, [&] { ring.wait_empty(i); });
       ring.arrive(ring.full(i));
     }
   });
   TensorCore<kPipe.core>::finish_copies();
 }
 
-// Adds the chunks [begin, end) of `tile` to the sums. A stage is released one chunk late, so the
-// tensor cores always have the next one queued.
+// Multiplies the chunks [begin, end) of `tile`, and returns whether any had a label other than 1.
+//
+// A stage is released one chunk late, so the tensor cores always have the next one queued. Only
+// where the label changes do they run dry, so that the sums can move to the new scale.
 template <Pipeline kPipe, class Layer, class Phase>
-TAILFUSE_INLINE void accumulate(const Layer& layer, Phase phase, const Ring<kPipe>& ring,
+TAILFUSE_INLINE bool accumulate(const Layer& layer, Phase phase, const Ring<kPipe>& ring,
                                 int consumer, int tile, int begin, int end, Sums<kPipe>& sums) {
   using Unit = TensorCore<kPipe.core>;
   const unsigned first = tile * kPipe.chunks;
-  sums.clear();
+  // Unrolled, the first product of each set overwrites it. In a loop, the compiler would take that
+  // for a read, and keep the last tile's sums alive.
+  sums.for_each([&](float& sum, int i) {
+    if (!Layer::kUnrolls || !Layer::starts(phase, i / sums.kRegisters)) sum = 0;
+  });
   sums.pin();
-  TAILFUSE_ROLLED
-  for (int chunk = begin; chunk < end; ++chunk) {
+  const auto receive = [&](int chunk) {
     ring.wait_full(first + chunk);
+    return Layer::kLabels ? ptx::load_shared(ring.label(first + chunk)) : 1.0f;
+  };
+  const auto multiply = [&](int chunk) {
     Unit::begin();
-    layer.multiply(phase, sums, ring.stage(first + chunk), ring.resident(), chunk, consumer);
+    layer.multiply(phase, sums, ring.stage_cell(first + chunk), ring.resident_cell(), chunk,
+                   consumer, !Layer::kUnrolls || chunk > begin);
     Unit::commit();
     Unit::template wait<1>();
     if (chunk > begin) ring.arrive(ring.empty(first + chunk - 1));
+  };
+  bool labelled = false;
+  float scale = receive(begin);
+  const auto differs = [&](float label) { return Layer::kLabels && ptx::any(label != scale); };
+  const auto move_to = [&](float label) {
+    ptx::rarely<Rare::scaled>();
+    Unit::template wait<0>();
+    sums.pin();
+    const float factor = ptx::absolute(scale) * inverse_scale(ptx::absolute(label));
+    sums.for_each([&](float& sum, int) { sum *= factor; });
+    sums.pin();
+    scale = label;
+    labelled = true;
+  };
+
+  if constexpr (Layer::kUnrolls) {
+    multiply(begin);
+    TAILFUSE_UNROLL
+    for (int chunk = begin + 1; chunk < end; ++chunk) {
+      if (const float label = receive(chunk); differs(label)) move_to(label);
+      multiply(chunk);
+    }
+  } else {
+    // If the inner loop could write the sums, the compiler would wait for each product.
+    TAILFUSE_ROLLED
+    for (int chunk = begin;;) {
+      float label = 1;
+      TAILFUSE_ROLLED
+      do {
+        multiply(chunk);
+      } while (++chunk < end && !differs(label = receive(chunk)));
+      if (chunk == end) break;
+      move_to(label);
+    }
   }
-  if (kPipe.alternate && end == kPipe.chunks) ring.arrive(ring.turn((tile + 1) % kPipe.consumers));
+  if (kPipe.alternate && end == kPipe.chunks)
+    ring.arrive(ring.turn(kPipe.consumers - 1 - consumer));
   Unit::template wait<0>();
   sums.pin();
   ring.arrive(ring.empty(first + end - 1));
+  if (differs(1)) move_to(1);
+  return labelled;
 }
 
 template <Pipeline kPipe, class Layer, class Phase>
-TAILFUSE_INLINE void multiply_tile(const Arguments& args, const Layer& layer, Phase phase,
+TAILFUSE_INLINE bool multiply_tile(const Arguments& args, const Layer& layer, Phase phase,
                                    const Ring<kPipe>& ring, int consumer, int tile,
                                    Sums<kPipe>& sums) {
   if constexpr (kPipe.chunks <= kPipe.chunks_per_flush) {
-    accumulate<kPipe>(layer, phase, ring, consumer, tile, 0, kPipe.chunks, sums);
+    return accumulate<kPipe>(layer, phase, ring, consumer, tile, 0, kPipe.chunks, sums);
   } else {
     constexpr int kThreads = kPipe.consumers * kWarpgroup;
-    float* const running = slot(args, kRunningSums) + ptx::thread_index() +
-                           Long{ptx::block_index()} * kThreads * kPipe.sets * sums.kRegisters;
+    struct alignas(16) Four {
+      float of[4];
+    };
+    const auto for_each_four = [&](auto visit) {
+      Four* const first = slot<Four>(args, kRunningSums) +
+                          Long{ptx::block_index()} * kThreads * (sums.kCount / 4) +
+                          ptx::thread_index();
+      TAILFUSE_UNROLL
+      for (int i = 0; i < sums.kCount; i += 4)
+        visit(first + i / 4 * kThreads, &sums.sets[i / sums.kRegisters][i % sums.kRegisters]);
+    };
+    bool labelled = false;
     TAILFUSE_ROLLED
     for (int begin = 0; begin < kPipe.chunks; begin += kPipe.chunks_per_flush) {
       const int end = least<int>(begin + kPipe.chunks_per_flush, kPipe.chunks);
-      accumulate<kPipe>(layer, phase, ring, consumer, tile, begin, end, sums);
-      if (begin > 0)
-        sums.for_each([&](float& x, int i) { x += ptx::load(running + i * kThreads); });
-      if (end < kPipe.chunks)
-        sums.for_each([&](float& x, int i) { ptx::store(running + i * kThreads, x); });
+      labelled |= accumulate<kPipe>(layer, phase, ring, consumer, tile, begin, end, sums);
+      if (begin > 0) {
+        for_each_four([](const Four* running, float* own) {
+          const Four earlier = ptx::load(running);
+          TAILFUSE_UNROLL
+          for (int i = 0; i < 4; ++i) own[i] += earlier.of[i];
+        });
+      }
+      if (end < kPipe.chunks) {
+        for_each_four([](Four* running, const float* own) {
+          ptx::store(running, {own[0], own[1], own[2], own[3]});
+        });
+      }
     }
+    return labelled;
   }
 }
 
@@ -203,16 +164,19 @@ template <Pipeline kPipe, class Tail, class Layer>
 TAILFUSE_INLINE void consume(const Arguments& args, const Layer& layer, const Ring<kPipe>& ring,
                              int warp) {
   const int consumer = warp / 4;
+  const auto finish = layer.template finisher<Tail>(warp);
   if constexpr (kPipe.resident_bytes > 0) ptx::barrier_wait(ring.resident_barrier(), 0);
   TAILFUSE_ROLLED
   for (int tile = kPipe.alternate ? consumer : 0; tile < layer.tiles();
        tile += kPipe.alternate ? kPipe.consumers : 1) {
     if (kPipe.alternate && tile > 0)
-      ptx::barrier_wait(ring.turn(consumer), (tile - 1) / kPipe.consumers % 2);
+      ptx::barrier_wait(ring.turn(consumer), (tile - 1U) / kPipe.consumers % 2);
     Sums<kPipe> sums;
-    layer.with_phase(
-        [&](auto phase) { multiply_tile<kPipe>(args, layer, phase, ring, consumer, tile, sums); });
-    layer.template run_tail<Tail>(tile, warp, layer.place(tile, warp, ring.staging(warp)), sums);
+    bool labelled = false;
+    layer.with_phase([&](auto phase) {
+      labelled = multiply_tile<kPipe>(args, layer, phase, ring, consumer, tile, sums);
+    });
+    finish(layer.place(tile, warp, ring.staging(warp)), sums, labelled);
   }
 }
 
@@ -229,39 +193,6 @@ TAILFUSE_INLINE void run_pipeline(const Arguments& args) {
   } else {
     if constexpr (kMovesRegisters) ptx::grow_registers<kPipe.consumer_registers()>();
     consume<kPipe, Tail>(args, layer, ring, warp);
-  }
-}
-
-// The warp's first tile from `first` on that has to be redone, or -1.
-template <class Layer>
-TAILFUSE_INLINE int next_to_redo(const Layer& layer, int first) {
-  const int warp = ptx::thread_index() / kWarp;
-  const bool all = layer.must_redo_all(warp);
-  for (; first < layer.tiles(); first += kWarp) {
-    const int own = first + lane_index();
-    const bool marked = own < layer.tiles() && (all || layer.must_redo(own, warp));
-    const unsigned nearest = ptx::warp_max(marked ? kWarp - lane_index() : 0);
-    if (nearest != 0) return first + kWarp - static_cast<int>(nearest);
-  }
-  return -1;
-}
-
-// Runs after the pipeline, with one warp for each of a tile's. It computes in plain float32 the
-// tiles that held Inf, NaN or values beyond float16's range, and most often finds none. Only the
-// tile's number lives from one to the next, which leaves the tail all other registers.
-template <Pipeline kPipe, Layout kLayout, class Layer, class Tail>
-TAILFUSE_INLINE void redo_tiles(const Arguments& args) {
-  TAILFUSE_ROLLED
-  for (int tile = 0;; ++tile) {
-    const Layer layer(args);
-    tile = next_to_redo(layer, tile);
-    if (tile < 0) return;
-    const int warp = ptx::thread_index() / kWarp;
-    const Place place = layer.place(tile, warp, ptx::shared_base() + warp * kStagingBytes);
-    Sums<kPipe> sums;
-    sums.clear();
-    layer.multiply_plainly(place, sums);
-    run_tail_in_pieces<kPipe, kLayout, Tail>(args, place, sums);
   }
 }
 

@@ -39,6 +39,29 @@ TAILFUSE_INLINE float square_root(float x) {
   return x;
 }
 
+// Error: 2 ulp.
+TAILFUSE_INLINE float inverse_root(float x) {
+  asm("rsqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Error: 2 ulp.
+TAILFUSE_INLINE float power_of_two(float x) {
+  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// These two are one instruction each, because they take subnormal numbers for 0.
+TAILFUSE_INLINE float quick_power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+TAILFUSE_INLINE float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 TAILFUSE_INLINE float max_or_nan(float x, float y) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
   return x;
@@ -62,6 +85,41 @@ TAILFUSE_INLINE unsigned to_bfloat_pair(float low, float high) {
   return pair;
 }
 
+// For each half: the larger of `largest` and the magnitude of `pair`, or 0x7FFF if either is NaN.
+template <bool kBfloat>
+TAILFUSE_INLINE unsigned widen_range(unsigned largest, unsigned pair) {
+  if constexpr (kBfloat) {
+    asm("{ .reg .b32 size; abs.bf16x2 size, %1; max.NaN.bf16x2 %0, %0, size; }"
+        : "+r"(largest)
+        : "r"(pair));
+  } else {
+    asm("{ .reg .b32 size; abs.f16x2 size, %1; max.NaN.f16x2 %0, %0, size; }"
+        : "+r"(largest)
+        : "r"(pair));
+  }
+  return largest;
+}
+
+// The value itself, as something that the compiler cannot take apart. It then adds offsets to an
+// address as it stands, where it would otherwise work out each sum again from its terms.
+TAILFUSE_INLINE unsigned opaque(unsigned x) {
+  asm("" : "+r"(x));
+  return x;
+}
+
+template <class T>
+TAILFUSE_INLINE T* opaque(T* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
+// Starts a path that few tiles take. It only signals an event to a profiler, and is what tells
+// such a path from the others in the machine code.
+template <Rare kWhy>
+TAILFUSE_INLINE void rarely() {
+  asm volatile("pmevent %0;" ::"n"(static_cast<int>(kWhy)));
+}
+
 // Warps. All 32 lanes make each call together.
 
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
@@ -69,6 +127,7 @@ inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 TAILFUSE_INLINE void sync_warp() { __syncwarp(); }
 TAILFUSE_INLINE void sync_block() { __syncthreads(); }
 TAILFUSE_INLINE unsigned ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
+TAILFUSE_INLINE bool any(bool vote) { return __any_sync(kAllLanes, vote); }
 TAILFUSE_INLINE unsigned warp_max(unsigned x) { return __reduce_max_sync(kAllLanes, x); }
 
 template <class T>
@@ -91,9 +150,21 @@ TAILFUSE_INLINE T load(const T* from) {
 // From memory that this kernel never writes.
 TAILFUSE_INLINE float load_constant(const float* from) { return __ldg(from); }
 
+TAILFUSE_INLINE void load_constant_two(const float* from, float& first, float& second) {
+  const float2 two = __ldg(reinterpret_cast<const float2*>(from));
+  first = two.x, second = two.y;
+}
+
 TAILFUSE_INLINE void load_constant_four(const float* from, float* to) {
   const float4 four = __ldg(reinterpret_cast<const float4*>(from));
   to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+}
+
+// The same, where what follows is wanted soon: the L2 cache fetches 256 bytes around it.
+TAILFUSE_INLINE void stream_four(const float* from, float* to) {
+  asm("ld.global.nc.L2::256B.v4.f32 {%0, %1, %2, %3}, [%4];"
+      : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
+      : "l"(__cvta_generic_to_global(from)));
 }
 
 template <class T>
@@ -132,6 +203,27 @@ TAILFUSE_INLINE void store_shared(unsigned to, const Cell& cell) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(cell.pairs[0]),
                "r"(cell.pairs[1]), "r"(cell.pairs[2]), "r"(cell.pairs[3])
                : "memory");
+}
+
+// From shared to global memory. All lanes call it together, and `from` must lie in shared memory
+// even where the copy is not wanted, so that no load waits for a branch.
+template <int kCount>
+TAILFUSE_INLINE void copy_out(bool wanted, float* to, unsigned from) {
+  if constexpr (kCount == 4) {
+    asm volatile(
+        "{ .reg .pred wanted; .reg .f32 a, b, c, d; setp.ne.b32 wanted, %0, 0;\n"
+        "ld.shared.v4.f32 {a, b, c, d}, [%2]; @wanted st.global.v4.f32 [%1], {a, b, c, d}; }" ::"r"(
+            int{wanted}),
+        "l"(__cvta_generic_to_global(to)), "r"(from)
+        : "memory");
+  } else {
+    static_assert(kCount == 1);
+    asm volatile(
+        "{ .reg .pred wanted; .reg .f32 a; setp.ne.b32 wanted, %0, 0;\n"
+        "ld.shared.f32 a, [%2]; @wanted st.global.f32 [%1], a; }" ::"r"(int{wanted}),
+        "l"(__cvta_generic_to_global(to)), "r"(from)
+        : "memory");
+  }
 }
 
 // Barriers in shared memory
@@ -257,30 +349,30 @@ TAILFUSE_INLINE void wgmma_wait() {
 // Keeps the compiler from moving a use of the register across a fence or a wait.
 TAILFUSE_INLINE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
 
-// The instruction names each accumulator register. The descriptors come first, as %0 and %1, so
-// that each list of names can extend the one before.
+// The instruction names each accumulator register. The other operands come first, so that each list
+// of names can extend the one before.
 // clang-format off
-#define TAILFUSE_D8 "%2, %3, %4, %5"
-#define TAILFUSE_D16 TAILFUSE_D8 ", %6, %7, %8, %9"
-#define TAILFUSE_D24 TAILFUSE_D16 ", %10, %11, %12, %13"
-#define TAILFUSE_D32 TAILFUSE_D24 ", %14, %15, %16, %17"
-#define TAILFUSE_D40 TAILFUSE_D32 ", %18, %19, %20, %21"
-#define TAILFUSE_D48 TAILFUSE_D40 ", %22, %23, %24, %25"
-#define TAILFUSE_D56 TAILFUSE_D48 ", %26, %27, %28, %29"
-#define TAILFUSE_D64 TAILFUSE_D56 ", %30, %31, %32, %33"
-#define TAILFUSE_D72 TAILFUSE_D64 ", %34, %35, %36, %37"
-#define TAILFUSE_D80 TAILFUSE_D72 ", %38, %39, %40, %41"
-#define TAILFUSE_D88 TAILFUSE_D80 ", %42, %43, %44, %45"
-#define TAILFUSE_D96 TAILFUSE_D88 ", %46, %47, %48, %49"
-#define TAILFUSE_D104 TAILFUSE_D96 ", %50, %51, %52, %53"
-#define TAILFUSE_D112 TAILFUSE_D104 ", %54, %55, %56, %57"
-#define TAILFUSE_D120 TAILFUSE_D112 ", %58, %59, %60, %61"
-#define TAILFUSE_D128 TAILFUSE_D120 ", %62, %63, %64, %65"
+#define TAILFUSE_D8 "%3, %4, %5, %6"
+#define TAILFUSE_D16 TAILFUSE_D8 ", %7, %8, %9, %10"
+#define TAILFUSE_D24 TAILFUSE_D16 ", %11, %12, %13, %14"
+#define TAILFUSE_D32 TAILFUSE_D24 ", %15, %16, %17, %18"
+#define TAILFUSE_D40 TAILFUSE_D32 ", %19, %20, %21, %22"
+#define TAILFUSE_D48 TAILFUSE_D40 ", %23, %24, %25, %26"
+#define TAILFUSE_D56 TAILFUSE_D48 ", %27, %28, %29, %30"
+#define TAILFUSE_D64 TAILFUSE_D56 ", %31, %32, %33, %34"
+#define TAILFUSE_D72 TAILFUSE_D64 ", %35, %36, %37, %38"
+#define TAILFUSE_D80 TAILFUSE_D72 ", %39, %40, %41, %42"
+#define TAILFUSE_D88 TAILFUSE_D80 ", %43, %44, %45, %46"
+#define TAILFUSE_D96 TAILFUSE_D88 ", %47, %48, %49, %50"
+#define TAILFUSE_D104 TAILFUSE_D96 ", %51, %52, %53, %54"
+#define TAILFUSE_D112 TAILFUSE_D104 ", %55, %56, %57, %58"
+#define TAILFUSE_D120 TAILFUSE_D112 ", %59, %60, %61, %62"
+#define TAILFUSE_D128 TAILFUSE_D120 ", %63, %64, %65, %66"
 #define TAILFUSE_D256 TAILFUSE_D128 \
-  ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81" \
-  ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97" \
-  ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113" \
-  ", %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
+  ", %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82" \
+  ", %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98" \
+  ", %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114" \
+  ", %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129, %130"
 #define TAILFUSE_R8(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define TAILFUSE_R16(i) TAILFUSE_R8(i), TAILFUSE_R8((i) + 4)
 #define TAILFUSE_R24(i) TAILFUSE_R16(i), TAILFUSE_R8((i) + 8)
@@ -300,15 +392,16 @@ TAILFUSE_INLINE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
 #define TAILFUSE_R256(i) TAILFUSE_R128(i), TAILFUSE_R128((i) + 64)
 
 #define TAILFUSE_WGMMA_AS(n, type)                                                        \
-  asm volatile("{ .reg .pred add; setp.eq.u32 add, 0, 0;\n"                               \
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, %2, 0;\n"                               \
                "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type            \
                " {" TAILFUSE_D##n "}, %0, %1, add, 1, 1, 0, 0; }"                         \
-               : "+l"(a), "+l"(b), TAILFUSE_R##n(0))
+               : "+l"(a), "+l"(b), "+r"(adds), TAILFUSE_R##n(0))
 
-// d[64 x n] += a[64 x 16] b[n x 16]^T, from shared memory, some time before the wait.
+// d[64 x n] += a[64 x 16] b[n x 16]^T, from shared memory, some time before the wait. Unless it
+// `adds`, it overwrites d.
 #define TAILFUSE_WGMMA(n)                                                                 \
   template <bool kBfloat>                                                                 \
-  TAILFUSE_INLINE void wgmma(float (&d)[(n) / 2], Long a, Long b) {                       \
+  TAILFUSE_INLINE void wgmma(float (&d)[(n) / 2], Long a, Long b, int adds = 1) {                       \
     if constexpr (kBfloat) TAILFUSE_WGMMA_AS(n, "bf16"); else TAILFUSE_WGMMA_AS(n, "f16"); \
   }
 

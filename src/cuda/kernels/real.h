@@ -81,18 +81,3 @@ TAILFUSE_INLINE T fold_lanes(T x) {
 }
 
 }  // namespace tailfuse::cuda
-
-// A GPU has single instructions for these.
-namespace tailfuse::math::ops {
-
-template <>
-TAILFUSE_INLINE cuda::Real minimum(cuda::Real x, cuda::Real y) {
-  return cuda::Min::combine(x.value, y.value);
-}
-
-template <>
-TAILFUSE_INLINE cuda::Real maximum(cuda::Real x, cuda::Real y) {
-  return cuda::Max::combine(x.value, y.value);
-}
-
-}  // namespace tailfuse::math::ops

@@ -3,88 +3,197 @@
 
 #include "cuda/kernels/tail.h"
 
+// Offsets within a tile are 32-bit on purpose, for a GPU multiplies those faster.
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
 // Each lane writes its own elements, which suits channels-last tensors and single columns.
 template <Layout kLayout, View kView, class Value>
 TAILFUSE_INLINE void store_directly(const Arguments& args, const Place& place, const Value& value,
                                     Slot row) {
-  constexpr int kSlots = kView.extent.w == 1 ? 1 : kLayout.slots();
+  constexpr int kSlots = kView.extent.w == 1 && kLayout.wrap.pitch == 0 ? 1 : kLayout.slots();
   TAILFUSE_UNROLL
   for (int i = 0; i < 2 * kSlots; ++i) {
     const Slot s{i % 2, row.z, row.y, i / 2};
     const Coordinates<kLayout> at(place, s);
     const float result = value(s).value;
-    if (lane_index() % kLayout.copies == 0 && at.c < kView.extent.c && at.w < kView.extent.w)
-      ptx::store(address<kView>(args, place.sample, at.c, at.d, at.h, at.w), result);
+    if (lane_index() % kLayout.copies == 0 && at.is_inside() && at.c < kView.extent.c &&
+        at.w < kView.extent.w)
+      ptx::store(address<kView>(args, at.n, at.c, at.d, at.h, at.w), result);
   }
 }
 
-// A warp's lanes hold short runs of eight channels. `kGroups` groups of columns pass through shared
-// memory, so that adjacent lanes write adjacent floats at any row pitch.
-template <Layout kLayout, View kView, int kFirstGroup, int kGroups, class Value>
-TAILFUSE_INLINE void store_piece(const Arguments& args, const Place& place, const Value& value,
-                                 Slot row) {
-  using At = Coordinates<kLayout>;
-  constexpr int kColumns = kGroups * At::kGroupColumns;
-  constexpr int kVector = kLayout.run % 4 == 0 ? 4 : kLayout.run % 2 == 0 ? 2 : 1;
-  constexpr int kPitch = kStagedColumns + 4 * kVector;  // Keeps the channels in different banks.
+// A warp's lanes hold a few columns each of eight channels. They pass through shared memory, where
+// each channel's run lies at the same place in its sectors as it will in global memory. Whole
+// sectors then leave 16 bytes to a lane, and only the two at the ends are written in parts.
+//
+// If it `kCarries`, a run that the warp's next tile goes on with leaves its last part behind for
+// that tile, so that even short runs write whole sectors.
+template <Layout kLayout, View kView, bool kCarries>
+class StagedStore {
+ public:
+  static constexpr int kRows =
+      kLayout.joins_rows() && kView.stride.h == kView.extent.w ? kLayout.rows : 1;
 
-  TAILFUSE_UNROLL
-  for (int x = 0; x < kGroups * kLayout.run; x += kVector) {
-    float run[kVector];
+  // For the run that starts in `row`.
+  template <class Value>
+  static TAILFUSE_INLINE void run(const Arguments& args, const Place& place, const Value& value,
+                                  Slot row) {
+    const At at(place, row, 0);
+    if (!At::kWraps && at.w >= kWidth) return;
+    float* const first =
+        ptx::opaque(address<kView>(args, at.n, place.first_channel, at.d, at.h, at.w));
+    const int length = kRows > 1 ? least<int>(kRows, kView.extent.h - at.h) * kWidth
+                                 : least(kColumns, kWidth - at.w);
+    const int own = lane_index() / 4;
+    const unsigned to =
+        ptx::opaque(place.staging + 4 * (own * kPitch + At::column(0) + lead_of(first, own)));
+    // Channels that are eight apart lie alike in their sectors, so both halves share their places.
     TAILFUSE_UNROLL
-    for (int i = 0; i < kVector; ++i)
-      run[i] = value(Slot{row.c, row.z, row.y, kFirstGroup * kLayout.run + x + i}).value;
-    if (lane_index() % kLayout.copies == 0)
-      ptx::store_shared(place.staging + 4 * (lane_index() / 4 * kPitch + At::column(x)), run);
-  }
-  ptx::sync_warp();
-
-  constexpr int kLanes = kColumns > 16 ? 32 : kColumns > 8 ? 16 : 8;  // For each channel.
-  const int own_channel = lane_index() / kLanes;
-  const int own_column = lane_index() % kLanes;
-  const At at(place, row);
-  const int channel = place.first_channel + 8 * row.c + own_channel;
-  const int column = place.w * At::kColumns + kFirstGroup * At::kGroupColumns + own_column;
-  float* const to = address<kView>(args, place.sample, channel, at.d, at.h, column);
-  const unsigned from = place.staging + 4 * (own_channel * kPitch + own_column);
-  TAILFUSE_UNROLL
-  for (int x = 0; x < kColumns; x += kLanes) {
-    if (own_column + x >= kColumns || column + x >= kView.extent.w) continue;
-    TAILFUSE_UNROLL
-    for (int c = 0; c < 8; c += kWarp / kLanes) {
-      if (kView.extent.c % 16 == 0 || channel + c < kView.extent.c)
-        ptx::store(to + c * kView.stride.c + x, ptx::load_shared(from + 4 * (c * kPitch + x)));
+    for (int c = 0; c < 2; ++c) {
+      const unsigned half = kCarries ? c * 8 * kPitch * 4 : 0;
+      stage(value, {c, row.z, row.y, 0}, to + half);
+      ptx::sync_warp();
+      if constexpr (At::kWraps) {
+        scatter(args, place, row, place.first_channel + 8 * c, place.staging + 4 * lane_index());
+      } else {
+        TAILFUSE_UNROLL
+        for (int pass = 0; pass < 8; pass += kWarp / kLanes)
+          drain(place, first, length, pass + lane_index() / kLanes, c);
+      }
+      ptx::sync_warp();
     }
   }
-  ptx::sync_warp();
-}
 
-// Both channels of a piece go together, so what they load along the row is soon done with.
-template <Layout kLayout, View kView, int kFirstGroup = 0, class Value>
-TAILFUSE_INLINE void store_staged(const Arguments& args, const Place& place, const Value& value,
-                                  Slot row) {
-  constexpr int kGroups =
-      least(kStagedColumns / kLayout.group_columns(), kLayout.groups - kFirstGroup);
-  TAILFUSE_UNROLL
-  for (int c = 0; c < 2; ++c)
-    store_piece<kLayout, kView, kFirstGroup, kGroups>(args, place, value, {c, row.z, row.y, 0});
-  if constexpr (kFirstGroup + kGroups < kLayout.groups)
-    store_staged<kLayout, kView, kFirstGroup + kGroups>(args, place, value, row);
-}
+ private:
+  using At = Coordinates<kLayout>;
+  static constexpr int kColumns = kLayout.columns();
+  static constexpr int kWidth = static_cast<int>(kView.extent.w);
+  static constexpr int kRun = kRows > 1 ? kRows* kWidth : kColumns;
+  static constexpr int kShortest = kRows > 1 ? (kView.extent.h - 1) % kRows* kWidth + kWidth
+                                             : (kWidth - 1) % kColumns + 1;
+  static constexpr int kLanes = kRun > 16 ? 8 : 4;  // That write one channel.
+  // Every run starts at the start of its staging, and if it does not wrap, ends on 16 bytes.
+  static constexpr bool kRegular =
+      At::kWraps || (kView.aligned && kView.has_rows_apart(kSector) && kRows == 1 &&
+                     kColumns % kSector == 0 && kWidth % 4 == 0);
+  static constexpr int kVector = !kRegular ? 1 : kLayout.run % 4 == 0 ? 4 : 2 - kLayout.run % 2;
+  // An odd multiple of what four lanes write at once keeps the channels in different banks.
+  static constexpr int kPitch =
+      kRegular ? least<int>((blocks_of(kRun, 4 * kVector) | 1) * 4 * kVector, staged_pitch(kRun))
+               : staged_pitch(kRun);
 
-template <Layout kLayout, View kView, class Value>
+  // The floats of its sector that lie before the run that is `channels` after the one at `first`.
+  static TAILFUSE_INLINE int lead_of(const float* first, int channels) {
+    const auto start = static_cast<unsigned>(reinterpret_cast<Long>(first)) / 4;
+    return kRegular
+               ? 0
+               : static_cast<int>((start + channels * (kView.stride.c & (kSector - 1))) % kSector);
+  }
+
+  template <class Value>
+  static TAILFUSE_INLINE void stage(const Value& value, Slot row, unsigned to) {
+    constexpr int kSlots = kLayout.slots();
+    TAILFUSE_UNROLL
+    for (int i = 0; i < kRows * kSlots; i += kVector) {
+      const int y = i / kSlots;
+      const int x = i % kSlots;
+      float run[kVector];
+      TAILFUSE_UNROLL
+      for (int k = 0; k < kVector; ++k) run[k] = value(Slot{row.c, row.z, row.y + y, x + k}).value;
+      const bool may_overrun = kRows > 1 && (x / kLayout.run + 1) * At::kGroupColumns > kWidth;
+      if (lane_index() % kLayout.copies == 0 && (!may_overrun || At::column(x) < kWidth))
+        ptx::store_shared(to + 4 * (y * kWidth + At::columns_to(x)), run);
+    }
+  }
+
+  // Places count floats from the start of the run's first sector. A lane's addresses differ only by
+  // constants, which cost no instruction.
+  static TAILFUSE_INLINE void drain(const Place& place, float* first, int length, int channel,
+                                    int c) {
+    const bool exists =
+        kView.extent.c % 16 == 0 || place.first_channel + channel + 8 * c < kView.extent.c;
+    const int member = lane_index() % kLanes;
+    const int lead = lead_of(first, channel);
+    const int end = lead + length;
+    const int whole_end = kRegular ? end : end & -kSector;
+    const int whole_begin = lead == 0 || (kCarries && place.follows) ? 0 : kSector;
+    float* const sectors = ptx::opaque(first + channel * kView.stride.c - lead);
+    const Long later = 8 * c * kView.stride.c;
+    const unsigned start = place.staging + 4 * channel * kPitch;
+    const unsigned half = kCarries ? c * 8 * kPitch * 4 : 0;
+
+    constexpr int kMostWhole = kRegular ? kRun : (kRun + kSector - 1) / kSector * kSector;
+    constexpr int kLeastWhole = kRegular ? kShortest : kShortest / kSector * kSector;
+    float* const to = ptx::opaque(ptx::opaque(sectors + 4 * member) + later);
+    const unsigned from = ptx::opaque(start + 16 * member) + half;
+    const int room = whole_end - 4 * member;
+    TAILFUSE_UNROLL
+    for (int x = 0; x < kMostWhole; x += 4 * kLanes) {
+      const bool is_whole =
+          (x + 4 * kLanes <= kLeastWhole || x < room) && (x > 0 || 4 * member >= whole_begin);
+      ptx::copy_out<4>(exists && is_whole, to + x, from + 4 * x);
+    }
+    if constexpr (!kRegular) {
+      const bool leaves = kCarries && place.precedes;
+      const unsigned own = ptx::opaque(start + 4 * member) + half;
+      if (!kCarries || !place.follows || !place.precedes) {
+        if constexpr (kCarries) ptx::rarely<Rare::run_end>();
+        const int last = kShortest < kSector ? most(whole_end, whole_begin) : whole_end;
+        float* const head = ptx::opaque(sectors + member) + later;
+        TAILFUSE_UNROLL
+        for (int x = 0; x < kSector; x += kLanes) {
+          const int at = x + member;
+          const bool in_head = at >= lead && at < whole_begin && (kShortest >= kSector || at < end);
+          ptx::copy_out<1>(exists && in_head, head + x, own + 4 * x);
+          ptx::copy_out<1>(exists && !leaves && at < end - last, head + last + x,
+                           own + 4 * last + 4 * x);
+        }
+      }
+      if constexpr (kCarries) carry(own, whole_end, leaves ? end - whole_end - member : 0);
+    }
+  }
+
+  // Moves the floats from `rest` on to the start, as far as `count` past the lane's own. No run
+  // that carries is shorter than a sector.
+  static TAILFUSE_INLINE void carry(unsigned own, int rest, int count) {
+    ptx::sync_warp();
+    TAILFUSE_UNROLL
+    for (int x = 0; x < kSector; x += kLanes) {
+      if (x < count) ptx::store_shared<1>(own + 4 * x, {ptx::load_shared(own + 4 * rest + 4 * x)});
+    }
+  }
+
+  // Where tiles wrap, each column has its own place. Adjacent lanes still write adjacent floats.
+  static TAILFUSE_INLINE void scatter(const Arguments& args, const Place& place, Slot row,
+                                      int channel, unsigned from) {
+    TAILFUSE_ROLLED
+    for (int x = 0; x < kColumns; x += kWarp) {
+      const int column = x + lane_index();
+      const At at(place, row, column);
+      float* const to = address<kView>(args, at.n, channel, at.d, at.h, at.w);
+      TAILFUSE_UNROLL
+      for (int c = 0; c < 8; ++c) {
+        const bool exists = kView.extent.c % 16 == 0 || channel + c < kView.extent.c;
+        ptx::copy_out<1>(exists && column < kColumns && at.is_inside(), to + c * kView.stride.c,
+                         from + 4 * (c * kPitch + x));
+      }
+    }
+  }
+};
+
+template <Layout kLayout, View kView, bool kCarries, class Value>
 TAILFUSE_INLINE void store(const Arguments& args, const Place& place, const Value& value) {
-  if (place.first_channel >= kView.extent.c) return;
+  using Staged = StagedStore<kLayout, kView, kCarries>;
+  constexpr bool kStages = kView.stride.w == 1 && kView.extent.w > 1;
+  if (kView.extent.c % (2 * kTileRows) != 0 && place.first_channel >= kView.extent.c) return;
   TAILFUSE_UNROLL
-  for (int i = 0; i < kLayout.depth * kLayout.rows; ++i) {
+  for (int i = 0; i < kLayout.depth * kLayout.rows; i += kStages ? Staged::kRows : 1) {
     const Slot row{0, i / kLayout.rows, i % kLayout.rows, 0};
     const Coordinates<kLayout> at(place, row);
-    if (at.d >= kView.extent.d || at.h >= kView.extent.h) continue;
-    if constexpr (kView.stride.w == 1 && kView.extent.w > 1 &&
-                  kLayout.group_columns() <= kStagedColumns) {
-      store_staged<kLayout, kView>(args, place, value, row);
+    if (!at.kWraps && (at.d >= kView.extent.d || at.h >= kView.extent.h)) continue;
+    if constexpr (kStages) {
+      Staged::run(args, place, value, row);
     } else {
       store_directly<kLayout, kView>(args, place, value, row);
     }
@@ -104,3 +213,4 @@ TAILFUSE_INLINE void store_partials(const Arguments& args, const Place& place,
 }
 
 }  // namespace tailfuse::cuda
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

@@ -21,16 +21,22 @@ struct Arguments {
 enum Scratch : unsigned char {
   kPackedWeights,
   kPackedInput,
-  kMarks,        // What the fast kernel leaves for the one that redoes tiles.
   kRunningSums,  // Where accumulators are flushed to.
   kScratchSlots
 };
 
-// How a float32 operand is cut to TF32's 11 significant bits. With `none` it is not, and tensor
-// cores take it as the sum of two bfloat16 numbers.
+// How a float32 operand is cut to TF32's 11 significant bits. With `none` it is not.
 enum class Rounding : unsigned char { none, even, away, truncate };
 
 enum class Core : unsigned char { generic, mma, wgmma };
+
+// Why a kernel leaves its usual path.
+enum class Rare : unsigned char {
+  scaled,      // Operands do not fit 16 bits as they are.
+  recomputed,  // Sums met Inf or NaN, and are taken again in plain float32.
+  run_end,     // A run of stores that spans many tiles begins or ends.
+  first_lap,   // A stage is filled for the first time.
+};
 
 // Eight 16-bit operands, adjacent along the contracted axis: a row of a tensor core's 8 x 8 block.
 struct alignas(16) Cell {
@@ -43,21 +49,28 @@ inline constexpr int kOctet = 8;
 inline constexpr int kTileRows = 64;
 inline constexpr int kStepBytes = 2 * kTileRows * kCellBytes;
 
-// Each warp turns its results around in 8 rows of shared memory.
-inline constexpr int kStagedColumns = 64;
-inline constexpr int kStagingBytes = 8 * (kStagedColumns + 16) * 4;
+inline constexpr int kSector = 8;  // Floats that the L2 cache takes or gives together.
 inline constexpr int kBarrierBytes = 256;
 inline constexpr int kMostStages = 8;
-inline constexpr int kEntryRegisters =
-    168;  // Of each thread, when three warpgroups share them all.
+// A convolution's loader has this many cells of each lane in flight, and keeps the offsets of this
+// many loads of each lane in registers.
+inline constexpr int kBatchCells = 8;
+inline constexpr int kKeptOffsets = 12;
+// Of each thread, when three warpgroups share them all.
+inline constexpr int kEntryRegisters = 168;
 
 // The shape of a tensor-core kernel. Shared memory holds the barriers, the consumers' staging
 // rows, any resident weights, and the ring of stages, in that order.
 struct Pipeline {
   Core core;
   Rounding rounding;
+  bool split;      // An operand is the sum of two bfloat16 numbers, or else one float16.
+  bool converts;   // The loader takes float32 through its registers, or else only starts copies.
   int consumers;   // Warpgroups that multiply and run the tail. One more loads.
   bool alternate;  // Consumers take tiles in turn, or else share each one.
+  int teams;       // Of the loader. Each stage of the ring is always filled by the same one.
+  int team_warps;
+  int staging_bytes;  // In which one warp turns its results around.
   int stages;
   int stage_bytes;
   int resident_bytes;
@@ -66,19 +79,17 @@ struct Pipeline {
   int sets;              // Accumulators of 64 rows by `columns`.
   int columns;
 
-  constexpr int parts() const { return rounding == Rounding::none ? 2 : 1; }
+  constexpr int parts() const { return split ? 2 : 1; }
   constexpr int threads() const { return (consumers + 1) * kWarpgroup; }
-  // The loader's warps form teams, and each stage of the ring is always filled by the same one.
-  constexpr int teams() const { return stages % 4 == 0 ? 4 : stages % 2 == 0 ? 2 : 1; }
-  constexpr int team_warps() const { return 4 / teams(); }
   // Whether the loader hands registers to the consumers.
   constexpr bool moves_registers() const { return core == Core::wgmma && consumers == 2; }
-  // Once it has. Only a convolution's loader, whose consumers alternate, holds any data.
-  constexpr int loader_registers() const { return alternate ? 120 : 40; }
+  constexpr int loader_registers() const {
+    return !converts ? 40 : alternate && sets * columns > 224 ? 104 : 120;
+  }
   constexpr int consumer_registers() const {
     return (3 * kEntryRegisters - loader_registers()) / 2;
   }
-  constexpr int resident_offset() const { return kBarrierBytes + 4 * consumers * kStagingBytes; }
+  constexpr int resident_offset() const { return kBarrierBytes + 4 * consumers * staging_bytes; }
   constexpr int ring_offset() const { return resident_offset() + resident_bytes; }
   constexpr int shared_bytes() const { return ring_offset() + stages * stage_bytes; }
 };
@@ -95,6 +106,12 @@ struct View {
   int slot;
   Axes extent;
   Axes stride;
+  bool aligned = false;  // It starts at a multiple of 16 bytes.
+
+  // Whether every row starts a multiple of `floats` after the first.
+  constexpr bool has_rows_apart(int floats) const {
+    return stride.w == 1 && (stride.n | stride.c | stride.d | stride.h) % floats == 0;
+  }
 };
 
 // One spatial axis of a convolution or a pool.
@@ -119,6 +136,25 @@ struct Convolution {
   View x, w;
   Slide d, h, width;
   Long w_group_stride;
+
+  // Input columns from one column of a product to the next.
+  constexpr int column_step() const {
+    return width.transposed ? 1 : static_cast<int>(width.stride);
+  }
+  // Whether each even column can be loaded together with the next, if the tensor is aligned.
+  constexpr bool has_column_pairs() const {
+    return column_step() == 1 && x.has_rows_apart(2) && x.extent.w % 2 == 0;
+  }
+};
+
+// Where rows are short, a tile's columns run on from the end of one into the next, and on through
+// planes and samples. What follows one another are bands: the planes and rows that one tile holds.
+struct Wrap {
+  int pitch;         // Columns from one band to the next, or 0 where a tile keeps to one band.
+  int planes, rows;  // Bands of one phase along each axis.
+  int plane_phases, row_phases;
+
+  bool operator==(const Wrap&) const = default;
 };
 
 // How the four lanes that hold one channel share a tile. A row is `groups` groups of columns, and
@@ -127,12 +163,28 @@ struct Convolution {
 struct Layout {
   int depth, rows, groups, run, copies;
   Axes extent;
+  Wrap wrap{};
 
+  constexpr bool wraps() const { return wrap.pitch > 0; }
   constexpr int slots() const { return groups * run; }
   constexpr int group_columns() const { return 4 / copies * run; }
   constexpr int columns() const { return groups * group_columns(); }
+  // Whether a tile's rows are whole, and are better stored as one run than each by itself.
+  constexpr bool joins_rows() const {
+    return !wraps() && rows > 1 && columns() >= extent.w && extent.w % kSector != 0;
+  }
   bool operator==(const Layout&) const = default;
 };
+
+// Floats of staging for one channel's run, which may start anywhere in a sector. It keeps the
+// channels in different banks.
+constexpr int staged_pitch(int run) { return (run + 2 * kSector - 2) / kSector * kSector + 4; }
+
+// The first of `blocks` blocks that takes phase number `phase` of `phases`. Each phase gets one,
+// and the rest go by the work: `before` is that of the earlier phases, and `whole` that of all.
+constexpr int first_block(int blocks, int phase, int phases, int before, int whole) {
+  return phase + ((blocks - phases) * before + whole / 2) / whole;
+}
 
 // The input that a tile reads, as [plane][row][column phase][octet of channels][column] cells.
 // A strided convolution reads every stride-th column, so each phase of them gets its own line.

@@ -2,14 +2,17 @@
 // because a tail has to fit a tile's registers.
 #pragma once
 
+#include "cuda/schedule/rows.h"
 #include "cuda/schedule/tiling.h"
 
 namespace tailfuse::cuda {
 
 struct Schedule {
   plan::Plan plan;
-  // For each stage. One without is generic: any op on operands in memory, then maps of its shape.
-  std::vector<std::optional<Tiling>> tilings;
+  // For each stage. One with neither is generic: any op on operands in memory, then maps of its
+  // shape.
+  std::vector<std::optional<Tiling>> tilings{};
+  std::vector<std::optional<RowStage>> rows{};
 };
 
 // `strides` holds those of the graph's sources, then those of its outputs.

@@ -13,7 +13,8 @@ struct Tap {
 
 // The taps of `size` neighbouring outputs along one axis.
 struct AxisTaps {
-  AxisTaps(const Slide& slide, int first_output, int size) : of_output(size) {
+  // With `even`, the least input is an even one, whether it is read or not.
+  AxisTaps(const Slide& slide, int first_output, int size, bool even = false) : of_output(size) {
     std::vector<int> inputs;
     for (int out = 0; out < size; ++out) {
       for (int k = 0; k < slide.kernel; ++k) {
@@ -26,7 +27,7 @@ struct AxisTaps {
       }
     }
     if (inputs.empty()) return;
-    first = std::ranges::min(inputs);
+    first = std::ranges::min(inputs) & (even ? ~1 : ~0);
     count = std::ranges::max(inputs) - first + 1;
     for (std::vector<Tap>& taps : of_output) {
       for (Tap& tap : taps) tap.input -= first;
@@ -44,8 +45,8 @@ class PhaseBuilder {
       : conv_(conv),
         d_(conv.d, plane * layout.depth, layout.depth),
         h_(conv.h, row * layout.rows, layout.rows),
-        w_(conv.width, 0, layout.run / 2),
-        column_step_(conv.width.transposed ? 1 : static_cast<int>(conv.width.stride)) {
+        w_(conv.width, 0, layout.run / 2, conv.has_column_pairs()),
+        column_step_(conv.column_step()) {
     phase_.patch = {.first_plane = d_.first,
                     .first_row = h_.first,
                     .first_column = w_.first,
@@ -54,6 +55,7 @@ class PhaseBuilder {
                     .phases = std::min(column_step_, w_.count),
                     .octets = octets,
                     .pitch = 8 * layout.groups + (w_.count - 1) / column_step_};
+    if (conv.has_column_pairs()) phase_.patch.pitch += phase_.patch.pitch % 2;
   }
 
   TilePhase build() && {
@@ -105,7 +107,7 @@ class PhaseBuilder {
       const auto [partner, second] = next != cells.end() ? *next++ : Cells::value_type{cell, {}};
       const auto [step, is_new] = steps_.try_emplace({first, second}, length(phase_.steps));
       if (is_new) phase_.steps.push_back(step->first);
-      products.push_back({set, step->second, cell, partner - cell});
+      products.push_back({set, step->second, cell, partner - cell, products.empty()});
     }
     return products;
   }
@@ -121,6 +123,18 @@ class PhaseBuilder {
 
 int phase_count(const Slide& slide, int size) {
   return slide.transposed ? static_cast<int>(slide.stride / std::gcd(slide.stride, size)) : 1;
+}
+
+int wrap_pitch(const Convolution& conv) {
+  const int phases = phase_count(conv.width, 1);
+  const AxisTaps taps(conv.width, 0, phases, conv.has_column_pairs());
+  const Index step = conv.column_step();
+  Index pitch = ceil_div(conv.width.output, phases);
+  const Index last = pitch - 1 + (taps.count - 1) / step;  // The last cell that is read.
+  while (pitch <= last && (pitch * step + taps.first < conv.width.input ||
+                           (last - pitch + 1) * step + taps.first > 0))
+    ++pitch;
+  return static_cast<int>(round_up(pitch, 2));
 }
 
 std::vector<TilePhase> tile_phases(const Convolution& conv, const Layout& layout, int octets) {

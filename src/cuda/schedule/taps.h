@@ -21,6 +21,7 @@ struct TileProduct {
   int step = 0;
   int cell = 0;
   int gap = 0;
+  bool first = false;  // Of its set.
 };
 
 struct TilePhase {
@@ -32,6 +33,10 @@ struct TilePhase {
 
 // How many kinds of tile there are along an axis, if each has `size` outputs.
 int phase_count(const Slide& slide, int size);
+
+// The least pitch of a Wrap, in columns of a product, at which no tap sees the next band. The zeros
+// after one row also serve as those before the next.
+int wrap_pitch(const Convolution& conv);
 
 // In row-major order of their plane and row phase. A chunk has `octets` octets of input channels.
 std::vector<TilePhase> tile_phases(const Convolution& conv, const Layout& layout, int octets);

@@ -17,7 +17,8 @@ class Fuser {
     tail_.stage = grow(progress, seed, [&](Id id) { return accept(id); });
   }
 
-  TileTail finish() && {
+  TileTail finish(bool may_carry) && {
+    std::vector<Id> stored;
     for (plan::Step& step : tail_.stage.steps) {
       if (!computes(step)) continue;
       const Held& held = tail_.held.at(step.node);
@@ -26,10 +27,12 @@ class Fuser {
       estimate(step, held);
       if (!step.stored) continue;
       const Axes counts = tile_counts(held.layout);
+      if (!step.open) stored.push_back(step.node);
       Axes& tiles = tail_.tiles;
-      tiles = {1, 1, std::max(tiles.d, counts.d), std::max(tiles.h, counts.h),
+      tiles = {counts.n, 1, std::max(tiles.d, counts.d), std::max(tiles.h, counts.h),
                std::max(tiles.w, counts.w)};
     }
+    for (const Id id : stored) plan_store(id, may_carry && stored.size() == 1);
     return std::move(tail_);
   }
 
@@ -98,7 +101,9 @@ class Fuser {
     }
     const auto [d, h, w] = slides(graph_, node, axes_.spatial());
     Layout to = from->layout;
-    if (to.depth % d.kernel != 0 || to.rows % h.kernel != 0) return std::nullopt;
+    if (to.depth % d.kernel != 0 || to.rows % h.kernel != 0 || to.wrap.pitch % w.kernel != 0)
+      return std::nullopt;
+    to.wrap.pitch /= static_cast<int>(w.kernel);
     to.depth /= static_cast<int>(d.kernel);
     to.rows /= static_cast<int>(h.kernel);
     if (to.run % w.kernel == 0) {
@@ -115,7 +120,7 @@ class Fuser {
 
   std::optional<Held> reduce(const Node& node) const {
     const Held* from = whole_operand(node);
-    if (from == nullptr) return std::nullopt;
+    if (from == nullptr || from->layout.wraps()) return std::nullopt;
     Held result = *from;
     const Layout& layout = from->layout;
     const int last = node.rank() - 1;
@@ -160,11 +165,32 @@ class Fuser {
         values(folds ? tail_.held.at(node.operands[0]) : held) * ir::info(node.op).cost;
     if (!step.stored) return;
     const double bytes = 4 * static_cast<double>(element_count(node.shape));
-    tail_.instructions += step.open ? 0 : 3 * values(held);
-    tail_.stored_bytes += bytes;
+    tail_.instructions += step.open ? 0 : (held.layout.wraps() ? 4 : 2) * values(held);
     for (const Id user : progress_.agenda.users(step.node)) {
       if (find(user) == nullptr) tail_.deferred_bytes += bytes;
     }
+  }
+
+  // A value that has no strides yet is taken to be row-major, which needs the most staging.
+  void plan_store(Id id, bool may_carry) {
+    constexpr int kLongRun = 160;  // Its two ends add less than 5% to the sectors.
+    const Layout& layout = tail_.held.at(id).layout;
+    const View view = axes_.view(graph_[id].shape, broadcast_strides(progress_.plan, id)).value();
+    const Index width = view.extent.w;
+    const int columns = layout.columns();
+    const int run =
+        std::max(layout.joins_rows() ? static_cast<int>(layout.rows * width) : 0, columns);
+    const bool ragged = view.stride.w == 1 && !(view.has_rows_apart(kSector) && !layout.wraps());
+    tail_.carries = may_carry && ragged && !layout.wraps() && layout.depth * layout.rows == 1 &&
+                    has_dense_planes(view) && tail_.tiles == tile_counts(layout) &&
+                    run < kLongRun && (width - 1) % columns + 1 >= kSector;
+    if (width > 1) {
+      tail_.staging_bytes =
+          std::max(tail_.staging_bytes, (tail_.carries ? 16 : 8) * staged_pitch(run) * 4);
+    }
+    const double waste =
+        ragged && !tail_.carries ? 2.0 * kSector / (layout.wraps() ? kWarp : run) : 0;
+    tail_.stored_bytes += 4 * static_cast<double>(element_count(graph_[id].shape)) * (1 + waste);
   }
 
   const Progress& progress_;
@@ -175,13 +201,21 @@ class Fuser {
 
 }  // namespace
 
-TileTail fuse_tail(const Progress& progress, Id seed, const Layout& layout) {
-  return Fuser(progress, seed, layout).finish();
+TileTail fuse_tail(const Progress& progress, Id seed, const Layout& layout, bool may_carry) {
+  return Fuser(progress, seed, layout).finish(may_carry);
+}
+
+bool has_dense_planes(const View& view) {
+  return view.stride.w == 1 && (view.extent.h == 1 || view.stride.h == view.extent.w);
 }
 
 Axes tile_counts(const Layout& layout) {
-  return {1, 1, ceil_div(layout.extent.d, layout.depth), ceil_div(layout.extent.h, layout.rows),
-          ceil_div(layout.extent.w, layout.columns())};
+  const Axes& extent = layout.extent;
+  if (const Wrap& wrap = layout.wrap; layout.wraps())
+    return {1, 1, 1, 1,
+            ceil_div(extent.n * wrap.planes * wrap.rows * wrap.pitch, layout.columns())};
+  return {extent.n, 1, ceil_div(extent.d, layout.depth), ceil_div(extent.h, layout.rows),
+          ceil_div(extent.w, layout.columns())};
 }
 
 }  // namespace tailfuse::cuda

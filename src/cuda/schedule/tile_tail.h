@@ -19,16 +19,22 @@ struct Held {
 struct TileTail {
   plan::Stage stage;
   std::map<ir::Id, Held> held;
-  Axes tiles{};  // Along d, h and w, enough for all that is stored.
+  Axes tiles{};           // Along n, d, h and w, enough for all that is stored.
+  int staging_bytes = 0;  // Of a warp.
+  bool carries = false;   // Its one store runs on from tile to tile. See kernels/store.h.
 
   // Estimates for the cost model.
   double instructions = 0;    // Of one thread, for one tile.
-  double stored_bytes = 0;    // By the whole stage.
+  double stored_bytes = 0;    // By the whole stage. A sector that is written in part counts twice.
   double deferred_bytes = 0;  // What later stages must move because the tail ends early.
 };
 
 // `layout` is that of the sums of contraction `seed`.
-TileTail fuse_tail(const Progress& progress, ir::Id seed, const Layout& layout);
+// `may_carry` says that the tiles may come in the order of their places in memory.
+TileTail fuse_tail(const Progress& progress, ir::Id seed, const Layout& layout, bool may_carry);
+
+// Whether each row of a plane starts where the one before ends.
+bool has_dense_planes(const View& view);
 
 // How many tiles of `layout` cover its extent.
 Axes tile_counts(const Layout& layout);

@@ -1,6 +1,9 @@
 #include "cuda/schedule/tiling.h"
 
 #include <array>
+#include <numeric>
+
+#include "cuda/schedule/cost.h"
 
 namespace tailfuse::cuda {
 namespace {
@@ -13,18 +16,14 @@ constexpr std::array kRowChoices = {1, 2, 3, 4, 6, 8};
 constexpr int kMostAccumulators = 128;  // Registers of a thread.
 constexpr int kRoomyAccumulators = 96;
 constexpr double kLongTail = 2500;  // Instructions of a thread.
-constexpr int kPieceColumns = 64;   // See run_tail_in_pieces.
 constexpr int kMostPhases = 9;
 constexpr int kMostProducts = 256;  // In all phases together. Each is unrolled.
+constexpr Index kShortRow = 128;    // Columns of a product. Longer rows fill their tiles.
+constexpr int kMostLoads = 96;      // Floats that a thread of a linear layer's loader holds.
+// Up to here, two more products cost less than a pass over the weights that makes them float16.
+constexpr Index kFewRows = 256;
 constexpr int kTermsPerFlush = 2048;
 constexpr Index kMostCount = Index{1} << 29;  // Kernels keep coordinates and counts in an int.
-
-// What one tile asks of a multiprocessor.
-struct Load {
-  double products = 0;
-  double fetched_bytes = 0;  // From the L2 cache.
-  double cells = 0;          // That the loader converts.
-};
 
 class Search {
  public:
@@ -34,7 +33,8 @@ class Search {
         node_(progress.plan.graph[seed]),
         target_(target),
         core_(std::min(settings.core, target.has_wgmma() ? Core::wgmma : Core::mma)),
-        rounding_(node_.op == ir::Op::linear ? settings.linear : settings.convolution),
+        rounding_(rounding_of(progress.plan.graph, node_, settings)),
+        frozen_(has_frozen_weights(progress.plan.graph, node_, settings)),
         extent_(TileAxes(node_).extents(node_.shape)) {}
 
   std::vector<Tiling> candidates() && {
@@ -52,8 +52,9 @@ class Search {
     } else if (as_matrix(plan, node_.operands[0])) {
       for (const int columns : kColumnChoices) {
         try_linear(x.back(), columns, 1);
-        if (columns > kPieceColumns && columns % kPieceColumns == 0)
-          try_linear(x.back(), columns, columns / kPieceColumns);
+        for (const int piece : {32, 64}) {  // See LinearLayer::run_in_pieces.
+          if (columns > 64 && columns % piece == 0) try_linear(x.back(), columns, columns / piece);
+        }
       }
     }
     std::ranges::stable_sort(found_, {}, &Tiling::cycles);
@@ -61,41 +62,57 @@ class Search {
   }
 
  private:
-  Tiling start(const Layout& layout, int pieces = 1) const {
+  Tiling start(const Layout& layout, int pieces, bool may_carry) const {
     const int sets = layout.depth * layout.rows * layout.run / 2;
     // Without a way to move registers between warps, a wide tile leaves room for one consumer.
     const bool crowded =
         core_ == Core::mma && sets * 4 * layout.groups * pieces > kMostAccumulators / 2;
-    Tiling tiling{.layout = layout, .tail = fuse_tail(progress_, seed_, layout)};
+    Tiling tiling{.layout = layout, .tail = fuse_tail(progress_, seed_, layout, may_carry)};
     tiling.pipe.core = core_;
     tiling.pipe.rounding = rounding_;
+    tiling.pipe.split = rounding_ == Rounding::none;
+    tiling.pipe.staging_bytes = tiling.tail.staging_bytes;
     tiling.pipe.consumers = crowded ? 1 : 2;
     tiling.pipe.sets = sets;
     tiling.pipe.columns = 8 * layout.groups * pieces;
     tiling.tail.tiles.w = round_up(tiling.tail.tiles.w, pieces);
     // The compiler interleaves a long tail until it has used every register, and if the sums leave
     // it few, it spills.
-    const bool tight = sets * 4 * layout.groups > kRoomyAccumulators &&
-                       (tiling.tail.instructions > kLongTail || node_.op == ir::Op::linear);
+    const bool tight =
+        tiling.pipe.sets * tiling.pipe.columns / 2 > kRoomyAccumulators &&
+        (node_.op == ir::Op::linear ? layout.columns() > 32 : tiling.tail.instructions > kLongTail);
     tiling.tail.instructions *= pieces * (tight ? 1.5 : 1);
     return tiling;
   }
 
   void try_linear(Index depth, int columns, int pieces) {
-    Tiling tiling = start({1, 1, columns / pieces / 8, 2, 1, extent_}, pieces);
+    Tiling tiling = start({1, 1, columns / pieces / 8, 2, 1, extent_}, pieces, false);
     Pipeline& pipe = tiling.pipe;
     if (extent_.c <= kTileRows) pipe.consumers = 1;
     const int rows = pipe.consumers * kTileRows;
-    tiling.octets =
-        static_cast<int>(std::min<Index>(8 / pipe.parts(), round_up(ceil_div(depth, kOctet), 2)));
+    pipe.split = pipe.converts = pipe.split || (extent_.c <= kFewRows && !frozen_);
+    pipe.team_warps = 2;
+    tiling.packs_weights = frozen_ || !pipe.split;
+    const Index converted = (pipe.split ? std::min<Index>(rows, round_up(extent_.c, 16)) : 0) +
+                            (tiling.packs_weights ? 0 : round_up(columns, 16));
+    const int packed = (pipe.split ? 0 : rows) + (tiling.packs_weights ? columns : 0);
+    const auto is_too_deep = [&](int octets) {
+      return converted * octets * kOctet > Index{kMostLoads} * pipe.team_warps * kWarp ||
+             (rows + columns) * octets * pipe.parts() * kCellBytes > 48 << 10 ||
+             Index{octets - 2} * kOctet >= depth;
+    };
+    for (tiling.octets = 8; tiling.octets > 2 && is_too_deep(tiling.octets);) tiling.octets -= 2;
     pipe.chunks = static_cast<int>(ceil_div(depth, Index{tiling.octets} * kOctet));
     pipe.chunks_per_flush = kTermsPerFlush / (tiling.octets * kOctet);
     pipe.stage_bytes = (rows + columns) * tiling.octets * pipe.parts() * kCellBytes;
     tiling.tiles = ceil_div(extent_.c, rows) * ceil_div(extent_.w, columns);
-    const double chunks = pipe.chunks;
-    const Load load{.products = chunks * tiling.octets / 2 * pipe.consumers,
-                    .fetched_bytes = chunks * pipe.stage_bytes};
-    offer(std::move(tiling), load);
+    const double octets = 1.0 * pipe.chunks * tiling.octets;
+    const Load load{
+        .products = octets / 2 * pipe.consumers,
+        .loaded_bytes = octets * static_cast<double>(converted) * kOctet * sizeof(float),
+        .copied_bytes = octets * static_cast<double>(packed) * pipe.parts() * kCellBytes,
+        .cells = octets * static_cast<double>(converted)};
+    offer(std::move(tiling), {load});
   }
 
   void try_convolutions(const Convolution& conv) {
@@ -110,12 +127,36 @@ class Search {
             phase_count(conv.d, depth) * phase_count(conv.h, rows) > kMostPhases) {
           continue;
         }
-        for (const int columns : kColumnChoices) {
-          if (depth * rows * column_phases * columns / 2 > kMostAccumulators) break;
-          try_chunks(conv, start({depth, rows, columns / 8, 2 * column_phases, 1, extent_}));
-          if (Index{columns} * column_phases >= extent_.w) break;
-        }
+        const Layout layout{depth, rows, 0, 2 * column_phases, 1, extent_};
+        try_widths(conv, layout, extent_.w);
+        if (extent_.w <= kShortRow * column_phases) try_wrapped(conv, layout);
       }
+    }
+  }
+
+  void try_wrapped(const Convolution& conv, Layout layout) {
+    const int plane_phases = phase_count(conv.d, layout.depth);
+    const int row_phases = phase_count(conv.h, layout.rows);
+    Wrap& wrap = layout.wrap = {
+        .pitch = wrap_pitch(conv) * layout.run / 2,
+        .planes = static_cast<int>(ceil_div(extent_.d, Index{layout.depth} * plane_phases)),
+        .rows = static_cast<int>(ceil_div(extent_.h, Index{layout.rows} * row_phases)),
+        .plane_phases = plane_phases,
+        .row_phases = row_phases};
+    const Index bands = extent_.n * wrap.planes * wrap.rows;
+    if (bands > 1 && bands < kMostCount / wrap.pitch) try_widths(conv, layout, bands * wrap.pitch);
+  }
+
+  // Up to the first that covers `length` columns. A tile that wraps is longer than a row.
+  void try_widths(const Convolution& conv, Layout layout, Index length) {
+    // Blocks that take tiles in ranges would not meet the planes that they share in the cache.
+    const bool may_carry = conv.d.kernel == 1 && phase_count(conv.d, layout.depth) == 1 &&
+                           phase_count(conv.h, layout.rows) == 1;
+    for (const int columns : kColumnChoices) {
+      layout.groups = columns / 8;
+      if (2 * layout.depth * layout.rows * layout.slots() > kMostAccumulators) break;
+      if (layout.columns() > layout.wrap.pitch) try_chunks(conv, start(layout, 1, may_carry));
+      if (layout.columns() >= length) break;
     }
   }
 
@@ -123,8 +164,10 @@ class Search {
   void try_chunks(const Convolution& conv, Tiling tiling) {
     const Layout& layout = tiling.layout;
     const Axes& tiles = tiling.tail.tiles;
-    tiling.pipe.alternate = true;
-    tiling.tiles = extent_.n * ceil_div(tiles.d, phase_count(conv.d, layout.depth)) *
+    tiling.pipe.alternate = tiling.pipe.converts = true;
+    tiling.pipe.team_warps = 1;
+    tiling.channel_blocks = ceil_div(extent_.c, kTileRows);
+    tiling.tiles = tiles.n * ceil_div(tiles.d, phase_count(conv.d, layout.depth)) *
                    ceil_div(tiles.h, phase_count(conv.h, layout.rows)) * tiles.w;
     const auto first = std::ssize(found_);
     for (int octets = 1; octets <= 8 && Index{octets} / 2 * kOctet < conv.x.extent.c; octets *= 2) {
@@ -142,11 +185,10 @@ class Search {
   bool try_phases(const Convolution& conv, Tiling tiling) {
     Pipeline& pipe = tiling.pipe;
     pipe.chunks = static_cast<int>(ceil_div(conv.x.extent.c, Index{tiling.octets} * kOctet));
-    tiling.jobs = length(tiling.phases) * ceil_div(extent_.c, kTileRows);
     int steps = 0;
     int products = 0;
     int longest_sum = 1;
-    Load load;  // Of the slowest phase, as all get the same number of blocks.
+    std::vector<Load> loads;
     for (const TilePhase& phase : tiling.phases) {
       const Patch& patch = phase.patch;
       if (Index{patch.planes} * patch.rows * patch.phases * patch.pitch > target_.shared_bytes)
@@ -154,61 +196,43 @@ class Search {
       steps = std::max(steps, length(phase.steps));
       products += length(phase.products);
       longest_sum = std::max(longest_sum, phase.longest_sum);
-      load.products = std::max(load.products, 1.0 * pipe.chunks * length(phase.products));
-      load.cells = std::max(load.cells, 1.0 * pipe.chunks * patch.cells());
+      const bool keeps_offsets =
+          !tiling.layout.wraps() &&
+          patch.cells() <= kKeptOffsets * kWarp * (conv.has_column_pairs() ? 2 : 1);
+      const double cells = 1.0 * pipe.chunks * patch.cells();
+      loads.push_back({.products = 1.0 * pipe.chunks * length(phase.products),
+                       .loaded_bytes = cells * kOctet * sizeof(float),
+                       .cells = cells * (keeps_offsets ? 1 : 2)});
     }
     if (products == 0 || products > kMostProducts) return false;
     pipe.chunks_per_flush = std::max(kTermsPerFlush / (2 * kOctet * longest_sum), 1);
-    load.fetched_bytes = load.cells * kOctet * sizeof(float);
 
     const int chunk_bytes = steps * pipe.parts() * kStepBytes;
     pipe.stage_bytes = input_bytes(tiling);
     if (Index{chunk_bytes} * pipe.chunks < target_.shared_bytes) {
       Tiling resident = tiling;
       resident.pipe.resident_bytes = chunk_bytes * pipe.chunks;
-      offer(std::move(resident), load);
+      offer(std::move(resident), loads);
     }
     pipe.stage_bytes += chunk_bytes;
-    load.fetched_bytes += 1.0 * pipe.chunks * chunk_bytes;
-    offer(std::move(tiling), load);
+    for (int i = 0; i < length(loads); ++i) {
+      loads[i].copied_bytes =
+          1.0 * pipe.chunks * length(tiling.phases[i].steps) * pipe.parts() * kStepBytes;
+    }
+    offer(std::move(tiling), loads);
     return true;
   }
 
-  void offer(Tiling tiling, const Load& load) {
+  // `loads` has one entry for each phase.
+  void offer(Tiling tiling, const std::vector<Load>& loads) {
     Pipeline& pipe = tiling.pipe;
-    const int room = (target_.shared_bytes - pipe.ring_offset()) / pipe.stage_bytes;
-    // A convolution's loader wants four teams, which need a multiple of four stages.
-    pipe.stages = room >= kMostStages ? kMostStages : room >= 4 && pipe.alternate ? 4 : room;
-    if (pipe.stages < 2 || tiling.tiles >= kMostCount / pipe.chunks) return;
-    const Index per_job = std::clamp<Index>(target_.multiprocessors / tiling.jobs, 1, tiling.tiles);
-    tiling.blocks = per_job * tiling.jobs;
-    const Index rounds =
-        ceil_div(tiling.tiles, per_job) * ceil_div(tiling.blocks, target_.multiprocessors);
-    tiling.cycles = static_cast<double>(rounds) * tile_cycles(tiling, load) +
-                    pipe.resident_bytes / kCacheBytesPerCycle +
-                    2 * tiling.tail.deferred_bytes / kMemoryBytesPerCycle / target_.multiprocessors;
+    const int room =
+        std::min((target_.shared_bytes - pipe.ring_offset()) / pipe.stage_bytes, kMostStages);
+    if (room < 2 || tiling.tiles >= kMostCount / pipe.chunks) return;
+    pipe.teams = std::min(4 / pipe.team_warps, room);
+    pipe.stages = room / pipe.teams * pipe.teams;
+    share_out(tiling, loads, target_);
     found_.push_back(std::move(tiling));
-  }
-
-  // The units work side by side, but never overlap perfectly.
-  double tile_cycles(const Tiling& tiling, const Load& load) const {
-    const Pipeline& pipe = tiling.pipe;
-    // A product needs columns / 2 cycles of the tensor cores, and shared memory gives 128 bytes a
-    // cycle. Under mma.sync each of four warps reads all the columns.
-    const double reads = 16 + pipe.columns * (core_ == Core::wgmma ? 0.25 : 1);
-    const double multiplying =
-        load.products * (pipe.parts() == 2 ? 3 : 1) * std::max(pipe.columns / 2.0, reads) +
-        40.0 * pipe.chunks;
-    const double tail = tiling.tail.instructions * (pipe.alternate ? 1 : pipe.consumers) + 200;
-    const double issuing = tail + load.cells / kWarpgroup * 60;
-    const double fetching = load.fetched_bytes / kCacheBytesPerCycle;
-    const double storing = tiling.tail.stored_bytes / kMemoryBytesPerCycle /
-                           static_cast<double>(tiling.tiles * tiling.jobs);
-    const bool overlaps = pipe.alternate && pipe.consumers == 2;
-    const double slowest =
-        std::max({multiplying + (overlaps ? 0 : tail), issuing, fetching, storing});
-    const double starved = pipe.stages < 4 ? 1.15 : 1;
-    return starved * slowest + 0.25 * (multiplying + issuing + fetching + storing);
   }
 
   const Progress& progress_;
@@ -217,11 +241,18 @@ class Search {
   const Target& target_;
   Core core_;
   Rounding rounding_;
+  bool frozen_;
   Axes extent_;
   std::vector<Tiling> found_;
 };
 
 }  // namespace
+
+int Tiling::first_block(int count, int phase) const {
+  return cuda::first_block(count, phase, length(work),
+                           std::reduce(work.begin(), work.begin() + phase),
+                           std::reduce(work.begin(), work.end()));
+}
 
 std::optional<Tiling> choose_tiling(const Progress& progress, Id seed, const Target& target,
                                     const Settings& settings) {

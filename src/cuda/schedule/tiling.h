@@ -9,20 +9,21 @@
 
 namespace tailfuse::cuda {
 
-// Of one multiprocessor of an H100.
-inline constexpr double kMemoryBytesPerCycle = 13;
-inline constexpr double kCacheBytesPerCycle = 22;
-
 struct Tiling {
   Pipeline pipe{};
   Layout layout{};
   TileTail tail{};
   int octets = 0;                   // Of the contracted axis, in a chunk.
   std::vector<TilePhase> phases{};  // A convolution's.
-  Index jobs = 1;                   // A block keeps to one phase and one block of channels.
-  Index tiles = 0;                  // Of each job.
+  std::vector<int> work{1};         // For each phase, the time of a tile, relative to the others.
+  Index channel_blocks = 1;         // A block keeps to one of these, and to one phase.
+  Index tiles = 0;                  // Of each phase and block of channels.
   Index blocks = 0;
-  double cycles = 0;  // The cost model's estimate.
+  bool packs_weights = true;  // In a launch of its own.
+  double cycles = 0;          // The cost model's estimate.
+
+  // Among the `count` blocks that have the same channels.
+  int first_block(int count, int phase) const;
 };
 
 // None for a contraction that the templates do not cover.

@@ -72,6 +72,19 @@ Convolution describe_convolution(const plan::Plan& plan, const ir::Node& node) {
   return {view(node.operands[0]), w, d, h, width, group_stride};
 }
 
+bool is_depthwise(const ir::Graph& graph, const ir::Node& node) {
+  return node.op == ir::Op::conv && node.attributes.groups > 1 &&
+         graph[node.operands[1]].shape[1] == 1;
+}
+
+Rounding rounding_of(const ir::Graph& graph, const ir::Node& node, const Settings& settings) {
+  return is_depthwise(graph, node) ? Rounding::none : settings.rounding;
+}
+
+bool has_frozen_weights(const ir::Graph& graph, const ir::Node& node, const Settings& settings) {
+  return settings.freeze && graph[graph.view_root(node.operands[1])].op == ir::Op::param;
+}
+
 std::optional<View> as_matrix(const plan::Plan& plan, ir::Id id) {
   const Shape& shape = plan.graph[id].shape;
   const Shape strides = broadcast_strides(plan, id);

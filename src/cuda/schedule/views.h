@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "cuda/kernels/types.h"
+#include "cuda/settings.h"
 #include "plan/plan.h"
 
 namespace tailfuse::cuda {
@@ -24,6 +24,15 @@ std::array<Slide, 3> slides(const ir::Graph& graph, const ir::Node& node, int sp
 
 // The slots of its views are left at 0.
 Convolution describe_convolution(const plan::Plan& plan, const ir::Node& node);
+
+// A forward convolution in groups of one input channel.
+bool is_depthwise(const ir::Graph& graph, const ir::Node& node);
+
+// How the contraction's operands are rounded. PyTorch never rounds a depthwise convolution's.
+Rounding rounding_of(const ir::Graph& graph, const ir::Node& node, const Settings& settings);
+
+// Whether the contraction's packed weights outlast the call.
+bool has_frozen_weights(const ir::Graph& graph, const ir::Node& node, const Settings& settings);
 
 // A linear layer's operand, if two strides reach all of its rows.
 std::optional<View> as_matrix(const plan::Plan& plan, ir::Id id);

@@ -1,9 +1,11 @@
 #include "cuda/emulator/block.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/sizes.h"
 #include "cuda/emulator/barriers.h"
+#include "cuda/emulator/controls.h"
 #include "cuda/emulator/fiber.h"
 #include "cuda/emulator/tensor_cores.h"
 
@@ -58,6 +60,14 @@ class Block {
     if (!launch_.has_wgmma) raise_fault("an instruction of sm_90a on another GPU");
   }
 
+  // A lane's n-th call since the warp last met is the same instruction as any other lane's n-th.
+  void note_store(const void* to, int bytes) {
+    const int instruction = stores_of_lane_++;
+    if (to == nullptr) return;
+    sectors_.emplace(instruction, reinterpret_cast<std::uintptr_t>(to) / 32);
+    controls().stored_bytes += bytes;
+  }
+
   SharedMemory& memory;
   Barriers barriers;
 
@@ -71,8 +81,11 @@ class Block {
     const bool was_waiting = warp.waiting;
     for (int i = 0; !was_waiting && i < 32; ++i) {
       running.thread = 32 * w + in_order(i, 32);
+      stores_of_lane_ = 0;
       fibers[running.thread].resume();
     }
+    controls().stored_sectors += std::ssize(sectors_);
+    sectors_.clear();
     running.thread = 32 * w;
     if (!was_waiting) note_arrival(warp);
     warp.waiting = !execute(w);
@@ -174,6 +187,8 @@ class Block {
   std::vector<Warp> warps_;
   Clock synced_{};
   int spare_registers_ = 0;
+  int stores_of_lane_ = 0;
+  std::set<std::pair<int, std::uintptr_t>> sectors_;  // With the instruction that writes each.
 };
 
 Block* active = nullptr;
@@ -222,6 +237,20 @@ void read_shared(unsigned address, void* to, int bytes) {
 
 void write_shared(unsigned address, const void* from, int bytes) {
   active->memory.write(active->thread(), address, from, bytes);
+}
+
+void copy_out(void* to, unsigned from, int bytes) {
+  active->note_store(to, bytes);
+  if (to == nullptr) return active->memory.glance(from, bytes);
+  check_global(to, bytes);
+  read_shared(from, to, bytes);
+}
+
+void note_rare_path(int why) {
+  const auto rare = static_cast<cuda::Rare>(why);
+  ++controls().rare_paths[rare];
+  if (rare == cuda::Rare::recomputed && !controls().may_recompute)
+    raise_fault("sums are computed again in plain float32");
 }
 
 void barrier_init(unsigned barrier, int arrivals) {

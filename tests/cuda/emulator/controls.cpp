@@ -1,6 +1,7 @@
 #include "cuda/emulator/controls.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cuda/emulator/global_memory.h"
 
@@ -25,6 +26,16 @@ void tailfuse_emulator_plant(const char* text, const char* replacement) {
 
 void tailfuse_emulator_adopt(void* address, std::size_t bytes) {
   tailfuse::emulator::adopt_global(address, bytes, 0);
+}
+
+void tailfuse_emulator_excerpt(const char* entry, int blocks, int count) {
+  auto& excerpt = controls().excerpts[entry] = {blocks, std::vector<int>(count)};
+  std::iota(excerpt.chosen.begin(), excerpt.chosen.end(), 0);
+}
+
+double tailfuse_emulator_sector_ratio() {
+  return 32 * static_cast<double>(controls().stored_sectors) /
+         static_cast<double>(controls().stored_bytes);
 }
 
 int tailfuse_emulator_launches(const char* entry) {

@@ -1,5 +1,6 @@
 // The stand-in driver's devices, contexts, modules and launches.
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -45,7 +46,20 @@ CUcontext make_context(int device) {
   return &contexts.emplace_back(CUctx_st{device, contexts.size() + 1});
 }
 
+bool is_named_by(const char* variable, const std::string& entry) {
+  const char* const named = std::getenv(variable);
+  return named != nullptr && entry == named;
+}
+
+// These two variables stand for a kernel that hangs, and for one that leaves the context unusable.
 CUresult run_grid(const std::string& entry, BlockLaunch launch) {
+  while (is_named_by("TAILFUSE_EMULATOR_HANG", entry)) pause();
+  if (is_named_by("TAILFUSE_EMULATOR_FAULT", entry)) {
+    for (const char* call :
+         {"cuLaunchKernel", "cuStreamSynchronize", "cuMemcpyDtoHAsync", "cuModuleLoadData"})
+      controls().failures[call] = CUDA_ERROR_LAUNCH_FAILED;
+    return CUDA_ERROR_LAUNCH_FAILED;
+  }
   std::vector<int> blocks(launch.blocks);
   std::iota(blocks.begin(), blocks.end(), 0);
   if (const auto excerpt = controls().excerpts.find(entry); excerpt != controls().excerpts.end()) {

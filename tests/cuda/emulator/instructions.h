@@ -10,8 +10,9 @@ struct Coordinates {
 };
 extern Coordinates running;
 
-// Not 0, as on a GPU, which keeps the first KiB for itself.
-inline constexpr unsigned kSharedBase = 1024;
+// A GPU keeps the first KiB for itself, and may name the block in the high bits.
+inline constexpr unsigned kSharedWindow = 1 << 24;
+inline constexpr unsigned kSharedBase = kSharedWindow + 1024;
 
 // Instructions that all 32 lanes of a warp must reach together.
 enum class Collective : unsigned char {
@@ -35,6 +36,7 @@ struct Request {
   Collective kind = Collective::exit;
   int count = 0;  // A size, the same in all lanes.
   bool bfloat = false;
+  bool adds = true;
   Word64 a = 0;
   Word64 b = 0;
   const unsigned* left = nullptr;
@@ -48,12 +50,16 @@ Word64 converge(const Request& request);
 void check_global(const void* address, int bytes);
 void read_shared(unsigned address, void* to, int bytes);
 void write_shared(unsigned address, const void* from, int bytes);
+// All lanes call it. Those that copy nothing pass null.
+void copy_out(void* to, unsigned from, int bytes);
+void note_rare_path(int why);
 void barrier_init(unsigned barrier, int arrivals);
 void barrier_arrive(unsigned barrier);
 void barrier_track_copies(unsigned barrier);
 void copy_cell_async(unsigned to, const void* from);
 void copy_bulk_async(unsigned to, const void* from, int bytes, unsigned barrier);
 void fence_async_proxy();
+float power_of_two(float x);
 unsigned to_half(float x);
 unsigned to_bfloat(float x);
 

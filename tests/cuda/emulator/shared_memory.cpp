@@ -75,6 +75,10 @@ const void* SharedMemory::read(const Actor& actor, unsigned address, int bytes) 
   });
 }
 
+void SharedMemory::glance(unsigned address, int bytes) {
+  for_each_word(address, bytes, [](Word& /*word*/) -> const char* { return nullptr; });
+}
+
 void SharedMemory::write(const Actor& actor, unsigned address, const void* from, int bytes) {
   void* const to = for_each_word(address, bytes, [&](Word& word) {
     const char* const wrong = forbids_write(actor, word);

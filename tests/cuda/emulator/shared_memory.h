@@ -29,6 +29,8 @@ class SharedMemory {
   void reset(int bytes);
 
   const void* read(const Actor& actor, unsigned address, int bytes);
+  // A read whose result is dropped: it may race, but must be in bounds.
+  void glance(unsigned address, int bytes);
   void write(const Actor& actor, unsigned address, const void* from, int bytes);
 
   // The tensor cores and the copy engine see a thread's write only after its proxy fence.

@@ -1,5 +1,6 @@
 #include "cuda/emulator/tensor_cores.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -73,13 +74,16 @@ template <class Visit>
 void for_each_cell(const Request& wgmma, int warp, Visit visit) {
   for (const int k : {0, 8}) {
     for (int row = 0; row < kRows; ++row)
-      visit(descriptor_address(wgmma.a, {warp % 4 * kRows + row, k}), true, Element{row, k});
+      visit(kSharedWindow + descriptor_address(wgmma.a, {warp % 4 * kRows + row, k}), true,
+            Element{row, k});
     for (int row = 0; row < wgmma.count; ++row)
-      visit(descriptor_address(wgmma.b, {row, k}), false, Element{row, k});
+      visit(kSharedWindow + descriptor_address(wgmma.b, {row, k}), false, Element{row, k});
   }
 }
 
 }  // namespace
+
+float power_of_two(float x) { return static_cast<float>(std::exp2(double{x})); }
 
 unsigned to_half(float x) {
   const unsigned sign = std::bit_cast<unsigned>(x) >> 31 << 15;
@@ -169,6 +173,7 @@ void WgmmaQueue::wait(SharedMemory& memory, const Actor& warp, int still_running
         }
       });
       Sums& sums = sums_.at(wgmma.result);
+      if (!wgmma.adds) std::ranges::fill(sums.values, 0.0f);
       operands.add_product(sums.values.data(), sums.columns);
       if (--sums.pending > 0) continue;
       for_each_sum(sums.registers, sums.values.data(), sums.columns, [](float& held, float& sum) {

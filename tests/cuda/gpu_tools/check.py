@@ -7,46 +7,64 @@ import argparse
 import json
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from gpu_tools import ROOT
+from gpu_tools import ROOT, jobs
+from gpu_tools.jobs import Record
 
-FORMAT_VERSION = 1
-# The steps in order, with the most seconds that each may take. Together they get _TOTAL_SECONDS.
-_STEPS = {
-    "build": 150,
-    "device": 20,
-    "emulated_wrappers": 30,
-    "wrappers": 40,
-    "rounding": 45,
-    "results": 150,
-    "sanitizer": 70,
-    "sweep": 70,
-    "timing": 150,
-}
-_TOTAL_SECONDS = 470
+FORMAT_VERSION = 2
+PROBLEMS = ("3", "5", "82", "94", "100")
+TOTAL_SECONDS = 570
 _REHEARSAL_PATIENCE = 20  # The emulator is slow, and so are the machines that lack a GPU.
-# A pass needs these to finish. The others may run out of time, but must find nothing wrong.
-_NEEDED = ("build", "device", "emulated_wrappers", "wrappers", "results")
 
-Record = dict[str, Any]
+
+@dataclass(frozen=True)
+class Step:
+    seconds: int  # For each of its processes.
+    needed: bool  # For a pass. The others may run out of time, but must find nothing wrong.
+    together: bool = False  # Its processes run at the same time, for none of them is timed.
+    compiles: bool = True  # With NVRTC.
+
+
+# In order: what is most wanted comes first.
+STEPS = {
+    "build": Step(120, needed=True, compiles=False),
+    "device": Step(25, needed=True, compiles=False),
+    "headline": Step(28, needed=True),
+    "inductor": Step(90, needed=False, compiles=False),
+    "wrappers": Step(25, needed=True),
+    "results": Step(60, needed=True, together=True),
+    "sanitizer": Step(35, needed=False, together=True),
+    "sweep": Step(50, needed=False),
+}
+
+
+def processes(step: str, problems: Sequence[str]) -> list[list[str]]:
+    """The arguments of each of the step's processes."""
+    others = ["others"] if tuple(problems) == PROBLEMS else []
+    return {
+        "headline": [[number] for number in problems],
+        "inductor": [list(problems)],
+        "wrappers": [["emulator"], ["card"]],
+        "results": [[name, core] for name in [*problems, *others] for core in ("wgmma", "mma")],
+        "sanitizer": [[name] for name in [*problems, *others]],
+        "sweep": [list(problems)],
+    }.get(step, [[]])
 
 
 class Check:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
         self._arguments = arguments
         self._scratch = scratch
-        self._patience = _REHEARSAL_PATIENCE if arguments.rehearse else 1
-        self._deadline = time.monotonic() + _TOTAL_SECONDS * self._patience
         self._build = ROOT / "build/gpu-check"
-        self._environment = os.environ | {"TAILFUSE_CACHE_DIR": str(scratch / "kernels")}
+        self._environment = os.environ | {"TAILFUSE_CACHE_DIR": str(scratch)}
+        for name in ("TAILFUSE_CUDA_DRIVER", "TAILFUSE_NVRTC") if arguments.rehearse else ():
+            self._environment.pop(name, None)
         paths = [ROOT / "tests/cuda"]
         if not arguments.installed:
             paths.append(self._build / "site")
@@ -54,98 +72,100 @@ class Check:
             self._environment["TAILFUSE_EMULATOR"] = str(emulator)
         self._environment["PYTHONPATH"] = os.pathsep.join(map(str, paths))
 
-    def step(self, name: str) -> Record:
-        begun = time.monotonic()
-        limit = min(_STEPS[name] * self._patience, self._deadline - begun)
-        output = self._scratch / f"{name}.jsonl"
-        output.touch()
-        status, log = self._run(self._command(name, output), limit)
-        findings = [json.loads(line) for line in output.read_text().splitlines()]
-        if name == "sanitizer" and not self._arguments.rehearse:
-            refused = shutil.which("compute-sanitizer") is None or "Device not supported" in log
-            status = "unavailable" if refused else status
-        if not all(finding.get("passed", True) for finding in findings):
-            status = "failed"
-        record: Record = {"status": status, "seconds": round(time.monotonic() - begun, 1)}
-        return record | {"findings": findings} | ({} if status == "ok" else {"log": log[-4000:]})
+    def step(self, name: str) -> Iterator[tuple[str, Record]]:
+        """Each process's record, as it ends."""
+        every = processes(name, self._arguments.problems)
+        width = len(every) if STEPS[name].together else 1
+        if self._arguments.rehearse:
+            width = min(width, os.cpu_count() or 1)
+        with ThreadPoolExecutor(width) as pool:
+            titles = {pool.submit(self._job, name, own): " ".join([name, *own]) for own in every}
+            for done in as_completed(titles):
+                yield titles[done], done.result()
 
-    def _command(self, name: str, output: Path) -> list[str]:
+    def _job(self, name: str, own: list[str]) -> Record:
+        step = STEPS[name]
+        command = [sys.executable, "-m", "gpu_tools.step", name, *own]
+        command += ["--folder", str(self._arguments.output)]
         if name == "build":
-            return [sys.executable, "-m", "gpu_tools.build", str(self._build)]
-        command = [sys.executable, "-m", "gpu_tools.step", name, str(output)]
-        command += self._arguments.problems
-        if self._arguments.rehearse or name == "emulated_wrappers":
-            return [*command, "--emulated"]
-        if name == "sanitizer":
-            return ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", *command]
-        return command
+            command = [sys.executable, "-m", "gpu_tools.build", str(self._build)]
+        if self._arguments.rehearse:
+            return self._rehearse(step, command, emulated=name != "build")
+        if name != "sanitizer":
+            return jobs.run(command, self._environment, step.seconds)
+        sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+        record = jobs.run(sanitizer + command, self._environment, step.seconds)
+        if shutil.which(sanitizer[0]) is None or "Device not supported" in record.get("log", ""):
+            record["status"] = "unavailable"
+        return record
 
-    def _run(self, command: list[str], seconds: float) -> tuple[str, str]:
-        with tempfile.TemporaryFile("w+", errors="replace") as log:
-            try:
-                process = subprocess.Popen(
-                    command, env=self._environment, stdout=log, stderr=log, start_new_session=True
-                )
-            except OSError as error:
-                return "failed", str(error)
-            try:
-                status = "ok" if process.wait(max(seconds, 0)) == 0 else "failed"
-            except subprocess.TimeoutExpired:
-                status = "timed out"
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                    process.wait()
-            log.seek(0)
-            return status, log.read()
+    def _rehearse(self, step: Step, command: list[str], *, emulated: bool) -> Record:
+        """First NVRTC's share of the real work, with an empty cache and under the real limit."""
+        compiling = None
+        if step.compiles:
+            cache = {"TAILFUSE_CACHE_DIR": tempfile.mkdtemp(dir=self._scratch)}
+            compiling = jobs.run([*command, "--compile"], self._environment | cache, step.seconds)
+            if compiling["status"] != "ok":
+                return compiling | {"status": "failed"}
+        command = [*command, "--emulated"] if emulated else command
+        record = jobs.run(command, self._environment, step.seconds * _REHEARSAL_PATIENCE)
+        return record | ({"nvrtc_seconds": compiling["seconds"]} if compiling else {})
 
 
-def has_passed(steps: dict[str, Record]) -> bool:
-    finished = all(steps.get(name, {}).get("status") == "ok" for name in _NEEDED)
-    return finished and all(step["status"] != "failed" for step in steps.values())
+def has_passed(records: dict[str, Record]) -> bool:
+    needed = [
+        " ".join([name, *own])
+        for name, step in STEPS.items()
+        for own in (processes(name, PROBLEMS) if step.needed else ())
+    ]
+    finished = all(records.get(title, {}).get("status") == "ok" for title in needed)
+    return finished and all(record["status"] != "failed" for record in records.values())
 
 
-def _show(name: str, step: Record) -> None:
-    print(f"{name}: {step['status']} after {step['seconds']} s")
-    for finding in step["findings"]:
-        shown = (f"{k}={x:.4g}" if isinstance(x, float) else f"{k}={x}" for k, x in finding.items())
-        print("   ", *shown)
-    print(step.get("log", ""), end="", flush=True)
+def _write(arguments: argparse.Namespace, records: dict[str, Record], *, ended: bool) -> str:
+    """A run of some of the steps has a file of its own, and so cannot replace a pass."""
+    (device,) = records["device"]["findings"]
+    whole = set(arguments.steps) == set(STEPS) and tuple(arguments.problems) == PROBLEMS
+    passed = whole and ended and has_passed(records)
+    part = "" if whole else "-".join(["", *arguments.steps, *arguments.problems])
+    path = arguments.output / f"{device['architecture']}-{device['source_hash'][:12]}{part}.json"
+    record = {"format_version": FORMAT_VERSION, "emulated": arguments.rehearse, **device}
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(record | {"passed": passed, "steps": records}, indent=1) + "\n")
+    draft.replace(path)
+    return f"{'a pass' if passed else 'no pass'} is recorded in {path}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gpu-check", description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="in the emulator, at small sizes")
     parser.add_argument("--installed", action="store_true", help="use the installed package")
-    parser.add_argument("--problems", nargs="+", default=["3", "5", "82", "94", "100"])
-    parser.add_argument("--steps", nargs="+", choices=_STEPS, default=list(_STEPS))
-    parser.add_argument("--output", type=Path, help="the folder of the results file")
+    parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=PROBLEMS)
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
+    parser.add_argument("--output", type=Path, help="the folder of the results")
     arguments = parser.parse_args(argv)
+    arguments.output = arguments.output or ROOT / (
+        "build/rehearsal" if arguments.rehearse else "gpu-results"
+    )
+    arguments.output.mkdir(parents=True, exist_ok=True)
 
-    steps: dict[str, Record] = {}
+    wanted = {*arguments.steps, "build", "device"} - ({"build"} if arguments.installed else set())
+    records: dict[str, Record] = {}
     with tempfile.TemporaryDirectory() as scratch:
         check = Check(arguments, Path(scratch))
-        for name in _STEPS:
-            skipped = arguments.installed if name == "build" else name not in arguments.steps
-            if skipped and name != "device":
-                continue
-            steps[name] = check.step(name)
-            _show(name, steps[name])
-            if name in ("build", "device") and steps[name]["status"] != "ok":
-                return 1
+        for name in filter(wanted.__contains__, STEPS):
+            for title, record in check.step(name):
+                records[title] = record
+                jobs.show(title, record)
+                if name in ("build", "device") and record["status"] != "ok":
+                    return 1
+                if name != "build":
+                    _write(arguments, records, ended=False)
 
-    (device,) = steps["device"]["findings"]
-    record = {"format_version": FORMAT_VERSION, "emulated": arguments.rehearse, **device}
-    whole = len(steps) == len(_STEPS) and arguments.problems == parser.get_default("problems")
-    record |= {"passed": whole and has_passed(steps), "steps": steps}
-    folder = arguments.output or ROOT / ("build/rehearsal" if arguments.rehearse else "gpu-results")
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{device['architecture']}-{device['source_hash'][:12]}.json"
-    path.write_text(json.dumps(record, indent=1) + "\n")
-    print(f"{'a pass' if record['passed'] else 'no pass'} is recorded in {path}")
+    print(_write(arguments, records, ended=True))
     if arguments.rehearse:
         print("This ran in the emulator: it vouches for no GPU, and its times mean nothing.")
-    return 0 if all(step["status"] in ("ok", "unavailable") for step in steps.values()) else 1
+    return 0 if all(each["status"] in ("ok", "unavailable") for each in records.values()) else 1
 
 
 if __name__ == "__main__":

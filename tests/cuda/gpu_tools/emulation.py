@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 # Capability, and the shared memory of a block.
 GPUS = {"sm_90": (90, 227 << 10), "sm_80": (80, 163 << 10)}
-_MULTIPROCESSORS = 4
 
 
 def library_path() -> Path:
@@ -38,10 +38,10 @@ def library() -> ctypes.CDLL:
 
 
 @contextlib.contextmanager
-def gpu(name: str = "sm_90") -> Iterator[None]:
+def gpu(name: str = "sm_90", multiprocessors: int = 4) -> Iterator[None]:
     """A GPU with a context of its own, in which no kernel has been loaded or checked yet."""
     capability, shared_bytes = GPUS[name]
-    library().tailfuse_emulator_configure(capability, _MULTIPROCESSORS, shared_bytes, 0)
+    library().tailfuse_emulator_configure(capability, multiprocessors, shared_bytes, 0)
     context = ctypes.c_void_p(library().tailfuse_emulator_new_context(0))
     library().cuCtxPushCurrent_v2(context)
     try:
@@ -76,13 +76,17 @@ def adopted(tensors: Sequence["torch.Tensor"]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def cpu_tensors_as_cuda() -> Iterator[None]:
-    """Send the backend's CPU tensors down its CUDA path, as PyTorch itself has no GPU to offer."""
+def cpu_tensors_as_cuda(rule: str = "even") -> Iterator[None]:
+    """Send the backend's CPU tensors down its CUDA path, as PyTorch itself has no GPU to offer.
+
+    Eager then rounds by `rule` wherever CUDA's flags allow TF32.
+    """
     import torch
 
+    from gpu_tools import models
     from tailfuse.torch import gpu as backend
 
-    real_run, real_allocator = backend.run, backend.allocator
+    real_launch, real_allocator = backend.launch, backend.allocator
     lasting: list[torch.Tensor] = []  # Frozen weights outlive their call.
 
     def allocator(device: torch.device) -> Callable[[int], tuple[object, int]]:
@@ -95,19 +99,30 @@ def cpu_tensors_as_cuda() -> Iterator[None]:
 
         return allocate
 
-    def run(
-        program: _core.Program,
-        inputs: Sequence[torch.Tensor],
-        outputs: Sequence[torch.Tensor],
-        weights: _core.WeightCache | None,
-    ) -> None:
-        with adopted([*inputs, *outputs]):
-            real_run(program, inputs, outputs, weights)
+    def launch(call: _core.CudaCall, tensors: Sequence[torch.Tensor], *rest: Any) -> None:
+        with adopted(tensors):
+            real_launch(call, tensors, *rest)
 
-    patches: dict[str, Any] = {"is_gpu": lambda _: True, "current_stream": lambda _: 0}
-    with mock.patch.multiple(backend, run=run, allocator=allocator, **patches):
+    def seconds(call: Callable[[], object], repeats: int, device: torch.device) -> float:
+        return timeit.timeit(call, number=repeats) / repeats
+
+    patches: dict[str, Any] = {
+        "is_gpu": lambda _: True,
+        "current_stream": lambda _: 0,
+        "is_capturing": lambda: False,
+        "free_bytes": lambda _: 80 << 30,
+        "launch": launch,
+        "allocator": allocator,
+        "seconds": seconds,
+    }
+    with mock.patch.multiple(backend, **patches), models.eager_with_tf32(rule):
         try:
             yield
         finally:
             for memory in lasting:
                 library().cuMemFree_v2(ctypes.c_void_p(memory.data_ptr()))
+
+
+def always_winning() -> contextlib.AbstractContextManager[object]:
+    """A clock on which no contender is faster than another, so that the engine runs."""
+    return mock.patch("tailfuse.torch.gpu.seconds", return_value=1.0)

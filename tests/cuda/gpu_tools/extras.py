@@ -26,7 +26,7 @@ _TEXTS = {
         s = log_softmax(e)
         return s""",
     "linear_logsumexp": """
-        x = input f32[130, 2500]
+        x = input f32[270, 2500]
         w = param f32[300, 2500]
         y = linear(x, w)
         g = gelu_tanh(y)
@@ -40,13 +40,30 @@ _TEXTS = {
         a = adaptive_avg_pool(s, shape=[50, 50])
         v = variance(a)
         return v""",
-    # Under tf32 these inputs are too small for float16, so every tile is redone.
-    "redone": """
-        x = input f32[2, 8, 20, 70] ~ uniform(-1e-6, 1e-6)
-        w = param f32[24, 8, 3, 3] ~ uniform(-1e5, 1e5)
+    # Under tf32 these inputs are too small for float16, so every chunk is scaled.
+    "scaled": """
+        x = input f32[2, 200, 20, 70] ~ uniform(-1e-6, 1e-6)
+        w = param f32[24, 200, 3, 3] ~ uniform(-2e4, 2e4)
         y = conv(x, w, padding=1)
         h = hardswish(y)
         return h""",
+    # And these for any scale, so every sum is taken again.
+    "recomputed": """
+        x = input f32[1, 8, 4, 30] ~ uniform(-1e-25, 1e-25)
+        w = param f32[24, 8, 3, 3] ~ uniform(-1e24, 1e24)
+        y = conv(x, w)
+        return y""",
+    "short_rows": """
+        x = input f32[40, 32, 7, 7]
+        w = param f32[80, 32, 3, 3]
+        y = conv(x, w, padding=1)
+        m = mish(y)
+        return m""",
+    "lone_norms": """
+        x = input f32[37, 3, 700]
+        n = layer_norm(x)
+        s = softmax(n, axes=1)
+        return s""",
 }
 
 

@@ -61,11 +61,17 @@ def rounded(array: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def rounded_sources(graph: _core.Graph) -> tuple[set[int], set[int]]:
-    """The sources that contractions read, and those of them that another op reads too."""
+    """The sources that contractions round, and those of them that another op reads too."""
     nodes = graph.nodes()
     sources = [i for i, node in enumerate(nodes) if node.op in ("input", "param")]
-    operands = {i for node in nodes if node.op in CONTRACTIONS for i in node.operands[:2]}
-    others = {i for node in nodes for i in node.operands[2 if node.op in CONTRACTIONS else 0 :]}
+
+    def rounds(node: _core.Node) -> bool:
+        if node.op == "conv" and node.attributes.groups == nodes[node.operands[0]].shape[1] > 1:
+            return False
+        return node.op in CONTRACTIONS
+
+    operands = {i for node in nodes if rounds(node) for i in node.operands[:2]}
+    others = {i for node in nodes for i in node.operands[2 if rounds(node) else 0 :]}
     if not operands <= set(sources):
         raise Error("the reference rounds only a graph's own inputs; check this one in fp32")
     return {sources.index(i) for i in operands}, {sources.index(i) for i in operands & others}

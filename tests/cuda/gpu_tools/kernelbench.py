@@ -56,13 +56,16 @@ def error_ratio(path: str, precision: str | None, most_flops: float) -> tuple[fl
     model, inputs = _load(path)
     inputs = _shrink(model, inputs, most_flops)
     print("inputs:", *(list(x.shape) for x in inputs if torch.is_tensor(x)))
-    tf32 = gpu.tf32_flags() if precision is None else (precision == "tf32",) * 2
+    flags = gpu.rounds_convolutions(), gpu.rounds_linear()
+    tf32 = flags if precision is None else (precision == "tf32",) * 2
     expected = models.exact(model, inputs, tf32)
 
-    with emulation.cpu_tensors_as_cuda(), torch.no_grad():
+    with emulation.cpu_tensors_as_cuda(), torch.no_grad(), emulation.always_winning():
         options: Any = {"precision": precision}
         report = tailfuse.explain(model, *inputs, options=options)
         print(report)
+        if "differ from eager" in "".join(why for _, why in report._fallbacks):
+            raise tailfuse.Error(f"{path}: a region disagrees with eager")
         if "kernels: CUDA" not in str(report):
             raise tailfuse.Error(f"{path}: no op of the model runs in tailfuse")
         got = torch.compile(model, backend="tailfuse", options=options)(*inputs)

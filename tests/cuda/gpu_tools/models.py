@@ -1,54 +1,85 @@
 """PyTorch in float64 as the judge of a model, with operands rounded as TF32 rounds them."""
 
+import contextlib
 import copy
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tailfuse.bench.check import TOLERANCE
+from tailfuse.torch import gpu, race
+from tailfuse.torch.rounding import CONTRACTIONS
 
 aten = torch.ops.aten
 
 
+def _with_rounded_operands(op: Any, args: Sequence[Any], rule: str) -> list[Any]:
+    """On CUDA, PyTorch has a kernel of its own for depthwise convolutions, which never rounds."""
+    args = list(args)
+    if op is aten.convolution.default and not args[6] and args[8] == args[0].shape[1] > 1:
+        return args
+    for i in CONTRACTIONS[op][:2] if rule != "none" else ():
+        bits = args[i].float().view(torch.int32)
+        carry = {"even": 0xFFF + ((bits >> 13) & 1), "away": 0x1000, "truncate": 0}[rule]
+        args[i] = ((bits + carry) & ~0x1FFF).view(torch.float32).to(args[i].dtype)
+    return args
+
+
+@contextlib.contextmanager
+def eager_with_tf32(rule: str) -> Iterator[None]:
+    """The CPU's float32 contractions follow CUDA's flags, as a stand-in for cuDNN and cuBLAS."""
+
+    def operands(op: Any, args: Sequence[Any]) -> list[Any]:
+        allowed = gpu.TF32_FLAGS[op is not aten.convolution.default]()
+        rounds = allowed and args[0].dtype == torch.float32
+        return _with_rounded_operands(op, args, rule if rounds else "none")
+
+    def convolution(*args: Any) -> Any:
+        return aten._convolution(*operands(aten.convolution.default, args), *[False] * 4)
+
+    def mm(*args: Any) -> Any:
+        return torch.mm(*operands(aten.mm.default, args), out=args[0].new_empty(0))
+
+    def addmm(*args: Any, **named: Any) -> Any:
+        return torch.addmm(*operands(aten.addmm.default, args), **named, out=args[0].new_empty(0))
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        with warnings.catch_warnings(action="ignore"):  # Of kernels that are overridden.
+            for kernel in (convolution, mm, addmm):
+                library.impl(kernel.__name__, kernel, "CPU")
+        yield
+
+
 class _RoundedOperands(TorchDispatchMode):
-    def __init__(self, convolutions: bool, linear: bool) -> None:
+    def __init__(self, rules: tuple[str, str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._positions: dict[Any, tuple[int, int]] = {}
-        if convolutions:
-            self._positions[aten.convolution.default] = (0, 1)
-        if linear:
-            self._positions |= {aten.mm.default: (0, 1), aten.addmm.default: (1, 2)}
+        self._rules = rules
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args = list(args)
-        for i in self._positions.get(func, ()):
-            bits = args[i].float().view(torch.int32)
-            bits = (bits + 0xFFF + ((bits >> 13) & 1)) & ~0x1FFF
-            args[i] = bits.view(torch.float32).double()
+        if func in CONTRACTIONS:
+            rule = self._rules[func is not aten.convolution.default]
+            args = _with_rounded_operands(func, args, rule)
         return func(*args, **(kwargs or {}))
 
 
 def exact(model: nn.Module, inputs: Sequence[Any], tf32: tuple[bool, bool]) -> Any:
-    """`tf32` says whether to round for convolutions, and for linear layers."""
+    """`tf32` says whether to round for convolutions, and for linear layers. Ties go to even."""
     wide = copy.deepcopy(model).double()
     inputs = [x.double() if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs]
-    with torch.no_grad(), _RoundedOperands(*tf32):
+    with (
+        torch.no_grad(),
+        _RoundedOperands(("even" if tf32[0] else "none", "even" if tf32[1] else "none")),
+    ):
         return wide(*inputs)
 
 
 def error_ratio(got: Any, expected: Any) -> float:
     """The largest error as a share of the tolerance. At most 1 passes."""
-    worst = 0.0
-    ours: Tensor
-    for ours, theirs in zip(pytree.tree_leaves(got), pytree.tree_leaves(expected), strict=True):
-        if ours.shape != theirs.shape:
-            return float("inf")
-        ratios = (ours - theirs).abs() / (TOLERANCE + TOLERANCE * theirs.abs())
-        same = (ours == theirs) | (ours.isnan() & theirs.isnan())
-        ratios = ratios.nan_to_num(float("inf"), float("inf")).masked_fill(same, 0)
-        worst = max(worst, float(ratios.max()) if ratios.numel() else 0.0)
-    return worst
+    ours, theirs = pytree.tree_leaves(got), pytree.tree_leaves(expected)
+    if [y.shape for y in ours] != [y.shape for y in theirs]:
+        return float("inf")
+    return race.difference(ours, theirs)

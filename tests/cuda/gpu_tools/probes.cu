@@ -1,6 +1,6 @@
 // One small kernel for each group of wrappers in ptx.h. Slot 0 is the input and slot 1 the output,
 // and a GPU must give what the emulator gives. probes.py defines TAILFUSE_PROBE_WGMMA.
-#include "cuda/kernels/basics.h"
+#include "cuda/kernels/cores.h"
 
 namespace tailfuse::cuda {
 
@@ -55,6 +55,8 @@ TAILFUSE_KERNEL(exact_arithmetic, kWarpgroup) {
     probe.put(ptx::min_or_nan(x, y));
     probe.put(ptx::to_half_pair(x, y));
     probe.put(ptx::to_bfloat_pair(x, y));
+    probe.put(ptx::widen_range<false>(0x14003C00, ptx::to_half_pair(x, y)));
+    probe.put(ptx::widen_range<true>(0x3F800000, ptx::to_bfloat_pair(x, y)));
   }
 }
 
@@ -63,6 +65,12 @@ TAILFUSE_KERNEL(approximate_arithmetic, kWarpgroup) {
   for (int i = 0; i < 32; ++i) {
     probe.put(ptx::divide(probe.number(2 * i), probe.number(2 * i + 1)));
     probe.put(ptx::square_root(probe.number(2 * i)));
+    probe.put(ptx::inverse_root(probe.number(2 * i)));
+    probe.put(ptx::quick_reciprocal(probe.number(2 * i)));
+    // The bound on their error does not cover subnormal results.
+    const float exponent = ptx::max_or_nan(probe.number(2 * i), -120);
+    probe.put(ptx::power_of_two(exponent));
+    probe.put(ptx::quick_power_of_two(exponent));
   }
 }
 
@@ -70,6 +78,8 @@ TAILFUSE_KERNEL(warps, kWarpgroup) {
   Probe probe(args);
   const float x = probe.number(0);
   probe.put(ptx::ballot(x > 0));
+  probe.put(ptx::any(x > 7) ? 1U : 0U);
+  ptx::rarely<Rare::scaled>();
   probe.put(ptx::warp_max(ptx::to_bits(x)));
   probe.put(ptx::shuffle(x, lane_index() / 4 * 4));
   probe.put(static_cast<float>(ptx::shuffle_xor(double{x}, 5)));
@@ -80,6 +90,14 @@ TAILFUSE_KERNEL(warps, kWarpgroup) {
   ptx::store_shared<1>(own + 24, {x + 6});
   ptx::sync_warp();
   for (int i = 0; i < 7; ++i) probe.put(ptx::load_shared((own ^ 32) + 4 * i));
+
+  float wide[6];
+  ptx::stream_four(ptx::opaque(probe.input() + 4 * ptx::thread_index()), wide);
+  ptx::load_constant_two(probe.input() + 2 * ptx::thread_index(), wide[4], wide[5]);
+  for (const float each : wide) probe.put(each);
+  float* const later = slot(args, 1) + 32 * kWarpgroup + 8 * ptx::thread_index();
+  ptx::copy_out<4>(x > 0, later, ptx::opaque(own ^ 32));
+  ptx::copy_out<1>(x < 0, later + 5, (own ^ 32) + 20);
 }
 
 // Three phases of one barrier, each with a copy that only the barrier waits for.
@@ -145,13 +163,13 @@ TAILFUSE_KERNEL(bulk_copies, kWarpgroup) {
 template <bool kBfloat, int kColumns>
 TAILFUSE_INLINE void probe_wgmma(Probe& probe) {
   const auto descriptor = [](Long cell, Long gap) {
-    return (Long{8} << 32) | (gap << 16) | (ptx::shared_base() / kCellBytes + cell);
+    return (Long{8} << 32) | (gap << 16) | (cell_at(ptx::shared_base()) + cell);
   };
   float sums[kColumns / 2];
   TAILFUSE_UNROLL
   for (float& sum : sums) ptx::pin(sum = 1);
   ptx::wgmma_fence();
-  ptx::wgmma<kBfloat>(sums, descriptor(0, 64), descriptor(131, 301));
+  ptx::wgmma<kBfloat>(sums, descriptor(0, 64), descriptor(131, 301), kColumns % 16);
   ptx::wgmma_commit();
   ptx::wgmma<kBfloat>(sums, descriptor(128, 64), descriptor(405, 1));
   ptx::wgmma<kBfloat>(sums, descriptor(256, 128), descriptor(702, 0));

@@ -1,5 +1,6 @@
 """Runs the kernels of probes.cu on whichever driver is loaded, and compares two such runs."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,17 +35,15 @@ def _input(entry: str) -> Words:
     return np.select([kind == 0, kind == 1], [ties, special], values).astype(np.float32)
 
 
-def record() -> dict[str, Words]:
+def run() -> Iterator[tuple[str, Words]]:
     wgmma = _core.cuda_device(0).capability == 90
-    outputs = {}
     for entry in _EVERYWHERE + (_ON_SM_90 if wgmma else ()):
         given = CudaArray.from_numpy(_input(entry))
         result = CudaArray.from_numpy(np.zeros(_OUTPUT_WORDS, np.float32))
         threads = 384 if entry == "moved_registers" else 128
         slots = [given._buffer.address, result._buffer.address]
         _core.run_cuda_probe(source(wgmma=wgmma), entry, threads, _SHARED_BYTES, slots)
-        outputs[entry] = result.numpy()
-    return outputs
+        yield entry, result.numpy()
 
 
 def differences(entry: str, got: Words, expected: Words) -> int:

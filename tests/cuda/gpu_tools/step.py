@@ -1,7 +1,8 @@
-"""One step of the GPU check, in a process of its own. Each finding is a line of JSON."""
+"""One process of the GPU check. It appends each finding to $FINDINGS as a line of JSON."""
 
 import argparse
 import contextlib
+import importlib
 import json
 import os
 from collections.abc import Iterator
@@ -10,54 +11,84 @@ from typing import Any
 
 import numpy as np
 
-from gpu_tools import emulation, extras, graphs, probes
+from gpu_tools import emulation, graphs, kernels, probes
 from tailfuse import _core
 
-_SANITIZED_FLOPS = 1e8
+Finding = dict[str, Any]
 
 
-def _findings(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    fixtures = arguments.output.with_name("probes.npz")
-    if arguments.step == "device":
-        device = _core.cuda_device(0)
-        yield {
-            "card": device.name,
-            "architecture": device.architecture,
-            "compiler": _core.cuda_compiler(),
-            "source_hash": _core.cuda_source_hash(),
-        }
-    elif arguments.step == "emulated_wrappers":
-        np.savez(fixtures, allow_pickle=False, **probes.record())
-    elif arguments.step == "wrappers":
-        expected = np.load(fixtures)
-        for entry, got in probes.record().items():
+def _device() -> Iterator[Finding]:
+    torch = importlib.import_module("torch")  # Later processes find it in the page cache.
+    device = _core.cuda_device(0)
+    yield {
+        "card": device.name,
+        "architecture": device.architecture,
+        "compiler": _core.cuda_compiler(),
+        "torch": torch.__version__,
+        "cudnn": torch.backends.cudnn.version(),
+        "source_hash": _core.cuda_source_hash(),
+    }
+
+
+def _wrappers(side: str, folder: Path) -> Iterator[Finding]:
+    """The values of both sides are kept, for the emulator to be corrected by."""
+    expected = np.load(folder / "probes-emulator.npz") if side == "card" else None
+    values: dict[str, Any] = {}
+    for entry, got in probes.run():
+        values[entry] = got
+        np.savez_compressed(folder / f"probes-{side}.npz", **values)
+        if expected is not None:
             count = probes.differences(entry, got, expected[entry])
             yield {"probe": entry, "differences": count, "passed": count == 0}
-    elif arguments.step == "sanitizer":  # Small, and without PyTorch, which would crawl there.
-        cases = {n: graphs.small(n, _SANITIZED_FLOPS) for n in arguments.problems}
-        for name, graph in (cases | extras.graphs()).items():
-            error, _ = graphs.error_ratio(graph, "tf32", sample=True)
-            yield {"problem": name, "error": error, "passed": error <= 1}
+
+
+def _sanitizer(name: str) -> Iterator[Finding]:
+    """Small, and without PyTorch, which would crawl there."""
+    for title, graph in kernels.named(name, kernels.SANITIZED_FLOPS).items():
+        error, _ = graphs.error_ratio(graph, "tf32", sample=True)
+        yield {"problem": title, "error": error, "passed": error <= 1}
+
+
+def _findings(arguments: argparse.Namespace) -> Iterator[Finding]:
+    step, own = arguments.step, arguments.own
+    if step == "device":
+        yield from _device()
+    elif step == "wrappers":
+        yield from _wrappers(own[0], arguments.folder)
+    elif step == "sanitizer":
+        yield from _sanitizer(own[0])
     else:
         from gpu_tools import rig, torch_steps
 
-        bench = rig.Rig(arguments.problems, rehearsal=arguments.emulated)
+        bench = rig.Rig(rehearsal=arguments.emulated)
         with bench.active():
-            yield from getattr(torch_steps, arguments.step)(bench)
+            yield from getattr(torch_steps, step)(bench, *own)
+
+
+def _compile(step: str, own: list[str]) -> None:
+    if step != "wrappers":
+        kernels.compile_ahead(kernels.of_step(step, own))
+    elif own == ["card"]:
+        _core.compile_cuda_probes(probes.source(wgmma=True), _core.CudaDevice())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step")
-    parser.add_argument("output", type=Path)
-    parser.add_argument("problems", nargs="*")
+    parser.add_argument("own", nargs="*")
+    parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--emulated", action="store_true")
+    parser.add_argument("--compile", action="store_true", help="only that, which needs no GPU")
     arguments = parser.parse_args()
+    if arguments.compile:
+        _compile(arguments.step, arguments.own)
+        return
     with contextlib.ExitStack() as stack:
-        if arguments.emulated:
+        if arguments.emulated or arguments.own == ["emulator"]:
             os.environ.update(emulation.environment())
             stack.enter_context(emulation.gpu())
-        file = stack.enter_context(arguments.output.open("w"))
+        file = stack.enter_context(Path(os.environ["FINDINGS"]).open("a"))
+        _core.trace_cuda_launches(True)
         for finding in _findings(arguments):
             # JSON has no infinity, which is the error of a NaN in the wrong place.
             plain = {key: "inf" if x == float("inf") else x for key, x in finding.items()}

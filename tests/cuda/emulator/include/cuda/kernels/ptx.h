@@ -34,6 +34,12 @@ inline float from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); 
 inline float absolute(float x) { return __builtin_fabsf(x); }
 inline float divide(float x, float y) { return x / y; }
 inline float square_root(float x) { return __builtin_sqrtf(x); }
+inline float inverse_root(float x) { return static_cast<float>(1 / __builtin_sqrt(x)); }
+using emulator::power_of_two;
+
+inline float flushed(float x) { return absolute(x) < 0x1p-126f ? 0 * x : x; }
+inline float quick_power_of_two(float x) { return flushed(power_of_two(x)); }
+inline float quick_reciprocal(float x) { return flushed(1 / flushed(x)); }
 
 // -0 counts as less than +0, and every NaN comes out as the same one.
 inline float max_or_nan(float x, float y) {
@@ -54,9 +60,29 @@ inline unsigned to_bfloat_pair(float low, float high) {
   return emulator::to_bfloat(low) | emulator::to_bfloat(high) << 16;
 }
 
+template <bool kBfloat>
+unsigned widen_range(unsigned largest, unsigned pair) {
+  const auto larger = [](unsigned x, unsigned y) {
+    const unsigned most = (x & 0x7FFF) > (y & 0x7FFF) ? x & 0x7FFF : y & 0x7FFF;
+    return most > (kBfloat ? 0x7F80 : 0x7C00) ? 0x7FFF : most;
+  };
+  return larger(largest >> 16, pair >> 16) << 16 | larger(largest, pair);
+}
+
+template <class T>
+T opaque(T x) {
+  return x;
+}
+
+template <Rare kWhy>
+void rarely() {
+  emulator::note_rare_path(static_cast<int>(kWhy));
+}
+
 inline void sync_warp() { converge({.kind = Collective::sync_warp}); }
 inline void sync_block() { converge({.kind = Collective::sync_block}); }
 inline unsigned ballot(bool vote) { return converge({.kind = Collective::ballot, .a = vote}); }
+inline bool any(bool vote) { return ballot(vote) != 0; }
 inline unsigned warp_max(unsigned x) { return converge({.kind = Collective::warp_max, .a = x}); }
 
 template <class T>
@@ -81,10 +107,18 @@ T load(const T* from) {
 
 inline float load_constant(const float* from) { return load(from); }
 
+inline void load_constant_two(const float* from, float& first, float& second) {
+  emulator::check_global(from, 8);
+  first = from[0];
+  second = from[1];
+}
+
 inline void load_constant_four(const float* from, float* to) {
   emulator::check_global(from, 16);
   __builtin_memcpy(to, from, 16);
 }
+
+inline void stream_four(const float* from, float* to) { load_constant_four(from, to); }
 
 template <class T>
 void store(T* to, T value) {
@@ -107,6 +141,11 @@ void store_shared(unsigned to, const float (&x)[kCount]) {
 
 inline void store_shared(unsigned to, const Cell& cell) {
   emulator::write_shared(to, &cell, sizeof cell);
+}
+
+template <int kCount>
+void copy_out(bool wanted, float* to, unsigned from) {
+  emulator::copy_out(wanted ? to : nullptr, from, 4 * kCount);
 }
 
 inline void barrier_wait(unsigned barrier, int parity) {
@@ -147,10 +186,11 @@ void wgmma_wait() {
 inline void pin(float& /*x*/) {}
 
 template <bool kBfloat, int kRegisters>
-void wgmma(float (&d)[kRegisters], Long a, Long b) {
+void wgmma(float (&d)[kRegisters], Long a, Long b, int adds = 1) {
   converge({.kind = Collective::wgmma,
             .count = 2 * kRegisters,
             .bfloat = kBfloat,
+            .adds = adds != 0,
             .a = static_cast<emulator::Word64>(a),
             .b = static_cast<emulator::Word64>(b),
             .result = d});

@@ -1,0 +1,154 @@
+"""A region on a GPU. Its first use at each shape decides how it rounds, and whether it runs."""
+
+import functools
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import fx
+
+from tailfuse import _core
+from tailfuse._options import Options
+from tailfuse.torch import gpu, race, rounding
+from tailfuse.torch.builder import Mask
+from tailfuse.torch.recording import current_report
+from tailfuse.torch.region import Plan, Region, tensors_among
+from tailfuse.torch.strides import Layout
+from tailfuse.torch.verdict import Verdict
+
+aten = torch.ops.aten
+
+_OTHER_PRECISION = "eager would not follow the precision"
+
+
+@dataclass(frozen=True)
+class _Choice:
+    verdict: Verdict
+    call: _core.CudaCall | None  # None where eager runs.
+
+
+def _draw(mask: Mask, device: torch.device) -> torch.Tensor:
+    """Take from the generator exactly what eager's dropout would."""
+    blank = gpu.empty(mask.value.layout, device)
+    return blank.copy_(torch.native_dropout(blank, 1 - mask.keep, True)[1])
+
+
+class GpuRegion(Region):
+    """It holds at most one contraction, whose operands are the very ones that eager would get."""
+
+    def __init__(
+        self, graph: fx.Graph, options: Options, device: torch.device, timing: race.Timing
+    ) -> None:
+        super().__init__(graph, options, on_gpu=True)
+        self._device = device
+        self._timing = timing
+        self._allocate = gpu.allocator(device)
+        ops = [node.target for node in graph.nodes if node.target in rounding.CONTRACTIONS]
+        self._flag = ops and gpu.TF32_FLAGS[ops[0] is not aten.convolution.default]
+
+    def _settings(self) -> bool:
+        """Whether PyTorch's flags let eager round the contraction."""
+        return bool(self._flag and self._flag())
+
+    def _run(self, plan: Plan, args: Sequence[Any], _changing: Sequence[Any], weights: Any) -> Any:
+        if plan.chosen is None and not plan.graph.output_ids():  # Only sizes are asked for.
+            return self._eager().forward(*args)
+        try:
+            choice: _Choice = plan.chosen or self._choose(plan, args)
+            if choice.call is None:
+                return self._run_in_pytorch(args, choice.verdict.reason)
+            return self._launch(plan, choice, args, weights and weights.cache)
+        except _core.KernelMismatch as mismatch:
+            warnings.warn(f"tailfuse: {mismatch}. PyTorch runs in its place", RuntimeWarning, 2)
+            plan.chosen = _Choice(Verdict("none", eager_runs=True, not_raced=str(mismatch)), None)
+            return self._run_in_pytorch(args, str(mismatch))
+
+    def _launch(
+        self, plan: Plan, choice: _Choice, args: Sequence[Any], cache: _core.WeightCache | None
+    ) -> list[Any]:
+        assert choice.call is not None
+        device = self._device
+        results = [gpu.empty(x, device) if type(x) is Layout else x for x in plan.results]
+        masks = [_draw(mask, device) for mask in plan.masks]
+        gpu.launch(choice.call, tensors_among((*args, *masks, *results)), self._allocate, cache)
+        if (report := current_report.get()) is not None:
+            card = _core.cuda_device(device.index or 0)
+            report._regions.append(f"{choice.call.explain(card)}{choice.verdict}")
+        return plan.with_masks(results, masks) if masks else results
+
+    def _prepare(self, plan: Plan, verdict: Verdict) -> _Choice:
+        if verdict.eager_runs:
+            return _Choice(verdict, None)
+        rounds = verdict.rounding != "none"
+        options = replace(
+            self._options,
+            precision="tf32" if rounds else "fp32",
+            rounding=verdict.rounding if rounds else None,
+        )
+        tuning = _core.CudaTuning(tile_rank=verdict.tile_rank, falls_back=False)
+        program = options.compile(plan.graph, freeze=plan.frozen, tuning=tuning)
+        outputs = [x for x in plan.results if isinstance(x, Layout)]
+        return _Choice(verdict, _core.CudaCall(program, plan.sources, outputs))
+
+    def _choose(self, plan: Plan, args: Sequence[Any]) -> _Choice:
+        eager_rounds = self._settings()
+        precision = self._options.precision or ("tf32" if eager_rounds else "fp32")
+        rule = "none" if precision == "fp32" or not self._flag else self._options.rounding or "even"
+        if self._flag and (precision == "tf32") != eager_rounds:
+            verdict = Verdict(rule, not_raced=_OTHER_PRECISION)
+        elif (found := Verdict.find(key := self._key(plan, eager_rounds))) is not None:
+            verdict = found
+        elif gpu.is_capturing():  # A later call may still race.
+            return self._prepare(plan, Verdict(rule, not_raced="a CUDA graph is being captured"))
+        else:
+            verdict = self._race(plan, args, rule)
+            # A disagreement may be down to this call's values, and a lack of memory may pass.
+            if not verdict.disagrees and not verdict.not_raced:
+                verdict.store(key)
+        if verdict.disagrees and self._options.strict:
+            warnings.warn(f"tailfuse: {verdict.reason}", RuntimeWarning, 2)
+            verdict = replace(verdict, eager_runs=False)
+        choice = plan.chosen = self._prepare(plan, verdict)
+        return choice
+
+    def _effective_timing(self) -> race.Timing:
+        """A clock would decide which of two slightly different results a run gives."""
+        repeatable = torch.are_deterministic_algorithms_enabled()
+        return race.Timing.OFF if repeatable else self._timing
+
+    def _key(self, plan: Plan, eager_rounds: bool) -> str:
+        """All that the outcome of a race depends on, but for the values."""
+        ops = [node.target for node in self._graph.nodes if node.op == "call_function"]
+        names = [getattr(op, "__name__", "") for op in ops]
+        options = replace(self._options, strict=False)
+        facts = gpu.environment(self._device), eager_rounds, options, self._effective_timing().name
+        return f"{facts}\n{names}\n{plan.sources}\n{plan.graph.text()}"
+
+    def _race(self, plan: Plan, args: Sequence[Any], rule: str) -> Verdict:
+        too_large = Verdict(rule, not_raced="it would take too much memory")
+        # Eager may hold every value of the graph at once, and the probe copies the sources.
+        floats = sum(math.prod(node.shape) for node in plan.graph.nodes())
+        if 4 * floats > gpu.free_bytes(self._device) // 2:
+            return too_large
+
+        def ours(verdict: Verdict) -> race.Contender:
+            choice = self._prepare(plan, verdict)
+            cache = _core.WeightCache()  # What a loser packs is dropped with it.
+            return functools.partial(self._launch, plan, choice, args, cache)
+
+        token = current_report.set(None)
+        try:
+            if rule != "none" and self._options.rounding is None:
+                with race.leaving_no_trace(self._device):
+                    rule = rounding.observe(self._eager(), args) or rule
+                if rule == "none" and self._options.precision:
+                    return Verdict("even", not_raced=_OTHER_PRECISION)
+            eager = functools.partial(self._eager().forward, *args)
+            return race.race(eager, ours, rule, self._effective_timing(), self._device)
+        except torch.OutOfMemoryError:
+            return too_large
+        finally:
+            current_report.reset(token)

@@ -1,0 +1,106 @@
+#include "cuda/codegen/row_source.h"
+
+#include <map>
+#include <set>
+
+namespace tailfuse::cuda {
+namespace {
+
+using ir::Id;
+using ir::Op;
+
+// A node is one number for the whole row, or one for each element that a thread holds.
+class RowWriter {
+ public:
+  RowWriter(const plan::Plan& plan, const RowStage& rows, const Settings& settings)
+      : writer_(plan, settings, {"rows.h"}), graph_(plan.graph), rows_(rows) {}
+
+  Module write() && {
+    for (const plan::Step& step : rows_.stage.steps) define(step);
+    for (const plan::Step& step : rows_.stage.steps) {
+      if (!step.stored) continue;
+      const std::string store =
+          concat(writer_.tensor(step.node), "::store(args, at, ", value(step.node), ");");
+      body_ += is_one_per_row(graph_[step.node].shape) && whole_.contains(step.node)
+                   ? concat("    row.once([&](const Team::At& at) { ", store, " });\n")
+                   : concat("    row.visit([&](const Team::At& at, int i) { ", store, " });\n");
+    }
+    const Folding& folding = rows_.folding;
+    writer_.declare(concat("using Team = Row<", box_type(folding.results), ", ",
+                           box_type(folding.terms), ", ", rows_.team, ">;"));
+    writer_.add_kernel({.entry = "rows",
+                        .blocks = blocks_for(element_count(folding.results) * rows_.team),
+                        .shared_bytes = kPlainBlock / kWarp * 8},
+                       concat("  Team::for_each([&](const Team& row) {\n", body_, "  });\n"));
+    return std::move(writer_).finish();
+  }
+
+ private:
+  bool is_one_per_row(const Shape& shape) const {
+    return std::ranges::equal(shape, rows_.folding.terms,
+                              [](Index own, Index terms) { return own == 1 || terms == 1; });
+  }
+
+  std::string value(Id id) const {
+    if (graph_[id].op == Op::constant) return literal(static_cast<float>(graph_[id].value));
+    return names_.at(id) + (whole_.contains(id) ? "" : ".of[i]");
+  }
+
+  static std::string each(const std::string& formula) {
+    return concat("[&](const Team::At& at, int i) { return ", formula, "; }");
+  }
+
+  void define(const plan::Step& step) {
+    const ir::Node& node = graph_[step.node];
+    const auto is_whole = [&](Id id) {
+      return whole_.contains(id) || graph_[id].op == Op::constant;
+    };
+    bool whole = true;
+    std::string formula;
+    if (!computes(step)) {
+      whole = is_one_per_row(node.shape);
+      formula = concat(writer_.tensor(step.node), "::load(args, ", whole ? "row.start())" : "at)");
+    } else if (node.kind() == ir::Kind::reduce) {
+      formula = fold(node);
+    } else {
+      whole = std::ranges::all_of(node.operands, is_whole);
+      std::vector<std::string> operands;
+      operands.reserve(node.operands.size());
+      for (const Id id : node.operands) operands.push_back(value(id));
+      formula = concat("ops::", ir::info(node.op).name, "(", join(operands), ")");
+    }
+    const std::string name = concat('v', names_.size());
+    names_[step.node] = name;
+    if (whole) whole_.insert(step.node);
+    body_ += concat("    const auto ", name, " = ",
+                    whole ? formula : concat("row.hold(", each(formula), ")"), ";\n");
+  }
+
+  // Terms of one sign lose nothing in a thread's few additions. Others may cancel.
+  std::string fold(const ir::Node& node) const {
+    std::string term = value(node.operands[0]);
+    if (node.op == Op::centred_variance)
+      term = concat("square(", term, " - ", value(node.operands[1]), ")");
+    if (node.op == Op::centred_sum_exp)
+      term = concat("Real(exp_about(", term, ", ", value(node.operands[1]), "))");
+    const bool averages = node.op == Op::mean || node.op == Op::centred_variance;
+    return concat("row.fold<", fold_type(node.op),
+                  node.op == Op::mean || node.op == Op::sum ? ", double" : ", float", ">(1.0 / ",
+                  averages ? element_count(rows_.folding.terms) : 1, ", ", each(term), ")");
+  }
+
+  ModuleWriter writer_;
+  const ir::Graph& graph_;
+  const RowStage& rows_;
+  std::map<Id, std::string> names_;
+  std::set<Id> whole_;  // The nodes that are one number for the whole row.
+  std::string body_;
+};
+
+}  // namespace
+
+Module row_module(const plan::Plan& plan, const RowStage& rows, const Settings& settings) {
+  return RowWriter(plan, rows, settings).write();
+}
+
+}  // namespace tailfuse::cuda
