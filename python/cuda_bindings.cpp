@@ -18,6 +18,7 @@ namespace tailfuse {
 namespace {
 
 using tooling::CudaBuffer;
+using tooling::CudaCall;
 using tooling::CudaDevice;
 using Address = std::uintptr_t;
 using View = std::tuple<Address, Shape, Shape>;
@@ -48,46 +49,47 @@ void warn_in_python(const std::string& message) {
     throw nb::python_error();
 }
 
-void run(const Program& program, const std::vector<Input>& inputs,
-         const std::vector<Output>& outputs, Address stream, nb::handle allocate,
-         WeightCache* weights) {
+CudaOptions cuda_options(Address stream, nb::handle allocate) {
   CudaOptions cuda{.stream = std::bit_cast<void*>(stream), .warn = warn_in_python};
   if (!allocate.is_none())
     cuda.allocate = [allocate](std::size_t bytes) { return allocate_in_python(allocate, bytes); };
-  const nb::gil_scoped_release unlocked;
-  program.run(inputs, outputs, {.weights = weights, .cuda = std::move(cuda)});
+  return cuda;
 }
 
-// A program with the shapes and strides of its tensors, so that only addresses cross in each call.
-class CudaCall {
- public:
+void run(const Program& program, const std::vector<View>& inputs, const std::vector<View>& outputs,
+         Address stream, nb::handle allocate, WeightCache* weights) {
+  const RunOptions options{.weights = weights, .cuda = cuda_options(stream, allocate)};
+  const nb::gil_scoped_release unlocked;
+  program.run(tensors<const float>(inputs), tensors<float>(outputs), options);
+}
+
+void bind_call(nb::module_& m) {
   using Layouts = std::vector<std::pair<Shape, Shape>>;
-
-  CudaCall(Program program, const Layouts& inputs, const Layouts& outputs)
-      : program_(std::move(program)) {
-    for (const auto& [shape, strides] : inputs) inputs_.push_back({nullptr, shape, strides});
-    for (const auto& [shape, strides] : outputs) outputs_.push_back({nullptr, shape, strides});
-  }
-
-  void run(const std::vector<Address>& addresses, Address stream, nb::handle allocate,
-           WeightCache* weights) const {
-    std::vector<Input> inputs = inputs_;
-    std::vector<Output> outputs = outputs_;
-    std::size_t next = 0;
-    for (Input& input : inputs) input.data = std::bit_cast<const float*>(addresses.at(next++));
-    for (Output& output : outputs) output.data = std::bit_cast<float*>(addresses.at(next++));
-    tailfuse::run(program_, inputs, outputs, stream, allocate, weights);
-  }
-
-  std::string explain(const CudaDevice& device) const {
-    return tooling::explain_cuda(program_, inputs_, outputs_, device);
-  }
-
- private:
-  Program program_;
-  std::vector<Input> inputs_;
-  std::vector<Output> outputs_;
-};
+  nb::class_<CudaCall>(m, "CudaCall")
+      .def("__init__",
+           [](CudaCall* self, const Program& program, const Layouts& inputs,
+              const Layouts& outputs) {
+             std::vector<Input> in;
+             std::vector<Output> out;
+             for (const auto& [shape, strides] : inputs) in.push_back({nullptr, shape, strides});
+             for (const auto& [shape, strides] : outputs) out.push_back({nullptr, shape, strides});
+             new (self) CudaCall(program, std::move(in), std::move(out));
+           })
+      .def(
+          "run",
+          [](const CudaCall& call, const nb::list& addresses, Address stream, nb::handle allocate,
+             WeightCache* weights) {
+            std::vector<float*> data;
+            data.reserve(addresses.size());
+            for (const nb::handle address : addresses)
+              data.push_back(std::bit_cast<float*>(nb::cast<Address>(address)));
+            const CudaOptions options = cuda_options(stream, allocate);
+            const nb::gil_scoped_release unlocked;
+            call.run(data, options, weights);
+          },
+          "addresses"_a, "stream"_a, "allocate"_a, "weights"_a.none())
+      .def("explain", &CudaCall::explain, Unlocked());
+}
 
 // None for any type but float32. The tensor that gave the capsule must stay alive.
 std::optional<View> view_of_capsule(const nb::ndarray<nb::ro>& array) {
@@ -137,20 +139,10 @@ void bind_cuda(nb::module_& m) {
       .def_ro("multiprocessors", &CudaDevice::multiprocessors)
       .def_prop_ro("architecture", &tooling::cuda_architecture);
   bind_buffer(m);
+  bind_call(m);
 
-  nb::class_<CudaCall>(m, "CudaCall")
-      .def(nb::init<Program, const CudaCall::Layouts&, const CudaCall::Layouts&>())
-      .def("run", &CudaCall::run, "addresses"_a, "stream"_a, "allocate"_a, "weights"_a.none())
-      .def("explain", &CudaCall::explain, Unlocked());
-
-  m.def(
-      "run_cuda",
-      [](const Program& program, const std::vector<View>& inputs, const std::vector<View>& outputs,
-         Address stream, nb::handle allocate, WeightCache* weights) {
-        run(program, tensors<const float>(inputs), tensors<float>(outputs), stream, allocate,
-            weights);
-      },
-      "program"_a, "inputs"_a, "outputs"_a, "stream"_a, "allocate"_a.none(), "weights"_a.none());
+  m.def("run_cuda", &run, "program"_a, "inputs"_a, "outputs"_a, "stream"_a, "allocate"_a.none(),
+        "weights"_a.none());
   m.def(
       "explain_cuda",
       [](const Program& program, const std::vector<View>& inputs, const std::vector<View>& outputs,

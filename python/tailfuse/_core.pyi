@@ -143,7 +143,7 @@ class CudaCall:
     ) -> None: ...
     def run(
         self,
-        addresses: Sequence[int],
+        addresses: list[int],
         stream: int,
         allocate: Callable[[int], tuple[object, int]],
         weights: WeightCache | None,

@@ -9,7 +9,8 @@ namespace tailfuse {
 
 namespace cuda {
 class Runner;
-}
+struct WeightStore;
+}  // namespace cuda
 
 struct Access {
   static ir::Graph& ir(const Graph& graph) { return *graph.graph_; }
@@ -18,6 +19,7 @@ struct Access {
   static Program compile(const Graph& graph, const Options& options,
                          const tooling::CudaTuning& tuning);
   static const cuda::Runner& cuda_runner(const Program& program);
+  static cuda::WeightStore& cuda_store(WeightCache& weights);
 };
 
 }  // namespace tailfuse

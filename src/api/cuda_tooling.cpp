@@ -40,6 +40,45 @@ std::string explain_cuda(const Program& program, const std::vector<Input>& input
   return cuda::describe(runner.rewritten(), runner.blueprint(inputs, outputs, target), target);
 }
 
+struct CudaCall::State {
+  Program program;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  std::once_flag once{};
+  cuda::Route route{};
+  std::atomic<bool> has_route = false;
+};
+
+CudaCall::CudaCall(Program program, std::vector<Input> inputs, std::vector<Output> outputs)
+    : state_(new State{std::move(program), std::move(inputs), std::move(outputs)}) {}
+
+void CudaCall::run(const std::vector<float*>& tensors, const CudaOptions& options,
+                   WeightCache* weights) const {
+  State& state = *state_;
+  require(tensors.size() == state.inputs.size() + state.outputs.size(), "the call has ",
+          state.inputs.size() + state.outputs.size(), " tensors but ", tensors.size(),
+          " were given");
+  cuda::WeightStore* const store = weights != nullptr ? &Access::cuda_store(*weights) : nullptr;
+  if (state.has_route && state.route.follow(tensors, options, store)) return;
+
+  std::vector<Input> inputs = state.inputs;
+  std::vector<Output> outputs = state.outputs;
+  auto next = tensors.begin();
+  for (Input& input : inputs) input.data = *next++;
+  for (Output& output : outputs) output.data = *next++;
+  state.program.run(inputs, outputs, {.weights = weights, .cuda = options});
+  const auto is_empty = [](const Output& output) { return element_count(output.shape) == 0; };
+  if (std::ranges::any_of(outputs, is_empty)) return;
+  std::call_once(state.once, [&] {
+    state.route = Access::cuda_runner(state.program).route(inputs, outputs);
+    state.has_route = true;
+  });
+}
+
+std::string CudaCall::explain(const CudaDevice& device) const {
+  return explain_cuda(state_->program, state_->inputs, state_->outputs, device);
+}
+
 std::optional<std::string> find_in_cuda_cache(const std::string& key) {
   const std::optional<cuda::Binary> found = cuda::DiskCache::of_user().find(key);
   return found ? std::optional(found->log) : std::nullopt;

@@ -37,6 +37,23 @@ void add_cuda_compiler_folders(const std::vector<std::string>& folders);
 std::string explain_cuda(const Program& program, const std::vector<Input>& inputs,
                          const std::vector<Output>& outputs, const CudaDevice& device);
 
+// A program with the shapes and strides of its tensors, for a caller who sees to it that they all
+// lie on one GPU and do not overlap. Only its first run checks that.
+class CudaCall {
+ public:
+  // The tensors' data is ignored.
+  CudaCall(Program program, std::vector<Input> inputs, std::vector<Output> outputs);
+
+  // `tensors` are the inputs, then the outputs. A frozen program needs `weights`.
+  void run(const std::vector<float*>& tensors, const CudaOptions& options,
+           WeightCache* weights) const;
+  std::string explain(const CudaDevice& device) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
 // Text beside the compiled kernels, in the user's cache.
 std::optional<std::string> find_in_cuda_cache(const std::string& key);
 void store_in_cuda_cache(const std::string& key, const std::string& text);

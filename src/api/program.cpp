@@ -222,6 +222,8 @@ Program Access::compile(const Graph& graph, const Options& options,
   fail_for_memory("compiling", ir(graph));
 }
 
+cuda::WeightStore& Access::cuda_store(WeightCache& weights) { return state(weights).cuda_store; }
+
 const cuda::Runner& Access::cuda_runner(const Program& program) {
   return state(program).cuda_runner();
 }

@@ -121,6 +121,7 @@ class Executable::Run {
       return launch_those(false);
     }
 
+    require(call_.frozen != nullptr, "a frozen program needs a cache for its weights");
     const plan::Plan& plan = variant.schedule.plan;
     const plan::Placement& weights = plan.placements[plan.graph[head(plan.stages[s])].operands[1]];
     const WeightStore::Key key{call_.tensors[weights.buffer] + weights.offset, module.packing};

@@ -22,15 +22,31 @@ std::vector<Shape> strides_of(const std::vector<Input>& tensors) {
   return strides;
 }
 
-std::vector<int> misaligned_among(const std::vector<Input>& tensors) {
+std::vector<float*> addresses_of(const std::vector<Input>& tensors) {
+  std::vector<float*> addresses;
+  addresses.reserve(tensors.size());
+  for (const Input& tensor : tensors)
+    addresses.push_back(const_cast<float*>(tensor.data));  // No plan writes to a source.
+  return addresses;
+}
+
+std::vector<int> misaligned_among(const std::vector<float*>& tensors) {
   std::vector<int> found;
   for (int i = 0; i < length(tensors); ++i) {
-    if (reinterpret_cast<std::uintptr_t>(tensors[i].data) % kCellBytes != 0) found.push_back(i);
+    if (reinterpret_cast<std::uintptr_t>(tensors[i]) % kCellBytes != 0) found.push_back(i);
   }
   return found;
 }
 
 }  // namespace
+
+bool Route::follow(std::vector<float*> tensors, const CudaOptions& options,
+                   WeightStore* frozen) const {
+  const Context current(device);
+  if (current.id() != context || misaligned_among(tensors) != misaligned) return false;
+  executable->run({current, options, std::move(tensors), frozen});
+  return true;
+}
 
 Runner::Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites,
                const Settings& settings)
@@ -45,11 +61,9 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
   const std::vector<Input> tensors = all_tensors(inputs, outputs);
   if (tensors.size() == inputs.size()) return;
   const Context context(common_device(inputs, outputs));
-  Call call{context, options, {}, frozen};
-  for (const Input& tensor : tensors)
-    call.tensors.push_back(const_cast<float*>(tensor.data));  // No plan writes to a source.
+  const Call call{context, options, addresses_of(tensors), frozen};
 
-  const Key key{context.id(), strides_of(tensors), misaligned_among(tensors)};
+  const Key key{context.id(), strides_of(tensors), misaligned_among(call.tensors)};
   const std::shared_ptr<const Executable> chosen = executable(context, key, false);
   try {
     chosen->run(call);
@@ -60,11 +74,19 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
   }
 }
 
+Route Runner::route(const std::vector<Input>& inputs, const std::vector<Output>& outputs) const {
+  const std::vector<Input> tensors = all_tensors(inputs, outputs);
+  const int device = common_device(inputs, outputs);
+  const Context context(device);
+  const Key key{context.id(), strides_of(tensors), misaligned_among(addresses_of(tensors))};
+  return {device, key.context, key.misaligned, executable(context, key, false)};
+}
+
 Blueprint Runner::blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                             const Target& target) const {
   const std::vector<Input> tensors = all_tensors(inputs, outputs);
   Settings settings = settings_;
-  settings.misaligned = misaligned_among(tensors);
+  settings.misaligned = misaligned_among(addresses_of(tensors));
   return {rewritten_, strides_of(tensors), target, settings};
 }
 

@@ -7,6 +7,17 @@
 
 namespace tailfuse::cuda {
 
+// The way that a call went. Another with the same shapes, strides and device may take it unchecked.
+struct Route {
+  // False, having done nothing, if the context or the tensors' alignment is another.
+  bool follow(std::vector<float*> tensors, const CudaOptions& options, WeightStore* frozen) const;
+
+  int device = 0;
+  unsigned long long context = 0;
+  std::vector<int> misaligned;
+  std::shared_ptr<const Executable> executable;
+};
+
 class Runner {
  public:
   // $TAILFUSE_CUDA_CORE, if set, lowers the settings' core.
@@ -16,6 +27,9 @@ class Runner {
   // The tensors fit the graph, and have explicit strides.
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
            const CudaOptions& options, WeightStore* frozen) const;
+
+  // For a call that has run, and none of whose tensors is empty.
+  Route route(const std::vector<Input>& inputs, const std::vector<Output>& outputs) const;
 
   // What would run on such a GPU. The tensors are not read, and they may omit strides.
   Blueprint blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,

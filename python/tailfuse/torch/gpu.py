@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -48,6 +49,17 @@ def current_stream(device: torch.device) -> int:
     return torch._C._cuda_getCurrentRawStream(device.index)
 
 
+def guard_for(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Dynamo's own test, in C++, of whether other tensors have the same kinds and layouts."""
+    guards: Any = torch._C._dynamo.guards.TensorGuards
+    check: Callable[..., bool] = guards(
+        *tensors,
+        dynamic_dims_sizes=[list(x.shape) for x in tensors],
+        dynamic_dims_strides=[list(x.stride()) for x in tensors],
+    ).check
+    return check
+
+
 def is_capturing() -> bool:
     return bool(torch.cuda.is_current_stream_capturing())
 
@@ -86,7 +98,7 @@ def empty(layout: Layout, device: torch.device) -> torch.Tensor:
 
 def allocator(device: torch.device) -> Callable[[int], tuple[object, int]]:
     def allocate(size: int) -> tuple[object, int]:
-        memory = torch.empty(size, dtype=torch.uint8, device=device)
+        memory = torch.empty_strided((size,), (1,), dtype=torch.uint8, device=device)
         return memory, memory.data_ptr()
 
     return allocate
@@ -107,4 +119,9 @@ def launch(
     weights: _core.WeightCache | None,
 ) -> None:
     """`tensors` are the inputs, then the outputs."""
-    call.run([x.data_ptr() for x in tensors], current_stream(tensors[-1].device), allocate, weights)
+    call.run(
+        list(map(torch.Tensor.data_ptr, tensors)),
+        current_stream(tensors[-1].device),
+        allocate,
+        weights,
+    )

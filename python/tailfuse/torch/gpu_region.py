@@ -3,9 +3,9 @@
 import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -30,6 +30,19 @@ class _Choice:
     call: _core.CudaCall | None  # None where eager runs.
 
 
+class _Latest(NamedTuple):
+    """What lets a call like the one before skip the search for its plan."""
+
+    is_alike: Callable[..., bool]
+    eager_rounds: bool
+    call: _core.CudaCall
+    results: list[Layout]
+
+
+def _are_plain(values: Sequence[Any]) -> bool:
+    return all(isinstance(x, torch.Tensor) and not x.is_neg() for x in values)
+
+
 def _draw(mask: Mask, device: torch.device) -> torch.Tensor:
     """Take from the generator exactly what eager's dropout would."""
     blank = gpu.empty(mask.value.layout, device)
@@ -48,6 +61,22 @@ class GpuRegion(Region):
         self._allocate = gpu.allocator(device)
         ops = [node.target for node in graph.nodes if node.target in rounding.CONTRACTIONS]
         self._flag = ops and gpu.TF32_FLAGS[ops[0] is not aten.convolution.default]
+        self._latest: _Latest | None = None
+
+    def __call__(self, *args: Any) -> Any:
+        if self._latest is not None:
+            is_alike, eager_rounds, call, layouts = self._latest
+            if is_alike(*args) and eager_rounds == self._settings() and not current_report.get():
+                device = self._device
+                results = [gpu.empty(layout, device) for layout in layouts]
+                cache = self._weights_among(args).cache if self._frozen else None
+                try:
+                    gpu.launch(call, (*args, *results), self._allocate, cache)
+                except _core.KernelMismatch:  # Of a kernel for another alignment.
+                    self._latest = None
+                else:
+                    return results
+        return super().__call__(*args)
 
     def _settings(self) -> bool:
         """Whether PyTorch's flags let eager round the contraction."""
@@ -60,11 +89,15 @@ class GpuRegion(Region):
             choice: _Choice = plan.chosen or self._choose(plan, args)
             if choice.call is None:
                 return self._run_in_pytorch(args, choice.verdict.reason)
-            return self._launch(plan, choice, args, weights and weights.cache)
+            results = self._launch(plan, choice, args, weights and weights.cache)
         except _core.KernelMismatch as mismatch:
             warnings.warn(f"tailfuse: {mismatch}. PyTorch runs in its place", RuntimeWarning, 2)
             plan.chosen = _Choice(Verdict("none", eager_runs=True, not_raced=str(mismatch)), None)
             return self._run_in_pytorch(args, str(mismatch))
+        if plan.chosen and not plan.masks and _are_plain((*args, *results)):
+            layouts = [x for x in plan.results if isinstance(x, Layout)]
+            self._latest = _Latest(gpu.guard_for(args), self._settings(), choice.call, layouts)
+        return results
 
     def _launch(
         self, plan: Plan, choice: _Choice, args: Sequence[Any], cache: _core.WeightCache | None

@@ -63,14 +63,9 @@ class Region(abc.ABC):
         self._weights: FrozenWeights[Weights] = FrozenWeights()
         self._lock = Lock()
         self._plans: OrderedDict[tuple[object, ...], Plan | Unsupported] = OrderedDict()
-        self._split: tuple[list[int], list[int]] | None = None
-
-    def _positions(self, args: tuple[Any, ...]) -> tuple[list[int], list[int]]:
-        """Of the frozen arguments and of the others. Dynamo guards the types that decide it."""
-        if self._split is None:
-            frozen = frozen_positions(self._graph, args) if self._options.freeze else []
-            self._split = frozen, sorted(set(range(len(args))).difference(frozen))
-        return self._split
+        # The positions of the arguments. Dynamo guards the types that decide which are frozen.
+        self._frozen: list[int] = []
+        self._changing: list[int] | None = None
 
     @abc.abstractmethod
     def _run(
@@ -82,19 +77,22 @@ class Region(abc.ABC):
         return None
 
     def __call__(self, *args: Any) -> Any:
-        frozen, others = self._positions(args)
-        weights = None
-        changing: Sequence[Any] = args
-        if frozen:
-            weights = self._weights.kept_for(
-                [args[i] for i in frozen], lambda: Weights(args, frozen, on_cpu=not self._on_gpu)
-            )
-            changing = [args[i] for i in others]
+        if self._changing is None:
+            self._frozen = frozen_positions(self._graph, args) if self._options.freeze else []
+            self._changing = sorted(set(range(len(args))).difference(self._frozen))
+        weights = self._weights_among(args) if self._frozen else None
+        changing = [args[i] for i in self._changing] if weights else args
         key = (layout_key(changing), weights and weights.key, self._settings())
         plan = self._plan_for(key, args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))
         return self._run(plan, args, changing, weights)
+
+    def _weights_among(self, args: Sequence[Any]) -> Weights:
+        return self._weights.kept_for(
+            [args[i] for i in self._frozen],
+            lambda: Weights(args, self._frozen, on_cpu=not self._on_gpu),
+        )
 
     def _plan_for(self, key: tuple[object, ...], args: tuple[Any, ...]) -> Plan | Unsupported:
         with self._lock:
@@ -110,7 +108,7 @@ class Region(abc.ABC):
 
     def _translate(self, args: tuple[Any, ...]) -> Plan:
         builder = Builder(on_gpu=self._on_gpu)
-        frozen = set(self._positions(args)[0])
+        frozen = set(self._frozen)
         values: dict[fx.Node, Any] = {}
         for i, node in enumerate(self._graph.nodes):
             if node.op == "placeholder":

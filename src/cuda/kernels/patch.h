@@ -116,10 +116,9 @@ class PatchLoader {
     return static_cast<int>(kSlide.transposed ? outputs / kSlide.stride : outputs * kSlide.stride);
   }
 
-  // Whether every tile's `count` inputs from `first` on lie inside the axis. One that is a single
-  // element long is the common case.
+  // Whether an axis and the patch along it are one element long, as depth is in two dimensions.
   template <Slide kSlide>
-  static TAILFUSE_INLINE constexpr bool is_flat(int first, int count) {
+  static TAILFUSE_INLINE constexpr bool is_single(int first, int count) {
     return kSlide.input == 1 && kSlide.output == 1 && first == 0 && count == 1;
   }
 
@@ -145,7 +144,7 @@ class PatchLoader {
     // A negative coordinate wraps around, and so fails the test against its extent.
     const bool inside =
         item.exists && (kWrapPitch == 0 || band.sample < kConv.x.extent.n) &&
-        (is_flat<kConv.d>(kPatch.first_plane, kPatch.planes) || d + z < kConv.d.input) &&
+        (is_single<kConv.d>(kPatch.first_plane, kPatch.planes) || d + z < kConv.d.input) &&
         h + y < kConv.h.input && (kWholeRows || w + x < kConv.width.input);
     const float* const from =
         ptx::opaque(address<kConv.x>(args_, band.sample, first_channel_, d, h, w)) +

@@ -8,6 +8,7 @@ import ctypes
 import os
 import tempfile
 import timeit
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -47,11 +48,17 @@ def _measure(number: str) -> list[float]:
             emulator.tailfuse_emulator_excerpt(entry, 1, 0)
         gpu.launch = launch
 
-    allocator = gpu.allocator
+    real = gpu.allocator(torch.device("cpu"))
+    latest: deque[tuple[object, int]] = deque(maxlen=4)
+
+    def allocate(size: int) -> tuple[object, int]:
+        latest.append(real(size))  # The first call's kernels do run, and only after it.
+        return latest[-1]
+
     with (
         emulation.gpu(),
         emulation.cpu_tensors_as_cuda(),
-        mock.patch.object(gpu, "allocator", allocator),
+        mock.patch.object(gpu, "allocator", return_value=allocate),
     ):
         return [best("tailfuse", go_idle, options={"strict": True}), best(nothing, lambda: None)]
 

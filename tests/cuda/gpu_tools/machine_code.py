@@ -102,7 +102,7 @@ def count_tile(listing: str, entry: str, trips: Trips) -> dict[str, float]:
     graph = _blocks(listing, entry)
 
     def role(opcode: str, known: Trips | None) -> Counter[str]:
-        start = next(i for i, code in graph.nodes(data="code") if opcode in "".join(code))
+        start = next(i for i in graph if opcode in "".join(graph.nodes[i]["code"]))
         loops = _loops(graph.subgraph(nx.descendants(graph, start)))
         return max((_round(graph, loop, known) for loop in loops), key=lambda way: way["slots"])
 
