@@ -59,6 +59,7 @@ TEST_F(Tail, NormsMergeTheirStatisticsAcrossTilesAndFinishInPlace) {
   for (const char* norm : {"batch_norm(y)", "group_norm(y, groups=5)"}) {
     const std::string plan = expect_matches(after_convolution(concat("n = ", norm, "\nreturn n")));
     EXPECT_TRUE(mentions(plan, "merged across tiles")) << plan;
+    EXPECT_FALSE(mentions(plan, "stage 3") || mentions(plan, "tailfuse_centred")) << plan;
     EXPECT_TRUE(mentions(plan, "workspace 0.0")) << plan;  // Less than y's 0.1 MB.
   }
 }

@@ -34,7 +34,9 @@ class GenericWriter {
                       ");\n");
     }
     if (node.kind() == Kind::reduce) {
-      add_reduction(writer_, first, graph_[node.operands[0]].shape, term(first), body_);
+      const Shape& input = graph_[node.operands[0]].shape;
+      for (const auto& [launch, body] : write_reduction(writer_, first, input, term(first), body_))
+        writer_.add_kernel(launch, body);
     } else if (has_strips(node)) {
       add_strips(node);
     } else {
@@ -214,8 +216,8 @@ std::string load_centre(ModuleWriter& writer, Id id) {
   return writer.tensor(writer.plan().graph[id].operands[1]) + "::load(args, at)";
 }
 
-void add_reduction(ModuleWriter& writer, Id id, const Shape& input, const std::string& term,
-                   const std::string& finish) {
+std::vector<KernelText> write_reduction(ModuleWriter& writer, Id id, const Shape& input,
+                                        const std::string& term, const std::string& finish) {
   constexpr Index kThreadsWanted = 1 << 18;
   constexpr Index kLeastTermsPerThread = 16;
   const ir::Graph& graph = writer.plan().graph;
@@ -236,15 +238,17 @@ void add_reduction(ModuleWriter& writer, Id id, const Shape& input, const std::s
              box_type(terms), ", ", team, ", ", parts, ", ", parts_slot, ">;\n",
              "  const auto term = [&](", point, ") { return ", term, "; };\n");
   const std::string name(ir::info(node.op).name);
+  std::vector<KernelText> kernels;
   if (parts > 1) {
-    writer.add_kernel({.entry = name + "_parts", .blocks = blocks_for(count * parts * team)},
-                      start + "  Fold::fold_parts(args, term);\n");
+    kernels.push_back({{.entry = name + "_parts", .blocks = blocks_for(count * parts * team)},
+                       start + "  Fold::fold_parts(args, term);\n"});
   }
   const bool averages = node.op == Op::mean || node.op == Op::centred_variance;
   const Index divisor = averages ? element_count(graph[node.operands[0]].shape) / count : 1;
-  writer.add_kernel({.entry = name, .blocks = blocks_for(count * (parts > 1 ? kWarp : team))},
-                    concat(start, "  Fold::run<", copies, ">(args, 1.0 / ", divisor, ", term, [&](",
-                           point, ", Real result) {\n", finish, "  });\n"));
+  kernels.push_back({{.entry = name, .blocks = blocks_for(count * (parts > 1 ? kWarp : team))},
+                     concat(start, "  Fold::run<", copies, ">(args, 1.0 / ", divisor,
+                            ", term, [&](", point, ", Real result) {\n", finish, "  });\n")});
+  return kernels;
 }
 
 }  // namespace tailfuse::cuda

@@ -17,10 +17,16 @@ inline constexpr Index kGateBytes = kProbeOffset + sizeof(float);
 Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten,
                     const Settings& settings);
 
-// Adds the launches of reduction `id`, folding a tensor of shape `input`. `term` is an expression
-// of a point `at` in that, and `finish` statements on a point `at` of the node and its `result`.
-void add_reduction(ModuleWriter& writer, ir::Id id, const Shape& input, const std::string& term,
-                   const std::string& finish);
+struct KernelText {
+  Launch launch;
+  std::string body;
+};
+
+// The one or two kernels of reduction `id`, folding a tensor of shape `input`. `term` is an
+// expression of a point `at` in that, and `finish` statements on a point `at` of the node and its
+// `result`.
+std::vector<KernelText> write_reduction(ModuleWriter& writer, ir::Id id, const Shape& input,
+                                        const std::string& term, const std::string& finish);
 
 // The centre of reduction `id`, for a point `at` of its input.
 std::string load_centre(ModuleWriter& writer, ir::Id id);

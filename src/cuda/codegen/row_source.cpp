@@ -3,6 +3,8 @@
 #include <map>
 #include <set>
 
+#include "cuda/schedule/views.h"
+
 namespace tailfuse::cuda {
 namespace {
 
@@ -13,29 +15,58 @@ using ir::Op;
 class RowWriter {
  public:
   RowWriter(const plan::Plan& plan, const RowStage& rows, const Settings& settings)
-      : writer_(plan, settings, {"rows.h"}), graph_(plan.graph), rows_(rows) {}
+      : writer_(plan, settings, {"rows.h"}), graph_(plan.graph), rows_(rows) {
+    choose_axes();
+  }
 
   Module write() && {
     for (const plan::Step& step : rows_.stage.steps) define(step);
     for (const plan::Step& step : rows_.stage.steps) {
       if (!step.stored) continue;
       const std::string store =
-          concat(writer_.tensor(step.node), "::store(args, at, ", value(step.node), ");");
+          concat(tensor(step.node), "::store(args, at, ", value(step.node), ");");
       body_ += is_one_per_row(graph_[step.node].shape) && whole_.contains(step.node)
                    ? concat("    row.once([&](const Team::At& at) { ", store, " });\n")
                    : concat("    row.visit([&](const Team::At& at, int i) { ", store, " });\n");
     }
-    const Folding& folding = rows_.folding;
-    writer_.declare(concat("using Team = Row<", box_type(folding.results), ", ",
-                           box_type(folding.terms), ", ", rows_.team, ">;"));
+    writer_.declare(concat("using Team = Row<", box_type(results_), ", ", box_type(terms_), ", ",
+                           rows_.team, ">;"));
     writer_.add_kernel({.entry = "rows",
-                        .blocks = blocks_for(element_count(folding.results) * rows_.team),
+                        .blocks = blocks_for(element_count(results_) * rows_.team),
                         .shared_bytes = kPlainBlock / kWarp * 8},
                        concat("  Team::for_each([&](const Team& row) {\n", body_, "  });\n"));
     return std::move(writer_).finish();
   }
 
  private:
+  // An axis joins the next where all tensors allow it, which saves a division for each element.
+  void choose_axes() {
+    const auto& [results, terms, copies] = rows_.folding;
+    for (int axis = 0; axis < length(terms); ++axis) {
+      const auto runs_on = [&](const plan::Step& step) {
+        const Shape strides = broadcast_strides(writer_.plan(), step.node);
+        return (computes(step) && !step.stored) ||
+               strides[axes_.back()] == strides[axis] * terms[axis];
+      };
+      if (axis > 0 && results[axis] == 1 && terms[axis] == 1) continue;
+      if (axis > 0 && results[axis] == 1 && std::ranges::all_of(rows_.stage.steps, runs_on)) {
+        axes_.back() = axis;
+        terms_.back() *= terms[axis];
+      } else {
+        axes_.push_back(axis);
+        results_.push_back(results[axis]);
+        terms_.push_back(terms[axis]);
+      }
+    }
+  }
+
+  std::string tensor(Id id) {
+    const Shape all = broadcast_strides(writer_.plan(), id);
+    Shape strides;
+    for (const Index axis : axes_) strides.push_back(all[axis]);
+    return tensor_type(writer_.slot_of(id), strides);
+  }
+
   bool is_one_per_row(const Shape& shape) const {
     return std::ranges::equal(shape, rows_.folding.terms,
                               [](Index own, Index terms) { return own == 1 || terms == 1; });
@@ -59,7 +90,7 @@ class RowWriter {
     std::string formula;
     if (!computes(step)) {
       whole = is_one_per_row(node.shape);
-      formula = concat(writer_.tensor(step.node), "::load(args, ", whole ? "row.start())" : "at)");
+      formula = concat(tensor(step.node), "::load(args, ", whole ? "row.start())" : "at)");
     } else if (node.kind() == ir::Kind::reduce) {
       formula = fold(node);
     } else {
@@ -92,6 +123,8 @@ class RowWriter {
   ModuleWriter writer_;
   const ir::Graph& graph_;
   const RowStage& rows_;
+  Shape axes_;  // The last of each run of joined axes.
+  Shape results_, terms_;
   std::map<Id, std::string> names_;
   std::set<Id> whole_;  // The nodes that are one number for the whole row.
   std::string body_;

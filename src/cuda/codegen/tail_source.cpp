@@ -55,8 +55,11 @@ std::string TailWriter::write_shift() {
 
 void TailWriter::write_step(const plan::Step& step) {
   const Id id = step.node;
-  if (step.open) return open_reduction(id);
   const Node& node = graph_[id];
+  if (step.open) {
+    if (node.kind() == Kind::reduce) open_reduction(id);
+    return;
+  }
   if (id == shifted_) {
     names_[id] = "product";
   } else if (node.kind() == Kind::contraction) {
@@ -239,7 +242,27 @@ void TailWriter::open_reduction(Id id) {
   partials_.push_back(std::move(partials));
 }
 
+// Statements that store the node, which is called `name`, and then the maps of it.
+std::string TailWriter::store_merged(Id id, const std::string& name) {
+  std::string text = concat("    ", writer_.tensor(id), "::store(args, at, ", name, ");\n");
+  for (const plan::Step& step : tiling_.tail.stage.steps) {
+    const Node& node = graph_[step.node];
+    if (!step.open || node.kind() != Kind::map || node.operands[0] != id) continue;
+    std::vector<std::string> operands = {name};
+    for (int i = 1; i < length(node.operands); ++i)
+      operands.push_back(literal(static_cast<float>(graph_[node.operands[i]].value)));
+    const std::string own = concat('v', values_++);
+    text += concat("    const Real ", own, " = ops::", ir::info(node.op).name, "(", join(operands),
+                   ");\n");
+    text += store_merged(step.node, own);
+  }
+  return text;
+}
+
+// Where one warp merges both a statistic and its centre, they share a launch.
 void TailWriter::add_merges() {
+  std::vector<KernelText> kernels;
+  Id alone = -1;  // The latest reduction, if it took one kernel.
   for (const Partials& partials : partials_) {
     const Id id = partials.node;
     const Op op = graph_[id].op;
@@ -258,9 +281,16 @@ void TailWriter::add_merges() {
       term = op == Op::centred_variance ? concat("moved_squares(", operands, ", ", elements, ")")
                                         : concat("moved_exps(", operands, ")");
     }
-    add_reduction(writer_, id, partials.shape, term,
-                  concat("    ", writer_.tensor(id), "::store(args, at, result);\n"));
+    const std::vector<KernelText> own =
+        write_reduction(writer_, id, partials.shape, term, store_merged(id, "result"));
+    if (own.size() == 1 && partials.centres >= 0 && graph_[id].operands[1] == alone) {
+      kernels.back().body += concat("  ptx::sync_warp();\n  {\n", own[0].body, "  }\n");
+    } else {
+      kernels.insert(kernels.end(), own.begin(), own.end());
+    }
+    alone = own.size() == 1 ? id : -1;
   }
+  for (const auto& [launch, body] : kernels) writer_.add_kernel(launch, body);
 }
 
 }  // namespace tailfuse::cuda

@@ -39,6 +39,7 @@ class TailWriter {
   bool pools_products(const ir::Node& pool) const;
   std::string closed_reduction(ir::Id id);
   void open_reduction(ir::Id id);
+  std::string store_merged(ir::Id id, const std::string& name);
 
   ModuleWriter& writer_;
   const ir::Graph& graph_;

@@ -27,10 +27,10 @@ TAILFUSE_INLINE void convolve_depthwise(const Arguments& args, Finish finish) {
     for (int i = 0; i < kConv.d.kernel; ++i) {
       const Long z = source<kConv.d>(own.at[2], i);
       if (z < 0) continue;
-      const float* const x = address<kConv.x>(args, own.at[0], group, z, top, left);
+      const float* const x = ptx::opaque(address<kConv.x>(args, own.at[0], group, z, top, left));
       const float* const w =
-          address<kConv.w>(args, channel - group * kConv.w.extent.n, 0, i, 0, 0) +
-          group * kConv.w_group_stride;
+          ptx::opaque(address<kConv.w>(args, channel - group * kConv.w.extent.n, 0, i, 0, 0) +
+                      group * kConv.w_group_stride);
       TAILFUSE_UNROLL
       for (int k = 0; k < kWide; ++k) {
         const int across = k * static_cast<int>(kConv.width.dilation);

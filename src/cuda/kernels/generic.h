@@ -36,9 +36,13 @@ struct Box {
   static TAILFUSE_INLINE Point<kRank> split(Integer position) {
     constexpr Long extents[] = {kExtents...};
     Point<kRank> result;
+    Long before = kCount;  // The product of the extents before the axis.
     TAILFUSE_UNROLL
     for (int axis = kRank - 1; axis >= 0; --axis) {
-      result.at[axis] = position % static_cast<Integer>(extents[axis]);
+      before /= most<Long>(extents[axis], 1);
+      result.at[axis] = extents[axis] == 1 ? 0
+                        : before == 1      ? position
+                                           : position % static_cast<Integer>(extents[axis]);
       position /= static_cast<Integer>(extents[axis]);
     }
     return result;

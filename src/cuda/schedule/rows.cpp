@@ -9,7 +9,7 @@ namespace {
 
 // 0 if the rows are too long. Where they lie side by side, each thread has its own.
 int team_for(const Folding& folding) {
-  constexpr Index kUsualTerms = 8;  // Of a thread.
+  constexpr Index kUsualTerms = 24;  // Of a thread.
   constexpr Index kMostTerms = 64;
   const Index terms = element_count(folding.terms);
   const auto wanted = std::bit_ceil(static_cast<std::uint64_t>(ceil_div(terms, kUsualTerms)));

@@ -66,10 +66,15 @@ class Fuser {
   }
 
   std::optional<Held> map(const Node& node) const {
+    const auto is_constant = [&](Id id) { return graph_[id].op == ir::Op::constant; };
+    if (const Held* first = find(node.operands[0]);
+        first != nullptr && first->open &&
+        std::all_of(node.operands.begin() + 1, node.operands.end(), is_constant))
+      return *first;
     std::optional<Held> result;
     bool loads_rows = false;
     for (const Id operand : node.operands) {
-      if (graph_[operand].op == ir::Op::constant) continue;
+      if (is_constant(operand)) continue;
       const Held* held = find(operand);
       if (held == nullptr) {
         if (!is_addressable(operand)) return std::nullopt;
@@ -145,7 +150,8 @@ class Fuser {
     }
     if (node.operands.size() > 1) {
       const Held* centre = find(node.operands[1]);
-      if (centre == nullptr || centre->open != result.open || centre->layout != layout)
+      if (centre == nullptr || centre->open != result.open || centre->layout != layout ||
+          (centre->open && graph_[node.operands[1]].kind() != Kind::reduce))
         return std::nullopt;
     }
     return result;
@@ -160,6 +166,7 @@ class Fuser {
     const auto values = [](const Held& each) {
       return 2.0 * each.layout.depth * each.layout.rows * each.layout.slots() / each.span;
     };
+    if (held.open && node.kind() == Kind::map) return;
     const bool folds = node.kind() == Kind::reduce || node.kind() == Kind::window;
     tail_.instructions +=
         values(folds ? tail_.held.at(node.operands[0]) : held) * ir::info(node.op).cost;

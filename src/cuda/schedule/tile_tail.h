@@ -11,9 +11,11 @@ namespace tailfuse::cuda {
 // Where the threads keep one node's value. See kernels/tail.h.
 struct Held {
   Layout layout{};
-  Shape domain{};     // What the layout covers. A row's statistic has its row's.
-  int span = 1;       // Column slots that share a value.
-  bool open = false;  // A reduction across tiles: each stores its part, and a later launch merges.
+  Shape domain{};  // What the layout covers. A row's statistic has its row's.
+  int span = 1;    // Column slots that share a value.
+  // A reduction across tiles: each stores its part, and a later launch merges them. That launch
+  // also works out the maps of the result alone, which count as open too.
+  bool open = false;
 };
 
 struct TileTail {
