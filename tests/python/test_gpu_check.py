@@ -28,11 +28,27 @@ def test_a_probe_tells_a_single_wrong_bit():
 
 
 def test_the_limits_add_up_to_no_more_than_the_cap():
-    total = sum(
-        step.seconds * (1 if step.together else len(check.processes(name, check.PROBLEMS)))
-        for name, step in check.STEPS.items()
-    )
+    total = sum(check.seconds_of(name, check.PROBLEMS) for name in check.STEPS)
     assert total <= check.TOTAL_SECONDS
+
+
+def test_hangs_cannot_take_a_later_steps_time_or_pass_the_cap(tmp_path, monkeypatch):
+    now, granted = [0.0], []
+    device = {"architecture": "sm_90a", "source_hash": "0"}
+
+    def run(command, environment, seconds):
+        hangs = "headline" in command or "inductor" in command
+        now[0] += seconds if hangs else 0
+        granted.append((next((name for name in check.STEPS if name in command), "build"), seconds))
+        return {"status": "timed out" if hangs else "ok", "seconds": 0, "findings": [device]}
+
+    monkeypatch.setattr(check.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(jobs, "run", run)
+    monkeypatch.setattr(jobs, "show", lambda *_: None)
+    assert check.main(["--output", str(tmp_path)]) == 1
+    assert all(seconds >= check.STEPS[name].seconds for name, seconds in granted)
+    assert now[0] + granted[-1][1] <= check.TOTAL_SECONDS
+    assert granted[2] == ("headline", 3 * check.STEPS["headline"].seconds)
 
 
 def test_a_short_rehearsal_follows_eagers_rounding_and_records_no_pass(tmp_path):

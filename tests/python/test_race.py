@@ -86,6 +86,26 @@ def test_the_slower_side_steps_aside_and_the_verdict_outlives_the_compilation(cl
     assert clock.readings > readings
 
 
+def test_a_verdict_on_inputs_of_nan_is_not_kept(clock):
+    clock.ours = (2.0,)
+    model, x = layer()
+    assert tailfuse.explain(model, x * torch.nan).fallback_ops
+    clock.ours = (0.5,)
+    assert not tailfuse.explain(model, x).fallback_ops
+
+
+def test_a_warm_call_notices_other_sizes_and_other_flags():
+    model, x = layer()
+    fast = fused(model, dynamic=True)
+    for given in (x, x, torch.cat([x, x]), x):
+        assert models.error_ratio(fast(given), model(given)) <= 1
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    try:
+        assert models.error_ratio(fast(x), model(x)) <= 1
+    finally:
+        torch.backends.cudnn.conv.fp32_precision = "tf32"
+
+
 def test_each_layer_has_a_verdict_of_its_own(clock):
     model = nn.Sequential(nn.Conv1d(16, 8, 1), nn.Tanh(), nn.Linear(24, 8))
     assert str(tailfuse.explain(model, layer()[1])).count("verdict: tailfuse runs") == 2

@@ -138,8 +138,8 @@ class GpuRegion(Region):
             return self._prepare(plan, Verdict(rule, not_raced="a CUDA graph is being captured"))
         else:
             verdict = self._race(plan, args, rule)
-            # A disagreement may be down to this call's values, and a lack of memory may pass.
-            if not verdict.disagrees and not verdict.not_raced:
+            # Some outcomes are down to this call's values, and a lack of memory may pass.
+            if verdict.finite and not verdict.disagrees and not verdict.not_raced:
                 verdict.store(key)
         if verdict.disagrees and self._options.strict:
             warnings.warn(f"tailfuse: {verdict.reason}", RuntimeWarning, 2)

@@ -85,11 +85,12 @@ def race(
     """`ours` makes the engine's contender for a verdict's rounding and tile."""
     with leaving_no_trace(device):
         expected = eager()
+    finite = all(y.sum().isfinite() for y in expected if isinstance(y, torch.Tensor))
     field = []
     for rank in range(max(timing, 1)):
         call = ours(Verdict(rounding, rank))
         with leaving_no_trace(device):
-            verdict = Verdict(rounding, rank, error=difference(call(), expected))
+            verdict = Verdict(rounding, rank, error=difference(call(), expected), finite=finite)
         if not verdict.disagrees:
             field.append((verdict, call))
         elif rank == 0:

@@ -18,6 +18,7 @@ class Verdict:
     error: float | None = None  # The largest difference from eager, as a share of the tolerance.
     seconds: float | None = None
     eager_seconds: float | None = None
+    finite: bool = True  # Whether the results were. The engine is slow on Inf and NaN.
     not_raced: str = ""  # Why not.
 
     @property

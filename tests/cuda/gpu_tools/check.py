@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from gpu_tools.jobs import Record
 FORMAT_VERSION = 2
 PROBLEMS = ("3", "5", "82", "94", "100")
 TOTAL_SECONDS = 570
+_MOST_STRETCH = 3  # Of a limit, by time that earlier steps have left or that no step needs.
 _REHEARSAL_PATIENCE = 20  # The emulator is slow, and so are the machines that lack a GPU.
 
 
@@ -33,14 +35,14 @@ class Step:
 
 # In order: what is most wanted comes first.
 STEPS = {
-    "build": Step(120, needed=True, compiles=False),
-    "device": Step(25, needed=True, compiles=False),
-    "headline": Step(28, needed=True),
-    "inductor": Step(90, needed=False, compiles=False),
-    "wrappers": Step(25, needed=True),
+    "build": Step(115, needed=True, compiles=False),
+    "device": Step(30, needed=True, compiles=False),
+    "headline": Step(40, needed=True),
+    "inductor": Step(65, needed=False, compiles=False),
+    "wrappers": Step(20, needed=True),
     "results": Step(60, needed=True, together=True),
-    "sanitizer": Step(35, needed=False, together=True),
-    "sweep": Step(50, needed=False),
+    "sanitizer": Step(25, needed=False, together=True),
+    "sweep": Step(35, needed=False),
 }
 
 
@@ -57,8 +59,16 @@ def processes(step: str, problems: Sequence[str]) -> list[list[str]]:
     }.get(step, [[]])
 
 
+def seconds_of(step: str, problems: Sequence[str]) -> int:
+    """The limits of all its processes, as far as those run one after another."""
+    return STEPS[step].seconds * (1 if STEPS[step].together else len(processes(step, problems)))
+
+
 class Check:
-    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+    def __init__(self, arguments: argparse.Namespace, steps: Sequence[str], scratch: Path) -> None:
+        # A step may run until then. It moves on by each limit, so the later steps keep theirs.
+        promised = sum(seconds_of(name, arguments.problems) for name in steps)
+        self._deadline = time.monotonic() + TOTAL_SECONDS - promised
         self._arguments = arguments
         self._scratch = scratch
         self._build = ROOT / "build/gpu-check"
@@ -76,6 +86,7 @@ class Check:
         """Each process's record, as it ends."""
         every = processes(name, self._arguments.problems)
         width = len(every) if STEPS[name].together else 1
+        self._deadline += STEPS[name].seconds if STEPS[name].together else 0
         if self._arguments.rehearse:
             width = min(width, os.cpu_count() or 1)
         with ThreadPoolExecutor(width) as pool:
@@ -91,10 +102,12 @@ class Check:
             command = [sys.executable, "-m", "gpu_tools.build", str(self._build)]
         if self._arguments.rehearse:
             return self._rehearse(step, command, emulated=name != "build")
+        self._deadline += 0 if step.together else step.seconds
+        seconds = min(self._deadline - time.monotonic(), _MOST_STRETCH * step.seconds)
         if name != "sanitizer":
-            return jobs.run(command, self._environment, step.seconds)
+            return jobs.run(command, self._environment, seconds)
         sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
-        record = jobs.run(sanitizer + command, self._environment, step.seconds)
+        record = jobs.run(sanitizer + command, self._environment, seconds)
         if shutil.which(sanitizer[0]) is None or "Device not supported" in record.get("log", ""):
             record["status"] = "unavailable"
         return record
@@ -150,10 +163,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.output.mkdir(parents=True, exist_ok=True)
 
     wanted = {*arguments.steps, "build", "device"} - ({"build"} if arguments.installed else set())
+    steps = [name for name in STEPS if name in wanted]
     records: dict[str, Record] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        check = Check(arguments, Path(scratch))
-        for name in filter(wanted.__contains__, STEPS):
+        check = Check(arguments, steps, Path(scratch))
+        for name in steps:
             for title, record in check.step(name):
                 records[title] = record
                 jobs.show(title, record)

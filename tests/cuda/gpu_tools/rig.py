@@ -52,7 +52,9 @@ class Case:
         Large results are judged a few samples at a time. Those of the five do not depend on one
         another.
         """
-        parts = min(-(-outputs[0].numel() // _JUDGED_AT_ONCE), len(outputs[0]))
+        if outputs[0].numel() <= _JUDGED_AT_ONCE:
+            return models.error_ratio(outputs, models.exact(self.module, self.inputs, (tf32, tf32)))
+        parts = min(outputs[0].numel() // _JUDGED_AT_ONCE + 1, len(outputs[0]))
         pieces = [[x.tensor_split(parts) for x in xs] for xs in (self.inputs, outputs)]
         return max(
             models.error_ratio(

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib
 import json
 import os
 from collections.abc import Iterator
@@ -18,7 +17,11 @@ Finding = dict[str, Any]
 
 
 def _device() -> Iterator[Finding]:
-    torch = importlib.import_module("torch")  # Later processes find it in the page cache.
+    import torch
+
+    if torch.cuda.is_available():  # Later processes find its libraries in the page cache.
+        x = torch.ones(8, 8, 8, 8, device="cuda")
+        (torch.conv2d(x, x).view(8, 8) @ x[0, 0]).cpu()
     device = _core.cuda_device(0)
     yield {
         "card": device.name,
