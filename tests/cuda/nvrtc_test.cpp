@@ -57,7 +57,7 @@ TEST_P(Nvrtc, CompilesWithoutSpillsOrSerialisedWgmma) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Graphs, Nvrtc,
-                         ::testing::Combine(::testing::Values("3", "5", "82", "94", "100",
+                         ::testing::Combine(::testing::Values("3", "5", "13", "82", "94", "100",
                                                               "others"),
                                             ::testing::ValuesIn(kModes)));
 

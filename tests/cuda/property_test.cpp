@@ -13,6 +13,19 @@ constexpr int kParts = 4;
 
 constexpr double kErrorOfThreeProducts = 0x1p-17;  // In bfloat16.
 
+// Moves a power of two from a contraction's weights to its input, which changes no product.
+void unbalance(const ir::Graph& graph, Arrays& inputs, int exponent) {
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    for (int i = 0; i < 2 && graph[id].kind() == ir::Kind::contraction; ++i) {
+      const auto source =
+          std::ranges::find(graph.sources(), graph.view_root(graph[id].operands[i]));
+      Array& array = inputs.at(source - graph.sources().begin());
+      for (Index k = 0; k < array.size(); ++k)
+        array[k] = std::ldexp(array[k], i == 0 ? exponent : -exponent);
+    }
+  }
+}
+
 class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
  protected:
   void check(ir::Graph (*draw)(Random&), bool may_round) {
@@ -33,7 +46,8 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
                                            Layout::scattered};
       layout = random.pick(layouts);
       if (!may_round) options.rewrites = random_rewrites(random);
-      const Arrays inputs = random_inputs(ir, random, random.pick(layouts));
+      Arrays inputs = random_inputs(ir, random, random.pick(layouts));
+      if (may_round && random.one_in(3)) unbalance(ir, inputs, random.one_in(2) ? -30 : 30);
       if (is_ill_conditioned(ir, inputs, reference_outputs(ir, inputs), random,
                              kErrorOfThreeProducts, 0.5)) {
         ++skipped;

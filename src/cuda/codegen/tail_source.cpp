@@ -12,6 +12,15 @@ using ir::Kind;
 using ir::Node;
 using ir::Op;
 
+namespace {
+
+// `fold` is an expression of `x`. See kernels/tail.h.
+std::string through(const std::string& value, const std::string& fold) {
+  return concat("through(", value, ", [&](const auto& x) { return ", fold, "; })");
+}
+
+}  // namespace
+
 TailWriter::TailWriter(ModuleWriter& writer, const Tiling& tiling)
     : writer_(writer),
       graph_(writer.plan().graph),
@@ -188,8 +197,8 @@ std::string TailWriter::window(Id id) {
       call += concat("[&](Slot s) { return ", operand(each, from), "; }, ");
     return concat(call, "1.0f / ", divisor, ")");
   }
-  return concat("through(", names_.at(node.operands[0]), ", [&](const auto& x) { return pool_tile<",
-                fold_type(node.op), ", ", layouts, ">(x, 1.0f / ", divisor, "); })");
+  return through(names_.at(node.operands[0]), concat("pool_tile<", fold_type(node.op), ", ",
+                                                     layouts, ">(x, 1.0f / ", divisor, ")"));
 }
 
 std::string TailWriter::closed_reduction(Id id) {
@@ -201,8 +210,7 @@ std::string TailWriter::closed_reduction(Id id) {
   const auto fragment = [&](const std::string& formula) {
     return concat("Fragment<", shape, ">([&](Slot s) { return ", segment, ".", formula, "; })");
   };
-  if (node.op == Op::mean)
-    return concat("through(", x, ", [&](const auto& x) { return ", fragment("mean(x, s)"), "; })");
+  if (node.op == Op::mean) return through(x, fragment("mean(x, s)"));
   if (node.op == Op::centred_variance) {
     return fragment(concat("sum_squares(", x, ", ", names_.at(node.operands[1]), ", s) * ", segment,
                            ".share()"));
@@ -227,13 +235,15 @@ void TailWriter::open_reduction(Id id) {
       concat("Segment<", layout_name(held.layout), ", ", held.layout.slots(), ", true>{place}"));
   const std::string& x = names_.at(node.operands[0]);
   std::string formula = concat("template fold<", fold_type(node.op), ">(", x, ", s)");
-  if (node.op == Op::mean) formula = concat("mean(", x, ", s)");
+  if (node.op == Op::mean) formula = "mean(x, s)";
   if (node.operands.size() > 1) {
     partials.centres = std::ranges::find(partials_, node.operands[1], &Partials::node)->folds;
     formula = concat(node.op == Op::centred_variance ? "sum_squares(" : "sum_exps(", x, ", ",
                      names_.at(node.operands[1]), ", s)");
   }
-  names_[id] = define(concat("PerChannel([&](Slot s) { return ", segment, ".", formula, "; })"));
+  const std::string fold =
+      concat("PerChannel([&](Slot s) { return ", segment, ".", formula, "; })");
+  names_[id] = define(node.op == Op::mean ? through(x, fold) : fold);
   View view =
       axes_.view(partials.shape, broadcast_strides(partials.shape, dense_strides(partials.shape)))
           .value();

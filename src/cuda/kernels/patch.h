@@ -29,7 +29,7 @@ class PatchLoader {
   template <class Acquire>
   TAILFUSE_INLINE float fill(Acquire acquire) const {
     unsigned largest = 0;
-    const auto fill_batch = [&](int batch) {
+    const auto fill_batch = [&](int batch) TAILFUSE_INLINE_LAMBDA {
       Batch values;
       fetch(batch, values);
       if (batch == 0) acquire();

@@ -65,7 +65,7 @@ TAILFUSE_INLINE bool accumulate(const Layer& layer, Phase phase, const Ring<kPip
     ring.wait_full(first + chunk);
     return Layer::kLabels ? ptx::load_shared(ring.label(first + chunk)) : 1.0f;
   };
-  const auto multiply = [&](int chunk) {
+  const auto multiply = [&](int chunk) TAILFUSE_INLINE_LAMBDA {
     Unit::begin();
     layer.multiply(phase, sums, ring.stage_cell(first + chunk), ring.resident_cell(), chunk,
                    consumer, !Layer::kUnrolls || chunk > begin);
@@ -76,7 +76,7 @@ TAILFUSE_INLINE bool accumulate(const Layer& layer, Phase phase, const Ring<kPip
   bool labelled = false;
   float scale = receive(begin);
   const auto differs = [&](float label) { return Layer::kLabels && ptx::any(label != scale); };
-  const auto move_to = [&](float label) {
+  const auto move_to = [&](float label) TAILFUSE_INLINE_LAMBDA {
     ptx::rarely<Rare::scaled>();
     Unit::template wait<0>();
     sums.pin();

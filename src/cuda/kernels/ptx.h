@@ -5,6 +5,8 @@
 #include "cuda/kernels/types.h"
 
 #define TAILFUSE_INLINE __forceinline__
+// For a long lambda with several callers. A real call would put the sums on the stack.
+#define TAILFUSE_INLINE_LAMBDA __attribute__((always_inline))
 #define TAILFUSE_UNROLL _Pragma("unroll")
 #define TAILFUSE_ROLLED _Pragma("unroll 1")
 #define TAILFUSE_TABLE __device__ const

@@ -201,14 +201,14 @@ TAILFUSE_INLINE void store(const Arguments& args, const Place& place, const Valu
 }
 
 // One number for each channel of the tile, in a tensor whose spatial axes count tiles.
-template <View kView>
+template <View kView, class Value>
 TAILFUSE_INLINE void store_partials(const Arguments& args, const Place& place,
-                                    const PerChannel& partials) {
+                                    const Value& partials) {
   const int c = lane_index() % 4;
   if (c < 2 && place.channel(c) < kView.extent.c && place.d < kView.extent.d &&
       place.h < kView.extent.h && place.w < kView.extent.w) {
     ptx::store(address<kView>(args, place.sample, place.channel(c), place.d, place.h, place.w),
-               select(c == 0, partials.values[0], partials.values[1]).value);
+               select(c == 0, partials(Slot{0, 0, 0, 0}), partials(Slot{1, 0, 0, 0})).value);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "cuda/kernels/types.h"
 
 #define TAILFUSE_INLINE inline
+#define TAILFUSE_INLINE_LAMBDA
 #define TAILFUSE_UNROLL
 #define TAILFUSE_ROLLED
 #define TAILFUSE_TABLE const
