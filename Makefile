@@ -68,8 +68,9 @@ emulate: .venv/dev.done .venv/package.done emulator
 emulator: build/release/build.ninja
 	cmake --build build/release --target tailfuse_emulator
 
-gpu-budget: .venv/dev.done .venv/cuda.done .venv/package.done emulator
-	$(GPU_TOOLS) $(BIN)/python -m gpu_tools.budget $(ARGS)
+gpu-budget: .venv/dev.done .venv/counted-nvrtc.done .venv/package.done emulator
+	TAILFUSE_NVRTC=$(CURDIR)/.venv/counted-nvrtc/nvidia/cu13/lib/libnvrtc.so.13 \
+	  $(GPU_TOOLS) $(BIN)/python -m gpu_tools.budget $(ARGS)
 
 gpu-host-time: .venv/dev.done .venv/package.done emulator
 	$(GPU_TOOLS) $(BIN)/python -m gpu_tools.host_time
@@ -214,6 +215,11 @@ build/release/build.ninja: .venv/build.done .venv/cuda.done .venv/oldest-nvrtc.d
 # The oldest that the docs promise. It lies apart, where only its test looks.
 .venv/oldest-nvrtc.done: .venv/build.done
 	$(PIP) --no-deps --upgrade --target .venv/oldest-nvrtc nvidia-cuda-nvrtc-cu12==12.0.76
+	touch $@
+
+# The one whose instructions gpu-budget counts, whichever PyTorch brings.
+.venv/counted-nvrtc.done: .venv/build.done
+	$(PIP) --no-deps --upgrade --target .venv/counted-nvrtc nvidia-cuda-nvrtc==13.2.86
 	touch $@
 
 .venv/package.done: .venv/build.done $(BUILD_FILES)

@@ -307,6 +307,15 @@ def test_rewrites_option_reaches_the_engine():
     assert "hoist_max_pool" not in str(tailfuse.explain(Net(), image(), options=off))
 
 
+def test_modes_change_nothing_on_the_cpu_and_an_unknown_one_is_refused():
+    model, x = Net().eval(), image()
+    expected = fused(model)(x)
+    for mode in ("reduce-overhead", "max-autotune"):
+        assert torch.equal(torch.compile(model, backend="tailfuse", mode=mode)(x), expected)
+    with pytest.raises(Exception, match="unknown mode 'fastest'"):
+        torch.compile(model, backend="tailfuse", mode="fastest")(x)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

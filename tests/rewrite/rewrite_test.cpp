@@ -127,6 +127,17 @@ TEST(HoistMaxPool, PassesMonotoneOpsOfEitherDirection) {
             "hoist_max_pool: the pool runs before neg, sub");
 }
 
+TEST(HoistMaxPool, AnAddendNeedsNoGuardAfterABoundedOp) {
+  const auto is_guarded = [](const char* scale) {
+    const std::string text =
+        graph_with(concat("t = tanh(x)\ns = mul(t, ", scale,
+                          ")\na = add(s, channel)\ny = max_pool(a, window=[2, 2])"));
+    return compile(Graph::parse(text)).explain().find("checked on each call") != std::string::npos;
+  };
+  EXPECT_FALSE(is_guarded("2"));
+  EXPECT_TRUE(is_guarded("1e35"));
+}
+
 TEST(HoistMaxPool, StopsWhereThePreconditionFails) {
   for (const char* f : {"gelu(x)", "hardswish(x)", "abs(x)", "sqrt(x)", "mul(x, 0)", "add(x, inf)",
                         "add(x, column)", "mul(x, x)", "leaky_relu(x, -0.5)", "div(1, x)"}) {

@@ -102,7 +102,9 @@ TAILFUSE_INLINE bool accumulate(const Layer& layer, Phase phase, const Ring<kPip
       TAILFUSE_ROLLED
       do {
         multiply(chunk);
-      } while (++chunk < end && !differs(label = receive(chunk)));
+        if (++chunk == end) break;
+        label = receive(chunk);
+      } while (!differs(label));
       if (chunk == end) break;
       move_to(label);
     }

@@ -164,9 +164,9 @@ TAILFUSE_INLINE void load_constant_four(const float* from, float* to) {
 
 // The same, where what follows is wanted soon: the L2 cache fetches 256 bytes around it.
 TAILFUSE_INLINE void stream_four(const float* from, float* to) {
-  asm("ld.global.nc.L2::256B.v4.f32 {%0, %1, %2, %3}, [%4];"
-      : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
-      : "l"(__cvta_generic_to_global(from)));
+  asm volatile("ld.global.nc.L2::256B.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
+               : "l"(__cvta_generic_to_global(from)));
 }
 
 template <class T>

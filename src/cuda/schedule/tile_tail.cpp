@@ -187,7 +187,7 @@ class Fuser {
     const int columns = layout.columns();
     const int run =
         std::max(layout.joins_rows() ? static_cast<int>(layout.rows * width) : 0, columns);
-    const bool ragged = view.stride.w == 1 && !(view.has_rows_apart(kSector) && !layout.wraps());
+    const bool ragged = view.stride.w == 1 && (!view.has_rows_apart(kSector) || layout.wraps());
     tail_.carries = may_carry && ragged && !layout.wraps() && layout.depth * layout.rows == 1 &&
                     has_dense_planes(view) && tail_.tiles == tile_counts(layout) &&
                     run < kLongRun && (width - 1) % columns + 1 >= kSector;

@@ -157,8 +157,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.update:
         COMMITTED.write_text(json.dumps(record | {"problems": measured}, indent=1) + "\n")
     committed = json.loads(COMMITTED.read_text())
-    if committed["compiler"] != record["compiler"]:
-        print(f"The committed counts are from {committed['compiler']}, not {record['compiler']}.")
     found = excesses(measured, committed["problems"])
     print(*found, sep="\n", end="\n" if found else "")
     return 1 if found else 0
