@@ -42,7 +42,9 @@ def rounds_convolutions() -> bool:
     return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
 
 
-TF32_FLAGS = rounds_convolutions, rounds_linear
+def tf32_flag_of(contraction: object) -> Callable[[], bool]:
+    is_convolution = contraction is torch.ops.aten.convolution.default
+    return rounds_convolutions if is_convolution else rounds_linear
 
 
 def current_stream(device: torch.device) -> int:

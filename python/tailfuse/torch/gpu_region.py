@@ -19,8 +19,6 @@ from tailfuse.torch.region import Plan, Region, tensors_among
 from tailfuse.torch.strides import Layout
 from tailfuse.torch.verdict import Verdict
 
-aten = torch.ops.aten
-
 _OTHER_PRECISION = "eager would not follow the precision"
 
 
@@ -60,7 +58,7 @@ class GpuRegion(Region):
         self._timing = timing
         self._allocate = gpu.allocator(device)
         ops = [node.target for node in graph.nodes if node.target in rounding.CONTRACTIONS]
-        self._flag = ops and gpu.TF32_FLAGS[ops[0] is not aten.convolution.default]
+        self._flag = gpu.tf32_flag_of(ops[0]) if ops else None
         self._latest: _Latest | None = None
 
     def __call__(self, *args: Any) -> Any:

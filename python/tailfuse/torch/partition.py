@@ -155,7 +155,7 @@ class _Partitioner:
 
 
 def partition(
-    module: fx.GraphModule, options: Options, timing: Timing
+    module: fx.GraphModule, options: Options, timing: Timing = Timing.OFF
 ) -> tuple[fx.GraphModule, list[tuple[str, str]]]:
     """Return an equal module that calls the engine, and each op left to PyTorch with the reason."""
     partitioner = _Partitioner(module, options, timing)

@@ -34,8 +34,7 @@ def eager_with_tf32(rule: str) -> Iterator[None]:
     """The CPU's float32 contractions follow CUDA's flags, as a stand-in for cuDNN and cuBLAS."""
 
     def operands(op: Any, args: Sequence[Any]) -> list[Any]:
-        allowed = gpu.TF32_FLAGS[op is not aten.convolution.default]()
-        rounds = allowed and args[0].dtype == torch.float32
+        rounds = gpu.tf32_flag_of(op)() and args[0].dtype == torch.float32
         return _with_rounded_operands(op, args, rule if rounds else "none")
 
     def convolution(*args: Any) -> Any:
