@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import timeit
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,7 +78,8 @@ def adopted(tensors: Sequence["torch.Tensor"]) -> Iterator[None]:
 def cpu_tensors_as_cuda(rule: str = "even") -> Iterator[None]:
     """Send the backend's CPU tensors down its CUDA path, as PyTorch itself has no GPU to offer.
 
-    Eager then rounds by `rule` wherever CUDA's flags allow TF32.
+    Eager then rounds by `rule` wherever CUDA's flags allow TF32. Every race is a tie, which
+    the engine wins.
     """
     import torch
 
@@ -103,9 +103,6 @@ def cpu_tensors_as_cuda(rule: str = "even") -> Iterator[None]:
         with adopted(tensors):
             real_launch(call, tensors, *rest)
 
-    def seconds(call: Callable[[], object], repeats: int, device: torch.device) -> float:
-        return timeit.timeit(call, number=repeats) / repeats
-
     patches: dict[str, Any] = {
         "is_gpu": lambda _: True,
         "current_stream": lambda _: 0,
@@ -113,7 +110,7 @@ def cpu_tensors_as_cuda(rule: str = "even") -> Iterator[None]:
         "free_bytes": lambda _: 80 << 30,
         "launch": launch,
         "allocator": allocator,
-        "seconds": seconds,
+        "seconds": lambda *_, **__: 1.0,
     }
     with mock.patch.multiple(backend, **patches), models.eager_with_tf32(rule):
         try:
@@ -121,8 +118,3 @@ def cpu_tensors_as_cuda(rule: str = "even") -> Iterator[None]:
         finally:
             for memory in lasting:
                 library().cuMemFree_v2(ctypes.c_void_p(memory.data_ptr()))
-
-
-def always_winning() -> contextlib.AbstractContextManager[object]:
-    """A clock on which no contender is faster than another, so that the engine runs."""
-    return mock.patch("tailfuse.torch.gpu.seconds", return_value=1.0)

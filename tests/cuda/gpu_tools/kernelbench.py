@@ -60,7 +60,7 @@ def error_ratio(path: str, precision: str | None, most_flops: float) -> tuple[fl
     tf32 = flags if precision is None else (precision == "tf32",) * 2
     expected = models.exact(model, inputs, tf32)
 
-    with emulation.cpu_tensors_as_cuda(), torch.no_grad(), emulation.always_winning():
+    with emulation.cpu_tensors_as_cuda(), torch.no_grad():
         options: Any = {"precision": precision}
         report = tailfuse.explain(model, *inputs, options=options)
         print(report)
