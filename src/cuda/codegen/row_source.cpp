@@ -41,7 +41,8 @@ class RowWriter {
  private:
   // An axis joins the next where all tensors allow it, which saves a division for each element.
   void choose_axes() {
-    const auto& [results, terms, copies] = rows_.folding;
+    const Shape& results = rows_.folding.results;
+    const Shape& terms = rows_.folding.terms;
     for (int axis = 0; axis < length(terms); ++axis) {
       const auto runs_on = [&](const plan::Step& step) {
         const Shape strides = broadcast_strides(writer_.plan(), step.node);
