@@ -1,9 +1,6 @@
 import copy
-import importlib
-import sys
 from pathlib import Path
 
-import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -88,14 +85,3 @@ def assert_like_eager(model, *inputs, **options):
     assert_close(list(model.buffers()), list(exact.buffers()))
     assert got.dtype == eager.dtype
     assert significant_strides(got) == significant_strides(eager)
-
-
-def shared_module(folder, name):
-    """Import test data that only the maintainers' checkouts have beside them."""
-    path = ROOT.parent / "shared" / folder
-    if not (path / f"{name}.py").exists():
-        pytest.skip(f"{path} is absent", allow_module_level=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(path)
-        patch.setattr(sys, "dont_write_bytecode", True)
-        return importlib.import_module(name)

@@ -5,10 +5,11 @@ import json
 import math
 import re
 
+import level2
 import numpy as np
 import pytest
 import torch
-from helpers import assert_close, fused, shared_module
+from helpers import assert_close, fused
 
 import tailfuse
 from gpu_tools import emulation
@@ -16,7 +17,6 @@ from tailfuse import _core, _graphs
 from tailfuse._options import Options
 from tailfuse.bench import dense_reference, problems
 
-level2 = shared_module("level2", "level2")
 pytestmark = pytest.mark.usefixtures("collected")
 
 
@@ -68,7 +68,7 @@ def test_problem(number):
         record["gflop"], abs=0.01
     )
 
-    model, inputs = level2.load(number, small=True, randomize=True)
+    model, inputs = level2.load(number)
     sources = [*inputs, *(model.get_parameter(each["name"]) for each in record["parameters"])]
     expected = run_like_float64(model, inputs)
 
@@ -93,7 +93,7 @@ def test_problem_on_the_emulated_gpu(number, tmp_path, monkeypatch):
     monkeypatch.setenv("TAILFUSE_CACHE_DIR", str(tmp_path))
     monkeypatch.setitem(level2.problems(), number, narrowed(level2.problems()[number]))
     with emulation.gpu(), emulation.cpu_tensors_as_cuda():
-        run_like_float64(*level2.load(number, small=True, randomize=True), precision="fp32")
+        run_like_float64(*level2.load(number), precision="fp32")
     assert any(tmp_path.iterdir()), "no kernel was compiled"
 
 

@@ -2,26 +2,25 @@
 
 from functools import partial
 
+import judge
 import pytest
-from helpers import fused, shared_module
+from helpers import fused
+from stress_cases import CASES
 
 import tailfuse
 
-cases = shared_module("cases", "cases")
-judge = shared_module("cases", "judge")
 
-
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", CASES)
 def test_case(name):
-    ratio, why = judge.run_case(cases.CASES[name], fused)
+    ratio, why = judge.run_case(CASES[name], fused)
     assert ratio <= 1, why
 
 
-@pytest.mark.parametrize("name", [n for n in cases.CASES if n.startswith(("winograd", "strassen"))])
+@pytest.mark.parametrize("name", [n for n in CASES if n.startswith(("winograd", "strassen"))])
 def test_case_with_its_algorithm_forced_on(name):
     algorithm = name.partition("_")[0]
     rewrites = {algorithm: True}
-    model, inputs = cases.CASES[name]()
+    model, inputs = CASES[name]()
     assert f"# {algorithm}" in str(tailfuse.explain(model, *inputs, options={"rewrites": rewrites}))
-    ratio, why = judge.run_case(cases.CASES[name], partial(fused, rewrites=rewrites))
+    ratio, why = judge.run_case(CASES[name], partial(fused, rewrites=rewrites))
     assert ratio <= (0.5 if name.endswith(("ragged_tiles", "odd_sizes")) else 1), why

@@ -2,6 +2,7 @@
 
 import copy
 
+import judge
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,6 @@ from helpers import (
     layouts,
     model_of,
     network,
-    shared_module,
     significant_strides,
 )
 from torch import nn
@@ -128,7 +128,6 @@ def test_a_negative_scale_before_a_pool_does_not_make_a_network_run_twice():
 @pytest.mark.parametrize("last", [1, 3])
 def test_hidden_winograd_layers_of_any_scale_stay_as_good_as_eager(last):
     """Their guard lets larger values pass than an output's does."""
-    judge = shared_module("cases", "judge")
     model = model_of(
         lambda m, x: m.b(m.a(x).relu()), a=nn.Conv2d(48, 48, 3), b=nn.Conv2d(48, 16, last)
     )
