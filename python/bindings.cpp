@@ -5,9 +5,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <pthread.h>
+
+#include <optional>
 
 #include "api/cuda_tooling.h"
 #include "api/tooling.h"
+#include "base/interruption.h"
 #include "bindings.h"
 #include "tailfuse/tailfuse.h"
 
@@ -59,6 +63,35 @@ class HeldInputs {
   Arrays<const float> arrays_;
   std::vector<std::pair<std::size_t, Input>> views_;
 };
+
+// Only this thread runs Python's signal handlers. In a child it is the one that forked.
+unsigned long main_thread = 0;
+int handlers_running = 0;  // Inside a call, on the main thread.
+
+// Leaves the exception set.
+bool a_signal_handler_raises() {
+  const nb::gil_scoped_acquire locked;
+  ++handlers_running;
+  const bool raised = PyErr_CheckSignals() != 0;
+  --handlers_running;
+  return raised;
+}
+
+void run(const Program& program, const Arrays<const float>& inputs, const Arrays<float>& outputs,
+         int threads, WeightCache* weights, const HeldInputs* held) try {
+  const nb::gil_scoped_release unlocked;
+  std::optional<Interruption> interruption;
+  std::optional<WeightCache> own;
+  if (PyThread_get_thread_ident() == main_thread) {
+    interruption.emplace(a_signal_handler_raises);
+    // The call that a handler has paused may be packing, with its cache locked.
+    if (handlers_running > 0) weights = &own.emplace();
+  }
+  program.run(held != nullptr ? held->with(views(inputs)) : views(inputs), views(outputs),
+              {threads, weights});
+} catch (const Interrupted&) {
+  throw nb::python_error();
+}
 
 nb::ndarray<nb::numpy, float> empty(const std::vector<std::size_t>& shape,
                                     const Shape& dense_strides) {
@@ -143,6 +176,10 @@ void bind_graph(nb::module_& m) {
 }
 
 void bind_program(nb::module_& m) {
+  main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+
   nb::class_<WeightCache>(m, "WeightCache").def(nb::init<>());
 
   nb::class_<HeldInputs>(m, "HeldInputs")
@@ -150,17 +187,8 @@ void bind_program(nb::module_& m) {
       .def("hold", &HeldInputs::hold, "position"_a, "array"_a.noconvert());
 
   nb::class_<Program>(m, "Program")
-      .def(
-          "run",
-          [](const Program& program, const Arrays<const float>& inputs,
-             const Arrays<float>& outputs, int threads, WeightCache* weights,
-             const HeldInputs* held) {
-            const nb::gil_scoped_release unlocked;
-            program.run(held != nullptr ? held->with(views(inputs)) : views(inputs), views(outputs),
-                        {threads, weights});
-          },
-          "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a, "weights"_a.none(),
-          "held"_a = nb::none())
+      .def("run", &run, "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a,
+           "weights"_a.none(), "held"_a = nb::none())
       .def("explain", &Program::explain)
       .def(
           "explain_call",

@@ -12,14 +12,19 @@
 #include "api/out_of_memory.h"
 #include "api/tooling.h"
 #include "base/cpu_info.h"
+#include "base/fork.h"
 #include "base/parallel.h"
 #include "cpu/dispatch.h"
 #include "cpu/executable.h"
 #include "cuda/runner.h"
 #include "plan/batch_split.h"
+#include "plan/strassen.h"
 
 namespace tailfuse {
 namespace {
+
+[[maybe_unused]] const bool kTablesSurviveForks =
+    finish_before_fork([] { plan::strassen_products(0); });
 
 // The tensors of part `index` of a batch, where the part's graph has the nodes `ids` for them.
 template <class Tensor>
@@ -36,7 +41,7 @@ std::vector<Tensor> part_of(std::vector<Tensor> tensors, const ir::Graph& part,
 }  // namespace
 
 struct WeightCache::State {
-  FrozenStore store;
+  ForkSafe<FrozenStore> store;
   cuda::WeightStore cuda_store;
 };
 
@@ -94,13 +99,17 @@ struct Program::State {
 
   const Rewritten& rewritten(const Setting& setting) const {
     if (setting.guards_hold) return guarded;
-    std::call_once(unguarded_once, [&] { unguarded = rewrite_for_cpu(false); });
-    return unguarded;
+    const auto kept = caches.use();
+    const std::scoped_lock lock(kept->unguarded_mutex);
+    if (!kept->unguarded) kept->unguarded = rewrite_for_cpu(false);
+    return *kept->unguarded;
   }
 
   std::shared_ptr<const cpu::Executable> executable(const Setting& setting) const {
     constexpr std::size_t kMostPlans = 16;
-    const std::scoped_lock lock(mutex);
+    const auto kept = caches.use();
+    const std::scoped_lock lock(kept->mutex);
+    auto& plans = kept->plans;
     const auto found =
         std::ranges::find_if(plans, [&](const auto& entry) { return entry.first == setting; });
     if (found != plans.end()) {
@@ -123,15 +132,18 @@ struct Program::State {
 
   // Returns false if the probe has failed.
   bool run_plan(const Setting& setting, const std::vector<Input>& inputs,
-                const std::vector<Output>& outputs, FrozenStore* store) const {
+                const std::vector<Output>& outputs, const ForkSafe<FrozenStore>* store) const {
+    // Until the end, as an executable's tables and the packed weights have locks too.
+    const auto kept = caches.use();
+    const auto weights = store != nullptr ? std::optional(store->use()) : std::nullopt;
     const Rewritten& chosen = rewritten(setting);
     std::vector<float*> buffers;
     buffers.reserve(chosen.graph.sources().size() + outputs.size() + 1);
     for (const Input& input : inputs)
       buffers.push_back(const_cast<float*>(input.data));  // No plan writes to a source.
     std::shared_ptr<Frozen> frozen;
-    if (store != nullptr) {
-      frozen = store->get(chosen.prelude, inputs, kernels, setting.threads);
+    if (weights) {
+      frozen = (*weights)->get(chosen.prelude, inputs, kernels, setting.threads);
       for (const Buffer& constant : frozen->constants) buffers.push_back(constant.get());
     }
     for (const Output& output : outputs) {
@@ -145,7 +157,7 @@ struct Program::State {
   }
 
   void run_on_cpu(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
-                  FrozenStore* store) const {
+                  const ForkSafe<FrozenStore>* store) const {
     if (part) {
       return parallel_for(parts, thread_count(threads), [&](Index index, int) {
         const ir::Graph& own = part->graph;
@@ -173,9 +185,10 @@ struct Program::State {
   }
 
   const cuda::Runner& cuda_runner() const {
-    const std::scoped_lock lock(mutex);
-    if (!runner) runner.emplace(graph, options.rewrites, gpu_settings);
-    return *runner;
+    const auto kept = caches.use();
+    const std::scoped_lock lock(kept->mutex);
+    if (!kept->runner) kept->runner.emplace(graph, options.rewrites, gpu_settings);
+    return *kept->runner;
   }
 
   // The program's own cache, which starts afresh when it is given other params.
@@ -184,9 +197,11 @@ struct Program::State {
     for (int i = 0; i < length(inputs); ++i) {
       if (graph[graph.sources()[i]].op == ir::Op::param) params.push_back(inputs[i].data);
     }
-    const std::scoped_lock lock(mutex);
-    if (std::exchange(latest_params, params) != params) latest_weights = WeightCache();
-    return latest_weights;
+    const auto kept = caches.use();
+    const std::scoped_lock lock(kept->mutex);
+    if (kept->latest_params != params) kept->latest_weights = WeightCache();
+    kept->latest_params = std::move(params);
+    return kept->latest_weights;
   }
 
   const ir::Graph graph;
@@ -198,14 +213,16 @@ struct Program::State {
   std::unique_ptr<const State> part;  // If there is one, the CPU runs it `parts` times instead.
   Index parts = 0;
 
-  mutable std::once_flag unguarded_once;
-  mutable Rewritten unguarded;
-  mutable std::mutex mutex;
-  mutable std::list<std::pair<Setting, std::shared_ptr<const cpu::Executable>>>
-      plans;  // Latest first.
-  mutable std::vector<const float*> latest_params;
-  mutable WeightCache latest_weights;
-  mutable std::optional<cuda::Runner> runner;
+  struct Caches {
+    std::mutex unguarded_mutex;
+    std::optional<Rewritten> unguarded;
+    std::mutex mutex;
+    std::list<std::pair<Setting, std::shared_ptr<const cpu::Executable>>> plans;  // Latest first.
+    std::vector<const float*> latest_params;
+    WeightCache latest_weights;
+    std::optional<cuda::Runner> runner;
+  };
+  ForkSafe<Caches> caches;
 };
 
 Program Access::compile(const Graph& graph, const Options& options,

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "base/fork.h"
+
 namespace tailfuse {
 namespace {
 
@@ -22,6 +24,8 @@ CpuInfo detect() {
 #endif
   return info;
 }
+
+[[maybe_unused]] const bool kCpuInfoSurvivesForks = finish_before_fork([] { cpu_info(); });
 
 }  // namespace
 

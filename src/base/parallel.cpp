@@ -1,14 +1,16 @@
 #include "base/parallel.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <exception>
+#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "base/container.h"
+#include "base/fork.h"
+#include "base/interruption.h"
+#include "base/thread_room.h"
 
 // OpenMP misleads ThreadSanitizer, so that build uses plain threads.
 #if defined(_OPENMP) && !defined(TAILFUSE_PLAIN_THREADS)
@@ -20,11 +22,6 @@ namespace tailfuse {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-
-// A child inherits libgomp's record of its threads but not the threads, and would wait for ever.
-std::atomic<bool> in_forked_child{false};
-[[maybe_unused]] const int kForkHandler =
-    pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
 
 #ifdef TAILFUSE_OPENMP
 // OpenMP's own default knows nothing of quotas, nor of an affinity mask set after it was loaded.
@@ -38,10 +35,31 @@ int default_threads() {
       std::min<Index>({omp_get_max_threads(), omp_get_num_procs(), container_limits().cpus}));
 }
 
+// Has OpenMP start a team's threads, or as many as there is room for, and returns the team's size.
+int start_team(int threads) {
+  thread_local int kept = 1;  // OpenMP keeps the threads of each caller's latest outermost team.
+  if (omp_get_active_level() >= omp_get_max_active_levels()) return 1;
+  if (omp_get_level() > 0) return 1 + room_for_threads(threads - 1);
+  if (threads <= kept) return kept = threads;
+
+  static std::mutex mutex;  // Two callers must not count on the same room. No child comes here.
+  const std::scoped_lock lock(mutex);
+  kept += room_for_threads(threads - kept);
+#pragma omp parallel num_threads(kept)
+  {
+    // In a library that dlopen has loaded, the first use of thread-local storage allocates it, and
+    // aborts if that fails. Throwing OutOfMemory would be such a use.
+    const Interruption::Cover ours(Interruption::current());
+    const std::exception_ptr the_runtimes = std::current_exception();
+  }
+  return kept;
+}
+
 // The team keeps its full size even for little work: libgomp ends the threads that a smaller team
 // leaves out, and starts them again for the next.
 void run_team(int threads, const std::function<void(int)>& work) {
-#pragma omp parallel num_threads(threads)
+  const int size = start_team(threads);
+#pragma omp parallel num_threads(size)
   work(omp_get_thread_num());
 }
 #else
@@ -52,7 +70,8 @@ int default_threads() {
 
 void run_team(int threads, const std::function<void(int)>& work) {
   std::vector<std::jthread> team;
-  for (int worker = 1; worker < threads; ++worker) team.emplace_back(work, worker);
+  const int size = 1 + room_for_threads(threads - 1);
+  for (int worker = 1; worker < size; ++worker) team.emplace_back(work, worker);
   work(0);
 }
 #endif
@@ -62,13 +81,17 @@ void run_team(int threads, const std::function<void(int)>& work) {
 int thread_count(int requested) {
   require(requested >= 0 && requested <= kMaxThreads, "threads must be between 0 and ", kMaxThreads,
           ", not ", requested);
-  if (in_forked_child) return 1;
+  // A child inherits libgomp's record of its threads but not the threads, and would wait for ever.
+  if (fork_depth() > 0) return 1;
   return requested > 0 ? requested : std::clamp(default_threads(), 1, kMaxThreads);
 }
 
 void parallel_for(Index count, int threads, const std::function<void(Index, int)>& body) {
   if (threads <= 1 || count <= 1) {
-    for (Index item = 0; item < count; ++item) body(item, 0);
+    for (Index item = 0; item < count; ++item) {
+      check_interruption();
+      body(item, 0);
+    }
     return;
   }
   // Each worker starts on a stretch of its own, which is likely where it left the last loop's
@@ -80,7 +103,9 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
   std::vector<Cursor> cursors(stretches);
   std::atomic<bool> failed{false};
   std::exception_ptr error;
+  Interruption* const interruption = Interruption::current();
   run_team(threads, [&](int worker) {
+    const Interruption::Cover cover(interruption);
     try {
       for (Index turn = 0; turn < stretches; ++turn) {
         const Index stretch = (worker + turn) % stretches;
@@ -91,7 +116,10 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
           // Runs of neighbours, shrinking towards the end so that the threads finish together.
           const Index run = std::max<Index>((size - taken) / 8, 1);
           const Index first = taken.fetch_add(run);
-          for (Index i = first; i < std::min(first + run, size); ++i) body(begin + i, worker);
+          for (Index i = first; i < std::min(first + run, size); ++i) {
+            check_interruption();
+            body(begin + i, worker);
+          }
         }
       }
     } catch (...) {

@@ -12,6 +12,7 @@ int thread_count(int requested);
 
 // Calls body(item, worker) once for each item in [0, count), in no fixed order. `worker` is below
 // `threads`, and no two concurrent calls share one. The first exception is rethrown at the end.
+// Fewer threads run it where there is no room for all. Before each item it checks for interruption.
 void parallel_for(Index count, int threads, const std::function<void(Index, int)>& body);
 
 }  // namespace tailfuse

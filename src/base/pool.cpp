@@ -46,13 +46,13 @@ class Pool {
  public:
   static Pool& instance() {
     // Never destroyed: Python may free an array after static destructors have run.
-    static Pool* const pool = [] {
-      Pool* const made = new Pool;  // First: if it throws, this runs again.
-      pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                     [] { instance().mutex_.unlock(); });
-      return made;
-    }();
+    static Pool* const pool = new Pool;
     return *pool;
+  }
+
+  static int lock_across_forks() noexcept {
+    return pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                          [] { instance().mutex_.unlock(); });
   }
 
   float* take(std::size_t bytes) {
@@ -154,6 +154,9 @@ class Pool {
                                              container_limits().memory_bytes) /
                        4;
 };
+
+// At load time, so that a fork also waits for a pool that another thread is still making.
+[[maybe_unused]] const int kPoolForkHandlers = Pool::lock_across_forks();
 
 }  // namespace
 

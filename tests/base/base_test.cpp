@@ -1,9 +1,12 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <thread>
 
+#include "base/interruption.h"
 #include "base/parallel.h"
 #include "base/pool.h"
+#include "base/thread_room.h"
 #include "support/harness.h"
 
 namespace tailfuse::testing {
@@ -34,6 +37,43 @@ TEST(ParallelFor, RethrowsFromAnyThread) {
               parallel_for(100, 3, [](Index item, int) { require(item != 57, "item ", item); });
             }),
             "item 57");
+}
+
+TEST(Interruption, EndsEveryWorkerInsideItsItem) {
+  for (const int threads : {1, 3}) {
+    const Interruption interruption([] { return true; });
+    const auto endless = [](Index, int) {
+      for (;; std::this_thread::yield()) check_interruption();
+    };
+    EXPECT_THROW(parallel_for(100, threads, endless), Interrupted);
+  }
+  EXPECT_NO_THROW(check_interruption());
+}
+
+TEST(Interruption, AsksOnItsOwnThreadAndGoesOnIfRefused) {
+  static thread_local int asked_here = 0;
+  static std::atomic<int> asked = 0;
+  const Interruption interruption([] {
+    ++asked_here;
+    ++asked;
+    return false;
+  });
+  std::atomic<int> finished = 0;
+  parallel_for(30, 3, [&](Index, int) {
+    for (; asked < 2; std::this_thread::yield()) check_interruption();
+    ++finished;
+  });
+  EXPECT_EQ(finished, 30);
+  EXPECT_EQ(asked_here, asked);
+}
+
+TEST(ThreadRoom, ReadsStackSizesAsOpenMpDoes) {
+  EXPECT_EQ(stack_bytes("512"), 512 << 10);
+  EXPECT_EQ(stack_bytes(" 8 M "), 8 << 20);
+  EXPECT_EQ(stack_bytes("1g"), 1 << 30);
+  EXPECT_EQ(stack_bytes("65536B"), 65536);
+  for (const char* bad : {"", "M", "8MB", "8x", "-1", "99999999999999G"})
+    EXPECT_EQ(stack_bytes(bad), 0) << bad;
 }
 
 TEST(Pool, NeverHandsOutABufferInUse) {

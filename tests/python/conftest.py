@@ -1,5 +1,8 @@
 import gc
 import os
+import subprocess
+import sys
+import textwrap
 
 import pytest
 import torch
@@ -18,6 +21,45 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+PRELUDE = """
+import os, resource, time
+import numpy as np
+import tailfuse
+from tailfuse import _core
+
+def status(field):
+    lines = open("/proc/self/status").read().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field + ":"))
+
+def allow(spare):
+    resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + spare, resource.RLIM_INFINITY))
+
+def load(text, **options):
+    open("net.tfg", "w").write(text)
+    return tailfuse.load("net.tfg", options=options)
+"""
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs code in a process of its own, after PRELUDE, and returns what it prints."""
+
+    def run(code, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "GOMP_"))}
+        done = subprocess.run(
+            [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
+            cwd=tmp_path,
+            env=inherited | variables,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run
 
 
 @pytest.fixture
