@@ -1,7 +1,8 @@
-"""`tailfuse records`, on records made up here and on KernelIndex's own."""
+"""`tailfuse records`, on records made up here and on the published manifests that it holds."""
 
 import copy
 import html.parser
+import io
 import json
 import re
 from pathlib import Path
@@ -21,8 +22,6 @@ from tailfuse.cli import main
 from tailfuse.records import charts, digests, published, ranking, reading, runs, samples
 from tailfuse.records.bundle import Bundle
 
-KERNELINDEX = ROOT.parent / "shared" / "kernelindex"
-needs_kernelindex = pytest.mark.skipif(not KERNELINDEX.exists(), reason=f"{KERNELINDEX} is absent")
 HOSTILE = "</td></svg><script>alert(1)</script>$\\frac$[red]\x1b[2J\u202e\n"
 ENTRANTS = {x.name: x for each in contenders.PEERS.values() for x in each}
 TIMES = {
@@ -48,10 +47,16 @@ def record(path, times=TIMES, batch=None, product="Made-up CPU"):
     return json.loads(Path(path).read_text())
 
 
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    return record(tmp_path_factory.mktemp("records") / "good.json")
+
+
 @pytest.fixture
-def bundle(tmp_path, monkeypatch):
+def bundle(good, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return record("good.json")
+    Path("good.json").write_text(json.dumps(good))
+    return copy.deepcopy(good)
 
 
 def records(capsys, *words, status=0):
@@ -91,6 +96,12 @@ def test_every_form_reads_as_the_same_run(bundle, encoding):
         "bare.txt": as_yaml.replace("1.0e-05", "1e-05"),
         "page.txt": page(json.dumps(bare, indent=0), digest),
         "yaml-page.txt": page(as_yaml, digest),
+        "buttons.txt": page(f"\nShow manifestHide manifest\n{json.dumps(bare)}", digest),
+        "title.txt": f"PyTorch eager\n\n{json.dumps(bare, indent=2)}",
+        "footer.txt": f"{json.dumps(bare)}Cite this record\nReport an issue with this run",
+        "commented.yaml": f"# Canonical manifest\n---\n{as_yaml}# The end.\n...\n",
+        "flow.yaml": f"{json.dumps(bundle)} # In flow style.",
+        "flow.txt": f"---\n{json.dumps(bundle, indent=1)}",
     }
     for name, text in forms.items():
         Path(name).write_text(text, encoding, newline="\r\n")
@@ -134,6 +145,7 @@ OTHER = "sha256:" + "0" * 64
         (LATENCY, {"minimum": 1}, f"{LATENCY}: needs a mean or a median"),
         (f"{RUN}.timing.samples", 100, f"{RUN}.timing.samples: rawSamples holds 4"),
         (f"{RUN}.timing.rawSamples.digest", OTHER, "rawSamples.digest: is not the digest"),
+        (f"{RUN}.timing.rawSamples.uri", "data:application/json,[1] 2", "uri: does not hold a"),
         (f"{RUN}.measurements[0].value", -1, "measurements[0].value: is a negative latency"),
         (f"{RUN}.observedAt", "yesterday", f"{RUN}.observedAt: 'yesterday' does not match"),
         (f"{RUN}.speed", 1, "'speed' was unexpected"),
@@ -153,11 +165,67 @@ def test_verify_names_the_field_at_fault(bundle, capsys, field, value, message):
     assert "good.json: ok, 4 runs" in shown
 
 
-def test_verify_holds_a_page_to_the_digest_that_it_prints(bundle, capsys):
-    Path("page.txt").write_text(page(json.dumps(bundle["runs"][0]), OTHER))
+@pytest.mark.parametrize(
+    ("line", "what"),
+    [
+        (f"{OTHER[:30]}…", "digest"),
+        (f"  {OTHER[:30]}... ", "digest"),
+        (f"comparison key{OTHER[:23]}…", "key"),
+        (f"comparison key\n\n{OTHER[:23]}…", "key"),
+    ],
+)
+def test_verify_holds_a_page_to_every_digest_that_it_prints(bundle, capsys, line, what):
+    bare = bundle["runs"][0]
+    text = page(json.dumps(bare), digests.digest(bare["run"]))
+    Path("page.txt").write_text(text.replace("Canonical", f"{line}\nCanonical"))
     shown = records(capsys, "verify", "page.txt", status=1)
-    assert "but the page prints sha256:000" in shown
+    assert re.search(rf"its {what} is sha256:\w+, but the page prints sha256:000", shown)
     assert "not checked: run.spec.implementationDigest" in shown
+
+
+@pytest.mark.parametrize("name", ["run.json", "run.txt", "run.yaml"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "// My run\n{wrong}",
+        "# My run\n{wrong}",
+        "---\n{wrong}",
+        "My run\n{wrong}",
+        "Canonical manifest\n{wrong}\nCite this record",
+        "// My run\n{bare}",
+        "/* My run */\n{bare}",
+        "Two lines\nof notes\n{bare}",
+        "{bare}\n// My run",
+        "{bare} and more",
+        "{bare} and {wrong}",
+        "{bare}\n{bare}",
+        "{bare}\n---\n{yaml}",
+        "{yaml}---\n{yaml}",
+        "{yaml}{yaml}",
+        "{yaml}and more",
+        "{wrong}\n{page}",
+        "{yaml}{page}",
+        "{page}{page}",
+        "{page}{wrong}",
+        "{page}{yaml}",
+        "Title\n{bare}\nand more",
+        "Canonical manifest\nand more\n{bare}",
+        "Canonical manifest\n{yaml}extra: 1\nCite this record",
+        "Canonical manifest\n{yaml}Cite this record\n{yaml}",
+    ],
+)
+def test_a_file_that_would_be_read_in_part_does_not_verify(bundle, capsys, name, form):
+    bare = bundle["runs"][0]
+    wrong = edit(bundle | {"runs": [bare]}, "implementations[0].projectSlug", "nobody")
+    parts = {"bare": json.dumps(bare, indent=1), "wrong": json.dumps(wrong, indent=1)}
+    parts["page"] = page(parts["bare"], digests.digest(bare["run"]))
+    Path(name).write_text(form.format(**parts, yaml=yaml.safe_dump(bare)))
+    assert f"{name}: ok" not in records(capsys, "verify", name, status=1)
+
+
+def test_a_comment_in_a_json_file_is_named(bundle, capsys):
+    Path("run.json").write_text(f"\n# My run\n{json.dumps(bundle)}")
+    assert "line 2: JSON has no comments" in records(capsys, "verify", "run.json", status=1)
 
 
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 30}]\n" for i in range(9))
@@ -178,6 +246,7 @@ BAD_FILES = [
     (b"runs: &a [*a]", "is nested more than 32 levels deep"),
     (BOMB.encode(), "is too large: it holds more than"),
     (b"runs: !!python/name:os.getcwd", "could not determine a constructor"),
+    (b"runs: !!str {!!value =: a, b: c}", "expected a scalar node"),
     (b"[1]: 2", "a key is not text"),
     (b"\x89PNG\r\n", "not UTF-8 or UTF-16 text"),
     ('{"runs": []}'.encode("utf-16")[:-1], "not UTF-8 or UTF-16 text, or cut short"),
@@ -272,6 +341,15 @@ def test_a_run_that_fails_verification_is_not_ranked(bundle, capsys):
     assert re.search(r"=1 +inductor", shown)
 
 
+@pytest.mark.parametrize(("encoding", "shown"), [("ascii", r"\xe9\u4e2d"), ("latin-1", r"é\u4e2d")])
+@pytest.mark.parametrize("verb", ["show", "verify", "compare", "report"])
+def test_a_terminal_gets_escapes_for_what_it_lacks(bundle, monkeypatch, verb, encoding, shown):
+    record("é中.json", product="CPU é中")
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding))
+    assert main(["records", verb, "é中.json", *["-o", "é中.svg"] * (verb == "report")]) == 0
+    assert shown in stream.buffer.getvalue().decode(encoding)
+
+
 class Page(html.parser.HTMLParser):
     def __init__(self, path):
         super().__init__()
@@ -344,26 +422,71 @@ def test_the_headline_chart_is_what_the_committed_record_gives(tmp_path, capsys)
     assert (tmp_path / "chart.svg").read_text() == chart.read_text()
 
 
-@needs_kernelindex
-def test_kernelindexs_vectors():
-    vectors = json.loads((KERNELINDEX / "vectors.json").read_bytes())
-    for each in vectors["manifests"] + vectors["normalisation"]:
-        assert digests.digest(each["manifest"]) == each["digest"], each["name"]
-    for each in vectors["canonicalisation"]:
-        text = digests.canonical(json.loads(each["json"]))
-        assert (text.decode(), digests.of_bytes(text)) == (each["canonical"], each["digest"])
-    for each in vectors["comparisonKeys"]:
-        (run,) = runs.load(KERNELINDEX / f"published/{each['name']}.json").runs
-        assert run.key == each["key"]
-    assert set(published.catalogue()) <= {each["digest"] for each in vectors["manifests"]}
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ([15.0, -0.0, 1e-05, 1e-07, 1e20, 1e21], f"[15,0,0.00001,1e-7,1{'0' * 20},1e+21]"),
+        ({"b": "\n\x1f/µ", "a": [True]}, '{"a":[true],"b":"\\n\\u001f/µ"}'),
+        ({"\uffff": 1, "\U00010000": 2}, '{"\U00010000":2,"\uffff":1}'),  # In UTF-16's order.
+    ],
+)
+def test_the_canonical_form_is_rfc_8785s(value, text):
+    assert digests.canonical(value) == text.encode()
 
 
-@needs_kernelindex
+def test_a_digest_is_of_the_normalised_spec(bundle):
+    def digest_after(field, value):
+        edited = edit(bundle, field, value)
+        manifests = edited["runs"][0]["run"], edited["implementations"][0]["manifest"]
+        return list(map(digests.digest, manifests))
+
+    unchanged = digest_after("runs[0].run.metadata.name", "other")
+    assert digest_after(f"{LATENCY}.mean", "1000 us") == unchanged
+    assert digest_after(f"{LATENCY}.mean", "1001 us") != unchanged
+    dtypes = "implementations[0].manifest.spec.support.dtypes"
+    assert digest_after(dtypes, ["tf32", "fp32", "tf32"]) == digest_after(dtypes, ["fp32", "tf32"])
+
+
+# The leading digits of the workload's and the implementation's digests in KernelIndex's records.
+PUBLISHED_DIGESTS = {
+    "3": ("27db9905ee0c2816", "01d24279f7aed783"),
+    "5": ("386f2c26e4f38650", "d5c0c5b6ff45b8a5"),
+    "82": ("70533588eaace097", "efecbca5c5a2da94"),
+    "94": ("cbe880fe0a1eb114", "68d3c1347ac9b864"),
+    "100": ("25c761cb439d2d60", "69d8510f3d7dfe81"),
+}
+
+
 @pytest.mark.parametrize("known", published.problems(), ids=lambda known: known.number)
-def test_a_published_record_verifies_and_is_the_one_that_we_quote(known, capsys):
-    bare, saved = (KERNELINDEX / f"published/level2-{known.number}.{x}" for x in ("json", "txt"))
-    assert "not checked" not in records(capsys, "verify", bare, saved)
-    assert records(capsys, "show", bare) == records(capsys, "show", saved)
-    (run,) = runs.load(bare).runs
-    assert (run.workload, run.hardware) == (known.workload, known.hardware)
-    assert (run.nanoseconds, run.interval) == (known.mean_ns, tuple(known.interval_ns))
+def test_a_published_problem_has_its_published_digests(known):
+    found = (digests.digest(each)[7:23] for each in (known.workload, known.implementation))
+    assert tuple(found) == PUBLISHED_DIGESTS[known.number]
+    assert known.workload["spec"]["operationSpecDigest"] == digests.digest(known.operation)
+
+
+def test_the_comparison_key_is_the_one_that_kernelindex_prints():
+    (known,) = (each for each in published.problems() if each.number == "82")
+    links = {
+        "workloadDigest": digests.digest(known.workload),
+        "protocolDigest": "sha256:547725b033a9911eae0c5ac362344a85aed824894ed4ab476af945b9bb491ea6",
+        "environmentDigest": "sha256:89f9b28b06758f22a1df331fea58bfde"
+        "2c9cc0f3627d1829509743ea538f0011",
+    }
+    key = digests.comparison_key({"spec": links}, known.workload, "latency:mean:ns")
+    assert key.startswith("sha256:4ae0fa464cdaccba")
+
+
+@pytest.mark.parametrize("known", published.problems(), ids=lambda known: known.number)
+def test_a_bare_run_of_a_published_problem_is_checked_in_full(known, bundle, capsys):
+    bare = bundle["runs"][0]
+    spec = bare["run"]["spec"]
+    spec["workloadDigest"] = digests.digest(known.workload)
+    spec["implementationDigest"] = digests.digest(known.implementation)
+    spec["sourceNative"] = {"source": "kernelbench", "metrics": {"mean_ms": 1}}
+    Path("bare.json").write_text(json.dumps(bare))
+    Path("page.txt").write_text(page(json.dumps(bare), digests.digest(bare["run"])))
+    assert "not checked" not in records(capsys, "verify", "bare.json", "page.txt")
+    assert records(capsys, "show", "bare.json") == records(capsys, "show", "page.txt")
+    assert runs.load(Path("bare.json")).runs[0].workload == known.workload
+    edit(bare, "run.spec.sourceNative.metrics.mean_ms", 2)
+    assert "sourceNative has mean_ms 2" in records(capsys, "verify", "edited.json", status=1)

@@ -1,5 +1,6 @@
 """From a file to plain data: JSON, YAML, or a record's page saved as text."""
 
+import contextlib
 import json
 import math
 import re
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tailfuse._core import Error
+from tailfuse.records import pages
 from tailfuse.records.text import brief
 
 LARGEST_FILE = 32 << 20
@@ -14,10 +16,6 @@ LARGEST_YAML = 4 << 20
 _DEEPEST = 32
 _MOST_VALUES = 1_000_000
 _TOO_DEEP = f"is nested more than {_DEEPEST} levels deep"
-
-# A page prints its record from the start of a line, and more text may follow the closing brace.
-_JSON_IN_PAGE = re.compile(r'^[ \t]*(\{)\s*"(?:run|protocol|environment)"\s*:', re.M)
-_YAML_IN_PAGE = re.compile(r"^(?:(?:run|protocol|environment):\n(?:(?: .*)?\n)*)+", re.M)
 
 
 def _to_dict(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
@@ -35,11 +33,16 @@ def _whole(text: str) -> float:
     return int(text) if len(text) < 20 else float(text)
 
 
+_JSON = json.JSONDecoder(object_pairs_hook=_to_dict, parse_int=_whole)
+
+
+def _line(text: str, position: int) -> str:
+    return f"line {text.count(chr(10), 0, position) + 1}"
+
+
 def _json(text: str, start: int) -> tuple[Any, int]:
     try:
-        return json.JSONDecoder(object_pairs_hook=_to_dict, parse_int=_whole).raw_decode(
-            text, start
-        )
+        return _JSON.raw_decode(text, start)
     except json.JSONDecodeError as error:
         at_end = "\n" not in text[error.pos :].rstrip() and not text.rstrip().endswith("}")
         fault = "is cut short" if at_end or not text[error.pos :].strip() else "is malformed"
@@ -54,23 +57,28 @@ def _yaml(text: str) -> Any:
     return yaml_core.load(text, _to_dict, _DEEPEST)
 
 
-def _parse(text: str, *, is_yaml: bool) -> tuple[Any, str]:
-    if is_yaml and not re.match(r'\s*\{\s*"', text):
+def _parse(text: str, suffix: str) -> tuple[Any, str]:
+    """All of the text goes to one parser, but for what `pages` knows as a page's own."""
+    if suffix in (".yaml", ".yml"):
+        with contextlib.suppress(json.JSONDecodeError):  # JSON has the larger limit.
+            return _JSON.decode(text), ""
         return _yaml(text), ""
     if opening := re.match(r"\s*([{\[])\s*[\"{}\]]", text):
         data, end = _json(text, opening.start(1))
-        if not re.match(r"\s*[{}\[\],\"]", text[end:]) and "run" in data:
-            return data, text[end:]
+        if isinstance(data, dict) and "run" in data:
+            return data, pages.around(text, opening.start(1), end)
         if text[end:].strip():
-            raise Error(f"line {text.count(chr(10), 0, end) + 1}: more text follows the JSON")
+            raise Error(f"{_line(text, end)}: more text follows the JSON")
         return data, ""
-    if opening := _JSON_IN_PAGE.search(text):
+    opening = pages.JSON_RECORD.search(text)
+    if opening and pages.leads_to_record(text[: opening.start()], may_be_title=True):
         data, end = _json(text, opening.start(1))
-        if _JSON_IN_PAGE.search(text, end):
-            raise Error("holds more than one record's page; save each in a file of its own")
-        return data, text[: opening.start()] + text[end:]
-    if "Canonical manifest" in text and (block := _YAML_IN_PAGE.search(text + "\n")):
-        return _yaml(block[0]), text[: block.start()] + text[block.end() :]
+        return data, pages.around(text, opening.start(), end)
+    block = pages.YAML_RECORD.search(text + "\n")
+    if block and pages.leads_to_record(text[: block.start()], may_be_title=False):
+        return _yaml(block[0]), pages.around(text, *block.span())
+    if suffix == ".json" and (comment := re.search(r"(?<!\S)(#|//|/\*)", text)):
+        raise Error(f"{_line(text, comment.start())}: JSON has no comments")
     return _yaml(text), ""
 
 
@@ -119,7 +127,7 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
         text = re.sub("\r\n?", "\n", raw.decode(json.detect_encoding(raw)))
         if not text.strip():
             raise Error("is empty")
-        data, page = _parse(text, is_yaml=path.suffix.lower() in (".yaml", ".yml"))
+        data, page = _parse(text, path.suffix.lower())
         if not isinstance(data, dict):
             raise Error("holds neither a bundle nor a {run, protocol, environment} record")
         _require_plain(data)

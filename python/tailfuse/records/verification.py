@@ -15,6 +15,9 @@ _ORDER = (
     ("minimum", "mean", "maximum"),
 )
 _NATIVE = {"mean_ms": "mean", "min_ms": "minimum", "max_ms": "maximum"}
+_PRINTED_DIGEST = re.compile(
+    r"^[ \t]*(comparison key\s*)?(sha256:[0-9a-f]+)(?:…|\.\.\.)[ \t]*$", re.M
+)
 
 
 def _bundle_faults(document: Document) -> Iterator[Fault]:
@@ -122,6 +125,8 @@ def _timing_faults(run: Run) -> Iterator[Fault]:
 
 def _sample_faults(run: Run) -> Iterator[Fault]:
     if (times := samples.embedded(run.timing)) is None:
+        if _is_ours(run) and run.timing.get("rawSamples", {}).get("uri", "").startswith("data:"):
+            yield Fault("timing.rawSamples.uri", "does not hold a plain list of whole nanoseconds")
         return
     if samples.embed(times) != run.timing["rawSamples"]:
         yield Fault("timing.rawSamples.digest", "is not the digest of the samples")
@@ -138,11 +143,10 @@ def _sample_faults(run: Run) -> Iterator[Fault]:
 
 def _page_faults(page: str, run: Run) -> Iterator[Fault]:
     """A page prints the leading digits of the run's digest and of its comparison key."""
-    for what, label, actual in (("digest", "", run.digest), ("key", "comparison key", run.key)):
-        found = re.search(rf"^{label}[ \t]*(sha256:[0-9a-f]{{8,63}})…$", page, re.M)
-        follows_key = found and not label and page[: found.start()].rstrip().endswith("key")
-        if found and actual and not follows_key and not actual.startswith(found[1]):
-            yield Fault("run.spec", f"its {what} is {actual}, but the page prints {found[1]}…")
+    for label, printed in _PRINTED_DIGEST.findall(page):
+        what, actual = ("key", run.key) if label else ("digest", run.digest)
+        if actual and not actual.startswith(printed):
+            yield Fault("run.spec", f"its {what} is {actual}, but the page prints {printed}")
 
 
 def verify(document: Document) -> list[Fault]:
@@ -165,6 +169,9 @@ def unchecked(document: Document) -> Iterator[Fault]:
         for part, found in (("implementation", run.implementation), ("workload", run.workload)):
             if found is None and document.bare:
                 yield Fault(f"run.spec.{part}Digest", f"a bare record does not hold its {part}")
+        if "rawSamples" in run.timing and samples.embedded(run.timing) is None:
+            field = f"{run.place}run.spec.timing.rawSamples"
+            yield Fault(field, "its link does not hold a plain list of whole nanoseconds")
         if run.interval and not _expected_interval(run):
             field = f"{run.place}run.spec.timing.latencyNs.confidence95"
             yield Fault(field, "its method or its deviation is unknown")

@@ -30,7 +30,12 @@ def _loader(to_dict: Callable[[list[tuple[Any, Any]]], dict[str, Any]]) -> Any:
     constructors[_TAG + "int"] = _integer
     constructors[_TAG + "map"] = lambda self, node: to_dict(self.construct_pairs(node))
     resolvers = [(_TAG + name, re.compile(f"(?:{form})$")) for name, form in _CORE_SCHEMA.items()]
-    members = {"yaml_implicit_resolvers": {None: resolvers}, "yaml_constructors": constructors}
+    members: dict[str, Any] = {
+        "yaml_implicit_resolvers": {None: resolvers},
+        "yaml_constructors": constructors,
+    }
+    # The safe loader's own would take a mapping with a `!!value` key for that one value.
+    members["construct_scalar"] = yaml.constructor.BaseConstructor.construct_scalar
     return type("Loader", (_Base,), members)
 
 
