@@ -1,6 +1,7 @@
 """Printing in which every string is text: never markup, an escape sequence or a new line."""
 
 import contextlib
+import io
 import signal
 import sys
 import threading
@@ -32,6 +33,12 @@ def interruptible() -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def spell_out_unencodable() -> None:
+    """Let standard output escape what its encoding lacks, as standard error does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def say(line: object = "") -> None:
     print(printable(line))
 
@@ -42,6 +49,14 @@ def warn(line: object) -> None:
 
 def table(names: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns of names, then of figures. An empty row is a gap. No cell is ever cut short."""
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    console = Console(markup=False, highlight=False, emoji=False, width=width)
+
+    def cell(value: object) -> str:
+        """Escaped here, so that the columns allow for it."""
+        encoded = printable(value).encode(console.encoding, "backslashreplace")
+        return encoded.decode(console.encoding)
+
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in names:
         shown.add_column(title, overflow="fold")
@@ -49,8 +64,7 @@ def table(names: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[
         shown.add_column(title, justify="right", overflow="fold")
     for row in rows:
         if row:
-            shown.add_row(*map(printable, row))
+            shown.add_row(*map(cell, row))
         else:
             shown.add_section()
-    width = None if sys.stdout.isatty() else _PIPE_WIDTH
-    Console(markup=False, highlight=False, emoji=False, width=width).print(shown)
+    console.print(shown)
