@@ -104,6 +104,20 @@ nb::ndarray<nb::numpy, float> empty(const std::vector<std::size_t>& shape,
           dense_strides.empty() ? nullptr : dense_strides.data()};
 }
 
+void read_weights(const Graph& graph, const nb::bytes& graph_path, const nb::callable& room_for) {
+  const std::string path(graph_path.c_str(), graph_path.size());
+  try {
+    const nb::gil_scoped_release unlocked;
+    tooling::read_weights(graph, path, [&](int param) {
+      const nb::gil_scoped_acquire locked;
+      return nb::cast<Arrays<float>::value_type>(room_for(param), false).data();
+    });
+  } catch (const Error& error) {  // A path need not be UTF-8, but Python's message must.
+    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+    throw Error(nb::cast<std::string>(message));
+  }
+}
+
 void bind_graph(nb::module_& m) {
   nb::class_<Attributes>(m, "Attributes")
       .def(nb::init<>())
@@ -162,6 +176,7 @@ void bind_graph(nb::module_& m) {
       .def("shape", [](const Graph& g, int id) { return g.shape({id}); })
       .def_prop_rw("weights_file", &tooling::weights_file, &tooling::set_weights_file)
       .def("store_at", &tooling::store_at)
+      .def("read_weights", &read_weights)
       .def("nodes", &tooling::nodes)
       .def("output_ids", &tooling::output_ids)
       .def("with_batch", &tooling::with_batch)

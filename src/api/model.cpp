@@ -1,19 +1,15 @@
 #include "tailfuse/model.h"
 
-#include <bit>
 #include <utility>
 
 #include "api/access.h"
+#include "api/weights_file.h"
 #include "base/input_file.h"
 #include "base/pool.h"
 #include "ir/limits.h"
 
 namespace tailfuse {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "stored weights are read as they lie");
-
-constexpr Index kFloatBytes = sizeof(float);
 
 Graph read_graph(const std::string& path) {
   const InputFile file(path);
@@ -23,40 +19,25 @@ Graph read_graph(const std::string& path) {
   return Graph::parse(text, path);
 }
 
-// The part of the weights file that holds stored params. It is a copy, as a mapping would turn a
-// later change of the file into wrong results or a crash.
-struct StoredWeights {
-  Buffer floats{};
-  Index first_byte = 0;
-
-  const float* at(Index offset) const { return floats.get() + (offset - first_byte) / kFloatBytes; }
-};
-
-StoredWeights read_weights(const ir::Graph& graph, const std::string& graph_path) {
+// By node. They are copies, as a mapping would turn a later change of the file into wrong results
+// or a crash.
+std::vector<Buffer> read_weights(const ir::Graph& graph, const std::string& graph_path) {
   if (graph.weights_file().empty()) return {};
-  const std::string path = graph_path.substr(0, graph_path.rfind('/') + 1) + graph.weights_file();
-  const InputFile file(path);
-  Index first = file.size();
-  Index last = 0;
+  const WeightsFile file(graph, graph_path);
+  std::vector<Buffer> weights(graph.size());
   for (const ir::Id id : graph.sources()) {
-    const ir::Node& param = graph[id];
-    if (param.offset < 0) continue;
-    const Index end = param.offset + element_count(param.shape) * kFloatBytes;
-    require(end <= file.size(), path, ": is too short: it has ", file.size(), " bytes, but ",
-            param.name, " of shape ", param.shape, " takes those from ", param.offset, " to ", end);
-    first = std::min(first, param.offset);
-    last = std::max(last, end);
+    if (graph[id].offset < 0) continue;
+    const Index floats = element_count(graph[id].shape);
+    weights[id] = allocate(floats);
+    file.read(id, floats, weights[id].get());
   }
-  const Index bytes = std::max<Index>(last - first, 0);
-  StoredWeights weights{.floats = allocate(bytes / kFloatBytes), .first_byte = first};
-  file.read(first, bytes, weights.floats.get());
   return weights;
 }
 
 }  // namespace
 
 struct Model::State {
-  StoredWeights weights;
+  std::vector<Buffer> weights;
   Program program;
   std::vector<Input> arguments;  // One for each source, with the stored ones filled in.
   std::vector<int> passed;       // Where the caller's inputs go among them.
@@ -67,7 +48,7 @@ struct Model::State {
 Model Model::load(const std::string& path, const Options& options) {
   const Graph graph = read_graph(path);
   const ir::Graph& source = Access::ir(graph);
-  StoredWeights weights = read_weights(source, path);
+  std::vector<Buffer> weights = read_weights(source, path);
 
   // Freezing covers every param, so those that the caller may change become inputs.
   Graph frozen;
@@ -77,7 +58,7 @@ Model Model::load(const std::string& path, const Options& options) {
   for (ir::Id id = 0; id < source.size(); ++id) {
     ir::Node node = source[id];
     if (node.offset >= 0) {
-      arguments.push_back({weights.at(node.offset), node.shape});
+      arguments.push_back({weights[id].get(), node.shape});
     } else if (node.kind() == ir::Kind::source) {
       if (!options.freeze) node.op = ir::Op::input;
       passed.push_back(length(arguments));

@@ -2,6 +2,7 @@
 
 #include "api/access.h"
 #include "api/arguments.h"
+#include "api/weights_file.h"
 #include "base/cpu_info.h"
 #include "base/parallel.h"
 #include "base/pool.h"
@@ -46,6 +47,15 @@ void set_weights_file(Graph& graph, const std::string& name) {
 
 void store_at(Graph& graph, int param, std::int64_t offset) {
   Access::ir(graph).store_at(param, offset);
+}
+
+void read_weights(const Graph& graph, const std::string& graph_path,
+                  const std::function<float*(int)>& room_for) {
+  const ir::Graph& ir = Access::ir(graph);
+  const WeightsFile file(ir, graph_path);
+  for (const ir::Id id : ir.sources()) {
+    if (ir[id].offset >= 0) file.read(id, element_count(ir[id].shape), room_for(id));
+  }
 }
 
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,

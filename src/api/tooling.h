@@ -1,6 +1,7 @@
 // What the Python package needs beyond the public API. Not installed, and free to change.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -30,6 +31,9 @@ Graph with_batch(const Graph& graph, std::int64_t batch);
 std::string weights_file(const Graph& graph);  // "" if there is none.
 void set_weights_file(Graph& graph, const std::string& name);
 void store_at(Graph& graph, int param, std::int64_t offset);
+// Copies out each stored param, in their order, to the room that `room_for` gives for its node.
+void read_weights(const Graph& graph, const std::string& graph_path,
+                  const std::function<float*(int)>& room_for);
 
 // Elements of one output in float64, by row-major position.
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,

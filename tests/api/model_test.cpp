@@ -83,6 +83,96 @@ TEST_F(StoredModel, RefusesAHugeGraphFileWithoutReadingIt) {
   EXPECT_EQ(load_error(), graph_path() + ": a graph file may hold at most 64 MiB");
 }
 
+// The same graph, with w and b in a safetensors file.
+class NamedModel : public StoredModel {
+ protected:
+  // As `tailfuse convert` gave them in its first release.
+  void SetUp() override {
+    StoredModel::SetUp();
+    write_graph("w = param f32[1, 2] @ 124", "b = param f32[1] @ 120");
+  }
+
+  std::string tensors_path() const {
+    return std::filesystem::path(graph_path()).replace_extension(".safetensors");
+  }
+
+  void write_graph(const std::string& w, const std::string& b) const {
+    std::ofstream(graph_path()) << "weights \"net.safetensors\"\n"
+                                << w << "\nx = input f32[1, 2]\n"
+                                << b << "\nv = param f32[1, 2]\n"
+                                << "p = linear(x, w, b)\nq = linear(x, v)\ny = add(p, q)\nreturn y";
+  }
+
+  // Single quotes stand for double ones. The header is padded to at least 112 bytes.
+  void save(std::string json, const std::vector<float>& floats = {100, 1, 2}) const {
+    std::ranges::replace(json, '\'', '"');
+    json.resize(std::max<std::size_t>(json.size(), 112), ' ');
+    const std::uint64_t bytes = json.size();
+    std::ofstream file(tensors_path());
+    file.write(reinterpret_cast<const char*>(&bytes), 8) << json;
+    file.write(reinterpret_cast<const char*>(floats.data()), 4 * std::ssize(floats));
+  }
+
+  std::string fault() const { return load_error().substr(tensors_path().size() + 2); }
+  float loaded_result() const { return result(Model::load(graph_path()), {0, 0}); }
+
+  static std::string with_b(const std::string& rest) {
+    return "{'b':{'dtype':'F32','shape':[1],'data_offsets':[0,4]}," + rest + "}";
+  }
+};
+
+TEST_F(NamedModel, FindsTensorsWhereverAnotherSavePutsThem) {
+  save(with_b("'w':{'dtype':'F32','shape':[1,2],'data_offsets':[4,12]}"));
+  EXPECT_EQ(loaded_result(), 121);
+  save(R"( {'__metadata__': {'w': '\'}\\', 'caf\u00e9': ''},
+       'b': {'data_offsets': [16, 20], 'shape': [1], 'dtype': 'F32', 'note': [null, -1.5e3, {}]},
+       'step': {'dtype': 'I64', 'shape': [], 'data_offsets': [0, 8]},
+       '\u0077': {'dtype': 'F32', 'shape': [1, 2], 'data_offsets': [8, 16]}})",
+       {-1, -1, 1, 2, 100});
+  EXPECT_EQ(loaded_result(), 121);
+}
+
+TEST_F(NamedModel, NamesATensorThatIsMissingOrChangedOrAHeaderThatIsDamaged) {
+  const std::string damaged = "its header is damaged: ";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"'u':{'dtype':'F32','shape':[1,2],'data_offsets':[4,12]}", "has no tensor named w"},
+      {"'w':{'dtype':'I32','shape':[1,2],'data_offsets':[4,12]}",
+       "w has type I32, but the graph expects F32"},
+      {"'w':{'dtype':'F32','shape':[2,1],'data_offsets':[4,12]}",
+       "w has shape [2, 1], but the graph expects [1, 2]"},
+      {"'w':{'dtype':'F32','shape':[1,3],'data_offsets':[4,12]}",
+       damaged + "w of shape [1, 3] cannot have the data_offsets [4, 12]"},
+      {"'w':{'dtype':'F32','shape':[1,2],'data_offsets':[0,8]}",
+       damaged + "w starts at byte 120, but what precedes it ends at 124"},
+      {"'w':{'dtype':'F32','shape':[1,3],'data_offsets':[4,16]}",
+       "is too short: it has 132 bytes, but w of shape [1, 3] takes those from 124 to 136"},
+      {"'w':{'dtype':'F32','shape':[1,1],'data_offsets':[4,8]}",
+       "is damaged: it has 132 bytes, but its header accounts for 128"},
+      {"'\xC3\\n':{'dtype':'F32'}",
+       damaged + R"(\xc3\u000a needs a dtype, a shape and two data_offsets)"},
+      {"'b':{}", damaged + "b appears twice"},
+      {"'w':{'shape':[-1]}", damaged + "expected a count at byte 78"},
+      {"'w' {}", damaged + "expected ':' at byte 66"},
+      {"'__metadata__':" + std::string(100, '['), damaged + "expected less nesting at byte 110"},
+  };
+  for (const auto& [entry, message] : cases) {
+    save(with_b(entry));
+    EXPECT_EQ(fault(), message);
+  }
+  std::ofstream(tensors_path()) << std::string(200, '\xFF');
+  EXPECT_TRUE(fault().starts_with("damaged, cut short, or not a safetensors file")) << fault();
+}
+
+TEST_F(NamedModel, GoesByOffsetsUnderOtherNamesOnlyWhileTheyHold) {
+  std::string json = with_b("'layer/rows':{'dtype':'F32','shape':[2,2],'data_offsets':[4,20]}");
+  json.resize(192, ' ');
+  save(json, {100, -1, -1, 1, 2});
+  write_graph("w = param f32[1, 2] @ 212", "b = param f32[1] @ 200");
+  EXPECT_EQ(loaded_result(), 121);
+  save(json + std::string(8, ' '), {100, -1, -1, 1, 2});
+  EXPECT_EQ(fault(), "has no tensor named w");
+}
+
 TEST(StoredGraph, HasNoTextUntilItNamesItsFile) {
   Graph graph;
   tooling::store_at(graph, graph.param("w", {2}).id, 8);

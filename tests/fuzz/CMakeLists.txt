@@ -13,6 +13,7 @@ add_link_options(${sanitizers})
 
 file(GLOB ir_sources CONFIGURE_DEPENDS ${src}/ir/*.cpp)
 add_executable(graph_fuzzer graph_fuzzer.cpp ${ir_sources} ${src}/base/sizes.cpp)
+add_executable(weights_fuzzer weights_fuzzer.cpp ${src}/api/safetensors.cpp)
 add_executable(system_text_fuzzer system_text_fuzzer.cpp ${src}/base/container.cpp
   ${src}/base/input_file.cpp ${src}/cuda/jit/compiler_log.cpp ${src}/cuda/jit/disk_cache.cpp
   ${src}/cuda/driver/library.cpp)

@@ -83,7 +83,9 @@ def _verify(file: str) -> bool:
         for gap in itertools.islice(verification.unchecked(document), _MOST_FAULTS):
             say(f"{file}: not checked: {gap}")
         if not faults:
-            say(f"{file}: ok, {len(document.runs)} run{'s' * (len(document.runs) != 1)}")
+            count = f"{len(document.runs)} run{'s' * (len(document.runs) != 1)}"
+            scope = " (the record in this page, not the prose around it)" * bool(page.strip())
+            say(f"{file}: ok, {count}{scope}")
     for fault in faults[:_MOST_FAULTS]:
         terminal.warn(f"{file}: {fault}")
     if len(faults) > _MOST_FAULTS:

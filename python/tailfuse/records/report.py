@@ -186,6 +186,13 @@ def chart(runs: Sequence[Run]) -> str:
     return drawn[0]
 
 
+def is_page(path: Path) -> bool:
+    """Whether it starts as `page` does, down to the title."""
+    start = _HEAD.partition("<style>")[0].encode()
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
+
+
 def require_writable(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm", ".svg"):
         raise Error(f"{path}: a report's name must end in .html, or in .svg for its chart alone")
