@@ -3,6 +3,8 @@
 import contextlib
 import os
 import secrets
+import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,26 +16,46 @@ def shown(path: str | os.PathLike[str]) -> str:
     return os.fspath(path).encode(errors="backslashreplace").decode()
 
 
+def _take_permissions(draft: Path, old: Path) -> None:
+    """The mode and the access list, and the owner and the group as far as this user may."""
+    status = old.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.chown(draft, owner, group)
+    shutil.copystat(old, draft)
+    os.utime(draft)
+    if draft.stat().st_gid != status.st_gid:  # Another group gets no more than anyone had.
+        draft.chmod(status.st_mode & (~stat.S_IRWXG | (status.st_mode & stat.S_IRWXO) << 3))
+
+
+def require_distinct(paths: Sequence[Path]) -> None:
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise Error(f"{' and '.join(map(str, paths))} cannot be written: they are the same file")
+
+
 @contextlib.contextmanager
 def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """Yield empty drafts, which take the places of `paths` if the block succeeds.
+    """Yield empty drafts, which take the places and permissions of `paths` if the block succeeds.
 
     The last file may refer to the others. So it goes before they are replaced, and returns last.
     """
     for path in paths:
         require_writable(path)
+    require_distinct(paths)
     targets = [Path(os.path.realpath(path)) for path in paths]
     drafts = [target.with_name(f".{secrets.token_hex(8)}.part") for target in targets]
     try:
-        for draft in drafts:
-            draft.touch(exist_ok=False)
-        mode = drafts[0].stat().st_mode
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+        modes = [draft.stat().st_mode for draft in drafts]
         yield drafts
-        for draft in drafts:  # A library may have put a private file of its own there.
-            if draft.stat().st_mode != mode:
-                draft.chmod(mode)
+        for draft, target, mode in zip(drafts, targets, modes, strict=True):
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
+            if target.exists():
+                _take_permissions(draft, target)
+            elif draft.stat().st_mode != mode:  # A library may have put a private file there.
+                draft.chmod(mode)
         if len(targets) > 1:
             targets[-1].unlink(missing_ok=True)
         for draft, target in zip(drafts, targets, strict=True):

@@ -1,57 +1,72 @@
-"""A graph's stored weights: a safetensors file, and each param's offset in it."""
+"""A graph's stored weights: reading them, and writing them beside it."""
 
-import json
-import math
-import struct
-from collections.abc import Mapping
+import os
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core, _files, _graphs
+from tailfuse import _core, _files, _graphs, _safetensors
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 
-_HEADER_LENGTH = struct.Struct("<Q")
+
+def beside(graph_path: Path, name: str) -> Path:
+    """The file that a `weights` line names. On disk too its name is UTF-8, whatever the locale."""
+    return graph_path.parent / os.fsdecode(name.encode())
 
 
 def with_weights(graph: _core.Graph, graph_path: Path) -> Network:
     """They are copied: a mapping would turn a later change of the file into a crash."""
     if not graph.weights_file:
         return Network(graph)
-    path = graph_path.parent / graph.weights_file
-    if not path.is_file():
+    if not beside(graph_path, graph.weights_file).is_file():
         raise Error(f"{_files.shown(graph_path)}: its weights file {graph.weights_file} is missing")
-    weights = {}
-    with path.open("rb") as file:
-        size = path.stat().st_size
-        for node in (node for node in _graphs.sources(graph) if node.offset >= 0):
-            if (end := node.offset + 4 * math.prod(node.shape)) > size:
-                takes = f"{node.name} of shape {node.shape} takes those from {node.offset} to {end}"
-                raise Error(f"{_files.shown(path)}: is too short: it has {size} bytes, but {takes}")
-            file.seek(node.offset)
-            weights[node.name] = np.fromfile(file, "<f4", math.prod(node.shape)).reshape(node.shape)
+    nodes, weights = graph.nodes(), {}
+
+    def room_for(param: int) -> NDArray[np.float32]:
+        weights[nodes[param].name] = room = np.empty(nodes[param].shape, np.float32)
+        return room
+
+    graph.read_weights(os.fsencode(graph_path), room_for)
     return Network(graph, weights)
 
 
-def write_safetensors(draft: Path, tensors: Mapping[str, NDArray[np.float32]]) -> None:
-    import safetensors.numpy
+def _weights_name(graph_path: Path) -> str:
+    name = graph_path.with_suffix(".safetensors").name
+    return name.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
-    # The library writes an array's memory as it lies, whatever its strides.
-    row_major = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+
+def weights_path(graph_path: Path) -> Path:
+    """Where `save` puts the weights."""
+    name = _weights_name(graph_path)
+    if _files.shown(name) != name:
+        raise Error(f"{_files.shown(graph_path)}: a graph can name its weights file only in UTF-8")
+    return beside(graph_path, name)
+
+
+def _role(graph_path: Path) -> str:
+    """With the name, as a link or a copy under another name serves another graph."""
+    return f"weights in {_weights_name(graph_path)}"
+
+
+def is_saved_graph(path: Path) -> bool:
+    """Whether it has the very form that `save` gives a graph, but for its line ends."""
     try:
-        safetensors.numpy.save_file(row_major, draft)
-    except safetensors.SafetensorError as error:
-        raise OSError(str(error)) from error
+        graph = _graphs.read_graph(path)
+        is_printed = path.read_bytes().splitlines() == graph.text().encode().splitlines()
+    except (Error, OSError):
+        return False
+    # A graph that was written by hand to be passed its params is none of `save`'s.
+    owns_params = all(node.op == "input" or node.offset >= 0 for node in _graphs.sources(graph))
+    return is_printed and owns_params and graph.weights_file in ("", _weights_name(path))
 
 
-def _offsets(path: Path) -> dict[str, int]:
-    """The header gives them from its own end."""
-    with path.open("rb") as file:
-        (length,) = _HEADER_LENGTH.unpack(file.read(_HEADER_LENGTH.size))
-        entries = json.loads(file.read(length))
-        return {name: file.tell() + entry["data_offsets"][0] for name, entry in entries.items()}
+def has_saved_weights(graph_path: Path, coming: Network) -> bool:
+    """Whether `save` wrote the weights file that it would replace to write `coming`."""
+    is_pair = is_saved_graph(graph_path) and _graphs.read_graph(graph_path).weights_file
+    unmarked = coming.weights if is_pair else None
+    return _safetensors.is_own(weights_path(graph_path), _role(graph_path), unmarked)
 
 
 def save(network: Network, path: Path) -> list[Path]:
@@ -60,13 +75,11 @@ def save(network: Network, path: Path) -> list[Path]:
         _files.write_text(path, network.graph.text())
         return [path]
     graph = _core.Graph.parse(network.graph.text().encode(), "<copy>")
-    paths = [path.with_suffix(".safetensors"), path]
-    if _files.shown(paths[0].name) != paths[0].name:
-        raise Error(f"{_files.shown(path)}: a graph can name its weights file only in UTF-8")
-    graph.weights_file = paths[0].name
+    paths = [weights_path(path), path]
+    graph.weights_file = _weights_name(path)
     with _files.replacing_all(paths) as (weights_draft, graph_draft):
-        write_safetensors(weights_draft, network.weights)
-        offsets = _offsets(weights_draft)
+        _safetensors.write(weights_draft, network.weights, _role(path))
+        offsets = _safetensors.offsets(weights_draft)
         for index, node in enumerate(graph.nodes()):
             if node.name in offsets:
                 graph.store_at(index, offsets[node.name])

@@ -3,6 +3,7 @@
 import subprocess
 
 import numpy as np
+import safetensors.numpy
 import torch
 from helpers import ROOT, model_of
 from torch import nn
@@ -31,7 +32,13 @@ def test_converted_model_runs_without_python(tmp_path):
     expected = model.double()(x.double()).detach().numpy().ravel()
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
 
-    graph.with_suffix(".safetensors").write_bytes(b"")
+    weights = graph.with_suffix(".safetensors")
+    tensors = safetensors.numpy.load(weights.read_bytes()) | {"step": np.array(3)}
+    safetensors.numpy.save_file(tensors, weights, {"format": "pt"})
+    again = subprocess.run([NETWORK, graph, image], capture_output=True, text=True)
+    assert again.stdout == done.stdout
+
+    weights.write_bytes(b"")
     done = subprocess.run([NETWORK, graph], capture_output=True, text=True)
     assert done.returncode == 1
     assert "my né t.safetensors: is too short: it has 0 bytes" in done.stderr

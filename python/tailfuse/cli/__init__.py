@@ -52,6 +52,14 @@ def _add_sizes(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_force(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--force",
+        action="store_true",
+        help="also replace a file that this command reads, or did not write",
+    )
+
+
 def _add_bench(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
@@ -109,9 +117,8 @@ def _add_records(parser: argparse.ArgumentParser) -> None:
     commands.choices["report"].add_argument(
         "-o",
         "--output",
-        default="report.html",
         metavar="FILE",
-        help="a .html page, or a .svg of its speed-ups alone (default: %(default)s)",
+        help=f"a .html page, or a .svg of its speed-ups alone (default: {records.REPORT})",
     )
 
 
@@ -147,12 +154,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a .npy or .safetensors file (default: print the result)",
     )
+    _add_force(command)
     command.set_defaults(action=run.main)
 
     command = commands.add_parser("convert", help="write an ONNX model as a graph and its weights")
     command.add_argument("model", metavar="FILE.onnx")
     command.add_argument("graph", metavar="FILE.tfg", help="FILE.safetensors goes beside it")
     _add_sizes(command)
+    _add_force(command)
     command.set_defaults(action=convert.main)
 
     command = commands.add_parser(
@@ -176,6 +185,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    terminal.spell_out_unencodable()
     arguments = _parse(argv)
     try:
         status: int = arguments.action(arguments)

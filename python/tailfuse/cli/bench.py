@@ -9,14 +9,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from tailfuse import _core
+from tailfuse import _core, _files
 from tailfuse._core import Error
 from tailfuse.bench import contenders, measure, problems, summary
 from tailfuse.bench.launcher import Launcher
 from tailfuse.bench.measure import Benchmark
 from tailfuse.bench.protocol import Protocol
 from tailfuse.bench.sizing import Problem
-from tailfuse.cli import bench_table, terminal
+from tailfuse.cli import bench_table, overwriting, terminal
 from tailfuse.records import report
 from tailfuse.records.bundle import Bundle
 from tailfuse.records.text import printable
@@ -57,6 +57,14 @@ def _present(benchmark: Benchmark, arguments: argparse.Namespace) -> None:
         report.write(Path(arguments.report), runs)
 
 
+def _require_unread(arguments: argparse.Namespace, sources: Sequence[str]) -> None:
+    targets = [Path(name) for name in (arguments.record, arguments.report) if name]
+    _files.require_distinct(targets)
+    for target in targets:
+        read = (path for source in sources for path in overwriting.files_of(source))
+        overwriting.require_unread(target, read, overwriting.RENAME)
+
+
 def _run(arguments: argparse.Namespace) -> Benchmark:
     against = [word.strip() for each in arguments.against for word in each.split(",")]
     entrants = [
@@ -80,6 +88,7 @@ def _run(arguments: argparse.Namespace) -> Benchmark:
             benchmark.fit(name, arguments.batch, arguments.gflop, dict(arguments.dim))
             for name in names
         ]
+        _require_unread(arguments, [*names, *filter(contenders.is_model_file, against)])
         for problem in sized:
             if problem.reduced:
                 terminal.warn(f"{problem.name}: {problem.reduced}")

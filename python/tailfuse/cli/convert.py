@@ -1,12 +1,24 @@
 """`tailfuse convert`."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 from tailfuse import _files, _graphs, _program, _stored
 from tailfuse._core import Error
+from tailfuse._graphs import Network
 from tailfuse.bench import problems
-from tailfuse.cli import terminal
+from tailfuse.cli import overwriting, terminal
+
+
+def _require_replaceable(model: str, network: Network, target: Path) -> None:
+    own: dict[Path, Callable[[Path], bool]] = {target: _stored.is_saved_graph}
+    if network.weights:
+        own[_stored.weights_path(target)] = lambda _: _stored.has_saved_weights(target, network)
+    for path, is_own in own.items():
+        _files.require_writable(path)
+        overwriting.require_unread(path, overwriting.files_of(model), overwriting.FORCE)
+        overwriting.require_own(path, is_own, "as `tailfuse convert` left it", overwriting.FORCE)
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -18,9 +30,11 @@ def main(arguments: argparse.Namespace) -> int:
     _files.require_writable(target)
     with terminal.interruptible():
         network = problems.network(arguments.model, arguments.batch, dict(arguments.dim))
+    if not arguments.force:
+        _require_replaceable(arguments.model, network, target)
     written = _stored.save(network, target)
     for role, nodes in (("input", network.passed()), ("output", _graphs.outputs(network.graph))):
         for node in nodes:
-            print(f"{role} {node.name}: f32{node.shape}")
+            terminal.say(f"{role} {node.name}: f32{node.shape}")
     terminal.say(f"wrote {' and '.join(map(str, reversed(written)))}")
     return 0

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tailfuse._core import Error
-from tailfuse.cli import terminal
+from tailfuse.cli import overwriting, terminal
 from tailfuse.cli.terminal import say
 from tailfuse.records import ranking, reading, report, runs, text, validation, verification
 from tailfuse.records.runs import Document, Run
 
+REPORT = "report.html"
 _MOST_FAULTS = 50
 
 
@@ -145,6 +146,12 @@ def compare(arguments: argparse.Namespace) -> int:
 def write_report(arguments: argparse.Namespace) -> int:
     if not (found := _load(arguments.files)):
         raise Error("there is no run to report")
-    report.write(Path(arguments.output), found)
-    say(f"wrote {arguments.output}")
+    target = Path(REPORT if arguments.output is None else arguments.output)
+    report.require_writable(target)
+    overwriting.require_unread(target, map(Path, arguments.files), overwriting.RENAME)
+    if arguments.output is None:
+        remedy = "name the file to write with -o"
+        overwriting.require_own(target, report.is_page, "a report of tailfuse's", remedy)
+    report.write(target, found)
+    say(f"wrote {target}")
     return 0

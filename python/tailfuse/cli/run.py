@@ -1,6 +1,7 @@
 """`tailfuse run`."""
 
 import argparse
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,12 +13,13 @@ from tailfuse._graphs import Network
 from tailfuse._options import Options
 from tailfuse._program import Program
 from tailfuse.bench import problems
-from tailfuse.cli import tensor_files, terminal
+from tailfuse.cli import overwriting, tensor_files, terminal
 from tailfuse.cli.tensor_files import Array
 from tailfuse.onnx.model import Input
 
 
-def _read_inputs(words: Sequence[str], inputs: Sequence[Input]) -> list[Array]:
+def _read_inputs(words: Sequence[str], inputs: Sequence[Input]) -> tuple[list[Array], list[Path]]:
+    """Return the tensors in the order of `inputs`, and the files that they came from."""
     ports = {port.name: port for port in inputs}
     found: dict[str, Array] = {}
     takes = f"the graph takes {', '.join(ports)}"
@@ -30,13 +32,13 @@ def _read_inputs(words: Sequence[str], inputs: Sequence[Input]) -> list[Array]:
             raise Error(f"{path}: input {name} {fault}")
         found[name] = tensor_files.converted(array, ports[name].dtype, path)
 
-    unnamed = []
+    unnamed, paths = [], []
     for word in words:
         name, equals, rest = word.partition("=")
         if equals and name not in ports and not Path(word).exists():
             raise Error(f"input {name} is unknown: {takes}")
         named = bool(equals) and name in ports
-        path = Path(rest if named else word)
+        paths.append(path := Path(rest if named else word))
         if tensor_files.is_safetensors(path):
             for held, array in tensor_files.read_safetensors(
                 path, [name] if named else ports
@@ -54,7 +56,7 @@ def _read_inputs(words: Sequence[str], inputs: Sequence[Input]) -> list[Array]:
         raise Error(f"missing input {', '.join(missing[len(unnamed) :])}: {takes}")
     for name, path in zip(missing, unnamed, strict=True):
         keep(name, tensor_files.read_npy(path), path)
-    return [found[name] for name in ports]
+    return [found[name] for name in ports], paths
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -72,11 +74,14 @@ def main(arguments: argparse.Namespace) -> int:
             ports = [Input(x.name, np.dtype(np.float32), x.shape) for x in source.passed()]
         else:
             ports = list(source.inputs)
-        inputs = _read_inputs(arguments.inputs, ports)
+        inputs, paths = _read_inputs(arguments.inputs, ports)
+        if target and not arguments.force:
+            read = itertools.chain(paths, overwriting.files_of(arguments.graph))
+            overwriting.require_unread(target, read, overwriting.FORCE)
         results = Program(source, Options())(*inputs)
     outputs = dict(zip(names, results if len(names) > 1 else [results], strict=True))
     if target:
-        tensor_files.write(target, outputs)
+        tensor_files.write(target, outputs, force=arguments.force)
     for name, array in outputs.items():
         terminal.say(f"{name}: f32{list(array.shape)} {f'-> {target}' if target else '='}")
         if not target:

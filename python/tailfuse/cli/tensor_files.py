@@ -1,5 +1,6 @@
 """Tensors in `.npy` and `.safetensors` files."""
 
+import functools
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from tokenize import TokenError
@@ -9,11 +10,13 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from tailfuse import _files, _stored
+from tailfuse import _files, _safetensors
 from tailfuse._core import Error
+from tailfuse.cli import overwriting
 
 Array = NDArray[Any]
 _NUMPY_TYPES = ("F16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "BOOL")
+_ROLE = "results"
 
 
 def is_safetensors(path: Path) -> bool:
@@ -65,11 +68,14 @@ def read_safetensors(path: Path, wanted: Collection[str]) -> dict[str, Array]:
     return found
 
 
-def write(path: Path, tensors: Mapping[str, Array]) -> None:
+def write(path: Path, tensors: Mapping[str, Array], *, force: bool) -> None:
     """Replace `path` in one step, so that a failure leaves what was there."""
+    if is_safetensors(path) and not force:
+        is_own = functools.partial(_safetensors.is_own, role=_ROLE, unmarked=tensors)
+        overwriting.require_own(path, is_own, "as `tailfuse run` left it", overwriting.FORCE)
     with _files.replacing(path) as draft:
         if is_safetensors(path):
-            _stored.write_safetensors(draft, tensors)
+            _safetensors.write(draft, tensors, _ROLE)
         else:
             (array,) = (np.asarray(each, order="C") for each in tensors.values())
             with draft.open("wb") as file:
