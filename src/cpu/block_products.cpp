@@ -1,5 +1,7 @@
 #include "cpu/block_products.h"
 
+#include "base/interruption.h"
+
 namespace tailfuse::cpu {
 namespace {
 
@@ -36,6 +38,7 @@ void BlockProducts::multiply(float* y, std::span<const float> bias) {
   prepare_x(sweep);
   sum_x(sweep, {0, rows * sweep.passes()});
   while (sweep.product != nullptr) {
+    check_interruption();  // A block may take a second.
     std::swap(x_sum_, next_x_sum_);
     const Sweep next = after(sweep);
     run(sweep, next);

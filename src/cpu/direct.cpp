@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/cpu_info.h"
+#include "base/interruption.h"
 #include "cpu/nest.h"
 
 namespace tailfuse::cpu {
@@ -71,6 +72,7 @@ void DirectContractor::multiply_group(Index group, Range channels, float* out,
       std::exchange(latest_blocks_, blocks) != blocks ||
       blocks.size() * depth_blocks * panel_floats * Index{sizeof(float)} > cpu_info().l2_bytes / 2;
   for (Index depth_block = 0; depth_block < depth_blocks; ++depth_block) {
+    if (depth_block > 0) check_interruption();
     const Index first = depth_block * contraction_.depth_block;
     Product product{
         .depth = std::min(contraction_.depth_block, contraction_.depth - first),

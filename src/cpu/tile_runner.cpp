@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/interruption.h"
 #include "cpu/nest.h"
 
 namespace tailfuse::cpu {
@@ -48,6 +49,7 @@ void TileRunner::run_tiles(const Box& tiles, int level) {
 }
 
 void TileRunner::run_tile() {
+  check_interruption();  // A task may be a thread's whole share of a stage.
   for (int s = 0; s < length(states_); ++s) {
     Box box{};
     bool empty = false;
