@@ -127,7 +127,7 @@ template <class V>
 TAILFUSE_INLINE V bounded_expm1(V x, float rate) {
   const auto [scale, fraction] =
       detail::power_of_two(bounded(x, -20 / rate, 20 / rate), rate * detail::kLog2E);
-  return fraction * scale + (scale - 1.0f);
+  return fraction * scale - (1.0f - scale);  // This way round, -0 stays -0.
 }
 
 // Error: 1.5 ulp.
