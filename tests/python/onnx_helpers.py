@@ -17,11 +17,17 @@ def random(*shape, seed=0):
 
 
 def model_from(text, opset=18, **constants):
-    """`text` is a graph in ONNX's own syntax, from its inputs on."""
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> net {text}')
+    """`text` is a graph in ONNX's own syntax, from its inputs on, and then any functions."""
+    head = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    model = onnx.parser.parse_model(f"{head} net {text}")
     for name, values in constants.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
     return model
+
+
+def function(text, opset=18):
+    """The text of a function, which a model calls as `local.NAME`."""
+    return f'<domain: "local", opset_import: ["": {opset}, "local": 1]> {text}'
 
 
 def save(path, text, opset=18, **constants):

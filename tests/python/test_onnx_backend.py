@@ -27,6 +27,12 @@ MODULES = {
 }
 # Their cases are all of other types, or from one type to another.
 WITHOUT_FLOAT32_CASES = {"Cast", "CastLike"}
+# A sample of the ops that have no rule, but can be computed from constants.
+OTHERS = {"ArgMax", "CumSum", "DequantizeLinear", "Einsum", "NonZero", "ScatterND", "Tan", "Trilu"}
+
+
+def unpacked(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
 def cases_of(op):
@@ -37,6 +43,7 @@ def cases_of(op):
     for case in node_cases._NodeTestCases:
         if [node.op_type for node in case.model.graph.node] == [op]:
             ((inputs, outputs),) = case.data_sets
+            inputs, outputs = (list(map(unpacked, each)) for each in (inputs, outputs))
             if all(isinstance(x, np.ndarray | np.generic) for x in (*inputs, *outputs)):
                 yield case.name, case.model, list(map(np.asarray, inputs)), outputs
 
@@ -73,22 +80,24 @@ def test_op(op, tmp_path):
             continue
         check(name, run(model, inputs, tmp_path), outputs)
         passed += 1
-    print("PASSED", op, passed)
     assert passed
 
 
-@pytest.mark.parametrize(
-    "op", sorted({*FOLDS, *(op for op in RULES if RULES[op].folds)} - WITHOUT_FLOAT32_CASES)
-)
+@pytest.mark.parametrize("op", sorted({*FOLDS, *RULES, *OTHERS}))
 def test_op_on_constants(op, tmp_path):
     """The inputs become initialisers, and the results are cast to float32."""
     passed = 0
     for name, case, inputs, outputs in cases_of(op):
-        if any(x.dtype not in (np.float32, np.int32, np.int64, bool) for x in (*inputs, *outputs)):
+        if any(x.dtype.kind in "OU" for x in (*inputs, *outputs)):
+            continue
+        if op == "Dropout" and len(inputs) == 3 and inputs[1] and inputs[2]:
             continue
         model = onnx.ModelProto.FromString(case.SerializeToString())
         graph = model.graph
         model.opset_import[0].version = max(model.opset_import[0].version, 7)
+        if op in ("BatchNormalization", "MaxPool"):  # Without running statistics or indices.
+            del graph.output[1:]
+            outputs = outputs[:1]
         for info, array in zip(graph.input, inputs, strict=True):
             graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
         for info in graph.output:
@@ -97,5 +106,4 @@ def test_op_on_constants(op, tmp_path):
             info.name, info.type.tensor_type.elem_type = cast.output[0], 1
         check(name, run(model, [], tmp_path), [np.asarray(y, np.float32) for y in outputs])
         passed += 1
-    print("FOLDED", op, passed)
     assert passed

@@ -137,6 +137,9 @@ def test_settings_are_part_of_the_plan():
         assert_near(program(shape, X), X.reshape(tuple(shape)))
     with pytest.raises(tailfuse.Error, match="input shape has dtype float64 but must be int64"):
         program([6.0, -1.0], X)
+    narrow = tailfuse.load(save("narrow.onnx", text.replace("int64", "int32")))
+    with pytest.raises(tailfuse.Error, match="holds 4294967295, which does not fit int32"):
+        narrow([(1 << 32) - 1], X)
     with pytest.raises(tailfuse.Error, match="may hold 64 values, not 65"):
         program([1] * 65, X)
     with pytest.raises(tailfuse.Error, match=r"node y \(Reshape\): .* does not fit \[5, -1\]"):
@@ -181,14 +184,6 @@ def test_older_opsets_go_through_the_converter(opset):
     )
     x = random(2, 3)
     assert_near(tailfuse.load(save("old.onnx", text, opset))(x), np.hstack([np.maximum(x, 0), x]))
-
-
-def test_local_functions_are_inlined():
-    text = """<ir_version: 9, opset_import: ["": 18, "mine": 1]>
-        net (float[3] x) => (float[3] y) { y = mine.Twice(x) }
-        <domain: "mine", opset_import: ["": 18]> Twice (a) => (b) { b = Add(a, a) }"""
-    onnx.save(onnx.parser.parse_model(text), "functions.onnx")
-    assert_near(tailfuse.load("functions.onnx")(random(3)), 2 * random(3))
 
 
 def test_refusal_lists_everything_that_is_unsupported():

@@ -154,17 +154,6 @@ def test_slices(compare):
         compare("y = Slice(x, s, e, a, t)", random(2, 7), s=[start], e=[end], a=[1], t=[step])
 
 
-@pytest.mark.parametrize("exponent", [0, 2, 5, -1, -2, 0.5, 1.5, -0.5])
-def test_power_of_any_sign(compare, exponent):
-    x = np.float32([-3, -0.25, 0, 0.5, 7, np.inf])
-    compare("y = Pow(x, e)", x, e=np.float32(exponent))
-
-
-def test_erf_over_its_range(compare):
-    sizes = np.float32([0, *np.logspace(-12, 2, 400), np.inf])
-    compare("y = Erf(x)", np.concatenate([sizes, -sizes, np.float32([np.nan])]))
-
-
 HALVES = "d = Div(x, root) e = Erf(d) g = Add(e, one)"
 CUBIC = "p = Pow(x, three) q = Mul(p, k) r = Add(x, q) s = Mul(r, c) t = Tanh(s) g = Add(one, t)"
 GROUPS = "r = Reshape(x, groups) n = InstanceNormalization(r, ones, zeros) s = Shape(x)"

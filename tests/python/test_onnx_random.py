@@ -1,10 +1,26 @@
-"""Seeded random networks against ONNX Runtime: what one op leaves to the next."""
+"""Seeded random networks against ONNX Runtime: what one op leaves to the next.
+
+ONNX Runtime gets each network plainly. tailfuse gets it with nodes moved into functions and
+branches, with weights that it must compute, and with its batch left open.
+"""
+
+import re
 
 import numpy as np
 import pytest
-from onnx_helpers import assert_near, in_onnxruntime, random, save
+from onnx_helpers import assert_near, function, in_onnxruntime, random, save
 
 import tailfuse
+
+# What a node may spell out without changing its meaning.
+DEFAULTS = {
+    "Conv": ['auto_pad="NOTSET"', "dilations: ints = []", "kernel_shape: ints = []"],
+    "ConvTranspose": ["group=1", "output_padding: ints = []", "output_shape: ints = []"],
+    "MaxPool": ["ceil_mode=0", "storage_order=0", "dilations=[1, 1]", "pads: ints = []"],
+    "AveragePool": ["count_include_pad=0", "dilations: ints = []"],
+    "BatchNormalization": ["momentum=0.9", "training_mode=0"],
+    "Resize": ["antialias=0", "axes: ints = []", 'keep_aspect_ratio_policy="stretch"'],
+}
 
 
 class Network:
@@ -15,7 +31,7 @@ class Network:
         self.shapes = {
             "x": [self.pick(1, 2), self.pick(1, 4, 20), self.pick(6, 9), self.pick(4, 7)]
         }
-        self.constants, self.lines = {}, []
+        self.constants, self.plain, self.lines, self.functions = {}, [], [], []
 
     def pick(self, *choices):
         return choices[self.generator.integers(len(choices))]
@@ -51,7 +67,18 @@ class Network:
 
     def activation(self, x, *shape):
         slope = self.weights(shape[1], 1, 1)
-        return self.pick(f"Relu({x})", f"Tanh({x})", f"Elu({x})", f"PRelu({x}, {slope})"), shape
+        ops = ["Relu", "Tanh", "Erf", "Elu<alpha=0.5>", "LeakyRelu<alpha=0.5>", "Celu<alpha=2.0>"]
+        return self.pick(*(f"{op}({x})" for op in ops), f"PRelu({x}, {slope})"), shape
+
+    def power(self, x, *shape):
+        highest = 1 if "Pow" in str(self.plain) else 2  # Sums of fourth powers cancel too much.
+        exponents = self.generator.integers(0, highest + 1, self.pick([], [shape[1], 1, 1]))
+        return f"Pow({x}, {self.constant(exponents.astype(np.float32))})", shape
+
+    def length(self, x, *shape):
+        axes = self.pick([1], [-1], [2, 3], [])
+        kept = [1 if i in axes or i - 4 in axes else n for i, n in enumerate(shape)]
+        return f"ReduceL2<noop_with_empty_axes=1>({x}, {self.constant(np.int64(axes))})", kept
 
     def norm(self, x, *shape):
         w, variance = self.weights(shape[1]), self.constant(1 + random(shape[1]) ** 2)
@@ -107,25 +134,82 @@ class Network:
         batch = self.pick([], [c])
         return f"MatMul({x}, {self.constant(random(*batch, w, 5) / w)})", [n, c, h, 5]
 
-    def text(self):
+    def in_function(self, name, op, attributes, operands):
+        """Its first attribute may be a reference, to a default or to what the call gives."""
+        formal, declared, given = (
+            [f"v{i}" if x != '""' else x for i, x in enumerate(operands)],
+            "",
+            "",
+        )
+        if found := re.fullmatch(r'(\w+)=([\d.]+|".*")', attributes[0] if attributes else ""):
+            kind = "string" if '"' in found[2] else "float" if "." in found[2] else "int"
+            attributes = [f"{found[1]}: {kind} = @a", *attributes[1:]]
+            declared, given = self.pick(
+                (f"<a: {kind} = {found[2]}>", ""), ("<a>", f"<a={found[2]}>")
+            )
+        ports = ", ".join(f"v{i}" for i in range(len(operands)))
+        body = f"x = {spelled(op, attributes, formal)}"
+        self.functions.append(function(f"F{name} {declared} ({ports}) => (x) {{ {body} }}", 19))
+        return f"local.F{name}{given}({', '.join(operands)})"
+
+    def in_branch(self, node, operands):
+        """The branch hides some other constant behind one of its own."""
+        hidden = self.pick("spare", *(name for name in self.constants if name not in operands))
+        taken = (
+            f"t () => (float[] r) <float {hidden} = {{1}}> {{ s = {node} r = Mul(s, {hidden}) }}"
+        )
+        other, condition = (
+            f"o () => (float[] r) {{ r = Neg({operands[0]}) }}",
+            self.pick(True, False),
+        )
+        then, otherwise = (taken, other) if condition else (other, taken)
+        return f"If<then_branch = {then}, else_branch = {otherwise}>({self.constant(condition)})"
+
+    def computed(self, operand):
+        """A float32 constant, by way of ops that leave it as it is."""
+        if getattr(self.constants.get(operand), "dtype", None) != np.float32:
+            return operand
+        step = self.pick("LeakyRelu<alpha=1.0>", "Sum", "Mean", "Dropout")
+        name = f"{operand}_{len(self.lines)}"
+        self.lines += [f"{name}a = Cast<to=11>({operand})", f"{name}b = {step}({name}a)"]
+        self.lines.append(f"{name} = CastLike({name}b, x)")
+        return name
+
+    def disguised(self, name, node):
+        op, listed, operands = re.fullmatch(r"(\w+)(?:<(.*)>)?\((.*)\)", node).groups()
+        attributes, operands = (
+            re.split(r", (?=[a-z])", listed) if listed else [],
+            operands.split(", "),
+        )
+        attributes += [each for each in DEFAULTS.get(op, []) if self.pick(True, False)]
+        if self.pick(True, False, False):
+            operands = list(map(self.computed, operands))
+        node = spelled(op, attributes, operands)
+        if self.pick(True, False, False):
+            node = self.in_function(name, op, attributes, operands)
+        return self.in_branch(node, operands) if self.pick(True, False, False) else node
+
+    def texts(self):
         steps = [self.conv, self.conv, self.conv_transpose, self.pool, self.activation, self.norm]
-        steps += [
-            self.add,
-            self.concat,
-            self.slice,
-            self.pad,
-            self.resize,
-            self.shuffle,
-            self.matmul,
-        ]
+        steps += [self.add, self.concat, self.slice, self.pad, self.resize, self.shuffle]
+        steps += [self.matmul, self.power, self.length]
         for i in range(self.pick(3, 6, 10)):
             names = list(self.shapes)
             x = self.pick(*[names[-1]] * 4, self.pick(*names))
             step = self.pool if np.prod(self.shapes[x][2:]) > 600 else self.pick(*steps)
             node, shape = step(x, *self.shapes[x])
-            self.lines.append(f"v{i} = {node}")
+            self.plain.append(f"v{i} = {node}")
+            disguised = self.disguised(f"v{i}", node)
+            self.lines.append(f"v{i} = {disguised}")
             self.shapes[f"v{i}"] = list(shape)
-        return f"(float{self.shapes['x']} x) => (float[] v{i}) {{ {' '.join(self.lines)} }}"
+        head = f"(float[n, {str(self.shapes['x'][1:])[1:]} x) => (float[] v{i})"
+        plain, lines, functions = map(" ".join, (self.plain, self.lines, self.functions))
+        return f"{head} {{ {plain} }}", f"{head} {{ {lines} }} {functions}"
+
+
+def spelled(op, attributes, operands):
+    listed = f"<{', '.join(attributes)}>" if attributes else ""
+    return f"{op}{listed}({', '.join(operands)})"
 
 
 @pytest.mark.parametrize(
@@ -134,9 +218,12 @@ class Network:
 def test_random_networks(seeds, tmp_path):
     for seed in seeds:
         network = Network(seed)
-        text = network.text()
-        path, x = (
-            save(tmp_path / "net.onnx", text, 19, **network.constants),
-            random(*network.shapes["x"]),
-        )
-        assert_near(tailfuse.load(path)(x), in_onnxruntime(path, x), f"seed {seed}: {text}")
+        plain, text = network.texts()
+        judged = save(tmp_path / "plain.onnx", plain, 19, **network.constants)
+        program = tailfuse.load(save(tmp_path / "net.onnx", text, 19, **network.constants))
+        x = random(*network.shapes["x"])
+        x *= network.pick(1, 1, 1e-12, x > 1)
+        expected = in_onnxruntime(judged, x)
+        assert_near(program(x), expected, f"seed {seed}: {text}")
+        if seed % 3 == 0 and "Concat<axis=0>" not in plain and "Slice" not in plain:
+            assert_near(program(x[:0]), expected[:0], f"seed {seed}, with no samples: {text}")

@@ -1,1 +1,1 @@
-"""ONNX models as tailfuse graphs. Only `reading` and `tensors` need the onnx package."""
+"""ONNX models as tailfuse graphs. Only reading one, and `standard`, need the onnx package."""

@@ -11,6 +11,7 @@ from tailfuse import _core
 from tailfuse._core import Error
 from tailfuse.onnx.model import Array, Node, Shape
 
+LARGEST = float(np.finfo(np.float32).max)
 _LARGEST_KNOWN = 1 << 29  # Elements: as many as an ONNX file itself can hold.
 
 
@@ -52,7 +53,8 @@ def core_attributes(given: dict[str, Any]) -> _core.Attributes:
 
 def number(value: Any) -> float:
     """A float32 by its shortest decimal, so that a graph shows 0.1 where the model has that."""
-    return float(str(np.float32(np.asarray(value).item())))
+    single = np.float32(np.asarray(value).item())
+    return float(single if abs(single) == LARGEST else str(single))  # Its decimal is out of range.
 
 
 def require_modest(shape: Sequence[int]) -> None:
@@ -66,15 +68,20 @@ def _unchanged(_: "Builder", tensor: Tensor) -> Tensor:
 
 class Builder:
     node: Node  # The one being translated.
+    takes_any_type = False
 
     def __init__(
         self, opset: int, recognise: Callable[["Builder", Tensor], Tensor] = _unchanged
     ) -> None:
-        self.opset = opset
+        self.model_opset = opset
         self.inputs: list[Tensor] = []
         self._recognise = recognise
         self._draft = _core.Graph()  # It checks each op and infers its shape.
         self._params: dict[int, Tensor] = {}
+
+    @property
+    def opset(self) -> int:
+        return self.node.opset or self.model_opset
 
     def input(self, name: str, shape: Shape) -> Tensor:
         index = self._draft.input(f"input{len(self.inputs)}", shape)
@@ -85,7 +92,7 @@ class Builder:
         """A known value becomes a param."""
         if isinstance(value, Tensor):
             return value
-        if value.dtype != np.float32:
+        if value.dtype != np.float32 and not self.takes_any_type:
             raise Error(f"the engine computes in float32, but a value is {value.dtype}")
         if id(value) not in self._params:
             index = self._draft.param(f"weights{len(self._params)}", value.shape)
@@ -93,11 +100,13 @@ class Builder:
         return self._params[id(value)]
 
     def apply(self, op: str, *operands: Value | float | None, **attributes: Any) -> Tensor:
-        """Operands that are None are left out."""
+        """Operands that are None are left out. An empty result is a param, as it needs no work."""
         held = [x if isinstance(x, float) else self.tensor(x) for x in operands if x is not None]
         ids = [self._draft.constant(x) if isinstance(x, float) else x.id for x in held]
         index = self._draft.apply(op, ids, core_attributes(attributes))
         shape = tuple(self._draft.shape(index))
+        if 0 in shape:
+            return self.tensor(np.empty(shape, np.float32))
         return self._recognise(self, Tensor(index, op, shape, held, attributes))
 
     def map(self, op: str, *operands: Value | float) -> Tensor:

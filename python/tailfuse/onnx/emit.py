@@ -49,9 +49,12 @@ def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str
     arrays = [(name, x) for name, x in values.items() if isinstance(x, np.ndarray)]
     known_as = {_owner(array): name for name, array in reversed(arrays)}
     results = [builder.tensor(values[name]) for name in outputs]
+    returned_as = dict(zip(results, outputs, strict=True))
     for tensor in _needed(results):
         if tensor.array is not None:
-            name = names.add(known_as.get(_owner(tensor.array), "constant"))
+            name = names.add(
+                returned_as.get(tensor) or known_as.get(_owner(tensor.array), "constant")
+            )
             weights[name] = np.require(tensor.array, requirements="A")
             ids[tensor] = graph.param(name, tensor.shape)
         elif tensor.op != "input":

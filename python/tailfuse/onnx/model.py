@@ -18,6 +18,7 @@ class Node:
     inputs: Sequence[str]  # "" stands for one that is left out.
     outputs: Sequence[str]
     attributes: Mapping[str, Any]
+    opset: int | None = None  # A function has its own. None stands for the model's.
 
     @property
     def branches(self) -> list["Body"]:
@@ -32,6 +33,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Body:
+    """No two values of a model share a name, whichever bodies define them."""
+
     nodes: Sequence[Node]
     constants: Mapping[str, Array]
     outputs: Sequence[str]

@@ -31,7 +31,10 @@ def _setting(port: Input, given: Any) -> tuple[Shape, bytes]:
     if array.size > LARGEST_SETTING:
         limit = f"may hold {LARGEST_SETTING} values, not {array.size}"
         raise Error(f"input {port.name} is read while planning, and so {limit}")
-    return array.shape, array.astype(port.dtype).tobytes()
+    converted = array.astype(port.dtype)
+    if port.dtype.kind in "iu" and (lost := array[converted != array]).size:
+        raise Error(f"input {port.name} holds {lost[0]}, which does not fit {port.dtype}")
+    return array.shape, converted.tobytes()
 
 
 def _given(port: Input, part: Any) -> Shape | Array:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailfuse.onnx import support, translate
+from tailfuse.onnx import translate
 from tailfuse.onnx.builder import Builder
 from tailfuse.onnx.model import Body, Model, Node
 
@@ -14,8 +14,12 @@ def pruned(body: Body) -> Body:
     needed, nodes = set(body.outputs), []
     for node in reversed(body.nodes):
         if not needed.isdisjoint(node.outputs):
-            needed.update(node.reads())
-            nodes.append(node)
+            attributes = {
+                name: pruned(each) if isinstance(each, Body) else each
+                for name, each in node.attributes.items()
+            }
+            nodes.append(replace(node, attributes=attributes))
+            needed.update(nodes[-1].reads())
     constants = {name: array for name, array in body.constants.items() if name in needed}
     return Body(nodes[::-1], constants, body.outputs)
 
@@ -29,7 +33,7 @@ def folded(model: Model) -> Model:
     constants, nodes = dict(model.body.constants), []
     builder = Builder(model.opset)
     for node in model.body.nodes:
-        if support.can_fold(node.op) and all(name in constants for name in node.reads()):
+        if not node.branches and all(name in constants for name in node.reads()):
             translate.run_node(builder, node, constants)
         else:
             nodes.append(node)

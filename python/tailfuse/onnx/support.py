@@ -1,7 +1,7 @@
 """Whether a model can be translated, decided before any shape is known.
 
-A value is *known* if translation has its elements: a constant, a shape, a setting, or arithmetic
-on those. Every other value is a float32 tensor that the engine computes.
+A value is *known* if translation has its elements: a constant, a shape, a setting, or any op's
+result from those. Every other value is a float32 tensor that the engine computes.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
+from tailfuse.onnx import standard
 from tailfuse.onnx.model import Body, Input, Model, Node
 from tailfuse.onnx.ops import FOLDS, RULES
 
@@ -22,7 +23,7 @@ _COMPUTED = "on a computed tensor"
 
 def _read_for_values(node: Node) -> Sequence[str]:
     """The inputs whose elements matter, and not only their shapes or types."""
-    return node.inputs[: {"Shape": 0, "Size": 0, "CastLike": 1}.get(node.op)]
+    return node.inputs[: {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}.get(node.op)]
 
 
 def _must_be_known(node: Node) -> dict[str, str]:
@@ -46,6 +47,9 @@ def _with_settings(model: Model) -> Model:
         wanted.update(_must_be_known(node).values())
         if not wanted.isdisjoint(node.outputs):
             wanted.update(_read_for_values(node))
+        for branch in node.branches:
+            pairs = zip(branch.outputs, node.outputs, strict=False)
+            wanted.update(inner for inner, outer in pairs if outer in wanted)
     inputs = [
         replace(x, is_setting=_may_be_setting(x) and (x.name in wanted or x.dtype != np.float32))
         for x in model.inputs
@@ -53,20 +57,21 @@ def _with_settings(model: Model) -> Model:
     return replace(model, inputs=inputs)
 
 
-def can_fold(op: str) -> bool:
-    """Whether known inputs give known outputs."""
-    return op in FOLDS or (op in RULES and RULES[op].folds)
+def _reads_known(node: Node, known: set[str]) -> bool:
+    return known.issuperset(filter(None, _read_for_values(node)))
 
 
-def _fault(node: Node, known: dict[str, bool], used: set[str]) -> str | None:
-    """None if the node is supported; otherwise why not, which is "" if its op never is."""
+def _fault(node: Node, known: set[str], used: set[str]) -> str | None:
+    """None if the node is supported; otherwise why not, which is "" if its op has no rule."""
     for part, name in _must_be_known(node).items():
-        if not known[name]:
+        if name not in known:
             return f"with its {part} computed from a tensor"
     if node.op == "If":
         return None if len(node.branches) == 2 and len(node.inputs) == 1 else "malformed"
-    folds = node.op in FOLDS and all(known[x] for x in _read_for_values(node) if x)
-    if (rule := (FOLDS if folds else RULES).get(node.op)) is None:
+    folds = _reads_known(node, known)
+    if (rule := (FOLDS if folds and node.op in FOLDS else RULES).get(node.op)) is None:
+        if folds and standard.has(node):
+            return standard.mismatch(node)
         return _COMPUTED if node.op in FOLDS else ""
     if node.op == "Cast" and not folds and node.attributes.get("to") != np.float32:
         return f"to {node.attributes.get('to')} {_COMPUTED}"
@@ -75,29 +80,23 @@ def _fault(node: Node, known: dict[str, bool], used: set[str]) -> str | None:
     return rule.mismatch(node)
 
 
-def _faults(body: Body, known: dict[str, bool], used: set[str]) -> Iterator[str]:
-    known.update(dict.fromkeys(body.constants, True))
+def _faults(body: Body, known: set[str], used: set[str]) -> Iterator[str]:
+    known.update(body.constants)
     for node in body.nodes:
-        if missing := [name for name in node.inputs if name and name not in known]:
-            raise Error(f"node {node.name} reads {missing[0]}, which nothing before it defines")
         if (fault := _fault(node, known, used)) is not None:
             yield f"{node.op} {fault}".strip()
         for branch in node.branches:
-            known.update({x: False for x in branch.reads() if node.op != "If" and x not in known})
             yield from _faults(branch, known, used)
-        if node.op == "If":
-            result = all(known[name] for branch in node.branches for name in branch.outputs)
-        else:
-            result = can_fold(node.op) and all(known[x] for x in _read_for_values(node) if x)
-        known.update(dict.fromkeys(node.outputs, result))
-    if missing := [name for name in body.outputs if name not in known]:
-        raise Error(f"nothing defines output {missing[0]}")
+        for i, name in enumerate(node.outputs):
+            results = [x for branch in node.branches for x in branch.outputs[i : i + 1]]
+            if _reads_known(node, known) and known.issuperset(results):
+                known.add(name)
 
 
 def checked(model: Model, output_types: Sequence[np.dtype[Any]]) -> Model:
     """Mark the model's settings, or raise with everything about it that is unsupported."""
     model = _with_settings(model)
-    known = {x.name: x.is_setting for x in model.inputs}
+    known = {x.name for x in model.inputs if x.is_setting}
     counts = Counter(_faults(model.body, known, set(model.body.reads())))
     ops = [op if count == 1 else f"{op} ({count} nodes)" for op, count in sorted(counts.items())]
     faults = [f"unsupported ops: {', '.join(ops)}"] if ops else []

@@ -7,7 +7,7 @@ import numpy as np
 
 from tailfuse._core import Error
 from tailfuse._graphs import Network
-from tailfuse.onnx import emit, patterns, sizes
+from tailfuse.onnx import emit, evaluate, patterns, sizes, standard
 from tailfuse.onnx.builder import Builder
 from tailfuse.onnx.model import Array, Model, Node, Shape
 from tailfuse.onnx.ops import FOLDS, RULES
@@ -25,19 +25,20 @@ def _results(builder: Builder, node: Node, values: dict[str, Any]) -> Sequence[A
             run_node(builder, inner, values)
         return [values[name] for name in branch.outputs]
     known = all(x is None or isinstance(x, np.ndarray) for x in inputs)
-    rule = (
-        FOLDS[node.op] if node.op not in RULES or (known and node.op in FOLDS) else RULES[node.op]
-    )
-    builder.node = node
-    with np.errstate(all="ignore"):
-        results = rule.function(builder, *inputs, **node.attributes)
-    return results if isinstance(results, list) else [results]
+    if node.op in FOLDS and (known or node.op not in RULES):
+        return FOLDS[node.op].apply(builder, node, inputs)
+    if (rule := RULES.get(node.op)) is None:
+        return standard.results(node, inputs)
+    if known and not rule.folds:
+        return evaluate.results(rule, node, builder.model_opset, inputs)
+    return rule.apply(builder, node, inputs)
 
 
 def run_node(builder: Builder, node: Node, values: dict[str, Any]) -> None:
     """Add the node's outputs to `values`."""
     try:
-        results = _results(builder, node, values)
+        with np.errstate(all="ignore"):
+            results = _results(builder, node, values)
         if node.op in ("If", "Split") and len(results) != len(node.outputs):
             raise Error(f"it has {len(node.outputs)} outputs for {len(results)} results")
     except Error as error:

@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
+from tailfuse.onnx.builder import Builder, Tensor, Value, number, require_modest
 
 _MOST_OPERANDS = 1024
+_PAD_MODES: dict[str, Any] = {
+    "reflect_pad": "reflect",
+    "replicate_pad": "edge",
+    "circular_pad": "wrap",
+}
 
 
 def ints(values: Any) -> list[int]:
@@ -28,6 +33,11 @@ def resolve_all(axes: Any, rank: int) -> list[int]:
     if len(set(found)) < len(found):
         raise Error(f"axes {ints(axes)} repeat an axis")
     return found
+
+
+def resolve_set(axes: Any, rank: int) -> list[int]:
+    """Where an axis may be named twice."""
+    return sorted({resolve(axis, rank) for axis in ints(axes)})
 
 
 def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
@@ -53,6 +63,17 @@ def swap_last(b: Builder, x: Value) -> Value:
 def by_channel(b: Builder, values: Value, rank: int) -> Value:
     """Shaped to broadcast along axis 1."""
     return reshape(b, values, [*values.shape, *[1] * (rank - 1 - values.ndim)])
+
+
+def lined_up(b: Builder, y: Value, rank: int, axis: int | None) -> Any:
+    """Until opset 7, a second operand's axes could line up with the first's from `axis` on."""
+    if axis is None or not y.ndim:
+        return y
+    return reshape(b, y, [*y.shape, *[1] * (rank - y.ndim - resolve(axis, rank))])
+
+
+def filled(b: Builder, value: float, shape: Sequence[int]) -> Value:
+    return broadcast(b, np.array(value, np.float32), shape)
 
 
 def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
@@ -106,18 +127,29 @@ def pad(
     before: Sequence[int],
     after: Sequence[int],
     op: str = "pad",
-    **fill: float,
+    fill: Any = 0.0,
 ) -> Value:
     """Over the last axes. A negative amount crops, before anything is added."""
     leading = [0] * (x.ndim - len(before))
     ends = list(zip([*leading, *before], [*leading, *after], strict=True))
     kept = [range(max(-lo, 0), n + min(hi, 0)) for n, (lo, hi) in zip(x.shape, ends, strict=True)]
     if any(span.start > span.stop for span in kept):
-        raise Error(f"pads {[*before, *after]} remove more than shape {list(x.shape)} holds")
+        shape = [n + lo + hi for n, (lo, hi) in zip(x.shape, ends, strict=True)]
+        if min(shape) < 0:
+            raise Error(f"pads {[*before, *after]} remove more than shape {list(x.shape)} holds")
+        return broadcast(b, np.array(fill, x.dtype), shape)  # What one end adds, the other crops.
     x = select(b, x, dict(enumerate(kept)))
-    while ends and max(ends[0]) <= 0:
-        del ends[0]
-    if not ends:
+    widths = [(max(lo, 0), max(hi, 0)) for lo, hi in ends]
+    if not any(map(any, widths)):
         return x
-    before, after = ([max(end[side], 0) for end in ends] for side in (0, 1))
-    return along_last_axes(b, op, x, len(ends), before=before, after=after, **fill)
+    if not isinstance(x, Tensor) or not x.size:
+        require_modest([n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)])
+        array = np.empty(x.shape, x.dtype) if isinstance(x, Tensor) else x
+        if op == "pad":
+            return np.pad(array, widths, constant_values=fill)
+        return np.pad(array, widths, _PAD_MODES[op])
+    while not any(widths[0]):
+        del widths[0]
+    before, after = ([pair[side] for pair in widths] for side in (0, 1))
+    filling = {"fill": number(fill)} if op == "pad" else {}
+    return along_last_axes(b, op, x, len(widths), before=before, after=after, **filling)

@@ -1,12 +1,14 @@
 """ONNX's ops, a family to a file. Importing a file enters its rules in the tables."""
 
 from tailfuse.onnx.ops import (  # noqa: F401
+    casts,
     contractions,
     known,
     layout,
     norms,
     pointwise,
     pools,
+    powers,
     recurrent,
     reductions,
     resize,

@@ -8,13 +8,22 @@ from tailfuse._core import Error
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Value
 from tailfuse.onnx.ops.table import rule
-from tailfuse.onnx.ops.window import Ints, spatial_axes
+from tailfuse.onnx.ops.window import Ints, output_extents, spatial_axes
 
 
 def _kernel(w: Value, kernel_shape: Ints) -> tuple[int, ...]:
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise Error(f"kernel_shape is {kernel_shape}, but the weights have shape {list(w.shape)}")
     return w.shape[2:]
+
+
+def _of_nothing(b: Builder, x: Value, channels: int, bias: Value | None, shape: list[int]) -> Value:
+    """A convolution that has no products to sum."""
+    if x.shape[1] != channels:
+        raise Error(f"the input has {x.shape[1]} channels but the weights expect {channels}")
+    if bias is None:
+        return views.filled(b, 0, shape)
+    return views.broadcast(b, views.by_channel(b, bias, x.ndim), shape)
 
 
 @rule("Conv")
@@ -32,6 +41,9 @@ def conv(
     strides: Ints = None,
 ) -> Value:
     axes = spatial_axes(x.shape, _kernel(w, kernel_shape), auto_pad, strides, dilations, pads)
+    if not x.size or not w.size:
+        shape = [x.shape[0], w.shape[0], *output_extents(axes)]
+        return _of_nothing(b, x, w.shape[1] * group, bias, shape)
     even = [min(axis.before, axis.after) for axis in axes]
     before = [axis.before - both for axis, both in zip(axes, even, strict=True)]
     after = [axis.after - both for axis, both in zip(axes, even, strict=True)]
@@ -59,20 +71,23 @@ def conv_transpose(
     axes = spatial_axes(x.shape, _kernel(w, kernel_shape), auto_pad, strides, dilations, pads)
     if not output_shape and auto_pad.startswith("SAME"):
         output_shape = [axis.extent * axis.stride for axis in axes]
-    padding, extra, before, after = [], [], [], []
+    padding, extra, before, after, extents = [], [], [], [], []
     for i, axis in enumerate(axes):
         added = output_padding[i] if output_padding else 0
+        whole = (axis.extent - 1) * axis.stride + axis.span
         if output_shape:
-            whole = (axis.extent - 1) * axis.stride + axis.span + added
-            total = whole - output_shape[i - len(axes)]
+            total = whole + added - output_shape[i - len(axes)]
             axis.share(max(total, 0), auto_pad)
             added -= min(total, 0)
+        extents.append(max(whole + added - axis.before - axis.after, 0))
         # The engine crops both ends alike, and gives back less than a stride at the far one.
         far = axis.after - added
         padding.append(min(axis.before, max(far + axis.stride - 1, 0)))
         extra.append(min(max(padding[-1] - far, 0), axis.stride - 1))
         before.append(padding[-1] - axis.before)
         after.append(padding[-1] - extra[-1] - far)
+    if not x.size or not w.size or not all(extents):
+        return _of_nothing(b, x, w.shape[0], bias, [x.shape[0], w.shape[1] * group, *extents])
     grows = max(after) > 0  # What is added holds the bias too.
     y = b.apply(
         "conv_transpose",
@@ -103,22 +118,25 @@ def gemm(
 ) -> Value:
     x, w = views.swap_last(b, x) if transA else x, w if transB else views.swap_last(b, w)
     if c is None or beta == 0:
-        return b.scale(_linear(b, x, w), alpha)
-    if alpha == beta == 1 and x.size and c.shape[-1:] == w.shape[:1] == (c.size,):
-        return b.apply("linear", x, w, views.reshape(b, c, [c.size]))
-    return b.map("add", b.scale(_linear(b, x, w), alpha), b.scale(c, beta))
+        return b.scale(linear(b, x, w), alpha)
+    if alpha == beta == 1 and c.shape[-1:] == w.shape[:1] == (c.size,):
+        return linear(b, x, w, views.reshape(b, c, [c.size]))
+    return b.map("add", b.scale(linear(b, x, w), alpha), b.scale(c, beta))
 
 
-def _linear(b: Builder, x: Value, w: Value) -> Value:
-    if w.size == 0 and x.shape[-1:] == w.shape[1:]:
-        return views.broadcast(b, np.zeros((), np.float32), [*x.shape[:-1], w.shape[0]])
-    return b.apply("linear", x, w)
+def linear(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
+    if w.size or x.shape[-1:] != w.shape[1:]:
+        return b.apply("linear", x, w, bias)
+    shape = [*x.shape[:-1], w.shape[0]]
+    return views.filled(b, 0, shape) if bias is None else views.broadcast(b, bias, shape)
 
 
 def _batched_product(b: Builder, x: Value, y: Value) -> Value:
     """A 1x1 convolution with a group for each matrix: x's rows are positions, and y the weights."""
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     groups, (rows, depth), columns = math.prod(batch), x.shape[-2:], y.shape[-1]
+    if not groups * rows * depth * columns:
+        return views.filled(b, 0, [*batch, rows, columns])
     x, y = (views.swap_last(b, views.broadcast(b, v, [*batch, *v.shape[-2:]])) for v in (x, y))
     x = views.reshape(b, x, [1, groups * depth, rows])
     product = b.apply("conv", x, views.reshape(b, y, [groups * columns, depth, 1]), groups=groups)
@@ -130,11 +148,11 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
         raise Error(f"shapes {list(x.shape)} and {list(y.shape)} cannot be multiplied")
     if y.ndim == 1:
-        return views.reshape(b, _linear(b, x, views.reshape(b, y, [1, y.size])), x.shape[:-1])
+        return views.reshape(b, linear(b, x, views.reshape(b, y, [1, y.size])), x.shape[:-1])
     if y.ndim == 2:
-        return _linear(b, x, views.swap_last(b, y))
+        return linear(b, x, views.swap_last(b, y))
     if x.ndim == 1:
         return matmul(b, views.swap_last(b, y), x)
     if x.ndim == 2:
-        return views.swap_last(b, _linear(b, views.swap_last(b, y), x))
+        return views.swap_last(b, linear(b, views.swap_last(b, y), x))
     return _batched_product(b, x, y)

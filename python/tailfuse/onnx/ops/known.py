@@ -9,7 +9,7 @@ import numpy as np
 
 from tailfuse._core import Error
 from tailfuse.onnx import views
-from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
+from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.model import Array
 from tailfuse.onnx.ops.table import FOLDS, F, Rule
 
@@ -25,6 +25,12 @@ def fold(op: str) -> Callable[[F], F]:
 def _divide(x: Array, y: Array) -> Any:
     """Integers round towards zero."""
     return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+
+
+def _power(x: Array, y: Array) -> Any:
+    if x.dtype.kind in "iu" and y.dtype.kind in "iu" and (y >= 0).all():
+        return np.power(x, y.astype(x.dtype))
+    return np.float_power(x, y).astype(x.dtype)
 
 
 def _across(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,8 +58,9 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Neg": lambda x: -x,
     "Not": lambda x: ~x,
     "Or": lambda x, y: x | y,
-    "Pow": lambda x, y: np.float_power(x, y).astype(x.dtype),
+    "Pow": _power,
     "Reciprocal": lambda x: 1 / x,
+    "Relu": lambda x: np.maximum(x, np.zeros((), x.dtype)),
     "Round": lambda x: np.rint(x),
     "Sign": lambda x: np.sign(x),
     "Sin": lambda x: np.sin(x),
@@ -64,7 +71,10 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 
-def _elementwise(function: Callable[..., Any], b: Builder, *arrays: Array) -> Any:
+def _elementwise(
+    function: Callable[..., Any], b: Builder, *arrays: Array, axis: int | None = None
+) -> Any:
+    arrays = (arrays[0], *(views.lined_up(b, y, arrays[0].ndim, axis) for y in arrays[1:]))
     require_modest(np.broadcast_shapes(*(x.shape for x in arrays)))
     return function(*arrays)
 
@@ -78,9 +88,10 @@ def _reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Any:
-    chosen = tuple(views.ints(axes)) or (() if noop_with_empty_axes else None)
+    chosen = tuple(views.resolve_set(axes, x.ndim)) or (() if noop_with_empty_axes else None)
     if ufunc.identity is not None or x.size:
-        return ufunc.reduce(x, chosen, x.dtype, keepdims=bool(keepdims))
+        wide = x.dtype if x.dtype.kind in "iub" else np.float64  # A long sum would drift.
+        return ufunc.reduce(x, chosen, wide, keepdims=bool(keepdims)).astype(x.dtype)
     limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
     low, high = (
         (limits.min, limits.max) if limits else (0, 1) if x.dtype == bool else (-math.inf, math.inf)
@@ -107,8 +118,11 @@ def mod(b: Builder, x: Array, y: Array, *, fmod: int = 0) -> Any:
 
 @fold("Clip")
 def clip(b: Builder, x: Array, min: Any = None, max: Any = None) -> Any:
+    if x.dtype.kind == "f":  # A bound that is left out is the type's own.
+        limits = np.finfo(x.dtype)
+        min, max = limits.min if min is None else min, limits.max if max is None else max
     raised = x if min is None else np.maximum(x, min)
-    return raised if max is None else np.minimum(raised, max)
+    return (raised if max is None else np.minimum(raised, max)).astype(x.dtype)
 
 
 @fold("Constant")
@@ -136,7 +150,10 @@ def constant_of_shape(b: Builder, shape: Array, *, value: Array | None = None) -
 
 @fold("Range")
 def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Any:
-    count = max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
+    if start.dtype.kind in "iu":
+        count = max(-((start.item() - limit.item()) // delta.item()), 0)
+    else:  # The difference is rounded to the values' own type.
+        count = max(math.ceil(float((limit - start).item()) / float(delta.item())), 0)
     require_modest([count])
     return (start.item() + np.arange(count) * delta.item()).astype(start.dtype)
 
@@ -149,17 +166,3 @@ def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Ar
 @fold("Size")
 def size(b: Builder, x: Value) -> Array:
     return np.array(x.size, np.int64)
-
-
-@fold("Cast")
-def cast(b: Builder, x: Array, *, to: np.dtype[Any]) -> Array:
-    return x.astype(to, copy=False)
-
-
-@fold("CastLike")
-def cast_like(b: Builder, x: Value, like: Value) -> Value:
-    if not isinstance(x, Tensor):
-        return x.astype(like.dtype, copy=False)
-    if like.dtype != np.float32:
-        raise Error(f"a computed tensor cannot be cast to {like.dtype}")
-    return x

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailfuse._core import Error
 from tailfuse.onnx import sampling, views
-from tailfuse.onnx.builder import Builder, Tensor, Value, number, require_modest
+from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
 from tailfuse.onnx.model import Array
 from tailfuse.onnx.ops.table import require_one_of, rule
 
@@ -25,8 +25,11 @@ def reshape(b: Builder, x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     extents = [
         x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(views.ints(shape))
     ]
-    if extents.count(-1) == 1 and (rest := -math.prod(extents)) > 0:
-        extents[extents.index(-1)] = x.size // rest
+    if extents.count(-1) == 1:  # An empty axis on both sides cancels, as it would at any extent.
+        cancels = 0 in extents and not allowzero
+        size, rest = (math.prod(filter(None, s) if cancels else s) for s in (x.shape, extents))
+        if rest < 0 and size % rest == 0:
+            extents[extents.index(-1)] = size // -rest
     if math.prod(extents) != x.size or min(extents, default=0) < 0:
         raise Error(f"shape {list(x.shape)} does not fit {views.ints(shape)}")
     return views.reshape(b, x, extents)
@@ -41,7 +44,7 @@ def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
 @rule("Squeeze", known=["axes"], folds=True)
 def squeeze(b: Builder, x: Value, axes: Any = None) -> Value:
     ones = [axis for axis, extent in enumerate(x.shape) if extent == 1]
-    dropped = ones if axes is None else views.resolve_all(axes, x.ndim)
+    dropped = views.resolve_set(axes, x.ndim) or ones
     if not set(dropped) <= set(ones):
         raise Error(f"axes {dropped} of shape {list(x.shape)} do not all have extent 1")
     return views.reshape(b, x, [n for axis, n in enumerate(x.shape) if axis not in dropped])
@@ -85,7 +88,7 @@ def slice_(
     b: Builder, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Value:
     starts = views.ints(starts)
-    chosen = views.resolve_all(range(len(starts)) if axes is None else axes, x.ndim)
+    chosen = views.resolve_all(views.ints(axes) or range(len(starts)), x.ndim)
     bounds = zip(
         chosen, starts, views.ints(ends), views.ints(steps) or [1] * len(starts), strict=True
     )
@@ -122,19 +125,21 @@ def gather(b: Builder, x: Value, indices: Array, *, axis: int = 0) -> Any:
     return views.reshape(b, sampling.sample(b, x, axis, indices.reshape(-1, 1) % extent), shape)
 
 
-@rule("Pad", known=["pads", "value", "axes"])
+@rule("Pad", known=["pads", "value", "axes"], folds=True)
 def pad(
     b: Builder, x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
 ) -> Value:
     require_one_of("mode", mode, *_PADS)
-    chosen, amounts = views.resolve_all(axes, x.ndim), views.ints(pads)
+    amounts = views.ints(pads)
+    chosen = views.resolve_all(views.ints(axes) or (None if amounts else axes), x.ndim)
     if len(amounts) != 2 * len(chosen):
         raise Error(f"pads {amounts} must have two entries for each of {len(chosen)} axes")
     before, after = [0] * x.ndim, [0] * x.ndim
     for i, axis in enumerate(chosen):
         before[axis], after[axis] = amounts[i], amounts[i + len(chosen)]
     if mode == "constant":
-        return views.pad(b, x, before, after, fill=0.0 if value is None else number(value))
+        fill = 0 if value is None or not np.size(value) else np.reshape(value, ())
+        return views.pad(b, x, before, after, fill=fill)
     x = views.pad(b, x, [min(n, 0) for n in before], [min(n, 0) for n in after])
     for axis, extent in enumerate(x.shape):
         ends = before[axis], after[axis] = max(before[axis], 0), max(after[axis], 0)
@@ -145,7 +150,7 @@ def pad(
     return views.pad(b, x, before, after, _PADS[mode])
 
 
-@rule("DepthToSpace")
+@rule("DepthToSpace", folds=True)
 def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require_one_of("mode", mode, "DCR", "CRD")
     (batch, depth, height, width), block = x.shape, [blocksize, blocksize]
@@ -158,7 +163,7 @@ def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
     return views.reshape(b, x, [batch, channels, height * blocksize, width * blocksize])
 
 
-@rule("SpaceToDepth")
+@rule("SpaceToDepth", folds=True)
 def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require_one_of("mode", mode, "DCR", "CRD")
     batch, channels, height, width = x.shape

@@ -6,10 +6,9 @@ import numpy as np
 
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Tensor, Value, number
-from tailfuse.onnx.ops.reductions import lp_norm, reduce
+from tailfuse.onnx.ops.reductions import SMALLEST, reduce, scaled_norm
 from tailfuse.onnx.ops.table import rule
 
-_SMALLEST = float(np.finfo(np.float32).tiny)
 _HARMLESS_SHIFT = 32  # Rounding x * scale, which then nearly cancels, costs under 4e-6.
 
 
@@ -95,8 +94,8 @@ def rms_norm(
 
 @rule("LpNormalization")
 def lp_normalization(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    norm = lp_norm(b, x, [views.resolve(axis, x.ndim)], p)
-    return b.map("div", x, b.map("maximum", norm, _SMALLEST))  # Zeros stay zeros.
+    scaled, norm, _ = scaled_norm(b, x, [views.resolve(axis, x.ndim)], p)
+    return b.map("div", scaled, b.map("maximum", norm, SMALLEST))  # Zeros stay zeros.
 
 
 @rule("MeanVarianceNormalization")

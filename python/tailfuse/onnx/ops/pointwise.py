@@ -1,19 +1,28 @@
 """Arithmetic and activations."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 
 from tailfuse._core import Error
 from tailfuse.onnx import views
-from tailfuse.onnx.builder import Builder, Value, number
-from tailfuse.onnx.model import Array
-from tailfuse.onnx.ops.known import cast_like
+from tailfuse.onnx.builder import LARGEST, Builder, Value, number
 from tailfuse.onnx.ops.table import require_one_of, rule
 
 _SOFTPLUS_IS_LINEAR = 20.0  # Past this, log(1 + exp(x)) rounds to x.
+# atanh(erf(x)) / x in powers of x^2, up to where erf rounds to 1: a weighted minimax fit that
+# leaves erf a relative error of 1e-7.
+_ERF_RANGE = 4
+_ERF_TERMS = (
+    1.1283792,
+    0.102769054,
+    -1.9182703e-4,
+    -6.1978947e-4,
+    8.763983e-5,
+    -5.6690224e-6,
+    1.418934e-7,
+)
 
 
 def _unary(op: str, b: Builder, x: Value) -> Value:
@@ -21,9 +30,7 @@ def _unary(op: str, b: Builder, x: Value) -> Value:
 
 
 def _binary(op: str, b: Builder, x: Value, y: Value, *, axis: int | None = None) -> Value:
-    if axis is not None:  # Until opset 7, y's axes could line up with x's from this one on.
-        y = views.reshape(b, y, [*y.shape, *[1] * (x.ndim - y.ndim - views.resolve(axis, x.ndim))])
-    return b.map(op, x, y)
+    return b.map(op, x, views.lined_up(b, y, x.ndim, axis))
 
 
 def _variadic(op: str, b: Builder, first: Value, *rest: Value) -> Value:
@@ -36,7 +43,6 @@ for _op in ("Add", "Div", "Mul", "Sub"):
     rule(_op)(functools.partial(_binary, _op.lower()))
 for _op, _own in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
     rule(_op)(functools.partial(_variadic, _own))
-rule("CastLike")(cast_like)
 
 
 @rule("Identity", folds=True)
@@ -44,16 +50,13 @@ def identity(b: Builder, x: Value) -> Value:
     return x
 
 
-@rule("Cast")
-def cast(b: Builder, x: Value, *, to: np.dtype[Any]) -> Value:
-    return x  # A cast to anything but float32 is refused at load.
-
-
-@rule("Dropout", known=["ratio", "training_mode"])
-def dropout(b: Builder, x: Value, ratio: Any = None, training_mode: Any = None) -> Value:
+@rule("Dropout", known=["ratio", "training_mode"], folds=True, outputs=2)
+def dropout(b: Builder, x: Value, ratio: Any = None, training_mode: Any = None) -> list[Value]:
     if training_mode and (ratio is None or ratio):
         raise Error("dropout in training mode is not supported; export the model in eval mode")
-    return x
+    if not any(b.node.outputs[1:]):
+        return [x]
+    return [x, views.broadcast(b, np.ones((), bool if b.opset >= 10 else x.dtype), x.shape)]
 
 
 @rule("Mean")
@@ -66,46 +69,33 @@ def reciprocal(b: Builder, x: Value) -> Value:
     return b.map("div", 1, x)
 
 
-def _by_sign(b: Builder, x: Value, if_negative: Value | float) -> Value:
-    """1 where x >= 0."""
-    marked = b.map("threshold", b.map("neg", x), 0, -1)  # -1 where x >= 0, and positive elsewhere.
-    return b.map("threshold", b.map("neg", marked), 0, if_negative)
-
-
-@rule("Pow", known=["exponent"])
-def power(b: Builder, x: Value, exponent: Array) -> Value:
-    if exponent.size == 1 and exponent.ndim <= x.ndim:
-        match exponent.item():
-            case 1 | 2 | 3 | 4 as count:
-                return _variadic("mul", b, *[x] * int(count))
-            case 0.5:
-                return b.map("sqrt", x)
-            case -0.5:
-                return b.map("rsqrt", x)
-    # The logarithm is kept finite, so that 0 ** 0 and inf ** 0 are 1.
-    logarithm = b.map("clamp", b.map("log", b.map("abs", x)), -1e30, 1e30)
-    size = b.map("exp", b.map("mul", logarithm, exponent.astype(np.float32)))
-    sign = np.select([exponent % 2 == 0, exponent % 2 == 1], [1, -1], np.nan).astype(np.float32)
-    return b.map("mul", size, _by_sign(b, x, sign))
-
-
 @rule("Erf")
 def erf(b: Builder, x: Value) -> Value:
-    """2 gelu(z) / z - 1 at z = sqrt(2) x, with z moved off 0 by at most 1e-7."""
-    z = b.map("clamp", b.scale(x, math.sqrt(2)), -8, 8)
-    z = b.map("add", b.map("hardshrink", z, 4e-8), 2e-8)
-    result = b.map("sub", b.scale(b.map("div", b.map("gelu", z), z), 2), 1)
+    """As tanh(x * polynomial), which keeps its relative accuracy near 0."""
+    z = b.map("clamp", x, -_ERF_RANGE, _ERF_RANGE)
+    square = b.map("mul", z, z)
+    total: Value | float = _ERF_TERMS[-1]
+    for term in _ERF_TERMS[-2::-1]:
+        total = b.map("add", b.map("mul", square, total), term)
+    result = b.map("tanh", b.map("mul", z, total))
     result.erf_of = b.tensor(x)
     return result
 
 
 @rule("Clip")
 def clip(b: Builder, x: Value, min: Any = None, max: Any = None) -> Value:
-    if min is not None and max is not None:
-        return b.map("clamp", x, min, max)
-    if min is not None:
-        return b.map("maximum", x, min)
-    return x if max is None else b.map("minimum", x, max)
+    return b.map("clamp", x, -LARGEST if min is None else min, LARGEST if max is None else max)
+
+
+def _unless_negative(b: Builder, test: Value, value: Value) -> Value:
+    """The value where test >= 0, and 0 elsewhere, which includes NaN."""
+    return b.map("threshold", 0, test, value)
+
+
+def _if_above(b: Builder, x: Value, limit: float, value: Value) -> Value:
+    """The value where x > limit, and 0 elsewhere, which includes NaN."""
+    excess = b.map("sub", x, limit) if limit else x
+    return _unless_negative(b, b.map("threshold", excess, 0, -1), value)
 
 
 @rule("LeakyRelu")
@@ -122,7 +112,7 @@ def prelu(b: Builder, x: Value, slope: Value) -> Value:
 
 @rule("ThresholdedRelu")
 def thresholded_relu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.map("threshold", x, alpha, 0)
+    return _if_above(b, x, alpha, x)
 
 
 @rule("Elu")
@@ -137,10 +127,14 @@ def selu(b: Builder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050
 
 @rule("Celu")
 def celu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    if alpha > 0:
-        return b.scale(b.map("elu", b.scale(x, 1 / alpha), 1), alpha)
-    below = b.map("sub", b.map("exp", b.map("div", b.map("minimum", x, 0), alpha)), 1)
-    return b.map("add", b.map("relu", x), b.scale(below, alpha))
+    if alpha == 1:
+        return b.map("elu", x, 1)
+    # elu gives exp(t) - 1 without cancellation, but only for t <= 0.
+    t = b.map("div", b.map("minimum", x, 0), abs(alpha))
+    below = b.map("elu", t, abs(alpha))
+    if alpha < 0:
+        below = b.map("mul", below, b.map("exp", b.map("neg", t)))
+    return b.map("add", b.map("relu", x), below)
 
 
 @rule("Gelu")
@@ -183,9 +177,8 @@ def softsign(b: Builder, x: Value) -> Value:
 
 @rule("Shrink")
 def shrink(b: Builder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    kept = b.map("hardshrink", x, lambd)
-    if not bias:
-        return kept
-    # Each is 1 at 0, and at its own side of 0; 0 at the other.
-    sign = b.map("sub", _by_sign(b, kept, 0), _by_sign(b, b.map("neg", kept), 0))
-    return b.map("sub", kept, b.scale(sign, bias))
+    below = _if_above(b, b.map("neg", x), lambd, b.map("add", x, bias))
+    lowered = b.map("sub", x, bias)
+    if lambd < 0:  # The two ranges overlap, and the lower one comes first.
+        return b.map("add", below, _unless_negative(b, b.map("add", x, lambd), lowered))
+    return b.map("add", below, _if_above(b, x, lambd, lowered))

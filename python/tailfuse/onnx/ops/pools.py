@@ -7,21 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from tailfuse._core import Error
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Value, require_modest
-from tailfuse.onnx.ops.pointwise import power
+from tailfuse.onnx.ops.powers import power
 from tailfuse.onnx.ops.table import rule
-from tailfuse.onnx.ops.window import Axis, Ints, spatial_axes
+from tailfuse.onnx.ops.window import Axis, Ints, output_extents, spatial_axes
 
 
 class _Pool:
     def __init__(self, axes: Sequence[Axis], ceil_mode: int = 0) -> None:
         self.axes = axes
         self.ceil_mode = bool(ceil_mode)
-        self.outputs = [axis.outputs(self.ceil_mode) for axis in axes]
-        if min(self.outputs) < 1:
-            raise Error(f"the window {self.each('taps')} does not fit {self.each('extent')}")
+        self.outputs = output_extents(axes, self.ceil_mode)
         self.steps = {"window": self.each("taps"), "stride": self.each("stride")}
 
     def each(self, field: str) -> list[int]:
@@ -29,9 +26,14 @@ class _Pool:
 
     def as_pytorch(self) -> dict[str, Any] | None:
         """The attributes of the engine's pool with these windows, if it has one."""
-        if all(a.before == a.after and 2 * a.before <= a.taps for a in self.axes):
+        fits = all(self.outputs) and all(self.each("extent"))
+        if fits and all(a.before == a.after and 2 * a.before <= a.taps for a in self.axes):
             return {**self.steps, "padding": self.each("before"), "ceil_mode": self.ceil_mode}
         return None
+
+    def nothing(self, x: Value) -> Value:
+        """The result where there is no room for a window."""
+        return np.empty([*x.shape[:2], *self.outputs], np.float32)
 
     def padded(self, b: Builder, x: Value, fill: float) -> Value:
         """So that every window is whole."""
@@ -41,6 +43,8 @@ class _Pool:
 
     def mean_of_taps(self, b: Builder, x: Value) -> Value:
         """Those outside count as 0."""
+        if not all(self.outputs):
+            return self.nothing(x)
         x = self.padded(b, x, 0.0)
         if max(self.each("dilation")) == 1:
             return b.apply("avg_pool", x, **self.steps)
@@ -77,7 +81,9 @@ def max_pool(
     pool = _Pool(spatial_axes(x.shape, kernel_shape, auto_pad, strides, dilations, pads), ceil_mode)
     if attributes := pool.as_pytorch():
         return b.apply("max_pool", x, dilation=pool.each("dilation"), **attributes)
-    x = pool.padded(b, x, -math.inf)
+    if not all(pool.outputs):
+        return pool.nothing(x)
+    x = pool.padded(b, x, np.iinfo(x.dtype.str).min if x.dtype.kind in "iu" else -math.inf)
     return b.apply("max_pool", x, dilation=pool.each("dilation"), **pool.steps)
 
 
@@ -99,9 +105,8 @@ def average_pool(
     if (attributes := pool.as_pytorch()) and not is_dilated:
         return b.apply("avg_pool", x, count_include_pad=bool(count_include_pad), **attributes)
     mean = pool.mean_of_taps(b, x)
-    if (
-        count_include_pad and is_dilated
-    ):  # ONNX's tests count what ceil_mode adds; PyTorch does not.
+    # ONNX's tests count what ceil_mode adds; PyTorch does not.
+    if count_include_pad and is_dilated:
         return mean
     share = pool.counted_share(bool(count_include_pad))
     return mean if (share == 1).all() else b.map("div", mean, share)
@@ -121,8 +126,8 @@ def lp_pool(
     strides: Ints = None,
 ) -> Value:
     pool = _Pool(spatial_axes(x.shape, kernel_shape, auto_pad, strides, dilations, pads), ceil_mode)
-    mean = pool.mean_of_taps(b, power(b, b.map("abs", x), np.array(p)))
-    return power(b, b.scale(mean, math.prod(kernel_shape)), np.array(1 / p))
+    mean = pool.mean_of_taps(b, power(b, b.map("abs", x), p))
+    return power(b, b.scale(mean, math.prod(kernel_shape)), 1 / p)
 
 
 @rule("LRN")
@@ -134,4 +139,4 @@ def local_response_norm(
     pool = _Pool(spatial_axes(planes, [size, 1], "NOTSET", None, None, pads))
     mean = pool.mean_of_taps(b, views.reshape(b, b.map("mul", x, x), planes))
     base = b.map("add", b.scale(views.reshape(b, mean, x.shape), alpha), bias)
-    return b.map("mul", x, power(b, base, np.array(-beta)))
+    return b.map("mul", x, power(b, base, -beta))

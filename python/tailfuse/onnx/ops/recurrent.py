@@ -1,16 +1,19 @@
 """Recurrent layers, unrolled over their steps."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tailfuse._core import Error
 from tailfuse.onnx import views
-from tailfuse.onnx.builder import Builder, Value
-from tailfuse.onnx.model import Array
+from tailfuse.onnx.builder import LARGEST, Builder, Value
+from tailfuse.onnx.model import Array, Node
+from tailfuse.onnx.ops.contractions import linear
 from tailfuse.onnx.ops.table import require_one_of, rule
 
 _MOST_STEPS = 4096
+_ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 
 
 def _entry(b: Builder, x: Value, index: int) -> Value:
@@ -41,7 +44,17 @@ def _step(b: Builder, sums: Value, cell: Value, peepholes: Value | None) -> tupl
     return b.map("mul", gate(1, cell), b.map("tanh", cell)), cell
 
 
-@rule("LSTM", known=["sequence_lens"], outputs=3)
+def _unusual(node: Node) -> str | None:
+    named = node.attributes.get("activations", [])
+    directions = 1 + (node.attributes.get("direction") == "bidirectional")
+    if named and str(named).lower() != str(_ACTIVATIONS * directions):
+        return f"with activations {named}"
+    if node.attributes.get("clip", math.inf) not in (math.inf, LARGEST):
+        return "with attribute clip"
+    return "with attribute input_forget" if node.attributes.get("input_forget") else None
+
+
+@rule("LSTM", known=["sequence_lens"], outputs=3, limit=_unusual)
 def lstm(
     b: Builder,
     x: Value,
@@ -53,6 +66,10 @@ def lstm(
     initial_c: Value | None = None,
     peepholes: Value | None = None,
     *,
+    activation_alpha: Sequence[float] = (),  # The default activations take neither of these.
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float = math.inf,
     direction: str = "forward",
     hidden_size: int | None = None,
     input_forget: int = 0,
@@ -65,14 +82,19 @@ def lstm(
         return views.permute(b, value, [1, 0, 2]) if layout else value
 
     x, size = steps_first(x), r.shape[2]
-    steps, batch, _ = x.shape
-    if not 0 < steps <= _MOST_STEPS:
-        raise Error(f"it has {steps} steps, and is unrolled for 1 to {_MOST_STEPS}")
-    if input_forget or set(views.ints(sequence_lens)) - {steps}:
-        raise Error("coupled gates and sequences of different lengths are not supported")
+    extent, batch, _ = x.shape
+    steps, *others = set(views.ints(sequence_lens)) or {extent}
+    if others:
+        raise Error("sequences of different lengths are not supported")
+    if not 0 <= steps <= min(extent, _MOST_STEPS):
+        raise Error(f"it has {steps} steps of {extent}, and is unrolled for up to {_MOST_STEPS}")
     if r.shape != (len(backwards), 4 * size, hidden_size or size):
         raise Error(f"R has shape {list(r.shape)}, which does not fit its direction and size")
     zeros = np.zeros((len(backwards), batch, size), np.float32)
+    if not steps:  # As in ONNX Runtime, the initial states do not come out.
+        shape = [batch, extent, len(backwards)] if layout else [extent, len(backwards), batch]
+        return [views.filled(b, 0, [*shape, size]), steps_first(zeros), steps_first(zeros)]
+    x = views.select(b, x, {0: range(steps)})
     first_h, first_c = (zeros if s is None else steps_first(s) for s in (initial_h, initial_c))
 
     outputs, last_h, last_c = [], [], []
@@ -80,15 +102,16 @@ def lstm(
         bias = None
         if biases is not None:
             bias = b.map("add", *(_part(b, _entry(b, biases, d), i, 4 * size) for i in (0, 1)))
-        from_inputs, recurrence = b.apply("linear", x, _entry(b, w, d), bias), _entry(b, r, d)
+        from_inputs, recurrence = linear(b, x, _entry(b, w, d), bias), _entry(b, r, d)
         peeping = None if peepholes is None else _entry(b, peepholes, d)
         hidden, cell = _entry(b, first_h, d), _entry(b, first_c, d)
         states = {}
         for t in reversed(range(steps)) if is_backward else range(steps):
-            sums = b.map("add", b.apply("linear", hidden, recurrence), _entry(b, from_inputs, t))
+            sums = b.map("add", linear(b, hidden, recurrence), _entry(b, from_inputs, t))
             hidden, cell = _step(b, sums, cell, peeping)
             states[t] = hidden
-        outputs.append(_stack(b, [states[t] for t in range(steps)], layout))
+        past_the_end = [zeros[d]] * (extent - steps)
+        outputs.append(_stack(b, [*(states[t] for t in range(steps)), *past_the_end], layout))
         last_h.append(hidden)
         last_c.append(cell)
     return [_stack(b, outputs, 1 + layout), _stack(b, last_h, layout), _stack(b, last_c, layout)]

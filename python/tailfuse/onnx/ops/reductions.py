@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from tailfuse.onnx import views
-from tailfuse.onnx.builder import Builder, Value
-from tailfuse.onnx.ops.pointwise import power
+from tailfuse.onnx.builder import LARGEST, Builder, Value
+from tailfuse.onnx.ops.powers import power
 from tailfuse.onnx.ops.table import rule
 
 Step = Callable[[Builder, Value], Value]
+Reduction = Callable[[Builder, Value, list[int], bool], Value]
 
+SMALLEST = float(np.finfo(np.float32).tiny)
 _OF_NOTHING = {
     "sum": 0.0,
-    "mean": math.nan,
+    "mean": 0.0,  # ONNX leaves it open, and this is ONNX Runtime's.
+    "variance": math.nan,
     "max": -math.inf,
     "min": math.inf,
     "logsumexp": -math.inf,
@@ -32,16 +35,30 @@ def reduce(b: Builder, op: str, x: Value, axes: list[int], keepdim: bool = True)
     return np.full(shape, _OF_NOTHING[op], np.float32)
 
 
+def scaled_norm(b: Builder, x: Value, axes: list[int], p: float) -> tuple[Value, Value, Value]:
+    """x / unit, its p-norm, and the unit: the largest element, so that no power leaves float32."""
+    unit = b.map("clamp", reduce(b, "max", b.map("abs", x), axes), SMALLEST, LARGEST)
+    scaled = b.map("div", x, unit)
+    total = reduce(b, "sum", power(b, scaled if p == 2 else b.map("abs", scaled), p), axes)
+    return scaled, power(b, total, 1 / p), unit
+
+
+def _norm(p: float, b: Builder, x: Value, axes: list[int], keepdim: bool) -> Value:
+    _, norm, unit = scaled_norm(b, x, axes, p)
+    shape = [n for axis, n in enumerate(norm.shape) if keepdim or axis not in axes]
+    return views.reshape(b, b.map("mul", norm, unit), shape)
+
+
 def _same(b: Builder, x: Value) -> Value:
     return x
 
 
-def _square(b: Builder, x: Value) -> Value:
-    return b.map("mul", x, x)
+def _between(before: Step, op: str, after: Step) -> Reduction:
+    return lambda b, x, axes, keepdim: after(b, reduce(b, op, before(b, x), axes, keepdim))
 
 
 def _reduction(
-    steps: tuple[Step, str, Step],
+    reduction: Reduction,
     b: Builder,
     x: Value,
     axes: Any = None,
@@ -49,29 +66,23 @@ def _reduction(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Value:
-    before, op, after = steps
-    chosen = views.resolve_all(views.ints(axes) or ([] if noop_with_empty_axes else None), x.ndim)
-    return after(b, reduce(b, op, before(b, x), chosen, bool(keepdims)))
+    chosen = views.resolve_set(axes, x.ndim) or ([] if noop_with_empty_axes else range(x.ndim))
+    return reduction(b, x, list(chosen), bool(keepdims))
 
 
-_REDUCTIONS: dict[str, tuple[Step, str, Step]] = {
-    "ReduceL1": (lambda b, x: b.map("abs", x), "sum", _same),
-    "ReduceL2": (_square, "sum", lambda b, x: b.map("sqrt", x)),
-    "ReduceLogSum": (_same, "sum", lambda b, x: b.map("log", x)),
-    "ReduceLogSumExp": (_same, "logsumexp", _same),
-    "ReduceMax": (_same, "max", _same),
-    "ReduceMean": (_same, "mean", _same),
-    "ReduceMin": (_same, "min", _same),
-    "ReduceSum": (_same, "sum", _same),
-    "ReduceSumSquare": (_square, "sum", _same),
+_REDUCTIONS: dict[str, Reduction] = {
+    "ReduceL1": _between(lambda b, x: b.map("abs", x), "sum", _same),
+    "ReduceL2": functools.partial(_norm, 2),
+    "ReduceLogSum": _between(_same, "sum", lambda b, x: b.map("log", x)),
+    "ReduceLogSumExp": _between(_same, "logsumexp", _same),
+    "ReduceMax": _between(_same, "max", _same),
+    "ReduceMean": _between(_same, "mean", _same),
+    "ReduceMin": _between(_same, "min", _same),
+    "ReduceSum": _between(_same, "sum", _same),
+    "ReduceSumSquare": _between(lambda b, x: b.map("mul", x, x), "sum", _same),
 }
-for _op, _steps in _REDUCTIONS.items():
-    rule(_op, known=["axes"])(functools.partial(_reduction, _steps))
-
-
-def lp_norm(b: Builder, x: Value, axes: list[int], p: float) -> Value:
-    total = reduce(b, "sum", power(b, b.map("abs", x), np.array(p)), axes)
-    return power(b, total, np.array(1 / p))
+for _op, _function in _REDUCTIONS.items():
+    rule(_op, known=["axes"])(functools.partial(_reduction, _function))
 
 
 @rule("GlobalAveragePool")
@@ -86,7 +97,7 @@ def global_max_pool(b: Builder, x: Value) -> Value:
 
 @rule("GlobalLpPool")
 def global_lp_pool(b: Builder, x: Value, *, p: int = 2) -> Value:
-    return lp_norm(b, x, list(range(2, x.ndim)), p)
+    return _norm(p, b, x, list(range(2, x.ndim)), True)
 
 
 def _softmax(op: str, b: Builder, x: Value, *, axis: int | None = None) -> Value:

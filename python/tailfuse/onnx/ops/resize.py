@@ -9,7 +9,7 @@ import numpy as np
 
 from tailfuse._core import Error
 from tailfuse.onnx import sampling, views
-from tailfuse.onnx.builder import Builder, Value, number, require_modest
+from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.model import Array
 from tailfuse.onnx.ops.table import require_one_of, rule
 
@@ -80,15 +80,16 @@ def _axes(x: Value, chosen: list[int], scales: Any, sizes: Any, policy: str) -> 
     outputs, scales = views.ints(sizes), [] if scales is None else np.ravel(scales).tolist()
     if sorted((len(outputs), len(scales))) != [0, len(chosen)]:
         raise Error(f"it needs either scales or sizes, with {len(chosen)} entries")
-    if not all(0 < each < math.inf for each in (*outputs, *scales)):
-        raise Error(f"its scales or sizes must be positive, not {outputs or scales}")
+    if min(outputs, default=0) < 0 or not all(0 < each < math.inf for each in scales):
+        raise Error(f"its scales must be positive and its sizes not negative: {outputs or scales}")
     if scales:  # In float32, where 10 * 0.7 is 7.
         outputs = [int(np.float32(n * scale)) for n, scale in zip(extents, scales, strict=True)]
     else:
         require_one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
-        scales = [size / n for size, n in zip(outputs, extents, strict=True)]
+        scales = [size / n if n else math.nan for size, n in zip(outputs, extents, strict=True)]
         if policy != "stretch":
-            scales = [(min if policy == "not_larger" else max)(scales)] * len(chosen)
+            ratios = [scale for scale in scales if not math.isnan(scale)] or [1]
+            scales = [(min if policy == "not_larger" else max)(ratios)] * len(chosen)
             outputs = [int(scales[0] * n + 0.5) for n in extents]
     return dict(zip(chosen, map(_Axis, extents, outputs, scales), strict=True))
 
@@ -129,7 +130,13 @@ def resize(
     transformation, early = coordinate_transformation_mode, b.opset < 11
     if early:  # The scales were the second input.
         scales, transformation = roi, "asymmetric"
-    resized = _axes(x, views.resolve_all(axes, x.ndim), scales, sizes, keep_aspect_ratio_policy)
+    chosen = views.resolve_all(views.ints(axes) or None, x.ndim)
+    resized = _axes(x, chosen, scales, sizes, keep_aspect_ratio_policy)
+    shape = [resized[i].outputs if i in resized else n for i, n in enumerate(x.shape)]
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    if not x.size:
+        raise Error(f"shape {list(x.shape)} has no elements to fill {shape} from")
     interpolation = _Filter(
         cubic_coeff_a if mode == "cubic" else None, bool(antialias), bool(exclude_outside)
     )
@@ -152,7 +159,7 @@ def resize(
         # The scale is a float32, and 6 / 1.2 must not round down to 4.
         nearest = _ROUNDINGS[rounding](positions.astype(np.float32).astype(np.float64))
         sources[index] = nearest.astype(np.int64).clip(0, axis.extent - 1)
-    return views.pad(b, _nearest(b, x, sources), before, after, fill=number(extrapolation_value))
+    return views.pad(b, _nearest(b, x, sources), before, after, fill=extrapolation_value)
 
 
 @rule("Upsample", known=["scales"])

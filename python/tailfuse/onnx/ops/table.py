@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tailfuse._core import Error
+from tailfuse.onnx.builder import Builder
 from tailfuse.onnx.model import Node
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,12 +21,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Rule:
     function: Callable[..., Any]  # Returns a value, or a list of them.
     known: Sequence[str] = ()  # The parameters whose values it reads.
-    folds: bool = False  # Known inputs, of any type, give known outputs.
+    folds: bool = False  # Given known inputs, of any type, it returns known outputs itself.
     outputs: int | None = 1  # None for any number.
+    limit: Callable[[Node], str | None] = lambda _: None  # What of a node it does not support.
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    def apply(self, builder: Builder, node: Node, inputs: Sequence[Any]) -> list[Any]:
+        builder.node = node
+        results = self.function(builder, *inputs, **node.attributes)
+        return results if isinstance(results, list) else [results]
 
     def known_inputs(self, node: Node) -> dict[str, str]:
         pairs = zip(list(self._signature.parameters)[1:], node.inputs, strict=False)
@@ -39,7 +46,7 @@ class Rule:
             self._signature.bind(None, *node.inputs, **node.attributes)
         except TypeError as error:
             return f"with {len(node.inputs)} inputs ({error})"
-        return None
+        return self.limit(node)
 
 
 RULES: dict[str, Rule] = {}

@@ -22,16 +22,29 @@ class Axis:
     def span(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
+    @property
+    def room(self) -> int:
+        return self.before + self.extent + self.after - self.span
+
     def share(self, total: int, auto_pad: str) -> None:
         """The odd one goes after for SAME_UPPER, and otherwise before."""
         self.before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         self.after = total - self.before
 
     def outputs(self, ceil_mode: bool = False) -> int:
-        room = self.before + self.extent + self.after - self.span
-        count = (room + ceil_mode * (self.stride - 1)) // self.stride + 1
+        count = (self.room + ceil_mode * (self.stride - 1)) // self.stride + 1
         starts_outside = (count - 1) * self.stride >= self.before + self.extent
         return count - (ceil_mode and starts_outside)
+
+
+def output_extents(axes: Sequence[Axis], ceil_mode: bool = False) -> list[int]:
+    """A window that is longer than its axis by one stride has no outputs.
+
+    Runtimes disagree on any other that is too long, so that is refused unless the axis is empty.
+    """
+    if any(a.extent and a.outputs(ceil_mode) < 1 and a.room != -a.stride for a in axes):
+        raise Error(f"the window {[a.taps for a in axes]} does not fit {[a.extent for a in axes]}")
+    return [max(axis.outputs(ceil_mode), 0) for axis in axes]
 
 
 def spatial_axes(
@@ -48,6 +61,7 @@ def spatial_axes(
         raise Error(
             f"a kernel of shape {list(kernel)} does not suit an input of shape {list(shape)}"
         )
+    auto_pad = auto_pad or "NOTSET"
     require_one_of("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0, 0] * rank
     if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
