@@ -2,11 +2,15 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <pthread.h>
 
+#include <algorithm>
+#include <bit>
+#include <cstring>
 #include <optional>
 
 #include "api/cuda_tooling.h"
@@ -27,13 +31,10 @@ using Arrays = std::vector<nb::ndarray<T, nb::device::cpu>>;
 template <class T>
 std::vector<TensorView<T>> views(const Arrays<T>& arrays) {
   std::vector<TensorView<T>> result;
+  result.reserve(arrays.size());
   for (const auto& array : arrays) {
-    TensorView<T>& view = result.emplace_back();
-    view.data = array.data();
-    for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
-      view.shape.push_back(static_cast<std::int64_t>(array.shape(axis)));
-      view.strides.push_back(array.stride(axis));
-    }
+    result.push_back({array.data(), Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+                      Shape(array.stride_ptr(), array.stride_ptr() + array.ndim())});
   }
   return result;
 }
@@ -44,6 +45,11 @@ class HeldInputs {
   // In the order of their positions.
   void hold(std::size_t position, const Arrays<const float>::value_type& array) {
     arrays_.push_back(array);
+    borrow(position, array);
+  }
+
+  // The caller sees to it that the memory is still there in each call.
+  void borrow(std::size_t position, const Arrays<const float>::value_type& array) {
     views_.emplace_back(position, views<const float>({array})[0]);
   }
 
@@ -63,6 +69,46 @@ class HeldInputs {
   Arrays<const float> arrays_;
   std::vector<std::pair<std::size_t, Input>> views_;
 };
+
+// Stretches of memory, and what they held at first.
+class Watch {
+ public:
+  explicit Watch(const std::vector<std::pair<std::uintptr_t, std::size_t>>& stretches) {
+    for (const auto& [address, bytes] : stretches)
+      values_ += stretches_.emplace_back(std::bit_cast<const char*>(address), bytes);
+  }
+
+  bool holds() const {
+    const char* value = values_.data();
+    return std::ranges::all_of(stretches_, [&](std::string_view stretch) {
+      value += stretch.size();
+      return std::memcmp(value - stretch.size(), stretch.data(), stretch.size()) == 0;
+    });
+  }
+
+ private:
+  std::vector<std::string_view> stretches_;
+  std::string values_;
+};
+
+// The address, shape and strides of each NumPy array. NumPy takes a microsecond to give an address.
+nb::bytes places(const nb::sequence& arrays) {
+  std::vector<Py_ssize_t> numbers;
+  numbers.reserve(nb::len(arrays) * 10);
+  for (const nb::handle array : arrays) {
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
+    const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
+    numbers.insert(numbers.end(), {std::bit_cast<Py_ssize_t>(buffer.buf), buffer.ndim});
+    numbers.insert(numbers.end(), buffer.shape, buffer.shape + buffer.ndim);
+    numbers.insert(numbers.end(), buffer.strides, buffer.strides + buffer.ndim);
+  }
+  return nb::bytes(numbers.data(), numbers.size() * sizeof(Py_ssize_t));
+}
+
+std::vector<Input> all_inputs(const Arrays<const float>& inputs, const HeldInputs* held) {
+  return held != nullptr ? held->with(views(inputs)) : views(inputs);
+}
 
 // Only this thread runs Python's signal handlers. In a child it is the one that forked.
 unsigned long main_thread = 0;
@@ -87,8 +133,7 @@ void run(const Program& program, const Arrays<const float>& inputs, const Arrays
     // The call that a handler has paused may be packing, with its cache locked.
     if (handlers_running > 0) weights = &own.emplace();
   }
-  program.run(held != nullptr ? held->with(views(inputs)) : views(inputs), views(outputs),
-              {threads, weights});
+  program.run(all_inputs(inputs, held), views(outputs), {threads, weights});
 } catch (const Interrupted&) {
   throw nb::python_error();
 }
@@ -199,7 +244,13 @@ void bind_program(nb::module_& m) {
 
   nb::class_<HeldInputs>(m, "HeldInputs")
       .def(nb::init<>())
-      .def("hold", &HeldInputs::hold, "position"_a, "array"_a.noconvert());
+      .def("hold", &HeldInputs::hold, "position"_a, "array"_a.noconvert())
+      .def("borrow", &HeldInputs::borrow, "position"_a, "array"_a.noconvert());
+
+  nb::class_<Watch>(m, "Watch")
+      .def(nb::init<std::vector<std::pair<std::uintptr_t, std::size_t>>>())
+      .def("holds", &Watch::holds);
+  m.def("places", &places);
 
   nb::class_<Program>(m, "Program")
       .def("run", &run, "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a,
@@ -208,10 +259,10 @@ void bind_program(nb::module_& m) {
       .def(
           "explain_call",
           [](const Program& program, const Arrays<const float>& inputs,
-             const Arrays<float>& outputs, int threads) {
-            return tooling::explain(program, views(inputs), views(outputs), threads);
+             const Arrays<float>& outputs, int threads, const HeldInputs* held) {
+            return tooling::explain(program, all_inputs(inputs, held), views(outputs), threads);
           },
-          "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a);
+          "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a, "held"_a = nb::none());
 
   m.def("compile", [](const Graph& graph, const std::string& precision,
                       const std::map<std::string, bool>& rewrites, bool freeze,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tailfuse import _core, _graphs
 from tailfuse._core import Error
+from tailfuse._tensors import is_lazy, is_torch, resolved
 
 View = tuple[int, Sequence[int], Sequence[int]]
 
@@ -76,10 +77,6 @@ def is_cuda(tensor: Any) -> bool:
         return False
 
 
-def _is_torch(tensor: Any) -> bool:
-    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
-
-
 class Call:
     """One call, on its first input's device. If that input is PyTorch's, so is the rest."""
 
@@ -91,7 +88,8 @@ class Call:
         self._device = int(first.__dlpack_device__()[1])
         self._stream = stream or 0
         self._torch_device = None
-        if stream is None and _is_torch(first):
+        self._copies: list[Any] = []  # To live until the work is enqueued.
+        if stream is None and is_torch(first):
             from tailfuse.torch import gpu
 
             self._torch_device = first.device
@@ -100,12 +98,16 @@ class Call:
     def view(self, tensor: Any, what: str) -> View:
         if not is_cuda(tensor):
             raise Error(f"{what} is not a CUDA tensor, but the first input is")
-        if self._torch_device is not None and _is_torch(tensor):
+        if is_lazy(tensor):
+            if self._torch_device is None:  # PyTorch would free a copy in another stream's order.
+                raise Error(f"{what} is a negated view or a zero tensor; copy it for this stream")
+            self._copies.append(tensor := resolved(tensor))
+        if self._torch_device is not None and is_torch(tensor):
             from tailfuse.torch import gpu
 
             return gpu.checked_view(tensor, what)  # Its DLPack export minds the current device.
         try:
-            plain = tensor.detach() if _is_torch(tensor) else tensor
+            plain = tensor.detach() if is_torch(tensor) else tensor
             capsule = plain.__dlpack__(stream=self._stream or _DLPACK_DEFAULT_STREAM)
             view = _core.view_of_capsule(capsule)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -8,11 +8,11 @@ import torch
 from torch import fx
 from torch.utils.dlpack import to_dlpack
 
-from tailfuse import _core
+from tailfuse import _core, _tensors
 from tailfuse._options import Options
 from tailfuse.torch.frozen import Weights
 from tailfuse.torch.recording import current_report
-from tailfuse.torch.region import Plan, Region, tensors_among
+from tailfuse.torch.region import Plan, Region
 from tailfuse.torch.strides import Layout
 
 _SMALLEST_POOLED = 1 << 20  # In elements. Below it, PyTorch's allocator keeps its pages warm.
@@ -24,8 +24,20 @@ def _allocate(layout: Layout) -> torch.Tensor:
     return torch.from_numpy(_core.empty(*layout))
 
 
-def _capsules(*values: Any) -> list[Any]:
-    return list(map(to_dlpack, tensors_among(values)))
+def _inputs(values: Sequence[Any], pinned: list[Any]) -> list[Any]:
+    """Adds their storages to `pinned`, as a capsule holds only the tensor."""
+    inputs: list[Any] = []
+    for x in values:
+        if isinstance(x, torch.Tensor):
+            pinned.append(x.untyped_storage())
+            address = x.data_ptr()  # A zero tensor's is 0.
+            is_plain = address and not address & 3 and not x.is_neg()
+            inputs.append(to_dlpack(x) if is_plain else _tensors.readable(x, "a tensor"))
+    return inputs
+
+
+def _outputs(results: Sequence[Any]) -> list[Any]:
+    return [to_dlpack(x) for x in results if isinstance(x, torch.Tensor)]
 
 
 class CpuRegion(Region):
@@ -41,6 +53,10 @@ class CpuRegion(Region):
     def _run(
         self, plan: Plan, args: Sequence[Any], changing: Sequence[Any], weights: Weights | None
     ) -> Any:
+        # Another thread, or a signal's handler, may give a tensor other memory during the call.
+        pinned = weights.pin() if weights else []
+        if pinned is None:
+            return self(*args)
         results = [_allocate(x) if isinstance(x, Layout) else x for x in plan.results]
         # This takes from the generator exactly what eager's dropout would.
         masks = [_allocate(mask.value.layout).bernoulli_(mask.keep) for mask in plan.masks]
@@ -48,8 +64,12 @@ class CpuRegion(Region):
         if program is not None:
             threads = torch.get_num_threads()
             cache, held = (weights.cache, weights.held) if weights else (None, None)
-            program.run(_capsules(*changing, *masks), _capsules(*results), threads, cache, held)
+            program.run(
+                _inputs([*changing, *masks], pinned), _outputs(results), threads, cache, held
+            )
             if (report := current_report.get()) is not None:
-                text = program.explain_call(_capsules(*args, *masks), _capsules(*results), threads)
-                report._regions.append(text)
+                inputs = _inputs([*changing, *masks], pinned)
+                report._regions.append(
+                    program.explain_call(inputs, _outputs(results), threads, held)
+                )
         return plan.with_masks(results, masks) if masks else results

@@ -1,5 +1,7 @@
 """Which arguments of a region `freeze` covers, and what is kept for them."""
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +10,13 @@ from torch import fx, nn
 from torch.utils.dlpack import to_dlpack
 
 from tailfuse import _core
+from tailfuse._frozen import Kept
+from tailfuse._tensors import is_lazy
+from tailfuse.torch import gpu
 
 STATISTIC = "tailfuse_statistic"
+
+_version_of = operator.attrgetter("_version")
 
 
 def mark_statistics(graph: fx.Graph) -> None:
@@ -34,23 +41,39 @@ def mark_statistics(graph: fx.Graph) -> None:
 def frozen_positions(graph: fx.Graph, args: Sequence[Any]) -> list[int]:
     """Only parameters are promised not to change: a weight may also be an activation."""
     pairs = enumerate(zip(graph.find_nodes(op="placeholder"), args, strict=True))
-    return [i for i, (node, x) in pairs if isinstance(x, nn.Parameter) or node.meta[STATISTIC]]
+    promised = [i for i, (node, x) in pairs if isinstance(x, nn.Parameter) or node.meta[STATISTIC]]
+    # A GPU finds packed weights by address, and each call resolves a lazy tensor to a new one.
+    return [i for i in promised if not (is_lazy(args[i]) and gpu.is_gpu(args[i].device))]
 
 
 def layout_key(args: Sequence[Any]) -> tuple[object, ...]:
     return tuple((x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in args)
 
 
-class Weights:
-    """One model's frozen tensors, looked at once: a network has hundreds."""
+class Weights(Kept):
+    """One model's frozen tensors. A network has hundreds, so no Python runs for each in a call."""
 
     def __init__(self, args: Sequence[Any], frozen: Sequence[int], *, on_cpu: bool) -> None:
-        self.cache = _core.WeightCache()
-        self.key = repr(layout_key([args[i] for i in frozen]))  # A string remembers its hash.
+        self._is_alike = gpu.guard_for([args[i] for i in frozen])
+        weights = [args[i].detach() for i in frozen]  # No other thread can give these new memory.
+        self._is_counted = [not x.is_inference() for x in weights]
+        super().__init__(weights, on_cpu=on_cpu)
+        self.key = repr(layout_key(weights))  # A string remembers its hash.
         self.held = _core.HeldInputs()
-        chosen = set(frozen)
-        tensors = [i for i, x in enumerate(args) if isinstance(x, torch.Tensor)]
-        for position, i in enumerate(tensors):
-            if on_cpu and i in chosen:
-                # A detached view does not keep the tensor itself alive.
-                self.held.hold(position, to_dlpack(args[i].detach().resolve_neg()))
+        if not on_cpu:
+            return
+        positions = list(itertools.accumulate(isinstance(x, torch.Tensor) for x in args))
+        for i, (place, x) in enumerate(zip(frozen, weights, strict=True)):
+            if i in self.copies:
+                self.held.hold(positions[place] - 1, self.copies[i])
+            else:
+                self.held.borrow(positions[place] - 1, to_dlpack(x))
+
+    def is_current(self, weights: Sequence[Any]) -> bool:
+        return self._is_alike(*weights) and super().is_current(weights)
+
+    def _stamp(self, weights: Sequence[Any]) -> object:
+        return (
+            list(map(torch.Tensor.data_ptr, weights)),
+            list(map(_version_of, itertools.compress(weights, self._is_counted))),
+        )

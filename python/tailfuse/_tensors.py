@@ -1,0 +1,91 @@
+"""Any framework's tensors as memory that the engine can read: aligned, and holding the values."""
+
+import sys
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailfuse._core import Error
+
+Array = NDArray[np.float32]
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def is_torch(tensor: Any) -> bool:
+    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+
+
+def is_lazy(tensor: Any) -> bool:
+    """PyTorch has negated views and zero tensors, and DLPack says nothing of either."""
+    return is_torch(tensor) and (tensor.is_neg() or tensor._is_zerotensor())
+
+
+def resolved(tensor: Any) -> Any:
+    """A lazy tensor's values in memory, on its device and with its strides."""
+    torch = sys.modules["torch"]
+    shape, strides = tensor.shape, tensor.stride()
+    reach = sum((extent - 1) * step for extent, step in zip(shape, strides, strict=True))
+    span = reach + 1 if tensor.numel() else 0
+    if tensor._is_zerotensor():
+        memory = torch.zeros(span, dtype=tensor.dtype, device=tensor.device)
+    else:
+        memory = tensor.detach().as_strided((span,), (1,)).resolve_neg()
+    return memory.as_strided(shape, strides)
+
+
+def view(tensor: Any, what: str) -> Array:
+    """The tensor as a NumPy array, which is a copy only if the tensor is lazy."""
+    if isinstance(tensor, np.ma.MaskedArray):
+        raise Error(f"{what} is a masked array; fill it first")
+    array: Any
+    if isinstance(tensor, np.ndarray | np.generic):
+        array = np.asarray(tensor)
+    elif hasattr(tensor, "__dlpack__"):
+        try:
+            plain = resolved(tensor) if is_lazy(tensor) else tensor
+            array = np.from_dlpack(plain.detach() if hasattr(plain, "detach") else plain)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise Error(f"{what} cannot be read as a float32 tensor on the CPU: {error}") from error
+        if array.size and is_torch(plain) and not plain.data_ptr():  # NumPy would make some up.
+            raise Error(f"{what} has no memory: its storage was resized to 0")
+    else:
+        raise Error(f"{what} must be a NumPy array or a DLPack tensor, not {type(tensor).__name__}")
+    if array.dtype != np.float32:
+        raise Error(f"{what} has dtype {array.dtype} but must be float32")
+    return cast(Array, array)
+
+
+def without_repeats(array: Array) -> Array:
+    """Each axis of stride 0 is cut to one element."""
+    return array[(*(slice(None if step else 1) for step in array.strides), ...)]
+
+
+def readable(tensor: Any, what: str) -> Array:
+    """Weights that are mapped from a file may lie at any address, and are then copied."""
+    if type(tensor) is np.ndarray and tensor.dtype is _FLOAT32 and tensor.flags.aligned:
+        return tensor  # The checks of `view` would take most of a small call's time.
+    array = view(tensor, what)
+    if array.flags.aligned:
+        return array
+    return np.broadcast_to(without_repeats(array).copy("K"), array.shape)
+
+
+def writable(tensor: Any, what: str) -> Array:
+    array = (
+        tensor if type(tensor) is np.ndarray and tensor.dtype is _FLOAT32 else view(tensor, what)
+    )
+    if not array.flags.aligned:
+        raise Error(f"{what} is not aligned to 4 bytes")
+    if not array.flags.writeable:
+        raise Error(f"{what} is read-only")
+    return array
+
+
+def begin_write(tensor: Any, what: str) -> None:
+    """Autograd and `freeze` both go by PyTorch's count of the writes to a tensor."""
+    if type(tensor) is not np.ndarray and is_torch(tensor):
+        if is_lazy(tensor):
+            raise Error(f"{what} is a negated view or a zero tensor, which cannot be written")
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
