@@ -1,21 +1,26 @@
 """The entry point that `torch.compile(model, backend="tailfuse")` finds."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import SkipFrame, TorchDynamoException
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tailfuse._core import Error
 from tailfuse._options import Options
-from tailfuse.torch import untrace
+from tailfuse.torch import addressing, overlap
+from tailfuse.torch.conform import for_pytorch
 from tailfuse.torch.frozen import mark_statistics
 from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
 from tailfuse.torch.race import Timing
 from tailfuse.torch.recording import record_fallbacks, refuse_fallbacks
+from tailfuse.torch.tracing import Tracing, mend_call
 
 aten = torch.ops.aten
 
@@ -47,15 +52,33 @@ def backend(
     return compile_graph(module, example_inputs, chosen, timing)
 
 
-def compile_graph(
-    module: fx.GraphModule, example_inputs: Sequence[Any], chosen: Options, timing: Timing
-) -> Callable[..., Any]:
-    def compile_forward(aten_module: fx.GraphModule, _: Sequence[Any]) -> Any:
-        untrace.restore_draws_in_place(aten_module.graph)
-        untrace.restore_shrinks(aten_module.graph)
-        untrace.restore_upsampling(aten_module.graph)
-        fused, fallbacks = partition(aten_module, chosen, timing)
-        if chosen.strict:
+class _Compilers:
+    """What AOTAutograd calls with the graphs that it has traced."""
+
+    def __init__(self, options: Options, timing: Timing, input_count: int) -> None:
+        self._options = options
+        self._timing = timing
+        self._input_count = input_count
+        self.tracing = Tracing()
+        self.has_graph = False
+        self.changed_inputs: list[int] = []
+
+    def inference(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        self._receive(module)
+        mark_statistics(module.graph)
+        return self.forward(module, inputs)
+
+    def split(self, joint: fx.GraphModule, inputs: Any, **named: Any) -> Any:
+        if not inputs:  # The body of a nested compile region, which PyTorch runs.
+            return min_cut_rematerialization_partition(joint, inputs, **named)
+        self._receive(joint)
+        return split_for_recomputation(joint, named["num_fwd_outputs"])
+
+    def forward(self, module: fx.GraphModule, _: Sequence[Any]) -> Any:
+        mend_call()
+        self.changed_inputs = overlap.changed_inputs(self._input_count)
+        fused, fallbacks = partition(module, self._options, self._timing)
+        if self._options.strict:
             refuse_fallbacks(fallbacks)
 
         def run(*args: Any) -> Any:
@@ -64,15 +87,49 @@ def compile_graph(
 
         return make_boxed_func(run)
 
-    def compile_inference(aten_module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
-        untrace.restore_max_pool1d(aten_module.graph)
-        mark_statistics(aten_module.graph)
-        return compile_forward(aten_module, inputs)
+    def _receive(self, module: fx.GraphModule) -> None:
+        self.has_graph = True
+        self.tracing.mark_doubtful(module)
 
-    return aot_autograd(
-        inference_compiler=compile_inference,
-        fw_compiler=compile_forward,
-        bw_compiler=lambda aten_module, _: make_boxed_func(aten_module.forward),
-        partition_fn=split_for_recomputation,
+
+def _compile_backward(module: fx.GraphModule, _: Sequence[Any]) -> Any:
+    backward = fx.GraphModule(module, for_pytorch(module.graph))
+
+    def run(*args: Any) -> Any:
+        with torch._C._DisableAutocast():  # The graph has its casts already.
+            return backward.forward(*args)
+
+    return make_boxed_func(run)
+
+
+def _leave_to_eager(error: Exception, options: Options) -> NoReturn:
+    why = "PyTorch cannot trace it: " + str(error).partition("\n")[0]
+    fallbacks = [("the whole function", why)]
+    if options.strict:
+        refuse_fallbacks(fallbacks)
+    record_fallbacks(fallbacks)
+    warnings.warn(f"tailfuse: a function runs in eager. {why}", RuntimeWarning, 2)
+    raise SkipFrame(why) from error
+
+
+def compile_graph(
+    module: fx.GraphModule, example_inputs: Sequence[Any], chosen: Options, timing: Timing
+) -> Callable[..., Any]:
+    compilers = _Compilers(chosen, timing, len(example_inputs))
+    trace_and_compile = aot_autograd(
+        inference_compiler=compilers.inference,
+        fw_compiler=compilers.forward,
+        bw_compiler=_compile_backward,
+        partition_fn=compilers.split,
         decompositions={aten.glu.default: _glu},
-    )(module, example_inputs)
+        keep_inference_input_mutations=True,  # Or a backward pass could not change a buffer.
+    )
+    try:
+        with compilers.tracing.as_eager(), addressing.checked(module):
+            compiled = trace_and_compile(module, example_inputs)
+    except (RuntimeError, ValueError, AssertionError) as error:
+        if compilers.has_graph or isinstance(error, TorchDynamoException):
+            raise
+        _leave_to_eager(error, chosen)
+    changed = compilers.changed_inputs
+    return overlap.guarded(compiled, module, example_inputs, changed, strict=chosen.strict)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from tailfuse import _core
 from tailfuse.torch import strides
 from tailfuse.torch.strides import Layout, Sizes
@@ -52,8 +50,7 @@ class Builder:
         return Value(declare(f"in{len(self.sources) - 1}", layout.shape), layout)
 
     def draw_mask(self, like: Layout, keep: float) -> Mask:
-        dense = torch.empty_like(like.tensor()).stride()
-        self.masks.append(Mask(self.source(Layout(like.shape, dense)), keep))
+        self.masks.append(Mask(self.source(Layout(like.shape, strides.preserved(like))), keep))
         return self.masks[-1]
 
     def apply(self, op: str, *operands: Operand | None, **attributes: Any) -> Value:

@@ -9,20 +9,23 @@ from torch import fx
 
 from tailfuse._options import Options
 from tailfuse.torch import gpu
+from tailfuse.torch.conform import copy_node
 from tailfuse.torch.cpu_region import CpuRegion
 from tailfuse.torch.frozen import STATISTIC
 from tailfuse.torch.gpu_region import GpuRegion
 from tailfuse.torch.race import Timing
-from tailfuse.torch.region import Region, copy_node
+from tailfuse.torch.region import Region
 from tailfuse.torch.rounding import CONTRACTIONS
 from tailfuse.torch.rules import VIEWS
 from tailfuse.torch.support import (
     SIZE_QUERIES,
     device_of,
+    is_custom,
     is_fallback,
     is_random,
     is_size_arithmetic,
     why_unsupported,
+    writes,
 )
 
 
@@ -36,7 +39,7 @@ class _Group:
 
 
 class _Partitioner:
-    """The graph is functional, so a node may move anywhere between its inputs and its users.
+    """The graph is functional up to its last stores, so a node may move up to its users.
 
     Each region takes nodes until something that PyTorch runs needs one of its results. Random
     draws keep their order. On a GPU each contraction starts a region, so that it is compared with
@@ -81,8 +84,9 @@ class _Partitioner:
         elif depends and self._is_bookkeeping(node):
             self._join(node)
         else:
-            overtakes = is_random(node) and any(map(is_random, self._group.nodes))
-            if depends or overtakes or node.op == "output":
+            may_draw = is_random(node) or is_custom(node.target)
+            overtakes = may_draw and any(map(is_random, self._group.nodes))
+            if depends or overtakes or writes(node) or node.op == "output":
                 self._close()
             self._steps.append(node)
             if is_fallback(node):
@@ -132,7 +136,7 @@ class _Partitioner:
                 continue
             inputs = self._inputs(step)
             outputs = [node for node in step.nodes if node in self._needed]
-            if not outputs:
+            if not outputs and not any(map(is_random, step.nodes)):
                 continue
             region: Any = self._region(step, inputs, outputs)
             region.__name__ = f"tailfuse_region_{number}"  # The graph's code calls it by that.

@@ -14,13 +14,12 @@ from tailfuse import _core
 from tailfuse._frozen import FrozenWeights
 from tailfuse._options import Options
 from tailfuse.torch.builder import Builder, Mask, Unsupported, Value
+from tailfuse.torch.conform import as_traced, for_pytorch
 from tailfuse.torch.frozen import Weights, frozen_positions, layout_key
 from tailfuse.torch.recording import current_report, record_fallbacks, refuse_fallbacks
-from tailfuse.torch.rules import RULES
+from tailfuse.torch.rules import RULES, VIEWS
 from tailfuse.torch.strides import Layout
 from tailfuse.torch.support import SIZE_QUERIES, is_fallback
-
-aten = torch.ops.aten
 
 _MOST_PLANS = 64
 
@@ -43,15 +42,6 @@ class Plan:
 
 def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
     return [x.resolve_neg() if x.is_neg() else x for x in values if isinstance(x, torch.Tensor)]
-
-
-def copy_node(graph: fx.Graph, node: fx.Node, moved: dict[fx.Node, fx.Node]) -> fx.Node:
-    """For PyTorch to run."""
-    copy = graph.node_copy(node, moved.__getitem__)
-    # Tracing chose a view by the strides of fake tensors, which are not always eager's.
-    if copy.target in (aten.view.default, aten._unsafe_view.default):
-        copy.target = aten.reshape.default
-    return copy
 
 
 class Region(abc.ABC):
@@ -123,8 +113,11 @@ class Region(abc.ABC):
             operands, named = fx.map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "output":
                 results = operands[0]
-            elif node.target in RULES:
+            elif node.target in VIEWS:
                 values[node] = RULES[node.target](builder, *operands, **named)
+            elif node.target in RULES:
+                result = RULES[node.target](builder, *operands, **named)
+                values[node] = as_traced(result, node.meta.get("val"))
             else:
                 values[node] = SIZE_QUERIES.get(node.target, node.target)(*operands, **named)
 
@@ -136,11 +129,7 @@ class Region(abc.ABC):
 
     def _eager(self) -> fx.GraphModule:
         if self._module is None:
-            graph = fx.Graph()
-            moved: dict[fx.Node, fx.Node] = {}
-            for node in self._graph.nodes:
-                moved[node] = copy_node(graph, node, moved)
-            self._module = fx.GraphModule(nn.Module(), graph)
+            self._module = fx.GraphModule(nn.Module(), for_pytorch(self._graph))
         return self._module
 
     def _run_in_pytorch(self, args: Sequence[Any], why: str) -> Any:

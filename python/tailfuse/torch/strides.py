@@ -1,14 +1,16 @@
 """The strides that eager PyTorch gives each result on the CPU.
 
-Fake tensors would be slow to ask for each new shape, and are wrong for GroupNorm.
+Fake tensors would be slow to ask for each new shape, and are often wrong: these correct them.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 Sizes = tuple[int, ...]
+SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class Layout(NamedTuple):
@@ -19,7 +21,47 @@ class Layout(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=torch.float32, device=device)
 
 
-def _dense(shape: Sizes, inner_to_outer: Sequence[int]) -> Sizes:
+def has_example(x: Any) -> bool:
+    """Whether a traced value is an ordinary tensor or number, whose sizes depend on no data."""
+    if isinstance(x, torch.Tensor):
+        strided = x.layout == torch.strided and not x.is_nested
+        return strided and all(map(has_example, (*x.shape, *x.stride())))
+    return not isinstance(x, SYMBOLS) or x.node.hint is not None
+
+
+def example(number: Any) -> Any:
+    """The value that a symbol has in the example call. Unlike int(), this adds no guard."""
+    return number.node.hint if isinstance(number, SYMBOLS) else number
+
+
+def example_layout(x: torch.Tensor) -> Layout:
+    return Layout(tuple(map(example, x.shape)), tuple(map(example, x.stride())))
+
+
+def reach(layout: Layout) -> int:
+    """The number of elements from the first to the last, gaps included."""
+    if 0 in layout.shape:
+        return 0
+    return 1 + sum((size - 1) * stride for size, stride in zip(*layout, strict=True))
+
+
+def order(layout: Layout) -> list[int]:
+    """The axes, from inner to outer."""
+    shape, strides = layout
+    return sorted(range(len(shape)), key=lambda axis: (strides[axis], shape[axis] > 1, -axis))
+
+
+def is_dense(layout: Layout) -> bool:
+    return 0 not in layout.shape and has(layout, dense(layout.shape, order(layout)))
+
+
+def preserved(layout: Layout) -> Sizes:
+    """Of a copy."""
+    with _disable_current_modes():
+        return torch.empty_like(layout.tensor()).stride()
+
+
+def dense(shape: Sizes, inner_to_outer: Sequence[int]) -> Sizes:
     strides = [0] * len(shape)
     stride = 1
     for axis in inner_to_outer:
@@ -33,18 +75,18 @@ def _channels_last_order(rank: int) -> list[int]:
 
 
 def contiguous(shape: Sizes) -> Sizes:
-    return _dense(shape, range(len(shape) - 1, -1, -1))
+    return dense(shape, range(len(shape) - 1, -1, -1))
 
 
 def _channels_last(shape: Sizes) -> Sizes:
-    return _dense(shape, _channels_last_order(len(shape)))
+    return dense(shape, _channels_last_order(len(shape)))
 
 
-def _has(layout: Layout, strides: Sizes) -> bool:
+def has(layout: Layout, strides: Sizes) -> bool:
     return all(n == 1 or a == b for n, a, b in zip(*layout, strides, strict=True))
 
 
-def _looks_channels_last(layout: Layout) -> bool:
+def looks_channels_last(layout: Layout) -> bool:
     """What `Tensor::suggest_memory_format` decides; doubtful cases count as contiguous."""
     shape, strides = layout
     if len(shape) not in (4, 5) or strides[1] == 0 or 0 in shape:
@@ -58,13 +100,13 @@ def _looks_channels_last(layout: Layout) -> bool:
 
 
 def same_format(shape: Sizes, like: Layout) -> Sizes:
-    return _channels_last(shape) if _looks_channels_last(like) else contiguous(shape)
+    return _channels_last(shape) if looks_channels_last(like) else contiguous(shape)
 
 
 def batch_norm(x: Layout) -> Sizes:
-    if _has(x, contiguous(x.shape)):
+    if has(x, contiguous(x.shape)):
         return contiguous(x.shape)
-    if len(x.shape) in (4, 5) and _has(x, _channels_last(x.shape)):
+    if len(x.shape) in (4, 5) and has(x, _channels_last(x.shape)):
         return _channels_last(x.shape)
     return same_format(x.shape, x)
 
@@ -74,11 +116,10 @@ def pointwise(shape: Sizes, operands: Sequence[Layout]) -> Sizes:
     rank = len(shape)
     if all(operand.shape == shape for operand in operands):
         for usual in (contiguous(shape), *([_channels_last(shape)] if rank == 4 else [])):
-            if all(_has(operand, usual) for operand in operands):
+            if all(has(operand, usual) for operand in operands):
                 return usual
         first = operands[0]
-        dense = _has(first, _dense(shape, sorted(range(rank), key=first.strides.__getitem__)))
-        if dense and all(operand == first for operand in operands):
+        if is_dense(first) and all(operand == first for operand in operands):
             return first.strides
 
     spread = []  # Each operand's strides, with 0 where it is broadcast.
@@ -97,17 +138,17 @@ def pointwise(shape: Sizes, operands: Sequence[Layout]) -> Sizes:
                 return True
         return None
 
-    order = list(range(rank - 1, -1, -1))
+    axes = list(range(rank - 1, -1, -1))
     for start in range(1, rank):
         moving = start
         for other in range(start - 1, -1, -1):
-            verdict = belongs_outside(order[other], order[moving])
+            verdict = belongs_outside(axes[other], axes[moving])
             if verdict:
-                order[other], order[moving] = order[moving], order[other]
+                axes[other], axes[moving] = axes[moving], axes[other]
                 moving = other
             elif verdict is not None:
                 break
-    return _dense(shape, order)
+    return dense(shape, axes)
 
 
 def _as_2d(layout: Layout) -> Layout:
@@ -115,12 +156,18 @@ def _as_2d(layout: Layout) -> Layout:
     return Layout((a, b, 1, width), (along_a, along_b, width * along_width, along_width))
 
 
+def _made_contiguous(x: Layout) -> Layout:
+    """An axis of one element keeps its stride if there is nothing to copy."""
+    usual = contiguous(x.shape)
+    return x if has(x, usual) else Layout(x.shape, usual)
+
+
 def convolution(shape: Sizes, x: Layout, weight: Layout, *geometry: Any) -> Sizes:
     """`geometry` is what `aten.convolution` takes after the bias."""
     if len(shape) == 3:  # PyTorch runs it as 2-D, on a contiguous input.
-        last = _looks_channels_last(_as_2d(weight))
-        return _dense(shape, (1, 2, 0)) if last else contiguous(shape)
-    if not _looks_channels_last(x) and not _looks_channels_last(weight):
+        last = any(looks_channels_last(_as_2d(each)) for each in (_made_contiguous(x), weight))
+        return dense(shape, (1, 2, 0)) if last else contiguous(shape)
+    if not looks_channels_last(x) and not looks_channels_last(weight):
         return contiguous(shape)
     # It depends on the library that PyTorch would pick. The pages of these are never touched.
     tensors = x.tensor("cpu"), weight.tensor("cpu")
@@ -132,5 +179,5 @@ def convolution(shape: Sizes, x: Layout, weight: Layout, *geometry: Any) -> Size
 def cudnn_convolution(shape: Sizes, x: Layout, weight: Layout) -> Sizes:
     if len(shape) == 3:
         return convolution(shape, x, weight)
-    last = _looks_channels_last(x) or _looks_channels_last(weight)
+    last = looks_channels_last(x) or looks_channels_last(weight)
     return _channels_last(shape) if last else contiguous(shape)

@@ -1,6 +1,7 @@
 """Which nodes of an ATen graph the engine runs, and why not the others."""
 
 import operator
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -13,36 +14,35 @@ from tailfuse.torch.builder import Builder, Unsupported
 from tailfuse.torch.rules import RULES, VIEWS
 
 aten = torch.ops.aten
-_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 SIZE_QUERIES: dict[Any, Any] = {
     aten.sym_size.int: lambda x, dim: x.shape[dim],
     aten.sym_stride.int: lambda x, dim: x.layout.strides[dim],
     aten.sym_numel.default: lambda x: torch.Size(x.shape).numel(),
 }
-
+# Their results share their input's memory, although their schemas do not say so.
+ALIASING = (
+    aten._unsafe_view.default,
+    aten.unsafe_split.Tensor,
+    aten.unsafe_split_with_sizes.default,
+)
 
 # What the dropouts that drop whole channels, and the alpha dropouts, become.
 _DRAW_A_MASK = (
     aten.bernoulli.p,
-    aten.bernoulli_.float,
     aten.new_empty.default,
     aten.empty_like.default,
     aten.empty.memory_format,
 )
 
 
+def snapshot(x: torch.Tensor) -> torch.Tensor:
+    """A copy for the backward pass, which is left to PyTorch and counts as no fallback."""
+    return x.clone()
+
+
 def _tensors(*nodes: fx.Node) -> list[torch.Tensor]:
     leaves = pytree.tree_leaves([node.meta.get("val") for node in nodes])
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-
-
-def _example(number: Any) -> Any:
-    """The value that a symbol has in the example call. Unlike int(), this adds no guard."""
-    if not isinstance(number, _SYMBOLS):
-        return number
-    if number.node.hint is None:
-        raise Unsupported("a size or a number depends on the data")
-    return number.node.hint
 
 
 def _check_tensor(tensor: torch.Tensor) -> None:
@@ -57,46 +57,55 @@ def _check_tensor(tensor: torch.Tensor) -> None:
         raise Unsupported(f"it uses {tensor.dtype}, not float32")
 
 
-def _operands(builder: Builder, node: fx.Node) -> Any:
-    """The call's arguments at the example's sizes, with sources of `builder` as its tensors."""
+def apply_rule(op: Any, args: Any, kwargs: Any) -> Any:
+    """The rule's results for traced arguments, at the example's sizes and strides."""
+    if op not in RULES:
+        raise Unsupported("the engine has no such op")
+    tensors = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    builder = Builder(on_gpu=any(gpu.is_gpu(x.device) for x in tensors))
 
-    def operand(source: fx.Node) -> Any:
-        value = source.meta.get("val")
-        if source.op == "get_attr" and value is None:
-            value = operator.attrgetter(str(source.target))(source.graph.owning_module)
-        if not isinstance(value, torch.Tensor):
-            return _example(value)
-        _check_tensor(value)
-        shape = tuple(map(_example, value.shape))
-        return builder.source(strides.Layout(shape, strides.contiguous(shape)))
+    def operand(x: Any) -> Any:
+        if isinstance(x, torch.Tensor):
+            _check_tensor(x)
+        if not strides.has_example(x):
+            raise Unsupported("a size or a number depends on the data")
+        if isinstance(x, torch.Tensor):
+            return builder.source(strides.example_layout(x))
+        return strides.example(x)
 
-    return fx.map_arg((node.args, node.kwargs), operand)
-
-
-def _try_rule(node: fx.Node) -> None:
-    builder = Builder()
-    args, kwargs = _operands(builder, node)
-    for result in _tensors(node)[:1]:
-        _check_tensor(result)
-    if len({x.device for x in _tensors(node, *node.all_input_nodes)}) > 1:
-        raise Unsupported("its tensors are on different devices")
-    with _disable_current_modes():
-        results = RULES[node.target](builder, *args, **kwargs)
-    for user in node.users if isinstance(results, tuple) else ():
-        if user.target is not operator.getitem or (user.users and results[user.args[1]] is None):
-            raise Unsupported("its indices or saved statistics are used")
+    try:
+        args, kwargs = pytree.tree_map(operand, (args, kwargs))
+        with _disable_current_modes():
+            return RULES[op](builder, *args, **kwargs)
+    except RuntimeError as error:  # From a rank or a size past the engine's limits.
+        raise Unsupported(str(error)) from error
 
 
-def why_unsupported(node: fx.Node) -> str | None:
-    """Return None if the engine can run this call, at least at the example's sizes."""
+def _traced(node: fx.Node) -> Any:
+    if node.op == "get_attr" and node.meta.get("val") is None:
+        return operator.attrgetter(str(node.target))(node.graph.owning_module)
+    return node.meta.get("val")
+
+
+def why_unsupported(node: fx.Node, among: Container[fx.Node] | None = None) -> str | None:
+    """Return None if the engine can run this call, at least at the example's sizes.
+
+    If `among` is given, the results outside it count as unused.
+    """
     if node.target not in RULES:
         return "the engine has no such op"
     try:
-        _try_rule(node)
+        results = apply_rule(node.target, *fx.map_arg((node.args, node.kwargs), _traced))
+        for result in _tensors(node)[:1]:
+            _check_tensor(result)
     except Unsupported as refusal:
         return str(refusal)
-    except RuntimeError as error:  # From a rank or a size past the engine's limits.
-        return str(error)
+    if len({x.device for x in _tensors(node, *node.all_input_nodes)}) > 1:
+        return "its tensors are on different devices"
+    for user in node.users if isinstance(results, tuple) else ():
+        used = user.users if among is None else user in among
+        if user.target is not operator.getitem or (used and results[user.args[1]] is None):
+            return "its indices or saved statistics are used"
     return None
 
 
@@ -107,13 +116,38 @@ def device_of(node: fx.Node) -> torch.device | None:
 def is_size_arithmetic(node: fx.Node) -> bool:
     return (
         node.op == "call_function"
-        and isinstance(node.meta.get("val"), (*_SYMBOLS, int, float))
+        and isinstance(node.meta.get("val"), (*strides.SYMBOLS, int, float))
         and not _tensors(*node.all_input_nodes)
     )
 
 
+def is_aten(op: Any) -> bool:
+    return isinstance(op, torch._ops.OpOverload) and op.namespace == "aten"
+
+
+def is_custom(op: Any) -> bool:
+    """Whether it runs code of the user's."""
+    kinds = torch._ops.OpOverload, torch._ops.HigherOrderOperator
+    return isinstance(op, kinds) and op.namespace not in ("aten", "prims")
+
+
+def depends_on_data(op: Any) -> bool:
+    """Whether a size or a number that it returns does."""
+    return torch.Tag.dynamic_output_shape in op.tags or torch.Tag.data_dependent_output in op.tags
+
+
 def is_random(node: fx.Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    op: Any = node.target
+    if torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ()):
+        return False
+    names = [argument.name for argument in op._schema.arguments]
+    given: dict[str, Any] = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    return "dropout_p" not in names or given.get("dropout_p", 0) != 0  # Attention may not draw.
+
+
+def writes(node: fx.Node) -> bool:
+    """A graph ends with these, which store the new values of the inputs that it changes."""
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 def is_fallback(node: fx.Node) -> bool:
@@ -121,6 +155,8 @@ def is_fallback(node: fx.Node) -> bool:
     if node.op != "call_function" or node.target is operator.getitem or node.target in VIEWS:
         return False
     if getattr(node.target, "is_view", False) or node.target in _DRAW_A_MASK or not _tensors(node):
+        return False
+    if node.target is snapshot or writes(node):
         return False
     # Batch norm's step counter, and Python floats that Dynamo has made into tensors.
     inputs = _tensors(*node.all_input_nodes)

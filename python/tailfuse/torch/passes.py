@@ -1,0 +1,136 @@
+"""What the two passes of a joint graph are, and which of its values can be computed again."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import CheckpointPolicy
+
+from tailfuse.torch import strides, support
+
+aten = torch.ops.aten
+
+DROPPED = "tailfuse_dropped"  # In the `meta` of a node that stands for a dropout's result.
+
+_TAG = "partitioner_tag"
+_RECOMPUTE = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
+
+
+def is_number(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), strides.SYMBOLS)
+
+
+def is_tensor(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def producer(node: fx.Node) -> fx.Node:
+    """The call that makes a value, which may make others too."""
+    while node.target is operator.getitem:
+        node = node.all_input_nodes[0]
+    return node
+
+
+def is_view(node: fx.Node) -> bool:
+    op = producer(node).target
+    return getattr(op, "is_view", False) or op in support.ALIASING
+
+
+def base(node: fx.Node) -> fx.Node:
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def ancestors(nodes: list[fx.Node]) -> set[fx.Node]:
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        fresh = set(pending.pop().all_input_nodes) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def _reads_by_strides(node: fx.Node) -> bool:
+    return getattr(node.target, "_opname", "").startswith("as_strided")
+
+
+def _has_a_budget(graph: fx.Graph) -> bool:
+    """Whether the user has asked PyTorch to save less than it would."""
+    budgets = [torch._functorch.config.activation_memory_budget]
+    for node in graph.nodes:
+        notes = {**node.meta, **node.meta.get("custom", {})}
+        budgets += [value for key, value in notes.items() if str(key).endswith("memory_budget")]
+    return any(budget is not None and budget < 1 for budget in budgets)
+
+
+class Passes:
+    def __init__(self, graph: fx.Graph, forward_outputs: int) -> None:
+        self.graph = graph
+        outputs: list[Any] = pytree.tree_leaves(graph.output_node().args)
+        self.results = [x for x in outputs[:forward_outputs] if isinstance(x, fx.Node)]
+        self.gradients = [x for x in outputs[forward_outputs:] if isinstance(x, fx.Node)]
+        nodes = list(graph.nodes)
+        self.gradient_flow = {node for node in nodes if str(node.target).startswith("tangents")}
+        for node in nodes:
+            if not self.gradient_flow.isdisjoint(node.all_input_nodes):
+                self.gradient_flow.add(node)
+        # What the model's forward pass did. The backward pass of a custom function has no tags.
+        last = max(i for i, node in enumerate(nodes) if node.meta.get(_TAG) == "is_forward")
+        self.forward = set(nodes[: last + 1]) - self.gradient_flow
+        effects = [node for node in nodes if node.meta.get(_TAG) == "must_be_in_forward"]
+        effects += [node for node in self.forward if support.is_random(node)]
+        self._run = ancestors(self.results + effects)  # What the compiled forward pass needs.
+        self.forward |= self._run
+        self.saved_by_eager = {
+            base(x)
+            for node in nodes
+            if node not in self.forward and node.op != "output" and not is_number(node)
+            for x in node.all_input_nodes
+            if x in self.forward
+        }
+        for node in nodes:  # Sizes and views need no gradient, so either pass can find them.
+            if (is_number(node) or is_view(node)) and self.forward.issuperset(node.all_input_nodes):
+                self.forward.add(node)
+        self.in_engine = {node for node in self._run if self._engine_runs(node)}
+        self._saves_little = _has_a_budget(graph)
+
+    def pin_draws(self) -> None:
+        """No draw is ever dropped as unused, so each would otherwise be made by both passes."""
+        for node in filter(support.is_random, self.graph.nodes):
+            node.meta[_TAG] = f"must_be_in_{'forward' if node in self.forward else 'backward'}"
+
+    def changed_inputs(self) -> set[fx.Node]:
+        described = self.graph.output_node().meta["desc"]
+        late = [each.mutated_input for each in described if hasattr(each, "mutated_input")]
+        inputs = self.graph.find_nodes(op="placeholder")
+        written = (node.all_input_nodes[0] for node in self.forward if support.writes(node))
+        return {node for node in inputs if node.meta.get("desc") in late}.union(written)
+
+    def can_save(self, node: fx.Node) -> bool:
+        """The engine makes no indices or statistics on the side."""
+        return is_tensor(node) and node in self._run and not is_view(node)
+
+    def is_repeatable(self, node: fx.Node) -> bool:
+        """Whether the backward pass computes a value again, unless there is a reason to save it."""
+        call = producer(node)
+        if call.op != "call_function":
+            return call.op == "get_attr"
+        if is_number(node):
+            return support.is_size_arithmetic(node)
+        if _reads_by_strides(call) or support.is_random(call):
+            return False
+        policy = call.meta.get("recompute")
+        if policy == CheckpointPolicy.MUST_SAVE and self.can_save(node):
+            return False
+        if is_view(call) or call in self.in_engine:
+            return True
+        op: Any = call.target
+        if not support.is_aten(op) or support.depends_on_data(op):
+            return False
+        return policy in _RECOMPUTE or self._saves_little or call not in self._run
+
+    def _engine_runs(self, node: fx.Node) -> bool:
+        return DROPPED in node.meta or support.why_unsupported(node, self._run) is None

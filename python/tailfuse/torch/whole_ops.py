@@ -1,0 +1,94 @@
+"""Keeps ops whole that tracing would spell with others, to other values, strides or draws."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch._decomp.decompositions import upsample_compute_output_size
+
+from tailfuse.torch import strides
+
+aten = torch.ops.aten
+Kernel = Callable[..., Any]
+
+_INTERPOLATIONS = [
+    *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
+    *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
+]
+_SHRINKS = ["hardshrink", "softshrink"]
+
+
+def _interpolate(op: Kernel, x: torch.Tensor, size: Sequence[int] | None, *rest: Any) -> Any:
+    """The overload that takes a size or scales. Its C++ form takes no symbolic sizes."""
+    *align_corners, scales = rest
+    size = upsample_compute_output_size(x.shape, size, scales)
+    return op(x, size, *align_corners, *(scales or ()))
+
+
+def _max_pool1d(x: torch.Tensor, *args: Any, **named: Any) -> Any:
+    """Without gradients, the CPU has a kernel of its own, with a contiguous result."""
+    y = aten.max_pool1d_with_indices(x, *args, **named)[0]
+    return y if y.requires_grad or x.device.type != "cpu" else y.contiguous()
+
+
+def _dropout(traced: Kernel, x: torch.Tensor, p: float, train: bool) -> Any:
+    """Eager draws nothing to drop everything."""
+    return x * 0 if train and p == 1 else traced(x, p, train)
+
+
+def _resized(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    last = strides.has_example(x) and strides.looks_channels_last(strides.example_layout(x))
+    chosen = formats[x.dim()] if last else torch.contiguous_format
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=chosen)
+
+
+def _fake_results() -> dict[Any, Kernel]:
+    results: dict[Any, Kernel] = {}
+    for name in _INTERPOLATIONS:
+        forward, backward = getattr(aten, name).default, getattr(aten, f"{name}_backward").default
+        results[forward] = lambda x, size, *_: _resized(x, [*x.shape[:2], *size])
+        results[backward] = lambda gradient, _size, shape, *_: _resized(gradient, shape)
+    for name in _SHRINKS:
+        results[getattr(aten, name).default] = lambda x, *_: x.neg()
+        results[getattr(aten, f"{name}_backward").default] = lambda gradient, x, _: gradient * x
+    return results
+
+
+# Tracing never meets these ops otherwise, so most have no kernel for symbolic sizes.
+FAKE_RESULTS = _fake_results()
+
+
+def _spellings() -> dict[Any, Kernel | None]:
+    """What tracing is to call in each op's place. None stands for the op itself."""
+    spellings: dict[Any, Kernel | None] = dict.fromkeys(FAKE_RESULTS)
+    for packet in (getattr(aten, name) for name in _INTERPOLATIONS):
+        spellings[packet.vec] = functools.partial(_interpolate, packet.default)
+    spellings[aten.max_pool1d.default] = _max_pool1d
+    traced = aten.dropout.default.py_kernels[DispatchKey.CompositeImplicitAutograd]
+    spellings[aten.dropout.default] = functools.partial(_dropout, traced)
+    return spellings
+
+
+@contextlib.contextmanager
+def kept_whole() -> Iterator[None]:
+    """These tables serve tracing alone, and `torch.export` swaps their entries in the same way."""
+    spellings = _spellings()
+    before = {op: op.py_kernels for op in spellings}
+    try:
+        for op, kernel in spellings.items():
+            op.py_kernels = dict(before[op])
+            op.py_kernels.pop(DispatchKey.Autograd, None)
+            op.py_kernels.pop(DispatchKey.CompositeImplicitAutograd, None)
+            if kernel is not None:
+                op.py_kernels[DispatchKey.CompositeImplicitAutograd] = kernel
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for op, kernels in before.items():
+            op.py_kernels = kernels
+            op._dispatch_cache.clear()
