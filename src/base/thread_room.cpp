@@ -79,8 +79,8 @@ std::size_t stack_bytes(std::string_view setting) {
   };
   skip(" \t+");
   std::size_t count = 0;
-  const char* const end = setting.data() + setting.size();
-  setting = {std::from_chars(setting.data(), end, count).ptr, end};
+  const auto read = std::from_chars(setting.data(), setting.data() + setting.size(), count);
+  setting.remove_prefix(read.ptr - setting.data());
   skip(" \t");
   if (setting.empty()) setting = "k";
   const auto letter = static_cast<char>(std::tolower(static_cast<unsigned char>(setting[0])));
