@@ -1,5 +1,6 @@
 """Random programs of fused ops, fallbacks, views, mutation and graph breaks, against eager."""
 
+import contextlib
 import random
 import warnings
 from dataclasses import replace
@@ -10,8 +11,9 @@ from helpers import assert_close, significant_strides
 from torch._dynamo.utils import counters
 from torch_programs import draw
 
+NO_GRADIENTS = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
 # For any other reason to leave a whole function to eager, a program fails.
-PYTORCH_CANNOT_TRACE = ".*(modified by an inplace operation|as_strided has other strides)"
+PYTORCH_CANNOT_TRACE = ".*(modified by an inplace operation|as_strided has other|internal overlap)"
 
 
 def observe(program, function, *, overwrites, **variation):
@@ -78,12 +80,18 @@ def check(seed):
         pass
     print(program, program.layouts, f"{program.gradients=} {program.dynamic=}", sep="\n")
     overwrites = what_eager_lets_change(program) if program.gradients else []
-    fast = torch.compile(program.function(), backend="tailfuse", dynamic=program.dynamic)
+    options = {"freeze": not program.gradients and rng.random() < 0.3}
+    dynamic = rng.choice([True, None]) if program.dynamic else False
+    fast = torch.compile(program.function(), backend="tailfuse", dynamic=dynamic, options=options)
     graphs = counters["aot_autograd"]["total"]
     for more_rows in (0, 2) if program.dynamic and is_well_conditioned(program, 2) else (0,):
         settings = {"overwrites": [] if more_rows else overwrites, "more_rows": more_rows}
         expected, expected_strides = observe(program, program.function(), **settings)
-        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        with (
+            warnings.catch_warnings(action="error", category=RuntimeWarning),
+            torch._functorch.config.patch(activation_memory_budget=rng.choice([0.0, 1.0, 1.0])),
+            contextlib.nullcontext() if program.gradients else rng.choice(NO_GRADIENTS)(),
+        ):
             warnings.filterwarnings("ignore", PYTORCH_CANNOT_TRACE)
             got, strides = observe(program, fast, **settings)
         assert_close(got, expected)

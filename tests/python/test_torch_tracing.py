@@ -176,6 +176,14 @@ def test_a_changed_input_that_overlaps_another_in_some_calls(first, dynamic, gra
             assert_close((fast(*cut(ours)), ours), (model(*cut(theirs)), theirs))
 
 
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_view_of_an_input_that_overlaps_a_changed_one(grad):
+    model = model_of(lambda m, a, b: (m.fc(a.mul_(2)), b[1], a.t()), fc=nn.Linear(4, 3))
+    ours, theirs = (CUTS["overlapping"](torch.arange(16.0).view(4, 4)) for _ in range(2))
+    with torch.set_grad_enabled(grad):
+        assert_close(fused(model, strict=False)(*ours), model(*theirs))
+
+
 @torch.no_grad()
 def test_strict_refuses_an_overlap_but_not_neighbours():
     fast, x = fused(lambda a, b: a.mul_(2) + b), torch.ones(4, 4)

@@ -38,6 +38,7 @@ FUSED = [
     *(f"F.adaptive_{kind}_pool{rank}d({{x}}, 2)" for kind in ("max", "avg") for rank in (1, 2, 3)),
     *("torch.cat([{x}, {y}], {d})", "torch.stack([{x}, {y}], {d})", "F.pad({x}, (1, 2))"),
     *("F.pad({x}, (1, 1, 0, 1), 'reflect')", "F.pad({x}, (2, 0), 'replicate')"),
+    *("F.prelu({x}, weight({C}))", "F.relu6({x})", "F.normalize({x}, dim={d})", "{x}.var({d})"),
     *("F.interpolate({x}, scale_factor=2)", "F.pixel_shuffle({x}, 2)", "F.pixel_unshuffle({x}, 2)"),
 ]
 FALLBACKS = [
@@ -49,12 +50,20 @@ FALLBACKS = [
     "torch.cdist({x}, weight(3, {L}), p=torch.inf)",
     "torch.zeros_like({x}).scatter_reduce({d}, ({x} > 0).long(), {x}, 'amax', include_self=False)",
     "{x}.index_select({d}, torch.arange(2))",
+    *("{x}.topk(2, {d}).values", "{x}.gather({d}, {x}.argsort({d}))", "{x}.prod({d})"),
+    *("{x}[[1, 0]]", "{x}[:, [0, 0]]", "{x}.repeat_interleave(2, {d})", "{x}.diff(dim={d})"),
+    *("F.max_pool2d({x}, 2, return_indices=True)[0]", "F.lp_pool2d({x}.abs() + 1, 2, 2)"),
+    *("F.unfold({x}, 2)", "F.channel_shuffle({x}, 2)", "F.local_response_norm({x}, 2)"),
+    *("F.avg_pool2d({x}, 2, divisor_override=3)", "torch.lerp({x}, {y}, 0.3)"),
+    *("torch.einsum('a...b,a...c->abc', {x}, {x}) / 8", "torch.full_like({x}, 2) + {y}"),
+    "F.max_pool1d({x}.double(), 2).float()",
+    "F.conv2d({x}.double(), weight(2, {C}, 1, 1).double()).float()",
     "F.scaled_dot_product_attention({x}, {x}, {x})",
     "F.group_norm({x}.double(), 1).float()",
     "F.batch_norm({x}.double(), None, None, training=True).float()",
     *(f"F.interpolate({{x}}, scale_factor=1.1, mode='{n}linear')" for n in ("", "bi", "tri")),
     *("F.interpolate({x}, scale_factor=1.7)", "F.interpolate({x}, size=5, mode='bicubic')"),
-    *("F.pad({x}, (1, 1), 'circular')", "torch.fft.rfft({x}, dim={d}).real"),
+    *("F.pad({x}, (1, 1), 'circular')", "torch.fft.rfft({x}, dim={d}).abs()"),
 ]
 DRAWS = [
     *("F.dropout({x}, 0.3)", "F.dropout({x}, 0.5)", "F.dropout({x}.double()).float()"),
@@ -75,7 +84,9 @@ MUTATIONS = [
     *("{x}.add_({y}.clone())", "{x}.mul_(0.5)", "{x}.relu_()", "{x}.copy_({y}.clone())"),
     *("{x}.cumsum_({d})", "{x}.tril_()", "{x}.masked_fill_({x} > 0.4, 0.1)"),
     *("{x}.select({d}, 0).zero_()", "{x}[..., 1:].sub_(1)", "F.dropout({x}, inplace=True)"),
-    "{x}.uniform_()",
+    *("{x}.uniform_()", "{x}.normal_()", "{x}.detach().mul_(2)", "{x}.clamp_(-0.4, 0.6)"),
+    *("{x}.index_fill_({d}, torch.tensor([0]), 1)", "{x}.mT.add_(1)", "{x}.fill_(0.5)"),
+    *("{x}.index_add_({d}, torch.tensor([0]), {x}.sum({d}, True))", "F.hardswish({x}, True)"),
 ]
 KINDS = [(LAYERS, 3), (FUSED, 7), (FALLBACKS, 4), (DRAWS, 2), (VIEWS, 5), (MUTATIONS, 2)]
 BREAK = "torch._dynamo.graph_break()"
@@ -119,6 +130,7 @@ class Program:
 
         for i, ((rows, *rest), order, gap) in enumerate(self.layouts):
             shape = [rows + more_rows, *rest[:-1], rest[-1] + gap]
+            shape[-2] += more_rows * (len(shape) > 3)
             x = leaf(torch.randn([shape[axis] for axis in order], generator=generator), i == 0)
             inputs.append(x.clone().movedim(list(range(x.dim())), order)[..., : rest[-1]])
         state = [leaf(x, learned) for x, learned in self.state]

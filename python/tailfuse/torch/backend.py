@@ -75,7 +75,7 @@ class _Compilers:
         return split_for_recomputation(joint, named["num_fwd_outputs"])
 
     def forward(self, module: fx.GraphModule, _: Sequence[Any]) -> Any:
-        mend_call()
+        mend_call(module.graph)
         self.changed_inputs = overlap.changed_inputs(self._input_count)
         fused, fallbacks = partition(module, self._options, self._timing)
         if self._options.strict:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 Sizes = tuple[int, ...]
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -57,8 +56,7 @@ def is_dense(layout: Layout) -> bool:
 
 def preserved(layout: Layout) -> Sizes:
     """Of a copy."""
-    with _disable_current_modes():
-        return torch.empty_like(layout.tensor()).stride()
+    return layout.strides if is_dense(layout) else _iterated(layout.shape, [layout])
 
 
 def dense(shape: Sizes, inner_to_outer: Sequence[int]) -> Sizes:
@@ -111,6 +109,12 @@ def batch_norm(x: Layout) -> Sizes:
     return same_format(x.shape, x)
 
 
+def unbatched_max_pool3d(shape: Sizes, x: Layout) -> Sizes:
+    last = (0, 3, 2, 1)
+    keeps = has(x, dense(x.shape, last)) and not has(x, contiguous(x.shape))
+    return dense(shape, last) if keeps else contiguous(shape)
+
+
 def pointwise(shape: Sizes, operands: Sequence[Layout]) -> Sizes:
     """What TensorIterator decides: the operands' order of axes, the earlier operand first."""
     rank = len(shape)
@@ -121,7 +125,11 @@ def pointwise(shape: Sizes, operands: Sequence[Layout]) -> Sizes:
         first = operands[0]
         if is_dense(first) and all(operand == first for operand in operands):
             return first.strides
+    return _iterated(shape, operands)
 
+
+def _iterated(shape: Sizes, operands: Sequence[Layout]) -> Sizes:
+    rank = len(shape)
     spread = []  # Each operand's strides, with 0 where it is broadcast.
     for own, strides in operands:
         lead = rank - len(own)

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import torch._inductor.config
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensorMode
@@ -188,17 +189,20 @@ class Tracing:
             return x.new_empty_strided(x.shape, symbolic)
 
 
-def mend_call() -> None:
+def mend_call(graph: fx.Graph) -> None:
     """Correct what AOTAutograd is to do around each call of the graph that is being compiled."""
     traced = torch._guards.TracingContext.get().fw_metadata
     if traced is None:
         return
     # The backward pass overwrites nothing that was saved, so `retain_graph` is always allowed.
     traced.bw_donated_idxs = []
-    # Of the results `y.t()` and `y.t().detach()`, the second would be the first's transpose.
+    # It makes a result that is a view by replaying view ops, and may start from the wrong tensor:
+    # from the common base of inputs that overlap, or from `y.t()` for `y.t().detach()`.
+    inputs = graph.find_nodes(op="placeholder")
+    merged = any(isinstance(node.meta.get("desc"), SyntheticBaseAOTInput) for node in inputs)
     for i, result in enumerate(traced.output_info):
         of_another = result.output_type is OutputType.alias_of_intermediate_base_is_user_output
-        if of_another and not result.requires_grad:
+        if merged or (of_another and not result.requires_grad):
             traced.output_info[i] = dataclasses.replace(result, view_meta_sequence=None)
 
 

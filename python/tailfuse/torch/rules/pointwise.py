@@ -9,6 +9,7 @@ from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value
 from tailfuse.torch.rules.table import Results, aten, each, rule
 from tailfuse.torch.rules.views import expand
+from tailfuse.torch.strides import Layout
 
 
 def _plain(op: str, b: Builder, *operands: Operand) -> Value:
@@ -24,7 +25,17 @@ each(_plain, {aten.mul.Tensor: "mul", aten.mul.Scalar: "mul"})
 each(_plain, {aten.div.Tensor: "div", aten.div.Scalar: "div"})
 each(_plain, {aten.clamp_min.default: "maximum", aten.clamp_min.Tensor: "maximum"})
 each(_plain, {aten.clamp_max.default: "minimum", aten.clamp_max.Tensor: "minimum"})
-each(_plain, {aten._prelu_kernel.default: "leaky_relu"})
+
+
+def _as_one_op(y: Value, *operands: Operand) -> Value:
+    """Give the last of several steps the strides of eager's single pass over the operands."""
+    layouts = [x.layout if isinstance(x, Value) else Layout((), ()) for x in operands]
+    return y.with_strides(strides.pointwise(y.shape, layouts))
+
+
+@rule(aten._prelu_kernel.default)
+def _prelu(b: Builder, x: Value, slopes: Value) -> Value:
+    return b.apply("leaky_relu", x, slopes).with_strides(strides.preserved(x.layout))
 
 
 def scaled(b: Builder, x: Value, factor: float) -> Value:
@@ -32,7 +43,8 @@ def scaled(b: Builder, x: Value, factor: float) -> Value:
 
 
 def _add(op: str, b: Builder, x: Operand, y: Operand, alpha: float = 1) -> Value:
-    return b.map(op, x, scaled(b, y, alpha) if isinstance(y, Value) else y * alpha)
+    addend = scaled(b, y, alpha) if isinstance(y, Value) else y * alpha
+    return _as_one_op(b.apply(op, x, addend), x, y)
 
 
 each(_add, {aten.add.Tensor: "add", aten.add.Scalar: "add"})
@@ -46,7 +58,7 @@ def _rsub(b: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
 
 @rule(aten.reciprocal.default)
 def _reciprocal(b: Builder, x: Value) -> Value:
-    return b.map("div", 1, x)
+    return _as_one_op(b.apply("div", 1, x), x)
 
 
 @rule(aten.pow.Tensor_Scalar)
@@ -61,7 +73,9 @@ def _pow(b: Builder, x: Value, exponent: float) -> Value:
 
 @rule(aten.clone.default, aten.lift_fresh_copy.default)
 def _clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None) -> Value:
-    like = torch.empty_like(x.layout.tensor(), memory_format=memory_format or torch.preserve_format)
+    if memory_format in (None, torch.preserve_format):
+        return b.apply("copy", x).with_strides(strides.preserved(x.layout))
+    like = torch.empty_like(x.layout.tensor(), memory_format=memory_format)
     return b.apply("copy", x).with_strides(like.stride())
 
 
@@ -87,7 +101,7 @@ def _clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None
 
 @rule(aten.hardtanh.default)
 def _hardtanh(b: Builder, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
-    return b.map("clamp", x, min_val, max_val)
+    return b.apply("clamp", x, min_val, max_val).with_strides(strides.preserved(x.layout))
 
 
 @rule(aten.leaky_relu.default)
@@ -105,7 +119,7 @@ def _elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: 
     if input_scale <= 0:
         raise Unsupported("input_scale is not positive")
     y = b.map("elu", scaled(b, x, input_scale), alpha * input_scale)
-    return scaled(b, y, scale / input_scale)
+    return _as_one_op(scaled(b, y, scale / input_scale), x)
 
 
 @rule(aten.celu.default)
@@ -149,7 +163,8 @@ def _dropout(b: Builder, x: Value, p: float, train: bool | None) -> tuple[Value,
     if train is False or not 0 < p < 1:
         raise Unsupported("it draws no mask")
     mask = b.draw_mask(x.layout, 1 - p)
-    return b.map("mul", x, b.map("mul", mask.value, 1 / (1 - p))), mask
+    y = b.apply("mul", x, b.apply("mul", mask.value, 1 / (1 - p)))
+    return _as_one_op(y, x, mask.value), mask
 
 
 @rule(aten.softplus.default)

@@ -12,6 +12,8 @@ def _pool(op: str, rank: int, b: Builder, x: Value, **attributes: Any) -> Value:
     if len(attributes.get("window", ())) == 1:
         attributes["window"] = list(attributes["window"]) * rank
     y = b.apply(op, x, **attributes)
+    if op == "max_pool" and rank == 3 and len(x.shape) == 4:
+        return y.with_strides(strides.unbatched_max_pool3d(y.shape, x.layout))
     keeps_format = len(x.shape) == rank + 2 and (rank == 2 or op.endswith("max_pool"))
     return y.with_strides(strides.same_format(y.shape, x.layout)) if keeps_format else y
 
