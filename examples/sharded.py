@@ -20,6 +20,8 @@ def main() -> None:
     for name in ("model", "input", "output"):
         parser.add_argument(name)
     files = parser.parse_args()
+    if os.path.realpath(files.output) in map(os.path.realpath, (files.model, files.input)):
+        parser.error(f"the result would replace {files.output}")
 
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # The ranks share one machine.
     dist.init_process_group("gloo")

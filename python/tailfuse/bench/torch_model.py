@@ -25,6 +25,10 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
     "maximum": lambda x, y: (
         torch.clamp(y, min=x) if isinstance(x, float) else torch.clamp(x, min=y)
     ),
+    "threshold": lambda x, limit, value: torch.where(x <= limit, value, x),
+    "leaky_relu": lambda x, slope: (
+        F.leaky_relu(x, slope) if isinstance(slope, float) else torch.where(x > 0, x, x * slope)
+    ),
     "linear": F.linear,
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {

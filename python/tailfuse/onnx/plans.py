@@ -1,7 +1,6 @@
 """A model's compiled graphs, one for each of the latest shapes that it was called with."""
 
 import functools
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from tailfuse import _core
 from tailfuse._compiled import Compiled, shape_of
 from tailfuse._core import Error
 from tailfuse._graphs import Network
+from tailfuse._locks import new_lock
 from tailfuse._options import Options
 from tailfuse.onnx import sizes
 from tailfuse.onnx.model import Array, Input, Model, Shape
@@ -69,7 +69,7 @@ class _Compiler:
     def __init__(self, model: Model, options: Options) -> None:
         self._model = model
         self._options = options
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._packing = _Packing()
 
     def __call__(self, *key: Any) -> _Plan:

@@ -12,6 +12,7 @@ from torch import fx
 
 from tailfuse import _core
 from tailfuse._options import Options
+from tailfuse._tensors import is_lazy
 from tailfuse.torch import gpu, race, rounding
 from tailfuse.torch.builder import Mask
 from tailfuse.torch.recording import current_report
@@ -38,7 +39,7 @@ class _Latest(NamedTuple):
 
 
 def _are_plain(values: Sequence[Any]) -> bool:
-    return all(isinstance(x, torch.Tensor) and not x.is_neg() for x in values)
+    return all(isinstance(x, torch.Tensor) and not is_lazy(x) for x in values)
 
 
 def _draw(mask: Mask, device: torch.device) -> torch.Tensor:

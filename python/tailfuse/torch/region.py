@@ -4,7 +4,6 @@ import abc
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from threading import Lock
 from typing import Any
 
 import torch
@@ -12,7 +11,9 @@ from torch import fx, nn
 
 from tailfuse import _core
 from tailfuse._frozen import FrozenWeights
+from tailfuse._locks import new_lock
 from tailfuse._options import Options
+from tailfuse._tensors import is_lazy, resolved
 from tailfuse.torch.builder import Builder, Mask, Unsupported, Value
 from tailfuse.torch.conform import as_traced, for_pytorch
 from tailfuse.torch.frozen import Weights, frozen_positions, layout_key
@@ -41,7 +42,7 @@ class Plan:
 
 
 def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
-    return [x.resolve_neg() if x.is_neg() else x for x in values if isinstance(x, torch.Tensor)]
+    return [resolved(x) if is_lazy(x) else x for x in values if isinstance(x, torch.Tensor)]
 
 
 class Region(abc.ABC):
@@ -51,7 +52,7 @@ class Region(abc.ABC):
         self._on_gpu = on_gpu
         self._module: fx.GraphModule | None = None
         self._weights: FrozenWeights[Weights] = FrozenWeights()
-        self._lock = Lock()
+        self._lock = new_lock()
         self._plans: OrderedDict[tuple[object, ...], Plan | Unsupported] = OrderedDict()
         # The positions of the arguments. Dynamo guards the types that decide which are frozen.
         self._frozen: list[int] = []

@@ -16,6 +16,9 @@ from tailfuse.onnx.model import Node
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Python 3.11's cached_property holds a lock, which a forked child could find taken.
+_signature_of = functools.cache(inspect.signature)
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -25,9 +28,9 @@ class Rule:
     outputs: int | None = 1  # None for any number.
     limit: Callable[[Node], str | None] = lambda _: None  # What of a node it does not support.
 
-    @functools.cached_property
+    @property
     def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        return _signature_of(self.function)
 
     def apply(self, builder: Builder, node: Node, inputs: Sequence[Any]) -> list[Any]:
         builder.node = node
