@@ -57,7 +57,7 @@ With `freeze`. Memory is in MB, and leaves out the weights and their packed copi
 - **The first result** includes Dynamo's tracing. tailfuse goes first, and inductor has an empty
   cache.
 - **Error** is the largest on the first sample against float64, as a share of the
-  [tolerance](architecture.md#accuracy). This page is not written if one of tailfuse's is beyond
+  [tolerance](accuracy.md). This page is not written if one of tailfuse's is beyond
   both that and four times eager's error.
 """
 

@@ -61,9 +61,11 @@ struct Program::State {
     Prelude prelude{};
   };
 
-  State(const ir::Graph& source, Options chosen, const tooling::CudaTuning& tuning, int core_count)
+  State(const ir::Graph& source, Options chosen, const tooling::CudaTuning& tuning,
+        CpuTuning for_cpu, int core_count)
       : graph(source),
         options(std::move(chosen)),
+        cpu_tuning(std::move(for_cpu)),
         cores(core_count),
         guarded(rewrite_for_cpu(true)),
         gpu_settings(cuda_settings(options, tuning)) {}
@@ -71,13 +73,15 @@ struct Program::State {
   void split_batch() {
     const plan::Use use = plan::policy_for(options.rewrites, options.freeze).split_batch;
     if (const auto split = plan::split_batch(graph, cores, use)) {
-      part = std::make_unique<const State>(split->part, options, tooling::CudaTuning{}, 1);
+      part =
+          std::make_unique<const State>(split->part, options, tooling::CudaTuning{}, cpu_tuning, 1);
       parts = split->parts;
     }
   }
 
   Rewritten rewrite_for_cpu(bool allow_guards) const {
-    Rewritten made{rewrite::run(graph, options.rewrites, allow_guards, {.frozen = options.freeze})};
+    Rewritten made{rewrite::run(graph, options.rewrites, allow_guards,
+                                {.frozen = options.freeze, .budgeted = true})};
     if (options.freeze) made.prelude = Prelude(rewrite::split_off_constants(made.graph));
     return made;
   }
@@ -123,14 +127,14 @@ struct Program::State {
       policy.probed = rewritten(setting).probed;
       plan::Machine machine = cpu::machine_for(kernels, setting.threads);
       machine.cores = cores;
-      plan::Plan plan = plan::make_plan(rewritten(setting).graph, strides, machine, policy);
+      plan::Plan plan = cpu_tuning.planner(rewritten(setting).graph, strides, machine, policy);
       plans.emplace_front(setting, std::make_shared<cpu::Executable>(std::move(plan), kernels));
       if (plans.size() > kMostPlans) plans.pop_back();
     }
     return plans.front().second;
   }
 
-  // Returns false if the probe has failed.
+  // Returns false if the probe has failed, or the folds are over budget.
   bool run_plan(const Setting& setting, const std::vector<Input>& inputs,
                 const std::vector<Output>& outputs, const ForkSafe<FrozenStore>* store) const {
     // Until the end, as an executable's tables and the packed weights have locks too.
@@ -151,9 +155,11 @@ struct Program::State {
     }
     float probe = 0;
     if (chosen.probed) buffers.push_back(&probe);
-    executable(setting)->run(std::move(buffers), setting.threads,
-                             frozen ? &frozen->packed : nullptr);
-    return std::isfinite(probe);
+    const std::shared_ptr<const cpu::Executable> planned = executable(setting);
+    const cpu::Report report =
+        planned->run(std::move(buffers), setting.threads, frozen ? &frozen->packed : nullptr);
+    if (cpu_tuning.observer) cpu_tuning.observer(planned->plan(), report);
+    return std::isfinite(probe) && report.folds_hold;
   }
 
   void run_on_cpu(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
@@ -206,9 +212,11 @@ struct Program::State {
 
   const ir::Graph graph;
   const Options options;
+  const CpuTuning cpu_tuning;
   const int cores;  // That one run may use.
   const Rewritten guarded;
-  const cpu::Kernels& kernels = cpu::best_kernels();
+  const cpu::Kernels& kernels =
+      cpu_tuning.kernels != nullptr ? *cpu_tuning.kernels : cpu::best_kernels();
   const cuda::Settings gpu_settings;
   std::unique_ptr<const State> part;  // If there is one, the CPU runs it `parts` times instead.
   Index parts = 0;
@@ -226,12 +234,13 @@ struct Program::State {
 };
 
 Program Access::compile(const Graph& graph, const Options& options,
-                        const tooling::CudaTuning& tuning) try {
+                        const tooling::CudaTuning& tuning, const CpuTuning& cpu_tuning) try {
   require(options.precision == "fp32" || options.precision == "tf32",
           "option precision must be 'fp32' or 'tf32', not '", options.precision, "'");
   require(!ir(graph).outputs().empty(), "the graph has no outputs");
   Program program;
-  const auto state = std::make_shared<Program::State>(ir(graph), options, tuning, cpu_info().cores);
+  const auto state =
+      std::make_shared<Program::State>(ir(graph), options, tuning, cpu_tuning, cpu_info().cores);
   state->split_batch();
   program.state_ = state;
   return program;

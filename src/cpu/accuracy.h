@@ -3,6 +3,7 @@
 // at most the root of the product of the two energies, however few terms carry it.
 #pragma once
 
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -17,17 +18,28 @@ using plan::kPassDepth;
 // Operands that an algorithm mixes may differ by a factor of 16, and so their energies by this.
 inline constexpr float kMostEnergyRatio = 65536;
 
-// The tolerance binds outputs. A hidden layer has no scale of its own, and the next contraction
-// averages its errors and adds as much itself, so its values may be this many times larger. Those
-// of trained networks commonly are ten times larger.
-inline constexpr double kHiddenHeadroom = 32;
+// Below this, fourth powers of the values that it may be mixed with underflow.
+inline constexpr float kLeastEnergy = 1e-30f;
 
-// The largest product of energies at which six standard deviations of the error are within 1e-4,
-// for sums of `depth` products whose error an algorithm multiplies by `growth`.
-inline double most_energy_product(Index depth, double growth) {
-  const double relative = 1.9e-8 * std::sqrt(static_cast<double>(std::min(depth, kPassDepth) + 8));
-  return std::pow(1e-4 / (6 * relative * growth), 4);
-}
+// What the guard of a fast contraction may let pass in one call, and what it has let pass. A size
+// is the fourth root of a product of energies. Winograd's leaves out that of the weights.
+class SizeLimit {
+ public:
+  void set(double most) { most_ = most; }
+  double most() const { return most_; }
+
+  void record(double size) {
+    for (double seen = largest_; size > seen && !largest_.compare_exchange_weak(seen, size);) {
+    }
+  }
+  double largest() const { return largest_; }
+
+ private:
+  double most_ = 0;
+  std::atomic<double> largest_ = 0;
+};
+
+inline double size_of(double energy) { return std::sqrt(std::sqrt(energy)); }
 
 // The least and the largest of some energies. Their bits are in the same order, with NaN last.
 class EnergyRange {
@@ -42,6 +54,7 @@ class EnergyRange {
   float least() const { return std::bit_cast<float>(bits_[0]); }
   float most() const { return std::bit_cast<float>(bits_[1]); }
   float floor() const { return most() / kMostEnergyRatio; }
+  bool is_faint() const { return most() > 0 && most() < kLeastEnergy; }
 
  private:
   std::array<std::int32_t, 2> bits_ = {INT32_MAX, 0};

@@ -1,12 +1,19 @@
 #include "cpu/block_contractor.h"
 
+#include <cfloat>
+
+#include "plan/step_down.h"
+
 namespace tailfuse::cpu {
 namespace {
 
-// Each level multiplies the variance of the error by six, at worst.
-constexpr double kGrowthPerLevel = 2.45;
 // Energies miss sums whose terms mostly share a sign, so the products themselves are watched too.
-constexpr float kLargestProduct = 32;
+// Their errors do not grow with the levels.
+double size_per_product(const plan::Stage& stage) {
+  constexpr double kErrorPerProduct = 1.8e-7;
+  const double error = plan::relative_error(stage, stage.contraction.value());
+  return error > 0 ? kErrorPerProduct / error : 0;
+}
 
 }  // namespace
 
@@ -16,8 +23,7 @@ BlockContractor::BlockContractor(const TileLayout& layout, const plan::Stage& st
       stage_(stage),
       contraction_(stage.contraction.value()),
       operands_(operands),
-      most_energy_product_(most_energy_product(
-          contraction_.depth, std::pow(kGrowthPerLevel, contraction_.strassen_levels))),
+      size_per_product_(size_per_product(stage)),
       direct_(layout, stage, operands, nullptr),
       x_(layout.kernels(), contraction_.strassen_levels, contraction_.depth),
       w_(layout.kernels(), contraction_.strassen_levels, contraction_.depth),
@@ -41,7 +47,7 @@ void BlockContractor::compute_block(const Box& box) {
   const bool mixes = contraction_.strassen_levels > 0;
   if (mixes) x_.measure_all();
   if (mixes && looks_hopeless()) {
-    ++operands_.tables.guard_trips;
+    ++operands_.guard_trips;
     block_ = layout_.make(box, {}, block_cells_);
     return direct_.fill(block_);
   }
@@ -82,7 +88,8 @@ bool BlockContractor::looks_hopeless() const {
   const Index rows = std::min(x_.part_rows(), x_.rows());
   Index failures = 0;
   for (Index row = 0; row < rows; ++row) {
-    if (!(x_.mixed_energy({row, row + 1}) * energy <= most_energy_product_)) ++failures;
+    if (!(size_of(double{x_.mixed_energy({row, row + 1})} * energy) <= operands_.limit.most()))
+      ++failures;
   }
   return 2 * failures > rows;
 }
@@ -103,7 +110,7 @@ void BlockContractor::repair() {
       box[axis] = {first, std::min(first + piece[axis], block_.box[axis].end)};
     }
     if (piece_passes(box)) continue;
-    ++operands_.tables.guard_trips;
+    ++operands_.guard_trips;
     direct_.fill_part(block_, box);
   } while (advance(index, counts));
 }
@@ -118,10 +125,15 @@ bool BlockContractor::piece_passes(const Box& box) const {
     count *= box[axis].size();
   }
   const Index origin = block_.box[lane].begin;
-  return products_.peak({first, first + count}) <= kLargestProduct &&
-         x_.mixed_energy({first, first + count}) *
-                 w_.mixed_energy({box[lane].begin - origin, box[lane].end - origin}) <=
-             most_energy_product_;
+  const double by_peak = size_per_product_ * products_.peak({first, first + count});
+  const double by_energy =
+      size_of(double{x_.mixed_energy({first, first + count})} *
+              w_.mixed_energy({box[lane].begin - origin, box[lane].end - origin}));
+  const double most = std::min(operands_.limit.most(), double{FLT_MAX});
+  const bool passes = by_peak <= most && by_energy <= most;  // Not if one is NaN.
+  if (!passes) return false;
+  operands_.limit.record(std::max(by_peak, by_energy));
+  return true;
 }
 
 }  // namespace tailfuse::cpu

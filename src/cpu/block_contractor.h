@@ -3,7 +3,7 @@
 // asks, and hands out tiles from that.
 //
 // Strassen mixes rows of x, and rows of w, and its guard is Winograd's for those: the error has to
-// stay within the absolute tolerance, and no row may be far smaller than one that it is mixed with.
+// stay within the layer's budget, and no row may be far smaller than one that it is mixed with.
 #pragma once
 
 #include "cpu/block_products.h"
@@ -29,7 +29,7 @@ class BlockContractor final : public Contractor {
   const plan::Stage& stage_;
   const plan::Contraction& contraction_;
   const ContractionOperands& operands_;
-  double most_energy_product_;
+  double size_per_product_;
   DirectContractor direct_;
   BlockOperand x_;
   BlockOperand w_;

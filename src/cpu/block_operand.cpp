@@ -1,5 +1,7 @@
 #include "cpu/block_operand.h"
 
+#include <cfloat>
+
 namespace tailfuse::cpu {
 
 static_assert(1 << plan::kMostStrassenLevels <= kMostTerms);
@@ -54,14 +56,21 @@ void BlockOperand::Sum::measure(Index row) const {
   for (int t = 0; t < count_; ++t) {
     const Source& source = sources_[t];
     if (row >= source.rows) continue;
-    operand_.energies_[source.starts + row - operand_.rows_.data()] +=
-        operand_.kernels_.energy(source.starts[row] + source.first, source.size);
+    operand_.measure(source.starts + row - operand_.rows_.data(), source.first, source.size);
   }
 }
 
+// Only zeros make an energy of 0.
+void BlockOperand::measure(Index row, Index first, Index count) {
+  const float* const values = rows_[row] + first;
+  float& energy = energies_[row];
+  energy += kernels_.energy(values, count);
+  if (energy == 0 && std::any_of(values, values + count, [](float x) { return x != 0; }))
+    energy = FLT_MIN;
+}
+
 void BlockOperand::measure_all() {
-  for (int row = 0; row < length(rows_); ++row)
-    energies_[row] = kernels_.energy(rows_[row], depth_);
+  for (int row = 0; row < length(rows_); ++row) measure(row, 0, depth_);
 }
 
 float BlockOperand::mixed_energy(Range rows) const {
@@ -70,7 +79,7 @@ float BlockOperand::mixed_energy(Range rows) const {
     EnergyRange mixed;
     for (Index other = row % part_rows_; other < length(rows_); other += part_rows_)
       mixed.add(energies_[other]);
-    if (!(energies_[row] >= mixed.floor())) return NAN;
+    if (!(energies_[row] >= mixed.floor()) || mixed.is_faint()) return NAN;
     most = std::max(most, mixed.most());
   }
   return most;

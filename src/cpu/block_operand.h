@@ -68,6 +68,8 @@ class BlockOperand {
   float mixed_energy(Range rows) const;
 
  private:
+  void measure(Index row, Index first, Index count);
+
   const Kernels& kernels_;
   Index depth_;
   Index parts_;  // Along each side.

@@ -3,19 +3,12 @@
 
 #include <atomic>
 
+#include "cpu/accuracy.h"
 #include "cpu/phases.h"
 #include "cpu/reader.h"
 #include "cpu/weights.h"
 
 namespace tailfuse::cpu {
-
-// What a stage's contraction keeps from call to call.
-struct ContractionTables {
-  explicit ContractionTables(const plan::Stage& stage) : phases(stage) {}
-
-  PhaseTable phases;
-  std::atomic<Index> guard_trips = 0;
-};
 
 // What the threads of one call share.
 struct ContractionOperands {
@@ -23,12 +16,14 @@ struct ContractionOperands {
   WeightPacker packer;
   std::vector<float> bias;  // Padded to whole blocks.
   Tensor addend;            // Of the plan's Finish.
-  ContractionTables& tables;
+  PhaseTable& phases;
   // For the planned algorithm. Null where each tile packs its own.
   const PackedWeights* packed = nullptr;
   // For tiles that fail Winograd's guard, packed by the first of them.
   mutable std::once_flag fallback_once{};
   mutable PackedWeights fallback{};
+  mutable SizeLimit limit{};
+  mutable std::atomic<Index> guard_trips = 0;
 };
 
 inline Clamp clamp_of(const plan::Finish& finish) {

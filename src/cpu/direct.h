@@ -14,7 +14,7 @@ class DirectContractor final : public Contractor {
         contraction_(stage.contraction.value()),
         operands_(operands),
         reader_(layout, operands.input),
-        phases_(operands.tables.phases),
+        phases_(operands.phases),
         packed_(packed != nullptr ? packed->data.get() : nullptr) {}
 
   void fill(const Tile& tile) override;

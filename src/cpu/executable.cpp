@@ -3,12 +3,19 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "cpu/ledger.h"
 #include "cpu/tile_runner.h"
+#include "cpu/weight_squares.h"
+#include "plan/step_down.h"
 
 namespace tailfuse::cpu {
 namespace {
 
 constexpr Index kHugeFloats = Index{8} << 20;
+// A form that errs no more than the direct method spends nothing, unless its pattern matters. But
+// only up to this many times its allowance, as the direct method does better where one term is
+// huge.
+constexpr double kCreditOfGentleForms = 8;
 
 std::vector<float> padded_bias(Tensor bias, Index channels) {
   std::vector<float> padded(round_up(channels, kCell));
@@ -27,7 +34,8 @@ void merge_partials(const StageCall& call, int threads) {
   }
 }
 
-void run_tiles(const StageCall& call, int threads) {
+// Returns what the call's meters have read.
+std::vector<budget::Sizes> run_tiles(const StageCall& call, int threads) {
   std::vector<std::unique_ptr<TileRunner>> runners(threads);
   const auto run = [&](Range tasks) {
     parallel_for(tasks.size(), threads, [&](Index task, int worker) {
@@ -38,66 +46,223 @@ void run_tiles(const StageCall& call, int threads) {
   if (call.stage.bands.empty()) run({0, call.stage.task_count()});
   for (const Range band : call.stage.bands) run(band);
   merge_partials(call, threads);
+  std::vector<budget::Sizes> sizes(call.meters.size());
+  for (const auto& runner : runners) {
+    for (int i = 0; runner && i < length(sizes); ++i) merge(sizes[i], runner->sizes()[i]);
+  }
+  return sizes;
 }
 
 }  // namespace
 
-Executable::Executable(plan::Plan plan, const Kernels& kernels)
-    : plan_(std::move(plan)), kernels_(kernels) {
-  for (const plan::Stage& stage : plan_.stages) tables_.emplace_back(stage);
-}
-
-Index Executable::guard_trips() const {
-  Index trips = 0;
-  for (const ContractionTables& tables : tables_) trips += tables.guard_trips;
-  return trips;
-}
-
-void Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen) const {
-  const Buffer memory = plan_.workspaces.empty() ? Buffer() : allocate(plan_.workspace_floats);
-  for (const plan::Workspace& workspace : plan_.workspaces)
-    buffers.push_back(memory.get() + workspace.offset);
-  for (int s = 0; s < length(plan_.stages); ++s) run_stage(s, buffers, threads, frozen);
-}
-
-void Executable::run_stage(int s, const std::vector<float*>& buffers, int threads,
-                           WeightStore* frozen) const {
-  const ir::Graph& graph = plan_.graph;
-  const plan::Stage& stage = plan_.stages[s];
-  const auto tensor = [&](ir::Id id) {
-    const plan::Placement& placement = plan_.placements[id];
-    if (placement.buffer < 0) return Tensor{};
-    return Tensor{buffers[placement.buffer] + placement.offset, &placement.strides,
-                  element_count(graph[id].shape) >= kHugeFloats,
-                  placement.channel_offsets.empty() ? nullptr : &placement.channel_offsets};
-  };
-
-  StageCall call{graph, stage, TileLayout(kernels_, stage),
-                 HeadOperands(graph, stage.head, tensor)};
-  call.tensors.reserve(stage.steps.size());
-  call.partials.reserve(stage.steps.size());
-  for (const plan::Step& step : stage.steps) {
-    call.tensors.push_back(tensor(step.node));
-    auto& partials = call.partials.emplace_back();
-    if (step.open) partials.emplace(graph[step.node], step);
+class Executable::Call {
+ public:
+  Call(const Executable& owner, std::vector<float*> buffers, int threads, WeightStore* frozen)
+      : owner_(owner),
+        plan_(owner.plan_),
+        graph_(plan_.graph),
+        accounts_(owner.accounts_),
+        memory_(plan_.workspaces.empty() ? Buffer() : allocate(plan_.workspace_floats)),
+        buffers_(std::move(buffers)),
+        threads_(threads),
+        frozen_(frozen),
+        ledger_(graph_, accounts_) {
+    for (const plan::Workspace& workspace : plan_.workspaces)
+      buffers_.push_back(memory_.get() + workspace.offset);
   }
 
-  if (!stage.contraction) return run_tiles(call, threads);
+  Report run() && {
+    Ledger::Verdict verdict = Ledger::Verdict::try_again;
+    while (verdict == Ledger::Verdict::try_again) {
+      ++report_.attempts;
+      for (int s = 0; s < length(plan_.stages) && !ledger_.is_lost(); ++s) {
+        take_readings(s);
+        run_stage(s);
+      }
+      if (ledger_.is_lost()) {
+        ledger_.start_over();
+        continue;
+      }
+      take_readings(length(plan_.stages));
+      verdict = ledger_.settle([&] { return least_output(); });
+    }
+    report_.folds_hold = verdict == Ledger::Verdict::holds;
+    return report_;
+  }
 
-  const ir::Node& node = graph[stage.steps[0].node];
-  const int addend = stage.contraction->finish.addend;
-  ContractionOperands operands{
-      .input = call.head,
-      .packer = WeightPacker(kernels_, graph, stage, tensor(node.operands[1])),
-      .bias = padded_bias(node.operands.size() > 2 ? tensor(node.operands[2]) : Tensor{},
-                          node.shape[stage.lane_axis]),
-      .addend = addend < 0 ? Tensor{} : call.tensors[addend],
-      .tables = tables_[s]};
-  const bool is_param = graph[graph.view_root(node.operands[1])].op == ir::Op::param;
-  PackedWeights for_this_call;
-  pack_weights(stage, operands, threads, is_param ? frozen : nullptr, for_this_call);
-  call.contraction = &operands;
-  run_tiles(call, threads);
+ private:
+  // A contraction with one of its algorithms, and the weights packed for that.
+  struct Layer {
+    Layer(const Call& call, Ladder::Rung& chosen, const HeadOperands& input)
+        : rung(chosen),
+          node(call.graph_[rung.stage.steps[0].node]),
+          operands{.input = input,
+                   .packer = WeightPacker(call.owner_.kernels_, call.graph_, rung.stage,
+                                          call.tensor(node.operands[1])),
+                   .bias = padded_bias(
+                       node.operands.size() > 2 ? call.tensor(node.operands[2]) : Tensor{},
+                       node.shape[rung.stage.lane_axis]),
+                   .addend = {},
+                   .phases = rung.phases} {
+      const int addend = rung.stage.contraction.value().finish.addend;
+      if (addend >= 0) operands.addend = call.tensor(rung.stage.steps[addend].node);
+      pack_weights(rung.stage, operands, call.threads_, call.store_for(node), for_this_call);
+    }
+
+    Ladder::Rung& rung;
+    const ir::Node& node;
+    ContractionOperands operands;
+    PackedWeights for_this_call;
+  };
+
+  Tensor tensor(ir::Id id) const {
+    const plan::Placement& placement = plan_.placements[id];
+    if (placement.buffer < 0) return Tensor{};
+    return Tensor{buffers_[placement.buffer] + placement.offset, &placement.strides,
+                  element_count(graph_[id].shape) >= kHugeFloats,
+                  placement.channel_offsets.empty() ? nullptr : &placement.channel_offsets};
+  }
+
+  HeadOperands operands_of(const plan::Head& head) const {
+    return {graph_, head, [&](ir::Id id) { return tensor(id); }};
+  }
+
+  // Null unless the contraction's weights are frozen.
+  WeightStore* store_for(const ir::Node& contraction) const {
+    return graph_[graph_.view_root(contraction.operands[1])].op == ir::Op::param ? frozen_
+                                                                                 : nullptr;
+  }
+
+  // It is 0 where the outputs are not finite, or are too many for all of them to be large.
+  double least_output() const {
+    constexpr Index kMostRead = 1 << 20;
+    float least = INFINITY;
+    for (const ir::Id id : accounts_.paths.outputs) {
+      const Tensor output = tensor(id);
+      if (element_count(graph_[id].shape) > kMostRead || output.channel_offsets != nullptr)
+        return 0;
+      least = std::min(least, Meter(graph_[id].shape, -1).read_all(output, threads_).least(0));
+    }
+    return std::isfinite(least) ? least : 0;
+  }
+
+  void take_readings(int s) {
+    const Accounts::Round& round = accounts_.rounds[s];
+    budget::Readings& readings = ledger_.readings();
+    for (const int gauge : round.in_memory) {
+      readings.sizes[gauge] =
+          accounts_.meters[gauge].read_all(tensor(accounts_.paths.gauges[gauge].node), threads_);
+    }
+    for (const auto& [id, meter] : round.gates) readings.open[id] = meter.read(tensor(id).data);
+    for (const auto [gauge, last] : round.in_head) {
+      plan::Head head = plan_.stages[s].head;
+      head.nodes.resize(last + 1);
+      readings.sizes[gauge] = accounts_.meters[gauge].read_all(
+          TileLayout(owner_.kernels_, plan_.stages[s]), operands_of(head), threads_);
+    }
+    // The weights of many layers are a job worth sharing.
+    const bool shares = frozen_ == nullptr && accounts_.weight_share < 1;
+    parallel_for(length(round.weights), shares ? threads_ : 1, [&](Index i, int) {
+      const ir::Node& node = graph_[round.weights[i]];
+      const Tensor weights = tensor(node.operands[1]);
+      WeightStore* const store = store_for(node);
+      readings.weights[round.weights[i]] =
+          store != nullptr ? store->squares(graph_, node, weights)
+                           : std::make_shared<budget::WeightSquares>(
+                                 weight_squares(graph_, node, weights, accounts_.weight_share));
+    });
+  }
+
+  void run_stage(int s) {
+    const plan::Stage& planned = plan_.stages[s];
+    const HeadOperands input = operands_of(planned.head);
+    if (!planned.contraction) return run_steps(s, planned, input, nullptr);
+    auto layer = std::make_unique<Layer>(*this, owner_.ladders_[s].top(), input);
+    if (!planned.is_fast()) return run_steps(s, planned, input, &layer->operands);
+    run_within_budget(s, std::move(layer));
+  }
+
+  void run_within_budget(int s, std::unique_ptr<Layer> layer) {
+    const plan::Stage& planned = plan_.stages[s];
+    const HeadOperands& input = layer->operands.input;
+    const ir::Id id = planned.steps[0].node;
+    const budget::Exposure exposure = accounts_.paths.exposures[id];
+    std::vector<double> gains;
+    if (layer->operands.packed != nullptr) gains = layer->operands.packed->gains;
+    const double allowed = ledger_.allowance(id, gains);
+    InputSample sample =
+        sample_input(graph_, TileLayout(owner_.kernels_, planned), planned, layer->operands);
+    if (!std::ranges::all_of(gains, [](double x) { return std::isfinite(x); }))
+      sample.largest = INFINITY;
+    const double size = sample.size_that_counts(exposure, planned, sample.largest);
+    const double gentle =
+        accounts_.paths.patterned[id] || sample.repeats ? 0 : plan::gentle_error(planned);
+    const auto most_for = [&](const Ladder::Rung& rung) {
+      return (rung.error <= gentle ? kCreditOfGentleForms : 1) * allowed /
+             rung.error_that_counts(exposure);
+    };
+    if (!std::isfinite(size) || size > most_for(layer->rung)) {
+      const double most = allowed / size;
+      Ladder::Rung& lower = owner_.ladders_[s].fastest_within(
+          std::isfinite(size) ? std::max(most, std::min(gentle, kCreditOfGentleForms * most)) : 0);
+      layer.reset();
+      layer = std::make_unique<Layer>(*this, lower, input);
+      ++report_.steps_down;
+      if (lower.error <= gentle) ledger_.expect_little();
+    }
+
+    const plan::Stage& stage = layer->rung.stage;
+    SizeLimit& limit = layer->operands.limit;
+    limit.set(stage.is_fast() ? headroom(exposure, stage) * most_for(layer->rung) : INFINITY);
+    run_steps(s, stage, input, &layer->operands);
+    report_.guard_trips += layer->operands.guard_trips;
+    if (layer->rung.error <= gentle) return;
+    ledger_.spend(id, std::move(gains),
+                  layer->rung.error_that_counts(exposure) *
+                      sample.size_that_counts(exposure, stage, limit.largest()));
+  }
+
+  void run_steps(int s, const plan::Stage& stage, const HeadOperands& input,
+                 const ContractionOperands* contraction) {
+    StageCall call{.graph = graph_,
+                   .stage = stage,
+                   .layout = TileLayout(owner_.kernels_, stage),
+                   .head = input,
+                   .contraction = contraction};
+    call.tensors.reserve(stage.steps.size());
+    call.partials.reserve(stage.steps.size());
+    for (const plan::Step& step : stage.steps) {
+      call.tensors.push_back(tensor(step.node));
+      auto& partials = call.partials.emplace_back();
+      if (step.open) partials.emplace(graph_[step.node], step);
+    }
+    const std::vector<Accounts::Inside>& gauges = accounts_.rounds[s].in_tiles;
+    for (const auto [gauge, step] : gauges)
+      call.meters.emplace_back(step, &accounts_.meters[gauge]);
+    std::vector<budget::Sizes> sizes = run_tiles(call, threads_);
+    for (int i = 0; i < length(gauges); ++i)
+      ledger_.readings().sizes[gauges[i].gauge] = std::move(sizes[i]);
+  }
+
+  const Executable& owner_;
+  const plan::Plan& plan_;
+  const ir::Graph& graph_;
+  const Accounts& accounts_;
+  Buffer memory_;
+  std::vector<float*> buffers_;
+  int threads_;
+  WeightStore* frozen_;
+  Ledger ledger_;
+  Report report_;
+};
+
+Executable::Executable(plan::Plan plan, const Kernels& kernels)
+    : plan_(std::move(plan)), kernels_(kernels), accounts_(plan_) {
+  for (const plan::Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
+}
+
+Report Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen) const {
+  return Call(*this, std::move(buffers), threads, frozen).run();
 }
 
 }  // namespace tailfuse::cpu

@@ -3,31 +3,38 @@
 
 #include <deque>
 
-#include "cpu/contractor.h"
+#include "cpu/accounts.h"
+#include "cpu/ladder.h"
 
 namespace tailfuse::cpu {
+
+// What it took to keep one call within the error budget.
+struct Report {
+  bool folds_hold = true;  // If not, the outputs are void, and a plan without folds must run.
+  int attempts = 0;
+  int steps_down = 0;     // Layers that ran another algorithm than planned, in any attempt.
+  Index guard_trips = 0;  // Patches and pieces that a guard sent down the direct path.
+};
 
 class Executable {
  public:
   Executable(plan::Plan plan, const Kernels& kernels);
-  Executable(const Executable&) = delete;  // Its phase tables refer to its plan.
+  Executable(const Executable&) = delete;  // Its ladders refer to its plan.
   Executable& operator=(const Executable&) = delete;
 
   const plan::Plan& plan() const { return plan_; }
 
   // `buffers` are the graph's sources, then its outputs, with the strides that were planned for.
   // Weights that are params are packed once into `frozen`, if it is given.
-  void run(std::vector<float*> buffers, int threads, WeightStore* frozen) const;
-
-  // How often so far a guard has sent a patch or a tile down the direct path.
-  Index guard_trips() const;
+  Report run(std::vector<float*> buffers, int threads, WeightStore* frozen) const;
 
  private:
-  void run_stage(int s, const std::vector<float*>& buffers, int threads, WeightStore* frozen) const;
+  class Call;
 
   plan::Plan plan_;
   const Kernels& kernels_;
-  mutable std::deque<ContractionTables> tables_;  // For each stage; they lock themselves.
+  Accounts accounts_;
+  mutable std::deque<Ladder> ladders_;  // For each stage; they lock themselves.
 };
 
 }  // namespace tailfuse::cpu

@@ -14,7 +14,7 @@ class LanewiseContractor final : public Contractor {
         contraction_(stage.contraction.value()),
         operands_(operands),
         reader_(layout, operands.input),
-        phases_(operands.tables.phases),
+        phases_(operands.phases),
         pitch_(lanewise_pitch(stage)) {}
 
   void fill(const Tile& tile) override;

@@ -17,6 +17,7 @@ TileRunner::TileRunner(const StageCall& call)
       ranges_(layout_.rank()),
       states_(call.stage.steps.size()),
       slots_(call.stage.slots),
+      sizes_(call.meters.size()),
       reader_(layout_, call.head) {
   for (int s = 0; s < length(states_); ++s) {
     if (call.stage.steps[s].in_memory) result_ = call.tensors[s];
@@ -60,6 +61,10 @@ void TileRunner::run_tile() {
     const Step& step = call_.stage.steps[s];
     if (empty || (step.kept && box == states_[s].tile.box)) continue;
     compute(s, box);
+    for (int i = 0; i < length(sizes_); ++i) {
+      const auto [read, meter] = call_.meters[i];
+      if (read == s) meter->read(layout_, states_[s].tile, sizes_[i]);
+    }
     if (step.stored && !step.in_memory) store(s);
   }
 }

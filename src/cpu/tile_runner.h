@@ -5,6 +5,7 @@
 
 #include "cpu/contractor.h"
 #include "cpu/folds.h"
+#include "cpu/meter.h"
 #include "cpu/partials.h"
 
 namespace tailfuse::cpu {
@@ -14,10 +15,11 @@ struct StageCall {
   const ir::Graph& graph;
   const plan::Stage& stage;
   TileLayout layout;
-  HeadOperands head;
+  const HeadOperands& head;
   std::vector<Tensor> tensors{};                    // For each step that loads or stores.
   std::vector<std::optional<Partials>> partials{};  // For each open step.
   const ContractionOperands* contraction = nullptr;
+  std::vector<std::pair<int, const Meter*>> meters{};  // And the steps that they read.
 };
 
 class TileRunner {
@@ -26,6 +28,8 @@ class TileRunner {
 
   // Tasks and their tiles go with the lane axis fastest, so that neighbours share their input.
   void run(Index task);
+  // What each of the call's meters has read on this thread.
+  const std::vector<budget::Sizes>& sizes() const { return sizes_; }
 
  private:
   struct StepState {
@@ -48,6 +52,7 @@ class TileRunner {
   std::vector<std::vector<Range>> ranges_;  // By axis and step.
   std::vector<StepState> states_;
   std::vector<Scratch> slots_;
+  std::vector<budget::Sizes> sizes_;
   Reader reader_;
   Tensor result_;  // Where the contraction writes, if not to scratch.
   std::unique_ptr<Contractor> contractor_;

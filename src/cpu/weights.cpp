@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "cpu/nest.h"
+#include "cpu/weight_squares.h"
 
 namespace tailfuse::cpu {
 
@@ -112,6 +113,21 @@ const PackedWeights& WeightStore::get(const Shape& identity,
   PackedWeights& packed = packed_[identity];
   if (!packed.data) packed = pack();
   return packed;
+}
+
+std::shared_ptr<const budget::WeightSquares> WeightStore::squares(const ir::Graph& graph,
+                                                                  const ir::Node& contraction,
+                                                                  Tensor weights) {
+  const Shape& shape = graph[contraction.operands[1]].shape;
+  Shape key = {reinterpret_cast<std::intptr_t>(weights.data), static_cast<Index>(contraction.op),
+               contraction.attributes.groups};
+  key.insert(key.end(), shape.begin(), shape.end());
+  key.insert(key.end(), weights.strides->begin(), weights.strides->end());
+  const std::scoped_lock lock(mutex_);
+  auto& kept = squares_[key];
+  if (!kept)
+    kept = std::make_shared<budget::WeightSquares>(weight_squares(graph, contraction, weights, 1));
+  return kept;
 }
 
 }  // namespace tailfuse::cpu

@@ -6,13 +6,16 @@
 #include <memory>
 #include <mutex>
 
+#include "budget/gains.h"
 #include "cpu/tile.h"
 
 namespace tailfuse::cpu {
 
 struct PackedWeights {
   Buffer data{};
-  float gain = 0;  // For Winograd's guard: bounds an output's fourth power over an input's energy.
+  // For Winograd's guard. For each channel, it bounds an output's square over the root of an
+  // input's energy.
+  std::vector<double> gains{};
 };
 
 class WeightPacker {
@@ -53,10 +56,14 @@ class WeightPacker {
 class WeightStore {
  public:
   const PackedWeights& get(const Shape& identity, const std::function<PackedWeights()>& pack);
+  // Those of a contraction's weights, which must be frozen too.
+  std::shared_ptr<const budget::WeightSquares> squares(const ir::Graph& graph,
+                                                       const ir::Node& contraction, Tensor weights);
 
  private:
   std::mutex mutex_;
   std::map<Shape, PackedWeights> packed_;
+  std::map<Shape, std::shared_ptr<const budget::WeightSquares>> squares_;
 };
 
 }  // namespace tailfuse::cpu

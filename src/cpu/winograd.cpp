@@ -29,7 +29,7 @@ WinogradContractor::WinogradContractor(const TileLayout& layout, const plan::Sta
       operands_(operands),
       weights_per_block_(transformed_floats_per_block(stage)),
       input_(layout, stage, operands.input),
-      guard_(layout.kernels(), stage, operands.packed->gain) {
+      guard_(layout.kernels(), stage, operands.limit) {
   for (int a = stage.rank() - 1; a >= 0; --a) {
     const plan::WinogradAxis& axis = contraction_.winograd[a];
     if (axis.direct) direct_axis_ = a;
@@ -180,7 +180,7 @@ Index WinogradContractor::divert_failures(const Tile& tile, Index index, const p
   if (failures.empty()) return 0;
 
   const Index count = length(failures);
-  operands_.tables.guard_trips += count;
+  operands_.guard_trips += count;
   if (!direct_) {
     std::call_once(operands_.fallback_once,
                    [&] { operands_.fallback = operands_.packer.pack_all(1); });

@@ -1,31 +1,32 @@
 #include "cpu/winograd_guard.h"
 
-#include "cpu/accuracy.h"
 #include "cpu/nest.h"
 
 namespace tailfuse::cpu {
 
-WinogradGuard::WinogradGuard(const Kernels& kernels, const plan::Stage& stage, float gain)
-    : kernels_(kernels), stage_(stage), axes_(stage.contraction.value().winograd) {
-  Index depth = stage.contraction.value().depth;
+WinogradGuard::WinogradGuard(const Kernels& kernels, const plan::Stage& stage, SizeLimit& limit)
+    : kernels_(kernels),
+      stage_(stage),
+      axes_(stage.contraction.value().winograd),
+      limit_(limit),
+      most_energy_(static_cast<float>(std::min(std::pow(limit.most(), 4), 1e38))) {
   for (int a = 0; a < stage.rank(); ++a) {
     const plan::Sliding& sliding = stage.steps[0].sliding[a];
-    if (axes_[a].direct) depth *= ceil_div(sliding.kernel, sliding.tap_step());
     if (!axes_[a].transformed()) continue;
-    depth *= axes_[a].chunks;
     for (Index i = 0; i < std::min(sliding.stride * sliding.dilation, sliding.output); ++i) {
       padding_alone_ = padding_alone_ || sliding.taps(i).count == 0 ||
                        sliding.taps(sliding.output - 1 - i).count == 0;
     }
   }
-  const double headroom = stage.contraction.value().hidden ? kHiddenHeadroom : 1;
-  const double most = most_energy_product(depth, error_growth(axes_) / headroom) / gain;
-  most_energy_ = std::isfinite(gain) ? static_cast<float>(std::min(most, 1e38)) : -1;
 }
 
 void WinogradGuard::judge(const PatchGrid& grid, const float* energies) {
   fails_.clear();
-  if (grid.slices == 0 || tile_is_even(grid, energies)) return;
+  if (grid.slices > 0 && !tile_is_even(grid, energies)) judge_patches(grid, energies);
+  limit_.record(size_of(largest_energy_));
+}
+
+void WinogradGuard::judge_patches(const PatchGrid& grid, const float* energies) {
   rows_ = grid.rows;
   for (Index row = 0; row < grid.rows; ++row) {
     if (grid.is_spare(row)) continue;
@@ -52,7 +53,7 @@ void WinogradGuard::judge(const PatchGrid& grid, const float* energies) {
 }
 
 // If so, each of its patches would pass.
-bool WinogradGuard::tile_is_even(const PatchGrid& grid, const float* energies) const {
+bool WinogradGuard::tile_is_even(const PatchGrid& grid, const float* energies) {
   if (padding_alone_ || !grid.has_real) return false;
   Nest nest;
   for (int a = 0; a < stage_.rank(); ++a) {
@@ -62,7 +63,10 @@ bool WinogradGuard::tile_is_even(const PatchGrid& grid, const float* energies) c
   }
   EnergyRange range;
   nest.run(nullptr, {energies}, [&](const Plane& plane) { range.add(kernels_, plane); });
-  return range.most() <= most_energy_ && range.least() >= range.floor();
+  if (!(range.most() <= most_energy_)) return false;
+  if (range.most() > 0 && range.least() < std::max(range.floor(), kLeastEnergy)) return false;
+  largest_energy_ = std::max(largest_energy_, range.most());
+  return true;
 }
 
 // The shortest window that starts at each input, among the outputs that the tensor has.
@@ -78,7 +82,7 @@ void WinogradGuard::find_windows(int a, Index patch, std::vector<Range>& windows
   }
 }
 
-bool WinogradGuard::patch_passes(const float* energies) const {
+bool WinogradGuard::patch_passes(const float* energies) {
   const auto any_within = [&](Range x, Range y, Range z, auto test) {
     for (Index k = z.begin; k < z.end; ++k) {
       for (Index j = y.begin; j < y.end; ++j) {
@@ -95,16 +99,17 @@ bool WinogradGuard::patch_passes(const float* energies) const {
     range.add(each);
     return false;
   });
-  if (!(range.most() <= most_energy_)) return false;
+  if (!(range.most() <= most_energy_) || range.is_faint()) return false;
   const float floor = range.floor();
-  if (range.least() >= floor) return true;
-  for (const Range z : reach_[2].windows) {
+  for (auto z = reach_[2].windows.begin(); range.least() < floor && z != reach_[2].windows.end();
+       ++z) {
     for (const Range y : reach_[1].windows) {
       for (const Range x : reach_[0].windows) {
-        if (!any_within(x, y, z, [=](float each) { return each >= floor; })) return false;
+        if (!any_within(x, y, *z, [=](float each) { return each >= floor; })) return false;
       }
     }
   }
+  largest_energy_ = std::max(largest_energy_, range.most());
   return true;
 }
 

@@ -1,5 +1,8 @@
 #include "cpu/winograd_input.h"
 
+#include <bit>
+#include <cfloat>
+
 #include "cpu/nest.h"
 
 namespace tailfuse::cpu {
@@ -12,6 +15,7 @@ void WinogradInput::transform(const PatchGrid& grid, Index group) {
   data_ = result_.reserve(grid.points * per_point_);
   const Index count = round_up(grid.positions, kCell);
   energies_.assign(count, 0);
+  blanks_.clear();
   if (grid.slices == 0) return;
 
   float* cells = cells_.reserve(count * kCell);
@@ -20,8 +24,32 @@ void WinogradInput::transform(const PatchGrid& grid, Index group) {
     clear_padding(grid, size, cells);
     if (grid.has_real) pack(grid, {group * depth + first, group * depth + first + size}, cells);
     layout_.kernels().add_energies(energies_.data(), cells, count);
+    if (first == 0) find_blanks(grid.positions);
+    mark_underflows(cells);
     transform_block(grid, cells, data_ + first / kCell * per_block_);
   }
+}
+
+void WinogradInput::find_blanks(Index positions) {
+  for (Index first = 0; first < positions; first += kCell) {
+    int count = 0;
+#pragma omp simd reduction(+ : count)
+    for (int i = 0; i < kCell; ++i) count += energies_[first + i] == 0 ? 1 : 0;
+    for (Index i = first; count > 0 && i < std::min(first + kCell, positions); ++i) {
+      if (energies_[i] == 0) blanks_.push_back(i);
+    }
+  }
+}
+
+void WinogradInput::mark_underflows(const float* cells) {
+  std::erase_if(blanks_, [&](Index position) {
+    std::uint32_t bits = 0;
+    for (int lane = 0; lane < kCell; ++lane)
+      bits |= std::bit_cast<std::uint32_t>(cells[position * kCell + lane]);
+    if (bits << 1 == 0) return false;
+    energies_[position] += FLT_MIN;
+    return true;
+  });
 }
 
 // The zeros stay from tile to tile, for as long as the input lands in the same places.

@@ -18,7 +18,7 @@ class WinogradInput {
   Index per_point() const { return per_point_; }
   Index per_slice() const { return per_slice_; }
   Index per_block() const { return per_block_; }
-  // For each position of the padded box, the sum over its channels of x^4.
+  // For each position of the padded box, the sum over its channels of x^4. Only zeros make 0.
   const float* energies() const { return energies_.data(); }
 
  private:
@@ -26,6 +26,8 @@ class WinogradInput {
 
   void clear_padding(const PatchGrid& grid, Index channels, float* cells);
   void pack(const PatchGrid& grid, Range channels, float* cells);
+  void find_blanks(Index positions);
+  void mark_underflows(const float* cells);
   void transform_block(const PatchGrid& grid, const float* cells, float* result);
 
   TileLayout layout_;
@@ -36,6 +38,7 @@ class WinogradInput {
   Index per_slice_ = 0;
   Index per_block_ = 0;
   std::vector<float> energies_;
+  std::vector<Index> blanks_;  // The positions that have had only zeros so far.
   Scratch cells_;
   Footprint footprint_{};  // Of the input in cells_,
   Index channels_ = 0;     // and its lanes there.

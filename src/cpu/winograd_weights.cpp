@@ -1,5 +1,6 @@
 #include "cpu/winograd_weights.h"
 
+#include <cfloat>
 #include <cmath>
 
 #include "base/parallel.h"
@@ -34,14 +35,15 @@ void transform_axis(const Kernels& kernels, const plan::WinogradAxis& axis,
   }
 }
 
-// The largest over 16 outputs of the sum over taps of (sum of w^4) + (sum of w)^4 / depth. The
-// first term bounds what inputs of mixed signs can add up to, and the second what their mean can.
-float block_gain(const Kernels& kernels, const float* panel, Index taps, Index depth) {
+// For 16 outputs, the sum over taps of (sum of w^4) + (sum of w)^4 / depth. The first term bounds
+// what inputs of mixed signs can add up to, and the second what their mean can.
+std::array<float, kCell> block_gains(const Kernels& kernels, const float* panel, Index taps,
+                                     Index depth) {
   std::array<float, kCell> gains{};
+  gains.fill(FLT_MIN * static_cast<float>(taps * depth));  // For what underflows.
   for (Index tap = 0; tap < taps; ++tap)
     kernels.add_gains(gains.data(), panel + tap * depth * kCell, depth);
-  const bool finite = std::ranges::all_of(gains, [](float gain) { return std::isfinite(gain); });
-  return finite ? std::ranges::max(gains) : INFINITY;
+  return gains;
 }
 
 }  // namespace
@@ -61,8 +63,8 @@ PackedWeights transform_weights(const WeightPacker& packer, const plan::Stage& s
   const Index per_block = transformed_floats_per_block(stage);
   const auto passes = std::ranges::count_if(contraction.winograd, &plan::WinogradAxis::transformed);
 
-  PackedWeights packed{.data = allocate(blocks * per_block)};
-  std::vector<float> gains(blocks);
+  PackedWeights packed{.data = allocate(blocks * per_block),
+                       .gains = std::vector<double>(blocks * kCell)};
   std::vector<Scratch> spares(threads);
   parallel_for(blocks, packer.worth_sharing() ? threads : 1, [&](Index block, int worker) {
     // The passes go back and forth between the two, and end in the first.
@@ -70,7 +72,8 @@ PackedWeights transform_weights(const WeightPacker& packer, const plan::Stage& s
     float* to = spares[worker].reserve(per_block);
     if (passes % 2 == 1) std::swap(from, to);
     packer.pack_channels(block, {0, contraction.depth}, contraction.depth, from);
-    gains[block] = block_gain(packer.kernels(), from, contraction.taps, contraction.depth);
+    std::ranges::copy(block_gains(packer.kernels(), from, contraction.taps, contraction.depth),
+                      &packed.gains[block * kCell]);
 
     Index outer = 1;
     Index inner = contraction.taps * contraction.depth * kCell;
@@ -85,9 +88,10 @@ PackedWeights transform_weights(const WeightPacker& packer, const plan::Stage& s
     }
   });
 
-  packed.gain = std::ranges::max(gains);
-  for (const plan::Sliding& axis : sliding)
-    packed.gain *= static_cast<float>(ceil_div(axis.kernel, axis.tap_step()));
+  Index taps = 1;  // Of one output.
+  for (const plan::Sliding& axis : sliding) taps *= ceil_div(axis.kernel, axis.tap_step());
+  packed.gains.resize(stage.domain[stage.lane_axis]);
+  for (double& gain : packed.gains) gain = std::sqrt(gain * static_cast<double>(taps));
   return packed;
 }
 

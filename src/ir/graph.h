@@ -20,6 +20,12 @@ struct Draw {
   double b = 0;
 };
 
+// What a contraction has lost by taking in a sum, a pool or an upsampling.
+struct Folding {
+  double growth = 0;    // Its error over that of a plain one with its operands. 0 if it is plain.
+  bool gentle = false;  // Its error is no larger than that of the ops that it stands for.
+};
+
 struct Node {
   Op op = Op::input;
   std::vector<Id> operands{};
@@ -31,6 +37,7 @@ struct Node {
   Draw draw{};
   Shape shape{};
   Index offset = -1;  // Of a stored param: where in the graph's weights file it starts, in bytes.
+  Folding folding{};
 
   Kind kind() const { return info(op).kind; }
   int rank() const { return length(shape); }
@@ -72,6 +79,17 @@ class Graph {
 // Of a contraction, a multiply-add counting as two. A transposed convolution counts input
 // positions times taps, as KernelBench does.
 double flops(const Graph& graph, const Node& node);
+
+// The axis of a contraction's result that holds its output channels.
+inline int channel_axis(const Node& product) {
+  return product.op == Op::linear ? product.rank() - 1 : 1;
+}
+
+// The weights that each output channel of a contraction has.
+inline double terms_per_output(const Graph& graph, const Node& product) {
+  return static_cast<double>(element_count(graph[product.operands[1]].shape)) /
+         static_cast<double>(product.shape[channel_axis(product)]);
+}
 
 // The same graph with `batch` as the leading extent of each input that has the first one's.
 Graph with_batch(const Graph& graph, Index batch);

@@ -66,6 +66,8 @@ bool OpInfo::takes(std::string_view attribute) const {
          std::string::npos;
 }
 
+std::span<const OpInfo> all_ops() { return kOps; }
+
 const OpInfo& info(Op op) { return kOps[static_cast<std::size_t>(op)]; }
 
 std::optional<Op> find_op(std::string_view name) {

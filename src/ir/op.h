@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "ir/map_ops.h"
@@ -82,6 +83,7 @@ struct OpInfo {
   bool takes(std::string_view attribute) const;
 };
 
+std::span<const OpInfo> all_ops();
 const OpInfo& info(Op op);
 
 inline bool is_adaptive(Op op) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "plan/contraction_cost.h"
+#include "plan/step_down.h"
 #include "plan/strassen.h"
 #include "plan/tiling.h"
 
@@ -52,11 +53,7 @@ void keep_promising_forms(std::vector<Contraction>& algorithms, const Stage& sta
 
 std::vector<Contraction> fast_algorithms(const Plan& plan, const Stage& stage,
                                          const Policy& policy) {
-  Contraction direct = stage.contraction.value();
-  direct.winograd.clear();
-  direct.strassen_levels = 0;
-  direct.streams_weights = false;
-  if (direct.lanes == Lanes::inputs) direct.lanes = Lanes::outputs;
+  const Contraction direct = stage.contraction.value().as_direct();
   std::vector<Contraction> algorithms;
   // One that is forced shuts out the other.
   const Use firmest = std::max(policy.strassen, policy.stream_weights);
@@ -70,6 +67,9 @@ std::vector<Contraction> fast_algorithms(const Plan& plan, const Stage& stage,
     for (std::vector<WinogradAxis>& form : winograd_forms(stage.steps[0].sliding))
       algorithms.emplace_back(direct).winograd = std::move(form);
   }
+  std::erase_if(algorithms, [&](const Contraction& algorithm) {
+    return relative_error(stage, algorithm) > policy.most_error;
+  });
   return algorithms;
 }
 

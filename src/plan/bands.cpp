@@ -34,11 +34,17 @@ Range addresses(const Plan& plan, Id id, int axis, Range indices) {
   return found;
 }
 
-// Winograd's patches may reach past a tile.
-Range contraction_reads(const Stage& stage, int axis, Range out) {
+// Winograd's patches may reach past a tile, in any form that the stage may step down to.
+Index patch_reach(const Stage& stage, int axis) {
+  Index reach = 0;
+  if (!stage.is_fast()) return reach;
+  for (const std::vector<WinogradAxis>& form : winograd_forms(stage.steps[0].sliding))
+    reach = std::max(reach, form[axis].transformed() ? form[axis].span() : 0);
+  return reach;
+}
+
+Range contraction_reads(const Stage& stage, int axis, Range out, Index reach) {
   if (out.empty()) return {};
-  const std::vector<WinogradAxis>& form = stage.contraction.value().winograd;
-  const Index reach = form.empty() || !form[axis].transformed() ? 0 : form[axis].span();
   return stage.steps[0].sliding[axis].input_range(
       {std::max<Index>(out.begin - reach, 0), std::min(out.end + reach, stage.domain[axis])});
 }
@@ -51,6 +57,7 @@ std::vector<Band> cut_into_bands(const Plan& plan, const Stage& stage, const Ste
   const Index tasks_each = stage.task_count() / layers;
   const Index count = std::min(kMostBands, layers / ceil_div(least_tasks, tasks_each));
   const int input = plan.placements[stage.head.source].buffer;
+  const Index reach = patch_reach(stage, axis);
   std::vector<Band> bands;
   std::vector<Range> ranges;
   for (Index b = 0; b < count; ++b) {
@@ -60,8 +67,8 @@ std::vector<Band> cut_into_bands(const Plan& plan, const Stage& stage, const Ste
     for (Index tile = own.begin * stage.task[axis]; tile < end; ++tile) {
       needed_ranges(plan.graph, stage, axis, tile, ranges);
       band.written.widen(addresses(plan, result.node, axis, owned_range(result, axis, tile)));
-      band.read.widen(
-          addresses(plan, stage.head.source, axis, contraction_reads(stage, axis, ranges[0])));
+      band.read.widen(addresses(plan, stage.head.source, axis,
+                                contraction_reads(stage, axis, ranges[0], reach)));
       for (int s = 0; s < length(stage.steps); ++s) {
         const Id id = stage.steps[s].node;
         if (stage.steps[s].action == Action::load && plan.placements[id].buffer == input)

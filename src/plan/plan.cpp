@@ -8,6 +8,7 @@
 #include "plan/heads.h"
 #include "plan/memory_cost.h"
 #include "plan/placement.h"
+#include "plan/step_down.h"
 #include "plan/tiling.h"
 #include "plan/workspaces.h"
 #include "plan/write_through.h"
@@ -29,18 +30,14 @@ Progress start(const Plan& plan) {
 // Takes stages one at a time from the nodes whose operands are all in memory.
 class Scheduler {
  public:
-  Scheduler(Plan& plan, const Machine& machine, const Policy& policy)
-      : plan_(plan),
-        graph_(plan.graph),
-        machine_(machine),
-        policy_(policy),
-        progress_(start(plan)) {
+  explicit Scheduler(Plan& plan)
+      : plan_(plan), graph_(plan.graph), policy_(plan.policy), progress_(start(plan)) {
     double weights = 0;
     for (Id id = 0; id < graph_.size(); ++id) {
       if (graph_[id].kind() == Kind::contraction)
         weights += real(element_count(graph_[graph_[id].operands[1]].shape));
     }
-    machine_.cold_weights = weights * sizeof(float) > kSharedCacheBytes;
+    plan.machine.cold_weights = weights * sizeof(float) > kSharedCacheBytes;
   }
 
   void run() {
@@ -74,11 +71,8 @@ class Scheduler {
 
   // Weighs closing every reduction inside a tile against opening them from one of them on.
   Stage best_stage(Id seed) const {
-    // How results round depends on this choice, on the algorithm, and on the tiles of an open
-    // reduction or of Strassen's. So that the thread count has no say, they are made for all cores.
-    Machine all_cores = machine_;
-    all_cores.threads = machine_.cores;
-
+    // How results round depends on this choice, on the algorithm, and on some tiles.
+    const Machine all_cores = plan_.machine.with_all_cores();
     Stage closed = fuse(plan_, progress_, seed, graph_.size());
     std::optional<Stage> best;
     for (const Step& step : closed.steps) {
@@ -90,39 +84,25 @@ class Scheduler {
     }
     choose_algorithm(plan_, all_cores, policy_, closed);
     if (best && best->cycles < closed.cycles) return *best;
-    if (machine_.threads != all_cores.threads && !closed.has_blocks())
-      choose_tile(plan_, machine_, closed);
+    tile_for_threads(plan_, plan_.machine, closed);
     return closed;
   }
 
   Plan& plan_;
   const ir::Graph& graph_;
-  Machine machine_;
-  Policy policy_;
+  const Policy& policy_;
   Progress progress_;
 };
-
-void mark_hidden_layers(Plan& plan, bool probed) {
-  const ir::Graph& graph = plan.graph;
-  std::vector<bool> shows(graph.size());
-  for (int i = 0; i < length(graph.outputs()) - (probed ? 1 : 0); ++i)
-    shows[graph.outputs()[i]] = true;
-  for (Id id = graph.size() - 1; id >= 0; --id) {
-    if (!shows[id] || graph[id].kind() == Kind::contraction) continue;
-    for (const Id operand : graph[id].operands) shows[operand] = true;
-  }
-  for (Stage& stage : plan.stages) {
-    if (stage.contraction) stage.contraction->hidden = !shows[stage.steps[0].node];
-  }
-}
 
 }  // namespace
 
 Plan make_plan(const ir::Graph& graph, const std::vector<Shape>& strides, const Machine& machine,
                const Policy& policy) {
   Plan plan = place_boundary(graph, strides, Layouts::channels_last);
-  Scheduler(plan, machine, policy).run();
-  mark_hidden_layers(plan, policy.probed);
+  plan.machine = machine;
+  plan.policy = policy;
+  Scheduler(plan).run();
+  drop_unprofitable_algorithms(plan);
   assign_workspaces(plan);
   lay_out_with_bands(plan, machine.threads, policy.overwrite_input);
   return plan;

@@ -30,6 +30,13 @@ struct Machine {
   int cores = 1;
   int threads = 1;
   bool cold_weights = false;  // The graph has more than stay in the caches from call to call.
+
+  // What bears on rounding is chosen for this, so that the thread count has no say.
+  Machine with_all_cores() const {
+    Machine all = *this;
+    all.threads = cores;
+    return all;
+  }
 };
 
 // Buffers are numbered: the graph's sources, its outputs, then the workspaces.
@@ -96,7 +103,6 @@ struct Contraction {
   // Whether weights that are not frozen get packed once for all tiles, or by each as it goes.
   bool packs_ahead = true;
   bool frozen = false;
-  bool hidden = false;  // All that follows from it passes through another contraction.
   Lanes lanes = Lanes::outputs;
   // The strides of the input and of the result, where it uses them as they lie in memory.
   Shape in_place{};
@@ -113,6 +119,17 @@ struct Contraction {
   bool streams_weights = false;  // As Strassen does, but with one plain product.
   // Of both: the input channels for one sweep over a block's columns.
   Index sweep_depth = kPassDepth;
+
+  // Whether it trades accuracy for speed.
+  bool is_fast() const { return !winograd.empty() || strassen_levels > 0; }
+  Contraction as_direct() const {
+    Contraction direct = *this;
+    direct.winograd.clear();
+    direct.strassen_levels = 0;
+    direct.streams_weights = false;
+    if (lanes == Lanes::inputs) direct.lanes = Lanes::outputs;
+    return direct;
+  }
 };
 
 // One pass over memory: every tile runs all the steps.
@@ -133,6 +150,8 @@ struct Stage {
   bool has_blocks() const {
     return contraction && (contraction->strassen_levels > 0 || contraction->streams_weights);
   }
+
+  bool is_fast() const { return contraction && contraction->is_fast(); }
 
   int rank() const { return length(domain); }
   Index task_count() const {
@@ -166,6 +185,8 @@ struct Plan {
   ir::Id last_contraction = -1;
   int first_workspace = 0;
   Index workspace_floats = 0;
+  Machine machine{};  // On the CPU, what it was made for, and under which policy.
+  Policy policy{};
 };
 
 inline bool computes(const Step& step) {

@@ -1,6 +1,7 @@
 // What the planner may do beyond multiplying directly.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -16,8 +17,9 @@ struct Policy {
   Use split_batch = Use::never;
   Use overwrite_input = Use::never;
   bool writes_through = true;
-  bool frozen = false;  // Packing a param costs nothing, for it happens once.
-  bool probed = false;  // The last output is only tested for being finite.
+  bool frozen = false;           // Packing a param costs nothing, for it happens once.
+  bool probed = false;           // The last output is only tested for being finite.
+  double most_error = INFINITY;  // Of an algorithm, in the terms of `relative_error`.
 };
 
 // The CPU's policy under the option `rewrites`.

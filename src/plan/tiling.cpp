@@ -173,6 +173,12 @@ void choose_tile(const Plan& plan, const Machine& machine, Stage& stage) {
              matrix_box(stage.domain, kTileFloats / stage.tile.back(), stage.tile.back()), stage);
 }
 
+void tile_for_threads(const Plan& plan, const Machine& machine, Stage& stage) {
+  const bool bears_on_rounding =
+      stage.has_blocks() || std::ranges::any_of(stage.steps, &Step::open);
+  if (machine.threads != machine.cores && !bears_on_rounding) choose_tile(plan, machine, stage);
+}
+
 void force_tile(const Plan& plan, const Machine& machine, const Shape& tile, Stage& stage) {
   set_tile(plan.graph, tile, stage);
   CostModel model(plan, stage, machine);

@@ -6,6 +6,8 @@ namespace tailfuse::plan {
 
 // Gives the stage the cheapest tile that a local search finds.
 void choose_tile(const Plan& plan, const Machine& machine, Stage& stage);
+// Chooses again, for a stage that was tiled for all cores, unless that could change its results.
+void tile_for_threads(const Plan& plan, const Machine& machine, Stage& stage);
 
 // Gives the stage this tile, enlarged as far as its steps require.
 void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage);

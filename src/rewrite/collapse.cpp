@@ -18,6 +18,11 @@ Span multiples_between(Index low, Index high, Index factor, Index extent) {
   return first < end ? Span{first, end - first} : Span{};
 }
 
+ir::Folding folded_again(ir::Folding before, ir::Folding more) {
+  if (before.growth == 0) return more;
+  return {before.growth * more.growth, before.gentle && more.gentle};
+}
+
 Id add_span_sum(Editor& editor, Id x, int axis, const std::vector<Span>& spans, Index step) {
   Attributes at{.stride = {step}, .axes = {axis}};
   for (const auto [first, count] : spans) {
@@ -33,7 +38,10 @@ std::optional<Id> replace_if_cheaper(Editor& editor, Id old, const Node& collaps
   constexpr double kForTheStages = 2e6;
   // What it replaces could have used Winograd's algorithm, which about halves the work.
   constexpr double kLeastGain = 2.5;
-  const Id id = editor.add(collapsed.op, collapsed.operands, collapsed.attributes);
+  const Id id = editor.add({.op = collapsed.op,
+                            .operands = collapsed.operands,
+                            .attributes = collapsed.attributes,
+                            .folding = collapsed.folding});
   const Node before = editor[old];
   double after = work(editor.graph(), editor[id]) + kForTheStages;
   for (int i = 0; i < 2; ++i) {

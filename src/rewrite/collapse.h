@@ -1,7 +1,8 @@
 // What the rules that move a sum into a contraction share.
 //
 // They reorder a sum of products, which holds only for finite operands. Any Inf or NaN that takes
-// part makes the new result Inf or NaN as well, so watching that result tests them all.
+// part makes the new result Inf or NaN as well, so watching that result tests them all. They also
+// round sums before terms have cancelled, so they mark the new contraction for the error budget.
 #pragma once
 
 #include "rewrite/editor.h"
@@ -18,6 +19,8 @@ struct Span {
 
 // The i in [0, extent) with low <= i * factor < high.
 Span multiples_between(Index low, Index high, Index factor, Index extent);
+
+ir::Folding folded_again(ir::Folding before, ir::Folding more);
 
 Id add_span_sum(Editor& editor, Id x, int axis, const std::vector<Span>& spans, Index step);
 

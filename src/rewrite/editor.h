@@ -41,6 +41,7 @@ class Editor {
   // A node that a rule has just made counts no users yet.
   bool has_one_user(Id id) const { return users_[id] <= 1 && !is_watched(id); }
   bool is_forced() const { return draft_.forced; }
+  bool is_budgeted() const { return draft_.target.budgeted; }
   // Whether the value is computed once and for all, so that work on it costs nothing.
   bool is_frozen(Id id) const { return draft_.target.frozen && made_of_params_[id]; }
   // Whether a rule may change the contraction's operands, and watch what comes of it.
@@ -79,11 +80,6 @@ class Editor {
 
 // Whether a map's operand, broadcast to `rank`, changes along any of `axes`.
 bool varies_along(const Node& operand, int rank, const Shape& axes);
-
-// The axis of a contraction's result that holds its output channels.
-inline int channel_axis(const Node& product) {
-  return product.op == Op::linear ? product.rank() - 1 : 1;
-}
 
 // Whether a map's operand changes along any axis of the contraction's result but that one.
 bool varies_within_channel(const Node& operand, const Node& product);

@@ -1,6 +1,7 @@
 // avg_pool(contraction(x, w)) is one contraction, where every window is whole. A linear layer pools
 // its operands. A convolution becomes one with a longer stride, whose taps are sums of the old
 // ones.
+#include <cmath>
 #include <numeric>
 
 #include "rewrite/collapse.h"
@@ -125,10 +126,12 @@ std::optional<Id> fold_avg_pool(Editor& editor, const Node& node) {
         (node.shape[axis] - 1) * at.stride[i] + at.window[i] > product.shape[axis])
       return std::nullopt;
   }
-  const std::optional<Node> pooled = product.op == Op::linear
-                                         ? pooled_linear(editor, product, node)
-                                         : pooled_convolution(editor, product, node);
+  std::optional<Node> pooled = product.op == Op::linear ? pooled_linear(editor, product, node)
+                                                        : pooled_convolution(editor, product, node);
   if (!pooled) return std::nullopt;
+  // Neighbouring taps become alike, so their products with a large mean add up within the sum.
+  const Index alike = product.op == Op::linear ? 1 : element_count(at.window);
+  pooled->folding = folded_again(product.folding, {std::sqrt(static_cast<double>(alike))});
   return replace_if_cheaper(editor, node.operands[0], *pooled, "pool");
 }
 

@@ -39,6 +39,18 @@ void sum_positions(Editor& editor, Node& conv, int axis) {
   if (transposed) at.output_padding[i] = 0;
 }
 
+// Fails the probe if the output channels' weights are so alike that their sum, and so the error of
+// a product with it, is over twice as large as with independent ones.
+void watch_alikeness(Editor& editor, Id w, Id summed, Index axis, double scale) {
+  const auto sum = [&](Id id, Shape axes) {
+    return editor.add(Op::sum, {id}, {.axes = std::move(axes), .keepdim = true});
+  };
+  const Id squares = sum(editor.add(Op::mul, {w, w}), {axis});
+  const Id room = editor.add(Op::mul, {squares, editor.constant(4 * scale * scale)});
+  const Id left = editor.add(Op::sub, {room, editor.add(Op::mul, {summed, summed})});
+  editor.watch(editor.add(Op::sqrt, {sum(left, axis_range(0, editor[w].rank()))}));
+}
+
 }  // namespace
 
 std::optional<Id> fold_sum(Editor& editor, const Node& node) {
@@ -79,8 +91,17 @@ std::optional<Id> fold_sum(Editor& editor, const Node& node) {
   if (node.op == Op::mean) scale(0, 1 / positions);
   if (node.op == Op::sum && has_bias) scale(2, samples * positions);
 
+  const Node before = editor[node.operands[0]];
+  const bool sums_only_channels = operands[0] == before.operands[0];
+  product.folding = folded_again(before.folding, {.growth = 1, .gentle = sums_only_channels});
   const std::optional<Id> folded =
       replace_if_cheaper(editor, node.operands[0], product, ir::info(node.op).name);
+  if (folded && sums_only_channels && editor.is_budgeted()) {
+    const auto channels = static_cast<double>(before.shape[channel_axis(before)]);
+    watch_alikeness(editor, before.operands[1], operands[1],
+                    before.op == Op::conv_transpose ? 1 : 0,
+                    node.op == Op::mean ? 1 / channels : 1);
+  }
   return folded && !rest.axes.empty() ? editor.add(node.op, {*folded}, rest) : folded;
 }
 

@@ -19,7 +19,9 @@ std::optional<Id> fold_upsample(Editor& editor, const Node& node) {
 
   Shape axes = axis_range(0, node.rank());
   std::swap(axes[0], axes[1]);
-  Node result{.op = Op::conv_transpose, .operands = node.operands};
+  Node result{.op = Op::conv_transpose,
+              .operands = node.operands,
+              .folding = folded_again(node.folding, {.growth = 1, .gentle = true})};
   result.operands[0] = upsample.operands[0];
   Id& w = result.operands[1] = editor.add(Op::permute, {node.operands[1]}, {.axes = axes});
   const Attributes& at = node.attributes;

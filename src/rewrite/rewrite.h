@@ -44,6 +44,7 @@ struct Result {
 struct Target {
   bool rounds_operands = false;  // Of contractions. No rewrite may alter them before that.
   bool frozen = false;           // It computes once what depends on params alone.
+  bool budgeted = false;         // It holds folds to the error budget.
 };
 
 // Of the rewrites that can be turned off.

@@ -31,11 +31,15 @@ Outcome run_forced(const std::string& text, const Edit& edit = {}, Index seed = 
   for (const cpu::Kernels* kernels : all_kernels()) {
     for (Random* upset : {static_cast<Random*>(nullptr), &random}) {
       Outcome outcome;
-      expect_outputs(
-          graph, inputs, expected,
-          {.kernels = kernels, .rewrites = forced(), .upset = upset, .outcome = &outcome});
+      expect_outputs(graph, inputs, expected,
+                     {.kernels = kernels,
+                      .rewrites = forced(),
+                      .frozen = random.one_in(2),
+                      .upset = upset,
+                      .outcome = &outcome});
       EXPECT_EQ(outcome.plan.find("# direct"), std::string::npos) << outcome.plan;
       worst.guard_trips = std::max(worst.guard_trips, outcome.guard_trips);
+      worst.steps_down = std::max(worst.steps_down, outcome.steps_down);
       worst.error = std::max(worst.error, outcome.error);
     }
   }
@@ -53,21 +57,21 @@ TEST(Winograd, DilatedAndLongKernelsMatchAndTheirGuardFindsAnOutlier) {
       const std::string text =
           layer("conv", {2, 20, 97}, {19, 20, taps},
                 concat(", dilation=", dilation, ", padding=", taps / 2 * dilation));
-      EXPECT_EQ(run_forced(text, {}, ++seed).guard_trips, 0) << text;
+      EXPECT_EQ(run_forced(text, {}, ++seed).retreats(), 0) << text;
       for (const float outlier : {1e6f, INFINITY})
         EXPECT_GT(
             run_forced(
                 text,
                 [&](Arrays& inputs) { inputs[0][Index{97} * 21 + Index{8} * seed] = outlier; },
                 seed)
-                .guard_trips,
+                .retreats(),
             0);
     }
   }
   const std::string plane =
       layer("conv", {1, 17, 19, 23}, {18, 17, 3, 3}, ", dilation=[2, 3], padding=[2, 1]");
-  EXPECT_EQ(run_forced(plane).guard_trips, 0);
-  EXPECT_GT(run_forced(plane, [](Arrays& inputs) { inputs[0][200] = NAN; }).guard_trips, 0);
+  EXPECT_EQ(run_forced(plane).retreats(), 0);
+  EXPECT_GT(run_forced(plane, [](Arrays& inputs) { inputs[0][200] = NAN; }).retreats(), 0);
 }
 
 std::string random_convolution(Random& random) {
@@ -142,18 +146,18 @@ class Guard : public ::testing::TestWithParam<std::string> {};
 TEST_P(Guard, LetsActivationsAfterAReluPass) {
   const Outcome outcome = run_forced(
       GetParam(), [](Arrays& in) { apply(in[0], [](float x) { return std::max(2 * x, 0.0f); }); });
-  EXPECT_EQ(outcome.guard_trips, 0);
+  EXPECT_EQ(outcome.retreats(), 0);
   EXPECT_LE(outcome.error, 0.5);
 }
 
 TEST_P(Guard, LetsZerosPass) {
   EXPECT_EQ(run_forced(GetParam(), [](Arrays& in) { apply(in[0], [](float) { return 0.0f; }); })
-                .guard_trips,
+                .retreats(),
             0);
 }
 
 TEST_P(Guard, TripsOnOneNan) {
-  EXPECT_GT(run_forced(GetParam(), [](Arrays& in) { in[0][in[0].size() / 2] = NAN; }).guard_trips,
+  EXPECT_GT(run_forced(GetParam(), [](Arrays& in) { in[0][in[0].size() / 2] = NAN; }).retreats(),
             0);
 }
 
@@ -161,12 +165,12 @@ TEST_P(Guard, TripsOnOneNan) {
 TEST_P(Guard, TripsBeforeLargeInputsUseTheTolerance) {
   for (const float mean : {0.0f, 1.0f}) {
     Outcome outcome;
-    for (int doublings = 1; doublings < 10 && outcome.guard_trips == 0; ++doublings) {
+    for (int doublings = 1; doublings < 10 && outcome.retreats() == 0; ++doublings) {
       outcome = run_forced(GetParam(), [&](Arrays& in) {
         apply(in[0], [&](float x) { return std::ldexp(x + mean, doublings); });
       });
     }
-    EXPECT_GT(outcome.guard_trips, 0);
+    EXPECT_GT(outcome.retreats(), 0);
   }
 }
 
@@ -187,13 +191,13 @@ TEST(Winograd, FaintPositionsKeepTheirRelativeAccuracy) {
   const auto fade = [](Arrays& in) {
     for (Index i = 0; i < in[0].size(); ++i) in[0][i] *= i % 16 < 5 ? 1 : 1e-5f;
   };
-  EXPECT_GT(run_forced(text, fade).guard_trips, 0);
+  EXPECT_GT(run_forced(text, fade).retreats(), 0);
 }
 
 TEST(Winograd, OneOutlierDivertsOnlyThePatchesThatHoldIt) {
   const Outcome outcome = run_forced(layer("conv", {2, 4, 40, 40}, {16, 4, 3, 3}),
                                      [](Arrays& in) { in[0][20 * 40 + 20] = 1e6; });
-  EXPECT_GT(outcome.guard_trips, 0);
+  EXPECT_GT(outcome.retreats(), 0);
   EXPECT_LE(outcome.guard_trips,
             6 * 6);  // Two patches by three rows, cut by tiles, of at least 84.
 }
@@ -205,7 +209,7 @@ TEST(Strassen, FaintRowsAndColumnsKeepTheirRelativeAccuracy) {
     const auto fade = [&](Arrays& in) {
       for (Index k = 0; k < 100; ++k) in[operand][300 + k] *= 1e-5f;
     };
-    EXPECT_GT(run_forced(text, fade).guard_trips, 0);
+    EXPECT_GT(run_forced(text, fade).retreats(), 0);
   }
 }
 
@@ -215,7 +219,7 @@ TEST(Strassen, WeightsOfOneSignHarmNoOtherColumn) {
     apply(in[0], [](float x) { return 3 + x; });
     for (Index k = 0; k < 4096; ++k) in[1][k] = 0.04f;
   };
-  EXPECT_GT(run_forced(layer("linear", {20, 4096}, {48, 4096}), align).guard_trips, 0);
+  EXPECT_GT(run_forced(layer("linear", {20, 4096}, {48, 4096}), align).retreats(), 0);
 }
 
 TEST(StreamedWeights, RandomLayersMatchReferenceWithNanAndInfToo) {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <set>
 
 #include "ir/text_form.h"
 #include "support/random_graph.h"
@@ -54,6 +55,7 @@ void check_graphs(int part, ir::Graph (*draw)(Random&), bool with_nan) {
       Trial trial{.kernels = kernels,
                   .layout = random.pick(layouts),
                   .rewrites = random_rewrites(random),
+                  .frozen = random.one_in(2),
                   .upset = random.one_in(4) ? nullptr : &random};
       expect_outputs(graph, inputs, expected, trial);
     }
@@ -88,6 +90,17 @@ TEST_P(Property, PrintedGraphsReadBackTheSame) {
     ASSERT_TRUE(std::ranges::equal(before, after,
                                    [](double a, double b) { return error_ratio(a, b) == 0; }));
   }
+}
+
+TEST(RandomGraphs, DrawEveryOpThatUsersMayApply) {
+  std::set<ir::Op> drawn;
+  for (Index seed = 0; seed < 400; ++seed) {
+    Random random(seed);
+    const ir::Graph graph = random_graph(random);
+    for (ir::Id id = 0; id < graph.size(); ++id) drawn.insert(graph[id].op);
+  }
+  for (const ir::OpInfo& row : ir::all_ops())
+    EXPECT_TRUE(drawn.contains(row.op) || !ir::find_op(row.name)) << row.name;
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Property, ::testing::Range(0, kParts));

@@ -4,16 +4,18 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <mutex>
 #include <numeric>
 #include <utility>
 
-#include "api/arguments.h"
+#include "api/access.h"
 #include "cpu/executable.h"
 #include "ir/text_form.h"
 #include "plan/algorithm.h"
 #include "plan/bands.h"
 #include "plan/tiling.h"
 #include "reference/reference.h"
+#include "rewrite/rewrite.h"
 
 namespace tailfuse::cpu::portable16 {
 extern const Kernels kKernels;
@@ -64,15 +66,13 @@ void upset_contraction(const plan::Plan& plan, const plan::Policy& policy,
 }
 
 plan::Plan upset_plan(const ir::Graph& graph, const std::vector<Shape>& strides,
-                      const Trial& trial) {
-  plan::Machine machine = cpu::machine_for(*trial.kernels, 2);
-  const plan::Policy policy = plan::policy_for(trial.rewrites, false);
-  if (trial.upset == nullptr) return plan::make_plan(graph, strides, machine, policy);
-  Random& random = *trial.upset;
+                      plan::Machine machine, const plan::Policy& policy, Random& random) {
   if (!random.one_in(3)) machine.l1_bytes = machine.l2_bytes = 64;
   plan::Plan plan = plan::make_plan(
       graph, strides, machine,
-      {.writes_through = policy.winograd != plan::Use::wherever_possible && random.one_in(2)});
+      {.writes_through = policy.winograd != plan::Use::wherever_possible && random.one_in(2),
+       .frozen = policy.frozen,
+       .probed = policy.probed});
   for (plan::Stage& stage : plan.stages) {
     if (stage.contraction) upset_contraction(plan, policy, machine, random, stage);
     Shape tile = stage.domain;
@@ -181,13 +181,6 @@ plan::Plan plan_for(const std::string& text, const plan::Machine& machine,
 
 void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
                     const std::vector<std::vector<double>>& expected, const Trial& trial) {
-  rewrite::Result rewritten = rewrite::run(graph, trial.rewrites, true);
-  const auto holds = [&](const rewrite::Guard& guard) {
-    return meets(inputs[guard.source].input(), guard.condition);
-  };
-  if (!std::ranges::all_of(rewritten.guards, holds))
-    rewritten = rewrite::run(graph, trial.rewrites, false);
-
   Random fixed(0);
   Arrays outputs;
   for (const ir::Id id : graph.outputs()) {
@@ -195,33 +188,27 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
         graph[id].shape,
         strides_for(graph[id].shape, trial.layout, trial.upset != nullptr ? *trial.upset : fixed));
   }
-  std::vector<Shape> strides;
-  std::vector<float*> buffers;
-  for (const Input& input : checked_inputs(graph, views(inputs))) {
-    strides.push_back(input.strides);
-    buffers.push_back(const_cast<float*>(input.data));
-  }
-  for (Array& output : outputs) {
-    strides.push_back(output.output().strides);
-    buffers.push_back(output.output().data);
-  }
+  std::vector<Output> targets;
+  for (Array& output : outputs) targets.push_back(output.output());
+
   Outcome unused;
   Outcome& outcome = trial.outcome != nullptr ? *trial.outcome : unused;
-  const auto execute = [&] {
-    const cpu::Executable executable(upset_plan(rewritten.graph, strides, trial), *trial.kernels);
-    executable.run(buffers, 2, nullptr);
-    outcome = {.plan = plan::describe(executable.plan()), .guard_trips = executable.guard_trips()};
+  outcome = {};
+  std::mutex mutex;  // The parts of a split batch run at once.
+  CpuTuning tuning{.kernels = trial.kernels};
+  tuning.observer = [&](const plan::Plan& plan, const cpu::Report& report) {
+    const std::scoped_lock lock(mutex);
+    outcome.plan = plan::describe(plan);
+    outcome.attempts += report.attempts;
+    outcome.steps_down += report.steps_down;
+    outcome.guard_trips += report.guard_trips;
   };
-  float probe = NAN;
-  if (rewritten.probed) {
-    strides.push_back({0});
-    buffers.push_back(&probe);
-    execute();
-    strides.pop_back();
-    buffers.pop_back();
-    rewritten = rewrite::run(graph, trial.rewrites, false);
-  }
-  if (!std::isfinite(probe)) execute();
+  if (trial.upset != nullptr)
+    tuning.planner = [&](const auto&... given) { return upset_plan(given..., *trial.upset); };
+  Graph source;
+  Access::ir(source) = graph;
+  Access::compile(source, {.rewrites = trial.rewrites, .freeze = trial.frozen}, {}, tuning)
+      .run(views(inputs), targets, {.threads = 2});
 
   const auto context = [&] {
     return concat("\non ", trial.kernels->name, "\n", ir::print(graph), outcome.plan);
@@ -258,9 +245,12 @@ void expect_matches_reference(const std::string& text, const std::function<void(
     }
     for (const cpu::Kernels* kernels : all_kernels()) {
       for (Random* upset : {static_cast<Random*>(nullptr), &random}) {
-        expect_outputs(
-            graph, inputs, expected,
-            {.kernels = kernels, .layout = layout, .rewrites = rewrites, .upset = upset});
+        expect_outputs(graph, inputs, expected,
+                       {.kernels = kernels,
+                        .layout = layout,
+                        .rewrites = rewrites,
+                        .frozen = random.one_in(2),
+                        .upset = upset});
         if (::testing::Test::HasFatalFailure()) return;
       }
     }

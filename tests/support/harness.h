@@ -77,14 +77,20 @@ std::vector<const cpu::Kernels*> all_kernels();
 
 struct Outcome {
   std::string plan{};
+  Index attempts = 0;  // These three sum the reports of all plans that ran.
+  Index steps_down = 0;
   Index guard_trips = 0;
   double error = 0;  // The largest error_ratio.
+
+  // How often some work was taken from the planned algorithm.
+  Index retreats() const { return steps_down + guard_trips; }
 };
 
 struct Trial {
   const cpu::Kernels* kernels = &cpu::best_kernels();
   Layout layout = Layout::row_major;  // Of the outputs.
   std::map<std::string, bool> rewrites{};
+  bool frozen = false;
   // With one, the cache sizes, algorithms, tiles and depth blocks are random, so that small graphs
   // get many tiles, open reductions and short last blocks.
   Random* upset = nullptr;
@@ -94,7 +100,7 @@ struct Trial {
 plan::Plan plan_for(const std::string& text, const plan::Machine& machine = {},
                     const plan::Policy& policy = {});
 
-// Fails the test unless the outputs match `expected`.
+// Runs the graph as a Program, and fails the test unless the outputs match `expected`.
 void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
                     const std::vector<std::vector<double>>& expected, const Trial& trial);
 

@@ -1,5 +1,6 @@
 #include "support/random_graph.h"
 
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -79,18 +80,38 @@ class Generator {
   Id any_op(Id x) {
     if (random_.one_in(4)) return movement(x);
     // clang-format off
-    switch (random_.between(0, 13)) {
+    switch (random_.between(0, 15)) {
       case 0:         return contraction(x);
       case 1: case 2: return pool(x);
       case 3: case 4: return reduction(x);
       case 5: case 6: return norm(x);
       case 7:         return view(x);
+      case 11:        return steep_map(x);
+      case 12:        return piecewise_map(x);
       case 8: case 9: case 10:
         return add(random_.pick<Op>({Op::copy, Op::neg, Op::abs, Op::relu, Op::sigmoid, Op::tanh, Op::silu,
                                      Op::mish, Op::gelu, Op::gelu_tanh, Op::hardsigmoid, Op::hardswish}), {x});
       default:        return combination(x);
     }
     // clang-format on
+  }
+
+  Id number(double value) { return graph_.add({.op = Op::constant, .value = value}); }
+
+  // Mostly away from where the op has no value, or no bounded slope.
+  Id steep_map(Id x) {
+    const Op op = random_.pick<Op>({Op::sqrt, Op::rsqrt, Op::log, Op::exp});
+    if (random_.one_in(6)) return add(op, {x});
+    return add(op, {op == Op::exp ? add(Op::minimum, {x, number(2)})
+                                  : add(Op::add, {add(Op::abs, {x}), number(0.25)})});
+  }
+
+  Id piecewise_map(Id x) {
+    const Op op = random_.pick<Op>({Op::hardshrink, Op::threshold, Op::softplus});
+    if (op == Op::hardshrink) return add(op, {x, number(std::abs(random_.signed_unit()))});
+    if (op == Op::threshold) return add(op, {x, number(random_.signed_unit()), partner(x)});
+    return add(op, {x, number(random_.pick<double>({1, 0.5, 3})),
+                    number(random_.pick<double>({20, 1.5}))});
   }
 
   Id movement(Id x) {
@@ -309,8 +330,7 @@ class Generator {
 
   // A number, an earlier value, or a new tensor that broadcasts with `x` and may widen it.
   Id partner(Id x) {
-    if (random_.one_in(3))
-      return graph_.add({.op = Op::constant, .value = 2 * random_.signed_unit()});
+    if (random_.one_in(3)) return number(2 * random_.signed_unit());
     if (random_.one_in(2)) return random_.pick(values_);
     Shape shape = graph_[x].shape;
     for (Index& extent : shape)
@@ -322,9 +342,7 @@ class Generator {
   Id combination(Id x) {
     const Op op = random_.pick<Op>({Op::add, Op::add, Op::sub, Op::mul, Op::minimum, Op::maximum,
                                     Op::leaky_relu, Op::elu, Op::clamp, Op::div});
-    if (op == Op::div)
-      return add(
-          op, {x, graph_.add({.op = Op::constant, .value = random_.pick<double>({2, -3, 0.7})})});
+    if (op == Op::div) return add(op, {x, number(random_.pick<double>({2, -3, 0.7}))});
     std::vector<Id> operands = {x, partner(x)};
     if (op == Op::clamp) operands.push_back(partner(x));
     if (random_.one_in(4)) std::swap(operands[0], operands[1]);
