@@ -158,6 +158,7 @@ CUTS = {
     "side by side": lambda x: (x[:2], x[2:]),
     "overlapping": lambda x: (x[:2], x[1:3]),
     "overlapping later": lambda x: (x[2:], x[1:3]),
+    "overlapping, with no base": lambda x: (x[:2].detach(), x[1:3].detach()),
     "through NumPy": lambda x: (x[:2], torch.from_numpy(x.numpy()[1:3])),
     "the same": lambda x: (x[:2],) * 2,
 }
@@ -177,9 +178,11 @@ def test_a_changed_input_that_overlaps_another_in_some_calls(first, dynamic, gra
 
 
 @pytest.mark.parametrize("grad", [False, True])
-def test_a_view_of_an_input_that_overlaps_a_changed_one(grad):
+@pytest.mark.parametrize("cut", ["overlapping", "overlapping, with no base"])
+@pytest.mark.filterwarnings("ignore:tailfuse")
+def test_a_view_of_an_input_that_overlaps_a_changed_one(cut, grad):
     model = model_of(lambda m, a, b: (m.fc(a.mul_(2)), b[1], a.t()), fc=nn.Linear(4, 3))
-    ours, theirs = (CUTS["overlapping"](torch.arange(16.0).view(4, 4)) for _ in range(2))
+    ours, theirs = (CUTS[cut](torch.arange(16.0).view(4, 4)) for _ in range(2))
     with torch.set_grad_enabled(grad):
         assert_close(fused(model, strict=False)(*ours), model(*theirs))
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch._inductor.config
 from torch import fx
-from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput
+from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensorMode
@@ -198,8 +198,8 @@ def mend_call(graph: fx.Graph) -> None:
     traced.bw_donated_idxs = []
     # It makes a result that is a view by replaying view ops, and may start from the wrong tensor:
     # from the common base of inputs that overlap, or from `y.t()` for `y.t().detach()`.
-    inputs = graph.find_nodes(op="placeholder")
-    merged = any(isinstance(node.meta.get("desc"), SyntheticBaseAOTInput) for node in inputs)
+    origins = (node.meta.get("desc") for node in graph.find_nodes(op="placeholder"))
+    merged = any(isinstance(each, SyntheticBaseAOTInput | ViewBaseAOTInput) for each in origins)
     for i, result in enumerate(traced.output_info):
         of_another = result.output_type is OutputType.alias_of_intermediate_base_is_user_output
         if merged or (of_another and not result.requires_grad):
