@@ -15,7 +15,6 @@
 
 #include "api/cuda_tooling.h"
 #include "api/tooling.h"
-#include "base/interruption.h"
 #include "bindings.h"
 #include "tailfuse/tailfuse.h"
 

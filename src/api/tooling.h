@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/interruption.h"  // For Ctrl-C.
 #include "tailfuse/program.h"
 
 namespace tailfuse::tooling {
