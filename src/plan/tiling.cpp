@@ -174,8 +174,10 @@ void choose_tile(const Plan& plan, const Machine& machine, Stage& stage) {
 }
 
 void tile_for_threads(const Plan& plan, const Machine& machine, Stage& stage) {
+  // The tile decides which taps lie together, and so which lane of a dot product gets each term.
+  const bool takes_dots = stage.contraction && stage.contraction->lanes == Lanes::inputs;
   const bool bears_on_rounding =
-      stage.has_blocks() || std::ranges::any_of(stage.steps, &Step::open);
+      stage.has_blocks() || takes_dots || std::ranges::any_of(stage.steps, &Step::open);
   if (machine.threads != machine.cores && !bears_on_rounding) choose_tile(plan, machine, stage);
 }
 

@@ -57,6 +57,17 @@ TEST(Concurrency, RandomGraphsGiveTheSameBits) {
   }
 }
 
+TEST(Concurrency, DotProductsGiveTheSameBits) {
+  Random random(9);
+  for (const Index width : {3, 4, 6, 9}) {
+    expect_same_bits_from_racing_callers(
+        concat("x = input f32[1, 20, 4, 4, ", width,
+               "]\nw = param f32[1, 20, 2, 2, 1]\nc = conv(x, w, padding=3)\ne = elu(c, c)\n"
+               "y = max(e, axes=[0, 1, 2, 3])\nreturn y"),
+        {}, random);
+  }
+}
+
 TEST(Concurrency, EachAlgorithmGivesTheSameBitsOverManyTiles) {
   const std::string convolution =
       "x = input f32[3, 16, 20, 20]\nw = param f32[32, 16, 3, 3]\nc = conv(x, w, padding=1)\n"
