@@ -21,3 +21,10 @@ def _unlock_all() -> None:
 
 
 os.register_at_fork(after_in_child=_unlock_all)
+
+# A child that is forked during an import hangs on that module. So a call imports only under this
+# lock, which forks wait for.
+importing = threading.RLock()
+os.register_at_fork(
+    before=importing.acquire, after_in_parent=importing.release, after_in_child=importing.release
+)

@@ -4,6 +4,7 @@ import sys
 from typing import Any, cast
 
 import numpy as np
+from numpy.ma import MaskedArray  # `np.ma` would be an import within a call: see `_locks`.
 from numpy.typing import NDArray
 
 from tailfuse._core import Error
@@ -37,7 +38,7 @@ def resolved(tensor: Any) -> Any:
 
 def view(tensor: Any, what: str) -> Array:
     """The tensor as a NumPy array, which is a copy only if the tensor is lazy."""
-    if isinstance(tensor, np.ma.MaskedArray):
+    if isinstance(tensor, MaskedArray):
         raise Error(f"{what} is a masked array; fill it first")
     array: Any
     if isinstance(tensor, np.ndarray | np.generic):

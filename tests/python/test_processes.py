@@ -38,6 +38,48 @@ def test_a_child_forked_during_another_threads_first_call_gets_the_same_result(p
     python(WIDE + textwrap.dedent(code))
 
 
+FIRST_CALLS = {
+    "graph": """
+        text = "x = input f32[3]\\nw = param f32[3]\\ny = mul(x, w)\\nreturn y"
+        program = load(text, freeze=True)
+        inputs = np.float32([1, 2, 3]), np.float32([3, 3, 3])
+    """,
+    "ONNX, with an op that the onnx package computes": """
+        import onnx.parser
+        onnx.save(onnx.parser.parse_model('''
+            <ir_version: 9, opset_import: ["": 20]> g (float[n] x) => (float[n] y) {
+                s = Shape(x)
+                same = BitwiseAnd(s, s)
+                scale = Cast<to = 1>(same)
+                y = Mul(x, scale)
+            }'''), "net.onnx")
+        program, inputs = tailfuse.load("net.onnx"), [np.float32([1, 2, 3])]
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", FIRST_CALLS)
+def test_no_fork_falls_within_an_import_of_a_first_call(python, kind):
+    code = """
+        import signal, sys, threading
+        ready = threading.Event()
+        class SlowFinder:
+            def find_spec(*_):
+                if not ready.is_set():
+                    ready.set()
+                    time.sleep(0.2)
+        sys.meta_path.insert(0, SlowFinder())
+        first = threading.Thread(target=lambda: (program(*inputs), ready.set()))
+        first.start()
+        ready.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            os._exit(program(*inputs).tolist() != [3, 6, 9])
+        print(os.waitpid(child, 0)[1])
+    """
+    assert python(FIRST_CALLS[kind] + code) == "0"
+
+
 def test_a_child_can_take_a_python_lock_that_was_held(python):
     printed = python("""
         from tailfuse._locks import new_lock

@@ -10,6 +10,7 @@ import numpy as np
 
 from tailfuse import _extras
 from tailfuse._core import Error
+from tailfuse._locks import importing
 from tailfuse.onnx.builder import Tensor, require_modest
 from tailfuse.onnx.model import Array, Node
 
@@ -19,7 +20,8 @@ _IGNORE_ATTRIBUTES = ("GRU", "RNN")  # There, whatever they name, the activation
 
 
 def _schema(node: Node) -> Any:
-    import onnx
+    with importing:
+        import onnx
 
     try:
         return onnx.defs.get_schema(node.op, node.opset or onnx.defs.onnx_opset_version())
@@ -66,15 +68,16 @@ def _model(node: Node, given: Mapping[str, Array]) -> Any:
 
 def results(node: Node, inputs: Sequence[Any]) -> list[Array]:
     _extras.require("onnx", ["onnx"], "this op")
-    from onnx.reference import ReferenceEvaluator
-
     given = {  # Of a tensor, only the shape is read.
         name: np.broadcast_to(np.float32(0), x.shape) if isinstance(x, Tensor) else x
         for name, x in zip(node.inputs, inputs, strict=True)
         if name
     }
     try:
-        found = list(map(np.asarray, ReferenceEvaluator(_model(node, given)).run(None, given)))
+        with importing:  # The evaluator and its ops import more as they go.
+            from onnx.reference import ReferenceEvaluator
+
+            found = list(map(np.asarray, ReferenceEvaluator(_model(node, given)).run(None, given)))
     except Exception as error:  # Its ops raise errors of every kind.
         raise Error(f"onnx cannot compute it: {error}") from error
     for each in found:
