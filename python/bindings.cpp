@@ -132,7 +132,7 @@ void run(const Program& program, const Arrays<const float>& inputs, const Arrays
     // The call that a handler has paused may be packing, with its cache locked.
     if (handlers_running > 0) weights = &own.emplace();
   }
-  program.run(all_inputs(inputs, held), views(outputs), {threads, weights});
+  tooling::run(program, all_inputs(inputs, held), views(outputs), {threads, weights});
 } catch (const Interrupted&) {
   throw nb::python_error();
 }

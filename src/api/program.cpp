@@ -50,7 +50,7 @@ WeightCache::WeightCache() : state_(std::make_shared<State>()) {}
 struct Program::State {
   // What a plan depends on, beside the graph.
   struct Setting {
-    std::vector<Shape> strides;
+    Shape strides;  // Of all tensors in a row, since a network has hundreds.
     int threads = 1;
     bool guards_hold = true;
 
@@ -90,10 +90,10 @@ struct Program::State {
   Setting setting(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                   int threads) const {
     Setting result{.strides = {}, .threads = thread_count(threads)};
-    result.strides.reserve(inputs.size() + outputs.size());
-    for (const Input& input : inputs) result.strides.push_back(input.strides);
+    const auto end = std::back_inserter(result.strides);
+    for (const Input& input : inputs) std::ranges::copy(input.strides, end);
     for (const Output& output : outputs) {
-      if (element_count(output.shape) > 0) result.strides.push_back(output.strides);
+      if (element_count(output.shape) > 0) std::ranges::copy(output.strides, end);
     }
     result.guards_hold = std::ranges::all_of(guarded.guards, [&](const rewrite::Guard& guard) {
       return inputs[guard.source].data == nullptr || meets(inputs[guard.source], guard.condition);
@@ -109,6 +109,23 @@ struct Program::State {
     return *kept->unguarded;
   }
 
+  // Of the sources and outputs of the rewritten graph.
+  std::vector<Shape> plan_strides(const Setting& setting) const {
+    std::vector<Shape> strides;
+    auto next = setting.strides.begin();
+    const auto take = [&](ir::Id id) {
+      strides.emplace_back(next, next + length(graph[id].shape));
+      next += length(graph[id].shape);
+    };
+    for (const ir::Id id : graph.sources()) take(id);
+    std::ranges::move(rewritten(setting).prelude.strides(), std::back_inserter(strides));
+    for (const ir::Id id : graph.outputs()) {
+      if (element_count(graph[id].shape) > 0) take(id);
+    }
+    if (rewritten(setting).probed) strides.push_back({0});
+    return strides;
+  }
+
   std::shared_ptr<const cpu::Executable> executable(const Setting& setting) const {
     constexpr std::size_t kMostPlans = 16;
     const auto kept = caches.use();
@@ -119,15 +136,12 @@ struct Program::State {
     if (found != plans.end()) {
       plans.splice(plans.begin(), plans, found);
     } else {
-      std::vector<Shape> strides = setting.strides;
-      const std::vector<Shape> constants = rewritten(setting).prelude.strides();
-      strides.insert(strides.begin() + length(graph.sources()), constants.begin(), constants.end());
-      if (rewritten(setting).probed) strides.push_back({0});
       plan::Policy policy = plan::policy_for(options.rewrites, options.freeze);
       policy.probed = rewritten(setting).probed;
       plan::Machine machine = cpu::machine_for(kernels, setting.threads);
       machine.cores = cores;
-      plan::Plan plan = cpu_tuning.planner(rewritten(setting).graph, strides, machine, policy);
+      plan::Plan plan =
+          cpu_tuning.planner(rewritten(setting).graph, plan_strides(setting), machine, policy);
       plans.emplace_front(setting, std::make_shared<cpu::Executable>(std::move(plan), kernels));
       if (plans.size() > kMostPlans) plans.pop_back();
     }
@@ -260,18 +274,26 @@ Program compile(const Graph& graph, const Options& options) {
 
 void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                   const RunOptions& options) const try {
-  const std::vector<Input> in = checked_inputs(state_->graph, inputs);
-  const std::vector<Output> out = checked_outputs(state_->graph, outputs, in);
-  std::optional<WeightCache> frozen;
-  if (state_->options.freeze)
-    frozen = options.weights != nullptr ? *options.weights : state_->own_weights(in);
-  if (options.cuda) {
-    return state_->cuda_runner().run(in, out, *options.cuda,
-                                     frozen ? &Access::state(*frozen).cuda_store : nullptr);
-  }
-  state_->run_on_cpu(in, out, options.threads, frozen ? &Access::state(*frozen).store : nullptr);
+  tooling::run(*this, inputs, outputs, options);
 } catch (const std::bad_alloc&) {
   fail_for_memory("running", state_->graph);
+}
+
+void tooling::run(const Program& program, std::vector<Input> inputs, std::vector<Output> outputs,
+                  const RunOptions& options) try {
+  const auto& state = Access::state(program);
+  const std::vector<Input> in = checked_inputs(state.graph, std::move(inputs));
+  const std::vector<Output> out = checked_outputs(state.graph, std::move(outputs), in);
+  std::optional<WeightCache> frozen;
+  if (state.options.freeze)
+    frozen = options.weights != nullptr ? *options.weights : state.own_weights(in);
+  if (options.cuda) {
+    return state.cuda_runner().run(in, out, *options.cuda,
+                                   frozen ? &Access::state(*frozen).cuda_store : nullptr);
+  }
+  state.run_on_cpu(in, out, options.threads, frozen ? &Access::state(*frozen).store : nullptr);
+} catch (const std::bad_alloc&) {
+  fail_for_memory("running", Access::state(program).graph);
 }
 
 std::string Program::explain() const {

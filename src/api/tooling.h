@@ -40,6 +40,10 @@ void read_weights(const Graph& graph, const std::string& graph_path,
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,
                               const Shape& positions);
 
+// Program::run, without a copy of each shape.
+void run(const Program& program, std::vector<Input> inputs, std::vector<Output> outputs,
+         const RunOptions& options);
+
 // Like Program::explain, for these strides. An input without data is taken to pass its guards.
 std::string explain(const Program& program, const std::vector<Input>& inputs,
                     const std::vector<Output>& outputs, int threads);

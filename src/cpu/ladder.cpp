@@ -30,11 +30,12 @@ Slack slack_for(budget::Exposure exposure, const plan::Stage& stage) {
 Ladder::Rung::Rung(const plan::Stage& chosen)
     : stage(chosen),
       error(chosen.contraction ? plan::relative_error(chosen, *chosen.contraction) : 0),
+      growth(chosen.contraction ? plan::error_growth(chosen.contraction->winograd) : 1),
       phases(chosen) {}
 
 double Ladder::Rung::error_that_counts(budget::Exposure exposure) const {
   if (exposure > budget::Exposure::blurred) return error;
-  return error / std::sqrt(std::sqrt(plan::error_growth(stage.contraction.value().winograd)));
+  return error / std::sqrt(std::sqrt(growth));
 }
 
 Ladder::Rung& Ladder::fastest_within(double relative_error) {

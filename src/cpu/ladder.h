@@ -15,7 +15,8 @@ class Ladder {
     double error_that_counts(budget::Exposure exposure) const;
 
     const plan::Stage& stage;
-    double error;  // Relative.
+    double error;   // Relative.
+    double growth;  // Winograd's part in that.
     PhaseTable phases;
   };
 
