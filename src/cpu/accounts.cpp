@@ -53,7 +53,8 @@ std::vector<Birth> births(const plan::Plan& plan) {
 
 }  // namespace
 
-Accounts::Accounts(const plan::Plan& plan) : rounds(plan.stages.size() + 1) {
+Accounts::Accounts(const plan::Plan& plan, const Kernels& kernels)
+    : rounds(plan.stages.size() + 1) {
   const ir::Graph& graph = plan.graph;
   std::vector<Id> fast;
   double flops = 0;
@@ -94,7 +95,7 @@ Accounts::Accounts(const plan::Plan& plan) : rounds(plan.stages.size() + 1) {
   const std::vector<Birth> born = births(plan);
   for (int gauge = 0; gauge < length(paths.gauges); ++gauge) {
     const auto [id, axis] = paths.gauges[gauge];
-    meters.emplace_back(graph[id].shape, axis);
+    meters.emplace_back(kernels, graph[id].shape, axis);
     Round& round = rounds[born[id].stage];
     if (const auto step = born[id].step) {
       round.in_tiles.push_back({gauge, *step});

@@ -6,7 +6,7 @@
 namespace tailfuse::cpu {
 
 struct Accounts {
-  explicit Accounts(const plan::Plan& plan);
+  Accounts(const plan::Plan& plan, const Kernels& kernels);
 
   // Whether no contraction trades accuracy for speed.
   bool empty() const { return fast_layers == 0 && folds.empty(); }

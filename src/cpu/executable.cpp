@@ -141,7 +141,8 @@ class Executable::Call {
       const Tensor output = tensor(id);
       if (element_count(graph_[id].shape) > kMostRead || output.channel_offsets != nullptr)
         return 0;
-      least = std::min(least, Meter(graph_[id].shape, -1).read_all(output, threads_).least(0));
+      const Meter meter(owner_.kernels_, graph_[id].shape, -1);
+      least = std::min(least, meter.read_all(output, threads_).least(0));
     }
     return std::isfinite(least) ? least : 0;
   }
@@ -257,7 +258,7 @@ class Executable::Call {
 };
 
 Executable::Executable(plan::Plan plan, const Kernels& kernels)
-    : plan_(std::move(plan)), kernels_(kernels), accounts_(plan_) {
+    : plan_(std::move(plan)), kernels_(kernels), accounts_(plan_, kernels) {
   for (const plan::Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
 }
 

@@ -12,41 +12,6 @@ namespace {
 constexpr Index kMeterSamples = 64;
 constexpr Index kFloatsPerPiece = 1 << 16;
 
-// NaN changes neither: no error matters where it reaches.
-void widen(float size, float& least, float& most) {
-  least = size < least ? size : least;
-  most = size > most ? size : most;
-}
-
-// `plane.out` points into the least sizes, and the largest lie `to_most` further on.
-void widen_all(const Plane& plane, Index to_most) {
-  const Index count = plane.inner.count;
-  const Index step = plane.inner.stride[1];
-  for (Index row = 0; row < plane.outer.count; ++row) {
-    const float* in = plane.in[0] + row * plane.outer.stride[1];
-    float* least = plane.out + row * plane.outer.stride[0];
-    float* most = least + to_most;
-    Index i = 0;
-    if (step == 1 && plane.inner.stride[0] == 1) {
-      for (; i < count; ++i) widen(std::abs(in[i]), least[i], most[i]);
-    } else if (step == 1 && count >= Index{2} * kCell) {
-      std::array<float, kCell> low;
-      std::array<float, kCell> high;
-      low.fill(*least);
-      high.fill(*most);
-      for (; i + kCell <= count; i += kCell) {
-#pragma omp simd
-        for (int lane = 0; lane < kCell; ++lane)
-          widen(std::abs(in[i + lane]), low[lane], high[lane]);
-      }
-      *least = std::ranges::min(low);
-      *most = std::ranges::max(high);
-    }
-    for (const Index each = plane.inner.stride[0]; i < count; ++i)
-      widen(std::abs(in[i * step]), least[i * each], most[i * each]);
-  }
-}
-
 template <class Read>
 budget::Sizes read_pieces(Index count, int threads, Read read) {
   std::vector<budget::Sizes> sizes(count > 1 ? threads : 1);
@@ -102,7 +67,8 @@ float OpenMeter::read(const float* data) const {
   return static_cast<float>(open) / static_cast<float>(count_ * length(starts_));
 }
 
-Meter::Meter(const Shape& shape, int axis) : shape_(shape), axis_(axis) {
+Meter::Meter(const Kernels& kernels, const Shape& shape, int axis)
+    : kernels_(&kernels), shape_(shape), axis_(axis) {
   if (element_count(shape) <= (axis < 0 ? 1 : shape[axis])) return;
   for (Index i = 0; i < kMeterSamples; ++i) samples_.push_back(scattered_index(shape, i));
 }
@@ -126,7 +92,7 @@ void Meter::read_box(const float* data, const Strides& strides, const Box& box,
   for (int axis = 0; axis < length(shape_); ++axis)
     nest.push({box[axis].size(), {axis == axis_ ? 1 : 0, strides[axis]}});
   nest.in_order_of(1).run(sizes.bounds.data() + (axis_ < 0 ? 0 : box[axis_].begin), {data},
-                          [&](const Plane& plane) { widen_all(plane, channels); });
+                          [&](const Plane& plane) { kernels_->widen_sizes(plane, channels); });
 
   for (int i = 0; i < length(samples_); ++i) {
     Index offset = 0;

@@ -8,7 +8,7 @@ namespace tailfuse::cpu {
 
 class Meter {
  public:
-  Meter(const Shape& shape, int axis);
+  Meter(const Kernels& kernels, const Shape& shape, int axis);
 
   void read(const TileLayout& layout, const Tile& tile, budget::Sizes& sizes) const;
   budget::Sizes read_all(Tensor tensor, int threads) const;
@@ -20,6 +20,7 @@ class Meter {
                 budget::Sizes& sizes) const;
   Box whole() const;
 
+  const Kernels* kernels_;
   Shape shape_;
   int axis_;
   std::vector<Strides> samples_;  // The indices of each.

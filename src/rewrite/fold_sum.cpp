@@ -40,15 +40,17 @@ void sum_positions(Editor& editor, Node& conv, int axis) {
 }
 
 // Fails the probe if the output channels' weights are so alike that their sum, and so the error of
-// a product with it, is over twice as large as with independent ones.
-void watch_alikeness(Editor& editor, Id w, Id summed, Index axis, double scale) {
-  const auto sum = [&](Id id, Shape axes) {
-    return editor.add(Op::sum, {id}, {.axes = std::move(axes), .keepdim = true});
-  };
-  const Id squares = sum(editor.add(Op::mul, {w, w}), {axis});
-  const Id room = editor.add(Op::mul, {squares, editor.constant(4 * scale * scale)});
-  const Id left = editor.add(Op::sub, {room, editor.add(Op::mul, {summed, summed})});
-  editor.watch(editor.add(Op::sqrt, {sum(left, axis_range(0, editor[w].rank()))}));
+// a product with it, is over twice as large as with independent ones. For n channels, that is where
+// (n mean)^2 > 4 n (variance + mean^2). A variance shares its mean's pass over the weights.
+void watch_alikeness(Editor& editor, Id mean_of_weights) {
+  const Node mean = editor[mean_of_weights];
+  const Id w = mean.operands[0];
+  const auto channels = static_cast<double>(editor[w].shape[mean.attributes.axes[0]]);
+  const Id variance = editor.add(Op::centred_variance, {w, mean_of_weights}, mean.attributes);
+  const Id square = editor.add(Op::mul, {mean_of_weights, mean_of_weights});
+  const Id left = editor.add(Op::mul_add, {square, editor.constant(1 - channels / 4), variance});
+  const Attributes whole{.axes = axis_range(0, mean.rank()), .keepdim = true};
+  editor.watch(editor.add(Op::sqrt, {editor.add(Op::sum, {left}, whole)}));
 }
 
 }  // namespace
@@ -94,14 +96,15 @@ std::optional<Id> fold_sum(Editor& editor, const Node& node) {
   const Node before = editor[node.operands[0]];
   const bool sums_only_channels = operands[0] == before.operands[0];
   product.folding = folded_again(before.folding, {.growth = 1, .gentle = sums_only_channels});
+  std::optional<Id> mean_of_weights;
+  if (sums_only_channels && editor.is_budgeted()) {
+    mean_of_weights = editor.add(Op::mean, {before.operands[1]}, editor[operands[1]].attributes);
+    operands[1] = *mean_of_weights;
+    if (node.op == Op::sum) scale(1, static_cast<double>(before.shape[channel_axis(before)]));
+  }
   const std::optional<Id> folded =
       replace_if_cheaper(editor, node.operands[0], product, ir::info(node.op).name);
-  if (folded && sums_only_channels && editor.is_budgeted()) {
-    const auto channels = static_cast<double>(before.shape[channel_axis(before)]);
-    watch_alikeness(editor, before.operands[1], operands[1],
-                    before.op == Op::conv_transpose ? 1 : 0,
-                    node.op == Op::mean ? 1 / channels : 1);
-  }
+  if (folded && mean_of_weights) watch_alikeness(editor, *mean_of_weights);
   return folded && !rest.axes.empty() ? editor.add(node.op, {*folded}, rest) : folded;
 }
 

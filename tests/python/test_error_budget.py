@@ -135,6 +135,14 @@ def test_a_call_does_not_depend_on_the_one_before():
     assert torch.equal(fast(lively), first)
 
 
+@pytest.mark.parametrize("reduce", [torch.sum, torch.mean])
+def test_a_folded_sum_reads_the_weights_in_one_stage(reduce):
+    model = nn.Sequential(nn.Linear(1024, 1000), of(lambda y: reduce(y, 1)))
+    plan = str(tailfuse.explain(model, torch.rand(256, 1024)))
+    assert "fold_sum" in plan
+    assert plan.count("over [1000, 1024]") == 1
+
+
 def check_draws(seeds):
     fast_plans = 0
     for seed in seeds:

@@ -10,6 +10,7 @@
 #include "cpu/kernels/multiply_narrow.h"
 #include "cpu/kernels/multiply_streamed.h"
 #include "cpu/kernels/multiply_strips.h"
+#include "cpu/kernels/sizes.h"
 #include "cpu/kernels/stream.h"
 #include "cpu/kernels/winograd.h"
 #include "math/pointwise.h"
@@ -58,6 +59,7 @@ extern constinit const Kernels kKernels = {
     .widen_bit_range = widen_bit_range,
     .energy = energy,
     .raise_peaks = raise_peaks,
+    .widen_sizes = widen_sizes,
     .combine = combine<>,
     .saturate = saturate,
 };

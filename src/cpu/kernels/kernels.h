@@ -241,6 +241,9 @@ struct Kernels {
   void (*widen_bit_range)(std::int32_t* range, const Plane&);
   float (*energy)(const float* floats, std::int64_t count);
   void (*raise_peaks)(float* peaks, const float* cells, std::int64_t count);  // To |x| at least.
+  // Takes a plane's magnitudes into the least of each channel, at `out`, and the largest, `to_most`
+  // further on. The result's stride is 1 along the channels, and otherwise 0.
+  void (*widen_sizes)(const Plane&, std::int64_t to_most);
   void (*combine)(float* out, const Term* terms, int count, std::int64_t cells);
   // Runs only multiply-adds, for measuring the peak. Returns the FLOPs done.
   double (*saturate)(std::int64_t rounds);
