@@ -36,20 +36,24 @@ endif()
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 
-# Small files spend most of their build and lint in the same standard headers, so each folder is
-# compiled as one unit. Names in anonymous namespaces must therefore differ within a folder.
+# Small files spend most of their build and lint in the same standard headers, so each folder, to
+# the third level, is compiled as one unit. Names in anonymous namespaces must differ within that.
 function(tailfuse_unite_folders target)
   get_target_property(files ${target} SOURCES)
   list(FILTER files INCLUDE REGEX "^/.*[.]cpp$")
   foreach(file IN LISTS files)
     cmake_path(GET file PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(REGEX MATCH "^[^/]+(/[^/]+)?(/[^/]+)?" folder ${folder})
+    string(MAKE_C_IDENTIFIER ${folder} group)
     set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${group})
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp src/cuda/*/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE TAILFUSE_KERNELS src/cpu/kernels.cpp)
+list(REMOVE_ITEM sources ${TAILFUSE_KERNELS})
 # The device code travels inside the library, for NVRTC to compile at run time.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/cuda/* src/math/* gpu-results/*.json)
 add_custom_command(OUTPUT embedded.cpp DEPENDS cmake/embed.cmake ${embedded}
@@ -68,7 +72,7 @@ target_link_libraries(tailfuse PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMA
 # Adds to `target` a copy of the micro-kernels in namespace `isa`, for vectors of `width` floats and
 # a CPU with `registers` of them. Further arguments are compiler flags.
 function(tailfuse_add_kernels target isa width registers)
-  add_library(kernels_${isa} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/kernels.cpp)
+  add_library(kernels_${isa} OBJECT ${TAILFUSE_KERNELS})
   target_include_directories(kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(kernels_${isa} PRIVATE
     TAILFUSE_ISA=${isa} TAILFUSE_WIDTH=${width} TAILFUSE_REGISTERS=${registers})

@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-foreach(name microbench choices)
+foreach(name microbench choices costs)
   add_executable(tailfuse_${name} ${name}.cpp)
   target_compile_options(tailfuse_${name} PRIVATE ${TAILFUSE_WARNINGS})
   target_include_directories(tailfuse_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -24,8 +24,7 @@ struct Layer {
   }
 };
 
-// The cost model was fitted to these.
-inline std::vector<Layer> fitted_layers() {
+inline std::vector<Layer> typical_layers() {
   constexpr const char* kSame = ", padding=1";
   constexpr const char* kUp = ", stride=2, padding=1";
   constexpr const char* kTwice = ", stride=2, padding=1, output_padding=1";
@@ -57,6 +56,12 @@ inline std::vector<Layer> fitted_layers() {
       {"conv", {4, 64, 64, 64}, {96, 64, 3, 3}, ", stride=[2, 1]"},
       {"conv", {4, 64, 56, 56}, {128, 64, 3, 3}, kUp},
       {"conv", {8, 256, 28, 28}, {128, 256, 1, 1}},
+      {"conv", {8, 96, 56, 56}, {96, 1, 3, 3}, ", padding=1, groups=96"},
+      {"conv", {4, 144, 112, 112}, {144, 1, 3, 3}, ", stride=2, padding=1, groups=144"},
+      {"conv", {8, 192, 28, 28}, {192, 1, 7, 7}, ", padding=3, groups=192", "gelu(c)"},
+      {"conv", {8, 128, 56, 56}, {128, 4, 3, 3}, ", padding=1, groups=32"},
+      {"conv", {2, 64, 200, 200}, {3, 64, 3, 3}, kSame, "tanh(c)"},
+      {"conv", {4, 32, 20000}, {1, 32, 7}, ", padding=3", "tanh(c)"},
       {"conv", {16, 64, 2048}, {128, 64, 3}, kSame},
       {"conv", {4, 256, 500}, {256, 256, 5}, ", padding=2", "gelu(c)"},
       {"conv", {2, 80, 3000}, {384, 80, 3}, kSame, "gelu(c)"},
@@ -95,9 +100,9 @@ inline std::vector<Layer> fitted_layers() {
   };
 }
 
-// And not to these, which are drawn at random from layers of 0.5 to 8 GFLOP.
-inline std::vector<Layer> unseen_layers(int count) {
-  std::minstd_rand engine(1);
+// Drawn at random from layers of 0.5 to 8 GFLOP.
+inline std::vector<Layer> random_layers(int count, unsigned seed) {
+  std::minstd_rand engine(seed);
   const auto pick = [&](const auto& items) { return items[engine() % items.size()]; };
   const auto around = [&](double least, double most) {
     return std::lround(least * std::pow(most / least, static_cast<double>(engine() % 1000) / 1000));
@@ -129,5 +134,14 @@ inline std::vector<Layer> unseen_layers(int count) {
   }
   return layers;
 }
+
+// The cost model is fitted to these, and judged on the next too.
+inline std::vector<Layer> fitted_layers() {
+  std::vector<Layer> layers = typical_layers();
+  std::ranges::copy(random_layers(40, 2), std::back_inserter(layers));
+  return layers;
+}
+
+inline std::vector<Layer> unseen_layers() { return random_layers(60, 1); }
 
 }  // namespace tailfuse::bench

@@ -5,6 +5,7 @@
 
 #include "base/pool.h"
 #include "cpu/dispatch.h"
+#include "ir/op.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -37,7 +38,7 @@ void multiply(benchmark::State& state) {
   for (Index i = 0; i < row_count; ++i) rows[i] = {i * depth, i * kCell};
   std::vector<TapRun> runs(taps);
   for (Index i = 0; i < taps; ++i) runs[i] = {i * depth, i * depth * kCell};
-  const Index channels = Index{kernels.panel_blocks} * kCell;
+  const Index channels = Index{kernels.panel_slabs} * kCell;
   const Buffer input = random_floats((row_count + taps) * depth);
   const Buffer weights = random_floats(taps * depth * channels);
   const Buffer out = random_floats(row_count * channels);
@@ -51,8 +52,8 @@ void multiply(benchmark::State& state) {
                         .run_count = taps,
                         .depth = depth,
                         .channels = static_cast<int>(channels),
-                        .weights_per_block = taps * depth * kCell,
-                        .out_per_block = row_count * kCell};
+                        .weights_per_slab = taps * depth * kCell,
+                        .out_per_slab = row_count * kCell};
   while (state.KeepRunning()) kernels.multiply(product);
   report_rate(state, "FLOP", static_cast<double>(2 * row_count * depth * taps * channels));
 }

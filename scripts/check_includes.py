@@ -1,4 +1,7 @@
-"""Holds each #include to the direction in the first table of docs/architecture.md."""
+"""Holds each #include to the table of folders in docs/architecture.md.
+
+It also keeps each contraction algorithm's headers to its own folder.
+"""
 
 import re
 import sys
@@ -12,6 +15,15 @@ PHRASES = {
     "`tooling.h`": {"api/tooling.h", "api/cuda_tooling.h"},
     "all of these": {""},
 }
+
+
+# The others fall back on the direct algorithm, so they may include that one.
+ALGORITHM = re.compile(r"cpu/contraction/(?:(direct)|\w+)/")
+
+
+def may_use_algorithm(name: str, header: str) -> bool:
+    found = ALGORITHM.match(header)
+    return not found or name.startswith("src/cpu/contraction/" if found[1] else f"src/{found[0]}")
 
 
 def allowed_prefixes(page: str) -> dict[str, set[str]]:
@@ -49,6 +61,8 @@ def faults(root: Path) -> Iterator[str]:
             is_ours = any((root / top / header).is_file() for top in ("include", "src"))
             if ".." in header or (is_ours and not header.startswith(tuple(allowed[folder]))):
                 yield f"{name}:{number}: {folder} may not include {header}"
+            elif not may_use_algorithm(name, header):
+                yield f"{name}:{number}: {header} belongs to an algorithm"
 
 
 if __name__ == "__main__":

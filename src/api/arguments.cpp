@@ -99,15 +99,4 @@ std::vector<Output> checked_outputs(const ir::Graph& graph, std::vector<Output> 
   return outputs;
 }
 
-bool meets(const Input& input, rewrite::Condition condition) {
-  const rewrite::Interval interval = rewrite::interval_of(condition);
-  Shape index(input.shape.size());
-  do {
-    const float value =
-        input.data[std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0})];
-    if (!interval.contains(value)) return false;
-  } while (advance(index, input.shape));
-  return true;
-}
-
 }  // namespace tailfuse

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "rewrite/rewrite.h"
 
 namespace tailfuse {
 
@@ -12,7 +11,5 @@ std::vector<Input> checked_inputs(const ir::Graph& graph, std::vector<Input> inp
 // The same for outputs, which must also overlap neither an input, each other nor themselves.
 std::vector<Output> checked_outputs(const ir::Graph& graph, std::vector<Output> outputs,
                                     const std::vector<Input>& inputs);
-
-bool meets(const Input& input, rewrite::Condition condition);
 
 }  // namespace tailfuse

@@ -15,10 +15,6 @@ cuda::Target target_of(const CudaDevice& device) {
 
 }  // namespace
 
-Program compile(const Graph& graph, const Options& options, const CudaTuning& tuning) {
-  return Access::compile(graph, options, tuning);
-}
-
 CudaDevice cuda_device(int ordinal) {
   const cuda::Context context(ordinal);
   const cuda::Target target = context.target();

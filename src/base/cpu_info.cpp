@@ -16,7 +16,6 @@ CpuInfo detect() {
 #elif defined(__aarch64__)
   info.neon = true;
 #endif
-  info.cores = static_cast<int>(std::max(sysconf(_SC_NPROCESSORS_CONF), 1L));
 #ifdef _SC_LEVEL1_DCACHE_SIZE
   // Arm kernels and some hypervisors report zero.
   if (const Index bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) info.l1_bytes = bytes;

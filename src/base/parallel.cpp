@@ -24,15 +24,16 @@ namespace {
 constexpr int kMaxThreads = 1024;
 
 #ifdef TAILFUSE_OPENMP
+int cores_in_mask() { return omp_get_num_procs(); }
+
 // OpenMP's own default knows nothing of quotas, nor of an affinity mask set after it was loaded.
 int default_threads() {
   static const bool kChosen = [] {
-    const char* const setting = std::getenv("OMP_NUM_THREADS");
-    return setting != nullptr && *setting != '\0';
+    const char* const chosen = std::getenv("OMP_NUM_THREADS");
+    return chosen != nullptr && *chosen != '\0';
   }();
   if (kChosen) return omp_get_max_threads();
-  return static_cast<int>(
-      std::min<Index>({omp_get_max_threads(), omp_get_num_procs(), container_limits().cpus}));
+  return std::min(omp_get_max_threads(), usable_cores());
 }
 
 // Has OpenMP start a team's threads, or as many as there is room for, and returns the team's size.
@@ -63,10 +64,8 @@ void run_team(int threads, const std::function<void(int)>& work) {
   work(omp_get_thread_num());
 }
 #else
-int default_threads() {
-  return static_cast<int>(
-      std::min<Index>(std::thread::hardware_concurrency(), container_limits().cpus));
-}
+int cores_in_mask() { return static_cast<int>(std::thread::hardware_concurrency()); }
+int default_threads() { return usable_cores(); }
 
 void run_team(int threads, const std::function<void(int)>& work) {
   std::vector<std::jthread> team;
@@ -77,6 +76,10 @@ void run_team(int threads, const std::function<void(int)>& work) {
 #endif
 
 }  // namespace
+
+int usable_cores() {
+  return static_cast<int>(std::clamp<Index>(cores_in_mask(), 1, container_limits().cpus));
+}
 
 int thread_count(int requested) {
   require(requested >= 0 && requested <= kMaxThreads, "threads must be between 0 and ", kMaxThreads,

@@ -6,6 +6,9 @@
 
 namespace tailfuse {
 
+// Those in the affinity mask, or the container's quota if that is less.
+int usable_cores();
+
 // The threads that a request gets, which is one in a forked child. 0 asks for OMP_NUM_THREADS, or
 // else for as many as the affinity mask and the container's quota allow.
 int thread_count(int requested);

@@ -15,8 +15,6 @@ namespace avx512 { extern const Kernels kKernels; }
 namespace neon { extern const Kernels kKernels; }
 // clang-format on
 
-static_assert(kCell == plan::kLanes);
-
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> supported = {&baseline::kKernels};
 #if defined(__x86_64__)
@@ -45,14 +43,14 @@ const Kernels& best_kernels() {
   return best_kernels(cap != nullptr ? cap : "");
 }
 
-plan::Machine machine_for(const Kernels& kernels, int threads) {
+Machine machine_for(const Kernels& kernels, int threads) {
   const CpuInfo& cpu = cpu_info();
   return {.l1_bytes = cpu.l1_bytes,
           .l2_bytes = cpu.l2_bytes,
           .vector_width = kernels.vector_width,
-          .panel_blocks = kernels.panel_blocks,
+          .panel_slabs = kernels.panel_slabs,
           .accumulators = kernels.accumulators,
-          .cores = cpu.cores,
+          .cores = usable_cores(),
           .threads = threads};
 }
 

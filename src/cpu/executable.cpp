@@ -3,19 +3,19 @@
 #include <utility>
 
 #include "base/parallel.h"
-#include "cpu/ledger.h"
-#include "cpu/tile_runner.h"
-#include "cpu/weight_squares.h"
-#include "plan/step_down.h"
+#include "cpu/accuracy/ledger.h"
+#include "cpu/accuracy/weight_squares.h"
+#include "cpu/schedule/step_down.h"
+#include "cpu/tile/interpreter.h"
 
 namespace tailfuse::cpu {
 namespace {
 
 constexpr Index kHugeFloats = Index{8} << 20;
-// A form that errs no more than the direct method spends nothing, unless its pattern matters. But
+// A method that errs no more than the direct method spends nothing, unless its pattern matters. But
 // only up to this many times its allowance, as the direct method does better where one term is
 // huge.
-constexpr double kCreditOfGentleForms = 8;
+constexpr double kCreditOfGentleMethods = 8;
 
 std::vector<float> padded_bias(Tensor bias, Index channels) {
   std::vector<float> padded(round_up(channels, kCell));
@@ -36,19 +36,19 @@ void merge_partials(const StageCall& call, int threads) {
 
 // Returns what the call's meters have read.
 std::vector<budget::Sizes> run_tiles(const StageCall& call, int threads) {
-  std::vector<std::unique_ptr<TileRunner>> runners(threads);
+  std::vector<std::unique_ptr<Interpreter>> interpreters(threads);
   const auto run = [&](Range tasks) {
     parallel_for(tasks.size(), threads, [&](Index task, int worker) {
-      if (!runners[worker]) runners[worker] = std::make_unique<TileRunner>(call);
-      runners[worker]->run(tasks.begin + task);
+      if (!interpreters[worker]) interpreters[worker] = std::make_unique<Interpreter>(call);
+      interpreters[worker]->run(tasks.begin + task);
     });
   };
   if (call.stage.bands.empty()) run({0, call.stage.task_count()});
   for (const Range band : call.stage.bands) run(band);
   merge_partials(call, threads);
   std::vector<budget::Sizes> sizes(call.meters.size());
-  for (const auto& runner : runners) {
-    for (int i = 0; runner && i < length(sizes); ++i) merge(sizes[i], runner->sizes()[i]);
+  for (const auto& interpreter : interpreters) {
+    for (int i = 0; interpreter && i < length(sizes); ++i) merge(sizes[i], interpreter->sizes()[i]);
   }
   return sizes;
 }
@@ -91,9 +91,9 @@ class Executable::Call {
   }
 
  private:
-  // A contraction with one of its algorithms, and the weights packed for that.
+  // A contraction with one of its methods, and the weights packed for that.
   struct Layer {
-    Layer(const Call& call, Ladder::Rung& chosen, const HeadOperands& input)
+    Layer(const Call& call, Ladder::Rung& chosen, const IntakeOperands& input)
         : rung(chosen),
           node(call.graph_[rung.stage.steps[0].node]),
           operands{.input = input,
@@ -106,7 +106,12 @@ class Executable::Call {
                    .phases = rung.phases} {
       const int addend = rung.stage.contraction.value().finish.addend;
       if (addend >= 0) operands.addend = call.tensor(rung.stage.steps[addend].node);
-      pack_weights(rung.stage, operands, call.threads_, call.store_for(node), for_this_call);
+      const Method& method = rung.stage.method();
+      WeightStore* const frozen = call.store_for(node);
+      if (!method.packs(rung.stage, frozen != nullptr)) return;
+      const auto pack = [&] { return method.pack(rung.stage, operands.packer, call.threads_); };
+      operands.packed = frozen != nullptr ? &frozen->get(operands.packer.identity(), pack)
+                                          : &(for_this_call = pack());
     }
 
     Ladder::Rung& rung;
@@ -123,8 +128,8 @@ class Executable::Call {
                   placement.channel_offsets.empty() ? nullptr : &placement.channel_offsets};
   }
 
-  HeadOperands operands_of(const plan::Head& head) const {
-    return {graph_, head, [&](ir::Id id) { return tensor(id); }};
+  IntakeOperands operands_of(const Intake& intake) const {
+    return {graph_, intake, [&](ir::Id id) { return tensor(id); }};
   }
 
   // Null unless the contraction's weights are frozen.
@@ -155,11 +160,11 @@ class Executable::Call {
           accounts_.meters[gauge].read_all(tensor(accounts_.paths.gauges[gauge].node), threads_);
     }
     for (const auto& [id, meter] : round.gates) readings.open[id] = meter.read(tensor(id).data);
-    for (const auto [gauge, last] : round.in_head) {
-      plan::Head head = plan_.stages[s].head;
-      head.nodes.resize(last + 1);
+    for (const auto [gauge, last] : round.in_intake) {
+      Intake intake = plan_.stages[s].intake;
+      intake.nodes.resize(last + 1);
       readings.sizes[gauge] = accounts_.meters[gauge].read_all(
-          TileLayout(owner_.kernels_, plan_.stages[s]), operands_of(head), threads_);
+          TileLayout(owner_.kernels_, plan_.stages[s]), operands_of(intake), threads_);
     }
     // The weights of many layers are a job worth sharing.
     const bool shares = frozen_ == nullptr && accounts_.weight_share < 1;
@@ -175,8 +180,8 @@ class Executable::Call {
   }
 
   void run_stage(int s) {
-    const plan::Stage& planned = plan_.stages[s];
-    const HeadOperands input = operands_of(planned.head);
+    const Stage& planned = plan_.stages[s];
+    const IntakeOperands input = operands_of(planned.intake);
     if (!planned.contraction) return run_steps(s, planned, input, nullptr);
     auto layer = std::make_unique<Layer>(*this, owner_.ladders_[s].top(), input);
     if (!planned.is_fast()) return run_steps(s, planned, input, &layer->operands);
@@ -184,8 +189,8 @@ class Executable::Call {
   }
 
   void run_within_budget(int s, std::unique_ptr<Layer> layer) {
-    const plan::Stage& planned = plan_.stages[s];
-    const HeadOperands& input = layer->operands.input;
+    const Stage& planned = plan_.stages[s];
+    const IntakeOperands& input = layer->operands.input;
     const ir::Id id = planned.steps[0].node;
     const budget::Exposure exposure = accounts_.paths.exposures[id];
     std::vector<double> gains;
@@ -197,42 +202,43 @@ class Executable::Call {
       sample.largest = INFINITY;
     const double size = sample.size_that_counts(exposure, planned, sample.largest);
     const double gentle =
-        accounts_.paths.patterned[id] || sample.repeats ? 0 : plan::gentle_error(planned);
+        accounts_.paths.patterned[id] || sample.repeats ? 0 : gentle_error(planned);
     const auto most_for = [&](const Ladder::Rung& rung) {
-      return (rung.error <= gentle ? kCreditOfGentleForms : 1) * allowed /
+      return (rung.error <= gentle ? kCreditOfGentleMethods : 1) * allowed /
              rung.error_that_counts(exposure);
     };
     if (!std::isfinite(size) || size > most_for(layer->rung)) {
       const double most = allowed / size;
       Ladder::Rung& lower = owner_.ladders_[s].fastest_within(
-          std::isfinite(size) ? std::max(most, std::min(gentle, kCreditOfGentleForms * most)) : 0);
+          std::isfinite(size) ? std::max(most, std::min(gentle, kCreditOfGentleMethods * most))
+                              : 0);
       layer.reset();
       layer = std::make_unique<Layer>(*this, lower, input);
       ++report_.steps_down;
       if (lower.error <= gentle) ledger_.expect_little();
     }
 
-    const plan::Stage& stage = layer->rung.stage;
+    const Stage& stage = layer->rung.stage;
     SizeLimit& limit = layer->operands.limit;
     limit.set(stage.is_fast() ? headroom(exposure, stage) * most_for(layer->rung) : INFINITY);
     run_steps(s, stage, input, &layer->operands);
-    report_.guard_trips += layer->operands.guard_trips;
+    report_.screened_out += layer->operands.screened_out;
     if (layer->rung.error <= gentle) return;
     ledger_.spend(id, std::move(gains),
                   layer->rung.error_that_counts(exposure) *
                       sample.size_that_counts(exposure, stage, limit.largest()));
   }
 
-  void run_steps(int s, const plan::Stage& stage, const HeadOperands& input,
+  void run_steps(int s, const Stage& stage, const IntakeOperands& input,
                  const ContractionOperands* contraction) {
     StageCall call{.graph = graph_,
                    .stage = stage,
                    .layout = TileLayout(owner_.kernels_, stage),
-                   .head = input,
+                   .intake = input,
                    .contraction = contraction};
     call.tensors.reserve(stage.steps.size());
     call.partials.reserve(stage.steps.size());
-    for (const plan::Step& step : stage.steps) {
+    for (const Step& step : stage.steps) {
       call.tensors.push_back(tensor(step.node));
       auto& partials = call.partials.emplace_back();
       if (step.open) partials.emplace(graph_[step.node], step);
@@ -246,7 +252,7 @@ class Executable::Call {
   }
 
   const Executable& owner_;
-  const plan::Plan& plan_;
+  const Schedule& plan_;
   const ir::Graph& graph_;
   const Accounts& accounts_;
   Buffer memory_;
@@ -257,9 +263,9 @@ class Executable::Call {
   Report report_;
 };
 
-Executable::Executable(plan::Plan plan, const Kernels& kernels)
+Executable::Executable(Schedule plan, const Kernels& kernels)
     : plan_(std::move(plan)), kernels_(kernels), accounts_(plan_, kernels) {
-  for (const plan::Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
+  for (const Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
 }
 
 Report Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen) const {

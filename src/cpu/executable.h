@@ -3,8 +3,8 @@
 
 #include <deque>
 
-#include "cpu/accounts.h"
-#include "cpu/ladder.h"
+#include "cpu/accuracy/accounts.h"
+#include "cpu/accuracy/ladder.h"
 
 namespace tailfuse::cpu {
 
@@ -12,17 +12,17 @@ namespace tailfuse::cpu {
 struct Report {
   bool folds_hold = true;  // If not, the outputs are void, and a plan without folds must run.
   int attempts = 0;
-  int steps_down = 0;     // Layers that ran another algorithm than planned, in any attempt.
-  Index guard_trips = 0;  // Patches and pieces that a guard sent down the direct path.
+  int steps_down = 0;      // Layers that ran another method than planned, in any attempt.
+  Index screened_out = 0;  // Patches and pieces that a screen sent down the direct path.
 };
 
 class Executable {
  public:
-  Executable(plan::Plan plan, const Kernels& kernels);
+  Executable(Schedule plan, const Kernels& kernels);
   Executable(const Executable&) = delete;  // Its ladders refer to its plan.
   Executable& operator=(const Executable&) = delete;
 
-  const plan::Plan& plan() const { return plan_; }
+  const Schedule& plan() const { return plan_; }
 
   // `buffers` are the graph's sources, then its outputs, with the strides that were planned for.
   // Weights that are params are packed once into `frozen`, if it is given.
@@ -31,7 +31,7 @@ class Executable {
  private:
   class Call;
 
-  plan::Plan plan_;
+  Schedule plan_;
   const Kernels& kernels_;
   Accounts accounts_;
   mutable std::deque<Ladder> ladders_;  // For each stage; they lock themselves.

@@ -6,7 +6,6 @@
 #include <random>
 
 #include "cuda/driver/device.h"
-#include "cuda/schedule/growth.h"
 #include "cuda/schedule/views.h"
 #include "ir/text_form.h"
 #include "reference/reference.h"
@@ -60,10 +59,10 @@ float round_operand(float x, Rounding rounding) {
   return std::bit_cast<float>((units + (rest >= least_to_round_up ? 1 : 0)) * kUnit);
 }
 
-StageCheck::StageCheck(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings,
+StageCheck::StageCheck(const plan::Plan& plan, const Stage& stage, const Settings& settings,
                        const std::vector<float*>& buffers, Handle stream)
     : plan_(plan), stage_(stage), settings_(settings), buffers_(buffers), stream_(stream) {
-  for (const plan::Step& step : stage.steps) {
+  for (const Step& step : stage.steps) {
     if (computes(step) && !step.open) add_step(step);
   }
 }
@@ -89,7 +88,7 @@ Id StageCheck::copy_of(Id id, Rounding rounding) {
   return graph_.add({.op = Op::input, .attributes = {.shape = shape}});
 }
 
-void StageCheck::add_step(const plan::Step& step) {
+void StageCheck::add_step(const Step& step) {
   const Node& node = plan_.graph[step.node];
   std::vector<Id> operands;
   double operand_cost = 1;
@@ -186,7 +185,7 @@ std::vector<std::string> StageCheck::verify() {
   std::vector<std::string> unchecked;
   std::vector<Sample> samples;
   for (const bool open : {false, true}) {
-    for (const plan::Step& step : stage_.steps) {
+    for (const Step& step : stage_.steps) {
       if (!step.stored || step.open != open) continue;
       if (open) add_step(step);
       const double cost = costs_.at(step.node);

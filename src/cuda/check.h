@@ -6,8 +6,8 @@
 #include <map>
 
 #include "cuda/driver/driver.h"
+#include "cuda/schedule/growth.h"
 #include "cuda/settings.h"
-#include "plan/plan.h"
 #include "tailfuse/program.h"
 
 namespace tailfuse::cuda {
@@ -15,7 +15,7 @@ namespace tailfuse::cuda {
 class StageCheck {
  public:
   // Made before the stage runs, which may overwrite an input. `buffers` are the plan's.
-  StageCheck(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings,
+  StageCheck(const plan::Plan& plan, const Stage& stage, const Settings& settings,
              const std::vector<float*>& buffers, Handle stream);
 
   // After the stage has run. Throws KernelMismatch. Returns the results that it could not check,
@@ -35,12 +35,12 @@ class StageCheck {
 
   ir::Id copy_of(ir::Id id, Rounding rounding = Rounding::none);
   ir::Id restate(const ir::Node& node, std::vector<ir::Id> operands);
-  void add_step(const plan::Step& step);
+  void add_step(const Step& step);
   std::vector<Sample> draw(ir::Id id, Index count) const;
   std::vector<double> expected(const std::vector<Sample>& samples) const;
 
   const plan::Plan& plan_;
-  const plan::Stage& stage_;
+  const Stage& stage_;
   const Settings& settings_;
   const std::vector<float*>& buffers_;
   Handle stream_;

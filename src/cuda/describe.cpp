@@ -82,9 +82,8 @@ std::string describe_launches(const Module& module, const Logs& logs) {
 std::string describe_variant(const Variant& variant, const Logs& logs) {
   const plan::Plan& plan = variant.schedule.plan;
   std::string text;
-  for (int s = 0; s < length(plan.stages); ++s) {
-    const std::optional<Tiling>& tiling = variant.schedule.tilings[s];
-    const std::optional<RowStage>& rows = variant.schedule.rows[s];
+  for (int s = 0; s < length(variant.schedule.stages); ++s) {
+    const auto& [tiling, rows] = variant.schedule.kernels[s];
     text += concat(
         "stage ", s + 1, ": ",
         tiling ? describe_tiling(*tiling)
@@ -92,7 +91,7 @@ std::string describe_variant(const Variant& variant, const Logs& logs) {
                         rows->team, rows->team == 1 ? " thread" : " threads")
                : "generic",
         "\n");
-    for (const plan::Step& step : plan.stages[s].steps) {
+    for (const Step& step : variant.schedule.stages[s].steps) {
       if (!computes(step)) continue;
       text += concat("  ", plan.graph.name(step.node), " = ",
                      ir::print_definition(plan.graph, step.node),
@@ -110,9 +109,9 @@ std::string describe_roofline(const Variant& variant, Index workspace_bytes) {
   const plan::Plan& plan = variant.schedule.plan;
   double flops = 0;
   double arithmetic = 0;
-  for (int s = 0; s < length(plan.stages); ++s) {
-    const std::optional<Tiling>& tiling = variant.schedule.tilings[s];
-    const double own = ir::flops(plan.graph, plan.graph[head(plan.stages[s])]);
+  for (int s = 0; s < length(variant.schedule.stages); ++s) {
+    const std::optional<Tiling>& tiling = variant.schedule.kernels[s].tiling;
+    const double own = ir::flops(plan.graph, plan.graph[variant.schedule.stages[s].seed]);
     flops += own;
     arithmetic += tiling ? own * (tiling->pipe.split ? 3 : 1) / kTensorFlops : own / kPlainFlops;
   }

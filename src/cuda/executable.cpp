@@ -24,7 +24,7 @@ class Executable::Run {
       if (loaded.trusted) return launch_stage(variant, s, loaded, nullptr);
       const plan::Plan& plan = variant.schedule.plan;
       const std::vector<float*> all = buffers(variant, s);
-      StageCheck check(plan, plan.stages[s], settings_, all, stream_);
+      StageCheck check(plan, variant.schedule.stages[s], settings_, all, stream_);
       launch_stage(variant, s, loaded, nullptr);
       for (const std::string& name : check.verify()) {
         warn(call_.options, concat("the CUDA kernel that makes ", name,
@@ -123,7 +123,8 @@ class Executable::Run {
 
     require(call_.frozen != nullptr, "a frozen program needs a cache for its weights");
     const plan::Plan& plan = variant.schedule.plan;
-    const plan::Placement& weights = plan.placements[plan.graph[head(plan.stages[s])].operands[1]];
+    const plan::Placement& weights =
+        plan.placements[plan.graph[variant.schedule.stages[s].seed].operands[1]];
     const WeightStore::Key key{call_.tensors[weights.buffer] + weights.offset, module.packing};
     std::shared_ptr<void> packed;
     const std::scoped_lock lock(call_.frozen->mutex);
@@ -171,7 +172,8 @@ void Executable::run(const Call& call) const {
 
 bool Executable::uses_tensor_cores() const {
   return std::ranges::any_of(blueprint_.variants, [](const Variant& variant) {
-    return std::ranges::any_of(variant.schedule.tilings, &std::optional<Tiling>::has_value);
+    return std::ranges::any_of(variant.schedule.kernels,
+                               [](const Kernel& kernel) { return kernel.tiling.has_value(); });
   });
 }
 

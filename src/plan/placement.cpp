@@ -242,10 +242,10 @@ Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides, L
   return Boundary(graph, strides, layouts).place();
 }
 
-Shape strides_in(const Plan& plan, const Stage& stage, Id id) {
+Shape strides_for(const Plan& plan, Id id, int innermost, bool waits) {
   if (!plan.placements[id].strides.empty()) return plan.placements[id].strides;
   const Shape& shape = plan.graph[id].shape;
-  if (std::ranges::any_of(stage.steps, &Step::open) && id >= plan.last_contraction) {
+  if (waits && id >= plan.last_contraction) {
     // It waits for statistics. With an output's strides, it may be finished in that output.
     for (const Id output : plan.graph.outputs()) {
       const Id root = plan.graph.view_root(output);
@@ -263,7 +263,7 @@ Shape strides_in(const Plan& plan, const Stage& stage, Id id) {
       return strides;
     }
   }
-  return dense_strides(shape, stage.lane_axis);
+  return dense_strides(shape, innermost);
 }
 
 }  // namespace tailfuse::plan

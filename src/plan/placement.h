@@ -12,7 +12,8 @@ enum class Layouts : std::uint8_t { row_major, channels_last };
 // wherever strides cannot express a reshape or a value cannot be written where it is wanted.
 Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts);
 
-// The strides that `id` has, or would get if `stage` stored it.
-Shape strides_in(const Plan& plan, const Stage& stage, ir::Id id);
+// The strides that `id` has, or would get if a stage stored it that likes this axis innermost. With
+// `waits`, the stage has a reduction that spans tiles.
+Shape strides_for(const Plan& plan, ir::Id id, int innermost, bool waits);
 
 }  // namespace tailfuse::plan

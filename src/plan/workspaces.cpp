@@ -9,54 +9,26 @@ namespace {
 using ir::Id;
 using ir::Kind;
 
-// What the stage's contraction or gather reads, at other places than a tile's own.
-std::vector<Id> read_around(const ir::Graph& graph, const Stage& stage) {
-  std::vector<Id> readers = stage.head.nodes;
-  if (stage.contraction) readers.push_back(stage.steps[0].node);
-  std::vector<Id> read;
-  for (const Id id : readers) std::ranges::copy(graph[id].operands, std::back_inserter(read));
-  return read;
-}
-
-// Calls visit(node, stage) for all that each stage reads from memory or writes there, in order.
+// Calls visit(node, stage) for all that each stage reads from memory or writes there.
 template <class Visit>
-void for_each_access(const Plan& plan, Visit visit) {
-  for (int s = 0; s < length(plan.stages); ++s) {
-    for (const Id id : read_around(plan.graph, plan.stages[s])) visit(id, s);
-    for (const Step& step : plan.stages[s].steps) {
-      if (step.stored || step.action == Action::load) visit(step.node, s);
-    }
+void for_each_access(const std::vector<Traffic>& stages, Visit visit) {
+  for (int s = 0; s < length(stages); ++s) {
+    for (const Id id : stages[s].reads) visit(id, s);
+    for (const Traffic::Write& write : stages[s].writes) visit(write.node, s);
   }
 }
 
-// A value can wait in the buffer of the result that replaces it, if every tile of that stage reads
-// only its own part of the value, and has done so before it writes the result. `last_stage` is -1
-// for a value that is read through a view.
-void finish_in_place(Plan& plan, int s, const std::vector<int>& last_stage) {
-  const Stage& stage = plan.stages[s];
-  if (std::ranges::count(stage.steps, Action::window, &Step::action) > 0) return;
-  const std::vector<Id> around = read_around(plan.graph, stage);
-  std::vector<int> last_use(stage.steps.size());
-  for (int i = 0; i < length(stage.steps); ++i) {
-    for (const int operand : stage.steps[i].operands) last_use[operand] = i;
-  }
-  for (int i = 0; i < length(stage.steps); ++i) {
-    const Step& result = stage.steps[i];
-    const Placement& place = plan.placements[result.node];
-    if (!result.stored || result.open || result.domain != stage.domain ||
-        !place.channel_offsets.empty())
-      continue;
-    for (int j = 0; j < i; ++j) {
-      const Step& step = stage.steps[j];
-      Placement& waiting = plan.placements[step.node];
-      if (step.action != Action::load || step.domain != stage.domain || last_use[j] > i ||
-          last_stage[step.node] != s || waiting.buffer >= 0 || waiting.strides != place.strides ||
-          std::ranges::count(around, step.node) > 0 || (result.in_memory && !step.absorbed))
-        continue;
-      waiting = place;
-      break;
-    }
-  }
+// A value can wait in the buffer of the result that replaces it, if that stage is its last.
+// `last_stage` is -1 for a value that is read through a view.
+void finish_in_place(Plan& plan, const Traffic::Write& write, int s,
+                     const std::vector<int>& last_stage) {
+  const Placement& place = plan.placements[write.node];
+  const auto found = std::ranges::find_if(write.may_replace, [&](Id id) {
+    const Placement& waiting = plan.placements[id];
+    return last_stage[id] == s && waiting.buffer < 0 && waiting.strides == place.strides;
+  });
+  if (found != write.may_replace.end() && place.channel_offsets.empty())
+    plan.placements[*found] = place;
 }
 
 // How far below the start of workspace j, or above it, workspace i must start while both live.
@@ -70,28 +42,29 @@ std::pair<Index, Index> clearance(const std::vector<Workspace>& workspaces, int 
 
 }  // namespace
 
-void assign_workspaces(Plan& plan) {
+void assign_workspaces(Plan& plan, const std::vector<Traffic>& stages) {
   const ir::Graph& graph = plan.graph;
   std::vector<int> last_stage(graph.size());
-  for_each_access(plan, [&](Id id, int s) { last_stage[id] = s; });
+  for_each_access(stages, [&](Id id, int s) { last_stage[id] = s; });
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].kind() == Kind::view) last_stage[id] = last_stage[graph[id].operands[0]] = -1;
   }
-  for (int s = length(plan.stages) - 1; s >= 0; --s) {
-    for (const Step& step : plan.stages[s].steps) {
-      int& buffer = plan.placements[step.node].buffer;
-      if (!step.stored || buffer >= 0) continue;
+  for (int s = length(stages) - 1; s >= 0; --s) {
+    for (const Traffic::Write& write : stages[s].writes) {
+      int& buffer = plan.placements[write.node].buffer;
+      if (buffer >= 0) continue;
       buffer = plan.first_workspace + length(plan.workspaces);
-      plan.workspaces.push_back({.floats = element_count(graph[step.node].shape)});
+      plan.workspaces.push_back({.floats = element_count(graph[write.node].shape)});
     }
-    finish_in_place(plan, s, last_stage);
+    for (const Traffic::Write& write : stages[s].writes)
+      finish_in_place(plan, write, s, last_stage);
   }
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].kind() == Kind::view)
       plan.placements[id].buffer = plan.placements[graph[id].operands[0]].buffer;
   }
-  for (Workspace& workspace : plan.workspaces) workspace.first_stage = length(plan.stages);
-  for_each_access(plan, [&](Id id, int s) {
+  for (Workspace& workspace : plan.workspaces) workspace.first_stage = length(stages);
+  for_each_access(stages, [&](Id id, int s) {
     const int index = plan.placements[id].buffer - plan.first_workspace;
     if (index < 0) return;
     Workspace& workspace = plan.workspaces[index];

@@ -5,8 +5,21 @@
 
 namespace tailfuse::plan {
 
+// What one stage reads from memory, and writes there.
+struct Traffic {
+  struct Write {
+    ir::Id node = -1;
+    // Values of its shape, of which each tile has read all that it needs, and only its own part,
+    // before it writes this one.
+    std::vector<ir::Id> may_replace{};
+  };
+
+  std::vector<ir::Id> reads;
+  std::vector<Write> writes;
+};
+
 // Once all stages are known, gives every stored value a buffer, and every workspace its life.
-void assign_workspaces(Plan& plan);
+void assign_workspaces(Plan& plan, const std::vector<Traffic>& stages);
 
 // Sets the offsets, and returns the floats that hold them all.
 Index lay_out(std::vector<Workspace>& workspaces);

@@ -36,7 +36,7 @@ std::optional<Id> replace_if_cheaper(Editor& editor, Id old, const Node& collaps
                                      std::string_view what) {
   constexpr double kPerElementSummed = 24;
   constexpr double kForTheStages = 2e6;
-  // What it replaces could have used Winograd's algorithm, which about halves the work.
+  // What it replaces could have used a fast algorithm, which about halves the work.
   constexpr double kLeastGain = 2.5;
   const Id id = editor.add({.op = collapsed.op,
                             .operands = collapsed.operands,

@@ -35,17 +35,6 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"fold_upsample", fold_upsample},
 });
 
-void check_names(const std::map<std::string, bool>& forced) {
-  std::vector<std::string_view> known = names();
-  // The planner applies these.
-  known.insert(known.end(),
-               {"winograd", "strassen", "stream_weights", "split_batch", "overwrite_input"});
-  for (const auto& [name, on] : forced) {
-    if (std::ranges::count(known, name) == 0)
-      fail("option rewrites: unknown rewrite '", name, "'; the rewrites are ", join(known));
-  }
-}
-
 // The sum of all watched values. It comes last, so that it changes no other stage.
 void add_probe(Draft& draft) {
   ir::Graph& graph = draft.result.graph;
@@ -83,7 +72,6 @@ Interval interval_of(Condition condition) {
 
 Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bool allow_guards,
            Target target) {
-  check_names(forced);
   Draft draft{.result = {.graph = graph, .guards = {}, .notes = {}},
               .allow_guards = allow_guards,
               .target = target};
@@ -91,9 +79,9 @@ Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bo
     draft.contractions += graph[id].kind() == Kind::contraction ? 1 : 0;
   std::vector<std::string>& notes = draft.result.notes;
   for (const Pass& pass : kPasses) {
-    const auto setting = forced.find(std::string(pass.name));
-    draft.forced = setting != forced.end();
-    if ((draft.forced && !setting->second) || (pass.only_frozen && !target.frozen)) continue;
+    const auto option = forced.find(std::string(pass.name));
+    draft.forced = option != forced.end();
+    if ((draft.forced && !option->second) || (pass.only_frozen && !target.frozen)) continue;
     const int first_note = length(notes);
     Editor::apply(pass.rule, draft);
     for (int i = first_note; i < length(notes); ++i) notes[i] = concat(pass.name, ": ", notes[i]);

@@ -1,4 +1,4 @@
-#include "plan/batch_split.h"
+#include "cpu/schedule/batch_split.h"
 
 #include <gtest/gtest.h>
 
@@ -10,7 +10,7 @@ namespace {
 
 bool can_split(const std::string& body) {
   const std::string text = "x = input f32[4, 4, 4]\nw = param f32[4, 4]\n" + body + "\nreturn y";
-  return plan::split_batch(ir::parse(text, "test"), 2, plan::Use::wherever_possible).has_value();
+  return cpu::split_batch(ir::parse(text, "test"), 2, cpu::Use::wherever_possible).has_value();
 }
 
 TEST(BatchSplit, TakesOnlyGraphsThatKeepSamplesApart) {
@@ -39,8 +39,8 @@ Index parts_of_a_chain(Index batch, Index side, int layers, int cores) {
     text += concat("w", i, " = param f32[64, 64, 3, 3]\n");
     text += concat("y", i + 1, " = conv(y", i, ", w", i, ", padding=1)\n");
   }
-  const auto split = plan::split_batch(ir::parse(concat(text, "return y", layers), "test"), cores,
-                                       plan::Use::if_it_pays);
+  const auto split = cpu::split_batch(ir::parse(concat(text, "return y", layers), "test"), cores,
+                                      cpu::Use::if_it_pays);
   return split ? split->parts : 1;
 }
 
@@ -59,7 +59,7 @@ TEST(BatchSplit, RandomGraphsMatchReferenceOnAnyThreads) {
   for (Index seed = 0; seed < count; ++seed) {
     Random random(seed);
     const ir::Graph drawn = random_graph(random);
-    const auto parts = plan::split_batch(drawn, 1, plan::Use::wherever_possible);
+    const auto parts = cpu::split_batch(drawn, 1, cpu::Use::wherever_possible);
     if (!parts) continue;
     ++split;
     SCOPED_TRACE(ir::print(drawn));

@@ -38,7 +38,7 @@ Outcome run_forced(const std::string& text, const Edit& edit = {}, Index seed = 
                       .upset = upset,
                       .outcome = &outcome});
       EXPECT_EQ(outcome.plan.find("# direct"), std::string::npos) << outcome.plan;
-      worst.guard_trips = std::max(worst.guard_trips, outcome.guard_trips);
+      worst.screened_out = std::max(worst.screened_out, outcome.screened_out);
       worst.steps_down = std::max(worst.steps_down, outcome.steps_down);
       worst.error = std::max(worst.error, outcome.error);
     }
@@ -198,7 +198,7 @@ TEST(Winograd, OneOutlierDivertsOnlyThePatchesThatHoldIt) {
   const Outcome outcome = run_forced(layer("conv", {2, 4, 40, 40}, {16, 4, 3, 3}),
                                      [](Arrays& in) { in[0][20 * 40 + 20] = 1e6; });
   EXPECT_GT(outcome.retreats(), 0);
-  EXPECT_LE(outcome.guard_trips,
+  EXPECT_LE(outcome.screened_out,
             6 * 6);  // Two patches by three rows, cut by tiles, of at least 84.
 }
 

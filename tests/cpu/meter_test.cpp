@@ -1,5 +1,5 @@
 // The sizes that gauges read, against a plain loop.
-#include "cpu/meter.h"
+#include "cpu/accuracy/meter.h"
 
 #include <gtest/gtest.h>
 

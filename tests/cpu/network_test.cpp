@@ -1,23 +1,23 @@
-// What whole networks need: joins, gathers, heads, narrow contractions and shared memory.
+// What whole networks need: joins, gathers, intakes, narrow contractions and shared memory.
 #include <gtest/gtest.h>
 
 #include <cmath>
 
 #include "cpu/executable.h"
+#include "cpu/schedule/bands.h"
+#include "cpu/schedule/tiling.h"
 #include "ir/text_form.h"
-#include "plan/bands.h"
-#include "plan/tiling.h"
 #include "rewrite/rewrite.h"
 #include "support/harness.h"
 
 namespace tailfuse::testing {
 namespace {
 
-Index steps_with(const plan::Plan& plan, ir::Op op) {
+Index steps_with(const cpu::Schedule& plan, ir::Op op) {
   Index count = 0;
-  for (const plan::Stage& stage : plan.stages)
+  for (const cpu::Stage& stage : plan.stages)
     count += std::ranges::count(stage.steps, op,
-                                [&](const plan::Step& step) { return plan.graph[step.node].op; });
+                                [&](const cpu::Step& step) { return plan.graph[step.node].op; });
   return count;
 }
 
@@ -36,7 +36,7 @@ TEST(Join, ADenseBlockSharesOneBufferAndCopiesNothing) {
     y = conv(abc, z)
     return y)";
   expect_matches_reference(text);
-  const plan::Plan plan = plan_for(text);
+  const cpu::Schedule plan = plan_for(text);
   EXPECT_EQ(length(plan.stages), 4);
   EXPECT_EQ(steps_with(plan, ir::Op::copy), 0);
   EXPECT_EQ(plan.workspace_floats, 2 * 40 * 6 * 7);
@@ -69,7 +69,7 @@ TEST(PixelShuffle, IsWrittenInPlaceByTheConvolution) {
   }
 }
 
-TEST(Head, ANormAnActivationAnUpsamplingAndAPadNeedNoPassOfTheirOwn) {
+TEST(Intake, ANormAnActivationAnUpsamplingAndAPadNeedNoPassOfTheirOwn) {
   for (const char* pad : {"pad", "reflect_pad", "replicate_pad", "circular_pad"}) {
     const std::string text = concat(R"(
       x = input f32[2, 20, 5, 6]
@@ -84,13 +84,13 @@ TEST(Head, ANormAnActivationAnUpsamplingAndAPadNeedNoPassOfTheirOwn) {
       return y)");
     for (const bool winograd : {false, true})
       expect_matches_reference(text, {}, {{"winograd", winograd}});
-    const plan::Plan plan = plan_for(text);
-    EXPECT_EQ(length(plan.stages.back().head.nodes), 5);
+    const cpu::Schedule plan = plan_for(text);
+    EXPECT_EQ(length(plan.stages.back().intake.nodes), 5);
     EXPECT_LT(plan.workspace_floats, 200);  // The statistics.
   }
 }
 
-TEST(Head, AFillIsNotTouchedByTheOpsBeforeItButIsByThoseAfter) {
+TEST(Intake, AFillIsNotTouchedByTheOpsBeforeItButIsByThoseAfter) {
   expect_matches_reference(R"(
     x = input f32[1, 3, 9]
     w = param f32[4, 3, 3]
@@ -126,7 +126,7 @@ TEST(NarrowGroups, MatchForAnyWidthOfGroup) {
     expect_matches_reference(forward, [](Arrays& inputs) { inputs[0][70] = NAN; });
     expect_matches_reference(concat(x, "w = param f32[", groups * ins, ", ", outs,
                                     ", 3, 3]\nc = conv_transpose(x, w", rest));
-    EXPECT_EQ(plan_for(forward).stages[0].contraction.value().lanes, plan::Lanes::groups);
+    EXPECT_NE(describe(plan_for(forward)).find("each lane on its own input"), std::string::npos);
   }
 }
 
@@ -182,24 +182,24 @@ TEST(Bands, ChangeNoBitUnderWinograd) {
                    ", window=[3, 1], stride=1, padding=[1, 0])\n");
   }
   const cpu::Kernels& kernels = cpu::best_kernels();
-  plan::Plan plan = plan_for(text + "return y4", cpu::machine_for(kernels, 1),
-                             {.winograd = plan::Use::wherever_possible});
-  for (plan::Stage& stage : plan.stages) {
+  cpu::Schedule plan =
+      plan_for(text + "return y4", cpu::machine_for(kernels, 1), {.forced = {{"winograd", true}}});
+  for (cpu::Stage& stage : plan.stages) {
     Shape tile = stage.domain;
     tile[2] = 1;
-    plan::set_tile(plan.graph, tile, stage);
+    cpu::set_tile(plan.graph, tile, stage);
   }
   Random random(0);
   Arrays inputs = random_inputs(plan.graph, random);
-  const auto result = [&](plan::Use use) {
-    plan::lay_out_with_bands(plan, 1, use);
+  const auto result = [&](cpu::Use use) {
+    cpu::lay_out_with_bands(plan, 1, use);
     Array out(plan.graph[plan.graph.outputs()[0]].shape);
     const std::vector<float*> buffers = {&inputs[0][0], &inputs[1][0], &out[0]};
     cpu::Executable(plan, kernels).run(buffers, 1, nullptr);
     return out.values();
   };
-  const std::vector<float> apart = result(plan::Use::never);
-  EXPECT_EQ(result(plan::Use::wherever_possible), apart);
+  const std::vector<float> apart = result(cpu::Use::never);
+  EXPECT_EQ(result(cpu::Use::wherever_possible), apart);
   EXPECT_FALSE(plan.stages[1].bands.empty());
 }
 
@@ -207,11 +207,12 @@ TEST(Bands, NearlyHalveTheMemoryOfALargeChain) {
   std::string text = "y0 = input f32[1, 32, 512, 512]\nw = param f32[32, 32, 3, 3]\n";
   for (int i = 0; i < 5; ++i) text += concat("y", i + 1, " = conv(y", i, ", w, padding=1)\n");
   constexpr Index kTensor = Index{32} * 512 * 512;
-  const auto floats = [&](plan::Use use) {
-    return plan_for(text + "return y5", {}, {.overwrite_input = use}).workspace_floats;
+  const auto floats = [&](cpu::Use use) {
+    return plan_for(text + "return y5", {}, {.forced = {{"winograd", false}}, .otherwise = use})
+        .workspace_floats;
   };
-  EXPECT_EQ(floats(plan::Use::never), 2 * kTensor);
-  EXPECT_LT(floats(plan::Use::if_it_pays), kTensor * 5 / 4);
+  EXPECT_EQ(floats(cpu::Use::never), 2 * kTensor);
+  EXPECT_LT(floats(cpu::Use::if_it_pays), kTensor * 5 / 4);
 }
 
 TEST(FewOutputs, TakeDotProductsThatIgnoreWhatLiesPastAWindow) {
@@ -220,8 +221,8 @@ TEST(FewOutputs, TakeDotProductsThatIgnoreWhatLiesPastAWindow) {
                                     ", ", ins, ", 3, 3]\ny = conv(x, w, padding=1)\nreturn y");
     expect_matches_reference(text, [](Arrays& inputs) { inputs[0][27] = INFINITY; },
                              {{"winograd", false}});
-    EXPECT_EQ(plan_for(text, {.vector_width = 16}).stages[0].contraction.value().lanes,
-              plan::Lanes::inputs);
+    EXPECT_NE(describe(plan_for(text, {.vector_width = 16})).find("by dot products"),
+              std::string::npos);
   }
 }
 
@@ -239,7 +240,7 @@ TEST(Residual, IsAddedInRegistersAndInPlace) {
     )",
                                     tail, "\ny = conv(r, v)\nreturn y");
     expect_matches_reference(text, [](Arrays& inputs) { inputs[0][3] = NAN; });
-    const plan::Plan plan = plan_for(text);
+    const cpu::Schedule plan = plan_for(text);
     const bool absorbs = plan.stages[2].contraction.value().finish.addend >= 0;
     EXPECT_EQ(absorbs, std::string(tail).starts_with("s = add"));
     EXPECT_EQ(length(plan.workspaces), absorbs ? 2 : 3);

@@ -13,6 +13,8 @@ def test_include_check_names_each_include_against_the_direction(tmp_path):
         "include/tailfuse/program.h": "",
         "src/base/pool.h": '#include "tailfuse/program.h"',
         "src/cpu/tile.h": '#include <vector>\n#include "base/pool.h"\n#include "../cuda/module.h"',
+        "src/cpu/contraction/new/method.h": '#include "cpu/contraction/new/method.h"',
+        "src/cpu/runner.h": '#include "cpu/contraction/new/method.h"',
         "src/cuda/module.h": "#include <cpu/tile.h>",
         "src/extra/new.h": "",
         "python/bindings.cpp": '#include "base/pool.h"',
@@ -27,6 +29,7 @@ def test_include_check_names_each_include_against_the_direction(tmp_path):
     assert done.stderr.splitlines() == [
         "python/bindings.cpp:1: python may not include base/pool.h",
         "src/base/pool.h:1: src/base may not include tailfuse/program.h",
+        "src/cpu/runner.h:1: cpu/contraction/new/method.h belongs to an algorithm",
         "src/cpu/tile.h:3: src/cpu may not include ../cuda/module.h",
         "src/cuda/module.h:1: src/cuda may not include cpu/tile.h",
         "src/extra/new.h: its folder has no row in docs/architecture.md",

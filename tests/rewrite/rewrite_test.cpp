@@ -230,7 +230,7 @@ TEST(Rewrites, CanBeTurnedOffByName) {
   EXPECT_TRUE(rewrite::run(graph, {{"multiply_by_reciprocal", false}, {"winograd", false}}, true)
                   .notes.empty());
   EXPECT_TRUE(error_of([&] {
-                rewrite::run(graph, {{"hoist", true}}, true);
+                compile(Graph::parse(graph_with("y = div(x, 3)")), {.rewrites = {{"hoist", true}}});
               }).starts_with("option rewrites: unknown rewrite 'hoist'"));
 }
 

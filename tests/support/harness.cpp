@@ -9,11 +9,11 @@
 #include <utility>
 
 #include "api/access.h"
-#include "cpu/executable.h"
+#include "cpu/runner.h"
+#include "cpu/schedule/bands.h"
+#include "cpu/schedule/choice.h"
+#include "cpu/schedule/tiling.h"
 #include "ir/text_form.h"
-#include "plan/algorithm.h"
-#include "plan/bands.h"
-#include "plan/tiling.h"
 #include "reference/reference.h"
 #include "rewrite/rewrite.h"
 
@@ -47,42 +47,43 @@ std::vector<Input> views(const Arrays& arrays) {
   return result;
 }
 
-void upset_contraction(const plan::Plan& plan, const plan::Policy& policy,
-                       const plan::Machine& machine, Random& random, plan::Stage& stage) {
-  std::vector<plan::Contraction> fast = plan::fast_algorithms(plan, stage, policy);
-  const bool forced =
-      policy.winograd == plan::Use::wherever_possible ||
-      std::max(policy.strassen, policy.stream_weights) == plan::Use::wherever_possible;
-  if (!fast.empty() && stage.contraction.value().through.empty() && (forced || random.one_in(2)))
-    stage.contraction = random.pick(fast);
-  plan::Contraction& contraction = stage.contraction.value();
-  if (contraction.lanes == plan::Lanes::outputs)
-    contraction.depth_block = random.between(ceil_div(contraction.depth, 4), contraction.depth);
-  contraction.sweep_depth = random.between(1, 3) * plan::kPassDepth;
+void upset_contraction(const cpu::Schedule& plan, const cpu::Policy& policy,
+                       const cpu::Machine& machine, Random& random, cpu::Stage& stage) {
+  const std::vector<cpu::Offer> offers = cpu::offers(plan, stage, policy);
+  cpu::Methods others;  // Than the direct ones.
+  for (int i = 1; i < length(offers); ++i)
+    std::ranges::copy(offers[i].methods, std::back_inserter(others));
+  cpu::Contraction& contraction = stage.contraction.value();
+  if (!others.empty() && contraction.through.empty() &&
+      (offers.back().is_forced || random.one_in(2)))
+    cpu::adopt(plan, random.pick(others), stage);
+  if (stage.method().steps_through_depth)
+    contraction.depth_step = random.between(ceil_div(contraction.depth, 4), contraction.depth);
+  contraction.loops.depth = random.between(1, 3) * cpu::kPassDepth;
   if (random.one_in(3)) contraction.in_place.clear();
-  contraction.packs_ahead = random.one_in(2);
-  contraction.patches_at_once = random.between(1, 40);
-  contraction.blocks_at_once = random.between(1, machine.panel_blocks);
+  contraction.loops.packs_ahead = random.one_in(2);
+  contraction.loops.rows = random.between(1, 40);
+  contraction.loops.slabs = random.between(1, machine.panel_slabs);
 }
 
-plan::Plan upset_plan(const ir::Graph& graph, const std::vector<Shape>& strides,
-                      plan::Machine machine, const plan::Policy& policy, Random& random) {
+cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strides,
+                         cpu::Machine machine, const cpu::Policy& policy, Random& random) {
   if (!random.one_in(3)) machine.l1_bytes = machine.l2_bytes = 64;
-  plan::Plan plan = plan::make_plan(
+  cpu::Schedule plan = cpu::make_schedule(
       graph, strides, machine,
-      {.writes_through = policy.winograd != plan::Use::wherever_possible && random.one_in(2),
+      {.writes_through = policy.use("winograd") != cpu::Use::wherever_possible && random.one_in(2),
        .frozen = policy.frozen,
        .probed = policy.probed});
-  for (plan::Stage& stage : plan.stages) {
+  for (cpu::Stage& stage : plan.stages) {
     if (stage.contraction) upset_contraction(plan, policy, machine, random, stage);
     Shape tile = stage.domain;
     for (Index& extent : tile)
       extent = random.between(1, random.one_in(2) ? extent : ceil_div(extent, 3));
-    plan::set_tile(plan.graph, tile, stage);
+    cpu::set_tile(plan.graph, tile, stage);
     for (int axis = 0; axis < stage.rank(); ++axis)
       stage.task[axis] = random.between(1, stage.tile_counts[axis]);
   }
-  plan::lay_out_with_bands(plan, machine.threads, plan::Use::wherever_possible);
+  cpu::lay_out_with_bands(plan, machine.threads, cpu::Use::wherever_possible);
   return plan;
 }
 
@@ -170,13 +171,13 @@ std::vector<const cpu::Kernels*> all_kernels() {
   return kernels;
 }
 
-plan::Plan plan_for(const std::string& text, const plan::Machine& machine,
-                    const plan::Policy& policy) {
+cpu::Schedule plan_for(const std::string& text, const cpu::Machine& machine,
+                       const cpu::Policy& policy) {
   const ir::Graph graph = rewrite::run(ir::parse(text, "test"), {}, true).graph;
   std::vector<Shape> strides;
   for (const ir::Id id : graph.sources()) strides.push_back(dense_strides(graph[id].shape));
   for (const ir::Id id : graph.outputs()) strides.push_back(dense_strides(graph[id].shape));
-  return plan::make_plan(graph, strides, machine, policy);
+  return cpu::make_schedule(graph, strides, machine, policy);
 }
 
 void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
@@ -195,13 +196,13 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
   Outcome& outcome = trial.outcome != nullptr ? *trial.outcome : unused;
   outcome = {};
   std::mutex mutex;  // The parts of a split batch run at once.
-  CpuTuning tuning{.kernels = trial.kernels};
-  tuning.observer = [&](const plan::Plan& plan, const cpu::Report& report) {
+  cpu::Tuning tuning{.kernels = trial.kernels};
+  tuning.observer = [&](const cpu::Schedule& plan, const cpu::Report& report) {
     const std::scoped_lock lock(mutex);
-    outcome.plan = plan::describe(plan);
+    outcome.plan = cpu::describe(plan);
     outcome.attempts += report.attempts;
     outcome.steps_down += report.steps_down;
-    outcome.guard_trips += report.guard_trips;
+    outcome.screened_out += report.screened_out;
   };
   if (trial.upset != nullptr)
     tuning.planner = [&](const auto&... given) { return upset_plan(given..., *trial.upset); };

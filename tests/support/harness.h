@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cpu/dispatch.h"
+#include "cpu/schedule/schedule.h"
 #include "tailfuse/tailfuse.h"
 
 namespace tailfuse::testing {
@@ -79,11 +80,11 @@ struct Outcome {
   std::string plan{};
   Index attempts = 0;  // These three sum the reports of all plans that ran.
   Index steps_down = 0;
-  Index guard_trips = 0;
+  Index screened_out = 0;
   double error = 0;  // The largest error_ratio.
 
-  // How often some work was taken from the planned algorithm.
-  Index retreats() const { return steps_down + guard_trips; }
+  // How often some work was taken from the planned method.
+  Index retreats() const { return steps_down + screened_out; }
 };
 
 struct Trial {
@@ -91,14 +92,14 @@ struct Trial {
   Layout layout = Layout::row_major;  // Of the outputs.
   std::map<std::string, bool> rewrites{};
   bool frozen = false;
-  // With one, the cache sizes, algorithms, tiles and depth blocks are random, so that small graphs
-  // get many tiles, open reductions and short last blocks.
+  // With one, the cache sizes, methods, tiles and depth steps are random, so that small graphs
+  // get many tiles, open reductions and short last steps.
   Random* upset = nullptr;
   Outcome* outcome = nullptr;
 };
 
-plan::Plan plan_for(const std::string& text, const plan::Machine& machine = {},
-                    const plan::Policy& policy = {});
+cpu::Schedule plan_for(const std::string& text, const cpu::Machine& machine = {},
+                       const cpu::Policy& policy = {});
 
 // Runs the graph as a Program, and fails the test unless the outputs match `expected`.
 void expect_outputs(const ir::Graph& graph, const Arrays& inputs,

@@ -123,7 +123,7 @@ class Generator {
       case 1:         return slice(x);
       case 2: case 3: return join(x);
       case 4:         return shuffle(x);
-      default:        return convolution_with_head(x);
+      default:        return convolution_with_intake(x);
     }
     // clang-format on
   }
@@ -196,7 +196,7 @@ class Generator {
                {.shape = shape});
   }
 
-  Id convolution_with_head(Id x) {
+  Id convolution_with_intake(Id x) {
     const int rank = graph_[x].rank();
     require(rank > 2, "too few axes");
     if (random_.one_in(3)) x = norm(x);

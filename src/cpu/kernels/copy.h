@@ -28,13 +28,13 @@ TAILFUSE_INLINE typename Run<kCount>::Raw load_quads(const float* from, Index st
 // Within every four units of kUnit lanes: units kA and kB of `a`, then the same two of `b`.
 template <int kUnit, int kA, int kB, class Raw>
 TAILFUSE_INLINE Raw two_of_each(Raw a, Raw b) {
-  constexpr int kLanes = sizeof(Raw) / sizeof(float);
+  constexpr int kCell = sizeof(Raw) / sizeof(float);
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
     return __builtin_shufflevector(
         a, b,
         ((kLane / kUnit / 4 * 4 + (kLane / kUnit % 2 == 0 ? kA : kB)) * kUnit + kLane % kUnit +
-         kLane / kUnit % 4 / 2 * kLanes)...);
-  }(std::make_integer_sequence<int, kLanes>{});
+         kLane / kUnit % 4 / 2 * kCell)...);
+  }(std::make_integer_sequence<int, kCell>{});
 }
 
 // Transposes each square of four by four units.
@@ -53,7 +53,8 @@ TAILFUSE_INLINE void transpose_fours(Raw& r0, Raw& r1, Raw& r2, Raw& r3) {
 // Turns kCount rows of kRows into kRows rows of kCount, for kRows of 4 or, with kCount, 16. With 4,
 // the loads do all the moves between 128-bit lanes.
 template <int kCount, int kRows>
-TAILFUSE_INLINE void transpose_block(float* out, Index out_pitch, const float* in, Index in_pitch) {
+TAILFUSE_INLINE void transpose_square(float* out, Index out_pitch, const float* in,
+                                      Index in_pitch) {
   typename Run<kCount>::Raw r[kRows];
   TAILFUSE_UNROLL
   for (int i = 0; i < kRows; i += 4) {
@@ -75,8 +76,8 @@ TAILFUSE_INLINE void transpose_block(float* out, Index out_pitch, const float* i
   }
 }
 
-// The rows that the fastest block makes.
-inline constexpr int kBlockRows = kWidth == kCell ? kCell : 4;
+// The rows that the fastest square makes.
+inline constexpr int kSquareRows = kWidth == kCell ? kCell : 4;
 
 // Calls body(start) for pieces of `size` that cover [begin, end). The last may reach back into
 // what comes before it.
@@ -109,7 +110,7 @@ TAILFUSE_INLINE void transpose_along(const Transposition t) {
                                     [=](Index along) __attribute__((always_inline)) {
                                       const Index i = kFollowsInput ? along : across;
                                       const Index j = kFollowsInput ? across : along;
-                                      transpose_block<kCount, kRows>(
+                                      transpose_square<kCount, kRows>(
                                           t.out + i * t.out_pitch + j, t.out_pitch,
                                           t.in + j * t.in_pitch + i, t.in_pitch);
                                     });
@@ -118,7 +119,7 @@ TAILFUSE_INLINE void transpose_along(const Transposition t) {
 }
 
 // out[i * out_pitch + j] = in[j * in_pitch + i], for i < rows and j < columns; both at least 4.
-template <int kCount = kWidth, int kRows = kBlockRows>
+template <int kCount = kWidth, int kRows = kSquareRows>
 void transpose(const Transposition t) {
   if constexpr (kCount > 4) {
     if (t.columns < kCount) return transpose<kCount / 2, 4>(t);
@@ -190,8 +191,8 @@ TAILFUSE_INLINE void move_row(float* out, const float* in, const RowMove& task, 
       TAILFUSE_UNROLL
       for (int lane = 0; lane < kCell; lane += kWidth) Vec::load(from + lane).store(to + lane);
     });
-    in += kStoring ? task.per_block : kCell;
-    out += kStoring ? kCell : task.per_block;
+    in += kStoring ? task.per_slab : kCell;
+    out += kStoring ? kCell : task.per_slab;
   }
   const Index rest = task.lanes % kCell;
   if (rest == 0) return;

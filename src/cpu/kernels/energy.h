@@ -1,4 +1,4 @@
-// Sums of fourth powers, by which the guards judge the size of operands.
+// Sums of fourth powers, by which the screens judge the size of operands.
 #pragma once
 
 #include "cpu/kernels/copy.h"

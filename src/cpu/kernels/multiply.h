@@ -1,5 +1,6 @@
-// The register-tiled micro-kernel under every contraction. Output channels lie in the lanes, and
-// input values are broadcast, so a row may be any position of the tile.
+// The direct method's main micro-kernel. Output channels lie in the lanes, and input values are
+// broadcast, so a row may be any position of the tile. It keeps 3 rows of 16 channels in registers
+// on the baseline, 6 of 16 with NEON and AVX2, and 6 of 64 with AVX-512.
 #pragma once
 
 #include "cpu/kernels/vec.h"
@@ -7,7 +8,7 @@
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
 inline constexpr int kAccumulators = TAILFUSE_REGISTERS * 3 / 4;
-inline constexpr int kPanelBlocks = kWidth == kCell ? 4 : 1;
+inline constexpr int kPanelSlabs = kWidth == kCell ? 4 : 1;
 inline constexpr int kMostRows = 8;  // Each row's pointer needs a general register.
 
 // sum += x * w. Left to itself, GCC shuffles and spills the registers of an unrolled tile.
@@ -51,12 +52,31 @@ TAILFUSE_INLINE Vec clamped(Vec x, const Clamp& clamp) {
   return smaller(Vec(clamp.high), larger(Vec(clamp.low), x));
 }
 
+// Adds the bias and the addend, and clamps. each_sum(body) calls body(sum, offset in `out`,
+// vector).
+template <class EachSum>
+TAILFUSE_INLINE void finish_sums(const Product& product, EachSum each_sum) {
+  // The bias comes last, so that a large one does not cost the sum its low bits.
+  if (const float* const bias = product.bias) {
+    each_sum([&](Vec& sum, Index, int v) __attribute__((always_inline)) {
+      sum = sum + Vec::load(bias + Index{v} * kWidth);
+    });
+  }
+  if (const float* const addend = product.addend) {
+    each_sum([&](Vec& sum, Index at, int)
+                 __attribute__((always_inline)) { sum = sum + Vec::load(addend + at); });
+  }
+  if (const Clamp clamp = product.clamp; clamp.applies)
+    each_sum([&](Vec& sum, Index, int)
+                 __attribute__((always_inline)) { sum = clamped(sum, clamp); });
+}
+
 // With kFetches, it prefetches a line from `ahead` on for each term, and returns where that ends.
 template <int kRows, int kVecs, bool kFetches>
 TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* rows,
                                            const float* ahead) {
-  const auto offset = [](int v, Index per_block) {
-    return v / kVecsPerCell * per_block + Index{v % kVecsPerCell} * kWidth;
+  const auto offset = [](int v, Index per_slab) {
+    return v / kVecsPerCell * per_slab + Index{v % kVecsPerCell} * kWidth;
   };
   // GCC would broadcast all the rows' values first, and they may not fit beside the sums.
   constexpr bool kInOrder = kWidth == 8 || kRows * kVecs + kRows >= TAILFUSE_REGISTERS;
@@ -67,7 +87,7 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
     unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
       const Index out = rows[r].out;
       unrolled<kVecs>([&](auto v) __attribute__((always_inline)) {
-        body(sums[r][v], out + offset(v, product.out_per_block), v);
+        body(sums[r][v], out + offset(v, product.out_per_slab), v);
       });
     });
   };
@@ -98,7 +118,7 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
           Vec w[kVecs];
           TAILFUSE_UNROLL
           for (int v = 0; v < kVecs; ++v)
-            w[v] = Vec::load(weights + k * kCell + offset(v, product.weights_per_block));
+            w[v] = Vec::load(weights + k * kCell + offset(v, product.weights_per_slab));
           TAILFUSE_UNROLL
           for (int r = 0; r < kRows; ++r) {
             const Vec x = (input + starts[r])[k];
@@ -113,19 +133,7 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
   }
 
   asm volatile("" : "+r"(rows));  // Or it works out every address beforehand, and spills them.
-  // The bias comes last, so that a large one does not cost the sum its low bits.
-  if (const float* const bias = product.bias) {
-    each_sum([&](Vec& sum, Index, int v) __attribute__((always_inline)) {
-      sum = sum + Vec::load(bias + Index{v} * kWidth);
-    });
-  }
-  if (const float* const addend = product.addend) {
-    each_sum([&](Vec& sum, Index at, int)
-                 __attribute__((always_inline)) { sum = sum + Vec::load(addend + at); });
-  }
-  if (const Clamp clamp = product.clamp; clamp.applies)
-    each_sum([&](Vec& sum, Index, int)
-                 __attribute__((always_inline)) { sum = clamped(sum, clamp); });
+  finish_sums(product, each_sum);
   asm volatile("" : "+r"(rows));
   float* const out = product.out;
   each_sum([&](Vec& sum, Index at, int v) __attribute__((always_inline)) {
@@ -144,17 +152,17 @@ void multiply_chunks(const Product& product, const Row* rows, Index size, Index 
     if (size < kRows) return multiply_chunks<kRows - 1, kVecs>(product, rows, size, chunks);
   }
   const Row* const end = rows + chunks * kRows;
-  for (Upcoming* next = product.upcoming; next != nullptr && next->blocks > 0 && rows != end;
+  for (Upcoming* next = product.upcoming; next != nullptr && next->slabs > 0 && rows != end;
        rows += kRows) {
-    const float* const ahead = next->block + next->line * kCell;
+    const float* const ahead = next->slab + next->line * kCell;
     next->line += (multiply_rows<kRows, kVecs, true>(product, rows, ahead) - ahead) / kCell;
     if (next->line >= next->lines)
-      *next = {next->block + product.weights_per_block, next->blocks - 1, next->lines};
+      *next = {next->slab + product.weights_per_slab, next->slabs - 1, next->lines};
   }
   for (; rows != end; rows += kRows) multiply_rows<kRows, kVecs, false>(product, rows, nullptr);
 }
 
-template <int kVecs = kPanelBlocks * kVecsPerCell>
+template <int kVecs = kPanelSlabs * kVecsPerCell>
 void multiply(const Product& product) {
   if constexpr (kVecs > 1) {
     if (product.channels <= (kVecs - 1) * kWidth) return multiply<kVecs - 1>(product);

@@ -5,7 +5,7 @@
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
-// All blocks of these rows, so that an input with channels innermost is read in order.
+// All slabs of these rows, so that an input with channels innermost is read in order.
 template <int kRows>
 TAILFUSE_INLINE void multiply_lanes_of(const Product& product, Index pitch, const Row* rows) {
   Index starts[kRows];
@@ -15,20 +15,20 @@ TAILFUSE_INLINE void multiply_lanes_of(const Product& product, Index pitch, cons
       product.rows + product.row_count - rows >= Index{2} * kRows ? rows + kRows : rows;
   const float* const newest =
       product.input + (product.run_count > 0 ? product.runs[product.run_count - 1].input : 0);
-  for (Index block = 0; block * kCell < product.channels; ++block) {
+  for (Index slab = 0; slab * kCell < product.channels; ++slab) {
     // What the next rows read first and write. The hardware follows neither so many streams nor
     // such short ones.
     TAILFUSE_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      __builtin_prefetch(newest + block * kCell + next[r].input);
-      __builtin_prefetch(product.out + block * product.out_per_block + next[r].out, 1);
+      __builtin_prefetch(newest + slab * kCell + next[r].input);
+      __builtin_prefetch(product.out + slab * product.out_per_slab + next[r].out, 1);
     }
     Vec sums[kRows][kVecsPerCell];
     TAILFUSE_UNROLL
     for (int i = 0; i < kRows * kVecsPerCell; ++i) sums[i / kVecsPerCell][i % kVecsPerCell] = 0.0f;
     for (const TapRun* run = product.runs; run != product.runs + product.run_count; ++run) {
-      const float* weights = product.weights + block * product.weights_per_block + run->weights;
-      const float* input = product.input + block * kCell + run->input;
+      const float* weights = product.weights + slab * product.weights_per_slab + run->weights;
+      const float* input = product.input + slab * kCell + run->input;
       const float* const end = weights + product.depth * kCell;
       do {
         asm("" : "+r"(input));  // Or the compiler keeps a pointer for each row, and spills them.
@@ -42,10 +42,10 @@ TAILFUSE_INLINE void multiply_lanes_of(const Product& product, Index pitch, cons
         input += pitch;
       } while ((weights += kCell) != end);
     }
-    float* const out = product.out + block * product.out_per_block;
+    float* const out = product.out + slab * product.out_per_slab;
     TAILFUSE_UNROLL
     for (Index v = 0; v < kVecsPerCell; ++v) {
-      const Vec bias = Vec::load(product.bias + block * kCell + v * kWidth);
+      const Vec bias = Vec::load(product.bias + slab * kCell + v * kWidth);
       TAILFUSE_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const Vec sum = sums[r][v] + bias;

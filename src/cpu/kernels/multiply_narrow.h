@@ -26,7 +26,7 @@ TAILFUSE_INLINE void multiply_narrow_rows(const Product& product, const Row* row
       asm("" : "+r"(input));  // Or the compiler keeps a pointer for each row, and spills them.
       Vec w[kChannels];
       TAILFUSE_UNROLL
-      for (int c = 0; c < kChannels; ++c) w[c] = load(weights + c * product.weights_per_block);
+      for (int c = 0; c < kChannels; ++c) w[c] = load(weights + c * product.weights_per_slab);
       TAILFUSE_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const Vec x = load(input + starts[r]);

@@ -48,19 +48,10 @@ void multiply_strip_pair(const Product& product, const Strip* strips) {
     });
   }
 
-  if (product.bias != nullptr) {
-    const Vec bias = Vec::load(product.bias);
-    each_sum([&](Vec& sum, const Strip&, int) __attribute__((always_inline)) { sum = sum + bias; });
-  }
-  if (const float* const addend = product.addend) {
-    each_sum([&](Vec& sum, const Strip& strip, int r) __attribute__((always_inline)) {
-      sum = sum + Vec::load(addend + strip.rows[r].out);
-    });
-  }
-  if (const Clamp clamp = product.clamp; clamp.applies) {
-    each_sum([&](Vec& sum, const Strip&, int)
-                 __attribute__((always_inline)) { sum = clamped(sum, clamp); });
-  }
+  finish_sums(product, [&](auto body) __attribute__((always_inline)) {
+    each_sum([&](Vec& sum, const Strip& strip, int r)
+                 __attribute__((always_inline)) { body(sum, strip.rows[r].out, 0); });
+  });
   float* const out = product.out;
   const Strip copies[] = {strips[0], strips[1]};  // Stores cannot change these.
   strips = copies;

@@ -56,9 +56,9 @@ inline void copy_streaming(const Plane& plane) {
       float* to = ring + staged % kRing;
       for (Index j = 0; j < kCell; j += kWidth) {
         TAILFUSE_UNROLL
-        for (Index i = 0; i < kCell; i += kBlockRows)
-          transpose_block<kWidth, kBlockRows>(to + i * kPitch + j, kPitch,
-                                              in + (staged + j) * kCell + i, kCell);
+        for (Index i = 0; i < kCell; i += kSquareRows)
+          transpose_square<kWidth, kSquareRows>(to + i * kPitch + j, kPitch,
+                                                in + (staged + j) * kCell + i, kCell);
       }
       for (Index row = 0; to == ring && row < rows; ++row)
         __builtin_memcpy(ring + row * kPitch + kRing, ring + row * kPitch, kCell * sizeof(float));
@@ -66,9 +66,9 @@ inline void copy_streaming(const Plane& plane) {
     const Index count = whole - kCell - first < kStretch ? whole - kCell - first : kStretch;
     for (Index row = 0; row < rows; ++row) {
       float* to = out + row * pitch + first;
-      const Index head = floats_to_line(to);
-      const float* from = ring + row * kPitch + first % kRing + head;
-      for (Index i = 0; i < count; i += kCell) stream_line(to + head + i, from + i);
+      const Index intake = floats_to_line(to);
+      const float* from = ring + row * kPitch + first % kRing + intake;
+      for (Index i = 0; i < count; i += kCell) stream_line(to + intake + i, from + i);
     }
   }
 
@@ -79,13 +79,13 @@ inline void copy_streaming(const Plane& plane) {
     for (Index row = 0; row < rows; ++row) {
       float* to = out + row * pitch;
       const float* from = ring + row * kPitch;
-      const Index head = floats_to_line(to);
-      Index i = first == 0 ? 0 : head + whole - kCell;
+      const Index intake = floats_to_line(to);
+      Index i = first == 0 ? 0 : intake + whole - kCell;
       if (first > 0 && i + kCell <= columns) {
         stream_line(to + i, from + (i - first));
         i += kCell;
       }
-      for (const Index end = first == 0 ? head : columns; i < end; ++i) to[i] = from[i - first];
+      for (const Index end = first == 0 ? intake : columns; i < end; ++i) to[i] = from[i - first];
     }
   }
   _mm_sfence();

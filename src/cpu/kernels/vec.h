@@ -18,6 +18,17 @@
 // GCC leaves an array of accumulators in memory unless every loop over it is unrolled.
 #define TAILFUSE_UNROLL _Pragma("GCC unroll 32")
 
+// Defines this instruction set's table of kernels, from its fields.
+#define TAILFUSE_TABLE(Table, ...)                       \
+  namespace tailfuse::cpu {                              \
+  template <>                                            \
+  const Table& table_for<Table>(On<Isa::TAILFUSE_ISA>) { \
+    using namespace TAILFUSE_ISA;                        \
+    static constexpr Table kTable{__VA_ARGS__};          \
+    return kTable;                                       \
+  }                                                      \
+  }
+
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
 using Index = std::int64_t;

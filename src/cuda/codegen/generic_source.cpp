@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "cuda/schedule/schedule.h"
-#include "plan/index_map.h"
+#include "ir/index_map.h"
 
 namespace tailfuse::cuda {
 namespace {
@@ -16,19 +16,19 @@ using ir::Op;
 
 class GenericWriter {
  public:
-  GenericWriter(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings)
+  GenericWriter(const plan::Plan& plan, const Stage& stage, const Settings& settings)
       : writer_(plan, settings, {"depthwise.h", "reduction.h"}),
         graph_(plan.graph),
         stage_(stage) {}
 
   Module write() && {
-    const Id first = head(stage_);
+    const Id first = stage_.seed;
     const Node& node = graph_[first];
-    for (const plan::Step& step : stage_.steps) {
+    for (const Step& step : stage_.steps) {
       if (computes(step)) define(step.node, expression(graph_[step.node]));
     }
     // Stores come last: an output may take the place of an input.
-    for (const plan::Step& step : stage_.steps) {
+    for (const Step& step : stage_.steps) {
       if (!step.stored) continue;
       body_ += concat("    ", writer_.tensor(step.node), "::store(args, at, ", names_[step.node],
                       ");\n");
@@ -129,7 +129,7 @@ class GenericWriter {
   std::string gather(const Node& node) {
     std::vector<std::string> axes;
     for (int axis = 0; axis < node.rank(); ++axis) {
-      const plan::IndexMap map = plan::index_map(graph_, node, axis);
+      const ir::IndexMap map = ir::index_map(graph_, node, axis);
       axes.push_back(concat("Gathered{", map.input, ", ", map.output, ", ", map.before, "}"));
     }
     return concat("gather<Gather::", ir::info(node.op).name, ", ", writer_.tensor(node.operands[0]),
@@ -178,14 +178,14 @@ class GenericWriter {
 
   ModuleWriter writer_;
   const ir::Graph& graph_;
-  const plan::Stage& stage_;
+  const Stage& stage_;
   std::map<Id, std::string> names_;
   std::string body_;
 };
 
 }  // namespace
 
-Module generic_module(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings) {
+Module generic_module(const plan::Plan& plan, const Stage& stage, const Settings& settings) {
   return GenericWriter(plan, stage, settings).write();
 }
 

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "cuda/codegen/module.h"
-#include "cuda/settings.h"
+#include "cuda/schedule/growth.h"
 #include "rewrite/rewrite.h"
 
 namespace tailfuse::cuda {
 
-Module generic_module(const plan::Plan& plan, const plan::Stage& stage, const Settings& settings);
+Module generic_module(const plan::Plan& plan, const Stage& stage, const Settings& settings);
 
 inline constexpr Index kProbeOffset = 2 * sizeof(int);
 inline constexpr Index kGateBytes = kProbeOffset + sizeof(float);

@@ -20,8 +20,8 @@ class RowWriter {
   }
 
   Module write() && {
-    for (const plan::Step& step : rows_.stage.steps) define(step);
-    for (const plan::Step& step : rows_.stage.steps) {
+    for (const Step& step : rows_.stage.steps) define(step);
+    for (const Step& step : rows_.stage.steps) {
       if (!step.stored) continue;
       const std::string store =
           concat(tensor(step.node), "::store(args, at, ", value(step.node), ");");
@@ -44,7 +44,7 @@ class RowWriter {
     const Shape& results = rows_.folding.results;
     const Shape& terms = rows_.folding.terms;
     for (int axis = 0; axis < length(terms); ++axis) {
-      const auto runs_on = [&](const plan::Step& step) {
+      const auto runs_on = [&](const Step& step) {
         const Shape strides = broadcast_strides(writer_.plan(), step.node);
         return (computes(step) && !step.stored) ||
                strides[axes_.back()] == strides[axis] * terms[axis];
@@ -82,7 +82,7 @@ class RowWriter {
     return concat("[&](const Team::At& at, int i) { return ", formula, "; }");
   }
 
-  void define(const plan::Step& step) {
+  void define(const Step& step) {
     const ir::Node& node = graph_[step.node];
     const auto is_whole = [&](Id id) {
       return whole_.contains(id) || graph_[id].op == Op::constant;

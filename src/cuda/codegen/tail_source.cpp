@@ -25,10 +25,10 @@ TailWriter::TailWriter(ModuleWriter& writer, const Tiling& tiling)
     : writer_(writer),
       graph_(writer.plan().graph),
       tiling_(tiling),
-      axes_(graph_[head(tiling.tail.stage)]) {
+      axes_(graph_[tiling.tail.stage.seed]) {
   layout_name(tiling.layout);
   const std::string shift = tiling.pipe.alternate ? write_shift() : "";
-  for (const plan::Step& step : tiling.tail.stage.steps) {
+  for (const Step& step : tiling.tail.stage.steps) {
     if (computes(step) && std::ranges::count(absorbed_, step.node) == 0) write_step(step);
   }
   writer.declare(concat("\nstruct Tail {\n", shift,
@@ -40,11 +40,11 @@ TailWriter::TailWriter(ModuleWriter& writer, const Tiling& tiling)
 // A convolution's bias, and the addends after it that vary with the channel alone, are added up
 // once for each block.
 std::string TailWriter::write_shift() {
-  const std::vector<plan::Step>& steps = tiling_.tail.stage.steps;
-  shifted_ = head(tiling_.tail.stage);
+  const std::vector<Step>& steps = tiling_.tail.stage.steps;
+  shifted_ = tiling_.tail.stage.seed;
   const Held& held = tiling_.tail.held.at(shifted_);
   std::string sum = graph_[shifted_].operands.size() < 3 ? literal(0.0f) : bias(shifted_);
-  for (const plan::Step& step : steps) {
+  for (const Step& step : steps) {
     const Node& node = graph_[step.node];
     if (!computes(step) || (node.op != Op::add && node.op != Op::sub) || reads_of(shifted_) != 1)
       continue;
@@ -62,7 +62,7 @@ std::string TailWriter::write_shift() {
       std::exchange(body_, {}), "    return PerChannel([&](Slot s) { return ", sum, "; });\n  }\n");
 }
 
-void TailWriter::write_step(const plan::Step& step) {
+void TailWriter::write_step(const Step& step) {
   const Id id = step.node;
   const Node& node = graph_[id];
   if (step.open) {
@@ -135,7 +135,7 @@ std::string TailWriter::load(Id id, const Shape& shape, const Shape& strides, co
 
 Index TailWriter::reads_of(Id id) const {
   Index reads = 0;
-  for (const plan::Step& step : tiling_.tail.stage.steps) {
+  for (const Step& step : tiling_.tail.stage.steps) {
     if (step.node == id && step.stored) ++reads;
     if (!computes(step)) continue;
     const Node& user = graph_[step.node];
@@ -255,7 +255,7 @@ void TailWriter::open_reduction(Id id) {
 // Statements that store the node, which is called `name`, and then the maps of it.
 std::string TailWriter::store_merged(Id id, const std::string& name) {
   std::string text = concat("    ", writer_.tensor(id), "::store(args, at, ", name, ");\n");
-  for (const plan::Step& step : tiling_.tail.stage.steps) {
+  for (const Step& step : tiling_.tail.stage.steps) {
     const Node& node = graph_[step.node];
     if (!step.open || node.kind() != Kind::map || node.operands[0] != id) continue;
     std::vector<std::string> operands = {name};

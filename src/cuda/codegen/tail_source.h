@@ -26,7 +26,7 @@ class TailWriter {
   };
 
   std::string write_shift();
-  void write_step(const plan::Step& step);
+  void write_step(const Step& step);
   std::string layout_name(const Layout& layout);
   std::string define(const std::string& value);
   std::string operand(ir::Id id, const Held& user);

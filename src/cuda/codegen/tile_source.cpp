@@ -90,7 +90,7 @@ std::string write_linear(ModuleWriter& writer, const Tiling& tiling, const ir::N
 }  // namespace
 
 Module tile_module(const plan::Plan& plan, const Tiling& tiling, const Settings& settings) {
-  const ir::Node& node = plan.graph[head(tiling.tail.stage)];
+  const ir::Node& node = plan.graph[tiling.tail.stage.seed];
   const Pipeline& pipe = tiling.pipe;
   const bool is_linear = node.op == ir::Op::linear;
   const std::string name = is_linear ? "linear" : "convolution";

@@ -5,36 +5,17 @@
 #include "cuda/kernels/types.h"
 
 namespace tailfuse::cuda {
-namespace {
 
 using ir::Id;
 using ir::Kind;
-using plan::Action;
 
-Action action_for(const ir::Node& node) {
-  switch (node.kind()) {
-    case Kind::contraction:
-      return Action::contract;
-    case Kind::gather:
-      return Action::gather;
-    case Kind::reduce:
-      return Action::reduce;
-    case Kind::window:
-      return Action::window;
-    default:
-      return Action::map;
-  }
-}
-
-}  // namespace
-
-plan::Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)>& accept) {
+Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)>& accept) {
   // No node needs more: three operands and a result, or a result and its scratch tensors.
   constexpr int kSlotsPerNode = 4;
   const ir::Graph& graph = progress.plan.graph;
-  plan::Stage stage;
+  Stage stage{seed};
   const auto has = [&](Id id) {
-    return std::ranges::find(stage.steps, id, &plan::Step::node) != stage.steps.end();
+    return std::ranges::find(stage.steps, id, &Step::node) != stage.steps.end();
   };
   const auto at_hand = [&](Id id) { return progress.agenda.is_done(id) || has(id); };
 
@@ -47,22 +28,18 @@ plan::Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)
     if (id != seed && !(std::ranges::all_of(node.operands, at_hand) && accept(id))) continue;
     for (const Id operand : node.operands) {
       if (has(operand) || graph[operand].op == ir::Op::constant) continue;
-      stage.steps.push_back(
-          {.action = Action::load, .node = operand, .domain = graph[operand].shape});
+      stage.steps.push_back({.node = operand, .loaded = true});
       ++slots;
     }
-    stage.steps.push_back({.action = action_for(node), .node = id, .domain = node.shape});
+    stage.steps.push_back({id});
     slots += node.kind() == Kind::reduce ? kSlotsPerNode : 1;
     candidates.insert(progress.agenda.users(id).begin(), progress.agenda.users(id).end());
   }
-  for (plan::Step& step : stage.steps) {
+  for (Step& step : stage.steps) {
     const std::vector<Id>& users = progress.agenda.users(step.node);
     step.stored = computes(step) && (progress.plan.placements[step.node].buffer >= 0 ||
                                      users.empty() || !std::ranges::all_of(users, has));
   }
-  // A stage of maps alone may finish a value in place, which the plan tells by this domain.
-  if (graph[seed].kind() == Kind::map) stage.domain = graph[seed].shape;
-  stage.lane_axis = graph[seed].rank() - 1;
   return stage;
 }
 

@@ -1,4 +1,4 @@
-// Gathering the nodes of one kernel.
+// A stage on a GPU, and which nodes join it.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,19 @@
 
 namespace tailfuse::cuda {
 
-using plan::computes;
+struct Step {
+  ir::Id node = -1;
+  bool loaded = false;  // It is read from memory, and not computed.
+  bool stored = false;
+  bool open = false;  // It spans tiles, whose parts a later launch merges.
+};
+
+inline bool computes(const Step& step) { return !step.loaded; }
+
+struct Stage {
+  ir::Id seed = -1;  // The first node that it computes.
+  std::vector<Step> steps{};
+};
 
 struct Progress {
   const plan::Plan& plan;
@@ -17,6 +29,6 @@ struct Progress {
 
 // The stage that starts at `seed`, with loads and computed steps in order. It takes each later node
 // whose operands are at hand and that `accept` agrees to.
-plan::Stage grow(const Progress& progress, ir::Id seed, const std::function<bool(ir::Id)>& accept);
+Stage grow(const Progress& progress, ir::Id seed, const std::function<bool(ir::Id)>& accept);
 
 }  // namespace tailfuse::cuda

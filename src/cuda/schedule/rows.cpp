@@ -61,9 +61,8 @@ std::optional<RowStage> choose_rows(const Progress& progress, ir::Id seed) {
     return true;
   };
   if (!accept(seed)) return std::nullopt;
-  plan::Stage stage = grow(progress, seed, accept);
+  Stage stage = grow(progress, seed, accept);
   if (!folding || passes < 2) return std::nullopt;
-  stage.domain.clear();  // Nothing is finished in place.
   return RowStage{std::move(stage), *folding, team_for(*folding)};
 }
 

@@ -23,7 +23,7 @@ struct Folding {
 };
 
 struct RowStage {
-  plan::Stage stage;
+  Stage stage;
   Folding folding;
   int team = 1;  // The threads that hold one row.
 };

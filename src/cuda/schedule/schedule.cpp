@@ -8,35 +8,56 @@ namespace tailfuse::cuda {
 using ir::Id;
 using ir::Kind;
 
+namespace {
+
+// A generic kernel of maps alone stores after all its loads, so it may finish a value in place.
+plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage, bool is_generic) {
+  const ir::Node& first = graph[stage.seed];
+  plan::Traffic traffic;
+  std::vector<Id> whole;
+  for (const Step& step : stage.steps) {
+    if (step.stored) traffic.writes.push_back({step.node, whole});
+    if (!step.loaded) continue;
+    traffic.reads.push_back(step.node);
+    if (is_generic && first.kind() == Kind::map && graph[step.node].shape == first.shape)
+      whole.push_back(step.node);
+  }
+  return traffic;
+}
+
+}  // namespace
+
 Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
                        const Target& target, const Settings& settings) {
   Schedule schedule{.plan = plan::place_boundary(graph, strides, plan::Layouts::row_major)};
   plan::Plan& plan = schedule.plan;
   Progress progress{plan, plan::Agenda(plan.graph)};
+  std::vector<plan::Traffic> traffic;
   while (const std::optional<Id> next = progress.agenda.next()) {
     const Id seed = *next;
     const ir::Node& first = plan.graph[seed];
-    std::optional<Tiling>& tiling = schedule.tilings.emplace_back();
+    auto& [tiling, rows] = schedule.kernels.emplace_back();
     if (first.kind() == Kind::contraction) tiling = choose_tiling(progress, seed, target, settings);
-    const std::optional<RowStage>& rows = schedule.rows.emplace_back(choose_rows(progress, seed));
+    rows = choose_rows(progress, seed);
     const auto follows = [&](Id id) {
       return plan.graph[id].kind() == Kind::map && plan.graph[id].shape == first.shape;
     };
-    const plan::Stage& stage = plan.stages.emplace_back(tiling ? tiling->tail.stage
-                                                        : rows ? rows->stage
-                                                               : grow(progress, seed, follows));
-    for (const plan::Step& step : stage.steps) {
+    const Stage& stage = schedule.stages.emplace_back(tiling ? tiling->tail.stage
+                                                      : rows ? rows->stage
+                                                             : grow(progress, seed, follows));
+    traffic.push_back(traffic_of(plan.graph, stage, !tiling && !rows));
+    const bool waits = std::ranges::any_of(stage.steps, &Step::open);
+    for (const Step& step : stage.steps) {
       if (computes(step)) progress.agenda.finish(step.node);
       Shape& own = plan.placements[step.node].strides;
       if (!step.stored || !own.empty()) continue;
-      own = first.op == ir::Op::linear ? dense_strides(plan.graph[step.node].shape)
-                                       : plan::strides_in(plan, stage, step.node);
+      own = first.op == ir::Op::linear
+                ? dense_strides(plan.graph[step.node].shape)
+                : plan::strides_for(plan, step.node, first.rank() - 1, waits);
     }
   }
-  plan::assign_workspaces(plan);
+  plan::assign_workspaces(plan, traffic);
   return schedule;
 }
-
-Id head(const plan::Stage& stage) { return std::ranges::find_if(stage.steps, computes)->node; }
 
 }  // namespace tailfuse::cuda

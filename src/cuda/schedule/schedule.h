@@ -7,19 +7,20 @@
 
 namespace tailfuse::cuda {
 
+// One with neither is generic: any op on operands in memory, then maps of its shape.
+struct Kernel {
+  std::optional<Tiling> tiling;
+  std::optional<RowStage> rows;
+};
+
 struct Schedule {
   plan::Plan plan;
-  // For each stage. One with neither is generic: any op on operands in memory, then maps of its
-  // shape.
-  std::vector<std::optional<Tiling>> tilings{};
-  std::vector<std::optional<RowStage>> rows{};
+  std::vector<Stage> stages{};
+  std::vector<Kernel> kernels{};  // For each stage.
 };
 
 // `strides` holds those of the graph's sources, then those of its outputs.
 Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
                        const Target& target, const Settings& settings);
-
-// The first node that the stage computes.
-ir::Id head(const plan::Stage& stage);
 
 }  // namespace tailfuse::cuda

@@ -19,7 +19,7 @@ class Fuser {
 
   TileTail finish(bool may_carry) && {
     std::vector<Id> stored;
-    for (plan::Step& step : tail_.stage.steps) {
+    for (Step& step : tail_.stage.steps) {
       if (!computes(step)) continue;
       const Held& held = tail_.held.at(step.node);
       step.open = held.open;
@@ -97,9 +97,9 @@ class Fuser {
     const Held* from = whole_operand(node);
     if (from == nullptr || ir::is_adaptive(node.op) || node.op == ir::Op::span_sum)
       return std::nullopt;
-    const std::vector<plan::Sliding> sliding = plan::sliding_axes(graph_, node);
+    const std::vector<ir::Sliding> sliding = ir::sliding_axes(graph_, node);
     for (int axis = 0; axis < node.rank(); ++axis) {
-      const plan::Sliding& s = sliding[axis];
+      const ir::Sliding& s = sliding[axis];
       const bool tiles_evenly = axis >= node.rank() - axes_.spatial() && s.kernel == s.stride &&
                                 s.padding == 0 && s.dilation == 1 && s.output == s.input / s.kernel;
       if (!tiles_evenly && !s.is_identity()) return std::nullopt;
@@ -161,7 +161,7 @@ class Fuser {
     return node.shape.back() == 1 && layout.columns() >= layout.extent.w;
   }
 
-  void estimate(const plan::Step& step, const Held& held) {
+  void estimate(const Step& step, const Held& held) {
     const Node& node = graph_[step.node];
     const auto values = [](const Held& each) {
       return 2.0 * each.layout.depth * each.layout.rows * each.layout.slots() / each.span;

@@ -19,7 +19,7 @@ struct Held {
 };
 
 struct TileTail {
-  plan::Stage stage;
+  Stage stage;
   std::map<ir::Id, Held> held;
   Axes tiles{};           // Along n, d, h and w, enough for all that is stored.
   int staging_bytes = 0;  // Of a warp.

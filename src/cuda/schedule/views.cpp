@@ -41,11 +41,11 @@ Axes as_axes(const Shape& values, Index missing) {
 }
 
 std::array<Slide, 3> slides(const ir::Graph& graph, const ir::Node& node, int spatial) {
-  const std::vector<plan::Sliding> axes = plan::sliding_axes(graph, node);
+  const std::vector<ir::Sliding> axes = ir::sliding_axes(graph, node);
   std::array<Slide, 3> result{};
   for (int i = 0; i < 3; ++i) {
-    const plan::Sliding axis = 3 - i <= spatial ? axes[node.rank() - 3 + i] : plan::Sliding{};
-    result[i] = {.transposed = axis.mode == plan::Sliding::Mode::transposed,
+    const ir::Sliding axis = 3 - i <= spatial ? axes[node.rank() - 3 + i] : ir::Sliding{};
+    result[i] = {.transposed = axis.mode == ir::Sliding::Mode::transposed,
                  .input = axis.input,
                  .output = axis.output,
                  .kernel = axis.kernel,

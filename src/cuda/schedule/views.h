@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cuda/settings.h"
+#include "ir/sliding.h"
 #include "plan/plan.h"
 
 namespace tailfuse::cuda {

@@ -1,0 +1,110 @@
+#include "cpu/accuracy/ladder.h"
+
+#include "cpu/accuracy/energy.h"
+#include "cpu/accuracy/meter.h"
+#include "cpu/schedule/step_down.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+// So that sampling takes some 0.3% of the stage.
+constexpr double kFlopsPerValueSampled = 1 << 17;
+constexpr double kLeastSamples = 4;
+constexpr double kMostSamples = 16;
+// The screens go by the largest of dozens of positions, and few patches should fail.
+constexpr double kEnergyBeyondSamples = 2;
+// The screens' sizes bound the worst channel at the worst position. Where errors are summed,
+// typical ones count instead, and the bounds exceed those by measured factors.
+struct Slack {
+  double of_peaks;
+  double of_weights;
+};
+
+Slack slack_for(budget::Exposure exposure, const Stage& stage) {
+  constexpr std::array<Slack, 4> kByExposure = {{{8, 1.4}, {4, 1.4}, {4, 1.25}, {1.4, 1}}};
+  return stage.has_blocks() ? Slack{1, 1} : kByExposure[static_cast<std::size_t>(exposure)];
+}
+
+}  // namespace
+
+Ladder::Rung::Rung(const Stage& chosen)
+    : stage(chosen), error(chosen.contraction ? chosen.method().error : 0), phases(chosen) {}
+
+double Ladder::Rung::error_that_counts(budget::Exposure exposure) const {
+  if (exposure > budget::Exposure::blurred) return error;
+  return error / std::sqrt(std::sqrt(stage.method().unevenness));
+}
+
+Ladder::Rung& Ladder::fastest_within(double relative_error) {
+  if (top_.error <= relative_error) return top_;
+  const std::scoped_lock lock(mutex_);
+  if (errors_.empty()) errors_ = lesser_errors(plan_, top_.stage);
+  const double most = relative_error > 0 ? *--std::ranges::upper_bound(errors_, relative_error) : 0;
+  std::unique_ptr<Lower>& lower = lower_[most];
+  if (!lower) lower.reset(new Lower{step_down(plan_, top_.stage, most)});
+  return lower->rung;
+}
+
+double headroom(budget::Exposure exposure, const Stage& stage) {
+  return slack_for(exposure, stage).of_peaks;
+}
+
+double InputSample::size_that_counts(budget::Exposure exposure, const Stage& stage,
+                                     double peak) const {
+  const Slack slack = slack_for(exposure, stage);
+  return std::max(peak / slack.of_peaks, std::min(typical, peak) / slack.of_weights);
+}
+
+InputSample sample_input(const ir::Graph& graph, const TileLayout& layout, const Stage& stage,
+                         const ContractionOperands& operands) {
+  const ir::Node& node = graph[stage.steps[0].node];
+  const Shape& shape = graph[node.operands[0]].shape;
+  const Index channels = shape[layout.lane_axis()];
+  const Index depth = stage.contraction.value().depth;
+  const auto count = static_cast<Index>(
+      std::clamp(ir::flops(graph, node) / kFlopsPerValueSampled / static_cast<double>(channels),
+                 kLeastSamples, kMostSamples));
+  if (element_count(shape) == 0) return {};
+  Reader reader(layout, operands.input);
+  std::vector<float> values(channels);
+  EnergyRange inputs;
+  double squares = 0;
+  bool repeats = false;
+  std::vector<std::pair<double, Strides>> signatures;
+  for (Index i = 0; i < count; ++i) {
+    const Strides index = scattered_index(shape, i);
+    Box box{};
+    for (int axis = 0; axis < layout.rank(); ++axis) box[axis] = {index[axis], index[axis] + 1};
+    box[layout.lane_axis()] = {0, channels};
+    reader.read(box, values.data(), layout.packed_positions(box, channels).first);
+    for (Index first = 0; first < channels; first += depth)
+      inputs.add(layout.kernels().energy(&values[first], depth));
+    double signature = 0;
+    for (Index c = 0; c < channels; ++c) {
+      squares += double{values[c]} * values[c];
+      signature += values[c] * static_cast<double>(c * c + 1);
+    }
+    repeats = repeats || std::ranges::any_of(signatures, [&](const auto& other) {
+                return signature != 0 && other.first == signature && other.second != index;
+              });
+    signatures.emplace_back(signature, index);
+  }
+  if (squares != 0 && !(inputs.most() >= kLeastEnergy)) return {.largest = INFINITY};
+  const double energy = kEnergyBeyondSamples * inputs.most();
+
+  if (stage.has_blocks()) {
+    const Tensor w = operands.packer.weights();
+    EnergyRange weights;
+    for (Index i = 0; i < static_cast<Index>(kLeastSamples); ++i) {
+      const Index row = scattered_index(graph[node.operands[1]].shape, i)[0];
+      weights.add(layout.kernels().energy(w.data + row * w.strides->front(), depth));
+    }
+    return {.largest = size_of(energy * weights.most()), .repeats = repeats};
+  }
+  const double mean = squares / static_cast<double>(count * channels);
+  return {.largest = size_of(energy),
+          .typical = size_of(mean * mean * static_cast<double>(depth)),
+          .repeats = repeats};
+}
+
+}  // namespace tailfuse::cpu

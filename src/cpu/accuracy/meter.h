@@ -1,0 +1,47 @@
+// Reads the sizes of a gauge's value, piece by piece. The result does not depend on the pieces.
+#pragma once
+
+#include "budget/gains.h"
+#include "cpu/tile/reader.h"
+
+namespace tailfuse::cpu {
+
+class Meter {
+ public:
+  Meter(const Kernels& kernels, const Shape& shape, int axis);
+
+  void read(const TileLayout& layout, const Tile& tile, budget::Sizes& sizes) const;
+  budget::Sizes read_all(Tensor tensor, int threads) const;
+  // What a stage's intake would make of its input.
+  budget::Sizes read_all(const TileLayout& layout, const IntakeOperands& intake, int threads) const;
+
+ private:
+  void read_box(const float* data, const Strides& strides, const Box& box,
+                budget::Sizes& sizes) const;
+  Box whole() const;
+
+  const Kernels* kernels_;
+  Shape shape_;
+  int axis_;
+  std::vector<Strides> samples_;  // The indices of each.
+};
+
+// Estimates the share of a tensor's elements that are positive, from some channels at a few places.
+class OpenMeter {
+ public:
+  OpenMeter(const Shape& shape, const Shape& strides, int channel_axis);
+
+  float read(const float* data) const;
+
+ private:
+  std::vector<Index> starts_;
+  Index count_;
+  Index step_;
+};
+
+void merge(budget::Sizes& sizes, const budget::Sizes& more);
+
+// The indices of element `i` of a fixed sequence that spreads evenly over a shape.
+Strides scattered_index(const Shape& shape, Index i);
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,34 @@
+// The one list of the contraction algorithms, with the options that force them.
+#include <cmath>
+
+#include "cpu/contraction/weights.h"
+
+namespace tailfuse::cpu {
+
+// clang-format off
+namespace direct { Methods offer(const Schedule&, const Stage&); }
+namespace winograd { Methods offer(const Schedule&, const Stage&); }
+namespace streamed { Methods offer(const Schedule&, const Stage&); }
+namespace streamed { Methods offer_strassen(const Schedule&, const Stage&); }
+// clang-format on
+
+std::span<const Algorithm> algorithms() {
+  static constexpr Algorithm kAll[] = {
+      {nullptr, false, direct::offer},
+      {"winograd", true, winograd::offer},
+      {"strassen", true, streamed::offer_strassen},
+      {"stream_weights", false, streamed::offer},
+  };
+  return kAll;
+}
+
+PackedWeights Method::pack(const Stage&, const WeightPacker& packer, int threads) const {
+  return packer.pack_all(threads);
+}
+
+double sum_error(Index terms) {
+  constexpr double kErrorPerRootOfTerms = 1.9e-8;
+  return kErrorPerRootOfTerms * std::sqrt(real(terms + 8));
+}
+
+}  // namespace tailfuse::cpu

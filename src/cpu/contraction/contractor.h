@@ -1,0 +1,40 @@
+// Fills tiles with a linear layer's or a convolution's output, by whichever method was planned.
+#pragma once
+
+#include <atomic>
+
+#include "cpu/accuracy/energy.h"
+#include "cpu/contraction/phases.h"
+#include "cpu/contraction/weights.h"
+#include "cpu/tile/reader.h"
+
+namespace tailfuse::cpu {
+
+// What the threads of one call share.
+struct ContractionOperands {
+  const IntakeOperands& input;
+  WeightPacker packer;
+  std::vector<float> bias;  // Padded to whole slabs.
+  Tensor addend;            // Of the plan's Finish.
+  PhaseTable& phases;
+  // For the planned method. Null where each tile packs its own.
+  const PackedWeights* packed = nullptr;
+  // For tiles that fail a screen, packed by the first of them.
+  mutable std::once_flag fallback_once{};
+  mutable PackedWeights fallback{};
+  mutable SizeLimit limit{};
+  mutable std::atomic<Index> screened_out = 0;
+};
+
+inline Clamp clamp_of(const Finish& finish) { return {finish.clamps, finish.low, finish.high}; }
+
+// One thread's part.
+class Contractor {
+ public:
+  virtual ~Contractor() = default;
+
+  // `tile` is dense, or has the strides that the plan writes through to.
+  virtual void fill(const Tile& tile) = 0;
+};
+
+}  // namespace tailfuse::cpu

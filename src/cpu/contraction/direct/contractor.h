@@ -1,0 +1,57 @@
+// The direct method on a tile. The fast methods fall back on it too.
+//
+// A tile first packs its input with channels innermost, because NCHW planes often lie a power of
+// two apart and would share cache sets. Weights are prefetched during the products, and so is an
+// input that is read in place with a stride. Prefetching other inputs only moves the stalls.
+#pragma once
+
+#include "cpu/contraction/contractor.h"
+
+namespace tailfuse::cpu::direct {
+
+class DirectContractor : public Contractor {
+ public:
+  // Without `packed`, each tile packs its own weights.
+  DirectContractor(const TileLayout& layout, const Stage& stage,
+                   const ContractionOperands& operands, const PackedWeights* packed)
+      : layout_(layout),
+        contraction_(stage.contraction.value()),
+        operands_(operands),
+        reader_(layout, operands.input),
+        phases_(operands.phases),
+        packed_(packed != nullptr ? packed->data.get() : nullptr),
+        fetches_input_(!contraction_.in_place.empty() && stage.steps[0].sliding.back().stride > 1 &&
+                       stage.steps[0].sliding.back().mode == Sliding::Mode::forward) {}
+
+  void fill(const Tile& tile) override;
+  // Fills only `box`, which starts at a whole slab. The tile may have any strides.
+  void fill_part(const Tile& tile, const Box& box);
+
+ protected:
+  void multiply_group(Index group, Range channels, float* out, Index out_per_slab);
+  const float* pack_input(Range channels);
+
+  TileLayout layout_;
+  const Contraction& contraction_;
+  const ContractionOperands& operands_;
+  Reader reader_;
+  TilePhases phases_;
+  const float* packed_;
+  bool fetches_input_;  // It reads in place with a stride, which the hardware does not follow.
+  std::optional<Index> to_addend_;  // From a cell of the tile.
+  Range latest_slabs_;
+  Scratch input_;
+  Box packed_box_{};  // What input_ holds.
+  Scratch panel_;
+  Scratch spare_;
+  Scratch part_;
+};
+
+class DotContractor final : public DirectContractor {
+ public:
+  using DirectContractor::DirectContractor;
+
+  void fill(const Tile& tile) override;
+};
+
+}  // namespace tailfuse::cpu::direct

@@ -1,0 +1,4 @@
+// Compiled once for each instruction set.
+#include "cpu/contraction/streamed/multiply_streamed.h"
+
+TAILFUSE_TABLE(streamed::OwnKernels, multiply_streamed<>, dot_streamed)

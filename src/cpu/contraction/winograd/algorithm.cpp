@@ -1,0 +1,52 @@
+#include "cpu/contraction/winograd/algorithm.h"
+
+#include "cpu/contraction/winograd/contractor.h"
+
+namespace tailfuse::cpu::winograd {
+
+Winograd::Winograd(const Stage& stage, Form form) : form_(std::move(form)) {
+  Index terms = stage.contraction.value().depth;
+  for (int a = 0; a < length(form_); ++a) {
+    const Cut& cut = form_[a];
+    terms *= cut.direct ? stage.steps[0].sliding[a].most_taps() : cut.chunks;
+    if (cut.direct) family = 1;
+    grid[a] = {cut.span(), -cut.first_output};
+    packing.insert(packing.end(), {cut.outputs, cut.taps, cut.phases, cut.chunks});
+  }
+  unevenness = error_growth(form_);
+  error = sum_error(std::min(terms, kPassDepth)) * unevenness;
+}
+
+std::string Winograd::describe(const Stage&) const {
+  Shape outputs;
+  Shape taps;
+  std::string rest;
+  Index phases = 1;
+  for (int a = 0; a < length(form_); ++a) {
+    const Cut& cut = form_[a];
+    if (cut.direct) rest = concat(", direct along axis ", a);
+    if (!cut.transformed()) continue;
+    outputs.push_back(cut.outputs);
+    taps.push_back(cut.taps);
+    phases *= cut.phases;
+    if (cut.chunks > 1) rest = concat(", on ", cut.chunks, " chunks of the kernel");
+  }
+  return concat("winograd F(", join(outputs, "x"), ", ", join(taps, "x"), ")",
+                phases > 1 ? concat(" in ", phases, " phases") : "", rest);
+}
+
+std::unique_ptr<Contractor> Winograd::contractor(const TileLayout& layout, const Stage& stage,
+                                                 const ContractionOperands& operands) const {
+  return std::make_unique<PatchContractor>(layout, stage, operands, *this);
+}
+
+Methods offer(const Schedule&, const Stage& stage) {
+  const Contraction& layer = stage.contraction.value();
+  Methods methods;
+  if (layer.groups > 1 && layer.group_channels % kCell != 0) return methods;
+  for (Form& form : accurate_forms(stage.steps[0].sliding))
+    methods.push_back(std::make_shared<Winograd>(stage, std::move(form)));
+  return methods;
+}
+
+}  // namespace tailfuse::cpu::winograd

@@ -1,0 +1,207 @@
+#include <cmath>
+
+#include "cpu/contraction/winograd/algorithm.h"
+
+namespace tailfuse::cpu::winograd {
+namespace {
+
+// The work on a box of outputs, for one slab of input channels and one of output channels.
+struct Counts {
+  double rows = 1;
+  double slices = 1;
+  double indices = 1;  // Outputs along the direct axis,
+  double taps = 1;     // and the taps of each.
+  double points = 1;
+  double products = 1;
+  double phases = 1;
+  double slots = 1;
+  double positions = 1;
+  double input_cells = 0;   // Read and written by the input transforms.
+  double output_cells = 0;  // Likewise, for each row.
+  double live_cells = 1;    // For each row, between the products and the last transform.
+  double scatters = 1;
+  Extents input{};
+};
+
+Counts count(const Stage& stage, const Form& form, const Box& box) {
+  Counts counts;
+  double growth = 1;  // Of the input, by the transforms so far.
+  double outputs = 1;
+  for (int a = 0; a < stage.rank(); ++a) {
+    if (a == stage.lane_axis) continue;
+    const Cut& axis = form[a];
+    const Sliding& sliding = stage.steps[0].sliding[a];
+    counts.input[a] = sliding.input_range(box[a]).size();
+    counts.slots *= real(weight_slots(axis, sliding));
+    if (axis.direct) {
+      counts.slices = real(counts.input[a]);
+      counts.positions *= counts.slices;
+      counts.indices = real(box[a].size());
+      counts.taps = real(sliding.kernel) / real(sliding.tap_step());
+      continue;
+    }
+    Range patches = axis.patches(box[a]);
+    counts.rows =
+        (counts.rows - 1) * real(patches.size() + axis.spare_patches()) + real(patches.size());
+    counts.taps *= real(axis.chunks);
+    patches.end += axis.spare_patches();
+    const double inputs = real(axis.inputs(patches).size());
+
+    counts.positions *= inputs;
+    if (!axis.transformed()) continue;
+    growth *= real(patches.size() * axis.points()) / inputs;
+    counts.input_cells += 2 * growth;
+    counts.points *= real(axis.points());
+    counts.products *= real(axis.products());
+    counts.phases *= real(axis.phases);
+    counts.output_cells =
+        counts.output_cells * real(axis.products()) + outputs * real(axis.products() + axis.span());
+    counts.live_cells = outputs / (counts.phases / real(axis.phases)) * real(axis.points());
+    counts.scatters = outputs * real(axis.phases);
+    outputs *= real(axis.span());
+  }
+  counts.input_cells *= counts.positions;
+  return counts;
+}
+
+double weight_lines(const Stage& stage, const Counts& counts) {
+  return counts.slots *
+         real(stage.contraction.value().depth * ceil_div(stage.domain[stage.lane_axis], kCell));
+}
+
+double weight_transform_cycles(const Stage& stage, const Counts& counts, const Machine& machine) {
+  const Contraction& contraction = stage.contraction.value();
+  if (contraction.frozen) return 0;
+  const auto& k = machine.costs->patches;
+  const double lines = weight_lines(stage, counts);
+  return lines * (k.transform * machine.vectors_per_cell() +
+                  k.transform_distant * spilled(lines * kCellBytes, kSharedCacheBytes) +
+                  k.transform_tap * real(contraction.taps) / counts.slots);
+}
+
+// The products and output transforms of one panel of a tile.
+double panel_cycles(const Stage& stage, const Counts& counts, const Machine& machine, Index patches,
+                    double slabs) {
+  const Contraction& contraction = stage.contraction.value();
+  const double vectors = machine.vectors_per_cell();
+  const auto& k = machine.costs->patches;
+  const double l2 = real(machine.l2_bytes);
+  const double turns = std::ceil(counts.rows / real(patches));
+  const double rows = counts.rows / turns;
+  const double chunks = std::ceil(
+      rows / std::min<double>(kMostCellRows, std::floor(machine.accumulators / vectors / slabs)));
+  const double depth = real(contraction.depth) * counts.taps;
+  const double runs = real(ceil_div(contraction.depth, kCell)) * counts.taps;
+
+  // Two FMA units and two load units. Few sums leave them waiting.
+  const double step =
+      std::max({rows * slabs * vectors / 2, (rows + chunks * (slabs * vectors + 1)) * k.load,
+                k.latency * chunks});
+  const double weight_bytes = weight_lines(stage, counts) * kCellBytes;
+  const double per_weight =
+      k.weight_past_l1 * spilled(weight_bytes, real(machine.l1_bytes)) +
+      k.weight_past_l2 * spilled(weight_bytes, k.weight_l2_reach * l2) +
+      k.weight_distant * spilled(weight_bytes, k.weight_shared_reach * kSharedCacheBytes);
+  const double input_bytes = counts.points * runs * counts.rows * kCellBytes;
+  const double per_input = k.input_past_l1 * spilled(input_bytes, real(machine.l1_bytes)) +
+                           k.input_past_l2 * spilled(input_bytes, k.input_l2_reach * l2);
+  const double per_point = depth * (k.slowdown * step + slabs * per_weight) +
+                           runs * rows * per_input + chunks * (k.chunk + k.run * runs);
+
+  const double live_bytes = counts.live_cells * rows * slabs * kCellBytes;
+  const double per_cell =
+      k.output * vectors +
+      k.output_past_l1 * spilled(live_bytes, k.output_l1_reach * real(machine.l1_bytes)) +
+      k.output_past_l2 * spilled(live_bytes, k.output_l2_reach * l2);
+  const double transforms = counts.output_cells * rows * slabs * per_cell +
+                            counts.scatters * slabs * k.scatter + counts.products * k.product;
+  return counts.indices * turns * (counts.products * per_point + transforms);
+}
+
+// For a tile of so many slabs. A narrow panel costs more than its share, also in the last tile.
+double product_cycles(const Stage& stage, const Counts& counts, const Machine& machine,
+                      const Loops& loops, Index slabs) {
+  const Contraction& contraction = stage.contraction.value();
+  const Index at_once = loops.slabs;
+  const auto tile = [&](Index size) {
+    const auto panels = [&](Index count, Index width) {
+      return count == 0 || width == 0
+                 ? 0
+                 : real(count) * panel_cycles(stage, counts, machine, loops.rows, real(width));
+    };
+    return panels(size / at_once, at_once) + panels(1, size % at_once);
+  };
+  const Index all = ceil_div(contraction.group_channels, kCell);
+  return (real(all / slabs) * tile(slabs) + tile(all % slabs)) * real(slabs) / real(all);
+}
+
+}  // namespace
+
+Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
+  const Contraction& contraction = stage.contraction.value();
+  const Machine& machine = tile.machine;
+  const auto& k = machine.costs->patches;
+  const int lane = stage.lane_axis;
+  Counts counts = count(stage, form_, tile.box);
+  const Index groups = ceil_div(tile.box[lane].size(), contraction.group_channels);
+  const Index slabs = ceil_div(std::min(tile.box[lane].size(), contraction.group_channels), kCell);
+
+  double products = INFINITY;
+  Loops best;
+  for (const Index patches : {12, 24, 48, 96}) {
+    for (Index at_once = std::min(machine.panel_slabs, 2); at_once <= machine.panel_slabs;
+         ++at_once) {
+      const Loops loops{.rows = patches, .slabs = at_once};
+      if (const double cycles = product_cycles(stage, counts, machine, loops, slabs);
+          cycles < products) {
+        products = cycles;
+        best = loops;
+      }
+      if (at_once >= slabs) break;
+    }
+    if (real(patches) >= counts.rows) break;
+  }
+
+  const Index position_tiles = element_count(stage.tile_counts) / stage.tile_counts[lane];
+  const bool shares_input = contraction.groups == 1 && position_tiles >= Index{2} * machine.threads;
+  counts.input[lane] = contraction.depth;
+  const double depth_steps = real(ceil_div(contraction.depth, kCell));
+  const double input_bytes = counts.points * counts.slices * counts.rows * depth_steps * kCellBytes;
+  const double input = tile.reading_cycles(counts.input) + k.input +
+                       depth_steps * (k.input_slab + (k.pack_passes * counts.positions +
+                                                      k.transform_passes * counts.input_cells) *
+                                                         cycles_per_cell(input_bytes, machine));
+
+  double outputs = real(slabs * groups);
+  for (int a = 0; a < stage.rank(); ++a) outputs *= a == lane ? 1 : real(tile.box[a].size());
+  return {
+      .per_piece =
+          real(groups) *
+              (products + input / real(shares_input ? stage.tile_counts[lane] : 1) + k.group) +
+          k.output_passes * outputs * cycles_per_cell(outputs * kCellBytes + input_bytes, machine),
+      .per_call = weight_transform_cycles(stage, counts, machine) + k.call,
+      .scratch_bytes = 2 * input_bytes,
+      .piece_weight_lines = counts.slots * real(contraction.depth * slabs * groups) *
+                            counts.indices * std::ceil(counts.rows / real(best.rows)),
+      .all_weight_lines = weight_lines(stage, counts),
+      .shares_input = shares_input,
+      .loops = best};
+}
+
+double Winograd::rough_cycles(const Stage& stage, const Machine& machine) const {
+  Box whole{};
+  for (int a = 0; a < stage.rank(); ++a) whole[a] = {0, stage.domain[a]};
+  const Counts counts = count(stage, form_, whole);
+  const Contraction& contraction = stage.contraction.value();
+  const double vectors = machine.vectors_per_cell();
+  const double slabs = real(ceil_div(stage.domain[stage.lane_axis], kCell));
+  const double per_row =
+      counts.products * real(contraction.depth) * counts.taps / 2 + counts.output_cells;
+  return vectors *
+             (counts.indices * counts.rows * slabs * per_row +
+              counts.input_cells * real(contraction.groups * ceil_div(contraction.depth, kCell))) +
+         weight_transform_cycles(stage, counts, machine) +
+         machine.costs->patches.rough_weight * weight_lines(stage, counts);
+}
+
+}  // namespace tailfuse::cpu::winograd

@@ -1,0 +1,6 @@
+// Compiled once for each instruction set.
+#include "cpu/contraction/winograd/multiply_cells.h"
+#include "cpu/contraction/winograd/transforms.h"
+
+TAILFUSE_TABLE(winograd::OwnKernels, multiply_cells<>, most_cell_rows, transform_input,
+               transform_output, scatter_output)

@@ -1,0 +1,155 @@
+// Winograd's transforms along one axis, on cells. The matrices are constants of the code.
+#pragma once
+
+#include "cpu/contraction/winograd/kernels.h"
+#include "cpu/contraction/winograd/matrices.h"
+#include "cpu/kernels/vec.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+using namespace winograd;
+
+// Calls body(Constant<value>), for a value from kLeast to kMost.
+template <int kLeast, int kMost, class Body>
+TAILFUSE_INLINE void with_constant(int value, Body body) {
+  if constexpr (kMost > kLeast) {
+    if (value < kMost) return with_constant<kLeast, kMost - 1>(value, body);
+  }
+  body(Constant<kMost>{});
+}
+
+template <class Body>
+TAILFUSE_INLINE void with_sizes(const Transform& transform, Body body) {
+  with_constant<3, kMostPoints>(transform.points, [&](auto points) {
+    with_constant<2, points - 1>(transform.outputs, [&](auto outputs) { body(points, outputs); });
+  });
+}
+
+// Columns kFirst, kFirst + kStep, ... of a row of the input matrix, times `d`. Adding to -0 is
+// free.
+template <int kPoints, int kRow, int kFirst, int kStep>
+TAILFUSE_INLINE Vec input_row(const Vec* d) {
+  Vec sum = -0.0f;
+  unrolled<kPoints>([&](auto j) __attribute__((always_inline)) {
+    constexpr auto kFactor = static_cast<float>(input_matrix(kPoints)[kRow][j]);
+    if constexpr (j % kStep == kFirst && kFactor != 0) sum = d[j] * kFactor + sum;
+  });
+  return sum;
+}
+
+template <int kPoints>
+TAILFUSE_INLINE void to_points(float* out, Index out_step, const float* in, Index in_step) {
+  Vec d[kPoints];
+  TAILFUSE_UNROLL
+  for (int j = 0; j < kPoints; ++j) d[j] = Vec::load(in + j * in_step);
+  unrolled<kPoints>([&](auto i) __attribute__((always_inline)) {
+    constexpr int kPairs = point_pairs(kPoints);
+    if constexpr (i >= 2 * kPairs) {
+      input_row<kPoints, i, 0, 1>(d).store(out + i * out_step);
+    } else if constexpr (i % 2 == 0) {
+      const Vec even = input_row<kPoints, i, 0, 2>(d);
+      const Vec odd = input_row<kPoints, i, 1, 2>(d);
+      (even + odd).store(out + i * out_step);
+      (even - odd).store(out + (i + 1) * out_step);
+    }
+  });
+}
+
+// Calls emit(j, value) for each output.
+template <int kPoints, int kOutputs, class Emit>
+TAILFUSE_INLINE void from_points(const Transform& transform, const float* in, Emit emit) {
+  constexpr int kPairs = point_pairs(kPoints);
+  const auto point = [&](int i) { return Vec::load(in + i * transform.in_step); };
+  Vec by_parity[2][kPairs];
+  TAILFUSE_UNROLL
+  for (int p = 0; p < kPairs; ++p) {
+    const Vec plus = point(2 * p);
+    const Vec minus = point(2 * p + 1);
+    by_parity[0][p] = plus + minus;
+    by_parity[1][p] = plus - minus;
+  }
+  unrolled<kOutputs>([&](auto j) __attribute__((always_inline)) {
+    Vec sum = j == 0 && kPoints % 2 == 0 ? point(kPoints - 2) : -0.0f;
+    if (j + 1 == kOutputs && transform.has_last_point) sum = point(kPoints - 1);
+    unrolled<kPairs>([&](auto p) __attribute__((always_inline)) {
+      constexpr auto kFactor =
+          static_cast<float>(evaluation_matrix(kPoints, kPoints)[2 * p][decltype(j)::value]);
+      sum = by_parity[j % 2][p] * kFactor + sum;
+    });
+    emit(j, sum);
+  });
+}
+
+template <int kPoints>
+[[gnu::noinline]] void transform_plane(const Plane plane, const Transform transform) {
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    float* out = plane.out + row * plane.outer.stride[0];
+    const float* in = plane.in[0] + row * plane.outer.stride[1];
+    for (Index left = plane.inner.count; left > 0; --left) {
+      for (int lane = 0; lane < kCell; lane += kWidth)
+        to_points<kPoints>(out + lane, transform.out_step, in + lane, transform.in_step);
+      out += plane.inner.stride[0];
+      in += plane.inner.stride[1];
+    }
+  }
+}
+
+template <int kPoints, int kOutputs>
+[[gnu::noinline]] void transform_run(float* out, const float* in, Index floats,
+                                     const Transform& shared) {
+  const Transform transform = shared;
+  for (Index i = 0; i < floats; i += kWidth) {
+    from_points<kPoints, kOutputs>(
+        transform, in + i, [&](int j, Vec y) { y.store(out + i + j * transform.out_step); });
+  }
+}
+
+template <int kPoints, int kOutputs>
+[[gnu::noinline]] void scatter_patches(const Scatter& shared, const Transform& given) {
+  const Scatter scatter = shared;
+  const Transform transform = given;
+  const float* in = scatter.in;
+  for (const Patch* patch = scatter.patches; patch != scatter.patches + scatter.count;
+       ++patch, in += kCell) {
+    const Index start = scatter.start + patch->start;
+    const std::uint64_t skipped = patch->skipped;
+    if ((skipped & scatter.other_bits) != 0) continue;
+    for (int lane = 0; lane < kCell; lane += kWidth) {
+      const Vec bias = Vec::load(scatter.bias + lane);
+      Vec y[kOutputs];
+      from_points<kPoints, kOutputs>(transform, in + lane,
+                                     [&](int j, Vec sum) { y[j] = sum + bias; });
+      if (__builtin_expect(skipped == 0, 1)) {
+        float* out = scatter.tile + start + lane;
+        TAILFUSE_UNROLL
+        for (int j = 0; j < kOutputs; ++j) y[j].store(out + j * transform.out_step);
+        continue;
+      }
+      TAILFUSE_UNROLL
+      for (int j = 0; j < kOutputs; ++j) {
+        if ((skipped >> (scatter.bit + j * scatter.bit_step) & 1) == 0)
+          y[j].store(scatter.tile + (start + lane + j * transform.out_step));
+      }
+    }
+  }
+}
+
+inline void transform_input(const Plane& plane, const Transform& transform) {
+  with_constant<3, kMostPoints>(transform.points,
+                                [&](auto points) { transform_plane<points>(plane, transform); });
+}
+
+inline void transform_output(float* out, const float* in, Index floats,
+                             const Transform& transform) {
+  with_sizes(transform, [&](auto points, auto outputs) {
+    transform_run<points, outputs>(out, in, floats, transform);
+  });
+}
+
+inline void scatter_output(const Scatter& scatter, const Transform& transform) {
+  with_sizes(transform, [&](auto points, auto outputs) {
+    scatter_patches<points, outputs>(scatter, transform);
+  });
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

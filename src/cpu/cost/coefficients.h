@@ -1,0 +1,132 @@
+// The numbers of the cost model. `make fit-costs` fits them to the timings in bench/costs.
+//
+// Each counts cycles of one core, in which it can start two vector multiply-adds, unless it is
+// marked as a factor. A line is 64 bytes. A reach is the factor on a cache's size at which half
+// of a working set counts as lying past that cache, and "distant" is past the shared cache.
+#pragma once
+
+namespace tailfuse::cpu {
+
+struct Coefficients {
+  struct {
+    double line = 16;            // For a line from main memory.
+    double vector = 0.5;         // For each vector, in a pass over cells.
+    double past_l1 = 3.1;        // More for each cell of a pass,
+    double past_half_l2 = 1.5;   // more again,
+    double past_l2 = 2;          // and more again.
+    double l2_reach = 1.5;       // Factor, for that.
+    double moved = 11;           // For a cell between a tensor and a tile.
+    double moved_distant = 2.4;  // More for it.
+    double shared_reach = 0.85;  // Factor, for that.
+    double run = 38;             // For a distant run of floats, until the prefetcher catches on.
+    double any_run = 0.55;       // Factor: the part of that which every run pays besides.
+    double weight_reach = 2;     // Factor: of the shared cache, for a convolution's weights.
+  } memory;
+  struct {
+    double start = 10000;       // For one more stage.
+    double team = 8000;         // To start the threads, and to wait for them.
+    double even_wait = 0.1;     // Factor: the part of a task spent waiting, with one each,
+    double uneven_wait = 0.16;  // and otherwise.
+    double step = 500;          // To dispatch one step for one tile.
+    double instruction = 0.56;  // For each that the op table counts, on one vector.
+    double intake = 1.5;        // At least, for an op of an intake on one cell.
+    double merged = 20;         // For each float of a partial result.
+    double deferred = 0.25;     // Factor: the passes over memory of a step left to a later stage.
+    double transposing = 0.6;   // Factor: the worth of a lane axis that is not contiguous,
+    double across_lanes = 0.8;  // and of one that is reduced.
+    double budget = 1500;       // For each node that a call follows errors through, on one core.
+    double saved = 0.01;        // By a fast method, for each FLOP of the direct one.
+  } stage;
+  struct {
+    double slowdown = 1.15;       // Factor: of the micro-kernel against the peak.
+    double narrow_panel = 0.063;  // Factor: more, for each empty slab beside a full one.
+    double extra_rows = 0.4;      // Factor: the rows' time that a term costs besides,
+    double least_rows = 1.9;      // and at least.
+    double call = 42;             // Of the micro-kernel.
+    double finish = 0.47;         // For each vector that it stores.
+    double tile = 880;            // For each tile.
+    double pack = 8.2;            // For each vector of weights.
+    double pack_distant = 14;     // More for each line of them,
+    double write_distant = 12;    // and more again if they are packed ahead.
+    double read = 0.29;           // For each line of packed weights.
+    double read_past_l2 = 1.8;    // More for it,
+    double read_distant = 8.8;    // and more again.
+    double in_place = 0.5;        // Factor: reading the input in place, against packing it.
+    double reread = 0.54;         // For each panel and each line of packed input past L2.
+    double l2_reach = 0.932;      // Factor, for that.
+  } direct;
+  struct {
+    double load = 0.9;        // For each vector of terms,
+    double multiply = 0.3;    // and more for each output channel.
+    double position = 2;      // For each position,
+    double across_lanes = 3;  // and more for each output channel.
+    double phase = 100;       // For each phase of a tile.
+  } dots;
+  struct {
+    double term = 0.8;       // For each vector.
+    double extra_terms = 2;  // Factor: the terms' time that a sum costs besides.
+    double spread = 8;       // For each cell of input whose channels are repeated or reordered.
+    double tile = 1500;      // For each tile.
+  } lanewise;
+  struct {
+    double slowdown = 1.12;            // Factor: of the micro-kernel against its limits.
+    double load = 0.51;                // For each of its loads.
+    double latency = 3.6;              // At least, for a term of a chunk of rows.
+    double chunk = 4.2;                // For each chunk of rows of each point,
+    double run = 5.7;                  // and more for each run of terms.
+    double weight_past_l1 = 0.21;      // For each line of weights,
+    double weight_past_l2 = 0.75;      // more for it,
+    double weight_distant = 2.4;       // and more again.
+    double weight_l2_reach = 0.4;      // Factor, for the second,
+    double weight_shared_reach = 1.3;  // and for the third.
+    double input_past_l1 = 0.55;       // For each cell of transformed input,
+    double input_past_l2 = 0.52;       // and more for it.
+    double input_l2_reach = 0.9;       // Factor, for that.
+    double output = 0.959;             // For each vector that an output transform moves.
+    double output_past_l1 = 0.45;      // More for each cell,
+    double output_past_l2 = 1.8;       // and more again.
+    double output_l1_reach = 1.7;      // Factor, for the first,
+    double output_l2_reach = 1.3;      // and for the second.
+    double scatter = 74;               // For each call that writes a slab into the tile.
+    double product = 22;               // For each point's product.
+    double output_passes = 0.14;       // Factor: passes over the tile, for writing it.
+    double input = 860;                // To transform a tile's input,
+    double input_slab = 1100;          // and more for each slab of it.
+    double pack_passes = 1.4;          // Factor: passes over the input, for packing it,
+    double transform_passes = 0.64;    // and over what its transforms move.
+    double group = 2200;               // For each group in a tile.
+    double call = 21000;               // For each call.
+    double transform = 20;             // For each vector of transformed weights.
+    double transform_distant = 2.6;    // More for each line of them.
+    double transform_tap = 35;         // For each line of the original weights.
+    double rough_weight = 4;           // For each line of weights, before there are tiles.
+  } patches;
+  struct {
+    double slowdown = 1.15;      // Factor: of the micro-kernel against the peak,
+    double x_past_l2 = 0.3;      // and more where the packed input is far.
+    double l2_reach = 0.69;      // Factor, for that.
+    double lone_vector = 0.5;    // Factor: the vectors' time that a panel of one costs besides.
+    double extra_columns = 3;    // Factor: the columns' time that a product costs besides.
+    double call = 12;            // Of the micro-kernel, for each column.
+    double weight = 3.7;         // For each line of weights read,
+    double weight_distant = 10;  // and more for it.
+    double w_line = 2;           // For each line of a sum of weights,
+    double w_term = 1.5;         // and more for each term.
+    double split_loads = 3;      // Factor: on the terms, where loads cross lines.
+    double dot_line = 2;         // For each line of input under dot products.
+    double x_line = 10;          // Otherwise, for each line of a sum of inputs,
+    double x_term = 8;           // more for each term,
+    double x_vector = 4;         // and more for each vector.
+    double y_line = 16;          // For each line of a product,
+    double y_term = 5;           // more for each part of the result that it goes to,
+    double y_term_past_l2 = 4;   // more again,
+    double y_vector = 8;         // and more for each vector.
+    double plain = 2000;         // For each block that is not screened,
+    double screened = 23000;     // for one that is,
+    double screened_line = 10;   // and more for each line of its input.
+  } blocks;
+};
+
+inline constexpr Coefficients kCoefficients{};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,34 @@
+#include "cpu/cost/memory.h"
+
+namespace tailfuse::cpu {
+
+double cycles_per_cell(double footprint, const Machine& machine) {
+  const double l2 = real(machine.l2_bytes);
+  const auto& k = machine.costs->memory;
+  return k.vector * machine.vectors_per_cell() +
+         k.past_l1 * spilled(footprint, real(machine.l1_bytes)) +
+         k.past_half_l2 * spilled(footprint, l2 / 2) +
+         k.past_l2 * spilled(footprint, k.l2_reach * l2) +
+         k.line * spilled(footprint, kSharedCacheBytes);
+}
+
+double transfer_cycles(const Extents& extents, const Shape& strides, double tensor_floats,
+                       const Machine& machine) {
+  const auto& k = machine.costs->memory;
+  const double distant = spilled(tensor_floats * sizeof(float), k.shared_reach * kSharedCacheBytes);
+  double floats = 1;
+  Index run = 1;
+  for (int axis = 0; axis < length(strides); ++axis) floats *= real(extents[axis]);
+  for (bool grew = true; grew;) {
+    grew = false;
+    for (int axis = 0; axis < length(strides); ++axis) {
+      if (strides[axis] != run || extents[axis] <= 1) continue;
+      run *= extents[axis];
+      grew = true;
+    }
+  }
+  return floats / kCell * (k.moved + k.moved_distant * distant) +
+         floats / real(run) * k.run * (k.any_run + distant);
+}
+
+}  // namespace tailfuse::cpu

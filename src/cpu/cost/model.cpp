@@ -1,0 +1,182 @@
+#include "cpu/cost/model.h"
+
+#include <numeric>
+
+namespace tailfuse::cpu {
+namespace {
+
+constexpr double kScratchBytes = 48 << 20;
+constexpr double kScratchBytesEach = 4 << 20;
+
+// For one cell.
+double arithmetic_cycles(const ir::Node& node, const Machine& machine) {
+  return ir::info(node.op).cost * machine.vectors_per_cell() * machine.costs->stage.instruction;
+}
+
+// Some ways to share `tiles` evenly among tasks.
+Shape task_extents(Index tiles) {
+  Shape extents;
+  for (Index tasks = 1; extents.empty() || extents.back() > 1;
+       tasks += std::max<Index>(1, tasks / 4 * 2)) {
+    if (const Index extent = ceil_div(tiles, tasks); !contains(extents, extent))
+      extents.push_back(extent);
+  }
+  return extents;
+}
+
+Index count_tasks(const Stage& stage, const Extents& task) {
+  Index count = 1;
+  for (int a = 0; a < stage.rank(); ++a) count *= ceil_div(stage.tile_counts[a], task[a]);
+  return count;
+}
+
+}  // namespace
+
+CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& machine)
+    : graph_(plan.graph), machine_(machine), ranges_(stage.rank()) {
+  for (const Step& step : stage.steps) {
+    const bool moves = (step.action == Action::load && !step.kept) || (step.stored && !step.open);
+    strides_.push_back(moves ? strides_in(plan, stage, step.node) : Shape{});
+  }
+  if (stage.intake.source >= 0) input_strides_ = plan.placements[stage.intake.source].strides;
+  if (stage.steps[0].action == Action::gather && strides_[0].empty()) strides_[0] = input_strides_;
+  for (const ir::Id id : stage.intake.nodes)
+    intake_cycles_ += std::max(machine.costs->stage.intake, arithmetic_cycles(graph_[id], machine));
+}
+
+// A tile from the middle has halos on both sides, and is not the short last one.
+void CostModel::find_typical_tile(const Stage& stage) const {
+  for (int axis = 0; axis < stage.rank(); ++axis)
+    needed_ranges(graph_, stage, axis, (stage.tile_counts[axis] - 1) / 2, ranges_[axis]);
+}
+
+Piece CostModel::piece(const Stage& stage) const {
+  return {machine_, input_strides_, real(element_count(graph_[stage.intake.source].shape)),
+          intake_cycles_};
+}
+
+double CostModel::cells(const Stage& stage, int step) const {
+  double count = 1;
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    const Index size = ranges_[axis][step].size();
+    count *= real(axis == stage.lane_axis ? ceil_div(size, kCell) : size);
+  }
+  return count;
+}
+
+double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
+  const auto& k = machine_.costs->stage;
+  std::vector<double> slot_cells(stage.slots);
+  for (int s = 0; s < length(stage.steps); ++s) {
+    double& most = slot_cells[stage.steps[s].slot];
+    most = std::max(most, cells(stage, s));
+  }
+  const double footprint = std::reduce(slot_cells.begin(), slot_cells.end()) * kCellBytes;
+  const double pass = cycles_per_cell(footprint, machine_);
+
+  double tail = 0;
+  for (int s = 0; s < length(stage.steps); ++s) {
+    const Step& step = stage.steps[s];
+    tail += k.step;
+    if (step.kept) continue;
+    const bool reduces = step.action == Action::reduce || step.action == Action::window;
+    const double arithmetic = arithmetic_cycles(graph_[step.node], machine_);
+    tail += cells(stage, reduces ? step.operands[0] : s) * std::max(pass, arithmetic);
+    if (step.open) tail += cells(stage, s) * kCell * k.merged;
+    if (strides_[s].empty()) continue;
+    Extents extents{};
+    for (int axis = 0; axis < stage.rank(); ++axis) extents[axis] = ranges_[axis][s].size();
+    tail += transfer_cycles(extents, strides_[s], real(element_count(step.domain)), machine_);
+  }
+  // Past its share of scratch memory, a tile is taken only if no other will do.
+  const double share = std::min(kScratchBytesEach, kScratchBytes / machine_.threads);
+  return (cost.per_piece + tail) * std::max(1.0, (footprint + cost.scratch_bytes) / share);
+}
+
+double CostModel::rounds(const Stage& stage, const Extents& task) const {
+  // The last task on each axis may be short.
+  double filled = 1;
+  Index full_tasks = 1;
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    const Index covered = stage.tile[axis] * round_up(stage.tile_counts[axis], task[axis]);
+    const Grid grid = axis == stage.lane_axis ? Grid{kCell} : stage.grid(axis);
+    const Index needed = round_up(stage.domain[axis] + grid.lead, grid.span);
+    filled *= std::min(1.0, real(needed) / real(covered));
+    full_tasks *= std::clamp<Index>(needed / (stage.tile[axis] * task[axis]), 1,
+                                    ceil_div(stage.tile_counts[axis], task[axis]));
+  }
+  // Threads never finish together: on average, a part of a task is spent waiting.
+  const auto& k = machine_.costs->stage;
+  const Index tasks = count_tasks(stage, task);
+  const int threads = machine_.threads;
+  const double waiting = threads == 1 ? 0 : tasks == threads ? k.even_wait : k.uneven_wait;
+  return std::max(real(ceil_div(full_tasks, threads)), filled * real(ceil_div(tasks, threads))) +
+         waiting;
+}
+
+Estimate CostModel::with_blocks(const Stage& stage, const Extents& task, double per_tile) const {
+  Piece block = piece(stage);
+  Index tiles = 1;
+  for (int a = 0; a < stage.rank(); ++a) {
+    block.box[a].end = std::min(task[a] * stage.tile[a], stage.domain[a]);
+    tiles *= task[a];
+  }
+  const Cost cost = stage.method().cost(stage, block);
+  return {rounds(stage, task) * (cost.per_piece + real(tiles) * per_tile), task, cost.loops};
+}
+
+Estimate CostModel::estimate(const Stage& stage, const Extents& task) const {
+  if (!stage.has_blocks()) return estimate(stage);
+  find_typical_tile(stage);
+  return with_blocks(stage, task, tile_cycles(stage, {}));
+}
+
+Estimate CostModel::estimate(const Stage& stage) const {
+  find_typical_tile(stage);
+  const int lane = stage.lane_axis;
+  Estimate best;
+  best.task.fill(1);
+  if (stage.has_blocks()) {
+    // From all rows down, shrinking the outer axes first.
+    const double per_tile = tile_cycles(stage, {});
+    Extents task{};
+    std::ranges::copy(stage.tile_counts, task.begin());
+    for (int axis = 0; axis < std::max(lane, 1); ++axis) {
+      for (const Index extent : task_extents(stage.tile_counts[axis])) {
+        task[axis] = extent;
+        for (const Index lane_tiles : task_extents(stage.tile_counts[lane])) {
+          task[lane] = lane_tiles;
+          const Estimate next = with_blocks(stage, task, per_tile);
+          if (next.cycles < best.cycles) best = next;
+        }
+      }
+    }
+    return best;
+  }
+
+  Cost cost;
+  if (stage.contraction) {
+    Piece tile = piece(stage);
+    for (int axis = 0; axis < stage.rank(); ++axis) tile.box[axis] = ranges_[axis][0];
+    cost = stage.method().cost(stage, tile);
+  }
+  if (cost.shares_input) best.task[lane] = stage.tile_counts[lane];
+  const double tiles = rounds(stage, best.task) * real(best.task[lane]);
+  // A convolution's weights stream from memory beside the products: once if other layers have
+  // pushed them out of the caches, and whenever they are used if no cache holds them.
+  const Coefficients& k = *machine_.costs;
+  const double used = tiles * cost.piece_weight_lines;
+  const double distant =
+      spilled(cost.all_weight_lines * kCellBytes, k.memory.weight_reach * kSharedCacheBytes);
+  const double streamed =
+      graph_[stage.steps[0].node].op == ir::Op::linear
+          ? 0
+          : std::max(used * distant,
+                     machine_.cold_weights ? std::min(used, cost.all_weight_lines) : 0);
+  const bool is_shared = count_tasks(stage, best.task) > 1 && machine_.threads > 1;
+  return {std::hypot(tiles * tile_cycles(stage, cost), streamed * k.memory.line) +
+              cost.per_call / machine_.threads + (is_shared ? k.stage.team : 0),
+          best.task, cost.loops};
+}
+
+}  // namespace tailfuse::cpu

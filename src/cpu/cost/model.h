@@ -1,0 +1,42 @@
+// The cost model: rough cycle counts, good enough to rank methods and tiles. It changes no stage.
+#pragma once
+
+#include "cpu/schedule/schedule.h"
+
+namespace tailfuse::cpu {
+
+// A stage's time with its tile, and the choices that follow from that tile.
+struct Estimate {
+  double cycles = INFINITY;
+  Extents task{};
+  Loops loops{};
+};
+
+class CostModel {
+ public:
+  CostModel(const Schedule& plan, const Stage& stage, const Machine& machine);
+
+  // The stage may differ from the constructor's in its method and its tile.
+  Estimate estimate(const Stage& stage) const;
+  // With blocks, it takes this task where the other looks for the best.
+  Estimate estimate(const Stage& stage, const Extents& task) const;
+
+ private:
+  // For one tile. The contraction's part is given.
+  double tile_cycles(const Stage& stage, const Cost& cost) const;
+  Estimate with_blocks(const Stage& stage, const Extents& task, double per_tile) const;
+  // How many tiles' time the stage takes, over the tiles of a task.
+  double rounds(const Stage& stage, const Extents& task) const;
+  void find_typical_tile(const Stage& stage) const;
+  Piece piece(const Stage& stage) const;
+  double cells(const Stage& stage, int step) const;
+
+  const ir::Graph& graph_;
+  Machine machine_;
+  std::vector<Shape> strides_;  // For each step, of what it loads or stores.
+  Shape input_strides_;
+  double intake_cycles_ = 0;                        // For each cell of the input.
+  mutable std::vector<std::vector<Range>> ranges_;  // Scratch: a typical tile, by axis and step.
+};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,239 @@
+// Reductions and windows: across cells, and across the lanes of a position.
+#pragma once
+
+#include "cpu/kernels/vec.h"
+#include "math/pointwise.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+template <Reduction kReduction>
+class Combiner {
+ public:
+  static constexpr bool kCentred =
+      kReduction == Reduction::sum_squares || kReduction == Reduction::sum_exp;
+  static constexpr bool kWide = kCentred || kReduction == Reduction::sum;
+  static constexpr float kIdentity = kReduction == Reduction::max   ? -math::kInfinity
+                                     : kReduction == Reduction::min ? math::kInfinity
+                                                                    : 0.0f;
+
+  TAILFUSE_INLINE void centre_on(Vec centre) {
+    centre_ = kReduction == Reduction::sum_exp
+                  ? select(math::abs(centre) == math::kInfinity, 0.0f, centre)
+                  : centre;
+  }
+
+  TAILFUSE_INLINE Vec term(const float* from) const {
+    const Vec x = Vec::load(from);
+    if constexpr (kReduction == Reduction::sum_squares) return (x - centre_) * (x - centre_);
+    if constexpr (kReduction == Reduction::sum_exp) return math::exp(x - centre_);
+    return x;
+  }
+
+  TAILFUSE_INLINE static Vec pair(Vec a, Vec b) {
+    if constexpr (kReduction == Reduction::max) return math::ops::maximum(a, b);
+    if constexpr (kReduction == Reduction::min) return math::ops::minimum(a, b);
+    return a + b;
+  }
+
+  TAILFUSE_INLINE void add(Vec x) {
+    if constexpr (kWide) {
+      wide_.add(x);
+    } else {
+      narrow_ = pair(x, narrow_);
+    }
+  }
+
+  TAILFUSE_INLINE Vec each_lane(double scale) const {
+    if constexpr (kWide) return wide_.times(scale);
+    return kReduction == Reduction::short_sum ? narrow_ * static_cast<float>(scale) : narrow_;
+  }
+
+  TAILFUSE_INLINE static Vec across(Vec x) {
+    return butterfly<kWidth / 2>(x, std::make_integer_sequence<int, kWidth>{});
+  }
+
+ private:
+  template <int kDistance, int... kLane>
+  TAILFUSE_INLINE static Vec butterfly(Vec x, std::integer_sequence<int, kLane...> lanes) {
+    x = pair(x, __builtin_shufflevector(x.raw, x.raw, (kLane ^ kDistance)...));
+    if constexpr (kDistance > 1) return butterfly<kDistance / 2>(x, lanes);
+    return x;
+  }
+
+  Vec centre_ = 0.0f;
+  Vec narrow_ = kIdentity;
+  WideSum wide_;
+};
+
+template <Reduction kReduction>
+void reduce_cells_by(const Plane plane, const CellReduction task) {
+  using C = Combiner<kReduction>;
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    for (Index column = 0; column < plane.inner.count; ++column) {
+      const auto at = [&](int i) {
+        return row * plane.outer.stride[i] + column * plane.inner.stride[i];
+      };
+      const float* in = plane.in[0] + at(1);
+      C combiners[kVecsPerCell];
+      const auto each_vec = [&](auto body) __attribute__((always_inline)) {
+        TAILFUSE_UNROLL
+        for (int v = 0; v < kVecsPerCell; ++v) body(combiners[v], Index{v} * kWidth);
+      };
+      if constexpr (C::kCentred)
+        each_vec([&](C& c, Index lane) { c.centre_on(Vec::load(plane.in[1] + at(2) + lane)); });
+      // Four terms meet in float32 first. That is cheap, and still exact for a constant row.
+      const Index* offset = task.offsets;
+      for (Index left = task.count / 4; left > 0; --left, offset += 4) {
+        each_vec([&](C& c, Index lane) __attribute__((always_inline)) {
+          const float* x = in + lane;
+          c.add(C::pair(C::pair(c.term(x + offset[0]), c.term(x + offset[1])),
+                        C::pair(c.term(x + offset[2]), c.term(x + offset[3]))));
+        });
+      }
+      for (Index left = task.count % 4; left > 0; --left, ++offset) {
+        each_vec([&](C& c, Index lane)
+                     __attribute__((always_inline)) { c.add(c.term(in + lane + *offset)); });
+      }
+      each_vec([&](C& c, Index lane) { c.each_lane(task.scale).store(plane.out + at(0) + lane); });
+    }
+  }
+}
+
+// The same for the commonest windows, whose offsets fit in registers.
+template <Reduction kReduction, int kCount>
+void reduce_few(const Plane plane, const CellReduction& task) {
+  using C = Combiner<kReduction>;
+  Index offsets[kCount];
+  TAILFUSE_UNROLL
+  for (int i = 0; i < kCount; ++i) offsets[i] = task.offsets[i];
+  const Vec scale = static_cast<float>(task.scale);
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    float* out = plane.out + row * plane.outer.stride[0];
+    const float* in = plane.in[0] + row * plane.outer.stride[1];
+    for (Index left = plane.inner.count; left > 0; --left) {
+      TAILFUSE_UNROLL
+      for (int lane = 0; lane < kCell; lane += kWidth) {
+        const auto two = [&](int i) {
+          return C::pair(Vec::load(in + lane + offsets[i]), Vec::load(in + lane + offsets[i + 1]));
+        };
+        Vec all = two(0);
+        if constexpr (kCount == 4) all = C::pair(all, two(2));
+        (kReduction == Reduction::short_sum ? all * scale : all).store(out + lane);
+      }
+      out += plane.inner.stride[0];
+      in += plane.inner.stride[1];
+    }
+  }
+}
+
+template <Reduction kReduction>
+void reduce_window(const Plane& plane, const CellReduction& task) {
+  if (task.count == 2) return reduce_few<kReduction, 2>(plane, task);
+  if (task.count == 4) return reduce_few<kReduction, 4>(plane, task);
+  reduce_cells_by<kReduction>(plane, task);
+}
+
+inline void reduce_cells(const Plane& plane, const CellReduction& task) {
+  // clang-format off
+  switch (task.reduction) {
+    case Reduction::sum:         return reduce_cells_by<Reduction::sum>(plane, task);
+    case Reduction::short_sum:   return reduce_window<Reduction::short_sum>(plane, task);
+    case Reduction::max:         return reduce_window<Reduction::max>(plane, task);
+    case Reduction::min:         return reduce_window<Reduction::min>(plane, task);
+    case Reduction::sum_squares: return reduce_cells_by<Reduction::sum_squares>(plane, task);
+    case Reduction::sum_exp:     return reduce_cells_by<Reduction::sum_exp>(plane, task);
+  }
+  // clang-format on
+}
+
+// Which lanes of the vector that starts at `lane` lie in [begin, end).
+TAILFUSE_INLINE Mask lanes_within(Index lane, Index begin, Index end) {
+  Mask own{};
+  for (int i = 0; i < kWidth; ++i) own[i] = i;
+  const auto low = static_cast<std::int32_t>(begin > lane ? begin - lane : 0);
+  const auto high = static_cast<std::int32_t>(end - lane < kWidth ? end - lane : kWidth);
+  return (own >= low) & (own < high);
+}
+
+TAILFUSE_INLINE void sum_position(float* out, const float* in, const LaneReduction& task) {
+  constexpr int kCellBits = 4;
+  static_assert(1 << kCellBits == kCell);
+  const auto offset = [](Index lane, Index per_slab) {
+    return (lane >> kCellBits) * per_slab + (lane & (kCell - 1));
+  };
+  for (Index begin = 0; begin < task.lanes; begin += task.group) {
+    const Index end = begin + task.group;
+    const Index first = begin & -kWidth;
+    WideSum sum;
+    for (Index lane = first; lane < end; lane += kWidth) {
+      Vec x = Vec::load(in + offset(lane, task.in_per_slab));
+      if (lane < begin || lane + kWidth > end) x = select(lanes_within(lane, begin, end), x, 0.0f);
+      sum.add(x);
+    }
+    const Vec result = static_cast<float>(sum.total() * task.scale);
+    // Whole cells are written: the next group overwrites what is its own.
+    const Index last = task.collapses ? kCell : (end + kCell - 1) & -kCell;
+    for (Index lane = first; lane < last; lane += kWidth) {
+      float* to = out + offset(lane, task.out_per_slab);
+      (lane < begin ? select(lanes_within(lane, begin, last), result, Vec::load(to)) : result)
+          .store(to);
+    }
+  }
+}
+
+inline void sum_lanes(const Plane plane, const LaneReduction task) {
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    for (Index column = 0; column < plane.inner.count; ++column) {
+      const auto at = [&](int i) {
+        return row * plane.outer.stride[i] + column * plane.inner.stride[i];
+      };
+      sum_position(plane.out + at(0), plane.in[0] + at(1), task);
+    }
+  }
+}
+
+// The same in float32, where all lanes of a position go into one result.
+template <Reduction kReduction>
+void collapse_lanes(const Plane plane, const LaneReduction task) {
+  using C = Combiner<kReduction>;
+  const Index whole = task.lanes / kCell;
+  const Index rest = task.lanes % kCell;
+  Mask in_rest[kVecsPerCell];
+  for (int v = 0; v < kVecsPerCell; ++v) in_rest[v] = lanes_within(Index{v} * kWidth, 0, rest);
+  const auto reduce_cell = [](auto load) __attribute__((always_inline)) {
+    Vec all = load(0);
+    TAILFUSE_UNROLL
+    for (int v = 1; v < kVecsPerCell; ++v) all = C::pair(all, load(v));
+    return all;
+  };
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    float* out = plane.out + row * plane.outer.stride[0];
+    const float* first = plane.in[0] + row * plane.outer.stride[1];
+    for (Index left = plane.inner.count; left > 0; --left) {
+      const float* in = first + whole * task.in_per_slab;
+      const auto load = [&](int v) { return Vec::load(in + Index{v} * kWidth); };
+      Vec all = C::kIdentity;
+      if (rest > 0)
+        all = reduce_cell([&](int v) { return select(in_rest[v], load(v), C::kIdentity); });
+      for (Index slab = 0; slab < whole; ++slab) {
+        in -= task.in_per_slab;
+        all = C::pair(all, reduce_cell(load));
+      }
+      all = C::across(all);
+      TAILFUSE_UNROLL
+      for (int lane = 0; lane < kCell; lane += kWidth) all.store(out + lane);
+      out += plane.inner.stride[0];
+      first += plane.inner.stride[1];
+    }
+  }
+}
+
+inline void reduce_lanes(const Plane& plane, const LaneReduction& task) {
+  if (task.reduction == Reduction::max) return collapse_lanes<Reduction::max>(plane, task);
+  if (task.reduction == Reduction::min) return collapse_lanes<Reduction::min>(plane, task);
+  if (task.reduction == Reduction::short_sum)
+    return collapse_lanes<Reduction::short_sum>(plane, task);
+  sum_lanes(plane, task);
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -1,0 +1,134 @@
+#include "cpu/schedule/batch_split.h"
+
+#include "cpu/cost/memory.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+using ir::Id;
+using ir::Kind;
+using ir::Node;
+using ir::Op;
+
+// The axis that has as many rows for each sample. It is 1 where PyTorch spells an instance norm as
+// a batch norm of one sample.
+int batch_axis(const Node& node) { return node.rank() > 1 && node.shape[0] == 1 ? 1 : 0; }
+
+// For a node with a batched operand.
+bool keeps_samples_apart(const ir::Graph& graph, const Node& node, const std::vector<bool>& batched,
+                         Index batch) {
+  if (node.rank() == 0 || node.shape[batch_axis(node)] % batch != 0 ||
+      element_count(node.shape) == 0)
+    return false;
+  if (node.op == Op::reshape) return true;
+  const auto has_batch_as_channels = [&](Id id) {
+    return batched[id] && batch_axis(graph[id]) == 1;
+  };
+  if (batch_axis(node) == 1 || std::ranges::any_of(node.operands, has_batch_as_channels))
+    return node.op == Op::batch_norm && node.operands.size() == 1;
+  const auto is_batched = [&](Id id) { return batched[id]; };
+  const Attributes& at = node.attributes;
+  if (node.kind() == Kind::map) {
+    return std::ranges::all_of(node.operands, [&](Id id) {
+      const Node& operand = graph[id];
+      return operand.rank() < node.rank() ? !batched[id] : batched[id] || operand.shape[0] == 1;
+    });
+  }
+  if (node.kind() == Kind::join)
+    return at.axes[0] != 0 && std::ranges::all_of(node.operands, is_batched);
+  if (std::any_of(node.operands.begin() + 1, node.operands.end(), is_batched)) return false;
+  switch (node.op) {
+    case Op::permute:
+      return at.axes[0] == 0;
+    case Op::slice:
+      return node.shape[0] == graph[node.operands[0]].shape[0] && at.stride[0] == 1;
+    case Op::linear:
+      return node.rank() > 1;
+    case Op::batch_norm:
+      return false;
+    default:
+      return !contains(at.axes, 0);
+  }
+}
+
+// Which nodes carry the batch, or nothing if one mixes samples or an output has none.
+std::optional<std::vector<bool>> batched_nodes(const ir::Graph& graph, Index batch) {
+  std::vector<bool> batched(graph.size());
+  const auto is_batched = [&](Id id) { return static_cast<bool>(batched[id]); };
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.op == Op::input) {
+      batched[id] = node.rank() > 0 && node.shape[0] == batch && element_count(node.shape) > 0;
+    } else if (std::ranges::any_of(node.operands, is_batched)) {
+      if (!keeps_samples_apart(graph, node, batched, batch)) return std::nullopt;
+      batched[id] = true;
+    }
+  }
+  const auto can_be_cut = [&](Id id) { return batched[id] && batch_axis(graph[id]) == 0; };
+  return std::ranges::all_of(graph.outputs(), can_be_cut) ? std::optional(batched) : std::nullopt;
+}
+
+// As few samples to a part as pay for reading all weights again, shared evenly among the cores.
+std::optional<Index> count_parts(const ir::Graph& graph, const std::vector<bool>& batched,
+                                 Index batch, int cores) {
+  constexpr int kLeastContractions = 3;  // With fewer, tiles already do all this.
+  // For each weight, the FLOPs of a part at which reading it costs nothing, and at which it costs
+  // little if it comes from a cache.
+  constexpr double kAmpleFlops = 2000;
+  constexpr double kModestFlops = 128;
+  constexpr double kLeastFlops = 2e7;  // Each part pays the fixed costs of a call.
+  constexpr Index kEnoughRounds = 16;  // For the last one to be short.
+  constexpr Index kMostParts = 4096;
+  int contractions = 0;
+  double flops = 0;
+  double weights = 0;
+  double largest = 0;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (!batched[id]) continue;
+    largest = std::max(largest, real(element_count(graph[id].shape)) * sizeof(float));
+    if (graph[id].kind() != Kind::contraction) continue;
+    ++contractions;
+    flops += ir::flops(graph, graph[id]);
+    weights += real(element_count(graph[graph[id].operands[1]].shape));
+  }
+  if (contractions < kLeastContractions) return std::nullopt;
+  std::optional<Index> best;
+  for (Index parts = 2; parts <= std::min(batch, kMostParts); ++parts) {
+    if (batch % parts != 0 || (parts % cores != 0 && parts < kEnoughRounds * cores)) continue;
+    const double each = flops / real(parts);
+    const bool needs_ample = weights * sizeof(float) > 3 * kSharedCacheBytes ||
+                             (best && largest / real(*best) <= kSharedCacheBytes);
+    if (each < std::max(kLeastFlops, (needs_ample ? kAmpleFlops : kModestFlops) * weights)) break;
+    best = parts;
+  }
+  return best;
+}
+
+}  // namespace
+
+std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use) {
+  const auto first = std::ranges::find_if(
+      graph.sources(), [&](Id id) { return graph[id].op == Op::input && graph[id].rank() > 0; });
+  if (use == Use::never || first == graph.sources().end()) return std::nullopt;
+  const Index batch = graph[*first].shape[0];
+  const auto batched = batch > 1 ? batched_nodes(graph, batch) : std::nullopt;
+  if (!batched) return std::nullopt;
+  const std::optional<Index> parts =
+      use == Use::wherever_possible ? batch : count_parts(graph, *batched, batch, cores);
+  if (!parts) return std::nullopt;
+
+  BatchSplit split{.part = {}, .parts = *parts};
+  for (Id id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    if ((*batched)[id] && (node.kind() == Kind::source || node.kind() == Kind::view) &&
+        node.op != Op::permute) {
+      node.attributes.shape = node.shape;
+      node.attributes.shape[batch_axis(node)] /= *parts;
+    }
+    split.part.add(std::move(node));
+  }
+  for (const Id output : graph.outputs()) split.part.add_output(output);
+  return split;
+}
+
+}  // namespace tailfuse::cpu

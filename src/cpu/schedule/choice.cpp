@@ -1,0 +1,85 @@
+#include "cpu/schedule/choice.h"
+
+#include <functional>
+#include <utility>
+
+#include "cpu/schedule/tiling.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+// A panel of weights should stay in L1 while the rows stream past it. With many taps it cannot,
+// and a longer step at least spares passes over the accumulators, as long as L2 holds it.
+Index choose_depth_step(const Contraction& contraction, const Machine& machine) {
+  constexpr Index kLineBytes = kCell * sizeof(float);
+  const Index in_l1 = machine.l1_bytes / 2 / kLineBytes / contraction.taps;
+  const Index in_l2 = machine.l2_bytes / 4 / (contraction.taps * machine.panel_slabs * kLineBytes);
+  const Index most = std::max(in_l1, std::clamp<Index>(in_l2 / kCell, 2, 8) * kCell);
+  if (contraction.depth <= most) return contraction.depth;
+  return round_up(ceil_div(contraction.depth, ceil_div(contraction.depth, most)), kCell);
+}
+
+// The most promising few of each family, of those that may take less than `limit`.
+Methods shortlist(const Methods& methods, const Stage& stage, const Machine& machine,
+                  double limit) {
+  constexpr int kOfEachFamily = 5;
+  std::multimap<double, std::shared_ptr<const Method>> ranked;
+  for (const auto& method : methods) ranked.emplace(method->rough_cycles(stage, machine), method);
+  Methods kept;
+  std::map<int, int> counts;
+  for (const auto& [cycles, method] : ranked) {
+    if (cycles < limit && counts[method->family]++ < kOfEachFamily) kept.push_back(method);
+  }
+  return kept;
+}
+
+}  // namespace
+
+std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy& policy) {
+  std::vector<Offer> all;
+  for (const Algorithm& algorithm : algorithms()) {
+    const Use use = algorithm.option != nullptr ? policy.use(algorithm.option) : Use::if_it_pays;
+    Methods methods = use == Use::never ? Methods{} : algorithm.offer(plan, stage);
+    if (methods.empty()) continue;
+    std::erase_if(methods, [&](const auto& method) { return method->error > policy.most_error; });
+    all.push_back({use == Use::wherever_possible, std::move(methods)});
+  }
+  // One that is forced shuts out the others, but for the direct one.
+  if (std::ranges::any_of(all, &Offer::is_forced))
+    all.erase(std::remove_if(all.begin() + 1, all.end(), std::not_fn(&Offer::is_forced)),
+              all.end());
+  return all;
+}
+
+void adopt(const Schedule& plan, std::shared_ptr<const Method> method, Stage& stage) {
+  Contraction& contraction = stage.contraction.value();
+  const Shape& strides = plan.placements[stage.intake.source].strides;
+  const bool in_place = method->reads_in_place && stage.intake.nodes.empty() &&
+                        plan.graph[stage.steps[0].node].op != ir::Op::linear && strides[1] == 1;
+  contraction.in_place = in_place ? strides : Shape{};
+  contraction.depth_step = method->steps_through_depth
+                               ? choose_depth_step(contraction, plan.machine)
+                               : contraction.depth;
+  contraction.method = std::move(method);
+}
+
+void choose_method(const Schedule& plan, const Machine& machine, const Policy& policy,
+                   Stage& stage) {
+  if (!stage.contraction) return choose_tile(plan, machine, stage);
+  Stage trial = stage;
+  stage.contraction->method = nullptr;
+  double least = INFINITY;
+  bool is_forcing = false;
+  for (const Offer& offer : offers(plan, trial, policy)) {
+    if (offer.is_forced && !std::exchange(is_forcing, true)) least = INFINITY;
+    for (const auto& method : shortlist(offer.methods, trial, machine, least * machine.threads)) {
+      adopt(plan, method, trial);
+      choose_tile(plan, machine, trial);
+      if (stage.contraction.value().method && trial.cycles >= least) continue;
+      least = trial.cycles;
+      stage = trial;
+    }
+  }
+}
+
+}  // namespace tailfuse::cpu

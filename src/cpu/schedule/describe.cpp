@@ -1,0 +1,66 @@
+#include <iomanip>
+
+#include "cpu/schedule/schedule.h"
+#include "ir/text_form.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+std::string megabytes(Index floats) {
+  return concat(std::fixed, std::setprecision(2), static_cast<double>(floats) * sizeof(float) / 1e6,
+                " MB");
+}
+
+std::string describe_destination(const Schedule& plan, const Step& step) {
+  const int buffer = plan.placements[step.node].buffer;
+  return concat(step.open ? "merged across tiles, " : "", "stored to ",
+                buffer < plan.first_workspace
+                    ? concat("output ", buffer - length(plan.graph.sources()))
+                    : "a workspace");
+}
+
+}  // namespace
+
+std::string describe(const Schedule& plan) {
+  const ir::Graph& graph = plan.graph;
+  std::string text;
+  double flops = 0;
+  for (int s = 0; s < length(plan.stages); ++s) {
+    const Stage& stage = plan.stages[s];
+    text += concat("stage ", s + 1, ": ", element_count(stage.tile_counts), " tiles of ",
+                   stage.tile, " over ", stage.domain, ", lanes along axis ", stage.lane_axis,
+                   stage.bands.empty()
+                       ? ""
+                       : concat(", in ", stage.bands.size(), " bands that overwrite the input"),
+                   "\n");
+    for (const ir::Id id : stage.intake.nodes) {
+      if (stage.contraction)
+        text += concat("  ", graph.name(id), " = ", ir::print_definition(graph, id),
+                       "  # while loading\n");
+    }
+    for (const Step& step : stage.steps) {
+      const ir::Node& node = graph[step.node];
+      if (step.action == Action::constant ||
+          (step.action == Action::load && node.kind() != ir::Kind::view))
+        continue;
+      std::vector<std::string> remarks;
+      if (step.action == Action::contract) remarks.push_back(stage.method().describe(stage));
+      if (step.absorbed) remarks.emplace_back("in registers");
+      if (step.stored) remarks.push_back(describe_destination(plan, step));
+      text += concat("  ", graph.name(step.node), " = ", ir::print_definition(graph, step.node),
+                     remarks.empty() ? "" : "  # ", join(remarks, "; "), "\n");
+      flops += ir::flops(graph, node);
+    }
+  }
+  const auto floats_of = [&](const std::vector<ir::Id>& ids) {
+    Index floats = 0;
+    for (const ir::Id id : ids) floats += element_count(graph[id].shape);
+    return floats;
+  };
+  return concat(text, std::setprecision(4), flops / 1e9, " GFLOP; inputs ",
+                megabytes(floats_of(graph.sources())), ", outputs ",
+                megabytes(floats_of(graph.outputs())), ", intermediates ",
+                megabytes(plan.workspace_floats), "\n");
+}
+
+}  // namespace tailfuse::cpu

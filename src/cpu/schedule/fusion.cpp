@@ -1,0 +1,250 @@
+#include "cpu/schedule/fusion.h"
+
+#include <cstdlib>
+#include <set>
+
+namespace tailfuse::cpu {
+namespace {
+
+using ir::Id;
+using ir::Kind;
+using ir::Node;
+using ir::Op;
+
+constexpr int kMaxSteps = 96;  // Bounds the scratch memory of a tile, and the time to plan it.
+constexpr int kUndecided = -1;
+
+bool allows_lane_axis(const ir::Graph& graph, const Node& node, int axis) {
+  if (axis == kUndecided) return true;
+  if (node.kind() == Kind::window) return sliding_axes(graph, node)[axis].is_identity();
+  if (node.kind() == Kind::gather) return node.shape[axis] == graph[node.operands[0]].shape[axis];
+  return node.kind() != Kind::reduce || node.attributes.groups == 1 || axis == 1;
+}
+
+Contraction describe_contraction(const Schedule& plan, const Node& node, int lane_axis) {
+  const ir::Graph& graph = plan.graph;
+  const Shape& w = graph[node.operands[1]].shape;
+  const Index groups = node.attributes.groups;
+  return {.groups = groups,
+          .depth = graph[node.operands[0]].shape[lane_axis] / groups,
+          .group_channels = node.shape[lane_axis] / groups,
+          .taps = element_count(w) / (w[0] * w[1]),
+          .frozen = plan.policy.frozen && graph[graph.view_root(node.operands[1])].op == Op::param};
+}
+
+class Fusion {
+ public:
+  Fusion(const Schedule& plan, const Progress& progress, Id first_open, int lane_axis)
+      : plan_(plan), graph_(plan.graph), progress_(progress), first_open_(first_open) {
+    stage_.lane_axis = lane_axis;
+  }
+
+  Stage grow(Id seed) && {
+    const Node& first = graph_[seed];
+    const bool reads_domain = first.kind() == Kind::reduce || first.kind() == Kind::window;
+    stage_.domain = reads_domain ? graph_[first.operands[0]].shape : first.shape;
+    // In order of id, so that a node comes up only after all its operands have.
+    for (std::set<Id> candidates = {seed};
+         !candidates.empty() && length(stage_.steps) < kMaxSteps;) {
+      const Id id = candidates.extract(candidates.begin()).value();
+      if (id != seed &&
+          (progress_.agenda.is_passive(id) || !can_join(graph_[id]) || wastes_lanes(id)))
+        continue;
+      join(id);
+      candidates.insert(progress_.agenda.users(id).begin(), progress_.agenda.users(id).end());
+    }
+    for (Step& step : stage_.steps) {
+      if (!computes(step)) continue;
+      step.stored = step.open || plan_.placements[step.node].buffer >= 0 ||
+                    std::ranges::any_of(progress_.agenda.users(step.node),
+                                        [&](Id user) { return find(user) < 0; });
+    }
+    return std::move(stage_);
+  }
+
+ private:
+  int find(Id id) const {
+    const auto step = std::ranges::find(stage_.steps, id, &Step::node);
+    return step == stage_.steps.end() ? -1 : static_cast<int>(step - stage_.steps.begin());
+  }
+
+  bool can_join(const Node& node) const {
+    if (node.kind() == Kind::gather || node.kind() == Kind::contraction) return false;
+    bool widens = node.kind() == Kind::map && node.shape != stage_.domain;
+    for (int i = 0; i < length(node.operands); ++i) {
+      const Id operand = node.operands[i];
+      if (progress_.agenda.is_done(operand)) continue;
+      const int step = find(operand);
+      const bool is_centre = node.kind() == Kind::reduce && i == 1;
+      if (step < 0 || (stage_.steps[step].open && !is_centre)) return false;
+      widens = widens && graph_[operand].shape != node.shape;
+    }
+    // A map that is larger than what the stage feeds it would have that computed again in each
+    // tile.
+    return !widens && allows_lane_axis(graph_, node, stage_.lane_axis);
+  }
+
+  // After a reduction over the lanes, a cell holds one value. A long formula on many of those is
+  // better left to a stage with other lanes, unless this one needs the result.
+  bool wastes_lanes(Id id) const {
+    const Node& node = graph_[id];
+    const int lane = stage_.lane_axis;
+    if (lane == kUndecided || node.kind() != Kind::map || ir::info(node.op).cost < 16 ||
+        node.shape[lane] > 1 || stage_.domain[lane] == 1 || element_count(node.shape) < 1 << 14)
+      return false;
+    std::set<Id> later = {id};
+    for (int seen = 0; !later.empty() && seen < kMaxSteps; ++seen) {
+      const Id next = later.extract(later.begin()).value();
+      if (graph_[next].kind() != Kind::map) continue;
+      if (graph_[next].shape[lane] > 1) return false;
+      later.insert(progress_.agenda.users(next).begin(), progress_.agenda.users(next).end());
+    }
+    return true;
+  }
+
+  int step_for(Id operand) {
+    if (const int step = find(operand); step >= 0) return step;
+    const bool constant = graph_[operand].op == Op::constant;
+    const Shape ones(stage_.domain.size(), 1);
+    stage_.steps.push_back({.action = constant ? Action::constant : Action::load,
+                            .node = operand,
+                            .domain = constant ? ones : graph_[operand].shape,
+                            .scale = ones});
+    return length(stage_.steps) - 1;
+  }
+
+  void join(Id id) {
+    const Node& node = graph_[id];
+    Step step{.action = Action::map,
+              .node = id,
+              .domain = node.shape,
+              .scale = Shape(node.shape.size(), 1)};
+    if (node.kind() == Kind::contraction) {
+      step.action = Action::contract;
+      step.sliding = sliding_axes(graph_, node);
+      stage_.contraction = describe_contraction(plan_, node, stage_.lane_axis);
+      const auto intake = progress_.intakes.find(id);
+      stage_.intake = intake != progress_.intakes.end() ? intake->second : Intake{node.operands[0]};
+    } else if (node.kind() == Kind::gather) {
+      step.action = Action::gather;
+      stage_.intake = {node.operands[0], {id}};
+    } else {
+      for (const Id operand : node.operands) {
+        step.operands.push_back(step_for(operand));
+        const Shape& scale = stage_.steps[step.operands.back()].scale;
+        for (int axis = 0; axis < node.rank(); ++axis)
+          step.scale[axis] = std::max(step.scale[axis], scale[axis]);
+      }
+    }
+    if (node.kind() == Kind::window) {
+      step.action = Action::window;
+      step.sliding = sliding_axes(graph_, node);
+      for (int axis = 0; axis < node.rank(); ++axis) {
+        Index& scale = step.scale[axis];
+        const Index most = stage_.domain[axis];
+        scale = step.sliding[axis].stride > most / scale ? most : scale * step.sliding[axis].stride;
+      }
+    } else if (node.kind() == Kind::reduce) {
+      step.action = Action::reduce;
+      // A reduction and its centre are open together or not at all.
+      const bool own_centre =
+          node.operands.size() > 1 && !progress_.agenda.is_done(node.operands[1]);
+      step.open = own_centre ? stage_.steps[step.operands[1]].open : id >= first_open_;
+      if (step.open) step.domain = graph_[node.operands[0]].shape;
+    }
+    stage_.steps.push_back(std::move(step));
+  }
+
+  const Schedule& plan_;
+  const ir::Graph& graph_;
+  const Progress& progress_;
+  Id first_open_;
+  Stage stage_;
+};
+
+// Without a contraction any axis can lie in the lanes. The best one fills them, is contiguous in
+// memory, and suits the stage's windows and reductions.
+int choose_lane_axis(const Schedule& plan, const Stage& trial, Id seed) {
+  int best = 0;
+  double best_score = -1;
+  for (int axis = trial.rank() - 1; axis >= 0; --axis) {
+    if (!allows_lane_axis(plan.graph, plan.graph[seed], axis)) continue;
+    const Index extent = trial.domain[axis];
+    double score = static_cast<double>(extent) / static_cast<double>(round_up(extent, kCell));
+    const Id source = trial.intake.source;
+    bool transposes = source >= 0 && std::abs(plan.placements[source].strides[axis]) != 1;
+    bool reduces = false;
+    for (const Step& step : trial.steps) {
+      const Node& node = plan.graph[step.node];
+      if (step.action == Action::load) {
+        transposes |=
+            node.shape == trial.domain && std::abs(plan.placements[step.node].strides[axis]) != 1;
+      } else if (!allows_lane_axis(plan.graph, node, axis)) {
+        score /= 4;
+      } else if (step.action == Action::reduce) {
+        reduces |= contains(node.attributes.axes, axis);
+      }
+    }
+    const auto& k = plan.machine.costs->stage;
+    score *= (transposes ? k.transposing : 1) * (reduces ? k.across_lanes : 1);
+    if (score > best_score) {
+      best = axis;
+      best_score = score;
+    }
+  }
+  return best;
+}
+
+// Gives each step a scratch buffer, reusing those of values that nothing reads any more.
+void assign_slots(const ir::Graph& graph, Stage& stage) {
+  std::vector<int> last_use(stage.steps.size(), -1);
+  for (int s = 0; s < length(stage.steps); ++s) {
+    for (const int operand : stage.steps[s].operands) last_use[operand] = s;
+  }
+  std::vector<int> idle;
+  for (int s = 0; s < length(stage.steps); ++s) {
+    Step& step = stage.steps[s];
+    const Shape& shape = graph[step.node].shape;
+    step.kept =
+        step.action == Action::constant || (step.action == Action::load && shape != stage.domain &&
+                                            graph[stage.steps[last_use[s]].node].shape != shape);
+    std::set<int> dying;
+    for (const int operand : step.operands) {
+      const Step& from = stage.steps[operand];
+      if (last_use[operand] != s || from.kept) continue;
+      dying.insert(from.slot);
+      // A computed value is the better one to take over: it may lie where the result goes.
+      const bool is_better = step.overwrites < 0 || !computes(stage.steps[step.overwrites]);
+      if (step.action == Action::map && is_better && graph[from.node].shape == shape) {
+        step.overwrites = operand;
+      }
+    }
+    if (step.overwrites >= 0) {
+      step.slot = stage.steps[step.overwrites].slot;
+      dying.erase(step.slot);
+    } else if (step.kept || idle.empty()) {
+      step.slot = stage.slots++;
+    } else {
+      step.slot = idle.back();
+      idle.pop_back();
+    }
+    idle.insert(idle.end(), dying.begin(), dying.end());
+    if (last_use[s] < 0) idle.push_back(step.slot);
+  }
+}
+
+}  // namespace
+
+Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_open) {
+  const Node& node = plan.graph[seed];
+  int lane_axis = node.op == Op::linear ? node.rank() - 1 : 1;
+  if (node.kind() != Kind::contraction) {
+    lane_axis =
+        choose_lane_axis(plan, Fusion(plan, progress, first_open, kUndecided).grow(seed), seed);
+  }
+  Stage stage = Fusion(plan, progress, first_open, lane_axis).grow(seed);
+  assign_slots(plan.graph, stage);
+  return stage;
+}
+
+}  // namespace tailfuse::cpu

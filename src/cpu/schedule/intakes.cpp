@@ -1,0 +1,68 @@
+#include "cpu/schedule/intakes.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+using ir::Id;
+using ir::Kind;
+using ir::Node;
+using Users = std::vector<std::vector<Id>>;
+
+constexpr int kLongestIntake = 8;
+
+// The operand that flows through the node, if the node can be part of an intake.
+std::optional<Id> flowing_operand(const ir::Graph& graph, const Node& node) {
+  const auto same_leading_axes = [&](Id id) {
+    return std::equal(node.shape.begin(), node.shape.begin() + 2, graph[id].shape.begin());
+  };
+  if (node.kind() == Kind::gather && same_leading_axes(node.operands[0])) return node.operands[0];
+  if (node.kind() != Kind::map) return std::nullopt;
+  const auto full =
+      std::ranges::find(node.operands, node.shape, [&](Id id) { return graph[id].shape; });
+  if (full == node.operands.end()) return std::nullopt;
+  const auto is_per_channel = [&](Id id) {
+    const Shape& shape = graph[id].shape;
+    return id == *full || shape.empty() || element_count(shape) == shape[0] * shape[1];
+  };
+  return std::ranges::all_of(node.operands, is_per_channel) ? std::optional(*full) : std::nullopt;
+}
+
+// A map costs least in the tail of the stage that makes its operand, where no halo repeats it. So
+// an intake begins with a gather, or at a value that has to be in memory in any case.
+Intake intake_of(const Schedule& plan, const Users& users, const Node& convolution) {
+  const ir::Graph& graph = plan.graph;
+  const auto is_private = [&](Id id) {
+    return plan.placements[id].buffer < 0 &&
+           std::ranges::count(users[id], users[id][0]) == length(users[id]);
+  };
+  Intake intake{convolution.operands[0]};
+  std::vector<Id> chain;
+  for (Id id = intake.source; length(chain) < kLongestIntake && is_private(id);) {
+    const Node& node = graph[id];
+    const std::optional<Id> operand = flowing_operand(graph, node);
+    // Only the last op may fill, and the convolution may not read the value in another role.
+    if (!operand || (node.op == ir::Op::pad && !chain.empty()) ||
+        std::ranges::count(convolution.operands, id) > 1)
+      break;
+    chain.insert(chain.begin(), id);
+    id = *operand;
+    if (node.kind() == Kind::gather || graph[id].kind() == Kind::view || !is_private(id))
+      intake = {id, chain};
+  }
+  return intake;
+}
+
+}  // namespace
+
+std::map<Id, Intake> find_intakes(const Schedule& plan) {
+  const Users users = plan.graph.users();
+  std::map<Id, Intake> intakes;
+  for (Id id = 0; id < plan.graph.size(); ++id) {
+    const Node& node = plan.graph[id];
+    if (node.op == ir::Op::conv || node.op == ir::Op::conv_transpose)
+      intakes[id] = intake_of(plan, users, node);
+  }
+  return intakes;
+}
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,27 @@
+// What the planner may do beyond multiplying directly.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace tailfuse::cpu {
+
+enum class Use : std::uint8_t { never, if_it_pays, wherever_possible };
+
+struct Policy {
+  std::map<std::string, bool> forced{};  // The option `rewrites`.
+  Use otherwise = Use::never;            // For what that does not name.
+  bool writes_through = true;
+  bool frozen = false;           // Packing a param costs nothing, for it happens once.
+  bool probed = false;           // The last output is only tested for being finite.
+  double most_error = INFINITY;  // Of a method.
+
+  Use use(const char* option) const {
+    const auto found = forced.find(option);
+    return found == forced.end() ? otherwise : found->second ? Use::wherever_possible : Use::never;
+  }
+};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,117 @@
+// One pass over memory on the CPU: the steps that each tile runs, and how the tiles are cut.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "cpu/contraction/method.h"
+
+namespace tailfuse::cpu {
+
+enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce, window };
+
+// Produces one node's part of a tile.
+struct Step {
+  Action action = Action::load;
+  ir::Id node = -1;
+  std::vector<int> operands{};  // Earlier steps. A contraction or a gather has none.
+  std::vector<Sliding> sliding{};
+  bool stored = false;
+  // A reduction that spans tiles. Each tile stores a partial result, merged when the stage ends.
+  bool open = false;
+  // The tiles divide `domain` among them, `share` to each. It is the node's shape, or for an open
+  // reduction that of its operand.
+  Shape domain{};
+  Shape share{};
+  Shape lead{};            // By how much the first tile falls short of its share.
+  Shape scale{};           // How far the windows before this step have shrunk each axis.
+  int slot = -1;           // Which of a thread's scratch buffers holds the result.
+  int overwrites = -1;     // The operand step whose place the result takes, if any.
+  bool kept = false;       // Nothing overwrites the result, so the next tile may reuse it.
+  bool absorbed = false;   // The contraction does its work.
+  bool in_memory = false;  // It is stored by being computed: the tile lies in its buffer.
+};
+
+// What a stage's first step does to its input while it reads that: gathers, and maps whose other
+// operands vary only with the sample and the channel. None of their results reach memory.
+struct Intake {
+  ir::Id source = -1;
+  std::vector<ir::Id> nodes{};  // In order. Each reads the one before, and the first the source.
+};
+
+// The first steps of the tail that the micro-kernel takes over while the sums are in registers.
+struct Finish {
+  int addend = -1;  // A load step.
+  bool clamps = false;
+  float low = 0;
+  float high = 0;
+};
+
+struct Contraction {
+  Index groups = 1;
+  Index depth = 1;           // Input channels of one group.
+  Index depth_step = 1;      // How many of them the direct method packs and multiplies at a time.
+  Index group_channels = 1;  // Output channels of one group.
+  Index taps = 1;
+  bool frozen = false;  // Its weights are packed once for all calls.
+  // The strides of the input and of the result, where it uses them as they lie in memory.
+  Shape in_place{};
+  Shape through{};
+  Finish finish{};
+  std::shared_ptr<const Method> method{};
+  Loops loops{};
+};
+
+struct Stage {
+  std::vector<Step> steps{};
+  std::optional<Contraction> contraction{};  // It is the first step.
+  Intake intake{};
+  int lane_axis = 0;
+  int slots = 0;
+  Shape domain{};  // The shape that the first computed step makes or reads.
+  Shape tile{};
+  Shape tile_counts{};
+  Shape task{};  // So many tiles along each axis share work, and so stay on one thread.
+  std::vector<Range> bands{};  // If there are any, the tasks of each end before the next start.
+  double cycles = 0;           // The cost model's estimate.
+
+  const Method& method() const { return *contraction.value().method; }
+  bool has_blocks() const { return contraction && method().has_blocks; }
+  bool is_fast() const { return contraction && method().error > 0; }
+  Grid grid(int axis) const { return contraction ? method().grid[axis] : Grid{}; }
+
+  int rank() const { return length(domain); }
+  Index task_count() const {
+    Index count = 1;
+    for (int axis = 0; axis < rank(); ++axis) count *= ceil_div(tile_counts[axis], task[axis]);
+    return count;
+  }
+};
+
+inline bool computes(const Step& step) {
+  return step.action != Action::load && step.action != Action::constant;
+}
+
+// The part of the step's domain that belongs to the tile at `index` along `axis`.
+inline Range owned_range(const Step& step, int axis, Index index) {
+  const Index begin = index * step.share[axis] - step.lead[axis];
+  const Range range = {std::max<Index>(begin, 0),
+                       std::min(begin + step.share[axis], step.domain[axis])};
+  return range.empty() ? Range{} : range;
+}
+
+inline Index owner_count(const Step& step, int axis) {
+  return ceil_div(step.domain[axis] + step.lead[axis], step.share[axis]);
+}
+
+// What a reduce step combines along one of its axes.
+inline Range reduced_range(const Stage& stage, const Step& step, int axis, Index index) {
+  return step.open ? owned_range(step, axis, index)
+                   : Range{0, stage.steps[step.operands[0]].domain[axis]};
+}
+
+// What each step must compute along `axis` for the tile at `index`: its own part and any halo.
+void needed_ranges(const ir::Graph& graph, const Stage& stage, int axis, Index index,
+                   std::vector<Range>& ranges);
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,92 @@
+#include "cpu/schedule/step_down.h"
+
+#include "cpu/schedule/choice.h"
+#include "cpu/schedule/tiling.h"
+#include "cpu/schedule/write_through.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+// A forced algorithm steps down like any other.
+Policy unforced(Policy policy) {
+  for (const Algorithm& algorithm : algorithms()) {
+    if (algorithm.is_fast && policy.use(algorithm.option) == Use::wherever_possible)
+      policy.forced.erase(algorithm.option);
+  }
+  return policy;
+}
+
+}  // namespace
+
+double gentle_error(const Stage& stage) {
+  constexpr Index kLongestSerialSum = 1024;
+  Index terms = stage.contraction.value().depth;
+  for (const Sliding& sliding : stage.steps[0].sliding) terms *= sliding.most_taps();
+  return sum_error(std::min(terms, stage.has_blocks() ? kPassDepth : kLongestSerialSum));
+}
+
+std::vector<double> lesser_errors(const Schedule& plan, const Stage& stage) {
+  std::vector<double> errors;
+  for (const Offer& offer : offers(plan, stage, unforced(plan.policy))) {
+    for (const auto& method : offer.methods) errors.push_back(method->error);
+  }
+  std::ranges::sort(errors);
+  return errors;
+}
+
+Stage step_down(const Schedule& plan, const Stage& stage, double most_error) {
+  Policy policy = most_error > 0 ? plan.policy : unforced(plan.policy);
+  policy.most_error = most_error;
+  Stage lower = stage;
+  choose_method(plan, plan.machine.with_all_cores(), policy, lower);
+  if (stage.bands.empty()) {
+    tile_for_threads(plan, plan.machine, lower);
+    return lower;
+  }
+  // The bands are runs of the old tasks. Any convolution works on any tiles.
+  Stage banded = stage;
+  banded.contraction = std::move(lower.contraction);
+  return banded;
+}
+
+void drop_unprofitable_methods(Schedule& plan) {
+  constexpr double kSmallShare = 0.1;
+  const auto& k = plan.machine.costs->stage;
+  const Policy& policy = plan.policy;
+  if (unforced(policy).forced != policy.forced) return;
+  const ir::Graph& graph = plan.graph;
+  std::vector<bool> is_fast(graph.size());
+  for (const Stage& stage : plan.stages) {
+    if (stage.is_fast()) is_fast[stage.steps[0].node] = true;
+  }
+  ir::Id first_kept = graph.size();
+  std::vector<bool> is_normalised(graph.size());  // It, or something made from it.
+  double fast_flops = 0;
+  double all_flops = 0;
+  double profit = 0;  // Of keeping them from here on, over keeping them from `first_kept` on.
+  for (ir::Id id = graph.size() - 1; id >= 0; --id) {
+    for (const ir::Id operand : graph[id].operands) {
+      if (is_normalised[id] || graph[id].op == ir::Op::centred_variance)
+        is_normalised[operand] = true;
+    }
+    if (!graph[id].operands.empty()) profit -= k.budget * plan.machine.cores;
+    const double flops =
+        graph[id].kind() == ir::Kind::contraction ? ir::flops(graph, graph[id]) : 0;
+    all_flops += flops;
+    fast_flops += is_fast[id] ? flops : 0;
+    profit += is_fast[id] ? k.saved * flops : 0;
+    if (profit <= 0) continue;
+    first_kept = id;
+    profit = 0;
+  }
+  for (Stage& stage : plan.stages) {
+    if (!stage.is_fast()) continue;
+    const ir::Id id = stage.steps[0].node;
+    const bool saves_little = stage.method().saves_little || fast_flops < kSmallShare * all_flops;
+    if (id >= first_kept && !(saves_little && is_normalised[id])) continue;
+    stage = step_down(plan, stage, 0);
+    if (policy.writes_through) write_through(plan, stage);
+  }
+}
+
+}  // namespace tailfuse::cpu

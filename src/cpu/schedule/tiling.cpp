@@ -1,0 +1,190 @@
+#include "cpu/schedule/tiling.h"
+
+#include <numeric>
+
+#include "cpu/cost/model.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+// Tiles start where the method's grid does, unless they have to start where windows do.
+Index lead_along(const Stage& stage, int axis) {
+  if (stage.grid(axis).lead == 0) return 0;
+  const bool slides = std::ranges::any_of(stage.steps, [&](const Step& step) {
+    return step.action == Action::window && !step.sliding[axis].is_identity();
+  });
+  return slides ? 0 : stage.grid(axis).lead;
+}
+
+// The least tile extent on each axis. Larger extents are multiples of it, or the whole axis.
+Shape granules(const ir::Graph& graph, const Stage& stage) {
+  Shape granule(stage.domain.size(), 1);
+  granule[stage.lane_axis] = kCell;
+  for (const Step& step : stage.steps) {
+    const ir::Node& node = graph[step.node];
+    for (int axis = 0; axis < stage.rank(); ++axis) {
+      const Index whole = stage.domain[axis];
+      const auto divisible_by = [&](Index factor) {
+        const Index missing = factor / std::gcd(granule[axis], factor);
+        granule[axis] = missing > whole / granule[axis] ? std::max(whole, granule[axis])
+                                                        : granule[axis] * missing;
+      };
+      if (granule[axis] >= whole) continue;
+      if (step.action == Action::contract && step.sliding[axis].mode == Sliding::Mode::transposed) {
+        divisible_by(step.sliding[axis].stride);  // Every tile holds every phase.
+      }
+      if (step.action == Action::contract) divisible_by(stage.grid(axis).span);
+      if (step.action == Action::window) divisible_by(step.scale[axis]);
+      if (step.action == Action::reduce && axis == 1 && node.attributes.groups > 1) {
+        divisible_by(whole / node.attributes.groups);
+      }
+      const bool collapses =
+          (step.action == Action::window || (step.action == Action::reduce && !step.open)) &&
+          node.shape[axis] == 1;
+      if (collapses) granule[axis] = whole;
+    }
+  }
+  return granule;
+}
+
+void apply_tile(const Shape& tile, Stage& stage) {
+  stage.tile = tile;
+  stage.tile_counts.assign(tile.size(), 1);
+  stage.task.assign(tile.size(), 1);
+  for (Step& step : stage.steps) {
+    step.share = step.domain;
+    step.lead.assign(tile.size(), 0);
+    for (int axis = 0; axis < stage.rank(); ++axis) {
+      if (tile[axis] >= stage.domain[axis]) continue;
+      step.share[axis] = std::max<Index>(1, tile[axis] / step.scale[axis]);
+      if (step.domain[axis] == stage.domain[axis]) step.lead[axis] = lead_along(stage, axis);
+      if (!step.stored) continue;
+      Index& count = stage.tile_counts[axis];
+      count = std::max(count, owner_count(step, axis));
+    }
+  }
+}
+
+void follow(const Estimate& estimate, Stage& stage) {
+  stage.cycles = estimate.cycles;
+  std::copy_n(estimate.task.begin(), stage.rank(), stage.task.begin());
+  if (stage.contraction) stage.contraction->loops = estimate.loops;
+}
+
+class Search {
+ public:
+  Search(const Schedule& plan, const Machine& machine, Stage& stage)
+      : stage_(stage), model_(plan, stage, machine), extents_(stage.rank()) {
+    const Shape granule = granules(plan.graph, stage);
+    for (int axis = 0; axis < stage.rank(); ++axis) {
+      const Index whole = stage.domain[axis];
+      const Index covered = whole + lead_along(stage, axis);
+      // About twice the last each time, and evened out so that the last tile is not a sliver.
+      for (Index wanted = granule[axis]; extents_[axis].empty() || extents_[axis].back() < whole;
+           wanted *= 2) {
+        const Index even =
+            std::min(round_up(ceil_div(covered, ceil_div(covered, wanted)), granule[axis]), whole);
+        if (!contains(extents_[axis], even)) extents_[axis].push_back(even);
+      }
+    }
+  }
+
+  void run() {
+    // Grow from the least tile, by the best doubling each time even where that is a loss.
+    Shape choice(extents_.size(), 0);
+    Candidate best{choice, cost(choice)};
+    for (int losses = 0; losses < kPatience;) {
+      const Candidate next = best_neighbour(choice, false);
+      if (next.choice.empty()) break;
+      choice = next.choice;
+      losses = next.cycles < best.cycles ? 0 : losses + 1;
+      if (losses == 0) best = next;
+    }
+    // Then trade one axis against another.
+    for (Candidate next = best_neighbour(best.choice, true); next.cycles < best.cycles;
+         next = best_neighbour(best.choice, true)) {
+      best = next;
+    }
+    cost(best.choice);
+  }
+
+ private:
+  static constexpr int kPatience = 4;
+
+  struct Candidate {
+    Shape choice{};  // An index into each axis's extents.
+    double cycles = INFINITY;
+  };
+
+  double cost(const Shape& choice) {
+    Shape tile(choice.size());
+    for (int axis = 0; axis < length(choice); ++axis) tile[axis] = extents_[axis][choice[axis]];
+    apply_tile(tile, stage_);
+    follow(model_.estimate(stage_), stage_);
+    return stage_.cycles;
+  }
+
+  Candidate best_neighbour(const Shape& from, bool may_shrink) {
+    constexpr int kNone = -1;
+    Candidate best;
+    for (int up = length(from) - 1; up >= kNone; --up) {
+      if (up != kNone && from[up] + 1 == length(extents_[up])) continue;
+      for (int down = kNone; down < (may_shrink ? length(from) : 0); ++down) {
+        if (down == up || (down != kNone && from[down] == 0)) continue;
+        Shape choice = from;
+        if (up != kNone) ++choice[up];
+        if (down != kNone) --choice[down];
+        if (const double cycles = cost(choice); cycles < best.cycles) best = {choice, cycles};
+      }
+    }
+    return best;
+  }
+
+  Stage& stage_;
+  CostModel model_;
+  std::vector<Shape> extents_;
+};
+
+}  // namespace
+
+Shape matrix_box(const Shape& domain, Index rows, Index columns) {
+  Shape box = domain;
+  box.back() = std::min(columns, domain.back());
+  for (int axis = length(box) - 2; axis >= 0; --axis) {
+    box[axis] = ceil_div(domain[axis], ceil_div(domain[axis], std::max<Index>(rows, 1)));
+    rows = box[axis] < domain[axis] ? 1 : rows / box[axis];
+  }
+  return box;
+}
+
+void choose_tile(const Schedule& plan, const Machine& machine, Stage& stage) {
+  if (!stage.has_blocks()) return Search(plan, machine, stage).run();
+
+  // Small, square tiles leave a free choice of block.
+  constexpr Index kTileFloats = 16384;
+  const Index columns = std::clamp<Index>(stage.domain.back() / machine.threads, kCell, 256);
+  set_tile(plan.graph, matrix_box(stage.domain, 1, columns), stage);
+  force_tile(plan, machine,
+             matrix_box(stage.domain, kTileFloats / stage.tile.back(), stage.tile.back()), stage);
+}
+
+void tile_for_threads(const Schedule& plan, const Machine& machine, Stage& stage) {
+  const bool bears_on_rounding = (stage.contraction && stage.method().rounds_by_tile) ||
+                                 std::ranges::any_of(stage.steps, &Step::open);
+  if (machine.threads != machine.cores && !bears_on_rounding) choose_tile(plan, machine, stage);
+}
+
+void force_tile(const Schedule& plan, const Machine& machine, const Shape& tile, Stage& stage) {
+  set_tile(plan.graph, tile, stage);
+  follow(CostModel(plan, stage, machine).estimate(stage), stage);
+}
+
+void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage) {
+  Shape valid = granules(graph, stage);
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    valid[axis] = std::min(round_up(tile[axis], valid[axis]), stage.domain[axis]);
+  }
+  apply_tile(valid, stage);
+}
+
+}  // namespace tailfuse::cpu

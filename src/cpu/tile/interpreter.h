@@ -1,0 +1,61 @@
+// The interpreter: one thread running a stage's steps over one tile after another.
+#pragma once
+
+#include <optional>
+
+#include "cpu/accuracy/meter.h"
+#include "cpu/contraction/contractor.h"
+#include "cpu/tile/partials.h"
+#include "cpu/tile/reducers.h"
+
+namespace tailfuse::cpu {
+
+// What the threads of one stage share during one call.
+struct StageCall {
+  const ir::Graph& graph;
+  const Stage& stage;
+  TileLayout layout;
+  const IntakeOperands& intake;
+  std::vector<Tensor> tensors{};                    // For each step that loads or stores.
+  std::vector<std::optional<Partials>> partials{};  // For each open step.
+  const ContractionOperands* contraction = nullptr;
+  std::vector<std::pair<int, const Meter*>> meters{};  // And the steps that they read.
+};
+
+class Interpreter {
+ public:
+  explicit Interpreter(const StageCall& call);
+
+  // Tasks and their tiles go with the lane axis fastest, so that neighbours share their input.
+  void run(Index task);
+  // What each of the call's meters has read on this thread.
+  const std::vector<budget::Sizes>& sizes() const { return sizes_; }
+
+ private:
+  struct StepState {
+    Tile tile;
+    Reducer reducer;
+    Pooler pooler;
+  };
+
+  void run_tiles(const Box& tiles, int level);
+  void run_tile();
+  void compute(int s, const Box& box);
+  void gather(const Tile& tile);
+  void map(int s, const Box& box);
+  void reduce(int s);
+  void store(int s);
+
+  const StageCall& call_;
+  const TileLayout& layout_;
+  Shape index_;
+  std::vector<std::vector<Range>> ranges_;  // By axis and step.
+  std::vector<StepState> states_;
+  std::vector<Scratch> slots_;
+  std::vector<budget::Sizes> sizes_;
+  Reader reader_;
+  Tensor result_;  // Where the contraction writes, if not to scratch.
+  std::unique_ptr<Contractor> contractor_;
+};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,91 @@
+#include "cpu/tile/partials.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/parallel.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+using ir::Op;
+
+Index offset_of(const Shape& index, const Shape& strides) {
+  return std::inner_product(index.begin(), index.end(), strides.begin(), Index{0});
+}
+
+}  // namespace
+
+Partials::Partials(const ir::Node& node, const Step& step) : node_(node) {
+  const Shape& axes = node.attributes.axes;
+  Shape tiles(node.shape.size(), 1);
+  for (const Index axis : axes) tiles[axis] = owner_count(step, static_cast<int>(axis));
+  // Tiles outermost, so that no two threads write to neighbouring floats.
+  strides_ = dense_strides(node.shape);
+  const Shape tile_strides = dense_strides(tiles);
+  for (const Index axis : axes) strides_[axis] = tile_strides[axis] * element_count(node.shape);
+  values_ = allocate(element_count(tiles) * element_count(node.shape));
+
+  Shape index(tiles.size());
+  do {
+    double weight = 1;
+    for (const Index axis : axes) {
+      const Index owned = owned_range(step, static_cast<int>(axis), index[axis]).size();
+      weight *= static_cast<double>(owned) / static_cast<double>(step.domain[axis]);
+    }
+    offsets_.push_back(offset_of(index, strides_));
+    weights_.push_back(weight);
+  } while (advance(index, tiles));
+}
+
+Tensor Partials::part(const Shape& tile_index) const {
+  Index offset = 0;
+  for (const Index axis : node_.attributes.axes) offset += tile_index[axis] * strides_[axis];
+  return {values_.get() + offset, &strides_};
+}
+
+double Partials::merge_one(const Shape& index, Centre centre) const {
+  const Index first = offset_of(index, strides_);
+  const double overall =
+      centre.partials != nullptr ? centre.merged.data[offset_of(index, *centre.merged.strides)] : 0;
+  double result = node_.op == Op::max || node_.op == Op::min ? values_.get()[first] : 0;
+  for (std::size_t tile = 0; tile < offsets_.size(); ++tile) {
+    const double value = values_.get()[first + offsets_[tile]];
+    const double shift = centre.partials != nullptr
+                             ? centre.partials->values_.get()[first + offsets_[tile]] - overall
+                             : 0;
+    switch (node_.op) {
+      case Op::max:
+        if (std::isnan(value) || value > result) result = value;
+        break;
+      case Op::min:
+        if (std::isnan(value) || value < result) result = value;
+        break;
+      case Op::mean:
+      case Op::centred_variance:
+        result += weights_[tile] * (value + shift * shift);
+        break;
+      default:  // A sum. Sums of exp about an infinite centre are 0 or Inf, and need no scaling.
+        result += shift != 0 && std::isfinite(overall) ? value * std::exp(shift) : value;
+    }
+  }
+  return result;
+}
+
+void Partials::merge(Tensor out, Centre centre, int threads) const {
+  constexpr Index kValuesPerTask = 1 << 14;
+  const Index count = element_count(node_.shape);
+  const Index per_task = ceil_div(kValuesPerTask, static_cast<Index>(offsets_.size()));
+  const Shape dense = dense_strides(node_.shape);
+  parallel_for(ceil_div(count, per_task), threads, [&](Index task, int) {
+    Shape index(dense.size());
+    for (int axis = 0; axis < length(index); ++axis)
+      index[axis] = task * per_task / dense[axis] % node_.shape[axis];
+    for (Index left = std::min(per_task, count - task * per_task); left > 0;
+         --left, advance(index, node_.shape)) {
+      out.data[offset_of(index, *out.strides)] = static_cast<float>(merge_one(index, centre));
+    }
+  });
+}
+
+}  // namespace tailfuse::cpu

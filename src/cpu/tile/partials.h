@@ -1,0 +1,36 @@
+// The per-tile results of a reduction that spans tiles, and their merge.
+#pragma once
+
+#include "cpu/tile/tile.h"
+
+namespace tailfuse::cpu {
+
+// Has the reduction's shape, but with an entry for each tile along the reduced axes.
+class Partials {
+ public:
+  Partials(const ir::Node& node, const Step& step);
+
+  // Where the tile at `tile_index` stores its result.
+  Tensor part(const Shape& tile_index) const;
+
+  // A centred reduction whose centre is open too was taken about each tile's own centre.
+  struct Centre {
+    const Partials* partials = nullptr;
+    Tensor merged;
+  };
+
+  // Merges in float64, in an order that depends on the tiles alone.
+  void merge(Tensor out, Centre centre, int threads) const;
+
+ private:
+  double merge_one(const Shape& index, Centre centre) const;
+
+  const ir::Node& node_;
+  Shape strides_;
+  Buffer values_;
+  // For each tile along the reduced axes: where its part starts, and its share of the elements.
+  std::vector<Index> offsets_;
+  std::vector<double> weights_;
+};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,198 @@
+#include "cpu/tile/reader.h"
+
+#include <utility>
+
+#include "cpu/tile/nest.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+constexpr Index kFill = ir::IndexMap::kFill;
+
+// Padded, so that a whole cell can be read from any channel.
+IntakeOperands::Operand spread(const ir::Node& node, Tensor tensor) {
+  if (node.op == ir::Op::constant) return {std::vector(kCell, static_cast<float>(node.value))};
+  const Index channels = node.shape[1];
+  const Index pitch = channels + kCell;
+  IntakeOperands::Operand operand{std::vector<float>(node.shape[0] * pitch),
+                                  node.shape[0] > 1 ? pitch : 0, channels > 1 ? 1 : 0};
+  const Shape& strides = *tensor.strides;
+  for (Index sample = 0; sample < node.shape[0]; ++sample) {
+    for (Index c = 0; c < pitch; ++c)
+      operand.values[sample * pitch + c] =
+          tensor.data[sample * strides[0] + std::min(c, channels - 1) * strides[1]];
+  }
+  return operand;
+}
+
+}  // namespace
+
+IntakeOperands::IntakeOperands(const ir::Graph& graph, const Intake& intake,
+                               const std::function<Tensor(ir::Id)>& tensor)
+    : source(intake.source < 0 ? Tensor{} : tensor(intake.source)) {
+  ir::Id flowing = intake.source;
+  for (const ir::Id id : intake.nodes) {
+    const ir::Node& node = graph[id];
+    if (node.kind() == ir::Kind::gather) {
+      has_gathers = true;
+      fill = static_cast<float>(node.attributes.fill);
+      for (int axis = 0; axis < node.rank(); ++axis) {
+        const ir::IndexMap map = ir::index_map(graph, node, axis);
+        if (map.input != map.output) gathers[axis].insert(gathers[axis].begin(), map);
+      }
+    } else {
+      Map& map = maps.emplace_back(Map{node.op});
+      for (const ir::Id operand : node.operands)
+        map.operands.push_back(operand == flowing ? Operand{}
+                                                  : spread(graph[operand], tensor(operand)));
+    }
+    flowing = id;
+  }
+}
+
+const float* Reader::locate(const Box& box) const {
+  const float* at = intake_.source.data;
+  for (int axis = 0; axis < layout_.rank(); ++axis)
+    at += box[axis].begin * (*intake_.source.strides)[axis];
+  return at;
+}
+
+void Reader::read(const Box& box, float* to, const Strides& strides) {
+  Piece piece;
+  if (intake_.has_gathers) return read_pieces(box, piece, 1, to, strides);
+  for (int axis = 0; axis < layout_.rank(); ++axis)
+    piece[axis] = {.count = box[axis].size(), .source = box[axis].begin};
+  read_piece(piece, box[0].begin, box[layout_.lane_axis()], to, strides);
+}
+
+void Reader::read_cells(const Box& box, float* to, const Strides& strides) {
+  read(box, to, strides);
+  const Index lanes = box[layout_.lane_axis()].size();
+  if (lanes == kCell) return;
+  // A value with one lane fills its cell, and in others stale bits might be subnormal.
+  Nest spare;
+  for (int level = 1; level < layout_.rank(); ++level) {
+    const int axis = layout_.axis_at(level);
+    spare.push({box[axis].size(), {strides[axis], strides[axis]}});
+  }
+  spare.push({kCell - lanes, {1, 0}});
+  spare.copy(layout_.kernels().copy, to + lanes, to);
+}
+
+// Under an upsampling by a whole factor, every so many indices make one run.
+const std::vector<Reader::Run>& Reader::runs(int axis, Range range) {
+  std::vector<Run>& found = runs_[axis];
+  if (std::exchange(covered_[axis], range) == range) return found;
+  found.clear();
+  Index period = 1;
+  for (const ir::IndexMap& map : intake_.gathers[axis]) {
+    if (map.op == ir::Op::upsample && map.output % map.input == 0) period *= map.output / map.input;
+  }
+  if (period * period > range.size()) period = 1;
+  for (Index phase = 0; phase < period; ++phase) {
+    for (Index i = phase; i < range.size(); i += period) {
+      Index source = range.begin + i;
+      for (const ir::IndexMap& map : intake_.gathers[axis])
+        source = source == kFill ? kFill : map.source(source);
+      if (i > phase && (source == kFill) == (found.back().source == kFill)) {
+        Run& last = found.back();
+        if (last.count == 1) last.source_step = source - last.source;
+        if (source == last.source + last.count * last.source_step) {
+          ++last.count;
+          continue;
+        }
+      }
+      found.push_back({.first = i, .step = period, .source = source});
+    }
+  }
+  return found;
+}
+
+void Reader::read_pieces(const Box& box, Piece& piece, int level, float* to,
+                         const Strides& strides) {
+  if (level == layout_.rank())
+    return read_piece(piece, box[0].begin, box[layout_.lane_axis()], to, strides);
+  const int axis = layout_.axis_at(level);
+  Strides stepped = strides;
+  for (const Run& run : runs(axis, box[axis])) {
+    piece[axis] = run;
+    stepped[axis] = run.step * strides[axis];
+    read_pieces(box, piece, level + 1, to + run.first * strides[axis], stepped);
+  }
+}
+
+void Reader::read_piece(const Piece& piece, Index sample, Range lanes, float* to,
+                        const Strides& strides) {
+  const bool fills = std::ranges::count(piece, kFill, &Run::source) > 0;
+  if (fills || intake_.maps.empty()) return copy_piece(piece, lanes, to, strides);
+  const Range whole = {lanes.begin, lanes.end - lanes.size() % kCell};
+  if (!whole.empty()) {
+    copy_piece(piece, whole, to, strides);
+    apply_maps(piece, sample, whole, to, strides);
+  }
+  if (whole == lanes) return;
+
+  // Maps work on whole cells, for which the last lanes have no room where they go.
+  Box box{};
+  for (int axis = 0; axis < layout_.rank(); ++axis) box[axis].end = piece[axis].count;
+  const auto [dense, floats] = layout_.packed_positions(box, kCell);
+  float* cells = cells_.reserve(floats);
+  std::fill_n(cells, floats, 0.0f);
+  copy_piece(piece, {whole.end, lanes.end}, cells, dense);
+  apply_maps(piece, sample, {whole.end, whole.end + kCell}, cells, dense);
+  Nest nest;
+  for (int level = 1; level < layout_.rank(); ++level) {
+    const int axis = layout_.axis_at(level);
+    nest.push({piece[axis].count, {strides[axis], dense[axis]}});
+  }
+  nest.push({lanes.end - whole.end, {1, 1}});
+  nest.copy(layout_.kernels().copy, to + whole.size(), cells);
+}
+
+void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Strides& strides) const {
+  const bool fills = std::ranges::count(piece, kFill, &Run::source) > 0;
+  const auto in_source = [&](int axis) { return fills ? 0 : (*intake_.source.strides)[axis]; };
+  const float* from =
+      fills ? &intake_.fill : intake_.source.data + lanes.begin * in_source(layout_.lane_axis());
+  Nest nest;
+  for (int level = 1; level < layout_.rank(); ++level) {
+    const int axis = layout_.axis_at(level);
+    const Run& run = piece[axis];
+    nest.push({run.count, {strides[axis], run.source_step * in_source(axis)}});
+    from += run.source * in_source(axis);
+  }
+  nest.push({lanes.size(), {1, in_source(layout_.lane_axis())}});
+  nest.copy(layout_.kernels().copy, to, from);
+}
+
+// Only convolutions have maps in their intakes, so the lanes hold channels and axis 0 the samples.
+void Reader::apply_maps(const Piece& piece, Index sample, Range lanes, float* to,
+                        const Strides& strides) const {
+  for (const IntakeOperands::Map& map : intake_.maps) {
+    std::array<const float*, 3> in{};
+    Loop samples{piece[0].count, {strides[0]}};
+    Loop slabs{lanes.size() / kCell, {kCell}};
+    std::array<Index, 4> flows = {1};
+    for (int i = 0; i < length(map.operands); ++i) {
+      const IntakeOperands::Operand& operand = map.operands[i];
+      const bool is_flowing = operand.values.empty();
+      flows[i + 1] = is_flowing ? 1 : 0;
+      in[i] = is_flowing ? to
+                         : operand.values.data() + sample * operand.per_sample +
+                               lanes.begin * operand.per_channel;
+      samples.stride[i + 1] = is_flowing ? strides[0] : operand.per_sample;
+      slabs.stride[i + 1] = is_flowing ? kCell : operand.per_channel * kCell;
+    }
+    Nest nest;
+    nest.push(samples);
+    nest.push(slabs);
+    for (int axis = 2; axis < layout_.rank(); ++axis) {
+      Loop positions{piece[axis].count, flows};
+      for (Index& stride : positions.stride) stride *= strides[axis];
+      nest.push(positions);
+    }
+    nest.run(to, in, layout_.kernels().map[static_cast<int>(map.op)]);
+  }
+}
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,146 @@
+#include "cpu/tile/tile.h"
+
+#include "cpu/tile/nest.h"
+
+namespace tailfuse::cpu {
+
+Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) const {
+  Tile tile{.box = box};
+  Index floats = kCell;
+  for (int level = rank_ - 1; level >= 0; --level) {
+    const int axis = axis_at(level);
+    // A row that goes to many slabs would otherwise fall into one set of the cache.
+    if (level == 0 && staggers_slabs_ && cells_along(box, axis) > 4) floats = staggered(floats);
+    tile.stride[axis] = !shape.empty() && shape[axis] == 1 ? 0 : floats;
+    floats *= cells_along(box, axis);
+  }
+  tile.data = scratch.reserve(floats);
+  return tile;
+}
+
+Tile TileLayout::in_memory(const Box& box, Tensor tensor) const {
+  Tile tile{tensor.data, box};
+  for (int axis = 0; axis < rank_; ++axis) {
+    tile.data += box[axis].begin * (*tensor.strides)[axis];
+    tile.stride[axis] = axis == lane_axis_ ? kCell : (*tensor.strides)[axis];
+  }
+  return tile;
+}
+
+std::pair<Strides, Index> TileLayout::packed_positions(const Box& box, Index pitch) const {
+  Strides strides{};
+  for (int level = rank_ - 1; level > 0; --level) {
+    strides[axis_at(level)] = pitch;
+    pitch *= box[axis_at(level)].size();
+  }
+  return {strides, pitch};
+}
+
+float* TileLayout::locate(const Tile& tile, const Box& box) const {
+  Index offset = 0;
+  for (int axis = 0; axis < rank_; ++axis) {
+    const Index distance = box[axis].begin - tile.box[axis].begin;
+    offset += (axis == lane_axis_ ? distance / kCell : distance) * tile.stride[axis];
+  }
+  return tile.data + offset;
+}
+
+void TileLayout::load(const Tile& tile, Tensor from) const {
+  transfer(tile, tile.box, from, false);
+}
+
+void TileLayout::store(const Tile& tile, const Box& box, Tensor to) const {
+  if (to.channel_offsets != nullptr) return scatter(tile, box, to);
+  transfer(tile, box, to, true);
+}
+
+void TileLayout::scatter(const Tile& tile, Box box, Tensor to) const {
+  const Index* const offsets = to.channel_offsets->data();
+  const Shape& strides = *to.strides;
+  const Range channels = box[1];
+  if (lane_axis_ != 1) {
+    for (Index c = channels.begin; c < channels.end; ++c) {
+      box[1] = {c, c + 1};
+      transfer(tile, box, {to.data + offsets[c] - c * strides[1], to.strides}, true);
+    }
+    return;
+  }
+  Nest positions;
+  for (int level = 1; level < rank_; ++level) {
+    const int axis = axis_at(level);
+    positions.push({box[axis].size(), {strides[axis], tile.stride[axis]}});
+    to.data += box[axis].begin * strides[axis];
+  }
+  positions.run(to.data, {locate(tile, box)}, [&](const Plane& plane) {
+    for (Index i = 0; i < plane.outer.count; ++i) {
+      for (Index j = 0; j < plane.inner.count; ++j) {
+        float* out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
+        const float* cell = plane.in[0] + i * plane.outer.stride[1] + j * plane.inner.stride[1];
+        for (Index first = channels.begin; first < channels.end;
+             first += kCell, cell += tile.stride[1]) {
+          const Index lanes = std::min<Index>(kCell, channels.end - first);
+          for (Index lane = 0; lane < lanes; ++lane) out[offsets[first + lane]] = cell[lane];
+        }
+      }
+    }
+  });
+}
+
+void TileLayout::copy(const Tile& to, const Tile& from, const Box& box) const {
+  Nest nest;
+  for (int level = 0; level < rank_; ++level) {
+    const int axis = axis_at(level);
+    nest.push({cells_along(box, axis), {to.stride[axis], from.stride[axis]}});
+  }
+  nest.push({kCell, {1, 1}});
+  nest.run(locate(to, box), {locate(from, box)}, kernels_->copy);
+}
+
+void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const {
+  const Shape& strides = *tensor.strides;
+  float* const cells = locate(tile, box);
+  float* memory = tensor.data;
+  for (int axis = 0; axis < rank_; ++axis) memory += box[axis].begin * strides[axis];
+
+  const auto loop = [&](Index count, Index in_tile, Index in_memory) {
+    return Loop{count, {storing ? in_memory : in_tile, storing ? in_tile : in_memory}};
+  };
+  const auto push_positions = [&](Nest& nest) {
+    for (int level = 1; level < rank_; ++level) {
+      const int axis = axis_at(level);
+      nest.push(loop(box[axis].size(), tile.stride[axis], strides[axis]));
+    }
+  };
+  if (strides[lane_axis_] == 1 && tile.stride[lane_axis_] != 0) {
+    Nest rows;
+    push_positions(rows);
+    const RowMove task{
+        .lanes = box[lane_axis_].size(), .per_slab = tile.stride[lane_axis_], .storing = storing};
+    return rows.in_order_of(storing ? 0 : 1)
+        .run(storing ? memory : cells, {storing ? cells : memory},
+             [&](const Plane& plane) { kernels_->move_rows(plane, task); });
+  }
+
+  const auto move = [&](Index first_slab, Index slabs, Index lanes, Index lane_stride) {
+    Nest nest;
+    nest.push(loop(slabs, tile.stride[lane_axis_], kCell * lane_stride));
+    push_positions(nest);
+    nest.push(loop(lanes, 1, lane_stride));
+    float* const in_tile = cells + first_slab * tile.stride[lane_axis_];
+    float* const in_memory = memory + first_slab * kCell * lane_stride;
+    nest.copy(storing && tensor.is_huge ? kernels_->copy_streaming : kernels_->copy,
+              storing ? in_memory : in_tile, storing ? in_tile : in_memory);
+  };
+
+  if (!storing && tile.stride[lane_axis_] == 0) return move(0, 1, kCell, 0);
+  const Index whole_slabs = box[lane_axis_].size() / kCell;
+  const Index rest = box[lane_axis_].size() % kCell;
+  if (whole_slabs > 0) move(0, whole_slabs, kCell, strides[lane_axis_]);
+  if (rest == 0) return;
+  // Spare lanes never reach a result, but stale bits in them may be subnormal, which is slow.
+  if (!storing)
+    std::fill_n(cells + whole_slabs * tile.stride[lane_axis_], tile.stride[lane_axis_], 0.0f);
+  move(whole_slabs, 1, rest, strides[lane_axis_]);
+}
+
+}  // namespace tailfuse::cpu

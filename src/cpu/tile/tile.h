@@ -1,0 +1,93 @@
+// Tensors in memory, parts of them in scratch, and moving between the two.
+#pragma once
+
+#include <array>
+
+#include "base/pool.h"
+#include "cpu/schedule/stage.h"
+
+namespace tailfuse::cpu {
+
+using Strides = std::array<Index, kMaxRank>;
+
+struct Tensor {
+  float* data = nullptr;
+  const Shape* strides = nullptr;
+  bool is_huge = false;  // What is written to it leaves the caches before anything reads it.
+  const Shape* channel_offsets = nullptr;  // See plan::Placement.
+};
+
+// A box of one value, as cells. Along the lane axis the box starts at a multiple of 16 and a
+// stride steps one slab. An axis where the value has extent 1 has stride 0, so it broadcasts; on
+// the lane axis, such a value fills its cell.
+struct Tile {
+  float* data = nullptr;  // The cell at the start of the box.
+  Box box{};
+  Strides stride{};
+};
+
+// An odd number of cells as a stride keeps its steps in different sets of the cache.
+inline Index staggered(Index floats) { return floats | kCell; }
+
+// A buffer that grows on demand, losing its contents.
+class Scratch {
+ public:
+  float* reserve(Index floats) {
+    if (floats > capacity_ || !buffer_) {
+      buffer_.reset();
+      buffer_ = allocate(floats);
+      capacity_ = floats;
+    }
+    return buffer_.get();
+  }
+
+ private:
+  Buffer buffer_;
+  Index capacity_ = 0;
+};
+
+// How a stage lays out its tiles: slabs of the lane axis outermost, then the other axes in order.
+class TileLayout {
+ public:
+  TileLayout(const Kernels& kernels, const Stage& stage)
+      : kernels_(&kernels),
+        rank_(stage.rank()),
+        lane_axis_(stage.lane_axis),
+        staggers_slabs_(!stage.contraction) {}
+
+  const Kernels& kernels() const { return *kernels_; }
+  int rank() const { return rank_; }
+  int lane_axis() const { return lane_axis_; }
+  // The axis at a level of the layout, from the outside in.
+  int axis_at(int level) const {
+    return level == 0 ? lane_axis_ : level - (level <= lane_axis_ ? 1 : 0);
+  }
+  Index cells_along(const Box& box, int axis) const {
+    return axis == lane_axis_ ? ceil_div(box[axis].size(), kCell) : box[axis].size();
+  }
+
+  // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
+  Tile make(const Box& box, const Shape& shape, Scratch& scratch) const;
+  // A box of a tensor whose lanes are whole cells.
+  Tile in_memory(const Box& box, Tensor tensor) const;
+  // The strides and the size of the box's positions, in row-major order and `pitch` floats each.
+  std::pair<Strides, Index> packed_positions(const Box& box, Index pitch) const;
+  // The cell where `box` starts.
+  float* locate(const Tile& tile, const Box& box) const;
+
+  void load(const Tile& tile, Tensor from) const;
+  void store(const Tile& tile, const Box& box, Tensor to) const;
+
+  void copy(const Tile& to, const Tile& from, const Box& box) const;
+
+ private:
+  void transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const;
+  void scatter(const Tile& tile, Box box, Tensor to) const;
+
+  const Kernels* kernels_;
+  int rank_;
+  int lane_axis_;
+  bool staggers_slabs_;  // Contractions count on dense tiles.
+};
+
+}  // namespace tailfuse::cpu
