@@ -9,10 +9,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-import yaml
 from helpers import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from tailfuse.bench import contenders, jobs, manifests, sizing
 from tailfuse.bench.answers import Errors
@@ -78,6 +78,13 @@ def edit(data, field, value):
     return data
 
 
+def to_yaml(data):
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.dump(data, text := io.StringIO())
+    return text.getvalue()
+
+
 def page(text, digest):
     return f"Run 1 · KernelIndex\n{digest[:30]}…\nCanonical manifest\n{text}Cite this record\n"
 
@@ -87,13 +94,15 @@ def test_every_form_reads_as_the_same_run(bundle, encoding):
     bare = bundle["runs"][0]
     digest = digests.digest(bare["run"])
     # As the registry's YAML has it: a bare date, and an exponent without a point.
-    as_yaml = re.sub(r"observedAt: '(.*)'", r"observedAt: \1", yaml.safe_dump(bare))
+    as_yaml = re.sub(r"observedAt: '(.*)'", r"observedAt: \1", to_yaml(bare))
+    assert re.search(r"observedAt: \d", as_yaml)
+    assert ": 1e-05" in as_yaml
     forms = {
         "bundle.json": json.dumps(bundle),
-        "bundle.yml": yaml.safe_dump(bundle),
+        "bundle.yml": to_yaml(bundle),
         "bare.json": json.dumps(bare, indent=2, ensure_ascii=False),
         "json.yaml": json.dumps(bare),
-        "bare.txt": as_yaml.replace("1.0e-05", "1e-05"),
+        "bare.txt": as_yaml,
         "page.txt": page(json.dumps(bare, indent=0), digest),
         "yaml-page.txt": page(as_yaml, digest),
         "buttons.txt": page(f"\nShow manifestHide manifest\n{json.dumps(bare)}", digest),
@@ -102,11 +111,23 @@ def test_every_form_reads_as_the_same_run(bundle, encoding):
         "commented.yaml": f"# Canonical manifest\n---\n{as_yaml}# The end.\n...\n",
         "flow.yaml": f"{json.dumps(bundle)} # In flow style.",
         "flow.txt": f"---\n{json.dumps(bundle, indent=1)}",
+        "tabs.yaml": json.dumps(bundle, indent="\t"),
+        "bundle": json.dumps(bundle, indent="\t"),
+        "bundle.txt": to_yaml(bundle),
+        "unquoted.txt": "{run" + json.dumps(bare).removeprefix('{"run"'),
+        "heading.txt": f"Canonical manifest\n{json.dumps(bare)}",
     }
     for name, text in forms.items():
         Path(name).write_text(text, encoding, newline="\r\n")
         assert runs.load(Path(name)).runs[0].digest == digest
     assert main(["records", "verify", *forms]) == 0
+
+
+def test_yaml_gives_only_the_values_of_json(tmp_path):
+    (path := tmp_path / "values.yaml").write_text("a: [2026-03-05, no, 1:30, =, <<, 010, 1e-05]")
+    assert reading.read(path)[0] == {"a": ["2026-03-05", "no", "1:30", "=", "<<", 10, 1e-05]}
+    path.write_text(json.dumps({"é": "\U0001f680"}))
+    assert reading.read(path)[0] == {"é": "\U0001f680"}
 
 
 def test_show(bundle, capsys):
@@ -219,7 +240,7 @@ def test_a_file_that_would_be_read_in_part_does_not_verify(bundle, capsys, name,
     wrong = edit(bundle | {"runs": [bare]}, "implementations[0].projectSlug", "nobody")
     parts = {"bare": json.dumps(bare, indent=1), "wrong": json.dumps(wrong, indent=1)}
     parts["page"] = page(parts["bare"], digests.digest(bare["run"]))
-    Path(name).write_text(form.format(**parts, yaml=yaml.safe_dump(bare)))
+    Path(name).write_text(form.format(**parts, yaml=to_yaml(bare)))
     assert f"{name}: ok" not in records(capsys, "verify", name, status=1)
 
 
@@ -247,6 +268,14 @@ BAD_FILES = [
     (BOMB.encode(), "is too large: it holds more than"),
     (b"runs: !!python/name:os.getcwd", "could not determine a constructor"),
     (b"runs: !!str {!!value =: a, b: c}", "expected a scalar node"),
+    (b"runs: !!binary AAAA", "runs: has a YAML type that JSON lacks"),
+    (b"runs: !!set {a}", "runs: has a YAML type that JSON lacks"),
+    (b"runs: !!int many", "the YAML is malformed"),
+    (b"%YAML 1.3\n---\nruns: []", "the YAML is malformed"),
+    (b"runs: []\nprojects: [a", "line 2: the YAML is malformed or cut short"),
+    (b'Title\n\n{"run": 1,\n"x" 1}', "line 4: the JSON is malformed"),
+    (b'Title\n{"runs": []}', "is a page, but holds no {run, protocol, environment} record"),
+    (b'{"run":\n1}\nCite this record\nrun:', "line 4: 'run:' belongs to another record"),
     (b"[1]: 2", "a key is not text"),
     (b"\x89PNG\r\n", "not UTF-8 or UTF-16 text"),
     ('{"runs": []}'.encode("utf-16")[:-1], "not UTF-8 or UTF-16 text, or cut short"),

@@ -1,6 +1,6 @@
-"""What may stand around the record in a page that was saved as text.
+"""Telling the record in a page that was saved as text from the prose around it.
 
-That text is prose, which no digest covers. So it must be the registry's, and hold no data.
+No digest covers that prose. So it must be the registry's, and hold no data.
 """
 
 import re
@@ -8,14 +8,11 @@ import re
 from tailfuse._core import Error
 from tailfuse.records.text import brief
 
-# A page prints its record from the start of a line.
-JSON_RECORD = re.compile(r'^[ \t]*(\{)\s*"(?:run|protocol|environment)"\s*:', re.M)
-YAML_RECORD = re.compile(r"^(?:(?:run|protocol|environment):\n(?:(?: .*)?\n)*)+", re.M)
-
-_HEADING = re.compile(r"^[ \t]*Canonical manifest", re.M)
-_BUTTONS = re.compile(r"(?:\s*(?:Show|Hide) manifest)*\s*")
-_TITLE = re.compile(r"\s*\w.*+\s*")
-_FOOTER = "Cite this record"
+# A title alone, or all down to the record's heading and its buttons.
+_HEAD = re.compile(
+    r"\s*+\w.*+\s*\n(?=\{)|(?s:.*?)^[ \t]*Canonical manifest(?:\s*(?:Show|Hide) manifest)*", re.M
+)
+_FOOTER = re.compile(r"(?:^|(?<=\})[ \t]*)Cite this record", re.M)
 _FIELD = (
     "(?:runs?|protocol|environment|projects|operations|workloads|implementations"
     "|apiVersion|kind|metadata|spec)"
@@ -23,24 +20,14 @@ _FIELD = (
 _DATA = re.compile(rf"""[{{}}]\s*$|["']{_FIELD}["']\s*:|^[-# \t]*{_FIELD}:(?:$| [\[{{&*])""", re.M)
 
 
-def leads_to_record(head: str, *, may_be_title: bool) -> bool:
-    """It ends in the record's heading, or is the page's title alone."""
-    if _DATA.search(head):
-        return False
-    if heading := _HEADING.search(head):
-        return bool(_BUTTONS.fullmatch(head, heading.end()))
-    return may_be_title and bool(_TITLE.fullmatch(head))
-
-
-def around(text: str, start: int, end: int) -> str:
-    """The page without its record, after which only the page's footer may come."""
-    tail = text[end:].lstrip()
-    if _HEADING.search(tail) or JSON_RECORD.search(tail):
-        raise Error("holds more than one record; save each in a file of its own")
-    data = _DATA.search(tail)
-    if tail.startswith(_FOOTER) and data:
-        tail = tail[data.start() :].lstrip()
-    elif tail.startswith(_FOOTER) or not tail:
-        return text[:start] + text[end:]
-    line = text.count("\n", 0, len(text) - len(tail)) + 1
-    raise Error(f"line {line}: more text follows the record: {brief(tail.splitlines()[0], 40)!r}")
+def split(text: str) -> tuple[str, str]:
+    """Return the record and the prose. Each keeps its line numbers, for the sake of errors."""
+    start = head.end() if (head := _HEAD.match(text)) else 0
+    end = footer.start() if (footer := _FOOTER.search(text, start)) else len(text)
+    prose = text[:start] + "\n" * text.count("\n", start, end) + text[end:]
+    if data := _DATA.search(prose):
+        number = prose.count("\n", 0, data.start())
+        line = brief(text.split("\n")[number], 40)
+        fault = "belongs to another record; save each in a file of its own"
+        raise Error(f"line {number + 1}: {line!r} {fault}")
+    return "\n" * text.count("\n", 0, start) + text[start:end], prose

@@ -1,6 +1,6 @@
 """From a file to plain data: JSON, YAML, or a record's page saved as text."""
 
-import contextlib
+import io
 import json
 import math
 import re
@@ -33,53 +33,41 @@ def _whole(text: str) -> float:
     return int(text) if len(text) < 20 else float(text)
 
 
-_JSON = json.JSONDecoder(object_pairs_hook=_to_dict, parse_int=_whole)
-
-
-def _line(text: str, position: int) -> str:
-    return f"line {text.count(chr(10), 0, position) + 1}"
-
-
-def _json(text: str, start: int) -> tuple[Any, int]:
+def _json(text: str) -> Any:
     try:
-        return _JSON.raw_decode(text, start)
+        return json.loads(text, object_pairs_hook=_to_dict, parse_int=_whole)
     except json.JSONDecodeError as error:
-        at_end = "\n" not in text[error.pos :].rstrip() and not text.rstrip().endswith("}")
-        fault = "is cut short" if at_end or not text[error.pos :].strip() else "is malformed"
-        raise Error(f"line {error.lineno}: the JSON {fault} ({error.msg})") from error
+        rest = text[error.pos :].strip()
+        if rest.startswith(("#", "//", "/*")):
+            fault = "JSON has no comments"
+        elif error.msg == "Extra data":
+            fault = "more text follows the JSON"
+        elif "\n" in rest or rest.endswith("}"):
+            fault = f"the JSON is malformed ({error.msg})"
+        else:
+            fault = f"the JSON is cut short ({error.msg})"
+        raise Error(f"line {error.lineno}: {fault}") from error
 
 
 def _yaml(text: str) -> Any:
     if len(text) > LARGEST_YAML:
-        raise Error(f"is too large: a record that is not JSON may hold {LARGEST_YAML >> 20} MiB")
-    from tailfuse.records import yaml_core
+        raise Error(f"is too large: a record in YAML may hold at most {LARGEST_YAML >> 20} MiB")
+    from tailfuse.records import yaml_data
 
-    return yaml_core.load(text, _to_dict, _DEEPEST)
+    return yaml_data.load(text, _to_dict)
 
 
 def _parse(text: str, suffix: str) -> tuple[Any, str]:
-    """All of the text goes to one parser, but for what `pages` knows as a page's own."""
+    """The suffix names the format. Any other file is a page, whose prose is optional."""
+    if suffix == ".json":
+        return _json(text), ""
     if suffix in (".yaml", ".yml"):
-        with contextlib.suppress(json.JSONDecodeError):  # JSON has the larger limit.
-            return _JSON.decode(text), ""
         return _yaml(text), ""
-    if opening := re.match(r"\s*([{\[])\s*[\"{}\]]", text):
-        data, end = _json(text, opening.start(1))
-        if isinstance(data, dict) and "run" in data:
-            return data, pages.around(text, opening.start(1), end)
-        if text[end:].strip():
-            raise Error(f"{_line(text, end)}: more text follows the JSON")
-        return data, ""
-    opening = pages.JSON_RECORD.search(text)
-    if opening and pages.leads_to_record(text[: opening.start()], may_be_title=True):
-        data, end = _json(text, opening.start(1))
-        return data, pages.around(text, opening.start(), end)
-    block = pages.YAML_RECORD.search(text + "\n")
-    if block and pages.leads_to_record(text[: block.start()], may_be_title=False):
-        return _yaml(block[0]), pages.around(text, *block.span())
-    if suffix == ".json" and (comment := re.search(r"(?<!\S)(#|//|/\*)", text)):
-        raise Error(f"{_line(text, comment.start())}: JSON has no comments")
-    return _yaml(text), ""
+    record, prose = pages.split(text)
+    data = _json(record) if re.match(r'\s*\{\s*"', record) else _yaml(record)
+    if prose.strip() and not (isinstance(data, dict) and "run" in data):
+        raise Error("is a page, but holds no {run, protocol, environment} record")
+    return data, prose
 
 
 def _require_plain(data: Any) -> None:
@@ -102,6 +90,8 @@ def _require_plain(data: Any) -> None:
             fault = "is not a finite number"
         elif isinstance(value, int) and abs(value) >= 2**53:
             fault = "is too large an integer"
+        elif not isinstance(value, str | int | float):
+            fault = "has a YAML type that JSON lacks"
         if any(isinstance(x, str) and not _is_unicode(x) for x in (value, *path[-1:])):
             fault = "is not valid Unicode"
         if fault:
@@ -124,7 +114,7 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
     try:
         if len(raw) > LARGEST_FILE:
             raise Error(f"is too large: a record may hold at most {LARGEST_FILE >> 20} MiB")
-        text = re.sub("\r\n?", "\n", raw.decode(json.detect_encoding(raw)))
+        text = io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
         if not text.strip():
             raise Error("is empty")
         data, page = _parse(text, path.suffix.lower())
