@@ -1,6 +1,6 @@
 """Reading graphs from files, and listing their inputs and outputs."""
 
-import codecs
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from tailfuse import _core, _files
 from tailfuse._core import Error
 
 _LARGEST_FILE = 64 << 20
+_KEEP_BYTES = "surrogateescape"
 
 
 def read_graph(path: str | os.PathLike[str]) -> _core.Graph:
@@ -24,8 +25,10 @@ def read_graph(path: str | os.PathLike[str]) -> _core.Graph:
         text = file.read(_LARGEST_FILE + 1)
     if len(text) > _LARGEST_FILE:
         raise Error(f"{name}: a graph file may hold at most {_LARGEST_FILE >> 20} MiB")
-    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = text.decode("utf-16", errors="replace").encode()
+    try:  # Stray bytes in UTF-8 reach the parser, which allows them in a comment.
+        text = text.decode(json.detect_encoding(text), _KEEP_BYTES).encode(errors=_KEEP_BYTES)
+    except UnicodeDecodeError as error:
+        raise Error(f"{name}: byte {error.start}: not UTF-8 or UTF-16 text, or cut short") from None
     return _core.Graph.parse(text, name)
 
 

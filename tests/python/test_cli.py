@@ -57,6 +57,7 @@ def test_run_reads_any_floating_point_array(x, capsys):
         ("explain none.tfg", "none.tfg: No such file or directory"),
         ("explain .", ".: Is a directory"),
         ("explain x.npy", "x.npy:1: a graph must be UTF-8 text"),
+        ("explain cut.tfg", "cut.tfg: byte 16: not UTF-8 or UTF-16 text, or cut short"),
         ("explain 101", "problem 101 is not built in"),
         ("bench net.tfg --against tensorrt", "unknown peer 'tensorrt'"),
         ("bench net.tfg --against openvino --device cuda", "openvino is timed on a CPU only"),
@@ -81,6 +82,7 @@ def test_run_reads_any_floating_point_array(x, capsys):
     ],
 )
 def test_error_names_the_place_and_the_cause(command, message, capsys):
+    Path("cut.tfg").write_bytes("return x".encode("utf-16")[:-1])
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
     Path("cut.safetensors").write_bytes(Path("w.safetensors").read_bytes()[:-4])
     np.save("pickled.npy", X.astype(object))

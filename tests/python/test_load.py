@@ -61,7 +61,7 @@ def test_freeze_goes_by_the_identity_of_the_weights(load):
         np.testing.assert_array_equal(program(X, W * scale), EXPECTED * scale)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_graph_as_windows_saves_it(load, encoding):
     program = load("# größe\r\n" + GRAPH.replace("\n", "\r\n"), encoding)
     np.testing.assert_array_equal(program(X, W), EXPECTED)
