@@ -173,6 +173,30 @@ TEST_F(NamedModel, GoesByOffsetsUnderOtherNamesOnlyWhileTheyHold) {
   EXPECT_EQ(fault(), "has no tensor named w");
 }
 
+// The values of a .npy file are its last bytes.
+template <class T>
+std::vector<T> read_npy(const std::filesystem::path& path, const Shape& shape) {
+  std::vector<T> values(element_count(shape));
+  const auto bytes = static_cast<std::streamsize>(values.size() * sizeof(T));
+  std::ifstream file(path, std::ios::binary);
+  file.seekg(-bytes, std::ios::end).read(reinterpret_cast<char*>(values.data()), bytes);
+  EXPECT_TRUE(file.good()) << path;
+  return values;
+}
+
+TEST(ReleasedModel, GivesTheStoredResult) {
+  const auto folder = std::filesystem::path(__FILE__).parent_path() / "../released/a88039a";
+  const Shape x_shape = {2, 3, 8, 10};
+  const Shape y_shape = {2, 5};
+  const auto x = read_npy<float>(folder / "x.npy", x_shape);
+  const auto expected = read_npy<double>(folder / "y.npy", y_shape);
+  std::vector<float> y(expected.size());
+  Model::load(folder / "net.tfg").run({{x.data(), x_shape}}, {{y.data(), y_shape}});
+  for (std::size_t i = 0; i < y.size(); ++i) {
+    EXPECT_NEAR(y[i], expected[i], 1e-6 + 1e-5 * expected[i]);
+  }
+}
+
 TEST(StoredGraph, HasNoTextUntilItNamesItsFile) {
   Graph graph;
   tooling::store_at(graph, graph.param("w", {2}).id, 8);
