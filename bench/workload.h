@@ -7,8 +7,7 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/executable.h"
-#include "cpu/schedule/choice.h"
-#include "cpu/schedule/tiling.h"
+#include "cpu/schedule/passes.h"
 #include "ir/text_form.h"
 #include "rewrite/rewrite.h"
 

@@ -104,7 +104,7 @@ class Executable::Call {
                        node.shape[rung.stage.lane_axis]),
                    .addend = {},
                    .phases = rung.phases} {
-      const int addend = rung.stage.contraction.value().finish.addend;
+      const int addend = rung.stage.layer().finish.addend;
       if (addend >= 0) operands.addend = call.tensor(rung.stage.steps[addend].node);
       const Method& method = rung.stage.method();
       WeightStore* const frozen = call.store_for(node);
@@ -204,7 +204,7 @@ class Executable::Call {
     const double gentle =
         accounts_.paths.patterned[id] || sample.repeats ? 0 : gentle_error(planned);
     const auto most_for = [&](const Ladder::Rung& rung) {
-      return (rung.error <= gentle ? kCreditOfGentleMethods : 1) * allowed /
+      return (rung.stage.method().error <= gentle ? kCreditOfGentleMethods : 1) * allowed /
              rung.error_that_counts(exposure);
     };
     if (!std::isfinite(size) || size > most_for(layer->rung)) {
@@ -215,7 +215,7 @@ class Executable::Call {
       layer.reset();
       layer = std::make_unique<Layer>(*this, lower, input);
       ++report_.steps_down;
-      if (lower.error <= gentle) ledger_.expect_little();
+      if (lower.stage.method().error <= gentle) ledger_.expect_little();
     }
 
     const Stage& stage = layer->rung.stage;
@@ -223,7 +223,7 @@ class Executable::Call {
     limit.set(stage.is_fast() ? headroom(exposure, stage) * most_for(layer->rung) : INFINITY);
     run_steps(s, stage, input, &layer->operands);
     report_.screened_out += layer->operands.screened_out;
-    if (layer->rung.error <= gentle) return;
+    if (layer->rung.stage.method().error <= gentle) return;
     ledger_.spend(id, std::move(gains),
                   layer->rung.error_that_counts(exposure) *
                       sample.size_that_counts(exposure, stage, limit.largest()));

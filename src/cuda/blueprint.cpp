@@ -1,6 +1,6 @@
 #include "cuda/blueprint.h"
 
-#include "cuda/codegen/generic_source.h"
+#include "cuda/codegen/sources.h"
 
 namespace tailfuse::cuda {
 

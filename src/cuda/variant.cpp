@@ -1,8 +1,6 @@
 #include "cuda/variant.h"
 
-#include "cuda/codegen/generic_source.h"
-#include "cuda/codegen/row_source.h"
-#include "cuda/codegen/tile_source.h"
+#include "cuda/codegen/sources.h"
 #include "plan/workspaces.h"
 
 namespace tailfuse::cuda {

@@ -4,8 +4,7 @@
 #include <cmath>
 
 #include "cpu/executable.h"
-#include "cpu/schedule/bands.h"
-#include "cpu/schedule/tiling.h"
+#include "cpu/schedule/passes.h"
 #include "ir/text_form.h"
 #include "rewrite/rewrite.h"
 #include "support/harness.h"

@@ -10,9 +10,7 @@
 
 #include "api/access.h"
 #include "cpu/runner.h"
-#include "cpu/schedule/bands.h"
-#include "cpu/schedule/choice.h"
-#include "cpu/schedule/tiling.h"
+#include "cpu/schedule/passes.h"
 #include "ir/text_form.h"
 #include "reference/reference.h"
 #include "rewrite/rewrite.h"

@@ -27,16 +27,14 @@ Slack slack_for(budget::Exposure exposure, const Stage& stage) {
 
 }  // namespace
 
-Ladder::Rung::Rung(const Stage& chosen)
-    : stage(chosen), error(chosen.contraction ? chosen.method().error : 0), phases(chosen) {}
-
 double Ladder::Rung::error_that_counts(budget::Exposure exposure) const {
+  const double error = stage.method().error;
   if (exposure > budget::Exposure::blurred) return error;
   return error / std::sqrt(std::sqrt(stage.method().unevenness));
 }
 
 Ladder::Rung& Ladder::fastest_within(double relative_error) {
-  if (top_.error <= relative_error) return top_;
+  if (top_.stage.method().error <= relative_error) return top_;
   const std::scoped_lock lock(mutex_);
   if (errors_.empty()) errors_ = lesser_errors(plan_, top_.stage);
   const double most = relative_error > 0 ? *--std::ranges::upper_bound(errors_, relative_error) : 0;
@@ -60,7 +58,7 @@ InputSample sample_input(const ir::Graph& graph, const TileLayout& layout, const
   const ir::Node& node = graph[stage.steps[0].node];
   const Shape& shape = graph[node.operands[0]].shape;
   const Index channels = shape[layout.lane_axis()];
-  const Index depth = stage.contraction.value().depth;
+  const Index depth = stage.layer().depth;
   const auto count = static_cast<Index>(
       std::clamp(ir::flops(graph, node) / kFlopsPerValueSampled / static_cast<double>(channels),
                  kLeastSamples, kMostSamples));

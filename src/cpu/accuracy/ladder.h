@@ -10,13 +10,12 @@ namespace tailfuse::cpu {
 class Ladder {
  public:
   struct Rung {
-    explicit Rung(const Stage& chosen);
+    explicit Rung(const Stage& chosen) : stage(chosen), phases(chosen) {}
 
     // A patch's worst output matters less where it is summed with its neighbours.
     double error_that_counts(budget::Exposure exposure) const;
 
     const Stage& stage;
-    double error;  // Of its method.
     PhaseTable phases;
   };
 

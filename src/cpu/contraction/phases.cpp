@@ -102,7 +102,7 @@ const std::vector<Phase>& PhaseTable::find(const Box& out, const Box& input, Ind
 }
 
 std::vector<Phase> PhaseTable::build(const Box& out, const Box& input, Index per_channel) const {
-  const Contraction& contraction = stage_.contraction.value();
+  const Contraction& contraction = stage_.layer();
   std::vector<Phase> phases = {{.runs = {TapRun{}}, .rows = {Row{}}}};
   Pitch pitch{.input = contraction.depth_step * per_channel,
               .weights = contraction.depth_step * kCell,

@@ -24,12 +24,6 @@ Shape task_extents(Index tiles) {
   return extents;
 }
 
-Index count_tasks(const Stage& stage, const Extents& task) {
-  Index count = 1;
-  for (int a = 0; a < stage.rank(); ++a) count *= ceil_div(stage.tile_counts[a], task[a]);
-  return count;
-}
-
 }  // namespace
 
 CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& machine)
@@ -107,7 +101,7 @@ double CostModel::rounds(const Stage& stage, const Extents& task) const {
   }
   // Threads never finish together: on average, a part of a task is spent waiting.
   const auto& k = machine_.costs->stage;
-  const Index tasks = count_tasks(stage, task);
+  const Index tasks = stage.count_tasks(task);
   const int threads = machine_.threads;
   const double waiting = threads == 1 ? 0 : tasks == threads ? k.even_wait : k.uneven_wait;
   return std::max(real(ceil_div(full_tasks, threads)), filled * real(ceil_div(tasks, threads))) +
@@ -173,7 +167,7 @@ Estimate CostModel::estimate(const Stage& stage) const {
           ? 0
           : std::max(used * distant,
                      machine_.cold_weights ? std::min(used, cost.all_weight_lines) : 0);
-  const bool is_shared = count_tasks(stage, best.task) > 1 && machine_.threads > 1;
+  const bool is_shared = stage.count_tasks(best.task) > 1 && machine_.threads > 1;
   return {std::hypot(tiles * tile_cycles(stage, cost), streamed * k.memory.line) +
               cost.per_call / machine_.threads + (is_shared ? k.stage.team : 0),
           best.task, cost.loops};

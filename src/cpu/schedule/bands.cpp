@@ -1,6 +1,5 @@
-#include "cpu/schedule/bands.h"
+#include "cpu/schedule/passes.h"
 
-#include "cpu/schedule/choice.h"
 #include "plan/workspaces.h"
 
 namespace tailfuse::cpu {

@@ -1,9 +1,7 @@
-#include "cpu/schedule/choice.h"
+#include "cpu/schedule/passes.h"
 
 #include <functional>
 #include <utility>
-
-#include "cpu/schedule/tiling.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -75,7 +73,7 @@ void choose_method(const Schedule& plan, const Machine& machine, const Policy& p
     for (const auto& method : shortlist(offer.methods, trial, machine, least * machine.threads)) {
       adopt(plan, method, trial);
       choose_tile(plan, machine, trial);
-      if (stage.contraction.value().method && trial.cycles >= least) continue;
+      if (stage.layer().method && trial.cycles >= least) continue;
       least = trial.cycles;
       stage = trial;
     }

@@ -1,4 +1,4 @@
-#include "cpu/schedule/fusion.h"
+#include "cpu/schedule/passes.h"
 
 #include <cstdlib>
 #include <set>

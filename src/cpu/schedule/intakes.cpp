@@ -1,4 +1,4 @@
-#include "cpu/schedule/intakes.h"
+#include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu {
 namespace {

@@ -2,13 +2,8 @@
 
 #include <utility>
 
-#include "cpu/schedule/bands.h"
-#include "cpu/schedule/choice.h"
-#include "cpu/schedule/fusion.h"
-#include "cpu/schedule/intakes.h"
+#include "cpu/schedule/passes.h"
 #include "cpu/schedule/step_down.h"
-#include "cpu/schedule/tiling.h"
-#include "cpu/schedule/write_through.h"
 #include "plan/placement.h"
 #include "plan/workspaces.h"
 

@@ -75,15 +75,17 @@ struct Stage {
   std::vector<Range> bands{};  // If there are any, the tasks of each end before the next start.
   double cycles = 0;           // The cost model's estimate.
 
-  const Method& method() const { return *contraction.value().method; }
+  const Contraction& layer() const { return contraction.value(); }
+  const Method& method() const { return *layer().method; }
   bool has_blocks() const { return contraction && method().has_blocks; }
   bool is_fast() const { return contraction && method().error > 0; }
   Grid grid(int axis) const { return contraction ? method().grid[axis] : Grid{}; }
 
   int rank() const { return length(domain); }
-  Index task_count() const {
+  Index task_count() const { return count_tasks(task); }
+  Index count_tasks(std::span<const Index> each) const {
     Index count = 1;
-    for (int axis = 0; axis < rank(); ++axis) count *= ceil_div(tile_counts[axis], task[axis]);
+    for (int axis = 0; axis < rank(); ++axis) count *= ceil_div(tile_counts[axis], each[axis]);
     return count;
   }
 };

@@ -1,8 +1,6 @@
 #include "cpu/schedule/step_down.h"
 
-#include "cpu/schedule/choice.h"
-#include "cpu/schedule/tiling.h"
-#include "cpu/schedule/write_through.h"
+#include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -20,7 +18,7 @@ Policy unforced(Policy policy) {
 
 double gentle_error(const Stage& stage) {
   constexpr Index kLongestSerialSum = 1024;
-  Index terms = stage.contraction.value().depth;
+  Index terms = stage.layer().depth;
   for (const Sliding& sliding : stage.steps[0].sliding) terms *= sliding.most_taps();
   return sum_error(std::min(terms, stage.has_blocks() ? kPassDepth : kLongestSerialSum));
 }

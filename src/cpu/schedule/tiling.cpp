@@ -1,4 +1,4 @@
-#include "cpu/schedule/tiling.h"
+#include "cpu/schedule/passes.h"
 
 #include <numeric>
 

@@ -1,4 +1,4 @@
-#include "cpu/schedule/write_through.h"
+#include "cpu/schedule/passes.h"
 
 #include <cmath>
 

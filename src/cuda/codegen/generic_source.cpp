@@ -1,4 +1,4 @@
-#include "cuda/codegen/generic_source.h"
+#include "cuda/codegen/sources.h"
 
 #include <map>
 #include <utility>

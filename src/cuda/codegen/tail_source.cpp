@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "cuda/codegen/generic_source.h"
+#include "cuda/codegen/sources.h"
 #include "cuda/schedule/schedule.h"
 
 namespace tailfuse::cuda {

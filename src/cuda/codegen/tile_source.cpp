@@ -1,4 +1,4 @@
-#include "cuda/codegen/tile_source.h"
+#include "cuda/codegen/sources.h"
 
 #include "cuda/codegen/tail_source.h"
 #include "cuda/schedule/schedule.h"

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "cpu/contraction/direct/contractor.h"
-#include "cpu/contraction/direct/lanewise.h"
 #include "cpu/schedule/schedule.h"
 #include "cpu/tile/nest.h"
 
@@ -27,14 +26,13 @@ class Broadcasting : public Method {
   }
 
   std::string describe(const Stage& stage) const override {
-    return concat(direct_name(stage), stage.contraction.value().depth_step,
-                  " input channels at a time");
+    return concat(direct_name(stage), stage.layer().depth_step, " input channels at a time");
   }
 
   Cost cost(const Stage& stage, const Piece& tile) const override {
     const Machine& machine = tile.machine;
     const auto& k = machine.costs->direct;
-    const Contraction& layer = stage.contraction.value();
+    const Contraction& layer = stage.layer();
     const int lane = stage.lane_axis;
     Work work{.channels = tile.box[lane].size()};
     double input_positions = 1;
@@ -95,7 +93,7 @@ class Broadcasting : public Method {
   }
 
   bool packs(const Stage& stage, bool frozen) const override {
-    return frozen || !steps_through_depth || stage.contraction.value().loops.packs_ahead;
+    return frozen || !steps_through_depth || stage.layer().loops.packs_ahead;
   }
 
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
@@ -123,8 +121,8 @@ class Broadcasting : public Method {
     const double narrow =
         1 +
         k.narrow_panel * (std::ceil(slabs / machine.panel_slabs) * machine.panel_slabs / slabs - 1);
-    const double products = work.panels * work.taps * real(stage.contraction.value().depth) *
-                            work.phases * std::max(rows + k.extra_rows, k.least_rows);
+    const double products = work.panels * work.taps * real(stage.layer().depth) * work.phases *
+                            std::max(rows + k.extra_rows, k.least_rows);
     return k.slowdown * products * narrow * vectors / 2 +
            work.phases * work.panels * work.depth_steps * (k.call + k.finish * rows * vectors);
   }
@@ -145,7 +143,7 @@ class Dots final : public Broadcasting {
 
   // As [output][tap][input channel].
   PackedWeights pack(const Stage& stage, const WeightPacker& packer, int) const override {
-    const Contraction& layer = stage.contraction.value();
+    const Contraction& layer = stage.layer();
     const Index terms = layer.taps * layer.depth;
     const Buffer panel = allocate(packer.panel_floats());
     packer.pack_panel(0, 0, panel.get());
@@ -170,8 +168,7 @@ class Dots final : public Broadcasting {
     const Sliding& last = stage.steps[0].sliding.back();
     const Index run = last.mode == Sliding::Mode::forward && last.dilation == 1 ? last.kernel : 1;
     const double loads =
-        work.taps / real(run) *
-        real(ceil_div(run * stage.contraction.value().depth, machine.vector_width));
+        work.taps / real(run) * real(ceil_div(run * stage.layer().depth, machine.vector_width));
     const double channels = real(work.channels);
     return work.positions *
                (loads * (k.load + k.multiply * channels) + k.position + k.across_lanes * channels) +
@@ -194,7 +191,7 @@ class Lanewise final : public Method {
 
   Cost cost(const Stage& stage, const Piece& tile) const override {
     const auto& k = tile.machine.costs->lanewise;
-    const Contraction& layer = stage.contraction.value();
+    const Contraction& layer = stage.layer();
     const int lane = stage.lane_axis;
     double outputs = real(ceil_div(tile.box[lane].size(), kCell));
     double inputs = outputs * real(layer.depth);
@@ -227,7 +224,7 @@ class Lanewise final : public Method {
 }  // namespace
 
 Methods offer(const Schedule& plan, const Stage& stage) {
-  const Contraction& layer = stage.contraction.value();
+  const Contraction& layer = stage.layer();
   if (layer.groups > 1 && layer.group_channels < kCell / 2)
     return {std::make_shared<Lanewise>(layer)};
   Methods methods = {std::make_shared<Broadcasting>(layer)};

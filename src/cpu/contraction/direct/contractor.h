@@ -13,12 +13,13 @@ class DirectContractor : public Contractor {
  public:
   // Without `packed`, each tile packs its own weights.
   DirectContractor(const TileLayout& layout, const Stage& stage,
-                   const ContractionOperands& operands, const PackedWeights* packed)
+                   const ContractionOperands& operands, const PackedWeights* packed,
+                   Index per_channel = 1)
       : layout_(layout),
         contraction_(stage.contraction.value()),
         operands_(operands),
         reader_(layout, operands.input),
-        phases_(operands.phases),
+        phases_(operands.phases, per_channel),
         packed_(packed != nullptr ? packed->data.get() : nullptr),
         fetches_input_(!contraction_.in_place.empty() && stage.steps[0].sliding.back().stride > 1 &&
                        stage.steps[0].sliding.back().mode == Sliding::Mode::forward) {}
@@ -52,6 +53,22 @@ class DotContractor final : public DirectContractor {
   using DirectContractor::DirectContractor;
 
   void fill(const Tile& tile) override;
+};
+
+// For depthwise convolutions, and others whose groups are too narrow to fill a vector. Its packed
+// input is [position][input channel of a group][output channel].
+class LanewiseContractor final : public DirectContractor {
+ public:
+  LanewiseContractor(const TileLayout& layout, const Stage& stage,
+                     const ContractionOperands& operands);
+
+  void fill(const Tile& tile) override;
+
+ private:
+  const float* spread_input(Range channels);
+
+  Index pitch_;
+  Index cleared_ = 0;
 };
 
 }  // namespace tailfuse::cpu::direct

@@ -1,15 +1,27 @@
-#include "cpu/contraction/direct/lanewise.h"
+#include "cpu/contraction/direct/contractor.h"
 
 #include "cpu/tile/nest.h"
 
 namespace tailfuse::cpu::direct {
 
+// The floats that one position of a lanewise contraction's packed input has for each input channel
+// of a group. The groups at both ends may reach past the tile.
+static Index lanewise_pitch(const Stage& stage) {
+  const Index beyond = 2 * (stage.layer().group_channels - 1);
+  return staggered(round_up(stage.tile[stage.lane_axis], kCell) + round_up(beyond, kCell));
+}
+
+LanewiseContractor::LanewiseContractor(const TileLayout& layout, const Stage& stage,
+                                       const ContractionOperands& operands)
+    : DirectContractor(layout, stage, operands, operands.packed, lanewise_pitch(stage)),
+      pitch_(lanewise_pitch(stage)) {}
+
 void LanewiseContractor::fill(const Tile& tile) {
   phases_.move_to(tile.box);
   const Range channels = tile.box[1];
   const Index per_slab = operands_.packer.panel_floats();
-  Product product{.input = pack_input(channels),
-                  .weights = operands_.packed->data.get() + channels.begin / kCell * per_slab,
+  Product product{.input = spread_input(channels),
+                  .weights = packed_ + channels.begin / kCell * per_slab,
                   .bias = operands_.bias.data() + channels.begin,
                   .out = tile.data,
                   .depth = contraction_.depth,
@@ -23,7 +35,7 @@ void LanewiseContractor::fill(const Tile& tile) {
   }
 }
 
-const float* LanewiseContractor::pack_input(Range channels) {
+const float* LanewiseContractor::spread_input(Range channels) {
   const Index depth = contraction_.depth;
   const Index each = contraction_.group_channels;
   const Range groups = {channels.begin / each, ceil_div(channels.end, each)};
@@ -41,7 +53,7 @@ const float* LanewiseContractor::pack_input(Range channels) {
     return packed;
   }
   const auto [plain_strides, plain_floats] = layout_.packed_positions(box, box[1].size());
-  float* plain = groups_.reserve(plain_floats);
+  float* plain = spare_.reserve(plain_floats);
   reader_.read(box, plain, plain_strides);
   Nest spread;
   spread.push({plain_floats / box[1].size(), {depth * pitch_, box[1].size()}});

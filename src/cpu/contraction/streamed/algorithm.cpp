@@ -34,7 +34,7 @@ class Streamed final : public Method {
   Cost cost(const Stage& stage, const Piece& block) const override {
     const Machine& machine = block.machine;
     const auto& k = machine.costs->blocks;
-    const Index whole_depth = stage.contraction.value().depth;
+    const Index whole_depth = stage.layer().depth;
     const Index columns = block.box[stage.lane_axis].size();
     Index rows = 1;
     for (int a = 0; a < stage.lane_axis; ++a) rows *= block.box[a].size();
@@ -107,7 +107,7 @@ Methods offer_levels(const Schedule& plan, const Stage& stage, int least, int mo
                        std::ranges::count(stage.steps, Action::window, &Step::action) == 0;
   Methods methods;
   for (int levels = least; applies && levels <= most; ++levels)
-    methods.push_back(std::make_shared<Streamed>(stage.contraction.value(), levels));
+    methods.push_back(std::make_shared<Streamed>(stage.layer(), levels));
   return methods;
 }
 

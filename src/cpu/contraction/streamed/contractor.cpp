@@ -2,7 +2,7 @@
 
 #include <cfloat>
 
-#include "cpu/schedule/tiling.h"
+#include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu::streamed {
 namespace {

@@ -5,7 +5,7 @@
 namespace tailfuse::cpu::winograd {
 
 Winograd::Winograd(const Stage& stage, Form form) : form_(std::move(form)) {
-  Index terms = stage.contraction.value().depth;
+  Index terms = stage.layer().depth;
   for (int a = 0; a < length(form_); ++a) {
     const Cut& cut = form_[a];
     terms *= cut.direct ? stage.steps[0].sliding[a].most_taps() : cut.chunks;
@@ -41,7 +41,7 @@ std::unique_ptr<Contractor> Winograd::contractor(const TileLayout& layout, const
 }
 
 Methods offer(const Schedule&, const Stage& stage) {
-  const Contraction& layer = stage.contraction.value();
+  const Contraction& layer = stage.layer();
   Methods methods;
   if (layer.groups > 1 && layer.group_channels % kCell != 0) return methods;
   for (Form& form : accurate_forms(stage.steps[0].sliding))

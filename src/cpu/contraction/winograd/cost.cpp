@@ -65,12 +65,11 @@ Counts count(const Stage& stage, const Form& form, const Box& box) {
 }
 
 double weight_lines(const Stage& stage, const Counts& counts) {
-  return counts.slots *
-         real(stage.contraction.value().depth * ceil_div(stage.domain[stage.lane_axis], kCell));
+  return counts.slots * real(stage.layer().depth * ceil_div(stage.domain[stage.lane_axis], kCell));
 }
 
 double weight_transform_cycles(const Stage& stage, const Counts& counts, const Machine& machine) {
-  const Contraction& contraction = stage.contraction.value();
+  const Contraction& contraction = stage.layer();
   if (contraction.frozen) return 0;
   const auto& k = machine.costs->patches;
   const double lines = weight_lines(stage, counts);
@@ -82,7 +81,7 @@ double weight_transform_cycles(const Stage& stage, const Counts& counts, const M
 // The products and output transforms of one panel of a tile.
 double panel_cycles(const Stage& stage, const Counts& counts, const Machine& machine, Index patches,
                     double slabs) {
-  const Contraction& contraction = stage.contraction.value();
+  const Contraction& contraction = stage.layer();
   const double vectors = machine.vectors_per_cell();
   const auto& k = machine.costs->patches;
   const double l2 = real(machine.l2_bytes);
@@ -121,7 +120,7 @@ double panel_cycles(const Stage& stage, const Counts& counts, const Machine& mac
 // For a tile of so many slabs. A narrow panel costs more than its share, also in the last tile.
 double product_cycles(const Stage& stage, const Counts& counts, const Machine& machine,
                       const Loops& loops, Index slabs) {
-  const Contraction& contraction = stage.contraction.value();
+  const Contraction& contraction = stage.layer();
   const Index at_once = loops.slabs;
   const auto tile = [&](Index size) {
     const auto panels = [&](Index count, Index width) {
@@ -138,7 +137,7 @@ double product_cycles(const Stage& stage, const Counts& counts, const Machine& m
 }  // namespace
 
 Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
-  const Contraction& contraction = stage.contraction.value();
+  const Contraction& contraction = stage.layer();
   const Machine& machine = tile.machine;
   const auto& k = machine.costs->patches;
   const int lane = stage.lane_axis;
@@ -192,7 +191,7 @@ double Winograd::rough_cycles(const Stage& stage, const Machine& machine) const 
   Box whole{};
   for (int a = 0; a < stage.rank(); ++a) whole[a] = {0, stage.domain[a]};
   const Counts counts = count(stage, form_, whole);
-  const Contraction& contraction = stage.contraction.value();
+  const Contraction& contraction = stage.layer();
   const double vectors = machine.vectors_per_cell();
   const double slabs = real(ceil_div(stage.domain[stage.lane_axis], kCell));
   const double per_row =

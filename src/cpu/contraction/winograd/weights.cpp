@@ -49,14 +49,14 @@ std::array<float, kCell> slab_gains(const Kernels& kernels, const float* panel, 
 }  // namespace
 
 Index Winograd::floats_per_slab(const Stage& stage) const {
-  Index floats = stage.contraction.value().depth * kCell;
+  Index floats = stage.layer().depth * kCell;
   for (int axis = 0; axis < stage.rank(); ++axis)
     floats *= weight_slots(form_[axis], stage.steps[0].sliding[axis]);
   return floats;
 }
 
 PackedWeights Winograd::pack(const Stage& stage, const WeightPacker& packer, int threads) const {
-  const Contraction& contraction = stage.contraction.value();
+  const Contraction& contraction = stage.layer();
   const std::vector<Sliding>& sliding = stage.steps[0].sliding;
   const Index slabs = packer.slabs();
   const Index per_slab = floats_per_slab(stage);

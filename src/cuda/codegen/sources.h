@@ -1,12 +1,14 @@
-// Writes the modules that use kernels/generic.h and kernels/reduction.h.
+// Writes the module of each kind of stage: on the tensor cores, holding whole rows, or generic.
 #pragma once
 
 #include "cuda/codegen/module.h"
-#include "cuda/schedule/growth.h"
+#include "cuda/schedule/schedule.h"
 #include "rewrite/rewrite.h"
 
 namespace tailfuse::cuda {
 
+Module tile_module(const plan::Plan& plan, const Tiling& tiling, const Settings& settings);
+Module row_module(const plan::Plan& plan, const RowStage& rows, const Settings& settings);
 Module generic_module(const plan::Plan& plan, const Stage& stage, const Settings& settings);
 
 inline constexpr Index kProbeOffset = 2 * sizeof(int);

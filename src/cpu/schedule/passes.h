@@ -1,0 +1,60 @@
+// The parts of making a schedule, in their order. Each has a file of its own.
+#pragma once
+
+#include "cpu/schedule/schedule.h"
+#include "plan/agenda.h"
+
+namespace tailfuse::cpu {
+
+// Which ops each convolution applies while it reads its input.
+std::map<ir::Id, Intake> find_intakes(const Schedule& plan);
+
+struct Progress {
+  std::map<ir::Id, Intake> intakes;  // Of convolutions.
+  plan::Agenda agenda;
+};
+
+// The stage that starts at `seed` and takes every node it can, without tiles yet. Reductions from
+// node `first_open` on span tiles, so their users are left to a later stage.
+Stage fuse(const Schedule& plan, const Progress& progress, ir::Id seed, ir::Id first_open);
+
+struct Offer {
+  bool is_forced = false;
+  Methods methods{};
+};
+
+// What each algorithm offers that the policy does not rule out. The direct one's come first.
+std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy& policy);
+
+// Gives the stage this method, without a tile yet.
+void adopt(const Schedule& plan, std::shared_ptr<const Method> method, Stage& stage);
+
+// Gives the stage its cheapest method, if it has a contraction, and a tile to go with that.
+void choose_method(const Schedule& plan, const Machine& machine, const Policy& policy,
+                   Stage& stage);
+
+// A box of about so many rows and columns in a linear layer's output, whose rows have many axes.
+Shape matrix_box(const Shape& domain, Index rows, Index columns);
+
+// Gives the stage the cheapest tile that a local search finds.
+void choose_tile(const Schedule& plan, const Machine& machine, Stage& stage);
+// Chooses again, for a stage that was tiled for all cores, unless that could change its results.
+void tile_for_threads(const Schedule& plan, const Machine& machine, Stage& stage);
+
+// Gives the stage this tile, enlarged as far as its steps require.
+void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage);
+
+// The same, with the choices and the cost that follow from the tile.
+void force_tile(const Schedule& plan, const Machine& machine, const Shape& tile, Stage& stage);
+
+// Lets a convolution write its tiles straight to the buffer of the stage's result, if the tail is
+// all maps and the result has whole cells side by side. The lines are then fetched while the
+// products run, where a store afterwards would wait for them.
+void write_through(const Schedule& plan, Stage& stage);
+
+// Sets the workspaces' offsets and their total, once the tiles are final. A convolution may then
+// write its result over the input that it has finished with: its tasks run in bands, and the result
+// lies shifted by enough that no band writes what it or a later one reads.
+void lay_out_with_bands(Schedule& plan, int threads, Use use);
+
+}  // namespace tailfuse::cpu
