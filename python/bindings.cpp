@@ -198,6 +198,7 @@ void bind_graph(nb::module_& m) {
 
   nb::class_<Graph>(m, "Graph")
       .def(nb::init<>())
+      .def("copy", [](const Graph& g) { return g; })
       .def_static("parse",
                   [](const nb::bytes& text, std::string_view source) {
                     return Graph::parse({text.c_str(), text.size()}, source);

@@ -74,7 +74,7 @@ def save(network: Network, path: Path) -> list[Path]:
     if not network.weights:
         _files.write_text(path, network.graph.text())
         return [path]
-    graph = _core.Graph.parse(network.graph.text().encode(), "<copy>")
+    graph = network.graph.copy()
     paths = [weights_path(path), path]
     graph.weights_file = _weights_name(path)
     with _files.replacing_all(paths) as (weights_draft, graph_draft):
