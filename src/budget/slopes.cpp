@@ -71,6 +71,11 @@ Slope gate(double steepest, double shut, double softness = 1) {
           .shut = shut};
 }
 
+Slope listed_slope(const ir::OpInfo& row) {
+  if ((row.flags & ir::kSoftGate) != 0) return gate(row.slope, 0, kSoftness);
+  return (row.flags & ir::kGate) != 0 ? gate(row.slope, 0) : Slope{row.slope};
+}
+
 bool is_zero(const Node& node) { return node.op == Op::constant && node.value == 0; }
 
 Slope leaky_slope(const ir::Graph& graph, const Node& node) {
@@ -117,20 +122,6 @@ Slope map_slope(const ir::Graph& graph, Id id, int i) {
       return is_softmax_term(graph, id) ? Slope{} : by(id);
     case Op::log:
       return is_softmax_sum(graph, operands[0]) ? Slope{} : by(operands[0], -1);
-    case Op::sigmoid:
-      return {0.25};
-    case Op::hardsigmoid:
-      return {1.0 / 6};
-    case Op::silu:
-      return gate(1.1, 0, kSoftness);
-    case Op::mish:
-    case Op::gelu:
-    case Op::gelu_tanh:
-      return gate(1.13, 0);
-    case Op::hardswish:
-      return gate(1.5, 0, kSoftness);
-    case Op::relu:
-      return gate(1, 0);
     case Op::maximum:
     case Op::clamp:
       if (i == 0 && is_zero(graph[operands[1]])) return gate(1, 0);
@@ -150,8 +141,8 @@ Slope map_slope(const ir::Graph& graph, Id id, int i) {
       return by(operands[1], -1, i == 0 ? Slope{} : by(id));
     case Op::sub_mul:  // An applied norm, whose statistics take errors away and add none.
       return i == 0 ? by(operands[2], 1, {.patterned = true}) : Slope{0};
-    default:
-      return {};
+    default:  // A spelled activation may have its x in either place.
+      return i == 0 || op != graph[id].op ? listed_slope(ir::info(op)) : Slope{};
   }
 }
 

@@ -2,56 +2,21 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
 
 #include "ir/map_ops.h"
+#include "ir/tensor_ops.h"
 
 namespace tailfuse::ir {
 
 enum class Op : std::uint8_t {
 #define TAILFUSE_NAME(name, ...) name,
   TAILFUSE_MAP_OPS(TAILFUSE_NAME)  // First, so that a map op indexes the table of map kernels.
+  TAILFUSE_TENSOR_OPS(TAILFUSE_NAME)
 #undef TAILFUSE_NAME
-  input,
-  param,
-  constant,
-  reshape,
-  permute,
-  broadcast,
-  slice,
-  concat,
-  pad,
-  reflect_pad,
-  replicate_pad,
-  circular_pad,
-  upsample,
-  linear,
-  conv,
-  conv_transpose,
-  sum,
-  mean,
-  max,
-  min,
-  centred_variance,  // mean((x - centre)^2), where the second operand is the mean of the first.
-  centred_sum_exp,   // sum(exp(x - centre)), where the second operand is the max of the first.
-  max_pool,
-  min_pool,
-  avg_pool,
-  adaptive_avg_pool,
-  adaptive_max_pool,
-  // Along its one axis, element j is the sum of window[j] elements, `stride` apart, from
-  // padding[j].
-  span_sum,
-  variance,
-  logsumexp,
-  softmax,
-  log_softmax,
-  layer_norm,
-  group_norm,
-  instance_norm,
-  batch_norm,
 };
 
 // Lowering turns every composite into maps and reductions.
@@ -68,7 +33,9 @@ enum class Kind : std::uint8_t {
   composite
 };
 
-enum Flag : std::uint8_t { kRising = 1, kInternal = 2 };
+enum Flag : std::uint8_t { kRising = 1, kInternal = 2, kGate = 4, kSoftGate = 8 };
+
+inline constexpr double kVaries = std::numeric_limits<double>::infinity();
 
 struct OpInfo {
   Op op;
@@ -79,6 +46,7 @@ struct OpInfo {
   std::string_view attributes;  // Their names, separated by spaces.
   int cost = 1;
   unsigned flags = 0;
+  double slope = 1;
 
   bool takes(std::string_view attribute) const;
 };
