@@ -1,5 +1,5 @@
-// One formula for each pointwise op. NaN and Inf behave as in PyTorch. A formula with no stated
-// error rounds once for each arithmetic operation in it.
+// One formula for each pointwise op. NaN and Inf behave as in PyTorch. The tests hold a formula to
+// the error that its comment states, and one that states none to a single rounding.
 #pragma once
 
 #include "math/elementary.h"
@@ -10,7 +10,6 @@ namespace tailfuse::math::ops {
 template <class V> TAILFUSE_INLINE V copy(V x) { return x; }
 template <class V> TAILFUSE_INLINE V neg(V x) { return -x; }
 template <class V> TAILFUSE_INLINE V sqrt(V x) { return square_root(x); }
-template <class V> TAILFUSE_INLINE V rsqrt(V x) { return 1.0f / square_root(x); }
 template <class V> TAILFUSE_INLINE V relu(V x) { return larger(V(0.0f), x); }
 template <class V> TAILFUSE_INLINE V add(V x, V y) { return x + y; }
 template <class V> TAILFUSE_INLINE V sub(V x, V y) { return x - y; }
@@ -22,6 +21,11 @@ template <class V> TAILFUSE_INLINE V clamp(V x, V low, V high) { return minimum(
 template <class V> TAILFUSE_INLINE V leaky_relu(V x, V slope) { return select(x > 0.0f, x, x * slope); }
 template <class V> TAILFUSE_INLINE V threshold(V x, V limit, V value) { return select(larger(limit, x) == limit, value, x); }
 template <class V> TAILFUSE_INLINE V hardshrink(V x, V limit) { return select(larger(limit, math::abs(x)) == limit, V(0.0f), x); }
+
+// Error: 1.5 ulp.
+template <class V> TAILFUSE_INLINE V rsqrt(V x) { return 1.0f / square_root(x); }
+
+// These round once for each arithmetic operation.
 template <class V> TAILFUSE_INLINE V mul_add(V x, V scale, V shift) { return x * scale + shift; }
 template <class V> TAILFUSE_INLINE V sub_mul(V x, V shift, V scale) { return (x - shift) * scale; }
 // clang-format on

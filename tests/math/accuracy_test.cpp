@@ -5,8 +5,10 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+#include <sstream>
 
 #include "base/parallel.h"
+#include "cuda/jit/embedded.h"
 #include "reference/reference.h"
 #include "support/harness.h"
 
@@ -15,13 +17,40 @@ namespace {
 
 using ir::Op;
 
+constexpr double kOneRounding = 0.5;
+
 struct Claim {
   Op op;
-  double ulps;
+  double ulps = kOneRounding;
   double floor = 0;  // An error this small passes, however many ulps it is.
-  float a = 0;
-  float b = 0;
 };
+
+// Reads "Error: 5 ulp" or "Error: 5 ulp, or 1e-8 ..." above the op's formula, in the copy of
+// src/math that the library carries.
+Claim stated_claim(const ir::OpInfo& row) {
+  Claim claim{row.op};
+  for (const cuda::EmbeddedHeader& header : cuda::embedded_headers()) {
+    const std::string text(header.text);
+    const std::size_t formula = text.find(concat("TAILFUSE_INLINE V ", row.name, "("));
+    if (formula == std::string::npos) continue;
+    const std::size_t statement = text.find("Error: ", text.rfind("\n\n", formula));
+    if (statement > formula) continue;
+    std::istringstream words(text.substr(statement, formula - statement));
+    std::string label, unit, next;
+    words >> label >> claim.ulps >> unit >> next;
+    if (next == "or") words >> claim.floor;
+  }
+  return claim;
+}
+
+// One for each pointwise op that users may apply.
+std::vector<Claim> stated_claims() {
+  std::vector<Claim> claims;
+  for (const ir::OpInfo& row : ir::all_ops()) {
+    if (row.kind == ir::Kind::map && ir::find_op(row.name)) claims.push_back(stated_claim(row));
+  }
+  return claims;
+}
 
 const std::vector<float> kSpecial = {
     0.0f,         -0.0f, 1,     -1,      3,        -3,       FLT_MIN,   -FLT_MIN,
@@ -53,6 +82,8 @@ class Formula : public ::testing::TestWithParam<Claim> {};
 
 TEST_P(Formula, StaysWithinItsStatedError) {
   constexpr Index kBatch = 4096;
+  constexpr float kSecond = 1;  // The further operands, for which errors are stated.
+  constexpr float kThird = 20;
   const Claim claim = GetParam();
   const Index stride = setting("TAILFUSE_MATH_STRIDE", 8191);
   const int threads = thread_count(0);
@@ -64,11 +95,11 @@ TEST_P(Formula, StaysWithinItsStatedError) {
       x.push_back(std::bit_cast<float>(static_cast<std::uint32_t>((batch * kBatch + i) * stride)));
     std::vector<double> exact(x.size());
     std::ranges::transform(x, exact.begin(), [&](float each) {
-      return reference::pointwise(claim.op, each, claim.a, claim.b);
+      return reference::pointwise(claim.op, each, kSecond, kThird);
     });
     std::pair<double, float> most = worst[worker];
     for (const cpu::Kernels* each : kernels) {
-      const std::vector<float> y = apply(*each, claim.op, x, claim.a, claim.b);
+      const std::vector<float> y = apply(*each, claim.op, x, kSecond, kThird);
       for (int i = 0; i < length(x); ++i) {
         if (const double error = ulps(y[i], exact[i], claim.floor); error > most.first)
           most = {error, x[i]};
@@ -77,30 +108,25 @@ TEST_P(Formula, StaysWithinItsStatedError) {
     worst[worker] = most;
   });
   const auto [error, x] = std::ranges::max(worst, {}, &std::pair<double, float>::first);
-  std::cout << ir::info(claim.op).name << ": " << error << " ulp at " << x << '\n';
+  std::cout << ir::info(claim.op).name << ": " << error << " ulp at " << x << ", of " << claim.ulps
+            << " or " << claim.floor << " stated\n";
   EXPECT_LE(error, claim.ulps) << "at " << x;
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Math, Formula,
-    ::testing::Values(Claim{Op::sqrt, 0.5}, Claim{Op::rsqrt, 1.5}, Claim{Op::exp, 1.5},
-                      Claim{Op::log, 1.5}, Claim{Op::hardsigmoid, 2}, Claim{Op::hardswish, 3},
-                      Claim{Op::sigmoid, 5, 1e-8}, Claim{Op::silu, 4, 5e-8}, Claim{Op::tanh, 4},
-                      Claim{Op::elu, 3, 0, 1}, Claim{Op::softplus, 3, 0, 1, 20},
-                      Claim{Op::mish, 6, 5e-8}, Claim{Op::gelu, 4, 1.5e-7},
-                      Claim{Op::gelu_tanh, 5, 5e-8}),
-    [](const auto& each) { return std::string(ir::info(each.param.op).name); });
+INSTANTIATE_TEST_SUITE_P(Math, Formula, ::testing::ValuesIn(stated_claims()), [](const auto& each) {
+  return std::string(ir::info(each.param.op).name);
+});
 
 TEST(Formula, ExactOpsRoundOnceOnAllSpecialValues) {
-  for (const Op op :
-       {Op::copy, Op::neg, Op::abs, Op::relu, Op::add, Op::sub, Op::mul, Op::div, Op::minimum,
-        Op::maximum, Op::leaky_relu, Op::clamp, Op::hardshrink, Op::threshold}) {
+  for (const Claim& claim : stated_claims()) {
+    if (claim.ulps > kOneRounding) continue;
+    const Op op = claim.op;
     for (const cpu::Kernels* kernels : all_kernels()) {
       for (const float a : kSpecial) {
         for (const float b : {-1.0f, 2.0f, INFINITY, NAN}) {
           const std::vector<float> y = apply(*kernels, op, kSpecial, a, b);
           for (int i = 0; i < length(y); ++i) {
-            ASSERT_LE(ulps(y[i], reference::pointwise(op, kSpecial[i], a, b), 0), 0.5)
+            ASSERT_LE(ulps(y[i], reference::pointwise(op, kSpecial[i], a, b), 0), kOneRounding)
                 << ir::info(op).name << '(' << kSpecial[i] << ", " << a << ", " << b << ") on "
                 << kernels->name;
           }

@@ -12,6 +12,24 @@ using ir::Op;
 
 constexpr Index kMostElements = 12000;
 
+// These and div need their operands chosen with care. Every other pointwise op is drawn from the op
+// table.
+const std::vector<Op> kSteep = {Op::sqrt, Op::rsqrt, Op::log, Op::exp};
+const std::vector<Op> kPiecewise = {Op::hardshrink, Op::threshold, Op::softplus};
+
+std::vector<Op> plain_maps(bool unary) {
+  std::vector<Op> ops;
+  for (const ir::OpInfo& row : ir::all_ops()) {
+    const bool plain =
+        std::ranges::count(kSteep, row.op) + std::ranges::count(kPiecewise, row.op) == 0 &&
+        row.op != Op::div;
+    if (row.kind == ir::Kind::map && ir::find_op(row.name) && plain &&
+        (row.min_operands == 1) == unary)
+      ops.push_back(row.op);
+  }
+  return ops;
+}
+
 class Generator {
  public:
   explicit Generator(Random& random, bool linear = false) : random_(random), linear_(linear) {}
@@ -89,8 +107,7 @@ class Generator {
       case 11:        return steep_map(x);
       case 12:        return piecewise_map(x);
       case 8: case 9: case 10:
-        return add(random_.pick<Op>({Op::copy, Op::neg, Op::abs, Op::relu, Op::sigmoid, Op::tanh, Op::silu,
-                                     Op::mish, Op::gelu, Op::gelu_tanh, Op::hardsigmoid, Op::hardswish}), {x});
+                      return add(random_.pick(plain_maps(true)), {x});
       default:        return combination(x);
     }
     // clang-format on
@@ -100,14 +117,14 @@ class Generator {
 
   // Mostly away from where the op has no value, or no bounded slope.
   Id steep_map(Id x) {
-    const Op op = random_.pick<Op>({Op::sqrt, Op::rsqrt, Op::log, Op::exp});
+    const Op op = random_.pick(kSteep);
     if (random_.one_in(6)) return add(op, {x});
     return add(op, {op == Op::exp ? add(Op::minimum, {x, number(2)})
                                   : add(Op::add, {add(Op::abs, {x}), number(0.25)})});
   }
 
   Id piecewise_map(Id x) {
-    const Op op = random_.pick<Op>({Op::hardshrink, Op::threshold, Op::softplus});
+    const Op op = random_.pick(kPiecewise);
     if (op == Op::hardshrink) return add(op, {x, number(std::abs(random_.signed_unit()))});
     if (op == Op::threshold) return add(op, {x, number(random_.signed_unit()), partner(x)});
     return add(op, {x, number(random_.pick<double>({1, 0.5, 3})),
@@ -340,11 +357,13 @@ class Generator {
   }
 
   Id combination(Id x) {
-    const Op op = random_.pick<Op>({Op::add, Op::add, Op::sub, Op::mul, Op::minimum, Op::maximum,
-                                    Op::leaky_relu, Op::elu, Op::clamp, Op::div});
+    std::vector<Op> ops = plain_maps(false);
+    ops.insert(ops.begin(), Op::add);  // Twice as often as the others.
+    ops.push_back(Op::div);
+    const Op op = random_.pick(ops);
     if (op == Op::div) return add(op, {x, number(random_.pick<double>({2, -3, 0.7}))});
     std::vector<Id> operands = {x, partner(x)};
-    if (op == Op::clamp) operands.push_back(partner(x));
+    if (ir::info(op).min_operands == 3) operands.push_back(partner(x));
     if (random_.one_in(4)) std::swap(operands[0], operands[1]);
     return add(op, operands);
   }
