@@ -162,25 +162,21 @@ void read_weights(const Graph& graph, const nb::bytes& graph_path, const nb::cal
   }
 }
 
+template <class T>
+using Row = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+void reference_map(std::string_view op, const std::vector<Row<const double>>& operands,
+                   const Row<double>& result) {
+  std::vector<std::span<const double>> spans;
+  spans.reserve(operands.size());
+  for (const auto& operand : operands) spans.emplace_back(operand.data(), operand.size());
+  tooling::reference_map(op, spans, {result.data(), result.size()});
+}
+
 void bind_graph(nb::module_& m) {
-  nb::class_<Attributes>(m, "Attributes")
-      .def(nb::init<>())
-      .def_rw("window", &Attributes::window)
-      .def_rw("stride", &Attributes::stride)
-      .def_rw("padding", &Attributes::padding)
-      .def_rw("output_padding", &Attributes::output_padding)
-      .def_rw("dilation", &Attributes::dilation)
-      .def_rw("axes", &Attributes::axes)
-      .def_rw("shape", &Attributes::shape)
-      .def_rw("start", &Attributes::start)
-      .def_rw("before", &Attributes::before)
-      .def_rw("after", &Attributes::after)
-      .def_rw("fill", &Attributes::fill)
-      .def_rw("groups", &Attributes::groups)
-      .def_rw("eps", &Attributes::eps)
-      .def_rw("keepdim", &Attributes::keepdim)
-      .def_rw("ceil_mode", &Attributes::ceil_mode)
-      .def_rw("count_include_pad", &Attributes::count_include_pad);
+  auto attributes_class = nb::class_<Attributes>(m, "Attributes").def(nb::init<>());
+  ir::for_each_attribute(
+      [&](const char* name, auto field) { attributes_class.def_rw(name, field); });
 
   using tooling::NodeInfo;
   nb::class_<NodeInfo>(m, "Node")
@@ -233,6 +229,9 @@ void bind_graph(nb::module_& m) {
             return tooling::reference(g, views(inputs), output, positions);
           },
           "inputs"_a.noconvert(), "output"_a, "positions"_a);
+
+  m.def("ops", &tooling::ops, "pointwise"_a);
+  m.def("reference_map", &reference_map, "op"_a, "operands"_a, "result"_a.noconvert());
 }
 
 void bind_program(nb::module_& m) {

@@ -58,6 +58,30 @@ void read_weights(const Graph& graph, const std::string& graph_path,
   }
 }
 
+std::map<std::string, int> ops(bool pointwise) {
+  std::map<std::string, int> result;
+  for (const ir::OpInfo& row : ir::all_ops()) {
+    if (ir::find_op(row.name) && (row.kind == ir::Kind::map) == pointwise)
+      result.emplace(row.name, row.min_operands);
+  }
+  return result;
+}
+
+void reference_map(std::string_view op, const std::vector<std::span<const double>>& operands,
+                   std::span<double> result) {
+  const std::optional<ir::Op> found = ir::find_op(op);
+  if (!found) fail("unknown op '", op, "'");
+  const int count = ir::info(*found).min_operands;
+  require(length(operands) == count &&
+              std::ranges::all_of(operands, [&](auto x) { return x.size() == result.size(); }),
+          op, " takes ", count, " operands of ", result.size(), " elements");
+  const auto at = [&](int operand, std::size_t i) {
+    return operand < count ? operands[operand][i] : 0;
+  };
+  for (std::size_t i = 0; i < result.size(); ++i)
+    result[i] = reference::pointwise(*found, at(0, i), at(1, i), at(2, i));
+}
+
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,
                               const Shape& positions) {
   const ir::Graph& ir = Access::ir(graph);

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/interruption.h"  // For Ctrl-C.
+#include "ir/attributes.h"      // For binding them by name.
 #include "tailfuse/program.h"
 
 namespace tailfuse::tooling {
@@ -35,6 +38,13 @@ void store_at(Graph& graph, int param, std::int64_t offset);
 // Copies out each stored param, in their order, to the room that `room_for` gives for its node.
 void read_weights(const Graph& graph, const std::string& graph_path,
                   const std::function<float*(int)>& room_for);
+
+// The ops that users may apply, pointwise or not, and the fewest operands that each takes.
+std::map<std::string, int> ops(bool pointwise);
+
+// The reference's pointwise op on whole arrays, each as long as `result`.
+void reference_map(std::string_view op, const std::vector<std::span<const double>>& operands,
+                   std::span<double> result);
 
 // Elements of one output in float64, by row-major position.
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,

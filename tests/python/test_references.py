@@ -4,26 +4,18 @@ import contextlib
 import math
 import os
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tailfuse import _core, _graphs
-from tailfuse.bench import check, dense_reference, problems
-from tailfuse.bench.torch_model import to_module
+from tailfuse.bench import check, dense_reference, problems, torch_model
 
-GRAPHS = int(os.environ.get("TAILFUSE_GRAPHS", 400))
-UNARY = "copy neg abs exp relu sigmoid tanh silu mish gelu gelu_tanh hardsigmoid hardswish"
-BINARY = "add sub mul minimum maximum"
-WITH_NUMBERS = {
-    "div": [3],
-    "leaky_relu": [0.1],
-    "elu": [0.5],
-    "hardshrink": [0.3],
-    "threshold": [0.1, -2],
-    "clamp": [-0.5, 0.25],
-    "softplus": [2, 1],
-}
+GRAPHS = int(os.environ.get("TAILFUSE_GRAPHS", 640))
+POINTWISE = _core.ops(pointwise=True)
+ARITHMETIC = "add sub mul minimum maximum"  # PyTorch's take a tensor as the second operand.
+NUMBERS = [3, 2, 1, 0.5, 0.3, 0.25, 0.1, -0.5, -2]
 
 
 def add_random_op(graph, x, draw):
@@ -44,7 +36,7 @@ def add_random_op(graph, x, draw):
 
     axes = sorted(draw.sample(range(rank), draw.randint(1, rank)))
     groups = draw.choice([g for g in (1, 2, 3) if shape[1 % rank] % g == 0])
-    kind = draw.randrange(13)
+    kind = draw.randrange(20)
     if kind < 2 and rank > 2:
         spatial, outs = rank - 2, draw.randint(1, 3)
         named = {
@@ -66,7 +58,7 @@ def add_random_op(graph, x, draw):
         "padding": numbers(0, 1),
         "ceil_mode": draw.random() < 0.5,
     }
-    op = draw.choice(list(WITH_NUMBERS))
+    op = draw.choice(list(POINTWISE))
     kept = [draw.randint(1, n) for n in shape]
     choices = [
         lambda: apply("slice", start=[n - 1 for n in shape], shape=kept, stride=[-1] * rank),
@@ -93,9 +85,10 @@ def add_random_op(graph, x, draw):
         ),
         lambda: apply("instance_norm batch_norm", eps=0.1),
         lambda: apply("permute", axes=draw.sample(range(rank), rank)),
-        lambda: apply(UNARY),
-        lambda: apply(BINARY, param(*(draw.choice([1, n]) for n in shape))),
-        lambda: apply(op, *map(graph.constant, WITH_NUMBERS[op])),
+        lambda: apply("reshape", shape=draw.sample(shape, rank)),
+        lambda: apply("broadcast", shape=[3 if n == 1 else n for n in shape]),
+        lambda: apply(ARITHMETIC, param(*(draw.choice([1, n]) for n in shape))),
+        lambda: apply(op, *map(graph.constant, draw.choices(NUMBERS, k=POINTWISE[op] - 1))),
     ]
     return choices[kind]()
 
@@ -112,7 +105,7 @@ def random_graph(draw):
 
 
 def test_references_agree_with_each_other_and_with_pytorch():
-    refused = 0
+    refused, compared = 0, set()
     for seed in range(GRAPHS):
         graph = random_graph(random.Random(seed))
         inputs = problems.draw_inputs(graph)
@@ -121,8 +114,9 @@ def test_references_agree_with_each_other_and_with_pytorch():
         expected = graph.reference(inputs, 0, positions)
         results = dense_reference.evaluate(graph, inputs)
         try:
-            model, arguments = to_module(graph, [x.astype(np.float64) for x in inputs])
+            model, arguments = torch_model.to_module(graph, [x.astype(np.float64) for x in inputs])
             results += model(*arguments)
+            compared |= {node.op for node in graph.nodes()}
         except (
             RuntimeError,
             ValueError,
@@ -137,6 +131,63 @@ def test_references_agree_with_each_other_and_with_pytorch():
                 err_msg=graph.text(),
             )
     assert refused < GRAPHS / 8
+    assert not set(_core.ops(pointwise=False)) - compared
+
+
+def pointwise_graph(op, shape, further):
+    """The op on an input. A further operand is a number, or the shape of another input."""
+    graph = _core.Graph()
+    operands = [
+        graph.input(f"x{i}", each) if isinstance(each, list) else graph.constant(each)
+        for i, each in enumerate([shape, *further][: POINTWISE[op]])
+    ]
+    graph.output(graph.apply(op, operands, _core.Attributes()))
+    return graph
+
+
+@pytest.mark.parametrize("op", POINTWISE)
+@pytest.mark.parametrize("further", [(3, 20), (0.3, -2), (-0.5, 0.25), (2, 1)])
+def test_pointwise_op_is_what_pytorch_computes(op, further):
+    x = np.linspace(-6, 6, 193, dtype=np.float32)
+    graph = pointwise_graph(op, list(x.shape), further)
+    expected = graph.reference([x], 0, range(x.size))
+    model, arguments = torch_model.to_module(graph, [x.astype(np.float64)])
+    for result in (*dense_reference.evaluate(graph, [x]), *model(*arguments)):
+        np.testing.assert_allclose(result, expected, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("op", POINTWISE)
+@pytest.mark.parametrize(
+    "shapes", [([], [], []), ([0, 3], [3], [1]), ([3, 1, 101], [67, 1], [101]), ([7], [2, 7], [])]
+)
+def test_dense_pointwise_op_broadcasts_operands_of_any_layout(op, shapes):
+    graph = pointwise_graph(op, shapes[0], shapes[1:])
+    inputs = [x.T.copy().T for x in problems.draw_inputs(graph)]
+    (result,) = dense_reference.evaluate(graph, inputs)
+    assert list(result.shape) == _graphs.outputs(graph)[0].shape
+    np.testing.assert_array_equal(result.ravel(), graph.reference(inputs, 0, range(result.size)))
+
+
+def test_an_unknown_op_is_refused_by_name():
+    node = SimpleNamespace(op="frobnicate", attributes=_core.Attributes(), shape=[2, 2])
+    x = np.ones((2, 2))
+    for apply in (dense_reference._apply, torch_model._call):
+        with pytest.raises(_core.Error, match="frobnicate"):
+            apply(node, x)
+
+
+@pytest.mark.parametrize(
+    ("op", "sizes", "message"),
+    [
+        ("frobnicate", [2], "unknown op 'frobnicate'"),
+        ("softmax", [2], "softmax is not pointwise"),
+        ("add", [2], "add takes 2 operands of 2 elements"),
+        ("add", [2, 1], "add takes 2 operands of 2 elements"),
+    ],
+)
+def test_reference_map_refuses_what_does_not_fit(op, sizes, message):
+    with pytest.raises(_core.Error, match=message):
+        _core.reference_map(op, [np.ones(size) for size in sizes], np.empty(2))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """A graph in float64 on whole tensors, with NumPy.
 
 The C++ reference works element by element. After a wide norm or sum, one element depends on
-billions of products, and only matrix routines reach it in time. The tests hold the two together.
+billions of products, and only matrix routines reach it in time. The tests hold the two together
+on every op. Pointwise ops are the C++ reference's own.
 """
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,47 +17,16 @@ from tailfuse import _core
 
 Array = NDArray[np.float64]
 
-
-def _erfc(x: Array) -> Array:
-    return np.fromiter(map(math.erfc, x.flat), np.float64, x.size).reshape(x.shape)
+_POINTWISE = _core.ops(pointwise=True)
 
 
-def _sigmoid(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
-
-_POINTWISE: dict[str, Callable[..., Any]] = {
-    "copy": np.copy,
-    "neg": np.negative,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "exp": np.exp,
-    "log": np.log,
-    "relu": lambda x: np.maximum(x, 0),
-    "sigmoid": _sigmoid,
-    "tanh": np.tanh,
-    "silu": lambda x: x * _sigmoid(x),
-    "mish": lambda x: x * np.tanh(np.log1p(np.exp(x))),
-    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
-    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
-    "hardsigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
-    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "minimum": np.minimum,
-    "maximum": np.maximum,
-    "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
-    "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
-    "hardshrink": lambda x, limit: np.where(np.abs(x) <= limit, 0, x),
-    "threshold": lambda x, limit, value: np.where(x <= limit, value, x),
-    "clamp": lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    "softplus": lambda x, beta, limit: np.where(
-        x * beta > limit, x, np.log1p(np.exp(x * beta)) / beta
-    ),
-}
+def _map(op: str, *operands: Array) -> Array:
+    """NumPy broadcasts the operands a stretch at a time, and the C++ reference applies the op."""
+    roles: Any = [["readonly", "contig"]] * len(operands) + [["writeonly", "contig", "allocate"]]
+    with np.nditer([*operands, None], ["external_loop", "buffered", "zerosize_ok"], roles) as walk:
+        for *stretches, result in walk:
+            _core.reference_map(op, stretches, result)
+        return walk.operands[-1]
 
 
 def _logsumexp(x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
@@ -178,7 +147,7 @@ def _norm(node: _core.Node, x: Array, *affine: Array) -> Array:
 def _apply(node: _core.Node, x: Any, *rest: Any) -> Any:
     op, axes = node.op, tuple(node.attributes.axes)
     if op in _POINTWISE:
-        return _POINTWISE[op](x, *rest)
+        return _map(op, x, *rest)
     if op in _REDUCTIONS:
         return _REDUCTIONS[op](x, axis=axes, keepdims=node.attributes.keepdim)
     match op:
@@ -211,7 +180,9 @@ def _apply(node: _core.Node, x: Any, *rest: Any) -> Any:
             x = x - x.max(axes, keepdims=True)
             x -= np.log(np.exp(x).sum(axes, keepdims=True))
             return np.exp(x) if op == "softmax" else x
-    return _norm(node, x, *rest)
+        case "layer_norm" | "group_norm" | "instance_norm" | "batch_norm":
+            return _norm(node, x, *rest)
+    raise _core.Error(f"the dense reference has no op {op}")
 
 
 def evaluate(graph: _core.Graph, inputs: Sequence[NDArray[np.floating]]) -> list[Array]:

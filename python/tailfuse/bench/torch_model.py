@@ -12,6 +12,7 @@ from torch import Tensor, fx, nn
 
 from tailfuse import _core
 
+# Any other pointwise op is PyTorch's function of the same name.
 _POINTWISE: dict[str, Callable[..., Any]] = {
     "copy": torch.clone,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
@@ -29,7 +30,6 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
     "leaky_relu": lambda x, slope: (
         F.leaky_relu(x, slope) if isinstance(slope, float) else torch.where(x > 0, x, x * slope)
     ),
-    "linear": F.linear,
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "sum": torch.sum,
@@ -141,7 +141,9 @@ def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
             return F.batch_norm(x, None, None, weight, bias, training=True, eps=at.eps)
     if op in _REDUCTIONS:
         return _REDUCTIONS[op](x, at.axes, at.keepdim)
-    return (_POINTWISE.get(op) or getattr(F, op, None) or getattr(torch, op))(x, *rest)
+    if function := _POINTWISE.get(op) or getattr(F, op, None) or getattr(torch, op, None):
+        return function(x, *rest)
+    raise _core.Error(f"PyTorch has no function named {op}, and {__name__} spells none")
 
 
 def to_module(
