@@ -8,17 +8,17 @@ import torch.nn.functional as F
 from helpers import assert_close, assert_like_eager, layouts, model_of, significant_strides
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pointwise_calls import CALLS
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from tailfuse._options import Options
 from tailfuse.torch.partition import partition
 
+# What `test_namesake_of_a_pointwise_op` does not reach: other names, and ops of several steps.
 POINTWISE = [
-    *(torch.abs, torch.neg, torch.exp, torch.log, torch.sqrt, torch.rsqrt, torch.reciprocal),
-    *(torch.tanh, torch.sigmoid, F.relu, F.relu6, F.silu, F.mish, F.gelu, F.elu, F.selu),
-    *(F.hardswish, F.hardsigmoid, F.hardtanh, F.leaky_relu, F.softplus, torch.clone),
-    *(F.hardshrink, F.softshrink, F.tanhshrink, F.softsign, F.logsigmoid, F.celu, F.rrelu),
+    *(torch.reciprocal, torch.clone, F.relu6, F.selu, F.hardtanh),
+    *(F.softshrink, F.tanhshrink, F.softsign, F.logsigmoid, F.celu, F.rrelu),
     lambda x: F.celu(x, 0.3) + F.threshold(x, 0.2, -7) + F.glu(x, 1).sum(),
     lambda x: F.glu(x, 1),
     lambda x: x**0.5 + x**-0.5,
@@ -102,6 +102,17 @@ def test_function(function):
     model = model_of(lambda m, x: function(x))
     for x in layouts(torch.randn(2, 6, 7, 9)):
         assert_like_eager(model, x, dynamic=False)
+
+
+@pytest.mark.parametrize("call", [call for calls in CALLS.values() for call in calls])
+def test_namesake_of_a_pointwise_op(call):
+    test_function(eval("lambda x: " + call.format(x="x", y="x.mean(0)")))
+
+
+def test_every_namesake_is_called():
+    assert [op for op in CALLS if hasattr(F, op) or hasattr(torch, op)] == [
+        op for op in CALLS if CALLS[op]
+    ]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
+from pointwise_calls import CALLS
 from torch.utils.checkpoint import checkpoint
 
 # In a line, x and y are earlier values, d and e are axes of x, and C and L are the sizes of its
@@ -23,8 +24,8 @@ LAYERS = [
     "F.conv_transpose2d({x}, weight({C}, 3, 2, 2))",
 ]
 FUSED = [
-    *(f"F.{name}({{x}})" for name in ("relu", "gelu", "silu", "tanh", "hardswish", "logsigmoid")),
-    *(f"F.{name}({{x}})" for name in ("hardshrink", "softshrink", "elu", "rrelu")),
+    *(calls[0] for calls in CALLS.values() if calls),
+    *(f"F.{name}({{x}})" for name in ("logsigmoid", "softshrink", "rrelu")),
     *(f"{{x}} {sign} {{y}}" for sign in "+-*"),
     *("{x} * weight({L})", "1 - {x}.abs()", "{x}.clamp(-0.5, 0.7)", "torch.maximum({x}, {y})"),
     *("{x}.clone()", "{x}.contiguous()", "{x}.contiguous(memory_format=torch.channels_last)"),
