@@ -3,11 +3,13 @@
 import contextlib
 import random
 import warnings
+import zlib
 from dataclasses import replace
 
 import pytest
 import torch
 from helpers import assert_close, significant_strides
+from pointwise_calls import CALLS
 from torch._dynamo.utils import counters
 from torch_programs import draw
 
@@ -73,10 +75,10 @@ def is_well_conditioned(program, more_rows):
     return exact is not None
 
 
-def check(seed):
+def check(seed, favoured=()):
     rng = random.Random(seed)
     torch.manual_seed(seed)
-    while not is_well_conditioned(program := draw(rng), 0):
+    while not is_well_conditioned(program := draw(rng, favoured), 0):
         pass
     print(program, program.layouts, f"{program.gradients=} {program.dynamic=}", sep="\n")
     overwrites = what_eager_lets_change(program) if program.gradients else []
@@ -108,3 +110,9 @@ def test_program(seed):
 @pytest.mark.parametrize("seed", range(50, 1000))
 def test_more_programs(seed):
     check(seed)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("op", [op for op in CALLS if CALLS[op]])
+def test_program_rich_in_a_pointwise_op(op):
+    check(zlib.crc32(op.encode()), CALLS[op])

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
-from pointwise_calls import CALLS
 from torch.utils.checkpoint import checkpoint
 
 # In a line, x and y are earlier values, d and e are axes of x, and C and L are the sizes of its
@@ -24,8 +23,8 @@ LAYERS = [
     "F.conv_transpose2d({x}, weight({C}, 3, 2, 2))",
 ]
 FUSED = [
-    *(calls[0] for calls in CALLS.values() if calls),
-    *(f"F.{name}({{x}})" for name in ("logsigmoid", "softshrink", "rrelu")),
+    *(f"F.{name}({{x}})" for name in ("relu", "gelu", "silu", "tanh", "hardswish", "logsigmoid")),
+    *(f"F.{name}({{x}})" for name in ("hardshrink", "softshrink", "elu", "rrelu")),
     *(f"{{x}} {sign} {{y}}" for sign in "+-*"),
     *("{x} * weight({L})", "1 - {x}.abs()", "{x}.clamp(-0.5, 0.7)", "torch.maximum({x}, {y})"),
     *("{x}.clone()", "{x}.contiguous()", "{x}.contiguous(memory_format=torch.channels_last)"),
@@ -200,7 +199,9 @@ def _add_line(rng, program, values, kind):
     return grown
 
 
-def draw(rng: random.Random):
+def draw(rng: random.Random, favoured=()):
+    """Any `favoured` lines make up about a third of the program."""
+    kinds = [*KINDS, (favoured, 12)] if favoured else KINDS
     program = Program(gradients=rng.random() < 0.55, dynamic=rng.random() < 0.2)
     shape = [
         rng.choice([1, 2, 3]),
@@ -211,7 +212,7 @@ def draw(rng: random.Random):
     values = program.arguments()[1][1:]
     count = rng.randint(5, 12)
     while len(values) < count:
-        (kind,) = rng.choices(*zip(*KINDS, strict=True)) if program.lines else [LAYERS]
+        (kind,) = rng.choices(*zip(*kinds, strict=True)) if program.lines else [LAYERS]
         for _ in range(10):
             if grown := _add_line(rng, program, values, kind):
                 values = grown
