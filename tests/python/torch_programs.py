@@ -199,7 +199,9 @@ def _add_line(rng, program, values, kind):
     return grown
 
 
-def draw(rng: random.Random):
+def draw(rng: random.Random, favoured=()):
+    """Any `favoured` lines make up about a third of the program."""
+    kinds = [*KINDS, (favoured, 12)] if favoured else KINDS
     program = Program(gradients=rng.random() < 0.55, dynamic=rng.random() < 0.2)
     shape = [
         rng.choice([1, 2, 3]),
@@ -210,7 +212,7 @@ def draw(rng: random.Random):
     values = program.arguments()[1][1:]
     count = rng.randint(5, 12)
     while len(values) < count:
-        (kind,) = rng.choices(*zip(*KINDS, strict=True)) if program.lines else [LAYERS]
+        (kind,) = rng.choices(*zip(*kinds, strict=True)) if program.lines else [LAYERS]
         for _ in range(10):
             if grown := _add_line(rng, program, values, kind):
                 values = grown
