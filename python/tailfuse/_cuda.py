@@ -3,8 +3,8 @@
 import math
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,6 +77,30 @@ def is_cuda(tensor: Any) -> bool:
         return False
 
 
+def torch_stream(device: Any) -> int:
+    """PyTorch's current one. The public form takes several times as long."""
+    return cast(int, sys.modules["torch"]._C._cuda_getCurrentRawStream(device.index))
+
+
+def torch_allocator(device: Any) -> Callable[[int], tuple[object, int]]:
+    torch = sys.modules["torch"]
+
+    def allocate(size: int) -> tuple[object, int]:
+        memory = torch.empty_strided((size,), (1,), dtype=torch.uint8, device=device)
+        return memory, memory.data_ptr()
+
+    return allocate
+
+
+def _torch_view(tensor: Any, what: str) -> View:
+    torch = sys.modules["torch"]
+    if tensor.dtype != torch.float32:
+        raise Error(f"{what} has dtype {tensor.dtype} but must be float32")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+        raise Error(f"{what} must be a plain, dense tensor")
+    return tensor.data_ptr(), tensor.shape, tensor.stride()
+
+
 class Call:
     """One call, on its first input's device. If that input is PyTorch's, so is the rest."""
 
@@ -90,10 +114,8 @@ class Call:
         self._torch_device = None
         self._copies: list[Any] = []  # To live until the work is enqueued.
         if stream is None and is_torch(first):
-            from tailfuse.torch import gpu
-
             self._torch_device = first.device
-            self._stream = gpu.current_stream(first.device)
+            self._stream = torch_stream(first.device)
 
     def view(self, tensor: Any, what: str) -> View:
         if not is_cuda(tensor):
@@ -103,9 +125,7 @@ class Call:
                 raise Error(f"{what} is a negated view or a zero tensor; copy it for this stream")
             self._copies.append(tensor := resolved(tensor))
         if self._torch_device is not None and is_torch(tensor):
-            from tailfuse.torch import gpu
-
-            return gpu.checked_view(tensor, what)  # Its DLPack export minds the current device.
+            return _torch_view(tensor, what)  # Its DLPack export minds the current device.
         try:
             plain = tensor.detach() if is_torch(tensor) else tensor
             capsule = plain.__dlpack__(stream=self._stream or _DLPACK_DEFAULT_STREAM)
@@ -119,8 +139,7 @@ class Call:
     def empty(self, shape: Sequence[int]) -> Any:
         if self._torch_device is None:
             return CudaArray(shape, self._device, self._stream)
-        import torch
-
+        torch = sys.modules["torch"]
         return torch.empty(shape, dtype=torch.float32, device=self._torch_device)
 
     def run(
@@ -130,11 +149,7 @@ class Call:
         outputs: Sequence[View],
         weights: _core.WeightCache | None,
     ) -> None:
-        allocate = None
-        if self._torch_device is not None:
-            from tailfuse.torch import gpu
-
-            allocate = gpu.allocator(self._torch_device)
+        allocate = None if self._torch_device is None else torch_allocator(self._torch_device)
         _core.run_cuda(program, inputs, outputs, self._stream, allocate, weights)
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
-from tailfuse import _core
-from tailfuse._cuda import View
+from tailfuse import _core, _cuda
 from tailfuse.torch.strides import Layout
 
 _LEAST_CAPABILITY = 80
+
+current_stream = _cuda.torch_stream
+allocator = _cuda.torch_allocator
 
 
 def is_gpu(device: torch.device) -> bool:
@@ -28,7 +30,7 @@ def why_unusable(device: torch.device) -> str | None:
     return f"{found.name} is older than sm_80" if found.capability < _LEAST_CAPABILITY else None
 
 
-# A warm call asks for the flags and the stream, and their public forms take several times as long.
+# A warm call asks for the flags, and their public forms take several times as long.
 
 
 def rounds_linear() -> bool:
@@ -45,10 +47,6 @@ def rounds_convolutions() -> bool:
 def tf32_flag_of(contraction: object) -> Callable[[], bool]:
     is_convolution = contraction is torch.ops.aten.convolution.default
     return rounds_convolutions if is_convolution else rounds_linear
-
-
-def current_stream(device: torch.device) -> int:
-    return torch._C._cuda_getCurrentRawStream(device.index)
 
 
 def guard_for(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
@@ -96,22 +94,6 @@ def environment(device: torch.device) -> tuple[object, ...]:
 
 def empty(layout: Layout, device: torch.device) -> torch.Tensor:
     return torch.empty_strided(*layout, dtype=torch.float32, device=device)
-
-
-def allocator(device: torch.device) -> Callable[[int], tuple[object, int]]:
-    def allocate(size: int) -> tuple[object, int]:
-        memory = torch.empty_strided((size,), (1,), dtype=torch.uint8, device=device)
-        return memory, memory.data_ptr()
-
-    return allocate
-
-
-def checked_view(tensor: torch.Tensor, what: str) -> View:
-    if tensor.dtype != torch.float32:
-        raise _core.Error(f"{what} has dtype {tensor.dtype} but must be float32")
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
-        raise _core.Error(f"{what} must be a plain, dense tensor")
-    return tensor.data_ptr(), tensor.shape, tensor.stride()
 
 
 def launch(
