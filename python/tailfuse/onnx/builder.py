@@ -9,6 +9,7 @@ import numpy as np
 
 from tailfuse import _core
 from tailfuse._core import Error
+from tailfuse.frontend.builder import BaseBuilder, add_op
 from tailfuse.onnx.model import Array, Node, Shape
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -44,13 +45,6 @@ class Tensor:
 Value = Tensor | Array  # An array is known while translating.
 
 
-def core_attributes(given: dict[str, Any]) -> _core.Attributes:
-    attributes = _core.Attributes()
-    for name, value in given.items():
-        setattr(attributes, name, value)
-    return attributes
-
-
 def number(value: Any) -> float:
     """A float32 by its shortest decimal, so that a graph shows 0.1 where the model has that."""
     single = np.float32(np.asarray(value).item())
@@ -62,16 +56,12 @@ def require_modest(shape: Sequence[int]) -> None:
         raise Error(f"a constant of shape {list(shape)} would pass the limit of 2^29 elements")
 
 
-def _unchanged(_: "Builder", tensor: Tensor) -> Tensor:
-    return tensor
-
-
-class Builder:
+class Builder(BaseBuilder[Value]):
     node: Node  # The one being translated.
     takes_any_type = False
 
     def __init__(
-        self, opset: int, recognise: Callable[["Builder", Tensor], Tensor] = _unchanged
+        self, opset: int, recognise: Callable[["Builder", Tensor], Tensor] = lambda _, x: x
     ) -> None:
         self.model_opset = opset
         self.inputs: list[Tensor] = []
@@ -100,17 +90,17 @@ class Builder:
         return self._params[id(value)]
 
     def apply(self, op: str, *operands: Value | float | None, **attributes: Any) -> Tensor:
-        """Operands that are None are left out. An empty result is a param, as it needs no work."""
+        """An empty result is a param, as it needs no work."""
         held = [x if isinstance(x, float) else self.tensor(x) for x in operands if x is not None]
-        ids = [self._draft.constant(x) if isinstance(x, float) else x.id for x in held]
-        index = self._draft.apply(op, ids, core_attributes(attributes))
+        ids = [x if isinstance(x, float) else x.id for x in held]
+        index = add_op(self._draft, op, ids, attributes)
         shape = tuple(self._draft.shape(index))
         if 0 in shape:
             return self.tensor(np.empty(shape, np.float32))
         return self._recognise(self, Tensor(index, op, shape, held, attributes))
 
     def map(self, op: str, *operands: Value | float) -> Tensor:
-        """A pointwise op. A known scalar becomes a number, which rewrites can see into."""
+        """A known scalar becomes a number, which rewrites can see into."""
         values = [x for x in operands if not isinstance(x, float | int)]
         anchor = max(values, key=lambda x: (x.ndim, isinstance(x, Tensor), x.size))
 
@@ -123,5 +113,19 @@ class Builder:
 
         return self.apply(op, *map(operand, operands))
 
-    def scale(self, x: Value, factor: float) -> Value:
-        return x if factor == 1 else self.map("mul", x, factor)
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        if x.shape == tuple(shape):
+            return x
+        if not isinstance(x, Tensor):
+            return x.reshape(shape)
+        if x.op == "reshape" and isinstance(x.operands[0], Tensor):
+            return self.reshape(x.operands[0], shape)
+        return super().reshape(x, shape)
+
+    def permute(self, x: Value, axes: Sequence[int]) -> Value:
+        if list(axes) == list(range(x.ndim)):
+            return x
+        return super().permute(x, axes) if isinstance(x, Tensor) else x.transpose(axes)
+
+    def by_channel(self, values: Value, rank: int) -> Value:
+        return self.reshape(values, [*values.shape, *[1] * (rank - 1 - values.ndim)])

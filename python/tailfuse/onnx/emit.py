@@ -7,7 +7,8 @@ import numpy as np
 
 from tailfuse import _core, _graphs
 from tailfuse._graphs import Network
-from tailfuse.onnx.builder import Builder, Tensor, Value, core_attributes
+from tailfuse.frontend.builder import add_op
+from tailfuse.onnx.builder import Builder, Tensor, Value
 from tailfuse.onnx.model import Array
 
 _RESERVED = ("false", "inf", "nan", "return", "tfg", "true", "weights", "__metadata__")
@@ -58,10 +59,8 @@ def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str
             weights[name] = np.require(tensor.array, requirements="A")
             ids[tensor] = graph.param(name, tensor.shape)
         elif tensor.op != "input":
-            operands = [
-                ids[x] if isinstance(x, Tensor) else graph.constant(x) for x in tensor.operands
-            ]
-            ids[tensor] = graph.apply(tensor.op, operands, core_attributes(tensor.attributes))
+            operands = [ids[x] if isinstance(x, Tensor) else x for x in tensor.operands]
+            ids[tensor] = add_op(graph, tensor.op, operands, tensor.attributes)
     for result in results:
         graph.output(ids[result])
     return Network(graph, weights)

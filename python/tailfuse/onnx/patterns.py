@@ -2,7 +2,6 @@
 
 import math
 
-from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Tensor
 
 Operand = Tensor | float
@@ -94,7 +93,7 @@ def _group_norm(b: Builder, result: Tensor) -> Tensor | None:
     batch, groups = grouped.shape[:2]
     if result.ndim < 2 or result.shape[0] != batch or not groups or result.shape[1] % groups:
         return None
-    x = views.reshape(b, grouped, result.shape)
+    x = b.reshape(grouped, result.shape)
     return b.apply("group_norm", x, groups=groups, **norm.attributes)
 
 
@@ -128,7 +127,7 @@ def _affine(b: Builder, result: Tensor) -> Tensor | None:
             axes = norm.attributes.get("axes", [1])
             spread = [n if axis in axes else 1 for axis, n in enumerate(norm.shape)]
             if [*[1] * (norm.ndim - param.ndim), *param.shape] == spread:
-                values = views.reshape(b, param.array, [norm.shape[axis] for axis in axes])
+                values = b.reshape(param.array, [norm.shape[axis] for axis in axes])
                 return b.apply(norm.op, *norm.operands, values, **norm.attributes)
     return None
 

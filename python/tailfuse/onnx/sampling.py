@@ -60,5 +60,5 @@ def sample(b: Builder, x: Value, axis: int, indices: Array, weights: Array | Non
         phases.append(views.concat(b, parts, axis))
     if period == 1:
         return phases[0]
-    columns = [views.reshape(b, each, [*before, count // period, 1, *after]) for each in phases]
-    return views.reshape(b, views.concat(b, columns, axis + 1), [*before, count, *after])
+    columns = [b.reshape(each, [*before, count // period, 1, *after]) for each in phases]
+    return b.reshape(views.concat(b, columns, axis + 1), [*before, count, *after])

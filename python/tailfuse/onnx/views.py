@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
+from tailfuse.frontend import recipes
 from tailfuse.onnx.builder import Builder, Tensor, Value, number, require_modest
 
 _MOST_OPERANDS = 1024
@@ -40,36 +41,15 @@ def resolve_set(axes: Any, rank: int) -> list[int]:
     return sorted({resolve(axis, rank) for axis in ints(axes)})
 
 
-def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
-    if x.shape == tuple(shape):
-        return x
-    if not isinstance(x, Tensor):
-        return x.reshape(shape)
-    if x.op == "reshape" and isinstance(x.operands[0], Tensor):
-        return reshape(b, x.operands[0], shape)
-    return b.apply("reshape", x, shape=list(shape))
-
-
-def permute(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    if list(axes) == list(range(x.ndim)):
-        return x
-    return b.apply("permute", x, axes=list(axes)) if isinstance(x, Tensor) else x.transpose(axes)
-
-
 def swap_last(b: Builder, x: Value) -> Value:
-    return permute(b, x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if x.ndim > 1 else x
-
-
-def by_channel(b: Builder, values: Value, rank: int) -> Value:
-    """Shaped to broadcast along axis 1."""
-    return reshape(b, values, [*values.shape, *[1] * (rank - 1 - values.ndim)])
+    return b.permute(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if x.ndim > 1 else x
 
 
 def lined_up(b: Builder, y: Value, rank: int, axis: int | None) -> Any:
     """Until opset 7, a second operand's axes could line up with the first's from `axis` on."""
     if axis is None or not y.ndim:
         return y
-    return reshape(b, y, [*y.shape, *[1] * (rank - y.ndim - resolve(axis, rank))])
+    return b.reshape(y, [*y.shape, *[1] * (rank - y.ndim - resolve(axis, rank))])
 
 
 def filled(b: Builder, value: float, shape: Sequence[int]) -> Value:
@@ -77,7 +57,7 @@ def filled(b: Builder, value: float, shape: Sequence[int]) -> Value:
 
 
 def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
-    x = reshape(b, x, [*[1] * (len(shape) - x.ndim), *x.shape])
+    x = b.reshape(x, [*[1] * (len(shape) - x.ndim), *x.shape])
     if x.shape == tuple(shape):
         return x
     if isinstance(x, Tensor):
@@ -113,14 +93,6 @@ def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
     return parts[0]
 
 
-def along_last_axes(b: Builder, op: str, x: Value, count: int, **attributes: Any) -> Value:
-    """For the engine's ops that need an axis before the `count` that they work on."""
-    if count < x.ndim:
-        return b.apply(op, x, **attributes)
-    result = b.apply(op, reshape(b, x, [1, *x.shape]), **attributes)
-    return reshape(b, result, result.shape[1:])
-
-
 def pad(
     b: Builder,
     x: Value,
@@ -152,4 +124,4 @@ def pad(
         del widths[0]
     before, after = ([pair[side] for pair in widths] for side in (0, 1))
     filling = {"fill": number(fill)} if op == "pad" else {}
-    return along_last_axes(b, op, x, len(widths), before=before, after=after, **filling)
+    return recipes.gather(b, op, x, len(widths), before=before, after=after, **filling)

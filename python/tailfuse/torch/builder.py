@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailfuse import _core
+from tailfuse.frontend.builder import BaseBuilder, add_op
 from tailfuse.torch import strides
 from tailfuse.torch.strides import Layout, Sizes
 
@@ -37,7 +38,19 @@ class Mask:
 Operand = Value | float
 
 
-class Builder:
+def _operand(x: Operand) -> int | float:
+    if not isinstance(x, Value | int | float):
+        raise Unsupported(f"it has an operand of type {type(x).__name__}")
+    return x.id if isinstance(x, Value) else float(x)
+
+
+def as_one_op(y: Value, *operands: Operand) -> Value:
+    """Give a result the strides of eager's single pass over these operands."""
+    layouts = [x.layout if isinstance(x, Value) else Layout((), ()) for x in operands]
+    return y.with_strides(strides.pointwise(y.shape, layouts))
+
+
+class Builder(BaseBuilder[Value]):
     def __init__(self, *, on_gpu: bool = False) -> None:
         self.on_gpu = on_gpu  # Eager picks some strides differently there.
         self.graph = _core.Graph()
@@ -54,35 +67,17 @@ class Builder:
         return self.masks[-1]
 
     def apply(self, op: str, *operands: Operand | None, **attributes: Any) -> Value:
-        """Add an op with a contiguous result, leaving out operands that are None."""
-        ids = [self._id(operand) for operand in operands if operand is not None]
-        named = _core.Attributes()
-        for name, value in attributes.items():
-            setattr(named, name, value)
+        """The result is contiguous."""
+        given = [_operand(x) for x in operands if x is not None]
         try:
-            result = self.graph.apply(op, ids, named)
+            result = add_op(self.graph, op, given, attributes)
         except _core.Error as error:
             raise Unsupported(str(error)) from error
         shape = tuple(self.graph.shape(result))
         return Value(result, Layout(shape, strides.contiguous(shape)))
 
     def map(self, op: str, *operands: Operand) -> Value:
-        result = self.apply(op, *operands)
         # PyTorch's arithmetic wraps a number in a tensor. Its activations do not.
         wraps = op in ("add", "sub", "mul", "div")
-        layouts = [
-            x.layout if isinstance(x, Value) else Layout((), ())
-            for x in operands
-            if wraps or isinstance(x, Value)
-        ]
-        return result.with_strides(strides.pointwise(result.shape, layouts))
-
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
-        return self.apply("reshape", x, shape=shape)
-
-    def _id(self, operand: Operand) -> int:
-        if isinstance(operand, Value):
-            return operand.id
-        if not isinstance(operand, int | float):
-            raise Unsupported(f"it has an operand of type {type(operand).__name__}")
-        return self.graph.constant(float(operand))
+        tensors = [x for x in operands if wraps or isinstance(x, Value)]
+        return as_one_op(self.apply(op, *operands), *tensors)

@@ -23,7 +23,7 @@ def _of_nothing(b: Builder, x: Value, channels: int, bias: Value | None, shape: 
         raise Error(f"the input has {x.shape[1]} channels but the weights expect {channels}")
     if bias is None:
         return views.filled(b, 0, shape)
-    return views.broadcast(b, views.by_channel(b, bias, x.ndim), shape)
+    return views.broadcast(b, b.by_channel(bias, x.ndim), shape)
 
 
 @rule("Conv")
@@ -100,7 +100,7 @@ def conv_transpose(
     )
     result = views.pad(b, y, before, after)
     if grows and bias is not None:
-        return b.map("add", result, views.by_channel(b, bias, y.ndim))
+        return b.map("add", result, b.by_channel(bias, y.ndim))
     return result
 
 
@@ -120,7 +120,7 @@ def gemm(
     if c is None or beta == 0:
         return b.scale(linear(b, x, w), alpha)
     if alpha == beta == 1 and c.shape[-1:] == w.shape[:1] == (c.size,):
-        return linear(b, x, w, views.reshape(b, c, [c.size]))
+        return linear(b, x, w, b.reshape(c, [c.size]))
     return b.map("add", b.scale(linear(b, x, w), alpha), b.scale(c, beta))
 
 
@@ -138,9 +138,9 @@ def _batched_product(b: Builder, x: Value, y: Value) -> Value:
     if not groups * rows * depth * columns:
         return views.filled(b, 0, [*batch, rows, columns])
     x, y = (views.swap_last(b, views.broadcast(b, v, [*batch, *v.shape[-2:]])) for v in (x, y))
-    x = views.reshape(b, x, [1, groups * depth, rows])
-    product = b.apply("conv", x, views.reshape(b, y, [groups * columns, depth, 1]), groups=groups)
-    return views.swap_last(b, views.reshape(b, product, [*batch, columns, rows]))
+    x = b.reshape(x, [1, groups * depth, rows])
+    product = b.apply("conv", x, b.reshape(y, [groups * columns, depth, 1]), groups=groups)
+    return views.swap_last(b, b.reshape(product, [*batch, columns, rows]))
 
 
 @rule("MatMul")
@@ -148,7 +148,7 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
         raise Error(f"shapes {list(x.shape)} and {list(y.shape)} cannot be multiplied")
     if y.ndim == 1:
-        return views.reshape(b, linear(b, x, views.reshape(b, y, [1, y.size])), x.shape[:-1])
+        return b.reshape(linear(b, x, b.reshape(y, [1, y.size])), x.shape[:-1])
     if y.ndim == 2:
         return linear(b, x, views.swap_last(b, y))
     if x.ndim == 1:

@@ -1,12 +1,15 @@
 """Ops that only move elements."""
 
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tailfuse._core import Error
+from tailfuse.frontend import recipes
 from tailfuse.onnx import sampling, views
 from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
 from tailfuse.onnx.model import Array
@@ -32,13 +35,13 @@ def reshape(b: Builder, x: Value, shape: Array, *, allowzero: int = 0) -> Value:
             extents[extents.index(-1)] = size // -rest
     if math.prod(extents) != x.size or min(extents, default=0) < 0:
         raise Error(f"shape {list(x.shape)} does not fit {views.ints(shape)}")
-    return views.reshape(b, x, extents)
+    return b.reshape(x, extents)
 
 
 @rule("Flatten", folds=True)
 def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
     cut = axis if axis == x.ndim else views.resolve(axis, x.ndim)
-    return views.reshape(b, x, [math.prod(x.shape[:cut]), math.prod(x.shape[cut:])])
+    return b.reshape(x, [math.prod(x.shape[:cut]), math.prod(x.shape[cut:])])
 
 
 @rule("Squeeze", known=["axes"], folds=True)
@@ -47,19 +50,19 @@ def squeeze(b: Builder, x: Value, axes: Any = None) -> Value:
     dropped = views.resolve_set(axes, x.ndim) or ones
     if not set(dropped) <= set(ones):
         raise Error(f"axes {dropped} of shape {list(x.shape)} do not all have extent 1")
-    return views.reshape(b, x, [n for axis, n in enumerate(x.shape) if axis not in dropped])
+    return b.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in dropped])
 
 
 @rule("Unsqueeze", known=["axes"], folds=True)
 def unsqueeze(b: Builder, x: Value, axes: Any) -> Value:
     rank = x.ndim + len(views.ints(axes))
     added, extents = views.resolve_all(axes, rank), iter(x.shape)
-    return views.reshape(b, x, [1 if axis in added else next(extents) for axis in range(rank)])
+    return b.reshape(x, [1 if axis in added else next(extents) for axis in range(rank)])
 
 
 @rule("Transpose", folds=True)
 def transpose(b: Builder, x: Value, *, perm: list[int] | None = None) -> Value:
-    return views.permute(b, x, perm or range(x.ndim)[::-1])
+    return b.permute(x, perm or range(x.ndim)[::-1])
 
 
 @rule("Expand", known=["shape"], folds=True)
@@ -72,9 +75,9 @@ def tile(b: Builder, x: Value, repeats: Array) -> Value:
     for axis, count in zip(range(x.ndim), views.ints(repeats), strict=True):
         before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         if count != 1:
-            x = views.reshape(b, x, [*before, 1, extent, *after])
+            x = b.reshape(x, [*before, 1, extent, *after])
             x = views.broadcast(b, x, [*before, count, extent, *after])
-            x = views.reshape(b, x, [*before, count * extent, *after])
+            x = b.reshape(x, [*before, count * extent, *after])
     return x
 
 
@@ -122,7 +125,7 @@ def gather(b: Builder, x: Value, indices: Array, *, axis: int = 0) -> Any:
     if not isinstance(x, Tensor):
         require_modest(shape)
         return np.take(x, indices, axis)
-    return views.reshape(b, sampling.sample(b, x, axis, indices.reshape(-1, 1) % extent), shape)
+    return b.reshape(sampling.sample(b, x, axis, indices.reshape(-1, 1) % extent), shape)
 
 
 @rule("Pad", known=["pads", "value", "axes"], folds=True)
@@ -150,24 +153,14 @@ def pad(
     return views.pad(b, x, before, after, _PADS[mode])
 
 
-@rule("DepthToSpace", folds=True)
-def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def _shuffle(
+    recipe: Callable[..., Value], b: Builder, x: Value, *, blocksize: int, mode: str = "DCR"
+) -> Value:
     require_one_of("mode", mode, "DCR", "CRD")
-    (batch, depth, height, width), block = x.shape, [blocksize, blocksize]
-    channels = depth // blocksize**2
-    if mode == "DCR":
-        parts, order = [*block, channels], [0, 3, 4, 1, 5, 2]
-    else:
-        parts, order = [channels, *block], [0, 1, 4, 2, 5, 3]
-    x = views.permute(b, views.reshape(b, x, [batch, *parts, height, width]), order)
-    return views.reshape(b, x, [batch, channels, height * blocksize, width * blocksize])
+    if x.ndim != 4:
+        raise ValueError(f"its input has {x.ndim} axes, not 4")
+    return recipe(b, x, blocksize, channels_first=mode == "CRD")
 
 
-@rule("SpaceToDepth", folds=True)
-def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    require_one_of("mode", mode, "DCR", "CRD")
-    batch, channels, height, width = x.shape
-    height, width = height // blocksize, width // blocksize
-    x = views.reshape(b, x, [batch, channels, height, blocksize, width, blocksize])
-    x = views.permute(b, x, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
-    return views.reshape(b, x, [batch, channels * blocksize**2, height, width])
+rule("DepthToSpace", folds=True)(functools.partial(_shuffle, recipes.depth_to_space))
+rule("SpaceToDepth", folds=True)(functools.partial(_shuffle, recipes.space_to_depth))

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
+from tailfuse.frontend import recipes
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Tensor, Value, number
 from tailfuse.onnx.ops.reductions import SMALLEST, reduce, scaled_norm
 from tailfuse.onnx.ops.table import rule
-
-_HARMLESS_SHIFT = 32  # Rounding x * scale, which then nearly cancels, costs under 4e-6.
 
 
 def _is_all(value: Value, wanted: float) -> bool:
@@ -31,16 +28,7 @@ def batch_norm(
 ) -> Value:
     if training_mode or any(b.node.outputs[1:]):
         return b.apply("batch_norm", x, weight, bias, eps=number(epsilon))
-    given: Any = [views.by_channel(b, each, x.ndim) for each in (weight, bias, mean, variance)]
-    weight, bias, mean, variance = given
-    if any(isinstance(each, Tensor) for each in given):
-        scale: Any = b.map("mul", weight, b.map("rsqrt", b.map("add", variance, epsilon)))
-    else:
-        exact = given[0] / np.sqrt(given[3].astype(np.float64) + epsilon)
-        scale = exact.astype(np.float32)
-        if np.abs(mean * exact).max(initial=0) <= _HARMLESS_SHIFT:
-            return b.map("add", b.map("mul", x, scale), (bias - mean * exact).astype(np.float32))
-    return b.map("add", b.map("mul", b.map("sub", x, mean), scale), bias)
+    return recipes.batch_norm(b, x, weight, bias, mean, variance, epsilon)
 
 
 @rule("InstanceNormalization")
@@ -58,9 +46,9 @@ def group_norm(
     def for_each_channel(values: Value) -> Value:
         if b.opset >= 21 or values.size != num_groups:  # Until then, there was one for each group.
             return values
-        column = views.reshape(b, values, [num_groups, 1])
+        column = b.reshape(values, [num_groups, 1])
         spread = views.broadcast(b, column, [num_groups, x.shape[1] // num_groups])
-        return views.reshape(b, spread, [spread.size])
+        return b.reshape(spread, [spread.size])
 
     affine = map(for_each_channel, (weight, bias))
     return b.apply("group_norm", x, *affine, groups=num_groups, eps=number(epsilon))
@@ -88,8 +76,7 @@ def rms_norm(
     b: Builder, x: Value, weight: Value, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Value:
     axes = list(range(views.resolve(axis, x.ndim), x.ndim))
-    square = b.map("add", reduce(b, "mean", b.map("mul", x, x), axes), epsilon)
-    return b.map("mul", b.map("mul", x, b.map("rsqrt", square)), weight)
+    return recipes.rms_norm(b, x, weight, axes, epsilon) if x.size else b.map("mul", x, weight)
 
 
 @rule("LpNormalization")

@@ -106,7 +106,7 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
 @rule("PRelu")
 def prelu(b: Builder, x: Value, slope: Value) -> Value:
     if b.opset < 7 and slope.ndim == 1:
-        slope = views.by_channel(b, slope, x.ndim)
+        slope = b.by_channel(slope, x.ndim)
     return b.map("leaky_relu", x, slope)
 
 

@@ -50,9 +50,9 @@ class _Pool:
             return b.apply("avg_pool", x, **self.steps)
         taps = self.each("taps")
         w = views.broadcast(b, np.array(1 / math.prod(taps), np.float32), [1, 1, *taps])
-        planes = views.reshape(b, x, [x.shape[0] * x.shape[1], 1, *x.shape[2:]])
+        planes = b.reshape(x, [x.shape[0] * x.shape[1], 1, *x.shape[2:]])
         y = b.apply("conv", planes, w, stride=self.each("stride"), dilation=self.each("dilation"))
-        return views.reshape(b, y, [*x.shape[:2], *self.outputs])
+        return b.reshape(y, [*x.shape[:2], *self.outputs])
 
     def counted_share(self, with_padding: bool) -> Any:
         """Of each window's taps."""
@@ -137,6 +137,6 @@ def local_response_norm(
     planes = [x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])]
     pads = [(size - 1) // 2, 0, size // 2, 0]
     pool = _Pool(spatial_axes(planes, [size, 1], "NOTSET", None, None, pads))
-    mean = pool.mean_of_taps(b, views.reshape(b, b.map("mul", x, x), planes))
-    base = b.map("add", b.scale(views.reshape(b, mean, x.shape), alpha), bias)
+    mean = pool.mean_of_taps(b, b.reshape(b.map("mul", x, x), planes))
+    base = b.map("add", b.scale(b.reshape(mean, x.shape), alpha), bias)
     return b.map("mul", x, power(b, base, -beta))

@@ -1,11 +1,11 @@
 """Powers, with the special values of C's pow."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from tailfuse.frontend import recipes
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Tensor, Value
 from tailfuse.onnx.ops.table import rule
@@ -27,15 +27,11 @@ def _for_fractions(b: Builder, x: Value) -> Value:
 
 
 def _without_logarithm(b: Builder, x: Value, exponent: float) -> Value | None:
-    if exponent in (1, 2, 3, 4):
-        return functools.reduce(functools.partial(b.map, "mul"), [x] * int(exponent))
     if exponent == -1:
         return b.map("div", 1, x)
-    if abs(exponent) != 0.5:
-        return None
-    if not _has_no_sign(x):
+    if abs(exponent) == 0.5 and not _has_no_sign(x):
         x = b.map("hardshrink", _for_fractions(b, x), 0)  # A root would keep the sign of -0.
-    return b.map("sqrt" if exponent > 0 else "rsqrt", x)
+    return recipes.power(b, x, exponent) if exponent in (1, 2, 3, 4, 0.5, -0.5) else None
 
 
 @rule("Pow", known=["exponent"])

@@ -17,12 +17,12 @@ _ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 
 
 def _entry(b: Builder, x: Value, index: int) -> Value:
-    return views.reshape(b, views.select(b, x, {0: range(index, index + 1)}), x.shape[1:])
+    return b.reshape(views.select(b, x, {0: range(index, index + 1)}), x.shape[1:])
 
 
 def _stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
     shape = [*parts[0].shape[:axis], 1, *parts[0].shape[axis:]]
-    return views.concat(b, [views.reshape(b, part, shape) for part in parts], axis)
+    return views.concat(b, [b.reshape(part, shape) for part in parts], axis)
 
 
 def _part(b: Builder, x: Value, index: int, size: int) -> Value:
@@ -79,7 +79,7 @@ def lstm(
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
 
     def steps_first(value: Value) -> Value:
-        return views.permute(b, value, [1, 0, 2]) if layout else value
+        return b.permute(value, [1, 0, 2]) if layout else value
 
     x, size = steps_first(x), r.shape[2]
     extent, batch, _ = x.shape

@@ -46,7 +46,7 @@ def scaled_norm(b: Builder, x: Value, axes: list[int], p: float) -> tuple[Value,
 def _norm(p: float, b: Builder, x: Value, axes: list[int], keepdim: bool) -> Value:
     _, norm, unit = scaled_norm(b, x, axes, p)
     shape = [n for axis, n in enumerate(norm.shape) if keepdim or axis not in axes]
-    return views.reshape(b, b.map("mul", norm, unit), shape)
+    return b.reshape(b.map("mul", norm, unit), shape)
 
 
 def _same(b: Builder, x: Value) -> Value:

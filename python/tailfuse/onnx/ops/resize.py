@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
+from tailfuse.frontend import recipes
 from tailfuse.onnx import sampling, views
 from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.model import Array
@@ -98,13 +99,13 @@ def _nearest(b: Builder, x: Value, sources: dict[int, Array]) -> Value:
     """One upsample takes the axes that round as it does."""
     shape = list(x.shape)
     for axis, indices in sources.items():
-        shape[axis] = count = len(indices)
-        if not count or (indices != np.arange(count) * x.shape[axis] // count).any():
+        shape[axis] = len(indices)
+        if not indices.size or not recipes.is_upsampling(indices, x.shape[axis]):
             x = sampling.sample(b, x, axis, indices[:, None])
     changed = [axis for axis in range(x.ndim) if shape[axis] != x.shape[axis]]
     if not changed:
         return x
-    return views.along_last_axes(b, "upsample", x, x.ndim - changed[0], shape=shape[changed[0] :])
+    return recipes.gather(b, "upsample", x, x.ndim - changed[0], shape=shape[changed[0] :])
 
 
 @rule("Resize", known=["roi", "scales", "sizes"])

@@ -4,7 +4,6 @@ from typing import Any
 
 from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Unsupported, Value
-from tailfuse.torch.rules.pointwise import scaled
 from tailfuse.torch.rules.table import aten, rule
 from tailfuse.torch.rules.views import transpose
 
@@ -35,5 +34,5 @@ def _addmm(
         raise Unsupported("alpha is 0")
     if alpha == beta == 1 and addend.shape == matrix.shape[1:]:
         return _mm(b, x, matrix, addend)
-    y = scaled(b, _mm(b, x, matrix), alpha)
-    return y if beta == 0 else b.apply("add", y, scaled(b, addend, beta))
+    y = b.scale(_mm(b, x, matrix), alpha)
+    return y if beta == 0 else b.apply("add", y, b.scale(addend, beta))

@@ -1,14 +1,14 @@
 """Ops that move values and compute nothing: joins, pads, upsampling and shuffles."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tailfuse.frontend import recipes
 from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Unsupported, Value
-from tailfuse.torch.rules.table import RULES, aten, each, rule
+from tailfuse.torch.rules.table import RULES, Rule, aten, each, rule
 from tailfuse.torch.rules.views import cut
 
 
@@ -48,17 +48,9 @@ def _stack(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
     return stacked
 
 
-def _gather(op: str, b: Builder, x: Value, axes: int, **attributes: Any) -> Value:
-    """The engine wants an axis before those that change."""
-    if axes < len(x.shape):
-        return b.apply(op, x, **attributes)
-    y = b.apply(op, b.reshape(x, (1, *x.shape)), **attributes)
-    return b.reshape(y, y.shape[1:])
-
-
 def _pad(op: str, b: Builder, x: Value, pad: Sequence[int], **attributes: Any) -> Value:
     before, after = list(pad[-2::-2]), list(pad[::-2])
-    return _gather(op, b, x, len(before), before=before, after=after, **attributes)
+    return recipes.gather(b, op, x, len(before), before=before, after=after, **attributes)
 
 
 @rule(aten.constant_pad_nd.default)
@@ -88,9 +80,8 @@ def _upsample(
     for extent, wanted, scale in zip(x.shape[2:], size, given, strict=False):
         # PyTorch finds the source in float32, and the engine in integers.
         step = np.float32(1 / scale if scale else extent / wanted)
-        indices = np.arange(wanted)
-        sources = np.minimum(((indices + shift).astype(np.float32) * step).astype(int), extent - 1)
-        if not np.array_equal(sources, indices * extent // wanted):
+        sources = ((np.arange(wanted) + shift).astype(np.float32) * step).astype(int)
+        if not recipes.is_upsampling(np.minimum(sources, extent - 1), extent):
             raise Unsupported(
                 f"from {extent} to {wanted}, it picks other pixels than the engine would"
             )
@@ -101,19 +92,9 @@ each(_upsample, {getattr(aten, f"upsample_nearest{n}d").default: 0 for n in (1, 
 each(_upsample, {getattr(aten, f"_upsample_nearest_exact{n}d").default: 0.5 for n in (1, 2, 3)})
 
 
-def _shuffled(b: Builder, x: Value, split: list[int], axes: list[int], shape: list[int]) -> Value:
-    moved = b.apply("permute", b.reshape(x, [math.prod(x.shape[:-3]), *split]), axes=axes)
-    y = b.reshape(moved, [*x.shape[:-3], *shape])
-    return _like(y, x, len(x.shape) == 4 and not b.on_gpu)
+def _shuffle(recipe: Rule, b: Builder, x: Value, factor: int) -> Value:
+    return _like(recipe(b, x, factor), x, len(x.shape) == 4 and not b.on_gpu)
 
 
-@rule(aten.pixel_shuffle.default)
-def _pixel_shuffle(b: Builder, x: Value, r: int) -> Value:
-    c, h, w = x.shape[-3] // r**2, *x.shape[-2:]
-    return _shuffled(b, x, [c, r, r, h, w], [0, 1, 4, 2, 5, 3], [c, h * r, w * r])
-
-
-@rule(aten.pixel_unshuffle.default)
-def _pixel_unshuffle(b: Builder, x: Value, r: int) -> Value:
-    c, h, w = x.shape[-3], x.shape[-2] // r, x.shape[-1] // r
-    return _shuffled(b, x, [c, h, r, w, r], [0, 1, 3, 5, 2, 4], [c * r * r, h, w])
+each(_shuffle, {aten.pixel_shuffle.default: recipes.depth_to_space})
+each(_shuffle, {aten.pixel_unshuffle.default: recipes.space_to_depth})

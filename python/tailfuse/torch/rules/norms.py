@@ -6,13 +6,10 @@ from typing import Any
 
 import torch
 
+from tailfuse.frontend import recipes
 from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Unsupported, Value
 from tailfuse.torch.rules.table import Results, aten, rule
-
-
-def _per_channel(b: Builder, values: Value, like: Value) -> Value:
-    return b.reshape(values, [-1] + [1] * (len(like.shape) - 2))
 
 
 def _norm(
@@ -20,9 +17,8 @@ def _norm(
 ) -> Value:
     if weight is not None or bias is None:
         return b.apply(op, x, weight, bias, **named)
-    return b.apply(
-        "add", b.apply(op, x, **named), bias if op == "layer_norm" else _per_channel(b, bias, x)
-    )
+    y = b.apply(op, x, **named)
+    return b.apply("add", y, bias if op == "layer_norm" else b.by_channel(bias, len(x.shape)))
 
 
 @rule(aten.native_layer_norm.default)
@@ -36,10 +32,9 @@ def _layer_norm(
 def _rms_norm(
     b: Builder, x: Value, shape: Sequence[int], weight: Value | None, eps: float | None
 ) -> Results:
-    power = b.apply("mean", b.apply("mul", x, x), axes=range(-len(shape), 0), keepdim=True)
-    padded = b.apply("add", power, torch.finfo(torch.float32).eps if eps is None else eps)
-    y = b.apply("mul", x, b.apply("rsqrt", padded))
-    return (y if weight is None else b.apply("mul", y, weight)), None
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    y = recipes.rms_norm(b, x, weight, range(-len(shape), 0), eps)
+    return y.with_strides(strides.contiguous(y.shape)), None
 
 
 @rule(aten.native_group_norm.default)
@@ -76,12 +71,7 @@ def _batch_norm_by_running(
     momentum: float,
     eps: float,
 ) -> Results:
-    scale = b.apply("rsqrt", b.apply("add", var, eps))
-    if weight is not None:
-        scale = b.apply("mul", scale, weight)
-    y = b.apply("mul", b.apply("sub", x, _per_channel(b, mean, x)), _per_channel(b, scale, x))
-    if bias is not None:
-        y = b.apply("add", y, _per_channel(b, bias, x))
+    y = recipes.batch_norm(b, x, weight, bias, mean, var, eps)
     return y.with_strides(strides.batch_norm(x.layout)), None, None
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import torch
 
+from tailfuse.frontend import recipes
 from tailfuse.torch import strides
-from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value
+from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value, as_one_op
 from tailfuse.torch.rules.table import Results, aten, each, rule
 from tailfuse.torch.rules.views import expand
-from tailfuse.torch.strides import Layout
 
 
 def _plain(op: str, b: Builder, *operands: Operand) -> Value:
@@ -27,24 +27,14 @@ each(_plain, {aten.clamp_min.default: "maximum", aten.clamp_min.Tensor: "maximum
 each(_plain, {aten.clamp_max.default: "minimum", aten.clamp_max.Tensor: "minimum"})
 
 
-def _as_one_op(y: Value, *operands: Operand) -> Value:
-    """Give the last of several steps the strides of eager's single pass over the operands."""
-    layouts = [x.layout if isinstance(x, Value) else Layout((), ()) for x in operands]
-    return y.with_strides(strides.pointwise(y.shape, layouts))
-
-
 @rule(aten._prelu_kernel.default)
 def _prelu(b: Builder, x: Value, slopes: Value) -> Value:
     return b.apply("leaky_relu", x, slopes).with_strides(strides.preserved(x.layout))
 
 
-def scaled(b: Builder, x: Value, factor: float) -> Value:
-    return x if factor == 1 else b.map("mul", x, factor)
-
-
 def _add(op: str, b: Builder, x: Operand, y: Operand, alpha: float = 1) -> Value:
-    addend = scaled(b, y, alpha) if isinstance(y, Value) else y * alpha
-    return _as_one_op(b.apply(op, x, addend), x, y)
+    addend = b.scale(y, alpha) if isinstance(y, Value) else y * alpha
+    return as_one_op(b.apply(op, x, addend), x, y)
 
 
 each(_add, {aten.add.Tensor: "add", aten.add.Scalar: "add"})
@@ -58,17 +48,14 @@ def _rsub(b: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
 
 @rule(aten.reciprocal.default)
 def _reciprocal(b: Builder, x: Value) -> Value:
-    return _as_one_op(b.apply("div", 1, x), x)
+    return as_one_op(b.apply("div", 1, x), x)
 
 
 @rule(aten.pow.Tensor_Scalar)
 def _pow(b: Builder, x: Value, exponent: float) -> Value:
-    if exponent in (0.5, -0.5):
-        return b.map("sqrt" if exponent > 0 else "rsqrt", x)
-    if exponent not in (2, 3):
+    if exponent not in (2, 3, 0.5, -0.5):
         raise Unsupported(f"the exponent is {exponent}, not 2, 3, 0.5 or -0.5")
-    square = b.map("mul", x, x)
-    return square if exponent == 2 else b.map("mul", square, x)
+    return recipes.power(b, x, exponent)
 
 
 @rule(aten.clone.default, aten.lift_fresh_copy.default)
@@ -118,8 +105,8 @@ def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
 def _elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
     if input_scale <= 0:
         raise Unsupported("input_scale is not positive")
-    y = b.map("elu", scaled(b, x, input_scale), alpha * input_scale)
-    return _as_one_op(scaled(b, y, scale / input_scale), x)
+    y = b.map("elu", b.scale(x, input_scale), alpha * input_scale)
+    return as_one_op(b.scale(y, scale / input_scale), x)
 
 
 @rule(aten.celu.default)
@@ -164,7 +151,7 @@ def _dropout(b: Builder, x: Value, p: float, train: bool | None) -> tuple[Value,
         raise Unsupported("it draws no mask")
     mask = b.draw_mask(x.layout, 1 - p)
     y = b.apply("mul", x, b.apply("mul", mask.value, 1 / (1 - p)))
-    return _as_one_op(y, x, mask.value), mask
+    return as_one_op(y, x, mask.value), mask
 
 
 @rule(aten.softplus.default)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from tailfuse.torch.builder import Builder, Unsupported, Value
-from tailfuse.torch.rules.pointwise import scaled
 from tailfuse.torch.rules.table import Results, aten, each, rule
 
 
@@ -40,7 +39,7 @@ def _var(
     freedom = count - (1 if correction is None else correction)
     if freedom <= 0:
         raise Unsupported("it has no degrees of freedom")
-    return scaled(b, variance, count / freedom)
+    return b.scale(variance, count / freedom)
 
 
 @rule(aten.std.correction)

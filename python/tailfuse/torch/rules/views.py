@@ -36,7 +36,7 @@ def _alias(b: Builder, x: Value) -> Value:
 
 @_view(aten.permute.default)
 def _permute(b: Builder, x: Value, dims: Sequence[int]) -> Value:
-    return b.apply("permute", x, axes=dims).with_strides([x.layout.strides[dim] for dim in dims])
+    return b.permute(x, dims).with_strides([x.layout.strides[dim] for dim in dims])
 
 
 @_view(aten.transpose.int, aten.t.default)

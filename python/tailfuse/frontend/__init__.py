@@ -1,0 +1,1 @@
+"""What the PyTorch and ONNX front ends share. It imports neither library."""
