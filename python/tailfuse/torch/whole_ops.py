@@ -10,6 +10,7 @@ from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
 
 from tailfuse.torch import strides
+from tailfuse.torch.rules import RULES
 
 aten = torch.ops.aten
 Kernel = Callable[..., Any]
@@ -19,7 +20,6 @@ _INTERPOLATIONS = [
     *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
 ]
-_SHRINKS = ["hardshrink", "softshrink"]
 
 
 def _interpolate(op: Kernel, x: torch.Tensor, size: Sequence[int] | None, *rest: Any) -> Any:
@@ -53,9 +53,11 @@ def _fake_results() -> dict[Any, Kernel]:
         forward, backward = getattr(aten, name).default, getattr(aten, f"{name}_backward").default
         results[forward] = lambda x, size, *_: _resized(x, [*x.shape[:2], *size])
         results[backward] = lambda gradient, _size, shape, *_: _resized(gradient, shape)
-    for name in _SHRINKS:
-        results[getattr(aten, name).default] = lambda x, *_: x.neg()
-        results[getattr(aten, f"{name}_backward").default] = lambda gradient, x, _: gradient * x
+    for op in RULES:
+        if torch.Tag.pointwise in op.tags and DispatchKey.Autograd in op.py_kernels:
+            results[op] = lambda x, *_: x.neg()
+            if (backward := getattr(aten, f"{op._opname}_backward", None)) is not None:
+                results[backward.default] = lambda gradient, x, *_: gradient * x
     return results
 
 

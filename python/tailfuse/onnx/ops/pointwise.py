@@ -1,6 +1,7 @@
 """Arithmetic and activations."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,26 @@ _ERF_TERMS = (
 )
 
 
-def _unary(op: str, b: Builder, x: Value) -> Value:
-    return b.map(op, x)
+# A row's positional parameters are the op's inputs, and its keywords are the attributes.
+_MAPS: dict[str, Callable[..., Value]] = {
+    "Abs": lambda b, x: b.map("abs", x),
+    "Elu": lambda b, x, *, alpha=1.0: b.map("elu", x, alpha),
+    "Exp": lambda b, x: b.map("exp", x),
+    "HardSwish": lambda b, x: b.map("hardswish", x),
+    "LeakyRelu": lambda b, x, *, alpha=0.01: b.map("leaky_relu", x, alpha),
+    "Log": lambda b, x: b.map("log", x),
+    "Mish": lambda b, x: b.map("mish", x),
+    "Neg": lambda b, x: b.map("neg", x),
+    "Reciprocal": lambda b, x: b.map("div", 1, x),
+    "Relu": lambda b, x: b.map("relu", x),
+    "Selu": lambda b, x, *, alpha=1.6732632, gamma=1.050701: b.scale(b.map("elu", x, alpha), gamma),
+    "Sigmoid": lambda b, x: b.map("sigmoid", x),
+    "Softplus": lambda b, x: b.map("softplus", x, 1, _SOFTPLUS_IS_LINEAR),
+    "Softsign": lambda b, x: b.map("div", x, b.map("add", b.map("abs", x), 1)),
+    "Sqrt": lambda b, x: b.map("sqrt", x),
+    "Tanh": lambda b, x: b.map("tanh", x),
+    "ThresholdedRelu": lambda b, x, *, alpha=1.0: _if_above(b, x, alpha, x),
+}
 
 
 def _binary(op: str, b: Builder, x: Value, y: Value, *, axis: int | None = None) -> Value:
@@ -37,8 +56,8 @@ def _variadic(op: str, b: Builder, first: Value, *rest: Value) -> Value:
     return functools.reduce(functools.partial(b.map, op), rest, first)
 
 
-for _op in ("Abs", "Exp", "HardSwish", "Log", "Mish", "Neg", "Relu", "Sigmoid", "Sqrt", "Tanh"):
-    rule(_op)(functools.partial(_unary, _op.lower()))
+for _op, _function in _MAPS.items():
+    rule(_op)(_function)
 for _op in ("Add", "Div", "Mul", "Sub"):
     rule(_op)(functools.partial(_binary, _op.lower()))
 for _op, _own in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
@@ -62,11 +81,6 @@ def dropout(b: Builder, x: Value, ratio: Any = None, training_mode: Any = None) 
 @rule("Mean")
 def mean(b: Builder, first: Value, *rest: Value) -> Value:
     return b.map("div", _variadic("add", b, first, *rest), 1 + len(rest))
-
-
-@rule("Reciprocal")
-def reciprocal(b: Builder, x: Value) -> Value:
-    return b.map("div", 1, x)
 
 
 @rule("Erf")
@@ -98,31 +112,11 @@ def _if_above(b: Builder, x: Value, limit: float, value: Value) -> Value:
     return _unless_negative(b, b.map("threshold", excess, 0, -1), value)
 
 
-@rule("LeakyRelu")
-def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
-    return b.map("leaky_relu", x, alpha)
-
-
 @rule("PRelu")
 def prelu(b: Builder, x: Value, slope: Value) -> Value:
     if b.opset < 7 and slope.ndim == 1:
         slope = b.by_channel(slope, x.ndim)
     return b.map("leaky_relu", x, slope)
-
-
-@rule("ThresholdedRelu")
-def thresholded_relu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return _if_above(b, x, alpha, x)
-
-
-@rule("Elu")
-def elu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.map("elu", x, alpha)
-
-
-@rule("Selu")
-def selu(b: Builder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
-    return b.scale(b.map("elu", x, alpha), gamma)
 
 
 @rule("Celu")
@@ -163,16 +157,6 @@ def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5)
     if (number(alpha), beta) == (number(1 / 6), 0.5):
         return b.map("hardsigmoid", x)
     return b.map("clamp", b.map("add", b.scale(x, alpha), beta), 0, 1)
-
-
-@rule("Softplus")
-def softplus(b: Builder, x: Value) -> Value:
-    return b.map("softplus", x, 1, _SOFTPLUS_IS_LINEAR)
-
-
-@rule("Softsign")
-def softsign(b: Builder, x: Value) -> Value:
-    return b.map("div", x, b.map("add", b.map("abs", x), 1))
 
 
 @rule("Shrink")

@@ -2,29 +2,49 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
 from tailfuse.frontend import recipes
 from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value, as_one_op
-from tailfuse.torch.rules.table import Results, aten, each, rule
+from tailfuse.torch.rules.table import RULES, Results, aten, each, rule
 from tailfuse.torch.rules.views import expand
 
+# The engine's ops that take an ATen op's arguments as they are, in the same order.
+_MAPS = {
+    "abs": [aten.abs.default],
+    "div": [aten.div.Tensor, aten.div.Scalar],
+    "exp": [aten.exp.default],
+    "hardshrink": [aten.hardshrink.default],
+    "hardsigmoid": [aten.hardsigmoid.default],
+    "hardswish": [aten.hardswish.default],
+    "leaky_relu": [aten.leaky_relu.default],
+    "log": [aten.log.default],
+    "maximum": [aten.maximum.default, aten.clamp_min.default, aten.clamp_min.Tensor],
+    "minimum": [aten.minimum.default, aten.clamp_max.default, aten.clamp_max.Tensor],
+    "mish": [aten.mish.default],
+    "mul": [aten.mul.Tensor, aten.mul.Scalar],
+    "neg": [aten.neg.default],
+    "relu": [aten.relu.default],
+    "rsqrt": [aten.rsqrt.default],
+    "sigmoid": [aten.sigmoid.default],
+    "silu": [aten.silu.default],
+    "softplus": [aten.softplus.default],
+    "sqrt": [aten.sqrt.default],
+    "tanh": [aten.tanh.default],
+    "threshold": [aten.threshold.default],
+}
 
-def _plain(op: str, b: Builder, *operands: Operand) -> Value:
-    return b.map(op, *operands)
+
+def _map(op: str, target: Any, b: Builder, *given: Operand, **named: Operand) -> Value:
+    rest = target._schema.arguments[len(given) :]
+    return b.map(op, *given, *(named.get(x.name, x.default_value) for x in rest))
 
 
-_SAME_NAME = (
-    "abs exp hardsigmoid hardswish log maximum minimum mish neg relu rsqrt sigmoid silu sqrt tanh"
-    " threshold"
-)
-each(_plain, {getattr(aten, name).default: name for name in _SAME_NAME.split()})
-each(_plain, {aten.mul.Tensor: "mul", aten.mul.Scalar: "mul"})
-each(_plain, {aten.div.Tensor: "div", aten.div.Scalar: "div"})
-each(_plain, {aten.clamp_min.default: "maximum", aten.clamp_min.Tensor: "maximum"})
-each(_plain, {aten.clamp_max.default: "minimum", aten.clamp_max.Tensor: "minimum"})
+RULES.update({target: partial(_map, op, target) for op in _MAPS for target in _MAPS[op]})
 
 
 @rule(aten._prelu_kernel.default)
@@ -91,11 +111,6 @@ def _hardtanh(b: Builder, x: Value, min_val: float = -1, max_val: float = 1) -> 
     return b.apply("clamp", x, min_val, max_val).with_strides(strides.preserved(x.layout))
 
 
-@rule(aten.leaky_relu.default)
-def _leaky_relu(b: Builder, x: Value, negative_slope: float = 0.01) -> Value:
-    return b.map("leaky_relu", x, negative_slope)
-
-
 @rule(aten.gelu.default)
 def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
     return b.map("gelu_tanh" if approximate == "tanh" else "gelu", x)
@@ -112,11 +127,6 @@ def _elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: 
 @rule(aten.celu.default)
 def _celu(b: Builder, x: Value, alpha: float = 1) -> Value:
     return _elu(b, x, alpha, 1, 1 / alpha)
-
-
-@rule(aten.hardshrink.default)
-def _hardshrink(b: Builder, x: Value, lambd: float = 0.5) -> Value:
-    return b.map("hardshrink", x, lambd)
 
 
 @rule(aten.softshrink.default)
@@ -152,8 +162,3 @@ def _dropout(b: Builder, x: Value, p: float, train: bool | None) -> tuple[Value,
     mask = b.draw_mask(x.layout, 1 - p)
     y = b.apply("mul", x, b.apply("mul", mask.value, 1 / (1 - p)))
     return as_one_op(y, x, mask.value), mask
-
-
-@rule(aten.softplus.default)
-def _softplus(b: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    return b.map("softplus", x, beta, threshold)
