@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tailfuse import _core, _graphs
+from tailfuse import _core
 from tailfuse._graphs import Network
 from tailfuse.frontend.builder import add_op
 from tailfuse.onnx.builder import Builder, Tensor, Value
@@ -66,11 +66,23 @@ def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str
     return Network(graph, weights)
 
 
+def _attributes(given: _core.Attributes) -> set[str]:
+    return {f"{name}={getattr(given, name)}".lower() for name in dir(given) if name[0] != "_"}
+
+
 def with_output_names(network: Network, wanted: Sequence[str]) -> Network:
     """Only a graph's text can name a result. One that is also a source keeps that name."""
-    nodes = network.graph.nodes()
-    names = Names(node.name for node in nodes)
-    results = zip(_graphs.outputs(network.graph), wanted, strict=True)
-    renamed = {node.name: names.add(name) for node, name in results if node.operands}
-    text = re.sub(r"[\w.]+", lambda word: renamed.get(word[0], word[0]), network.graph.text())
-    return Network(_core.Graph.parse(text.encode(), "<renamed>"), network.weights)
+    nodes, results = network.graph.nodes(), network.graph.output_ids()
+    shown = [str(node.value) if node.op == "constant" else node.name for node in nodes]
+    names, defaults, lines = Names(node.name for node in nodes), _attributes(_core.Attributes()), []
+    for i, name in zip(results, wanted, strict=True):
+        if nodes[i].operands:
+            shown[i] = names.add(name)
+    for name, node in zip(shown, nodes, strict=True):
+        if node.operands:
+            given = [*(shown[i] for i in node.operands), *_attributes(node.attributes) - defaults]
+            lines.append(f"{name} = {node.op}({', '.join(given)})")
+        elif node.op != "constant":
+            lines.append(f"{name} = {node.op} f32{node.shape}")
+    lines.append(f"return {', '.join(shown[i] for i in results)}")
+    return Network(_core.Graph.parse("\n".join(lines).encode(), "<renamed>"), network.weights)
