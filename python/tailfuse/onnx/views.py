@@ -10,10 +10,11 @@ from tailfuse.frontend import recipes
 from tailfuse.onnx.builder import Builder, Tensor, Value, number, require_modest
 
 _MOST_OPERANDS = 1024
-_PAD_MODES: dict[str, Any] = {
-    "reflect_pad": "reflect",
-    "replicate_pad": "edge",
-    "circular_pad": "wrap",
+PADS = {  # ONNX and NumPy name these modes alike.
+    "constant": "pad",
+    "reflect": "reflect_pad",
+    "edge": "replicate_pad",
+    "wrap": "circular_pad",
 }
 
 
@@ -52,8 +53,8 @@ def lined_up(b: Builder, y: Value, rank: int, axis: int | None) -> Any:
     return b.reshape(y, [*y.shape, *[1] * (rank - y.ndim - resolve(axis, rank))])
 
 
-def filled(b: Builder, value: float, shape: Sequence[int]) -> Value:
-    return broadcast(b, np.array(value, np.float32), shape)
+def zeros(b: Builder, shape: Sequence[int]) -> Value:
+    return broadcast(b, np.zeros((), np.float32), shape)
 
 
 def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
@@ -61,7 +62,7 @@ def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
     if x.shape == tuple(shape):
         return x
     if isinstance(x, Tensor):
-        return b.apply("broadcast", x, shape=list(shape))
+        return b.apply("broadcast", x, shape=shape)
     require_modest(shape)
     return np.broadcast_to(x, shape)
 
@@ -77,7 +78,7 @@ def select(b: Builder, x: Value, picks: dict[int, range]) -> Value:
     if not isinstance(x, Tensor):
         return x[tuple(slice(s.start, None if s.stop < 0 else s.stop, s.step) for s in spans)]
     steps = [span.step if len(span) > 1 else 1 for span in spans]
-    return b.apply("slice", x, start=[s.start for s in spans], shape=list(shape), stride=steps)
+    return b.apply("slice", x, start=[s.start for s in spans], shape=shape, stride=steps)
 
 
 def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
@@ -98,7 +99,7 @@ def pad(
     x: Value,
     before: Sequence[int],
     after: Sequence[int],
-    op: str = "pad",
+    mode: Any = "constant",
     fill: Any = 0.0,
 ) -> Value:
     """Over the last axes. A negative amount crops, before anything is added."""
@@ -117,11 +118,11 @@ def pad(
     if not isinstance(x, Tensor) or not x.size:
         require_modest([n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)])
         array = np.empty(x.shape, x.dtype) if isinstance(x, Tensor) else x
-        if op == "pad":
+        if mode == "constant":
             return np.pad(array, widths, constant_values=fill)
-        return np.pad(array, widths, _PAD_MODES[op])
+        return np.pad(array, widths, mode)
     while not any(widths[0]):
         del widths[0]
     before, after = ([pair[side] for pair in widths] for side in (0, 1))
-    filling = {"fill": number(fill)} if op == "pad" else {}
-    return recipes.gather(b, op, x, len(widths), before=before, after=after, **filling)
+    filling = {"fill": number(fill)} if mode == "constant" else {}
+    return recipes.gather(b, PADS[mode], x, len(widths), before=before, after=after, **filling)

@@ -19,7 +19,7 @@ from tailfuse.torch.frozen import mark_statistics
 from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
 from tailfuse.torch.race import Timing
-from tailfuse.torch.recording import record_fallbacks, refuse_fallbacks
+from tailfuse.torch.recording import record_fallbacks
 from tailfuse.torch.tracing import Tracing, mend_call
 
 aten = torch.ops.aten
@@ -79,7 +79,7 @@ class _Compilers:
         self.changed_inputs = overlap.changed_inputs(self._input_count)
         fused, fallbacks = partition(module, self._options, self._timing)
         if self._options.strict:
-            refuse_fallbacks(fallbacks)
+            record_fallbacks(fallbacks, strict=True)
 
         def run(*args: Any) -> Any:
             record_fallbacks(fallbacks)
@@ -104,10 +104,7 @@ def _compile_backward(module: fx.GraphModule, _: Sequence[Any]) -> Any:
 
 def _leave_to_eager(error: Exception, options: Options) -> NoReturn:
     why = "PyTorch cannot trace it: " + str(error).partition("\n")[0]
-    fallbacks = [("the whole function", why)]
-    if options.strict:
-        refuse_fallbacks(fallbacks)
-    record_fallbacks(fallbacks)
+    record_fallbacks([("the whole function", why)], strict=options.strict)
     warnings.warn(f"tailfuse: a function runs in eager. {why}", RuntimeWarning, 2)
     raise SkipFrame(why) from error
 

@@ -26,6 +26,9 @@ class Value:
     def with_strides(self, new: Sequence[int]) -> "Value":
         return Value(self.id, Layout(self.shape, tuple(new)))
 
+    def contiguous(self) -> "Value":
+        return self.with_strides(strides.contiguous(self.shape))
+
 
 @dataclass(frozen=True)
 class Mask:

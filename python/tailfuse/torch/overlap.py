@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from tailfuse.torch import strides
-from tailfuse.torch.recording import record_fallbacks, refuse_fallbacks
+from tailfuse.torch.recording import record_fallbacks
 from tailfuse.torch.strides import Layout
 
 _FALLBACK = [("the whole graph", "it changes an input that overlaps another")]
@@ -87,9 +87,7 @@ def guarded(
     def call(*args: Any) -> Any:
         if _overlaps(args, positions, written) == traced:
             return compiled(*args)
-        if strict:
-            refuse_fallbacks(_FALLBACK)
-        record_fallbacks(_FALLBACK)
+        record_fallbacks(_FALLBACK, strict=strict)
         return eager(*args)
 
     return call

@@ -10,8 +10,6 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from tailfuse.torch import strides, support
 
-aten = torch.ops.aten
-
 DROPPED = "tailfuse_dropped"  # In the `meta` of a node that stands for a dropout's result.
 
 _TAG = "partitioner_tag"

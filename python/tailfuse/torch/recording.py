@@ -9,12 +9,9 @@ from tailfuse._report import Report
 current_report: ContextVar[Report | None] = ContextVar("tailfuse_report", default=None)
 
 
-def refuse_fallbacks(fallbacks: Sequence[tuple[str, str]]) -> None:
-    if fallbacks:
+def record_fallbacks(fallbacks: Sequence[tuple[str, str]], *, strict: bool = False) -> None:
+    if strict and fallbacks:
         listed = "; ".join(f"{op}: {why}" for op, why in dict.fromkeys(fallbacks))
         raise Error(f"strict is set, and these ops would fall back to PyTorch: {listed}")
-
-
-def record_fallbacks(fallbacks: Sequence[tuple[str, str]]) -> None:
     if (report := current_report.get()) is not None:
         report._fallbacks += fallbacks

@@ -17,7 +17,7 @@ from tailfuse._tensors import is_lazy, resolved
 from tailfuse.torch.builder import Builder, Mask, Unsupported, Value
 from tailfuse.torch.conform import as_traced, for_pytorch
 from tailfuse.torch.frozen import Weights, frozen_positions, layout_key
-from tailfuse.torch.recording import current_report, record_fallbacks, refuse_fallbacks
+from tailfuse.torch.recording import current_report, record_fallbacks
 from tailfuse.torch.rules import RULES, VIEWS
 from tailfuse.torch.strides import Layout
 from tailfuse.torch.support import SIZE_QUERIES, is_fallback
@@ -140,7 +140,5 @@ class Region(abc.ABC):
                 for node in self._graph.nodes
                 if is_fallback(node)
             ]
-            if self._options.strict:
-                refuse_fallbacks(fallbacks)
-            record_fallbacks(fallbacks)
+            record_fallbacks(fallbacks, strict=self._options.strict)
         return self._eager().forward(*args)

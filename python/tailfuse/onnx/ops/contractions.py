@@ -22,7 +22,7 @@ def _of_nothing(b: Builder, x: Value, channels: int, bias: Value | None, shape: 
     if x.shape[1] != channels:
         raise Error(f"the input has {x.shape[1]} channels but the weights expect {channels}")
     if bias is None:
-        return views.filled(b, 0, shape)
+        return views.zeros(b, shape)
     return views.broadcast(b, b.by_channel(bias, x.ndim), shape)
 
 
@@ -128,7 +128,7 @@ def linear(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
     if w.size or x.shape[-1:] != w.shape[1:]:
         return b.apply("linear", x, w, bias)
     shape = [*x.shape[:-1], w.shape[0]]
-    return views.filled(b, 0, shape) if bias is None else views.broadcast(b, bias, shape)
+    return views.zeros(b, shape) if bias is None else views.broadcast(b, bias, shape)
 
 
 def _batched_product(b: Builder, x: Value, y: Value) -> Value:
@@ -136,7 +136,7 @@ def _batched_product(b: Builder, x: Value, y: Value) -> Value:
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     groups, (rows, depth), columns = math.prod(batch), x.shape[-2:], y.shape[-1]
     if not groups * rows * depth * columns:
-        return views.filled(b, 0, [*batch, rows, columns])
+        return views.zeros(b, [*batch, rows, columns])
     x, y = (views.swap_last(b, views.broadcast(b, v, [*batch, *v.shape[-2:]])) for v in (x, y))
     x = b.reshape(x, [1, groups * depth, rows])
     product = b.apply("conv", x, b.reshape(y, [groups * columns, depth, 1]), groups=groups)

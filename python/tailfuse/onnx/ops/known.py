@@ -11,15 +11,9 @@ from tailfuse._core import Error
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.model import Array
-from tailfuse.onnx.ops.table import FOLDS, F, Rule
+from tailfuse.onnx.ops.table import FOLDS, each, rule
 
-
-def fold(op: str) -> Callable[[F], F]:
-    def enter(function: F) -> F:
-        FOLDS[op] = Rule(function)
-        return function
-
-    return enter
+fold = functools.partial(rule, table=FOLDS)
 
 
 def _divide(x: Array, y: Array) -> Any:
@@ -100,15 +94,9 @@ def _reduce(
     return ufunc.reduce(x, chosen, x.dtype, keepdims=bool(keepdims), initial=initial)
 
 
-for _op, _function in _ELEMENTWISE.items():
-    fold(_op)(functools.partial(_elementwise, _function))
-for _op, _ufunc in {
-    "Max": np.maximum,
-    "Min": np.minimum,
-    "Prod": np.multiply,
-    "Sum": np.add,
-}.items():
-    fold(f"Reduce{_op}")(functools.partial(_reduce, _ufunc))
+_UFUNCS = {"Max": np.maximum, "Min": np.minimum, "Prod": np.multiply, "Sum": np.add}
+each(_elementwise, _ELEMENTWISE, table=FOLDS)
+each(_reduce, {f"Reduce{op}": ufunc for op, ufunc in _UFUNCS.items()}, table=FOLDS)
 
 
 @fold("Mod")

@@ -1,6 +1,5 @@
 """Ops that only move elements."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -13,14 +12,7 @@ from tailfuse.frontend import recipes
 from tailfuse.onnx import sampling, views
 from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
 from tailfuse.onnx.model import Array
-from tailfuse.onnx.ops.table import require_one_of, rule
-
-_PADS = {
-    "constant": "pad",
-    "reflect": "reflect_pad",
-    "edge": "replicate_pad",
-    "wrap": "circular_pad",
-}
+from tailfuse.onnx.ops.table import each, require_one_of, rule
 
 
 @rule("Reshape", known=["shape"], folds=True)
@@ -108,8 +100,8 @@ def split_(
 ) -> list[Value]:
     axis = views.resolve(axis, x.ndim)
     extent, count = x.shape[axis], len(b.node.outputs)
-    each = -(-extent // (num_outputs or count))
-    sizes = views.ints(split) or [*[each] * (count - 1), extent - each * (count - 1)]
+    part = -(-extent // (num_outputs or count))
+    sizes = views.ints(split) or [*[part] * (count - 1), extent - part * (count - 1)]
     if sum(sizes) != extent or min(sizes) < 0:
         raise Error(f"parts {sizes} do not make up an extent of {extent}")
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
@@ -132,7 +124,7 @@ def gather(b: Builder, x: Value, indices: Array, *, axis: int = 0) -> Any:
 def pad(
     b: Builder, x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
 ) -> Value:
-    require_one_of("mode", mode, *_PADS)
+    require_one_of("mode", mode, *views.PADS)
     amounts = views.ints(pads)
     chosen = views.resolve_all(views.ints(axes) or (None if amounts else axes), x.ndim)
     if len(amounts) != 2 * len(chosen):
@@ -150,7 +142,7 @@ def pad(
             require_modest([extent + sum(ends)])
             indices = np.pad(np.arange(extent), ends, "reflect" if mode == "reflect" else "wrap")
             x, before[axis], after[axis] = sampling.sample(b, x, axis, indices[:, None]), 0, 0
-    return views.pad(b, x, before, after, _PADS[mode])
+    return views.pad(b, x, before, after, mode)
 
 
 def _shuffle(
@@ -162,5 +154,5 @@ def _shuffle(
     return recipe(b, x, blocksize, channels_first=mode == "CRD")
 
 
-rule("DepthToSpace", folds=True)(functools.partial(_shuffle, recipes.depth_to_space))
-rule("SpaceToDepth", folds=True)(functools.partial(_shuffle, recipes.space_to_depth))
+each(_shuffle, {"DepthToSpace": recipes.depth_to_space}, folds=True)
+each(_shuffle, {"SpaceToDepth": recipes.space_to_depth}, folds=True)

@@ -9,7 +9,7 @@ import numpy as np
 from tailfuse._core import Error
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import LARGEST, Builder, Value, number
-from tailfuse.onnx.ops.table import require_one_of, rule
+from tailfuse.onnx.ops.table import RULES, Rule, each, require_one_of, rule
 
 _SOFTPLUS_IS_LINEAR = 20.0  # Past this, log(1 + exp(x)) rounds to x.
 # atanh(erf(x)) / x in powers of x^2, up to where erf rounds to 1: a weighted minimax fit that
@@ -26,24 +26,18 @@ _ERF_TERMS = (
 )
 
 
+_UNARY = "Abs Exp HardSwish Log Mish Neg Relu Sigmoid Sqrt Tanh"
 # A row's positional parameters are the op's inputs, and its keywords are the attributes.
 _MAPS: dict[str, Callable[..., Value]] = {
-    "Abs": lambda b, x: b.map("abs", x),
     "Elu": lambda b, x, *, alpha=1.0: b.map("elu", x, alpha),
-    "Exp": lambda b, x: b.map("exp", x),
-    "HardSwish": lambda b, x: b.map("hardswish", x),
     "LeakyRelu": lambda b, x, *, alpha=0.01: b.map("leaky_relu", x, alpha),
-    "Log": lambda b, x: b.map("log", x),
-    "Mish": lambda b, x: b.map("mish", x),
-    "Neg": lambda b, x: b.map("neg", x),
+    "Mean": lambda b, first, *rest: b.map("div", _variadic("add", b, first, *rest), 1 + len(rest)),
     "Reciprocal": lambda b, x: b.map("div", 1, x),
-    "Relu": lambda b, x: b.map("relu", x),
     "Selu": lambda b, x, *, alpha=1.6732632, gamma=1.050701: b.scale(b.map("elu", x, alpha), gamma),
-    "Sigmoid": lambda b, x: b.map("sigmoid", x),
     "Softplus": lambda b, x: b.map("softplus", x, 1, _SOFTPLUS_IS_LINEAR),
     "Softsign": lambda b, x: b.map("div", x, b.map("add", b.map("abs", x), 1)),
-    "Sqrt": lambda b, x: b.map("sqrt", x),
-    "Tanh": lambda b, x: b.map("tanh", x),
+    "SwiGLU": lambda b, gate, x, *, alpha=1.0: b.map("mul", _swish(b, gate, alpha), x),
+    "Swish": lambda b, x, *, alpha=1.0: _swish(b, x, alpha),
     "ThresholdedRelu": lambda b, x, *, alpha=1.0: _if_above(b, x, alpha, x),
 }
 
@@ -56,17 +50,11 @@ def _variadic(op: str, b: Builder, first: Value, *rest: Value) -> Value:
     return functools.reduce(functools.partial(b.map, op), rest, first)
 
 
-for _op, _function in _MAPS.items():
-    rule(_op)(_function)
-for _op in ("Add", "Div", "Mul", "Sub"):
-    rule(_op)(functools.partial(_binary, _op.lower()))
-for _op, _own in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
-    rule(_op)(functools.partial(_variadic, _own))
-
-
-@rule("Identity", folds=True)
-def identity(b: Builder, x: Value) -> Value:
-    return x
+RULES.update({op: Rule(function) for op, function in _MAPS.items()})
+each(lambda op, b, x: b.map(op, x), {op: op.lower() for op in _UNARY.split()})
+each(_binary, {"Add": "add", "Div": "div", "Mul": "mul", "Sub": "sub"})
+each(_variadic, {"Max": "maximum", "Min": "minimum", "Sum": "add"})
+rule("Identity", folds=True)(lambda b, x: x)
 
 
 @rule("Dropout", known=["ratio", "training_mode"], folds=True, outputs=2)
@@ -76,11 +64,6 @@ def dropout(b: Builder, x: Value, ratio: Any = None, training_mode: Any = None) 
     if not any(b.node.outputs[1:]):
         return [x]
     return [x, views.broadcast(b, np.ones((), bool if b.opset >= 10 else x.dtype), x.shape)]
-
-
-@rule("Mean")
-def mean(b: Builder, first: Value, *rest: Value) -> Value:
-    return b.map("div", _variadic("add", b, first, *rest), 1 + len(rest))
 
 
 @rule("Erf")
@@ -137,14 +120,8 @@ def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
     return b.map("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
-@rule("Swish")
-def swish(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+def _swish(b: Builder, x: Value, alpha: float) -> Value:
     return b.map("mul", x, b.map("sigmoid", b.scale(x, alpha)))
-
-
-@rule("SwiGLU")
-def swiglu(b: Builder, gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.map("mul", swish(b, gate, alpha=alpha), x)
 
 
 @rule("GeGLU")

@@ -93,7 +93,7 @@ def lstm(
     zeros = np.zeros((len(backwards), batch, size), np.float32)
     if not steps:  # As in ONNX Runtime, the initial states do not come out.
         shape = [batch, extent, len(backwards)] if layout else [extent, len(backwards), batch]
-        return [views.filled(b, 0, [*shape, size]), steps_first(zeros), steps_first(zeros)]
+        return [views.zeros(b, [*shape, size]), steps_first(zeros), steps_first(zeros)]
     x = views.select(b, x, {0: range(steps)})
     first_h, first_c = (zeros if s is None else steps_first(s) for s in (initial_h, initial_c))
 

@@ -10,7 +10,7 @@ import numpy as np
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import LARGEST, Builder, Value
 from tailfuse.onnx.ops.powers import power
-from tailfuse.onnx.ops.table import rule
+from tailfuse.onnx.ops.table import each, rule
 
 Step = Callable[[Builder, Value], Value]
 Reduction = Callable[[Builder, Value, list[int], bool], Value]
@@ -53,7 +53,7 @@ def _same(b: Builder, x: Value) -> Value:
     return x
 
 
-def _between(before: Step, op: str, after: Step) -> Reduction:
+def _plain(op: str, before: Step = _same, after: Step = _same) -> Reduction:
     return lambda b, x, axes, keepdim: after(b, reduce(b, op, before(b, x), axes, keepdim))
 
 
@@ -71,28 +71,24 @@ def _reduction(
 
 
 _REDUCTIONS: dict[str, Reduction] = {
-    "ReduceL1": _between(lambda b, x: b.map("abs", x), "sum", _same),
+    "ReduceL1": _plain("sum", before=lambda b, x: b.map("abs", x)),
     "ReduceL2": functools.partial(_norm, 2),
-    "ReduceLogSum": _between(_same, "sum", lambda b, x: b.map("log", x)),
-    "ReduceLogSumExp": _between(_same, "logsumexp", _same),
-    "ReduceMax": _between(_same, "max", _same),
-    "ReduceMean": _between(_same, "mean", _same),
-    "ReduceMin": _between(_same, "min", _same),
-    "ReduceSum": _between(_same, "sum", _same),
-    "ReduceSumSquare": _between(lambda b, x: b.map("mul", x, x), "sum", _same),
+    "ReduceLogSum": _plain("sum", after=lambda b, x: b.map("log", x)),
+    "ReduceLogSumExp": _plain("logsumexp"),
+    "ReduceMax": _plain("max"),
+    "ReduceMean": _plain("mean"),
+    "ReduceMin": _plain("min"),
+    "ReduceSum": _plain("sum"),
+    "ReduceSumSquare": _plain("sum", before=lambda b, x: b.map("mul", x, x)),
 }
-for _op, _function in _REDUCTIONS.items():
-    rule(_op, known=["axes"])(functools.partial(_reduction, _function))
+each(_reduction, _REDUCTIONS, known=["axes"])
 
 
-@rule("GlobalAveragePool")
-def global_average_pool(b: Builder, x: Value) -> Value:
-    return reduce(b, "mean", x, list(range(2, x.ndim)))
+def _global_pool(op: str, b: Builder, x: Value) -> Value:
+    return reduce(b, op, x, list(range(2, x.ndim)))
 
 
-@rule("GlobalMaxPool")
-def global_max_pool(b: Builder, x: Value) -> Value:
-    return reduce(b, "max", x, list(range(2, x.ndim)))
+each(_global_pool, {"GlobalAveragePool": "mean", "GlobalMaxPool": "max"})
 
 
 @rule("GlobalLpPool")
@@ -107,5 +103,4 @@ def _softmax(op: str, b: Builder, x: Value, *, axis: int | None = None) -> Value
     return b.apply(op, x, axes=list(range(first, x.ndim)))
 
 
-rule("Softmax")(functools.partial(_softmax, "softmax"))
-rule("LogSoftmax")(functools.partial(_softmax, "log_softmax"))
+each(_softmax, {"Softmax": "softmax", "LogSoftmax": "log_softmax"})

@@ -6,7 +6,7 @@ attribute became an input in a later opset, one parameter serves both.
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -56,12 +56,18 @@ RULES: dict[str, Rule] = {}
 FOLDS: dict[str, Rule] = {}  # In NumPy. These take precedence where every input is known.
 
 
-def rule(*ops: str, **traits: Any) -> Callable[[F], F]:
+def rule(*ops: str, table: dict[str, Rule] = RULES, **traits: Any) -> Callable[[F], F]:
     def enter(function: F) -> F:
-        RULES.update(dict.fromkeys(ops, Rule(function, **traits)))
+        table.update(dict.fromkeys(ops, Rule(function, **traits)))
         return function
 
     return enter
+
+
+def each(shared: Callable[..., Any], ops: Mapping[str, Any], **traits: Any) -> None:
+    """Enter `shared` for each op, with that op's entry as its first argument."""
+    for op, entry in ops.items():
+        rule(op, **traits)(functools.partial(shared, entry))
 
 
 def require_one_of(name: str, value: str, *allowed: str) -> None:

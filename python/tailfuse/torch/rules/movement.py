@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from tailfuse.frontend import recipes
 from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Unsupported, Value
-from tailfuse.torch.rules.table import RULES, Rule, aten, each, rule
-from tailfuse.torch.rules.views import cut
+from tailfuse.torch.rules.pointwise import clone
+from tailfuse.torch.rules.table import Rule, aten, each, rule
+from tailfuse.torch.rules.views import cut, reshaped
 
 
 def _like(y: Value, x: Value, keeps_format: bool = True) -> Value:
@@ -31,21 +33,17 @@ def _cat(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
     # An empty vector joins anything, and makes the result contiguous.
     parts = [x for x in tensors if x.shape != (0,)] or tensors
     y = _joined(b, parts, dim)
-    return y if len(parts) == len(tensors) else y.with_strides(strides.contiguous(y.shape))
+    return y if len(parts) == len(tensors) else y.contiguous()
 
 
 @rule(aten.stack.default)
 def _stack(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
     rank = len(tensors[0].shape)
     dim %= rank + 1
-    y = _joined(
-        b, [RULES[aten.unsqueeze.default](b, x, dim) if dim == rank else x for x in tensors], dim
-    )
     if dim == rank:
-        return y
+        return _joined(b, [reshaped(torch.unsqueeze, b, x, dim) for x in tensors], dim)
     shape = [*tensors[0].shape[:dim], len(tensors), *tensors[0].shape[dim:]]
-    stacked: Value = RULES[aten.view.default](b, y, shape)
-    return stacked
+    return reshaped(torch.Tensor.reshape, b, _joined(b, tensors, dim), shape)
 
 
 def _pad(op: str, b: Builder, x: Value, pad: Sequence[int], **attributes: Any) -> Value:
@@ -60,8 +58,7 @@ def _constant_pad(b: Builder, x: Value, pad: Sequence[int], value: float = 0) ->
         extent = x.shape[-1 - i]
         kept = cut(b, kept, -1 - i, max(-pad[2 * i], 0), extent + min(pad[2 * i + 1], 0))
     if max(pad, default=0) <= 0:
-        cloned: Value = RULES[aten.clone.default](b, kept)
-        return cloned
+        return clone(b, kept)
     return _like(_pad("pad", b, kept, [max(n, 0) for n in pad], fill=value), x)
 
 

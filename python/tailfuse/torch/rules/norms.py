@@ -34,7 +34,7 @@ def _rms_norm(
 ) -> Results:
     eps = torch.finfo(torch.float32).eps if eps is None else eps
     y = recipes.rms_norm(b, x, weight, range(-len(shape), 0), eps)
-    return y.with_strides(strides.contiguous(y.shape)), None
+    return y.contiguous(), None
 
 
 @rule(aten.native_group_norm.default)
@@ -47,45 +47,22 @@ def _group_norm(
 
 
 @rule(aten._native_batch_norm_legit.no_stats)
-def _batch_norm_by_batch(
-    b: Builder,
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Results:
+def _batch_norm_by_batch(b: Builder, x: Value, *rest: Any) -> Results:
+    weight, bias, _training, _momentum, eps = rest
     y = _norm("batch_norm", b, x, weight, bias, eps=eps)
     return y.with_strides(strides.batch_norm(x.layout)), None, None
 
 
 @rule(aten._native_batch_norm_legit_no_training.default)
-def _batch_norm_by_running(
-    b: Builder,
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    mean: Value,
-    var: Value,
-    momentum: float,
-    eps: float,
-) -> Results:
+def _batch_norm_by_running(b: Builder, x: Value, *rest: Any) -> Results:
+    weight, bias, mean, var, _momentum, eps = rest
     y = recipes.batch_norm(b, x, weight, bias, mean, var, eps)
     return y.with_strides(strides.batch_norm(x.layout)), None, None
 
 
 @rule(aten._native_batch_norm_legit_functional.default)
-def _batch_norm_and_update(
-    b: Builder,
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    mean: Value,
-    var: Value,
-    *rest: Any,
-) -> Results:
-    training, momentum, eps = rest
+def _batch_norm_and_update(b: Builder, x: Value, *rest: Any) -> Results:
+    weight, bias, mean, var, training, momentum, eps = rest
     if not training:
         same = b.apply("copy", mean), b.apply("copy", var)
         return *_batch_norm_by_running(b, x, weight, bias, mean, var, momentum, eps), *same
@@ -99,7 +76,7 @@ def _batch_norm_and_update(
         return b.apply("add", batch, b.apply("mul", running, 1 - momentum))
 
     updated = moved(mean, "mean", 1), moved(var, "variance", count / (count - 1))
-    return *_batch_norm_by_batch(b, x, weight, bias, *rest), *updated
+    return *_batch_norm_by_batch(b, x, weight, bias, training, momentum, eps), *updated
 
 
 @rule(aten._weight_norm_interface.default)

@@ -13,28 +13,17 @@ from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value, a
 from tailfuse.torch.rules.table import RULES, Results, aten, each, rule
 from tailfuse.torch.rules.views import expand
 
-# The engine's ops that take an ATen op's arguments as they are, in the same order.
+_UNARY = "abs exp hardsigmoid hardswish log mish neg relu rsqrt sigmoid silu sqrt tanh"
+# The engine's ops that take an ATen op's arguments as they are. Its schema has the defaults.
 _MAPS = {
-    "abs": [aten.abs.default],
+    **{name: [getattr(aten, name).default] for name in _UNARY.split()},
     "div": [aten.div.Tensor, aten.div.Scalar],
-    "exp": [aten.exp.default],
     "hardshrink": [aten.hardshrink.default],
-    "hardsigmoid": [aten.hardsigmoid.default],
-    "hardswish": [aten.hardswish.default],
     "leaky_relu": [aten.leaky_relu.default],
-    "log": [aten.log.default],
     "maximum": [aten.maximum.default, aten.clamp_min.default, aten.clamp_min.Tensor],
     "minimum": [aten.minimum.default, aten.clamp_max.default, aten.clamp_max.Tensor],
-    "mish": [aten.mish.default],
     "mul": [aten.mul.Tensor, aten.mul.Scalar],
-    "neg": [aten.neg.default],
-    "relu": [aten.relu.default],
-    "rsqrt": [aten.rsqrt.default],
-    "sigmoid": [aten.sigmoid.default],
-    "silu": [aten.silu.default],
     "softplus": [aten.softplus.default],
-    "sqrt": [aten.sqrt.default],
-    "tanh": [aten.tanh.default],
     "threshold": [aten.threshold.default],
 }
 
@@ -79,7 +68,7 @@ def _pow(b: Builder, x: Value, exponent: float) -> Value:
 
 
 @rule(aten.clone.default, aten.lift_fresh_copy.default)
-def _clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None) -> Value:
+def clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None) -> Value:
     if memory_format in (None, torch.preserve_format):
         return b.apply("copy", x).with_strides(strides.preserved(x.layout))
     like = torch.empty_like(x.layout.tensor(), memory_format=memory_format)
@@ -88,7 +77,7 @@ def _clone(b: Builder, x: Value, memory_format: torch.memory_format | None = Non
 
 @rule(aten.copy.default)
 def _copy(b: Builder, x: Value, source: Value, non_blocking: bool = False) -> Value:
-    return _clone(b, expand(b, source, x.shape).with_strides(x.layout.strides))
+    return clone(b, expand(b, source, x.shape).with_strides(x.layout.strides))
 
 
 @rule(aten.repeat.default)
@@ -137,7 +126,7 @@ def _softshrink(b: Builder, x: Value, lambd: float = 0.5) -> Value:
 @rule(aten.log_sigmoid_forward.default)
 def _log_sigmoid(b: Builder, x: Value) -> Results:
     y = b.map("softplus", x, -1, 20)
-    return (y if b.on_gpu else y.with_strides(strides.contiguous(y.shape))), None
+    return (y if b.on_gpu else y.contiguous()), None
 
 
 @rule(aten.rrelu_with_noise_functional.default)
@@ -152,7 +141,7 @@ def _rrelu(
     if training:
         raise Unsupported("it draws its slopes in training mode")
     y = b.map("leaky_relu", x, (lower + upper) / 2)
-    return y.with_strides(strides.contiguous(y.shape)), None
+    return y.contiguous(), None
 
 
 @rule(aten.native_dropout.default)

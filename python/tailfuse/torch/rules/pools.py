@@ -63,4 +63,4 @@ def _adaptive_avg_pool(b: Builder, x: Value, output_size: Sequence[int]) -> Valu
 @rule(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
 def _adaptive_max_pool(b: Builder, x: Value, output_size: Sequence[int]) -> Results:
     y = _pool("adaptive_max_pool", len(output_size), b, x, shape=output_size)
-    return (y.with_strides(strides.contiguous(y.shape)) if len(output_size) == 3 else y), None
+    return (y.contiguous() if len(output_size) == 3 else y), None

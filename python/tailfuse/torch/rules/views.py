@@ -15,7 +15,7 @@ def _view(*targets: Any) -> Callable[[AnyRule], AnyRule]:
     return rule(*targets)
 
 
-def _reshape(target: Any, b: Builder, x: Value, *args: Any) -> Value:
+def reshaped(target: Any, b: Builder, x: Value, *args: Any) -> Value:
     seen = target(x.layout.tensor(), *args)
     return b.reshape(x, seen.shape).with_strides(seen.stride())
 
@@ -25,7 +25,7 @@ _RESHAPES = {
     **dict.fromkeys((aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims), torch.squeeze),
     aten.unsqueeze.default: torch.unsqueeze,
 }
-each(_reshape, _RESHAPES)
+each(reshaped, _RESHAPES)
 VIEWS.update(_RESHAPES)
 
 
@@ -73,7 +73,7 @@ def cut(
 @_view(aten.select.int)
 def _select(b: Builder, x: Value, dim: int, index: int) -> Value:
     first = range(x.shape[dim])[index]
-    return _reshape(torch.squeeze, b, cut(b, x, dim, first, first + 1), dim)
+    return reshaped(torch.squeeze, b, cut(b, x, dim, first, first + 1), dim)
 
 
 @_view(aten.unbind.int)
