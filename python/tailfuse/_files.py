@@ -35,7 +35,7 @@ def require_distinct(paths: Sequence[Path]) -> None:
 
 @contextlib.contextmanager
 def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """Yield empty drafts, which take the places and permissions of `paths` if the block succeeds.
+    """Yield empty drafts, which take the places and permissions of `paths` on success.
 
     The last file may refer to the others. So it goes before they are replaced, and returns last.
     """
@@ -70,7 +70,7 @@ def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield an empty draft, which takes the place of `path` in one step if the block succeeds."""
+    """Yield an empty draft, which takes the place of `path` in one step on success."""
     with replacing_all([path]) as (draft,):
         yield draft
 

@@ -9,7 +9,7 @@ _all: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def new_lock() -> threading.Lock:
-    """What it guards must be whole after each statement, as a child may find it at any."""
+    """What it covers must be whole after each statement, as a child may find it at any."""
     lock = threading.Lock()
     _all.add(lock)
     return lock

@@ -129,4 +129,4 @@ def compile_graph(
             raise
         _leave_to_eager(error, chosen)
     changed = compilers.changed_inputs
-    return overlap.guarded(compiled, module, example_inputs, changed, strict=chosen.strict)
+    return overlap.checked(compiled, module, example_inputs, changed, strict=chosen.strict)

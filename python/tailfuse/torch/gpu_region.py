@@ -65,7 +65,7 @@ class GpuRegion(Region):
     def __call__(self, *args: Any) -> Any:
         if self._latest is not None:
             is_alike, eager_rounds, call, layouts = self._latest
-            if is_alike(*args) and eager_rounds == self._settings() and not current_report.get():
+            if is_alike(*args) and eager_rounds == self._flags() and not current_report.get():
                 device = self._device
                 results = [gpu.empty(layout, device) for layout in layouts]
                 cache = self._weights_among(args).cache if self._frozen else None
@@ -77,7 +77,7 @@ class GpuRegion(Region):
                     return results
         return super().__call__(*args)
 
-    def _settings(self) -> bool:
+    def _flags(self) -> bool:
         """Whether PyTorch's flags let eager round the contraction."""
         return bool(self._flag and self._flag())
 
@@ -95,7 +95,7 @@ class GpuRegion(Region):
             return self._run_in_pytorch(args, str(mismatch))
         if plan.chosen and not plan.masks and _are_plain((*args, *results)):
             layouts = [x for x in plan.results if isinstance(x, Layout)]
-            self._latest = _Latest(gpu.guard_for(args), self._settings(), choice.call, layouts)
+            self._latest = _Latest(gpu.guard_for(args), self._flags(), choice.call, layouts)
         return results
 
     def _launch(
@@ -126,7 +126,7 @@ class GpuRegion(Region):
         return _Choice(verdict, _core.CudaCall(program, plan.sources, outputs))
 
     def _choose(self, plan: Plan, args: Sequence[Any]) -> _Choice:
-        eager_rounds = self._settings()
+        eager_rounds = self._flags()
         precision = self._options.precision or ("tf32" if eager_rounds else "fp32")
         rule = "none" if precision == "fp32" or not self._flag else self._options.rounding or "even"
         if self._flag and (precision == "tf32") != eager_rounds:

@@ -69,7 +69,7 @@ def changed_inputs(count: int) -> list[int]:
     return [i for i, each in enumerate(traced.input_info) if each.mutates_data]
 
 
-def guarded(
+def checked(
     compiled: Callable[..., Any],
     eager: Callable[..., Any],
     example: Sequence[Any],

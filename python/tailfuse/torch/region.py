@@ -63,7 +63,7 @@ class Region(abc.ABC):
         self, plan: Plan, args: Sequence[Any], changing: Sequence[Any], weights: Weights | None, /
     ) -> Any: ...
 
-    def _settings(self) -> object:
+    def _flags(self) -> object:
         """What a plan depends on, beside the arguments."""
         return None
 
@@ -73,7 +73,7 @@ class Region(abc.ABC):
             self._changing = sorted(set(range(len(args))).difference(self._frozen))
         weights = self._weights_among(args) if self._frozen else None
         changing = [args[i] for i in self._changing] if weights else args
-        key = (layout_key(changing), weights and weights.key, self._settings())
+        key = (layout_key(changing), weights and weights.key, self._flags())
         plan = self._plan_for(key, args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))

@@ -27,7 +27,7 @@ from tailfuse.torch.builder import Unsupported, Value
 from tailfuse.torch.conform import DOUBTFUL, for_pytorch
 from tailfuse.torch.strides import Layout
 
-_SETTINGS = {
+_AOT_CONFIG = {
     # A backward pass runs outside autocast, with the dtypes of its forward pass.
     "backward_pass_autocast": "off",
     # A result may overlap itself, and a gradient with its strides would lose elements.
@@ -104,7 +104,7 @@ class Tracing:
     def as_eager(self) -> Iterator[None]:
         with (
             whole_ops.kept_whole(),
-            torch._functorch.config.patch(_SETTINGS),
+            torch._functorch.config.patch(_AOT_CONFIG),
             # A draw whose result is unused still moves the generator.
             torch._inductor.config.patch(fallback_random=True),
             _intercepted(FunctionalTensorMode, "__torch_dispatch__", self._functionalize),

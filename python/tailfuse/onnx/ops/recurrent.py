@@ -29,9 +29,9 @@ def _part(b: Builder, x: Value, index: int, size: int) -> Value:
     return views.select(b, x, {x.ndim - 1: range(index * size, (index + 1) * size)})
 
 
-def _step(b: Builder, sums: Value, cell: Value, peepholes: Value | None) -> tuple[Value, Value]:
+def _step(b: Builder, sums: Value, carry: Value, peepholes: Value | None) -> tuple[Value, Value]:
     """The sums are those of the input, output and forget gates, and then of the candidate."""
-    size = cell.shape[-1]
+    size = carry.shape[-1]
 
     def gate(index: int, seen: Value) -> Value:
         total = _part(b, sums, index, size)
@@ -39,9 +39,9 @@ def _step(b: Builder, sums: Value, cell: Value, peepholes: Value | None) -> tupl
             total = b.map("add", total, b.map("mul", seen, _part(b, peepholes, index, size)))
         return b.map("sigmoid", total)
 
-    admitted = b.map("mul", gate(0, cell), b.map("tanh", _part(b, sums, 3, size)))
-    cell = b.map("add", b.map("mul", gate(2, cell), cell), admitted)
-    return b.map("mul", gate(1, cell), b.map("tanh", cell)), cell
+    admitted = b.map("mul", gate(0, carry), b.map("tanh", _part(b, sums, 3, size)))
+    carry = b.map("add", b.map("mul", gate(2, carry), carry), admitted)
+    return b.map("mul", gate(1, carry), b.map("tanh", carry)), carry
 
 
 def _unusual(node: Node) -> str | None:
@@ -104,14 +104,14 @@ def lstm(
             bias = b.map("add", *(_part(b, _entry(b, biases, d), i, 4 * size) for i in (0, 1)))
         from_inputs, recurrence = linear(b, x, _entry(b, w, d), bias), _entry(b, r, d)
         peeping = None if peepholes is None else _entry(b, peepholes, d)
-        hidden, cell = _entry(b, first_h, d), _entry(b, first_c, d)
+        hidden, carry = _entry(b, first_h, d), _entry(b, first_c, d)
         states = {}
         for t in reversed(range(steps)) if is_backward else range(steps):
             sums = b.map("add", linear(b, hidden, recurrence), _entry(b, from_inputs, t))
-            hidden, cell = _step(b, sums, cell, peeping)
+            hidden, carry = _step(b, sums, carry, peeping)
             states[t] = hidden
         past_the_end = [zeros[d]] * (extent - steps)
         outputs.append(_stack(b, [*(states[t] for t in range(steps)), *past_the_end], layout))
         last_h.append(hidden)
-        last_c.append(cell)
+        last_c.append(carry)
     return [_stack(b, outputs, 1 + layout), _stack(b, last_h, layout), _stack(b, last_c, layout)]
