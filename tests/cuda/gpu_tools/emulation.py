@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 from gpu_tools import ROOT
-from tailfuse import Error, _core
+from tailfuse import Error, _core, _cuda
 
 if TYPE_CHECKING:
     import torch
@@ -112,7 +112,8 @@ def cpu_tensors_as_cuda(rule: str = "even") -> Iterator[None]:
         "allocator": allocator,
         "seconds": lambda *_, **__: 1.0,
     }
-    with mock.patch.multiple(backend, **patches), models.eager_with_tf32(rule):
+    loaded = mock.patch.multiple(_cuda, torch_stream=lambda _: 0, torch_allocator=allocator)
+    with mock.patch.multiple(backend, **patches), loaded, models.eager_with_tf32(rule):
         try:
             yield
         finally:
