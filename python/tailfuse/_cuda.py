@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,7 +79,7 @@ def is_cuda(tensor: Any) -> bool:
 
 def torch_stream(device: Any) -> int:
     """PyTorch's current one. The public form takes several times as long."""
-    return cast(int, sys.modules["torch"]._C._cuda_getCurrentRawStream(device.index))
+    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device.index))
 
 
 def torch_allocator(device: Any) -> Callable[[int], tuple[object, int]]:

@@ -6,7 +6,7 @@ attribute became an input in a later opset, one parameter serves both.
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -64,7 +64,7 @@ def rule(*ops: str, table: dict[str, Rule] = RULES, **traits: Any) -> Callable[[
     return enter
 
 
-def each(shared: Callable[..., Any], ops: Mapping[str, Any], **traits: Any) -> None:
+def each(shared: Callable[..., Any], ops: dict[str, Any], **traits: Any) -> None:
     """Enter `shared` for each op, with that op's entry as its first argument."""
     for op, entry in ops.items():
         rule(op, **traits)(functools.partial(shared, entry))

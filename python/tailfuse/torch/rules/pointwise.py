@@ -69,10 +69,10 @@ def _pow(b: Builder, x: Value, exponent: float) -> Value:
 
 @rule(aten.clone.default, aten.lift_fresh_copy.default)
 def clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None) -> Value:
+    y = b.apply("copy", x)
     if memory_format in (None, torch.preserve_format):
-        return b.apply("copy", x).with_strides(strides.preserved(x.layout))
-    like = torch.empty_like(x.layout.tensor(), memory_format=memory_format)
-    return b.apply("copy", x).with_strides(like.stride())
+        return y.with_strides(strides.preserved(x.layout))
+    return y.with_strides(torch.empty_like(x.layout.tensor(), memory_format=memory_format).stride())
 
 
 @rule(aten.copy.default)
