@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
+from tailfuse.frontend import recipes
 from tailfuse.onnx.builder import Builder, Tensor, Value, number, require_modest
 
 _MOST_OPERANDS = 1024
-_PAD_MODES: dict[str, Any] = {
-    "reflect_pad": "reflect",
-    "replicate_pad": "edge",
-    "circular_pad": "wrap",
+PADS = {  # ONNX and NumPy name these modes alike.
+    "constant": "pad",
+    "reflect": "reflect_pad",
+    "edge": "replicate_pad",
+    "wrap": "circular_pad",
 }
 
 
@@ -40,48 +42,27 @@ def resolve_set(axes: Any, rank: int) -> list[int]:
     return sorted({resolve(axis, rank) for axis in ints(axes)})
 
 
-def reshape(b: Builder, x: Value, shape: Sequence[int]) -> Value:
-    if x.shape == tuple(shape):
-        return x
-    if not isinstance(x, Tensor):
-        return x.reshape(shape)
-    if x.op == "reshape" and isinstance(x.operands[0], Tensor):
-        return reshape(b, x.operands[0], shape)
-    return b.apply("reshape", x, shape=list(shape))
-
-
-def permute(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    if list(axes) == list(range(x.ndim)):
-        return x
-    return b.apply("permute", x, axes=list(axes)) if isinstance(x, Tensor) else x.transpose(axes)
-
-
 def swap_last(b: Builder, x: Value) -> Value:
-    return permute(b, x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if x.ndim > 1 else x
-
-
-def by_channel(b: Builder, values: Value, rank: int) -> Value:
-    """Shaped to broadcast along axis 1."""
-    return reshape(b, values, [*values.shape, *[1] * (rank - 1 - values.ndim)])
+    return b.permute(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if x.ndim > 1 else x
 
 
 def lined_up(b: Builder, y: Value, rank: int, axis: int | None) -> Any:
     """Until opset 7, a second operand's axes could line up with the first's from `axis` on."""
     if axis is None or not y.ndim:
         return y
-    return reshape(b, y, [*y.shape, *[1] * (rank - y.ndim - resolve(axis, rank))])
+    return b.reshape(y, [*y.shape, *[1] * (rank - y.ndim - resolve(axis, rank))])
 
 
-def filled(b: Builder, value: float, shape: Sequence[int]) -> Value:
-    return broadcast(b, np.array(value, np.float32), shape)
+def zeros(b: Builder, shape: Sequence[int]) -> Value:
+    return broadcast(b, np.zeros((), np.float32), shape)
 
 
 def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
-    x = reshape(b, x, [*[1] * (len(shape) - x.ndim), *x.shape])
+    x = b.reshape(x, [*[1] * (len(shape) - x.ndim), *x.shape])
     if x.shape == tuple(shape):
         return x
     if isinstance(x, Tensor):
-        return b.apply("broadcast", x, shape=list(shape))
+        return b.apply("broadcast", x, shape=shape)
     require_modest(shape)
     return np.broadcast_to(x, shape)
 
@@ -97,7 +78,7 @@ def select(b: Builder, x: Value, picks: dict[int, range]) -> Value:
     if not isinstance(x, Tensor):
         return x[tuple(slice(s.start, None if s.stop < 0 else s.stop, s.step) for s in spans)]
     steps = [span.step if len(span) > 1 else 1 for span in spans]
-    return b.apply("slice", x, start=[s.start for s in spans], shape=list(shape), stride=steps)
+    return b.apply("slice", x, start=[s.start for s in spans], shape=shape, stride=steps)
 
 
 def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
@@ -113,20 +94,12 @@ def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
     return parts[0]
 
 
-def along_last_axes(b: Builder, op: str, x: Value, count: int, **attributes: Any) -> Value:
-    """For the engine's ops that need an axis before the `count` that they work on."""
-    if count < x.ndim:
-        return b.apply(op, x, **attributes)
-    result = b.apply(op, reshape(b, x, [1, *x.shape]), **attributes)
-    return reshape(b, result, result.shape[1:])
-
-
 def pad(
     b: Builder,
     x: Value,
     before: Sequence[int],
     after: Sequence[int],
-    op: str = "pad",
+    mode: Any = "constant",
     fill: Any = 0.0,
 ) -> Value:
     """Over the last axes. A negative amount crops, before anything is added."""
@@ -145,11 +118,11 @@ def pad(
     if not isinstance(x, Tensor) or not x.size:
         require_modest([n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)])
         array = np.empty(x.shape, x.dtype) if isinstance(x, Tensor) else x
-        if op == "pad":
+        if mode == "constant":
             return np.pad(array, widths, constant_values=fill)
-        return np.pad(array, widths, _PAD_MODES[op])
+        return np.pad(array, widths, mode)
     while not any(widths[0]):
         del widths[0]
     before, after = ([pair[side] for pair in widths] for side in (0, 1))
-    filling = {"fill": number(fill)} if op == "pad" else {}
-    return along_last_axes(b, op, x, len(widths), before=before, after=after, **filling)
+    filling = {"fill": number(fill)} if mode == "constant" else {}
+    return recipes.gather(b, PADS[mode], x, len(widths), before=before, after=after, **filling)

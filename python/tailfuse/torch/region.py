@@ -17,7 +17,7 @@ from tailfuse._tensors import is_lazy, resolved
 from tailfuse.torch.builder import Builder, Mask, Unsupported, Value
 from tailfuse.torch.conform import as_traced, for_pytorch
 from tailfuse.torch.frozen import Weights, frozen_positions, layout_key
-from tailfuse.torch.recording import current_report, record_fallbacks, refuse_fallbacks
+from tailfuse.torch.recording import current_report, record_fallbacks
 from tailfuse.torch.rules import RULES, VIEWS
 from tailfuse.torch.strides import Layout
 from tailfuse.torch.support import SIZE_QUERIES, is_fallback
@@ -63,7 +63,7 @@ class Region(abc.ABC):
         self, plan: Plan, args: Sequence[Any], changing: Sequence[Any], weights: Weights | None, /
     ) -> Any: ...
 
-    def _settings(self) -> object:
+    def _flags(self) -> object:
         """What a plan depends on, beside the arguments."""
         return None
 
@@ -73,7 +73,7 @@ class Region(abc.ABC):
             self._changing = sorted(set(range(len(args))).difference(self._frozen))
         weights = self._weights_among(args) if self._frozen else None
         changing = [args[i] for i in self._changing] if weights else args
-        key = (layout_key(changing), weights and weights.key, self._settings())
+        key = (layout_key(changing), weights and weights.key, self._flags())
         plan = self._plan_for(key, args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))
@@ -140,7 +140,5 @@ class Region(abc.ABC):
                 for node in self._graph.nodes
                 if is_fallback(node)
             ]
-            if self._options.strict:
-                refuse_fallbacks(fallbacks)
-            record_fallbacks(fallbacks)
+            record_fallbacks(fallbacks, strict=self._options.strict)
         return self._eager().forward(*args)

@@ -1,6 +1,7 @@
 """Arithmetic and activations."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tailfuse._core import Error
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import LARGEST, Builder, Value, number
-from tailfuse.onnx.ops.table import require_one_of, rule
+from tailfuse.onnx.ops.table import RULES, Rule, each, require_one_of, rule
 
 _SOFTPLUS_IS_LINEAR = 20.0  # Past this, log(1 + exp(x)) rounds to x.
 # atanh(erf(x)) / x in powers of x^2, up to where erf rounds to 1: a weighted minimax fit that
@@ -25,8 +26,20 @@ _ERF_TERMS = (
 )
 
 
-def _unary(op: str, b: Builder, x: Value) -> Value:
-    return b.map(op, x)
+_UNARY = "Abs Exp HardSwish Log Mish Neg Relu Sigmoid Sqrt Tanh"
+# A row's positional parameters are the op's inputs, and its keywords are the attributes.
+_MAPS: dict[str, Callable[..., Value]] = {
+    "Elu": lambda b, x, *, alpha=1.0: b.map("elu", x, alpha),
+    "LeakyRelu": lambda b, x, *, alpha=0.01: b.map("leaky_relu", x, alpha),
+    "Mean": lambda b, first, *rest: b.map("div", _variadic("add", b, first, *rest), 1 + len(rest)),
+    "Reciprocal": lambda b, x: b.map("div", 1, x),
+    "Selu": lambda b, x, *, alpha=1.6732632, gamma=1.050701: b.scale(b.map("elu", x, alpha), gamma),
+    "Softplus": lambda b, x: b.map("softplus", x, 1, _SOFTPLUS_IS_LINEAR),
+    "Softsign": lambda b, x: b.map("div", x, b.map("add", b.map("abs", x), 1)),
+    "SwiGLU": lambda b, gate, x, *, alpha=1.0: b.map("mul", _swish(b, gate, alpha), x),
+    "Swish": lambda b, x, *, alpha=1.0: _swish(b, x, alpha),
+    "ThresholdedRelu": lambda b, x, *, alpha=1.0: _if_above(b, x, alpha, x),
+}
 
 
 def _binary(op: str, b: Builder, x: Value, y: Value, *, axis: int | None = None) -> Value:
@@ -37,17 +50,11 @@ def _variadic(op: str, b: Builder, first: Value, *rest: Value) -> Value:
     return functools.reduce(functools.partial(b.map, op), rest, first)
 
 
-for _op in ("Abs", "Exp", "HardSwish", "Log", "Mish", "Neg", "Relu", "Sigmoid", "Sqrt", "Tanh"):
-    rule(_op)(functools.partial(_unary, _op.lower()))
-for _op in ("Add", "Div", "Mul", "Sub"):
-    rule(_op)(functools.partial(_binary, _op.lower()))
-for _op, _own in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
-    rule(_op)(functools.partial(_variadic, _own))
-
-
-@rule("Identity", folds=True)
-def identity(b: Builder, x: Value) -> Value:
-    return x
+RULES.update({op: Rule(function) for op, function in _MAPS.items()})
+each(lambda op, b, x: b.map(op, x), {op: op.lower() for op in _UNARY.split()})
+each(_binary, {"Add": "add", "Div": "div", "Mul": "mul", "Sub": "sub"})
+each(_variadic, {"Max": "maximum", "Min": "minimum", "Sum": "add"})
+rule("Identity", folds=True)(lambda b, x: x)
 
 
 @rule("Dropout", known=["ratio", "training_mode"], folds=True, outputs=2)
@@ -57,16 +64,6 @@ def dropout(b: Builder, x: Value, ratio: Any = None, training_mode: Any = None) 
     if not any(b.node.outputs[1:]):
         return [x]
     return [x, views.broadcast(b, np.ones((), bool if b.opset >= 10 else x.dtype), x.shape)]
-
-
-@rule("Mean")
-def mean(b: Builder, first: Value, *rest: Value) -> Value:
-    return b.map("div", _variadic("add", b, first, *rest), 1 + len(rest))
-
-
-@rule("Reciprocal")
-def reciprocal(b: Builder, x: Value) -> Value:
-    return b.map("div", 1, x)
 
 
 @rule("Erf")
@@ -98,31 +95,11 @@ def _if_above(b: Builder, x: Value, limit: float, value: Value) -> Value:
     return _unless_negative(b, b.map("threshold", excess, 0, -1), value)
 
 
-@rule("LeakyRelu")
-def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
-    return b.map("leaky_relu", x, alpha)
-
-
 @rule("PRelu")
 def prelu(b: Builder, x: Value, slope: Value) -> Value:
     if b.opset < 7 and slope.ndim == 1:
-        slope = views.by_channel(b, slope, x.ndim)
+        slope = b.by_channel(slope, x.ndim)
     return b.map("leaky_relu", x, slope)
-
-
-@rule("ThresholdedRelu")
-def thresholded_relu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return _if_above(b, x, alpha, x)
-
-
-@rule("Elu")
-def elu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.map("elu", x, alpha)
-
-
-@rule("Selu")
-def selu(b: Builder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
-    return b.scale(b.map("elu", x, alpha), gamma)
 
 
 @rule("Celu")
@@ -143,14 +120,8 @@ def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
     return b.map("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
-@rule("Swish")
-def swish(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+def _swish(b: Builder, x: Value, alpha: float) -> Value:
     return b.map("mul", x, b.map("sigmoid", b.scale(x, alpha)))
-
-
-@rule("SwiGLU")
-def swiglu(b: Builder, gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.map("mul", swish(b, gate, alpha=alpha), x)
 
 
 @rule("GeGLU")
@@ -163,16 +134,6 @@ def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5)
     if (number(alpha), beta) == (number(1 / 6), 0.5):
         return b.map("hardsigmoid", x)
     return b.map("clamp", b.map("add", b.scale(x, alpha), beta), 0, 1)
-
-
-@rule("Softplus")
-def softplus(b: Builder, x: Value) -> Value:
-    return b.map("softplus", x, 1, _SOFTPLUS_IS_LINEAR)
-
-
-@rule("Softsign")
-def softsign(b: Builder, x: Value) -> Value:
-    return b.map("div", x, b.map("add", b.map("abs", x), 1))
 
 
 @rule("Shrink")

@@ -6,13 +6,10 @@ from typing import Any
 
 import torch
 
+from tailfuse.frontend import recipes
 from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Unsupported, Value
 from tailfuse.torch.rules.table import Results, aten, rule
-
-
-def _per_channel(b: Builder, values: Value, like: Value) -> Value:
-    return b.reshape(values, [-1] + [1] * (len(like.shape) - 2))
 
 
 def _norm(
@@ -20,9 +17,8 @@ def _norm(
 ) -> Value:
     if weight is not None or bias is None:
         return b.apply(op, x, weight, bias, **named)
-    return b.apply(
-        "add", b.apply(op, x, **named), bias if op == "layer_norm" else _per_channel(b, bias, x)
-    )
+    y = b.apply(op, x, **named)
+    return b.apply("add", y, bias if op == "layer_norm" else b.by_channel(bias, len(x.shape)))
 
 
 @rule(aten.native_layer_norm.default)
@@ -36,10 +32,9 @@ def _layer_norm(
 def _rms_norm(
     b: Builder, x: Value, shape: Sequence[int], weight: Value | None, eps: float | None
 ) -> Results:
-    power = b.apply("mean", b.apply("mul", x, x), axes=range(-len(shape), 0), keepdim=True)
-    padded = b.apply("add", power, torch.finfo(torch.float32).eps if eps is None else eps)
-    y = b.apply("mul", x, b.apply("rsqrt", padded))
-    return (y if weight is None else b.apply("mul", y, weight)), None
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    y = recipes.rms_norm(b, x, weight, range(-len(shape), 0), eps)
+    return y.contiguous(), None
 
 
 @rule(aten.native_group_norm.default)
@@ -52,50 +47,22 @@ def _group_norm(
 
 
 @rule(aten._native_batch_norm_legit.no_stats)
-def _batch_norm_by_batch(
-    b: Builder,
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Results:
+def _batch_norm_by_batch(b: Builder, x: Value, *rest: Any) -> Results:
+    weight, bias, _training, _momentum, eps = rest
     y = _norm("batch_norm", b, x, weight, bias, eps=eps)
     return y.with_strides(strides.batch_norm(x.layout)), None, None
 
 
 @rule(aten._native_batch_norm_legit_no_training.default)
-def _batch_norm_by_running(
-    b: Builder,
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    mean: Value,
-    var: Value,
-    momentum: float,
-    eps: float,
-) -> Results:
-    scale = b.apply("rsqrt", b.apply("add", var, eps))
-    if weight is not None:
-        scale = b.apply("mul", scale, weight)
-    y = b.apply("mul", b.apply("sub", x, _per_channel(b, mean, x)), _per_channel(b, scale, x))
-    if bias is not None:
-        y = b.apply("add", y, _per_channel(b, bias, x))
+def _batch_norm_by_running(b: Builder, x: Value, *rest: Any) -> Results:
+    weight, bias, mean, var, _momentum, eps = rest
+    y = recipes.batch_norm(b, x, weight, bias, mean, var, eps)
     return y.with_strides(strides.batch_norm(x.layout)), None, None
 
 
 @rule(aten._native_batch_norm_legit_functional.default)
-def _batch_norm_and_update(
-    b: Builder,
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    mean: Value,
-    var: Value,
-    *rest: Any,
-) -> Results:
-    training, momentum, eps = rest
+def _batch_norm_and_update(b: Builder, x: Value, *rest: Any) -> Results:
+    weight, bias, mean, var, training, momentum, eps = rest
     if not training:
         same = b.apply("copy", mean), b.apply("copy", var)
         return *_batch_norm_by_running(b, x, weight, bias, mean, var, momentum, eps), *same
@@ -109,7 +76,7 @@ def _batch_norm_and_update(
         return b.apply("add", batch, b.apply("mul", running, 1 - momentum))
 
     updated = moved(mean, "mean", 1), moved(var, "variance", count / (count - 1))
-    return *_batch_norm_by_batch(b, x, weight, bias, *rest), *updated
+    return *_batch_norm_by_batch(b, x, weight, bias, training, momentum, eps), *updated
 
 
 @rule(aten._weight_norm_interface.default)

@@ -2,35 +2,38 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
+from tailfuse.frontend import recipes
 from tailfuse.torch import strides
-from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value
-from tailfuse.torch.rules.table import Results, aten, each, rule
+from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value, as_one_op
+from tailfuse.torch.rules.table import RULES, Results, aten, each, rule
 from tailfuse.torch.rules.views import expand
-from tailfuse.torch.strides import Layout
+
+_UNARY = "abs exp hardsigmoid hardswish log mish neg relu rsqrt sigmoid silu sqrt tanh"
+# The engine's ops that take an ATen op's arguments as they are. Its schema has the defaults.
+_MAPS = {
+    **{name: [getattr(aten, name).default] for name in _UNARY.split()},
+    "div": [aten.div.Tensor, aten.div.Scalar],
+    "hardshrink": [aten.hardshrink.default],
+    "leaky_relu": [aten.leaky_relu.default],
+    "maximum": [aten.maximum.default, aten.clamp_min.default, aten.clamp_min.Tensor],
+    "minimum": [aten.minimum.default, aten.clamp_max.default, aten.clamp_max.Tensor],
+    "mul": [aten.mul.Tensor, aten.mul.Scalar],
+    "softplus": [aten.softplus.default],
+    "threshold": [aten.threshold.default],
+}
 
 
-def _plain(op: str, b: Builder, *operands: Operand) -> Value:
-    return b.map(op, *operands)
+def _map(op: str, target: Any, b: Builder, *given: Operand, **named: Operand) -> Value:
+    rest = target._schema.arguments[len(given) :]
+    return b.map(op, *given, *(named.get(x.name, x.default_value) for x in rest))
 
 
-_SAME_NAME = (
-    "abs exp hardsigmoid hardswish log maximum minimum mish neg relu rsqrt sigmoid silu sqrt tanh"
-    " threshold"
-)
-each(_plain, {getattr(aten, name).default: name for name in _SAME_NAME.split()})
-each(_plain, {aten.mul.Tensor: "mul", aten.mul.Scalar: "mul"})
-each(_plain, {aten.div.Tensor: "div", aten.div.Scalar: "div"})
-each(_plain, {aten.clamp_min.default: "maximum", aten.clamp_min.Tensor: "maximum"})
-each(_plain, {aten.clamp_max.default: "minimum", aten.clamp_max.Tensor: "minimum"})
-
-
-def _as_one_op(y: Value, *operands: Operand) -> Value:
-    """Give the last of several steps the strides of eager's single pass over the operands."""
-    layouts = [x.layout if isinstance(x, Value) else Layout((), ()) for x in operands]
-    return y.with_strides(strides.pointwise(y.shape, layouts))
+RULES.update({target: partial(_map, op, target) for op in _MAPS for target in _MAPS[op]})
 
 
 @rule(aten._prelu_kernel.default)
@@ -38,13 +41,9 @@ def _prelu(b: Builder, x: Value, slopes: Value) -> Value:
     return b.apply("leaky_relu", x, slopes).with_strides(strides.preserved(x.layout))
 
 
-def scaled(b: Builder, x: Value, factor: float) -> Value:
-    return x if factor == 1 else b.map("mul", x, factor)
-
-
 def _add(op: str, b: Builder, x: Operand, y: Operand, alpha: float = 1) -> Value:
-    addend = scaled(b, y, alpha) if isinstance(y, Value) else y * alpha
-    return _as_one_op(b.apply(op, x, addend), x, y)
+    addend = b.scale(y, alpha) if isinstance(y, Value) else y * alpha
+    return as_one_op(b.apply(op, x, addend), x, y)
 
 
 each(_add, {aten.add.Tensor: "add", aten.add.Scalar: "add"})
@@ -58,30 +57,27 @@ def _rsub(b: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
 
 @rule(aten.reciprocal.default)
 def _reciprocal(b: Builder, x: Value) -> Value:
-    return _as_one_op(b.apply("div", 1, x), x)
+    return as_one_op(b.apply("div", 1, x), x)
 
 
 @rule(aten.pow.Tensor_Scalar)
 def _pow(b: Builder, x: Value, exponent: float) -> Value:
-    if exponent in (0.5, -0.5):
-        return b.map("sqrt" if exponent > 0 else "rsqrt", x)
-    if exponent not in (2, 3):
+    if exponent not in (2, 3, 0.5, -0.5):
         raise Unsupported(f"the exponent is {exponent}, not 2, 3, 0.5 or -0.5")
-    square = b.map("mul", x, x)
-    return square if exponent == 2 else b.map("mul", square, x)
+    return recipes.power(b, x, exponent)
 
 
 @rule(aten.clone.default, aten.lift_fresh_copy.default)
-def _clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None) -> Value:
+def clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None) -> Value:
+    y = b.apply("copy", x)
     if memory_format in (None, torch.preserve_format):
-        return b.apply("copy", x).with_strides(strides.preserved(x.layout))
-    like = torch.empty_like(x.layout.tensor(), memory_format=memory_format)
-    return b.apply("copy", x).with_strides(like.stride())
+        return y.with_strides(strides.preserved(x.layout))
+    return y.with_strides(torch.empty_like(x.layout.tensor(), memory_format=memory_format).stride())
 
 
 @rule(aten.copy.default)
 def _copy(b: Builder, x: Value, source: Value, non_blocking: bool = False) -> Value:
-    return _clone(b, expand(b, source, x.shape).with_strides(x.layout.strides))
+    return clone(b, expand(b, source, x.shape).with_strides(x.layout.strides))
 
 
 @rule(aten.repeat.default)
@@ -104,11 +100,6 @@ def _hardtanh(b: Builder, x: Value, min_val: float = -1, max_val: float = 1) -> 
     return b.apply("clamp", x, min_val, max_val).with_strides(strides.preserved(x.layout))
 
 
-@rule(aten.leaky_relu.default)
-def _leaky_relu(b: Builder, x: Value, negative_slope: float = 0.01) -> Value:
-    return b.map("leaky_relu", x, negative_slope)
-
-
 @rule(aten.gelu.default)
 def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
     return b.map("gelu_tanh" if approximate == "tanh" else "gelu", x)
@@ -118,18 +109,13 @@ def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
 def _elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
     if input_scale <= 0:
         raise Unsupported("input_scale is not positive")
-    y = b.map("elu", scaled(b, x, input_scale), alpha * input_scale)
-    return _as_one_op(scaled(b, y, scale / input_scale), x)
+    y = b.map("elu", b.scale(x, input_scale), alpha * input_scale)
+    return as_one_op(b.scale(y, scale / input_scale), x)
 
 
 @rule(aten.celu.default)
 def _celu(b: Builder, x: Value, alpha: float = 1) -> Value:
     return _elu(b, x, alpha, 1, 1 / alpha)
-
-
-@rule(aten.hardshrink.default)
-def _hardshrink(b: Builder, x: Value, lambd: float = 0.5) -> Value:
-    return b.map("hardshrink", x, lambd)
 
 
 @rule(aten.softshrink.default)
@@ -140,7 +126,7 @@ def _softshrink(b: Builder, x: Value, lambd: float = 0.5) -> Value:
 @rule(aten.log_sigmoid_forward.default)
 def _log_sigmoid(b: Builder, x: Value) -> Results:
     y = b.map("softplus", x, -1, 20)
-    return (y if b.on_gpu else y.with_strides(strides.contiguous(y.shape))), None
+    return (y if b.on_gpu else y.contiguous()), None
 
 
 @rule(aten.rrelu_with_noise_functional.default)
@@ -155,7 +141,7 @@ def _rrelu(
     if training:
         raise Unsupported("it draws its slopes in training mode")
     y = b.map("leaky_relu", x, (lower + upper) / 2)
-    return y.with_strides(strides.contiguous(y.shape)), None
+    return y.contiguous(), None
 
 
 @rule(aten.native_dropout.default)
@@ -164,9 +150,4 @@ def _dropout(b: Builder, x: Value, p: float, train: bool | None) -> tuple[Value,
         raise Unsupported("it draws no mask")
     mask = b.draw_mask(x.layout, 1 - p)
     y = b.apply("mul", x, b.apply("mul", mask.value, 1 / (1 - p)))
-    return _as_one_op(y, x, mask.value), mask
-
-
-@rule(aten.softplus.default)
-def _softplus(b: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    return b.map("softplus", x, beta, threshold)
+    return as_one_op(y, x, mask.value), mask
