@@ -27,7 +27,7 @@ from tailfuse import _core, _files
 from tailfuse.bench import launcher, machine
 
 sys.path.append(str(Path(__file__).with_name("networks")))
-from measure import ROUNDS, SECONDS_TO_SETTLE, seconds, take_turns
+from measure import ROUNDS, SECONDS_TO_SETTLE, open_peers, seconds, take_turns
 
 Shape = tuple[int, ...]
 Inputs = list[np.ndarray]
@@ -107,22 +107,8 @@ def download(model: Model, folder: Path) -> Path:
 
 
 def load(path: Path) -> dict[str, Runner]:
-    sys.modules["openvino_telemetry"] = None  # It then sends nothing.
-    import onnxruntime
-    import openvino
-
-    threads = _core.machine().threads
-    onnxruntime.disable_telemetry_events()
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    session, request = open_peers(path, _core.machine().threads)
     names = [each.name for each in session.get_inputs()]
-    hints = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-    }
-    request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
     program = tailfuse.load(path)
     return {
         "onnxruntime": lambda inputs: session.run(None, dict(zip(names, inputs, strict=True))),

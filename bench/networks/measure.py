@@ -22,6 +22,7 @@ from models import NETWORKS
 from torch import Tensor, nn
 
 import tailfuse
+from tailfuse.bench import engines
 
 Call = Callable[[], Any]
 ROUNDS = 5
@@ -47,22 +48,19 @@ def export(model: nn.Module, x: Tensor, path: Path) -> None:
         torch.onnx.export(model, (x,), path, dynamo=False)
 
 
-def from_onnx(path: Path, x: np.ndarray) -> dict[str, Call]:
-    import onnxruntime
+def open_peers(path: Path, threads: int) -> tuple[Any, Any]:
+    """ONNX Runtime's session and OpenVINO's request."""
+    sys.modules["openvino_telemetry"] = None  # It then sends nothing.
     import openvino
 
-    threads = torch.get_num_threads()
-    onnxruntime.disable_telemetry_events()
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    session = engines.onnxruntime_session(path, threads, {})
+    model = openvino.Core().compile_model(path, "CPU", engines.openvino_hints(threads))
+    return session, model.create_infer_request()
+
+
+def from_onnx(path: Path, x: np.ndarray) -> dict[str, Call]:
+    session, request = open_peers(path, torch.get_num_threads())
     feed = {session.get_inputs()[0].name: x}
-    hints = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-    }
-    request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
     program = tailfuse.load(path)
     return {
         "onnxruntime": lambda: session.run(None, feed)[0],
@@ -135,7 +133,6 @@ def memory(model: nn.Module, x: Tensor, _: Path) -> dict[str, Any]:
 
 
 def main(what: str, name: str) -> None:
-    sys.modules["openvino_telemetry"] = None  # It then sends nothing.
     torch.set_grad_enabled(False)
     # Three backends share each function's budget of compiled versions.
     torch._dynamo.config.recompile_limit = 64

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -101,17 +101,29 @@ def _arrays(case: Case) -> list[Any]:
     return [x.numpy() for x in case.tensors() if hasattr(x, "numpy")]
 
 
-def _onnxruntime(entry: Entry) -> Bind:
+def onnxruntime_session(path: str | Path, threads: int, extents: Mapping[str, int]) -> Any:
+    """`extents` fixes symbolic dimensions by name."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = entry.protocol.threads
-    providers = ["CPUExecutionProvider"]
-    path, extents = _onnx_file(entry)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
     for name, extent in extents.items():
-        settings.add_free_dimension_override_by_name(name, extent)
-    session = onnxruntime.InferenceSession(path, settings, providers=providers)
+        options.add_free_dimension_override_by_name(name, extent)
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def openvino_hints(threads: int) -> dict[str, object]:
+    return {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+
+
+def _onnxruntime(entry: Entry) -> Bind:
+    path, extents = _onnx_file(entry)
+    session = onnxruntime_session(path, entry.protocol.threads, extents)
     names = [port.name for port in session.get_inputs()]
     return lambda: functools.partial(
         session.run, None, dict(zip(names, _arrays(entry.case), strict=True))
@@ -121,16 +133,12 @@ def _onnxruntime(entry: Entry) -> Bind:
 def _openvino(entry: Entry) -> Bind:
     import openvino
 
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": entry.protocol.threads,
-    }
+    hints = openvino_hints(entry.protocol.threads)
     core, (path, extents) = openvino.Core(), _onnx_file(entry)
     model = core.read_model(path)
     if extents:
         model.reshape({i: list(x.shape) for i, x in enumerate(_arrays(entry.case))})
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    request = core.compile_model(model, "CPU", hints).create_infer_request()
 
     def infer(feed: list[Any]) -> Any:
         return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
