@@ -4,14 +4,20 @@ import argparse
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tailfuse import __version__
 from tailfuse._core import Error
 from tailfuse.bench.protocol import Protocol
 from tailfuse.cli import bench, convert, describe, records, run, terminal
 
+_Add = Callable[..., object]  # A command's `add_argument`.
+
 _INTERRUPTED = 130
+_DEVICES = ("cpu", "cuda")
+_PRECISIONS = ("fp32", "tf32")
+_FORCE = "also replace a file that this command reads, or did not write"
 _PROBLEM = (
     "a KernelBench level-2 number, a KernelBench-style .py file, a .tfg graph or an .onnx model"
 )
@@ -39,8 +45,15 @@ def _extent(text: str) -> tuple[str, int]:
     return name, _positive(extent)
 
 
-def _add_sizes(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
+def _command(
+    commands: Any, name: str, action: Callable[[argparse.Namespace], None], purpose: str
+) -> _Add:
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=purpose)
+    parser.set_defaults(action=action)
+    return parser.add_argument
+
+
+def _add_sizes(add: _Add) -> None:
     add("--batch", type=_positive, metavar="N", help="batch size (default: its own, or else 1)")
     add(
         "--dim",
@@ -52,16 +65,7 @@ def _add_sizes(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_force(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--force",
-        action="store_true",
-        help="also replace a file that this command reads, or did not write",
-    )
-
-
-def _add_bench(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
+def _add_bench(add: _Add) -> None:
     add(
         "problems",
         nargs="*",
@@ -76,9 +80,9 @@ def _add_bench(command: argparse.ArgumentParser) -> None:
         help="any of eager,inductor,onnxruntime,openvino, and .py files that define ModelNew",
     )
     add("--freeze", action="store_true", help="also time tailfuse with its weights packed once")
-    add("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")
-    add("--precision", choices=("fp32", "tf32"), help="on a GPU (default: PyTorch's TF32 flags)")
-    _add_sizes(command)
+    add("--device", choices=_DEVICES, default="cpu", help="default: cpu")
+    add("--precision", choices=_PRECISIONS, help="on a GPU (default: PyTorch's TF32 flags)")
+    _add_sizes(add)
     add("--gflop", type=_amount, metavar="X", help="halve each batch until a call is this small")
     add("--trials", type=_positive, metavar="N", help="timed calls (default: up to 100)")
     add(
@@ -98,7 +102,6 @@ def _add_bench(command: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON instead of a table")
     add("--record", metavar="FILE.json", help="save a KernelIndex bundle, or resume from it")
     add("--report", metavar="FILE.html", help="write a page with charts")
-    command.set_defaults(action=bench.main)
 
 
 def _add_records(parser: argparse.ArgumentParser) -> None:
@@ -109,11 +112,8 @@ def _add_records(parser: argparse.ArgumentParser) -> None:
         ("compare", records.compare, "rank the runs that are comparable"),
         ("report", records.write_report, "write a page with charts"),
     ):
-        command = commands.add_parser(name, help=purpose)
-        command.add_argument(
-            "files", nargs="+", metavar="FILE", help="a bundle, a bare record or a record's page"
-        )
-        command.set_defaults(action=action)
+        add = _command(commands, name, action, purpose)
+        add("files", nargs="+", metavar="FILE", help="a bundle, a bare record or a record's page")
     commands.choices["report"].add_argument(
         "-o",
         "--output",
@@ -128,46 +128,42 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tailfuse {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    _add_bench(commands.add_parser("bench", help="check and time problems"))
+    _add_bench(_command(commands, "bench", bench.main, "check and time problems"))
     _add_records(commands.add_parser("records", help="read, verify and compare benchmark records"))
 
-    command = commands.add_parser("explain", help="show how a problem would run")
-    command.add_argument("problem", metavar="PROBLEM", help=_PROBLEM)
-    _add_sizes(command)
-    command.add_argument(
-        "--device", choices=("cpu", "cuda"), default="cpu", help="without a GPU, cuda means an H100"
-    )
-    command.add_argument("--precision", choices=("fp32", "tf32"), help="default: fp32")
-    command.set_defaults(action=describe.explain)
+    add = _command(commands, "explain", describe.explain, "show how a problem would run")
+    add("problem", metavar="PROBLEM", help=_PROBLEM)
+    _add_sizes(add)
+    add("--device", choices=_DEVICES, default="cpu", help="without a GPU, cuda means an H100")
+    add("--precision", choices=_PRECISIONS, help="default: fp32")
 
-    command = commands.add_parser("run", help="run a graph on tensors from files")
-    command.add_argument("graph", metavar="FILE", help="a .tfg graph or an .onnx model")
-    command.add_argument(
+    add = _command(commands, "run", run.main, "run a graph on tensors from files")
+    add("graph", metavar="FILE", help="a .tfg graph or an .onnx model")
+    add(
         "inputs",
         nargs="*",
         metavar="INPUT",
         help="NAME=FILE.npy, FILE.npy in the graph's order, or FILE.safetensors",
     )
-    command.add_argument(
+    add(
         "-o",
         "--output",
         metavar="FILE",
         help="a .npy or .safetensors file (default: print the result)",
     )
-    _add_force(command)
-    command.set_defaults(action=run.main)
+    add("--force", action="store_true", help=_FORCE)
 
-    command = commands.add_parser("convert", help="write an ONNX model as a graph and its weights")
-    command.add_argument("model", metavar="FILE.onnx")
-    command.add_argument("graph", metavar="FILE.tfg", help="FILE.safetensors goes beside it")
-    _add_sizes(command)
-    _add_force(command)
-    command.set_defaults(action=convert.main)
-
-    command = commands.add_parser(
-        "info", help="show the CPU, any GPU, the kernels and the measured peak"
+    add = _command(
+        commands, "convert", convert.main, "write an ONNX model as a graph and its weights"
     )
-    command.set_defaults(action=describe.info)
+    add("model", metavar="FILE.onnx")
+    add("graph", metavar="FILE.tfg", help="FILE.safetensors goes beside it")
+    _add_sizes(add)
+    add("--force", action="store_true", help=_FORCE)
+
+    _command(
+        commands, "info", describe.info, "show the CPU, any GPU, the kernels and the measured peak"
+    )
     return parser
 
 
@@ -188,8 +184,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal.spell_out_unencodable()
     arguments = _parse(argv)
     try:
-        status: int = arguments.action(arguments)
+        arguments.action(arguments)
         sys.stdout.flush()
+        return 0
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:  # The reader has gone; keep Python from flushing again at exit.
@@ -199,7 +196,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except (Error, MemoryError) as error:
         cause = str(error) or "out of memory"
-    else:
-        return status
     terminal.warn(f"tailfuse: error: {cause}")
     return 1

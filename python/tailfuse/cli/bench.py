@@ -104,7 +104,7 @@ def _run(arguments: argparse.Namespace) -> Benchmark:
     return benchmark
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> None:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # To clean up and report.
     try:
         benchmark = _run(arguments)
@@ -114,4 +114,3 @@ def main(arguments: argparse.Namespace) -> int:
         for contender, run, *_ in each.results:
             if contender.is_ours and run.status != "passed":
                 raise Error(f"{each.problem.name}: {contender.name} failed: {run.remark}")
-    return 0

@@ -21,7 +21,7 @@ def _require_replaceable(model: str, network: Network, target: Path) -> None:
         overwriting.require_own(path, is_own, "as `tailfuse convert` left it", overwriting.FORCE)
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> None:
     target = Path(arguments.graph)
     if not _program.is_onnx(arguments.model):
         raise Error(f"{arguments.model}: a model's name must end in .onnx")
@@ -37,4 +37,3 @@ def main(arguments: argparse.Namespace) -> int:
         for node in nodes:
             terminal.say(f"{role} {node.name}: f32{node.shape}")
     terminal.say(f"wrote {' and '.join(map(str, reversed(written)))}")
-    return 0

@@ -42,20 +42,19 @@ def _explain_file(arguments: argparse.Namespace) -> None:
     print(report)
 
 
-def explain(arguments: argparse.Namespace) -> int:
+def explain(arguments: argparse.Namespace) -> None:
     if contenders.is_model_file(arguments.problem):
         _explain_file(arguments)
-        return 0
+        return
     with terminal.interruptible():
         network = problems.network(arguments.problem, arguments.batch, dict(arguments.dim))
         graph = network.graph
         program = Options(precision=arguments.precision).compile(graph, freeze=network.is_frozen)
         text = _cuda.explain(program, graph) if arguments.device == "cuda" else program.explain()
     print(graph.text(), text, sep="\n", end="")
-    return 0
 
 
-def info(_: argparse.Namespace) -> int:
+def info(_: argparse.Namespace) -> None:
     cpu = _core.machine()
     rows = {
         "version": __version__,
@@ -69,4 +68,3 @@ def info(_: argparse.Namespace) -> int:
     }
     for name, value in rows.items():
         print(f"{name:<10} {value}")
-    return 0

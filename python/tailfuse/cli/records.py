@@ -66,13 +66,12 @@ def _facts(run: Run) -> Iterator[tuple[str, object]]:
     yield "comparison key", run.key or "unknown without the workload"
 
 
-def show(arguments: argparse.Namespace) -> int:
+def show(arguments: argparse.Namespace) -> None:
     for run in _load(arguments.files):
         say(run.title)
         for name, value in _facts(run):
             say(f"  {name:<15} {value}")
         say()
-    return 0
 
 
 def _verify(file: str) -> bool:
@@ -94,7 +93,7 @@ def _verify(file: str) -> bool:
     return not faults
 
 
-def verify(arguments: argparse.Namespace) -> int:
+def verify(arguments: argparse.Namespace) -> None:
     failed = 0
     for file in arguments.files:
         try:
@@ -104,10 +103,9 @@ def verify(arguments: argparse.Namespace) -> int:
             failed += 1
     if failed:
         raise Error(f"{failed} of {len(arguments.files)} files failed verification")
-    return 0
 
 
-def compare(arguments: argparse.Namespace) -> int:
+def compare(arguments: argparse.Namespace) -> None:
     groups = ranking.groups(_load(arguments.files))
     first_of: dict[str, int] = {}
     for number, group in enumerate(groups, 1):
@@ -140,10 +138,9 @@ def compare(arguments: argparse.Namespace) -> int:
             if why := ranking.why_unranked(run):
                 say(f"{run.contender} is not ranked: {why}")
         say()
-    return 0
 
 
-def write_report(arguments: argparse.Namespace) -> int:
+def write_report(arguments: argparse.Namespace) -> None:
     if not (found := _load(arguments.files)):
         raise Error("there is no run to report")
     target = Path(REPORT if arguments.output is None else arguments.output)
@@ -154,4 +151,3 @@ def write_report(arguments: argparse.Namespace) -> int:
         overwriting.require_own(target, report.is_page, "a report of tailfuse's", remedy)
     report.write(target, found)
     say(f"wrote {target}")
-    return 0

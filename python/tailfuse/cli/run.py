@@ -59,7 +59,7 @@ def _read_inputs(words: Sequence[str], inputs: Sequence[Input]) -> tuple[list[Ar
     return [found[name] for name in ports], paths
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> None:
     target = None if arguments.output is None else Path(arguments.output)
     holds_several = target is None or tensor_files.is_safetensors(target)
     if target:
@@ -86,4 +86,3 @@ def main(arguments: argparse.Namespace) -> int:
         terminal.say(f"{name}: f32{list(array.shape)} {f'-> {target}' if target else '='}")
         if not target:
             print(array)
-    return 0
