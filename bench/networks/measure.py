@@ -6,7 +6,6 @@
 import copy
 import json
 import os
-import re
 import statistics
 import sys
 import tempfile
@@ -22,7 +21,7 @@ from models import NETWORKS
 from torch import Tensor, nn
 
 import tailfuse
-from tailfuse.bench import engines
+from tailfuse.bench import engines, problems
 
 Call = Callable[[], Any]
 ROUNDS = 5
@@ -113,18 +112,14 @@ def speed(model: nn.Module, x: Tensor, folder: Path) -> dict[str, Any]:
     }
 
 
-def resident(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
 def peak_bytes(call: Call) -> int:
     """How far a warm call raises the resident memory, once all idle memory has been returned."""
     call()
     tailfuse.empty_cache()
     Path("/proc/self/clear_refs").write_text("5")
-    before = resident("VmRSS")
+    before = problems.proc_bytes("self/status", "VmRSS")
     call()
-    return resident("VmHWM") - before
+    return problems.proc_bytes("self/status", "VmHWM") - before
 
 
 def memory(model: nn.Module, x: Tensor, _: Path) -> dict[str, Any]:

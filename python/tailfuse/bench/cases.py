@@ -21,6 +21,7 @@ class GraphCase:
         self.problem = problem
         self.graph = network.graph
         self.arrays = problems.draw_inputs(self.graph, network.weights, params_only=True)
+        self._sources = list(zip(_graphs.sources(self.graph), self.arrays, strict=True))
         self._owned = set(network.weights)
         self.place = place
 
@@ -28,19 +29,16 @@ class GraphCase:
         problems.redraw_inputs(self.graph, self.arrays, seed)
 
     def network(self) -> Network:
-        pairs = zip(_graphs.sources(self.graph), self.arrays, strict=True)
-        return Network(self.graph, {x.name: array for x, array in pairs if x.name in self._owned})
+        return Network(self.graph, {x.name: a for x, a in self._sources if x.name in self._owned})
 
     def passed(self) -> list[Any]:
         """What a call of `network` takes."""
-        pairs = zip(_graphs.sources(self.graph), self.arrays, strict=True)
-        return [array for node, array in pairs if node.name not in self._owned]
+        return [array for node, array in self._sources if node.name not in self._owned]
 
     def tensors(self, op: str = "input") -> list[Any]:
         import torch
 
-        pairs = zip(_graphs.sources(self.graph), self.arrays, strict=True)
-        return [torch.from_numpy(array).to(self.place) for node, array in pairs if node.op == op]
+        return [torch.from_numpy(a).to(self.place) for x, a in self._sources if x.op == op]
 
     @functools.cached_property
     def model(self) -> "nn.Module":

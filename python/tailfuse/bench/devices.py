@@ -1,7 +1,6 @@
 """What differs between a CPU and a GPU in a benchmark: the clock, the memory and the limits."""
 
 import contextlib
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -25,11 +24,6 @@ class Limits(NamedTuple):
 
     flops: float
     bandwidth: float  # Bytes read and written in a second.
-
-
-def _resident(name: str) -> int | None:
-    found = re.search(rf"{name}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return int(found[1]) << 10 if found else None
 
 
 class Device:
@@ -58,11 +52,11 @@ class Device:
     def start_peak(self) -> None:
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # Brings the peak down to the present.
-        self._floor = _resident("VmRSS") or 0
+        self._floor = problems.proc_bytes("self/status", "VmRSS") or 0
 
     def peak_bytes(self) -> int | None:
         """The most that this process has had resident, beyond what it had at `start_peak`."""
-        peak = _resident("VmHWM")
+        peak = problems.proc_bytes("self/status", "VmHWM")
         return peak and max(peak - self._floor, 0)
 
     def free_bytes(self) -> int:

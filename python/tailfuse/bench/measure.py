@@ -70,11 +70,7 @@ class Benchmark:
         return Budget(batch, gflop, self.machine.free_bytes, copies)
 
     def fit(
-        self,
-        name: str,
-        batch: int | None,
-        gflop: float | None,
-        dims: Mapping[str, int] | None = None,
+        self, name: str, batch: int | None, gflop: float | None, dims: Mapping[str, int]
     ) -> Problem:
         budget = self.budget(name, batch, gflop)
         if not contenders.is_model_file(name):
@@ -97,7 +93,7 @@ class Benchmark:
         expected: list[Answer] | Failure | None = None
         with tempfile.TemporaryDirectory(prefix="tailfuse-") as folder:
             for contender in self.entrants(problem):
-                announce(contender.name)
+                announce(f"{problem.name}: {contender.name}")
                 setup = manifests.setup(problem, contender, self.protocol, self.machine.environment)
                 run = held = self._bundle.find(setup) if self._bundle else None
                 if run and run["spec"]["status"] in _SETTLED:

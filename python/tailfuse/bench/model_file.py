@@ -30,14 +30,15 @@ class ModelFile:
         sys.modules[module.__name__] = module
         sys.path.append(str(Path(module.__file__).parent))
         self.names = vars(module)
-        torch.manual_seed(SEED)
-        with self._blamed("loading it"):
+        with self._running("loading it"):
             exec(compile(source, module.__file__, "exec", dont_inherit=True), self.names)
         if missing := [name for name in needs if not callable(self.names.get(name))]:
             raise Error(f"{path} does not define {', '.join(missing)}")
 
     @contextlib.contextmanager
-    def _blamed(self, what: str) -> Iterator[None]:
+    def _running(self, what: str, seed: int = SEED) -> Iterator[None]:
+        """The file's own code starts from a known seed, and is blamed for what it raises."""
+        torch.manual_seed(seed)
         try:
             yield
         except (Error, MemoryError):
@@ -47,23 +48,20 @@ class ModelFile:
             raise Error(f"{self.path}: {what} raised {type(error).__name__}: {cause}") from error
 
     def init_inputs(self) -> list[Any]:
-        torch.manual_seed(SEED)
-        with self._blamed("get_init_inputs()"):
+        with self._running("get_init_inputs()"):
             return list(self.names["get_init_inputs"]() or ())
 
     def build(self, name: str = "Model", arguments: Sequence[Any] | None = None) -> nn.Module:
         """In training mode, and with the same weights whenever layers are made in one order."""
         arguments = self.init_inputs() if arguments is None else arguments
-        torch.manual_seed(SEED)
-        with self._blamed(f"{name}()"):
+        with self._running(f"{name}()"):
             model = self.names[name](*arguments)
         if not isinstance(model, nn.Module):
             raise Error(f"{self.path}: {name} is not a torch.nn.Module")
         return model
 
     def inputs(self, seed: int = SEED) -> list[Any]:
-        torch.manual_seed(seed)
-        with self._blamed("get_inputs()"):
+        with self._running("get_inputs()", seed):
             drawn = self.names["get_inputs"]()
         if not isinstance(drawn, list | tuple) or not any(map(torch.is_tensor, drawn)):
             raise Error(f"{self.path}: get_inputs() must return a list that holds a tensor")

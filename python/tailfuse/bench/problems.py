@@ -115,11 +115,17 @@ def redraw_inputs(graph: _core.Graph, arrays: Sequence[NDArray[np.float32]], see
             _draw(node, generator, array)
 
 
+def proc_bytes(file: str, name: str) -> int | None:
+    """An amount of memory that a file under /proc lists."""
+    found = re.search(rf"{name}:\s*(\d+) kB", _read(f"/proc/{file}"))
+    return int(found[1]) << 10 if found else None
+
+
 def available_bytes() -> int:
     """The least that the machine and any container around this process leave free."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    if found := re.search(r"MemAvailable:\s*(\d+) kB", _read("/proc/meminfo")):
-        limits.append(int(found[1]) << 10)
+    if (available := proc_bytes("meminfo", "MemAvailable")) is not None:
+        limits.append(available)
     for limit, used in (
         ("memory.max", "memory.stat"),
         ("memory/memory.limit_in_bytes", "memory/memory.stat"),

@@ -1,5 +1,6 @@
 """A problem at one size, and the batch that the user, a budget of work and the memory allow."""
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -71,11 +72,8 @@ def describe_graph(name: str, batch: int | None, dims: Mapping[str, int] | None 
     original = (
         source.graph.text().encode() if isinstance(source, Network) else Path(name).read_bytes()
     )
-    sources, outputs, batch = (
-        _graphs.sources(graph),
-        _graphs.outputs(graph),
-        problems.batch_of(graph),
-    )
+    sources, outputs = _graphs.sources(graph), _graphs.outputs(graph)
+    batch = problems.batch_of(graph)
     inputs = [node for node in sources if node.op == "input"] or sources
     return Problem(
         name=name,
@@ -100,25 +98,20 @@ def describe_graph(name: str, batch: int | None, dims: Mapping[str, int] | None 
 def fit(describe: Callable[[int | None], Problem], budget: Budget) -> Problem:
     """Halve the batch until the work is within its budget, and then until the problem fits."""
 
-    def halved(least: int, why: str) -> Problem | None:
-        if problem.batch is None or problem.batch <= least:
-            return None
-        try:
-            smaller = describe(max(problem.batch // 2, least))
-        except Error:  # The problem has its batch built in, as in a reshape.
-            return None
-        return replace(smaller, reduced=f"{why}, so the batch is {smaller.batch}, not {asked}")
+    def halve_while(too_large: Callable[[Problem], bool], least: int, why: str) -> None:
+        nonlocal problem
+        with contextlib.suppress(Error):  # The problem has its batch built in, as in a reshape.
+            while too_large(problem) and problem.batch is not None and problem.batch > least:
+                half = describe(max(problem.batch // 2, least))
+                problem = replace(half, reduced=f"{why}, so the batch is {half.batch}, not {asked}")
 
     problem = describe(budget.batch)
     asked = problem.batch
-    while budget.gflop and problem.flops > budget.gflop * 1e9:
-        if not (smaller := halved(_LEAST_BUDGETED_BATCH, f"the budget is {budget.gflop:g} GFLOP")):
-            break
-        problem = smaller
-    while problem.bytes_needed(budget.torch_copies) > budget.free_bytes:
-        if not (smaller := halved(1, "memory is short")):
-            break
-        problem = smaller
+    if gflop := budget.gflop:
+        why = f"the budget is {gflop:g} GFLOP"
+        halve_while(lambda x: x.flops > gflop * 1e9, _LEAST_BUDGETED_BATCH, why)
+    copies = budget.torch_copies
+    halve_while(lambda x: x.bytes_needed(copies) > budget.free_bytes, 1, "memory is short")
     return problem
 
 

@@ -37,12 +37,11 @@ def _measure_all(benchmark: Benchmark, sized: Sequence[Problem]) -> None:
     ) as progress:
         total = sum(len(benchmark.entrants(problem)) for problem in sized)
         task = progress.add_task("", total=total, completed=-1)
+
+        def announce(what: str) -> None:
+            progress.update(task, advance=1, description=printable(what), refresh=True)
+
         for problem in sized:
-
-            def announce(who: str, name: str = problem.name) -> None:
-                what = printable(f"{name}: {who}")
-                progress.update(task, advance=1, description=what, refresh=True)
-
             benchmark.measure(problem, announce)
 
 
