@@ -173,8 +173,8 @@ def print_table(heading: str, rows: list[tuple[str, str, Times]]) -> None:
     print(f"\n| {heading} | input | ONNX Runtime | OpenVINO | tailfuse | speed-up |")
     print("|---|---|--:|--:|--:|--:|")
     for title, shapes, times in rows:
-        cells = " | ".join(f"{1e3 * times[name]:.2f}" for name in (*PEERS, "tailfuse"))
-        print(f"| {title} | {shapes} | {cells} | {speedup(times):.2f}x |")
+        entries = " | ".join(f"{1e3 * times[name]:.2f}" for name in (*PEERS, "tailfuse"))
+        print(f"| {title} | {shapes} | {entries} | {speedup(times):.2f}x |")
     mean = statistics.geometric_mean(speedup(times) for *_, times in rows)
     print(f"| geometric mean | | | | | **{mean:.2f}x** |")
 
@@ -183,7 +183,7 @@ def main(folder: Path, names: list[str]) -> None:
     if unknown := set(names) - set(MODELS):
         sys.exit(f"unknown model {', '.join(sorted(unknown))}; choose from {', '.join(MODELS)}")
     fixed, changing = [], []
-    os.environ |= launcher.environment()  # Only a new process takes up the allocator's settings.
+    os.environ |= launcher.environment()  # Only a new process takes up the allocator's options.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
         for model in (MODELS[name] for name in names or MODELS):
             print(model.title, file=sys.stderr, flush=True)

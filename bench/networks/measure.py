@@ -35,8 +35,8 @@ def seconds(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def compiled(model: nn.Module, x: Tensor, **settings: Any) -> Call:
-    run = torch.compile(model, dynamic=False, **settings)
+def compiled(model: nn.Module, x: Tensor, **options: Any) -> Call:
+    run = torch.compile(model, dynamic=False, **options)
     return lambda: run(x)
 
 

@@ -1,4 +1,4 @@
-"""How each contender is made ready to run a problem, with the settings that suit it best."""
+"""How each contender is made ready to run a problem, with the options that suit it best."""
 
 import contextlib
 import functools

@@ -18,7 +18,7 @@ def _ms(seconds: float | None) -> str:
     return text.milliseconds(None if seconds is None else seconds * 1e9)
 
 
-def _time_cells(run: dict[str, Any]) -> list[object]:
+def _time_entries(run: dict[str, Any]) -> list[object]:
     return [
         run["trials"] or "-",
         *(_ms(run[f"{name}_seconds"]) for name in ("mean", "deviation", "minimum", "maximum")),
@@ -26,7 +26,7 @@ def _time_cells(run: dict[str, Any]) -> list[object]:
     ]
 
 
-def _other_cells(run: dict[str, Any]) -> list[object]:
+def _other_entries(run: dict[str, Any]) -> list[object]:
     return [
         text.number(run["gflops"], "{:.1f}"),
         text.number(run["share_of_peak"], "{:.0%}"),
@@ -58,8 +58,8 @@ def show(summary: dict[str, Any]) -> None:
         for i, run in enumerate(problem["runs"]):
             names = [text.brief(Path(problem["problem"]).stem, 24) * (i == 0), run["contender"]]
             speedup = [text.number(run["speedup"], "{:.2f}x")] * with_peers
-            times.append([*names, problem["batch"] or "-", *_time_cells(run)])
-            others.append([*names, *_other_cells(run), *speedup])
+            times.append([*names, problem["batch"] or "-", *_time_entries(run)])
+            others.append([*names, *_other_entries(run), *speedup])
         times += [[]] * crowded
         others += [[]] * crowded
 

@@ -48,11 +48,11 @@ def warn(line: object) -> None:
 
 
 def table(names: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns of names, then of figures. An empty row is a gap. No cell is ever cut short."""
+    """Columns of names, then of figures. An empty row is a gap. No entry is ever cut short."""
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
     console = Console(markup=False, highlight=False, emoji=False, width=width)
 
-    def cell(value: object) -> str:
+    def entry(value: object) -> str:
         """Escaped here, so that the columns allow for it."""
         encoded = printable(value).encode(console.encoding, "backslashreplace")
         return encoded.decode(console.encoding)
@@ -64,7 +64,7 @@ def table(names: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[
         shown.add_column(title, justify="right", overflow="fold")
     for row in rows:
         if row:
-            shown.add_row(*map(cell, row))
+            shown.add_row(*map(entry, row))
         else:
             shown.add_section()
     console.print(shown)

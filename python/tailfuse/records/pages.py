@@ -9,7 +9,7 @@ from tailfuse._core import Error
 from tailfuse.records.text import brief
 
 # A title alone, or all down to the record's heading and its buttons.
-_HEAD = re.compile(
+_HEADER = re.compile(
     r"\s*+\w.*+\s*\n(?=\{)|(?s:.*?)^[ \t]*Canonical manifest(?:\s*(?:Show|Hide) manifest)*", re.M
 )
 _FOOTER = re.compile(r"(?:^|(?<=\})[ \t]*)Cite this record", re.M)
@@ -22,7 +22,7 @@ _DATA = re.compile(rf"""[{{}}]\s*$|["']{_FIELD}["']\s*:|^[-# \t]*{_FIELD}:(?:$| 
 
 def split(text: str) -> tuple[str, str]:
     """Return the record and the prose. Each keeps its line numbers, for the sake of errors."""
-    start = head.end() if (head := _HEAD.match(text)) else 0
+    start = header.end() if (header := _HEADER.match(text)) else 0
     end = footer.start() if (footer := _FOOTER.search(text, start)) else len(text)
     prose = text[:start] + "\n" * text.count("\n", start, end) + text[end:]
     if data := _DATA.search(prose):

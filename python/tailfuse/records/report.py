@@ -12,7 +12,7 @@ from tailfuse.records.ranking import Group
 from tailfuse.records.runs import Run
 
 _MOST_RUNS = 2000
-_HEAD = """<!doctype html>
+_PREAMBLE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -56,8 +56,8 @@ def _tag(name: str, content: object, attributes: str = "") -> str:
     return f"<{name}{attributes}>{html.escape(text.printable(content))}</{name}>"
 
 
-def _row(cells: Iterable[object], cell: str = "td") -> str:
-    return f"<tr>{''.join(_tag(cell, each) for each in cells)}</tr>"
+def _row(entries: Iterable[object], tag: str = "td") -> str:
+    return f"<tr>{''.join(_tag(tag, each) for each in entries)}</tr>"
 
 
 def _table(style: str, rows: Iterable[str]) -> str:
@@ -174,7 +174,7 @@ def _by_setup(runs: Sequence[Run]) -> list[list[Group]]:
 
 def page(runs: Sequence[Run]) -> str:
     sections = [line for groups in _by_setup(runs) for line in _section(groups)]
-    return "\n".join([_HEAD, *sections, *_context(runs), "</html>\n"])
+    return "\n".join([_PREAMBLE, *sections, *_context(runs), "</html>\n"])
 
 
 def chart(runs: Sequence[Run]) -> str:
@@ -188,7 +188,7 @@ def chart(runs: Sequence[Run]) -> str:
 
 def is_page(path: Path) -> bool:
     """Whether it starts as `page` does, down to the title."""
-    start = _HEAD.partition("<style>")[0].encode()
+    start = _PREAMBLE.partition("<style>")[0].encode()
     with path.open("rb") as file:
         return file.read(len(start)) == start
 
