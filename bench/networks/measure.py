@@ -23,6 +23,8 @@ from torch import Tensor, nn
 import tailfuse
 from tailfuse.bench import engines, problems
 
+sys.modules["openvino_telemetry"] = None  # It then sends nothing.
+
 Call = Callable[[], Any]
 ROUNDS = 5
 SECONDS_A_TURN = 0.25
@@ -49,7 +51,6 @@ def export(model: nn.Module, x: Tensor, path: Path) -> None:
 
 def open_peers(path: Path, threads: int) -> tuple[Any, Any]:
     """ONNX Runtime's session and OpenVINO's request."""
-    sys.modules["openvino_telemetry"] = None  # It then sends nothing.
     import openvino
 
     session = engines.onnxruntime_session(path, threads, {})
