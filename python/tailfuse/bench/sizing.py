@@ -97,6 +97,8 @@ def describe_graph(name: str, batch: int | None, dims: Mapping[str, int] | None 
 
 def fit(describe: Callable[[int | None], Problem], budget: Budget) -> Problem:
     """Halve the batch until the work is within its budget, and then until the problem fits."""
+    problem = describe(budget.batch)
+    asked = problem.batch
 
     def halve_while(too_large: Callable[[Problem], bool], least: int, why: str) -> None:
         nonlocal problem
@@ -105,8 +107,6 @@ def fit(describe: Callable[[int | None], Problem], budget: Budget) -> Problem:
                 half = describe(max(problem.batch // 2, least))
                 problem = replace(half, reduced=f"{why}, so the batch is {half.batch}, not {asked}")
 
-    problem = describe(budget.batch)
-    asked = problem.batch
     if gflop := budget.gflop:
         why = f"the budget is {gflop:g} GFLOP"
         halve_while(lambda x: x.flops > gflop * 1e9, _LEAST_BUDGETED_BATCH, why)
