@@ -6,7 +6,6 @@
 import copy
 import json
 import os
-import re
 import statistics
 import sys
 import tempfile
@@ -22,6 +21,9 @@ from models import NETWORKS
 from torch import Tensor, nn
 
 import tailfuse
+from tailfuse.bench import engines, problems
+
+sys.modules["openvino_telemetry"] = None  # It then sends nothing.
 
 Call = Callable[[], Any]
 ROUNDS = 5
@@ -35,8 +37,8 @@ def seconds(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def compiled(model: nn.Module, x: Tensor, **settings: Any) -> Call:
-    run = torch.compile(model, dynamic=False, **settings)
+def compiled(model: nn.Module, x: Tensor, **options: Any) -> Call:
+    run = torch.compile(model, dynamic=False, **options)
     return lambda: run(x)
 
 
@@ -47,22 +49,18 @@ def export(model: nn.Module, x: Tensor, path: Path) -> None:
         torch.onnx.export(model, (x,), path, dynamo=False)
 
 
-def from_onnx(path: Path, x: np.ndarray) -> dict[str, Call]:
-    import onnxruntime
+def open_peers(path: Path, threads: int) -> tuple[Any, Any]:
+    """ONNX Runtime's session and OpenVINO's request."""
     import openvino
 
-    threads = torch.get_num_threads()
-    onnxruntime.disable_telemetry_events()
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    session = engines.onnxruntime_session(path, threads, {})
+    model = openvino.Core().compile_model(path, "CPU", engines.openvino_hints(threads))
+    return session, model.create_infer_request()
+
+
+def from_onnx(path: Path, x: np.ndarray) -> dict[str, Call]:
+    session, request = open_peers(path, torch.get_num_threads())
     feed = {session.get_inputs()[0].name: x}
-    hints = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-    }
-    request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
     program = tailfuse.load(path)
     return {
         "onnxruntime": lambda: session.run(None, feed)[0],
@@ -115,18 +113,14 @@ def speed(model: nn.Module, x: Tensor, folder: Path) -> dict[str, Any]:
     }
 
 
-def resident(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
 def peak_bytes(call: Call) -> int:
     """How far a warm call raises the resident memory, once all idle memory has been returned."""
     call()
     tailfuse.empty_cache()
     Path("/proc/self/clear_refs").write_text("5")
-    before = resident("VmRSS")
+    before = problems.proc_bytes("self/status", "VmRSS")
     call()
-    return resident("VmHWM") - before
+    return problems.proc_bytes("self/status", "VmHWM") - before
 
 
 def memory(model: nn.Module, x: Tensor, _: Path) -> dict[str, Any]:
@@ -135,7 +129,6 @@ def memory(model: nn.Module, x: Tensor, _: Path) -> dict[str, Any]:
 
 
 def main(what: str, name: str) -> None:
-    sys.modules["openvino_telemetry"] = None  # It then sends nothing.
     torch.set_grad_enabled(False)
     # Three backends share each function's budget of compiled versions.
     torch._dynamo.config.recompile_limit = 64

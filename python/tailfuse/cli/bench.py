@@ -37,12 +37,11 @@ def _measure_all(benchmark: Benchmark, sized: Sequence[Problem]) -> None:
     ) as progress:
         total = sum(len(benchmark.entrants(problem)) for problem in sized)
         task = progress.add_task("", total=total, completed=-1)
+
+        def announce(what: str) -> None:
+            progress.update(task, advance=1, description=printable(what), refresh=True)
+
         for problem in sized:
-
-            def announce(who: str, name: str = problem.name) -> None:
-                what = printable(f"{name}: {who}")
-                progress.update(task, advance=1, description=what, refresh=True)
-
             benchmark.measure(problem, announce)
 
 
@@ -104,7 +103,7 @@ def _run(arguments: argparse.Namespace) -> Benchmark:
     return benchmark
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> None:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # To clean up and report.
     try:
         benchmark = _run(arguments)
@@ -114,4 +113,3 @@ def main(arguments: argparse.Namespace) -> int:
         for contender, run, *_ in each.results:
             if contender.is_ours and run.status != "passed":
                 raise Error(f"{each.problem.name}: {contender.name} failed: {run.remark}")
-    return 0
