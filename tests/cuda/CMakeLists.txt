@@ -5,7 +5,12 @@ find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SU
 file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp)
 add_library(tailfuse_emulator SHARED ${emulator_sources})
 target_compile_options(tailfuse_emulator PRIVATE ${TAILFUSE_WARNINGS} -O3 -fno-semantic-interposition)
-target_compile_definitions(tailfuse_emulator PRIVATE
+# It compiles each kernel as it is launched. Many tests launch the same ones, and so does each run.
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(launcher "CCACHE_DIR='${CMAKE_CURRENT_BINARY_DIR}/kernels' CCACHE_MAXSIZE=500M '${CCACHE}'")
+endif()
+target_compile_definitions(tailfuse_emulator PRIVATE TAILFUSE_HOST_LAUNCHER="${launcher}"
   TAILFUSE_HOST_COMPILER="${CMAKE_CXX_COMPILER}" TAILFUSE_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
 target_include_directories(tailfuse_emulator PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)

@@ -60,13 +60,17 @@ nvrtcResult compile(_nvrtcProgram& program, std::uint64_t capability) {
   }
   Dl_info self{};
   dladdr(reinterpret_cast<void*>(&controls), &self);
+  const fs::path compiler = TAILFUSE_HOST_COMPILER;
+  // ccache keeps objects and not libraries, so the link is a command of its own.
   const std::string command =
-      concat("cd ", folder.path(), " && ", fs::path(TAILFUSE_HOST_COMPILER),
-             " -std=c++20 -O1 -fPIC -shared -pipe -nostdlib -fvisibility=hidden -fno-exceptions"
+      concat("cd ", folder.path(), " && " TAILFUSE_HOST_LAUNCHER " ", compiler,
+             " -std=c++20 -O1 -fPIC -pipe -fvisibility=hidden -fno-exceptions"
              " -fno-strict-aliasing -fno-math-errno -ffp-contract=off -I. -I",
              fs::path(TAILFUSE_TESTS_FOLDER), " -I",
-             fs::path(TAILFUSE_TESTS_FOLDER "/cuda/emulator/include"), " source.cpp ",
-             fs::absolute(self.dli_fname), " -o kernels.so 2> log");
+             fs::path(TAILFUSE_TESTS_FOLDER "/cuda/emulator/include"), " -c source.cpp 2> log && ",
+             compiler, " -shared -nostdlib source.o ", fs::absolute(self.dli_fname),
+             " -o kernels.so 2> log");
+  // NOLINTNEXTLINE(bugprone-command-processor)
   const int status = std::system(command.c_str());
   if (status != 0) {
     program.log = contents(folder.path() / "log") + program.files["source.cpp"];
