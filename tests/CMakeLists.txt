@@ -22,8 +22,13 @@ target_compile_options(tailfuse_tests PRIVATE -O0)
 target_link_libraries(tailfuse_tests PRIVATE tailfuse_test_loops)
 tailfuse_unite_folders(tailfuse_tests)
 
-# The AVX-512 kernels' templates at their own width, in instructions that any CPU has.
-tailfuse_add_kernels(tailfuse_tests portable16 16 32)
+# The AVX-512 kernels' templates at their own width, in instructions that any CPU has. They take
+# longer to compile than all the real sets together.
+option(TAILFUSE_PORTABLE16 "Test a portable copy of the AVX-512 kernels too" ON)
+if(TAILFUSE_PORTABLE16)
+  tailfuse_add_kernels(tailfuse_tests portable16 16 32)
+  target_compile_definitions(tailfuse_test_loops PRIVATE TAILFUSE_PORTABLE16)
+endif()
 
 add_executable(tailfuse_allocation_tests allocation/failure_test.cpp)
 target_compile_options(tailfuse_allocation_tests PRIVATE ${TAILFUSE_WARNINGS} -O0)

@@ -166,7 +166,9 @@ bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
 
 std::vector<const cpu::Kernels*> all_kernels() {
   std::vector<const cpu::Kernels*> kernels = cpu::supported_kernels();
+#ifdef TAILFUSE_PORTABLE16
   kernels.push_back(&cpu::portable16::kKernels);
+#endif
   return kernels;
 }
 

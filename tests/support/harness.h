@@ -72,7 +72,7 @@ bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
                         const std::vector<std::vector<double>>& expected, Random& random,
                         double noise = 3e-7, double share = 0.1);
 
-// Those of this CPU, and the widest in portable form.
+// Those of this CPU, and the widest in portable form if the build has them.
 std::vector<const cpu::Kernels*> all_kernels();
 
 struct Outcome {
