@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import subprocess
@@ -5,13 +6,17 @@ import sys
 import textwrap
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
 from gpu_tools import emulation
+from tailfuse import _core
 
 # A process loads one CUDA driver, and for these tests it is the emulator.
 os.environ.update(emulation.environment())
+# Importing PyTorch and tracing with it make millions of objects, and little garbage.
+gc.set_threshold(20_000)
+# Every benchmark would keep all cores busy for a second to find the same figure.
+_core.measure_peak = functools.cache(_core.measure_peak)
 
 settings.register_profile(
     "seeded",
@@ -21,6 +26,21 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every", type=int, default=1, metavar="N", help="run one test in N")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    step = config.getoption("every")
+    config.hook.pytest_deselected(items=[item for i, item in enumerate(items) if i % step])
+    items[:] = items[::step]
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # Or nanobind takes what is frozen for leaks.
 
 
 PRELUDE = """
@@ -68,8 +88,20 @@ def collected():
     gc.collect()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """What earlier files imported is here to stay, and each collection would walk all of it."""
+    import torch
+
+    torch.compiler.reset()
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def fresh_compiler():
+    import torch  # Not at the top, for the process that only hands out tests needs none.
+
     # Past its recompile limit Dynamo silently runs a function in eager, and any test would pass.
     torch.compiler.reset()
     torch.manual_seed(0)
