@@ -1,11 +1,17 @@
 import copy
 from pathlib import Path
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
+
+
+def sampled(cases, *, keep, mark=pytest.mark.slow):
+    """The cases of a sweep, of which `make test` runs those in `keep`."""
+    return [case if case in keep else pytest.param(case, marks=mark) for case in cases]
 
 
 def model_of(forward, **parts):

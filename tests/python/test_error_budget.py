@@ -156,8 +156,9 @@ def check_draws(seeds):
     assert fast_plans > len(seeds) / 2
 
 
-def test_random_layers_on_unkind_data():
-    check_draws(range(40))
+@pytest.mark.parametrize("count", [20, pytest.param(40, marks=pytest.mark.slow)])
+def test_random_layers_on_unkind_data(count):
+    check_draws(range(count))
 
 
 @pytest.mark.long

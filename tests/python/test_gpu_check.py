@@ -51,6 +51,7 @@ def test_hangs_cannot_take_a_later_steps_time_or_pass_the_cap(tmp_path, monkeypa
     assert granted[2] == ("headline", 3 * check.STEPS["headline"].seconds)
 
 
+@pytest.mark.slow
 def test_a_short_rehearsal_follows_eagers_rounding_and_records_no_pass(tmp_path):
     status, record = rehearse(tmp_path, ["headline", "wrappers"], ["82"])
     assert (status, record["emulated"], record["passed"]) == (0, True, False)

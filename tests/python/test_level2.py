@@ -9,7 +9,7 @@ import level2
 import numpy as np
 import pytest
 import torch
-from helpers import assert_close, fused
+from helpers import assert_close, fused, sampled
 
 import tailfuse
 from gpu_tools import emulation
@@ -17,7 +17,8 @@ from tailfuse import _core, _graphs
 from tailfuse._options import Options
 from tailfuse.bench import dense_reference, problems
 
-pytestmark = pytest.mark.usefixtures("collected")
+# The headline five, one with dropout, and every fourth.
+SAMPLE = {3, 5, 82, 94, 100, 83, *range(1, 101, 4)}
 
 
 def resized(graph, shapes):
@@ -58,8 +59,7 @@ def run_like_float64(model, inputs, **options):
 
 
 @pytest.mark.parametrize("number", range(1, 101))
-@torch.no_grad()
-def test_problem(number):
+def test_graph_has_the_published_shapes_and_work(number):
     record, graph = level2.problems()[number], problems.find(str(number))
     published = [x["shape"] for x in record["inputs"] + record["parameters"]]
     assert [x.shape for x in _graphs.sources(graph)][: len(published)] == published
@@ -68,6 +68,12 @@ def test_problem(number):
         record["gflop"], abs=0.01
     )
 
+
+@pytest.mark.parametrize("number", sampled(range(1, 101), keep=SAMPLE))
+@pytest.mark.usefixtures("collected")
+@torch.no_grad()
+def test_problem(number):
+    record, graph = level2.problems()[number], problems.find(str(number))
     model, inputs = level2.load(number)
     sources = [*inputs, *(model.get_parameter(each["name"]) for each in record["parameters"])]
     expected = run_like_float64(model, inputs)
@@ -83,10 +89,8 @@ def test_problem(number):
         np.testing.assert_allclose(dense, expected, rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "number",
-    [n if n in (6, 66) else pytest.param(n, marks=pytest.mark.long) for n in range(1, 101)],
-)
+@pytest.mark.parametrize("number", sampled(range(1, 101), keep={6, 66}, mark=pytest.mark.long))
+@pytest.mark.usefixtures("collected")
 @pytest.mark.filterwarnings("error:tailfuse.*first-use check")
 @torch.no_grad()
 def test_problem_on_the_emulated_gpu(number, tmp_path, monkeypatch):

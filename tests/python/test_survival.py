@@ -118,6 +118,7 @@ def test_memory_is_bounded_over_10000_calls_with_new_strides_and_weights(python)
     assert_memory_levels_off(python, set_up)
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_over_10000_torch_calls_with_new_shapes(python):
     set_up = """
         import torch
