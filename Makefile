@@ -4,11 +4,15 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+# uv unpacks in parallel and compiles no bytecode. It does not read pip's settings.
+UNPACK ?= $(BIN)/uv pip install --quiet --python $(BIN)/python
 FUZZ_SECONDS ?= 1200
 PEERS := eager,inductor,onnxruntime,openvino
 export CXX
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# Python compiles each module when it is first imported, and must be allowed to keep the result.
+unexport PYTHONDONTWRITEBYTECODE
 
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 # CMake builds each folder of the library and of the tests as one unit, and those are what is linted.
@@ -22,11 +26,16 @@ CLANG := CXX=clang++
 CLANG_PACKAGES := clang libomp-dev libclang-rt-dev
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
+# The workers share the cores, so idle threads must sleep.
+PYTEST := OMP_WAIT_POLICY=passive pytest -n $(JOBS) --dist worksteal
+# A CPU that runs the AVX-512 kernels needs no portable copy of them.
+PORTABLE16 := $(if $(shell grep -sw -m1 avx512vl /proc/cpuinfo),OFF,ON)
+SANITIZED_GRAPHS := 120
 
-.PHONY: run bench bench-level2 bench-networks microbench choices test lint format test-cpp test-neon \
-        test-install test-clang test-python test-cuda test-long test-oldest-torch test-threads \
-        test-spills test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
-        gpu-check rehearse-gpu-check clean
+.PHONY: run bench bench-level2 bench-networks microbench choices check test lint lint-quick format \
+        test-cpp test-neon test-install test-clang test-python test-cuda test-long test-oldest-torch \
+        test-threads test-spills test-sweeps test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
+        gpu-check rehearse-gpu-check sanitized clean
 .NOTPARALLEL:
 
 run: .venv/package.done
@@ -82,24 +91,34 @@ gpu-check:
 rehearse-gpu-check: .venv/dev.done .venv/cuda.done
 	$(GPU_TOOLS) $(BIN)/python -m gpu_tools.check --rehearse $(ARGS)
 
-# The targets that need no PyTorch fill the gaps that pip, mypy and pytest leave on the cores. With
-# ccache and the same flags, pip's build of the library also serves build/release.
-test: export CMAKE_CXX_COMPILER_LAUNCHER := ccache
-test: export CCACHE_BASEDIR := $(CURDIR)
-test: export CCACHE_DIR ?= $(CURDIR)/build/ccache
-test: export SKBUILD_CMAKE_DEFINE := TAILFUSE_WERROR=ON
+# With ccache and the same flags, pip's build of the library also serves build/release.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_DIR ?= $(CURDIR)/build/ccache
+check test: export SKBUILD_CMAKE_DEFINE := TAILFUSE_WERROR=ON;CMAKE_CXX_COMPILER_LAUNCHER=ccache
+
+check: .venv/build.done
+	scripts/apt-install ccache
+	$(MAKE) lint-quick emulator
+	cmake --build build/release --target tailfuse_tests
+	TAILFUSE_GRAPHS=40 TAILFUSE_MATH_STRIDE=65521 $(CTEST) build/release -R shard
+	$(PYTEST) --every=8 --quiet
+
+# The sanitizers' build needs no PyTorch, and fills the gaps that the rest leaves on the cores.
 test: .venv/build.done
-	scripts/apt-install ccache libgtest-dev libbenchmark-dev
+	scripts/apt-install ccache libgtest-dev libbenchmark-dev locales
 	scripts/overlap '$(MAKE) lint test-install test-spills test-cuda gpu-budget test-python' \
-	  '$(MAKE) test-cpp test-neon test-clang'
+	  '$(MAKE) sanitized'
+	$(MAKE) test-cpp
 
 # mypy reads the packages that tailfuse depends on, which come with it.
-lint: .venv/dev.done .venv/package.done build/release/build.ninja
+lint-quick: .venv/dev.done .venv/package.done
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check .
 	ruff check .
 	mypy
 	python scripts/check_includes.py
+
+lint: lint-quick build/release/build.ninja
 	mkdir -p build/lint  # clang-tidy has neither these flags of GCC's nor an omp.h.
 	sed -E 's/ -f(schedule-insns|sched-pressure|openmp)//g' build/release/compile_commands.json \
 	  > build/lint/compile_commands.json
@@ -112,12 +131,14 @@ format: .venv/dev.done
 	@clang-format -i $(CXX_FILES)
 	ruff format .
 
-test-cpp: .venv/build.done
+sanitized: .venv/build.done
 	scripts/apt-install libgtest-dev
 	$(CONFIGURE) -B build/sanitize -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1' \
-	  -DTAILFUSE_SANITIZE=address,undefined
+	  -DTAILFUSE_SANITIZE=address,undefined -DTAILFUSE_PORTABLE16=$(PORTABLE16)
 	cmake --build build/sanitize
-	$(CTEST) build/sanitize
+
+test-cpp: sanitized
+	TAILFUSE_GRAPHS=$(SANITIZED_GRAPHS) $(CTEST) build/sanitize
 
 test-neon: .venv/build.done
 	scripts/apt-install g++-aarch64-linux-gnu qemu-user googletest
@@ -142,18 +163,23 @@ test-clang: .venv/build.done
 
 test-cuda: build/release/build.ninja
 	cmake --build build/release --target tailfuse_cuda_tests
-	$(CTEST) build/release -R cuda
+	$(CTEST) build/release -R cuda -LE long
 
 test-python: .venv/package.done .venv/dev.done emulator test-install
 	scripts/apt-install locales
-	pytest
+	$(PYTEST)
 
-test-long: .venv/package.done .venv/networks.done test-threads test-wheel fuzz test-oldest-torch \
-           rehearse-gpu-check
-	cmake --build build/release --target tailfuse_tests tailfuse_allocation_tests tailfuse_cuda_tests
-	TAILFUSE_GRAPHS=20000 TAILFUSE_GPU_GRAPHS=1000 TAILFUSE_MATH_STRIDE=13 \
-	  $(CTEST) build/release --timeout 7200
-	pytest -m long
+test-long: .venv/package.done .venv/networks.done test-neon test-clang test-threads test-wheel fuzz \
+           test-oldest-torch rehearse-gpu-check test-sweeps
+	$(MAKE) test-cpp PORTABLE16=ON SANITIZED_GRAPHS=400
+	$(PYTEST) -m 'long or slow'
+
+test-sweeps: build/release/build.ninja
+	$(CONFIGURE) -B build/sweeps -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+	cmake --build build/sweeps
+	TAILFUSE_GRAPHS=20000 TAILFUSE_MATH_STRIDE=13 $(CTEST) build/sweeps --timeout 7200
+	cmake --build build/release --target tailfuse_cuda_tests
+	TAILFUSE_GPU_GRAPHS=1000 $(CTEST) build/release -R cuda --timeout 7200
 
 # The whole suite, so that Clang's kernels are checked too. ThreadSanitizer's fixed memory map
 # clashes with the address randomisation of newer kernels.
@@ -179,15 +205,16 @@ test-oldest-torch: emulator test-install
 	scripts/apt-install locales
 	$(PYTHON) -m venv build/oldest-torch
 	build/oldest-torch/bin/pip install --quiet . 'torch==2.11.*' pytest hypothesis
-	build/oldest-torch/bin/pytest -k 'not every_peer'
+	build/oldest-torch/bin/pytest -m 'not long' -k 'not every_peer'
 
 clean:
 	rm -rf build .venv
 
-build/release/build.ninja: .venv/build.done .venv/cuda.done .venv/oldest-nvrtc.done
-	scripts/apt-install libgtest-dev libbenchmark-dev
+build/release/build.ninja: Makefile .venv/build.done .venv/cuda.done .venv/oldest-nvrtc.done
+	scripts/apt-install ccache libgtest-dev libbenchmark-dev
 	site=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'); \
-	$(CONFIGURE) -B build/release -DTAILFUSE_BENCHMARKS=ON -DTAILFUSE_PYTHON=ON \
+	$(CONFIGURE) -B build/release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DTAILFUSE_PORTABLE16=OFF \
+	  -DTAILFUSE_BENCHMARKS=ON -DTAILFUSE_PYTHON=ON \
 	  -DTAILFUSE_EMULATOR=ON -DCMAKE_PREFIX_PATH="$$site/nvidia/cu13;$$site/cutlass_library/source" \
 	  -DTAILFUSE_OLDEST_NVRTC=$(CURDIR)/.venv/oldest-nvrtc/nvidia/cuda_nvrtc/lib \
 	  -DPython_EXECUTABLE=$(BIN)/python -Dnanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
@@ -197,11 +224,12 @@ build/release/build.ninja: .venv/build.done .venv/cuda.done .venv/oldest-nvrtc.d
 	$(PYTHON) -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
 	  2>/dev/null || scripts/apt-install python3-venv python3-dev
 	$(PYTHON) -m venv .venv
-	$(PIP) -r $<
+	$(PIP) --no-compile -r $<
 	touch $@
 
 .venv/dev.done: requirements/dev.txt .venv/build.done
-	$(PIP) -r $<
+	$(UNPACK) -r $<
+	$(BIN)/python -c 'import torch._dynamo'  # Its bytecode, also for those who write none.
 	touch $@
 
 .venv/networks.done: requirements/networks.txt .venv/dev.done
@@ -209,17 +237,17 @@ build/release/build.ninja: .venv/build.done .venv/cuda.done .venv/oldest-nvrtc.d
 	touch $@
 
 .venv/cuda.done: requirements/cuda.txt .venv/build.done
-	$(PIP) --no-deps -r $<
+	$(UNPACK) --no-deps -r $<
 	touch $@
 
 # The oldest that the docs promise. It lies apart, where only its test looks.
 .venv/oldest-nvrtc.done: .venv/build.done
-	$(PIP) --no-deps --upgrade --target .venv/oldest-nvrtc nvidia-cuda-nvrtc-cu12==12.0.76
+	$(UNPACK) --no-deps --upgrade --target .venv/oldest-nvrtc nvidia-cuda-nvrtc-cu12==12.0.76
 	touch $@
 
 # The one whose instructions gpu-budget counts, whichever PyTorch brings.
 .venv/counted-nvrtc.done: .venv/build.done
-	$(PIP) --no-deps --upgrade --target .venv/counted-nvrtc nvidia-cuda-nvrtc==13.2.86
+	$(UNPACK) --no-deps --upgrade --target .venv/counted-nvrtc nvidia-cuda-nvrtc==13.2.86
 	touch $@
 
 .venv/package.done: .venv/build.done $(BUILD_FILES)

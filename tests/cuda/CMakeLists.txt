@@ -55,5 +55,6 @@ foreach(shard RANGE 1 ${shards})
 endforeach()
 if(OLDEST_NVRTC_LIBRARY)
   add_test(NAME cuda_oldest_nvrtc COMMAND tailfuse_cuda_tests --gtest_brief=1 --gtest_filter=OldestCompiler.*)
-  set_tests_properties(cuda_oldest_nvrtc PROPERTIES ENVIRONMENT "TAILFUSE_NVRTC=${OLDEST_NVRTC_LIBRARY}")
+  set_tests_properties(cuda_oldest_nvrtc PROPERTIES LABELS long
+    ENVIRONMENT "TAILFUSE_NVRTC=${OLDEST_NVRTC_LIBRARY}")
 endif()
