@@ -5,7 +5,12 @@ find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SU
 file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp)
 add_library(tailfuse_emulator SHARED ${emulator_sources})
 target_compile_options(tailfuse_emulator PRIVATE ${TAILFUSE_WARNINGS} -O3 -fno-semantic-interposition)
-target_compile_definitions(tailfuse_emulator PRIVATE
+# It compiles each kernel as it is launched. Many tests launch the same ones, and so does each run.
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(launcher "CCACHE_DIR='${CMAKE_CURRENT_BINARY_DIR}/kernels' CCACHE_MAXSIZE=500M '${CCACHE}'")
+endif()
+target_compile_definitions(tailfuse_emulator PRIVATE TAILFUSE_HOST_LAUNCHER="${launcher}"
   TAILFUSE_HOST_COMPILER="${CMAKE_CXX_COMPILER}" TAILFUSE_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
 target_include_directories(tailfuse_emulator PUBLIC
   ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
@@ -25,8 +30,7 @@ find_library(NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 HINTS ${CUDA_HEAD
 find_library(OLDEST_NVRTC_LIBRARY NAMES libnvrtc.so.12 PATHS ${TAILFUSE_OLDEST_NVRTC} NO_DEFAULT_PATH)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
-add_executable(tailfuse_cuda_tests ${test_sources} ../support/harness.cpp ../support/random_graph.cpp
-               $<TARGET_OBJECTS:kernels_portable16>)
+add_executable(tailfuse_cuda_tests ${test_sources} ../support/harness.cpp ../support/random_graph.cpp)
 # One unoptimised unit builds in a quarter of the time. Tests that include device code stay apart.
 list(FILTER test_sources EXCLUDE REGEX "/(cute|operands)_test.cpp$")
 set_source_files_properties(${test_sources} PROPERTIES UNITY_GROUP tests)
@@ -51,5 +55,6 @@ foreach(shard RANGE 1 ${shards})
 endforeach()
 if(OLDEST_NVRTC_LIBRARY)
   add_test(NAME cuda_oldest_nvrtc COMMAND tailfuse_cuda_tests --gtest_brief=1 --gtest_filter=OldestCompiler.*)
-  set_tests_properties(cuda_oldest_nvrtc PROPERTIES ENVIRONMENT "TAILFUSE_NVRTC=${OLDEST_NVRTC_LIBRARY}")
+  set_tests_properties(cuda_oldest_nvrtc PROPERTIES LABELS long
+    ENVIRONMENT "TAILFUSE_NVRTC=${OLDEST_NVRTC_LIBRARY}")
 endif()
