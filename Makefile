@@ -16,7 +16,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 # CMake builds each folder of the library and of the tests as one unit, and those are what is linted.
-TIDIED_ALONE := $(wildcard python/*.cpp bench/*.cpp src/cpu/kernels/*.cpp tests/allocation/*.cpp) \
+TIDIED_ALONE := $(wildcard python/*.cpp bench/*.cpp src/cpu/kernels/*.cpp src/cpu/*/*/kernels.cpp \
+                tests/allocation/*.cpp) \
                 tests/cuda/cute_test.cpp tests/cuda/operands_test.cpp
 BUILD_FILES := $(filter include/% src/% python/%,$(CXX_FILES)) $(wildcard python/tailfuse/*.py \
                python/tailfuse/*/*.py) CMakeLists.txt python/CMakeLists.txt pyproject.toml \
@@ -32,7 +33,8 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n $(JOBS) --dist worksteal
 PORTABLE16 := $(if $(shell grep -sw -m1 avx512vl /proc/cpuinfo),OFF,ON)
 SANITIZED_GRAPHS := 120
 
-.PHONY: run bench bench-level2 bench-networks microbench choices check test lint lint-quick format \
+.PHONY: run bench bench-level2 bench-networks bench-shipped microbench choices fit-costs \
+        check test lint lint-quick format \
         test-cpp test-neon test-install test-clang test-python test-cuda test-long test-oldest-torch \
         test-threads test-spills test-sweeps test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
         gpu-check rehearse-gpu-check sanitized clean
@@ -61,6 +63,14 @@ bench-level2: .venv/package.done .venv/dev.done
 bench-networks: .venv/package.done .venv/networks.done
 	$(BIN)/python bench/networks/run.py build/networks
 	$(BIN)/python bench/networks/page.py build/networks docs/networks.md
+
+bench-shipped: .venv/package.done .venv/dev.done
+	$(BIN)/python bench/shipped.py build/shipped
+
+# Tables of timings that are in bench/costs already are kept. ARGS=--write adopts the fit.
+fit-costs: .venv/package.done .venv/dev.done build/release/build.ninja
+	cmake --build build/release --target tailfuse_costs
+	$(BIN)/python bench/fit_costs.py build/release/bench/tailfuse_costs $(ARGS)
 
 microbench: build/release/build.ninja
 	cmake --build build/release --target tailfuse_microbench

@@ -7,7 +7,7 @@ namespace tailfuse {
 namespace {
 
 template <class T>
-void check_tensors(const char* role, const ir::Graph& graph, const std::vector<ir::Id>& ids,
+void check_tensors(const char* role, const ir::Graph& graph, const std::vector<Id>& ids,
                    std::vector<TensorView<T>>& tensors) {
   require(tensors.size() == ids.size(), "the graph has ", ids.size(), " ", role, "s but ",
           tensors.size(), " were given");

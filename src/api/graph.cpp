@@ -9,14 +9,14 @@
 namespace tailfuse {
 namespace {
 
-std::vector<Port> ports(const ir::Graph& graph, const std::vector<ir::Id>& ids) {
+std::vector<Port> ports(const ir::Graph& graph, const std::vector<Id>& ids) {
   std::vector<Port> result;
   result.reserve(ids.size());
-  for (const ir::Id id : ids) result.push_back({graph.name(id), graph[id].shape});
+  for (const Id id : ids) result.push_back({graph.name(id), graph[id].shape});
   return result;
 }
 
-Value add_source(ir::Graph& graph, ir::Op op, std::string name, Shape shape) {
+Value add_source(ir::Graph& graph, Op op, std::string name, Shape shape) {
   return {graph.add_checked(
       {.op = op, .attributes = {.shape = std::move(shape)}, .name = std::move(name)})};
 }
@@ -41,7 +41,7 @@ Graph Graph::parse(std::string_view text, std::string_view source) try {
 }
 
 std::string Graph::text() const try {
-  for (const ir::Id id : graph_->sources()) {
+  for (const Id id : graph_->sources()) {
     require((*graph_)[id].offset < 0 || !graph_->weights_file().empty(), (*graph_)[id].name,
             " is stored, but the graph names no weights file");
   }
@@ -51,21 +51,21 @@ std::string Graph::text() const try {
 }
 
 Value Graph::input(std::string name, Shape shape) {
-  return add_source(*graph_, ir::Op::input, std::move(name), std::move(shape));
+  return add_source(*graph_, Op::input, std::move(name), std::move(shape));
 }
 
 Value Graph::param(std::string name, Shape shape) {
-  return add_source(*graph_, ir::Op::param, std::move(name), std::move(shape));
+  return add_source(*graph_, Op::param, std::move(name), std::move(shape));
 }
 
 Value Graph::constant(double value) {
-  return {graph_->add_checked({.op = ir::Op::constant, .value = value})};
+  return {graph_->add_checked({.op = Op::constant, .value = value})};
 }
 
 Value Graph::apply(std::string_view op, const std::vector<Value>& operands, Attributes attributes) {
-  const std::optional<ir::Op> found = ir::find_op(op);
+  const std::optional<Op> found = ir::find_op(op);
   if (!found) fail("unknown op '", op, "'");
-  ir::Node node{.op = *found, .attributes = std::move(attributes)};
+  Node node{.op = *found, .attributes = std::move(attributes)};
   for (const Value operand : operands) node.operands.push_back(operand.id);
   return {graph_->add_checked(std::move(node))};
 }

@@ -25,7 +25,7 @@ std::vector<Buffer> read_weights(const ir::Graph& graph, const std::string& grap
   if (graph.weights_file().empty()) return {};
   const WeightsFile file(graph, graph_path);
   std::vector<Buffer> weights(graph.size());
-  for (const ir::Id id : graph.sources()) {
+  for (const Id id : graph.sources()) {
     if (graph[id].offset < 0) continue;
     const Index floats = element_count(graph[id].shape);
     weights[id] = allocate(floats);
@@ -55,19 +55,19 @@ Model Model::load(const std::string& path, const Options& options) {
   std::vector<Input> arguments;
   std::vector<int> passed;
   std::vector<Port> inputs;
-  for (ir::Id id = 0; id < source.size(); ++id) {
-    ir::Node node = source[id];
+  for (Id id = 0; id < source.size(); ++id) {
+    Node node = source[id];
     if (node.offset >= 0) {
       arguments.push_back({weights[id].get(), node.shape});
-    } else if (node.kind() == ir::Kind::source) {
-      if (!options.freeze) node.op = ir::Op::input;
+    } else if (node.kind() == Kind::source) {
+      if (!options.freeze) node.op = Op::input;
       passed.push_back(length(arguments));
       arguments.emplace_back();
       inputs.push_back({node.name, node.shape});
     }
     Access::ir(frozen).add(std::move(node));
   }
-  for (const ir::Id id : source.outputs()) frozen.output({id});
+  for (const Id id : source.outputs()) frozen.output({id});
   Options freezing = options;
   freezing.freeze = true;
 

@@ -15,7 +15,7 @@ void check_options(const Options& options) {
   }
 }
 
-cuda::Settings cuda_settings(const Options& options, const tooling::CudaTuning& tuning) {
+cuda::Policy cuda_policy(const Options& options, const tooling::CudaTuning& tuning) {
   using cuda::Rounding;
   const std::string& rule = options.rounding;
   require(rule == "even" || rule == "away" || rule == "truncate",

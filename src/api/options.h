@@ -2,12 +2,12 @@
 #pragma once
 
 #include "api/cuda_tooling.h"
-#include "cuda/settings.h"
+#include "cuda/policy.h"
 
 namespace tailfuse {
 
 // Both throw on a bad value.
 void check_options(const Options& options);
-cuda::Settings cuda_settings(const Options& options, const tooling::CudaTuning& tuning);
+cuda::Policy cuda_policy(const Options& options, const tooling::CudaTuning& tuning);
 
 }  // namespace tailfuse

@@ -7,7 +7,7 @@ namespace tailfuse {
 void fail_for_memory(std::string_view doing, const ir::Graph& graph) {
   release_idle_buffers();
   Index largest = 0;
-  for (ir::Id id = 0; id < graph.size(); ++id)
+  for (Id id = 0; id < graph.size(); ++id)
     largest = std::max(largest, element_count(graph[id].shape));
   throw OutOfMemory(concat("out of memory while ", doing, " a graph of ", graph.size(),
                            " nodes, whose largest tensor takes ", largest * Index{sizeof(float)},

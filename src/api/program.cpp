@@ -27,12 +27,12 @@ struct Program::State {
       : graph(std::move(source)),
         options(std::move(chosen)),
         cpu_runner(graph, options, cpu_tuning, usable_cores()),
-        gpu_settings(cuda_settings(options, tuning)) {}
+        gpu_policy(cuda_policy(options, tuning)) {}
 
   const cuda::Runner& cuda_runner() const {
     const auto kept = caches.use();
     const std::scoped_lock lock(kept->mutex);
-    if (!kept->runner) kept->runner.emplace(graph, options.rewrites, gpu_settings);
+    if (!kept->runner) kept->runner.emplace(graph, options.rewrites, gpu_policy);
     return *kept->runner;
   }
 
@@ -40,7 +40,7 @@ struct Program::State {
   WeightCache own_weights(const std::vector<Input>& inputs) const {
     std::vector<const float*> params;
     for (int i = 0; i < length(inputs); ++i) {
-      if (graph[graph.sources()[i]].op == ir::Op::param) params.push_back(inputs[i].data);
+      if (graph[graph.sources()[i]].op == Op::param) params.push_back(inputs[i].data);
     }
     const auto kept = caches.use();
     const std::scoped_lock lock(kept->mutex);
@@ -52,7 +52,7 @@ struct Program::State {
   const ir::Graph graph;
   const Options options;
   const cpu::Runner cpu_runner;
-  const cuda::Settings gpu_settings;
+  const cuda::Policy gpu_policy;
 
   struct Caches {
     std::mutex mutex;
@@ -117,9 +117,9 @@ std::string Program::explain() const {
   std::vector<Input> inputs;
   std::vector<Output> outputs;
   const ir::Graph& graph = state_->graph;
-  for (const ir::Id id : graph.sources())
+  for (const Id id : graph.sources())
     inputs.push_back({nullptr, graph[id].shape, dense_strides(graph[id].shape)});
-  for (const ir::Id id : graph.outputs())
+  for (const Id id : graph.outputs())
     outputs.push_back({nullptr, graph[id].shape, dense_strides(graph[id].shape)});
   return tooling::explain(*this, inputs, outputs, 0);
 }

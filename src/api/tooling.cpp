@@ -14,8 +14,8 @@ namespace tailfuse::tooling {
 std::vector<NodeInfo> nodes(const Graph& graph) {
   const ir::Graph& ir = Access::ir(graph);
   std::vector<NodeInfo> result;
-  for (ir::Id id = 0; id < ir.size(); ++id) {
-    const ir::Node& node = ir[id];
+  for (Id id = 0; id < ir.size(); ++id) {
+    const Node& node = ir[id];
     result.push_back({.op = std::string(ir::info(node.op).name),
                       .name = ir.name(id),
                       .operands = node.operands,
@@ -53,7 +53,7 @@ void read_weights(const Graph& graph, const std::string& graph_path,
                   const std::function<float*(int)>& room_for) {
   const ir::Graph& ir = Access::ir(graph);
   const WeightsFile file(ir, graph_path);
-  for (const ir::Id id : ir.sources()) {
+  for (const Id id : ir.sources()) {
     if (ir[id].offset >= 0) file.read(id, element_count(ir[id].shape), room_for(id));
   }
 }
@@ -61,7 +61,7 @@ void read_weights(const Graph& graph, const std::string& graph_path,
 std::map<std::string, int> ops(bool pointwise) {
   std::map<std::string, int> result;
   for (const ir::OpInfo& row : ir::all_ops()) {
-    if (ir::find_op(row.name) && (row.kind == ir::Kind::map) == pointwise)
+    if (ir::find_op(row.name) && (row.kind == Kind::map) == pointwise)
       result.emplace(row.name, row.min_operands);
   }
   return result;
@@ -69,7 +69,7 @@ std::map<std::string, int> ops(bool pointwise) {
 
 void reference_map(std::string_view op, const std::vector<std::span<const double>>& operands,
                    std::span<double> result) {
-  const std::optional<ir::Op> found = ir::find_op(op);
+  const std::optional<Op> found = ir::find_op(op);
   if (!found) fail("unknown op '", op, "'");
   const int count = ir::info(*found).min_operands;
   require(length(operands) == count &&
@@ -86,7 +86,7 @@ std::vector<double> reference(const Graph& graph, const std::vector<Input>& inpu
                               const Shape& positions) {
   const ir::Graph& ir = Access::ir(graph);
   require(output >= 0 && output < length(ir.outputs()), "the graph has no output ", output);
-  const ir::Id id = ir.outputs()[output];
+  const Id id = ir.outputs()[output];
   reference::Evaluator evaluator(ir, checked_inputs(ir, inputs));
   std::vector<double> values;
   values.reserve(positions.size());

@@ -14,12 +14,12 @@ static_assert(std::endian::native == std::endian::little, "stored weights are re
 
 using safetensors::Header;
 using safetensors::kLengthBytes;
-using StoredParams = std::vector<const ir::Node*>;
+using StoredParams = std::vector<const Node*>;
 
 constexpr Index kFloatBytes = sizeof(float);
 
-Index bytes_of(const ir::Node& param) { return element_count(param.shape) * kFloatBytes; }
-Index end_of(const ir::Node& param) { return param.offset + bytes_of(param); }
+Index bytes_of(const Node& param) { return element_count(param.shape) * kFloatBytes; }
+Index end_of(const Node& param) { return param.offset + bytes_of(param); }
 
 Header read_header(const InputFile& file) {
   require(file.size() >= kLengthBytes, "is too short: it has ", file.size(),
@@ -48,7 +48,7 @@ bool is_named_safetensors(const std::filesystem::path& path) {
 }
 
 // Why the file has no tensor of the param's name, type and shape; "" if it has.
-std::string fault_by_name(const ir::Node& param, const Header& header) {
+std::string fault_by_name(const Node& param, const Header& header) {
   const auto found = header.find(param.name);
   if (found == header.end()) return concat("has no tensor named ", param.name);
   const safetensors::Tensor& tensor = found->second;
@@ -61,11 +61,11 @@ std::string fault_by_name(const ir::Node& param, const Header& header) {
 // Whether the offsets are those that `tailfuse convert` gives: of a file with just these tensors,
 // in the order of their names, after a compact header that is padded to 8 bytes.
 bool has_converted_offsets(StoredParams params) {
-  std::ranges::sort(params, {}, &ir::Node::name);
+  std::ranges::sort(params, {}, &Node::name);
   const Index start = params.front()->offset;
   Index end = start;
   Index header_bytes = 1;
-  for (const ir::Node* param : params) {
+  for (const Node* param : params) {
     if (param->offset != end) return false;
     end = end_of(*param);
     header_bytes +=
@@ -96,7 +96,7 @@ bool offsets_hold(const StoredParams& params, const Header& header) {
   for (const auto& [name, tensor] : header) {
     if (tensor.end > tensor.begin) by_end[tensor.end] = &tensor;
   }
-  return std::ranges::all_of(params, [&](const ir::Node* param) {
+  return std::ranges::all_of(params, [&](const Node* param) {
     if (bytes_of(*param) == 0) return true;
     if (const auto found = header.find(param->name); found != header.end()) {
       const safetensors::Tensor& tensor = found->second;
@@ -120,7 +120,7 @@ bool offsets_hold(const StoredParams& params, const Header& header) {
 // False if the graph was written by hand to go by its offsets, and they hold. `is_pair` says that
 // the two files share a stem, as those that `tailfuse convert` writes do.
 bool goes_by_name(const StoredParams& params, const Header& header, bool is_pair) {
-  for (const ir::Node* param : params) {
+  for (const Node* param : params) {
     const std::string fault = fault_by_name(*param, header);
     if (fault.empty()) continue;
     const bool is_converted = is_pair && has_converted_offsets(params);
@@ -137,7 +137,7 @@ WeightsFile::WeightsFile(const ir::Graph& graph, const std::string& graph_path)
       file_(path_),
       offsets_(graph.size(), -1) {
   StoredParams params;
-  for (const ir::Id id : graph.sources()) {
+  for (const Id id : graph.sources()) {
     if (graph[id].offset >= 0) params.push_back(&graph[id]);
   }
   if (params.empty()) return;
@@ -157,8 +157,8 @@ WeightsFile::WeightsFile(const ir::Graph& graph, const std::string& graph_path)
     fail(path_, ": ", error.what());
   }
 
-  for (const ir::Id id : graph.sources()) {
-    const ir::Node& param = graph[id];
+  for (const Id id : graph.sources()) {
+    const Node& param = graph[id];
     if (param.offset < 0) continue;
     offsets_[id] = header ? header->at(param.name).begin : param.offset;
     require(header || end_of(param) <= file_.size(), path_, ": is too short: it has ", file_.size(),
@@ -167,7 +167,7 @@ WeightsFile::WeightsFile(const ir::Graph& graph, const std::string& graph_path)
   }
 }
 
-void WeightsFile::read(ir::Id param, Index floats, float* into) const {
+void WeightsFile::read(Id param, Index floats, float* into) const {
   file_.read(offsets_.at(param), floats * kFloatBytes, into);
 }
 

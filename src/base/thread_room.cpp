@@ -21,8 +21,8 @@ constexpr std::size_t kSpareBytes = std::size_t{2} << 20;
 // Read at load time, as the runtime does. 0 is the system's default.
 const std::size_t kStackBytes = []() noexcept {
   for (const char* name : {"OMP_STACKSIZE", "GOMP_STACKSIZE"}) {
-    const char* const setting = std::getenv(name);
-    if (const std::size_t bytes = setting != nullptr ? stack_bytes(setting) : 0) return bytes;
+    const char* const text = std::getenv(name);
+    if (const std::size_t bytes = text != nullptr ? stack_bytes(text) : 0) return bytes;
   }
   return std::size_t{0};
 }();
@@ -73,21 +73,21 @@ int room_for_threads(int wanted) {
   return started;
 }
 
-std::size_t stack_bytes(std::string_view setting) {
+std::size_t stack_bytes(std::string_view text) {
   const auto skip = [&](std::string_view any_of) {
-    setting.remove_prefix(std::min(setting.find_first_not_of(any_of), setting.size()));
+    text.remove_prefix(std::min(text.find_first_not_of(any_of), text.size()));
   };
   skip(" \t+");
   std::size_t count = 0;
-  const auto read = std::from_chars(setting.data(), setting.data() + setting.size(), count);
-  setting.remove_prefix(read.ptr - setting.data());
+  const auto read = std::from_chars(text.data(), text.data() + text.size(), count);
+  text.remove_prefix(read.ptr - text.data());
   skip(" \t");
-  if (setting.empty()) setting = "k";
-  const auto letter = static_cast<char>(std::tolower(static_cast<unsigned char>(setting[0])));
+  if (text.empty()) text = "k";
+  const auto letter = static_cast<char>(std::tolower(static_cast<unsigned char>(text[0])));
   const std::size_t unit = std::string_view("bkmg").find(letter);
-  setting.remove_prefix(1);
+  text.remove_prefix(1);
   skip(" \t");
-  if (unit == std::string_view::npos || !setting.empty()) return 0;
+  if (unit == std::string_view::npos || !text.empty()) return 0;
   std::size_t bytes = 0;
   return __builtin_mul_overflow(count, std::size_t{1} << (10 * unit), &bytes) ? 0 : bytes;
 }

@@ -10,6 +10,6 @@ namespace tailfuse {
 int room_for_threads(int wanted);
 
 // The bytes that a value of OMP_STACKSIZE stands for, or 0 if it is not one.
-std::size_t stack_bytes(std::string_view setting);
+std::size_t stack_bytes(std::string_view text);
 
 }  // namespace tailfuse

@@ -19,7 +19,7 @@ double squared(double size, const Factor& factor) {
 
 Gains::Gains(const ir::Graph& graph, const Paths& paths, const Readings& readings)
     : graph_(graph), paths_(paths), readings_(readings), gains_(graph.size()) {
-  for (const ir::Id id : paths.outputs)
+  for (const Id id : paths.outputs)
     gains_[id][1] = {.squares = std::vector<double>(paths.channels[id], 1), .shows = true};
   const auto is_unread = [&](const Factor& factor) { return readings.sizes[factor.gauge].empty(); };
   for (auto link = paths.links.begin(); link != paths.links.end(); ++link) {
@@ -28,7 +28,7 @@ Gains::Gains(const ir::Graph& graph, const Paths& paths, const Readings& reading
       complete_ = false;
       continue;
     }
-    const bool is_needed_again = graph[link->user].kind() == ir::Kind::contraction ||
+    const bool is_needed_again = graph[link->user].kind() == Kind::contraction ||
                                  (link + 1 != paths.links.end() && link[1].user == link->user);
     for (Gain& gain : gains_[link->user]) {
       if (!gain.squares.empty()) follow(*link, is_needed_again ? gain : std::move(gain));
@@ -36,7 +36,7 @@ Gains::Gains(const ir::Graph& graph, const Paths& paths, const Readings& reading
   }
 }
 
-double Gains::variance(ir::Id contraction, std::span<const double> variances) const {
+double Gains::variance(Id contraction, std::span<const double> variances) const {
   double total = 0;
   for (const Gain& gain : gains_[contraction]) {
     std::vector<double> squares = gain.squares;

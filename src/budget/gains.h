@@ -50,7 +50,7 @@ class Gains {
 
   // The variance of the error in the worst output, if the channels of this contraction have errors
   // with these variances. If there are none, each is 1.
-  double variance(ir::Id contraction, std::span<const double> variances = {}) const;
+  double variance(Id contraction, std::span<const double> variances = {}) const;
 
  private:
   struct Gain {

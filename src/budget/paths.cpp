@@ -7,11 +7,6 @@
 namespace tailfuse::budget {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 Index count_before(const Shape& shape, int axis) {
   return element_count(Shape(shape.begin(), shape.begin() + axis));
 }

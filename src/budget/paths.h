@@ -9,7 +9,7 @@ namespace tailfuse::budget {
 
 // A value whose size a slope depends on. It is read for each index along `axis`, or whole if -1.
 struct Gauge {
-  ir::Id node = -1;
+  Id node = -1;
   int axis = -1;
 };
 
@@ -29,8 +29,8 @@ struct Channels {
 
 // What independent errors in an operand do to its user.
 struct Link {
-  ir::Id user = -1;
-  ir::Id operand = -1;
+  Id user = -1;
+  Id operand = -1;
   double steepest = 1;
   double typical = 1;  // The root of the slope's mean square.
   std::vector<Factor> factors{};
@@ -52,7 +52,7 @@ enum class Exposure : std::uint8_t {
 struct Paths {
   std::vector<Link> links;  // All links to a value come before those from it.
   std::vector<Gauge> gauges;
-  std::vector<ir::Id> outputs;
+  std::vector<Id> outputs;
   std::vector<Index> channels;  // For each node, how many are told apart,
   std::vector<int> axes;        // and along which axis, or -1.
   std::vector<Exposure> exposures;
@@ -63,7 +63,7 @@ struct Paths {
 };
 
 // From the contractions `origins` to `outputs`, in a graph of primitives.
-Paths find_paths(const ir::Graph& graph, const std::vector<ir::Id>& origins,
-                 const std::vector<ir::Id>& outputs);
+Paths find_paths(const ir::Graph& graph, const std::vector<Id>& origins,
+                 const std::vector<Id>& outputs);
 
 }  // namespace tailfuse::budget

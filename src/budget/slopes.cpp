@@ -7,11 +7,6 @@
 namespace tailfuse::budget {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 // Of an op that passes about half of its operand's values.
 constexpr double kHalfOpen = std::numbers::sqrt2 / 2;
 

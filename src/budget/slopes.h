@@ -10,7 +10,7 @@ namespace tailfuse::budget {
 struct Slope {
   // The slope is also multiplied by this power of a value's magnitude.
   struct Term {
-    ir::Id node = -1;
+    Id node = -1;
     double power = 1;
     bool leaks = false;  // See Factor.
   };
@@ -25,6 +25,6 @@ struct Slope {
 };
 
 // That of a contraction's input leaves out the weights.
-Slope slope_of(const ir::Graph& graph, ir::Id id, int operand);
+Slope slope_of(const ir::Graph& graph, Id id, int operand);
 
 }  // namespace tailfuse::budget

@@ -115,12 +115,12 @@ class Executable::Call {
     }
 
     Ladder::Rung& rung;
-    const ir::Node& node;
+    const Node& node;
     ContractionOperands operands;
     PackedWeights for_this_call;
   };
 
-  Tensor tensor(ir::Id id) const {
+  Tensor tensor(Id id) const {
     const plan::Placement& placement = plan_.placements[id];
     if (placement.buffer < 0) return Tensor{};
     return Tensor{buffers_[placement.buffer] + placement.offset, &placement.strides,
@@ -129,20 +129,19 @@ class Executable::Call {
   }
 
   IntakeOperands operands_of(const Intake& intake) const {
-    return {graph_, intake, [&](ir::Id id) { return tensor(id); }};
+    return {graph_, intake, [&](Id id) { return tensor(id); }};
   }
 
   // Null unless the contraction's weights are frozen.
-  WeightStore* store_for(const ir::Node& contraction) const {
-    return graph_[graph_.view_root(contraction.operands[1])].op == ir::Op::param ? frozen_
-                                                                                 : nullptr;
+  WeightStore* store_for(const Node& contraction) const {
+    return graph_[graph_.view_root(contraction.operands[1])].op == Op::param ? frozen_ : nullptr;
   }
 
   // It is 0 where the outputs are not finite, or are too many for all of them to be large.
   double least_output() const {
     constexpr Index kMostRead = 1 << 20;
     float least = INFINITY;
-    for (const ir::Id id : accounts_.paths.outputs) {
+    for (const Id id : accounts_.paths.outputs) {
       const Tensor output = tensor(id);
       if (element_count(graph_[id].shape) > kMostRead || output.channel_offsets != nullptr)
         return 0;
@@ -169,7 +168,7 @@ class Executable::Call {
     // The weights of many layers are a job worth sharing.
     const bool shares = frozen_ == nullptr && accounts_.weight_share < 1;
     parallel_for(length(round.weights), shares ? threads_ : 1, [&](Index i, int) {
-      const ir::Node& node = graph_[round.weights[i]];
+      const Node& node = graph_[round.weights[i]];
       const Tensor weights = tensor(node.operands[1]);
       WeightStore* const store = store_for(node);
       readings.weights[round.weights[i]] =
@@ -191,7 +190,7 @@ class Executable::Call {
   void run_within_budget(int s, std::unique_ptr<Layer> layer) {
     const Stage& planned = plan_.stages[s];
     const IntakeOperands& input = layer->operands.input;
-    const ir::Id id = planned.steps[0].node;
+    const Id id = planned.steps[0].node;
     const budget::Exposure exposure = accounts_.paths.exposures[id];
     std::vector<double> gains;
     if (layer->operands.packed != nullptr) gains = layer->operands.packed->gains;

@@ -36,7 +36,7 @@ Prelude::Prelude(rewrite::Constants constants)
 
 std::vector<Shape> Prelude::strides() const {
   std::vector<Shape> all;
-  for (const ir::Id id : constants_.graph.outputs())
+  for (const Id id : constants_.graph.outputs())
     all.push_back(dense_strides(constants_.graph[id].shape));
   return all;
 }
@@ -76,7 +76,7 @@ std::shared_ptr<Frozen> FrozenStore::get(const Prelude& prelude, const std::vect
     buffers.push_back(const_cast<float*>(inputs[source].data));  // No plan writes to a source.
   }
   std::ranges::move(prelude.strides(), std::back_inserter(strides));
-  for (const ir::Id id : graph.outputs())
+  for (const Id id : graph.outputs())
     buffers.push_back(made->constants.emplace_back(allocate(element_count(graph[id].shape))).get());
   Executable(make_schedule(graph, strides, machine_for(kernels, threads)), kernels)
       .run(std::move(buffers), threads, nullptr);

@@ -23,7 +23,7 @@ bool meets(const Input& input, rewrite::Condition condition) {
 // The tensors of part `index` of a batch, where the part's graph has the nodes `ids` for them.
 template <class View>
 std::vector<View> part_of(std::vector<View> tensors, const ir::Graph& part,
-                          const std::vector<ir::Id>& ids, Index index) {
+                          const std::vector<Id>& ids, Index index) {
   for (int i = 0; i < length(tensors); ++i) {
     const Shape& shape = part[ids[i]].shape;
     if (std::exchange(tensors[i].shape, shape) != shape && index > 0)
@@ -89,13 +89,13 @@ Runner::Key Runner::key_of(const std::vector<Input>& inputs, const std::vector<O
 std::vector<Shape> Runner::strides_of(const Key& key) const {
   std::vector<Shape> strides;
   auto next = key.strides.begin();
-  const auto take = [&](ir::Id id) {
+  const auto take = [&](Id id) {
     strides.emplace_back(next, next + length(graph_[id].shape));
     next += length(graph_[id].shape);
   };
-  for (const ir::Id id : graph_.sources()) take(id);
+  for (const Id id : graph_.sources()) take(id);
   std::ranges::move(rewritten(key).prelude.strides(), std::back_inserter(strides));
-  for (const ir::Id id : graph_.outputs()) {
+  for (const Id id : graph_.outputs()) {
     if (element_count(graph_[id].shape) > 0) take(id);
   }
   if (rewritten(key).probed) strides.push_back({0});

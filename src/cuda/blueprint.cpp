@@ -6,14 +6,14 @@ namespace tailfuse::cuda {
 
 std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
                                              const std::map<std::string, bool>& forced,
-                                             const Settings& settings) {
+                                             const Policy& policy) {
   // On registers these save an instruction for each value, which is less than a guard costs.
   std::map<std::string, bool> worthwhile = forced;
   worthwhile.insert(
       {{"drop_norm_addend", false}, {"hoist_avg_pool", false}, {"fold_scale", false}});
   std::vector<rewrite::Result> results;
-  rewrite::Result guarded = rewrite::run(graph, worthwhile, true,
-                                         {.rounds_operands = settings.rounding != Rounding::none});
+  rewrite::Result guarded =
+      rewrite::run(graph, worthwhile, true, {.rounds_operands = policy.rounding != Rounding::none});
   if ((guarded.probed || !guarded.guards.empty()) &&
       length(guarded.guards) < kMostSlots - kScratchSlots)
     results.push_back(std::move(guarded));
@@ -26,19 +26,19 @@ std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
 
 Blueprint::Blueprint(const std::vector<rewrite::Result>& rewritten,
                      const std::vector<Shape>& strides, const Target& target,
-                     const Settings& settings) {
+                     const Policy& policy) {
   require(target.capability >= 80, "the GPU has compute capability ", target.capability / 10, ".",
           target.capability % 10, ", but tailfuse needs 8.0 or later");
   for (const rewrite::Result& each : rewritten) {
     std::vector<Shape> own = strides;
     if (each.probed) own.push_back({0});
-    variants.emplace_back(each.graph, own, target, settings);
+    variants.emplace_back(each.graph, own, target, policy);
     workspace_bytes = std::max(workspace_bytes, variants.back().workspace_bytes);
   }
   if (variants.size() == 1) return;
   Variant& guarded = variants[0];
-  guard = guard_module(guarded.schedule.plan, rewritten[0], settings);
-  gates_offset = round_up(workspace_bytes, kCellBytes);
+  guard = guard_module(guarded.schedule.plan, rewritten[0], policy);
+  gates_offset = round_up(workspace_bytes, kPacketBytes);
   workspace_bytes = gates_offset + kGateBytes;
   for (int s = 0; rewritten[0].probed && s < length(guarded.modules); ++s) {
     for (int i = 0; i < length(guarded.offsets[s]); ++i) {

@@ -16,11 +16,11 @@ namespace tailfuse::cuda {
 // The graph as it holds for any input, and before that, if it is worth the launches, a guarded one.
 std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
                                              const std::map<std::string, bool>& forced,
-                                             const Settings& settings);
+                                             const Policy& policy);
 
 struct Blueprint {
   Blueprint(const std::vector<rewrite::Result>& rewritten, const std::vector<Shape>& strides,
-            const Target& target, const Settings& settings);
+            const Target& target, const Policy& policy);
 
   std::vector<const Module*> modules() const;  // The variants' in order, then any guard.
 

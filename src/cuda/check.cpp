@@ -13,11 +13,6 @@
 namespace tailfuse::cuda {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 constexpr double kTolerance = 1e-4;
 constexpr double kStepBudget = 2e7;  // For each result.
 constexpr double kMostStepsForOne = 5e8;
@@ -59,9 +54,9 @@ float round_operand(float x, Rounding rounding) {
   return std::bit_cast<float>((units + (rest >= least_to_round_up ? 1 : 0)) * kUnit);
 }
 
-StageCheck::StageCheck(const plan::Plan& plan, const Stage& stage, const Settings& settings,
+StageCheck::StageCheck(const plan::Plan& plan, const Stage& stage, const Policy& policy,
                        const std::vector<float*>& buffers, Handle stream)
-    : plan_(plan), stage_(stage), settings_(settings), buffers_(buffers), stream_(stream) {
+    : plan_(plan), stage_(stage), policy_(policy), buffers_(buffers), stream_(stream) {
   for (const Step& step : stage.steps) {
     if (computes(step) && !step.open) add_step(step);
   }
@@ -94,7 +89,7 @@ void StageCheck::add_step(const Step& step) {
   double operand_cost = 1;
   for (const Id id : node.operands) {
     if (node.kind() == Kind::contraction && operands.size() < 2) {
-      operands.push_back(copy_of(id, rounding_of(plan_.graph, node, settings_)));
+      operands.push_back(copy_of(id, rounding_of(plan_.graph, node, policy_)));
       continue;
     }
     const bool is_number = plan_.graph[id].op == Op::constant;

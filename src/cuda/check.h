@@ -6,8 +6,8 @@
 #include <map>
 
 #include "cuda/driver/driver.h"
+#include "cuda/policy.h"
 #include "cuda/schedule/growth.h"
-#include "cuda/settings.h"
 #include "tailfuse/program.h"
 
 namespace tailfuse::cuda {
@@ -15,7 +15,7 @@ namespace tailfuse::cuda {
 class StageCheck {
  public:
   // Made before the stage runs, which may overwrite an input. `buffers` are the plan's.
-  StageCheck(const plan::Plan& plan, const Stage& stage, const Settings& settings,
+  StageCheck(const plan::Plan& plan, const Stage& stage, const Policy& policy,
              const std::vector<float*>& buffers, Handle stream);
 
   // After the stage has run. Throws KernelMismatch. Returns the results that it could not check,
@@ -28,26 +28,26 @@ class StageCheck {
     Input view;
   };
   struct Sample {
-    ir::Id node = -1;
+    Id node = -1;
     Index position = 0;
     float got = 0;
   };
 
-  ir::Id copy_of(ir::Id id, Rounding rounding = Rounding::none);
-  ir::Id restate(const ir::Node& node, std::vector<ir::Id> operands);
+  Id copy_of(Id id, Rounding rounding = Rounding::none);
+  Id restate(const Node& node, std::vector<Id> operands);
   void add_step(const Step& step);
-  std::vector<Sample> draw(ir::Id id, Index count) const;
+  std::vector<Sample> draw(Id id, Index count) const;
   std::vector<double> expected(const std::vector<Sample>& samples) const;
 
   const plan::Plan& plan_;
   const Stage& stage_;
-  const Settings& settings_;
+  const Policy& policy_;
   const std::vector<float*>& buffers_;
   Handle stream_;
   ir::Graph graph_;  // The stage in the ops that the reference knows.
   std::vector<HostCopy> sources_;
-  std::map<ir::Id, ir::Id> restated_;
-  std::map<ir::Id, double> costs_;  // Of one element, in the reference's steps.
+  std::map<Id, Id> restated_;
+  std::map<Id, double> costs_;  // Of one element, in the reference's steps.
 };
 
 // The nearest number of 11 significant bits, by that rule.

@@ -87,7 +87,7 @@ std::string describe_variant(const Variant& variant, const Logs& logs) {
     text += concat(
         "stage ", s + 1, ": ",
         tiling ? describe_tiling(*tiling)
-        : rows ? concat("rows of ", element_count(rows->folding.terms), " in the registers of ",
+        : rows ? concat("rows of ", element_count(rows->grouping.terms), " in the registers of ",
                         rows->team, rows->team == 1 ? " thread" : " threads")
                : "generic",
         "\n");
@@ -117,8 +117,7 @@ std::string describe_roofline(const Variant& variant, Index workspace_bytes) {
   }
   double bytes = 0;
   for (const auto* ids : {&plan.graph.sources(), &plan.graph.outputs()}) {
-    for (const ir::Id id : *ids)
-      bytes += 4 * static_cast<double>(element_count(plan.graph[id].shape));
+    for (const Id id : *ids) bytes += 4 * static_cast<double>(element_count(plan.graph[id].shape));
   }
   const double memory = bytes / kBytesPerSecond;
   return concat(std::setprecision(4), flops / 1e9, " GFLOP; inputs and outputs ", bytes / 1e6,

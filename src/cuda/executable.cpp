@@ -11,7 +11,7 @@ class Executable::Run {
  public:
   Run(const Executable& owner, const Call& call)
       : blueprint_(owner.blueprint_),
-        settings_(owner.settings_),
+        policy_(owner.policy_),
         loaded_(owner.loaded_),
         call_(call),
         stream_(call.options.stream),
@@ -24,7 +24,7 @@ class Executable::Run {
       if (loaded.trusted) return launch_stage(variant, s, loaded, nullptr);
       const plan::Plan& plan = variant.schedule.plan;
       const std::vector<float*> all = buffers(variant, s);
-      StageCheck check(plan, variant.schedule.stages[s], settings_, all, stream_);
+      StageCheck check(plan, variant.schedule.stages[s], policy_, all, stream_);
       launch_stage(variant, s, loaded, nullptr);
       for (const std::string& name : check.verify()) {
         warn(call_.options, concat("the CUDA kernel that makes ", name,
@@ -67,7 +67,7 @@ class Executable::Run {
                      : call_.context.allocate(bytes, stream_);
     std::shared_ptr<void> memory = call_.options.allocate(bytes);
     if (!memory) throw OutOfMemory(concat("out of GPU memory: ", bytes, " bytes are needed"));
-    require(reinterpret_cast<std::uintptr_t>(memory.get()) % kCellBytes == 0,
+    require(reinterpret_cast<std::uintptr_t>(memory.get()) % kPacketBytes == 0,
             "the allocator returned memory that is not aligned to 16 bytes");
     return memory;
   }
@@ -146,16 +146,16 @@ class Executable::Run {
   }
 
   const Blueprint& blueprint_;
-  const Settings& settings_;
+  const Policy& policy_;
   std::span<LoadedModule* const> loaded_;
   const Call& call_;
   Handle stream_;
   std::shared_ptr<void> workspace_;
 };
 
-Executable::Executable(const Context& context, Blueprint blueprint, const Settings& settings)
+Executable::Executable(const Context& context, Blueprint blueprint, const Policy& policy)
     : blueprint_(std::move(blueprint)),
-      settings_(settings),
+      policy_(policy),
       loaded_(LoadedModule::get(context, blueprint_.modules())) {}
 
 void Executable::run(const Call& call) const {

@@ -26,7 +26,7 @@ struct Call {
 
 class Executable {
  public:
-  Executable(const Context& context, Blueprint blueprint, const Settings& settings);
+  Executable(const Context& context, Blueprint blueprint, const Policy& policy);
 
   // Only enqueues work, unless a kernel or a frozen weight is used for the first time.
   void run(const Call& call) const;
@@ -37,7 +37,7 @@ class Executable {
   class Run;
 
   Blueprint blueprint_;
-  Settings settings_;
+  Policy policy_;
   std::vector<LoadedModule*> loaded_;  // In the order of Blueprint::modules().
 };
 

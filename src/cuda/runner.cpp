@@ -33,7 +33,7 @@ std::vector<float*> addresses_of(const std::vector<Input>& tensors) {
 std::vector<int> misaligned_among(const std::vector<float*>& tensors) {
   std::vector<int> found;
   for (int i = 0; i < length(tensors); ++i) {
-    if (reinterpret_cast<std::uintptr_t>(tensors[i]) % kCellBytes != 0) found.push_back(i);
+    if (reinterpret_cast<std::uintptr_t>(tensors[i]) % kPacketBytes != 0) found.push_back(i);
   }
   return found;
 }
@@ -49,11 +49,11 @@ bool Route::follow(std::vector<float*> tensors, const CudaOptions& options,
 }
 
 Runner::Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites,
-               const Settings& settings)
-    : graph_(graph), rewritten_(rewrite_for_gpu(graph, rewrites, settings)), settings_(settings) {
+               const Policy& policy)
+    : graph_(graph), rewritten_(rewrite_for_gpu(graph, rewrites, policy)), policy_(policy) {
   constexpr const char* kVariable = "TAILFUSE_CUDA_CORE";
   if (const std::string limit = environment(kVariable); !limit.empty())
-    settings_.core = std::min(settings_.core, core_named(limit, kVariable));
+    policy_.core = std::min(policy_.core, core_named(limit, kVariable));
 }
 
 void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
@@ -68,7 +68,7 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
   try {
     chosen->run(call);
   } catch (const KernelMismatch& mismatch) {
-    if (!settings_.falls_back || !chosen->uses_tensor_cores()) throw;
+    if (!policy_.falls_back || !chosen->uses_tensor_cores()) throw;
     warn(options, concat(mismatch.what(), ". The slow generic kernels run in its place"));
     executable(context, key, true)->run(call);
   }
@@ -85,15 +85,15 @@ Route Runner::route(const std::vector<Input>& inputs, const std::vector<Output>&
 Blueprint Runner::blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                             const Target& target) const {
   const std::vector<Input> tensors = all_tensors(inputs, outputs);
-  Settings settings = settings_;
-  settings.misaligned = misaligned_among(addresses_of(tensors));
-  return {rewritten_, strides_of(tensors), target, settings};
+  Policy policy = policy_;
+  policy.misaligned = misaligned_among(addresses_of(tensors));
+  return {rewritten_, strides_of(tensors), target, policy};
 }
 
 int Runner::common_device(const std::vector<Input>& inputs,
                           const std::vector<Output>& outputs) const {
   int common = -1;
-  const auto visit = [&](const char* role, const std::vector<ir::Id>& ids, const auto& tensors) {
+  const auto visit = [&](const char* role, const std::vector<Id>& ids, const auto& tensors) {
     for (int i = 0; i < length(tensors); ++i) {
       if (element_count(tensors[i].shape) == 0) continue;
       const int device = device_of(tensors[i].data);
@@ -120,11 +120,11 @@ std::shared_ptr<const Executable> Runner::executable(const Context& context, con
     executables_.splice(executables_.begin(), executables_, found);
     return found->second;
   }
-  Settings settings = settings_;
-  settings.misaligned = key.misaligned;
-  if (demote) settings.core = Core::generic;
+  Policy policy = policy_;
+  policy.misaligned = key.misaligned;
+  if (demote) policy.core = Core::generic;
   auto made = std::make_shared<const Executable>(
-      context, Blueprint(rewritten_, key.strides, context.target(), settings), settings);
+      context, Blueprint(rewritten_, key.strides, context.target(), policy), policy);
   if (found != executables_.end()) executables_.erase(found);
   executables_.emplace_front(key, made);
   if (executables_.size() > kMostExecutables) executables_.pop_back();

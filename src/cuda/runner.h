@@ -20,9 +20,8 @@ struct Route {
 
 class Runner {
  public:
-  // $TAILFUSE_CUDA_CORE, if set, lowers the settings' core.
-  Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites,
-         const Settings& settings);
+  // $TAILFUSE_CUDA_CORE, if set, lowers the policy's core.
+  Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites, const Policy& policy);
 
   // The tensors fit the graph, and have explicit strides.
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
@@ -40,7 +39,7 @@ class Runner {
   struct Key {
     unsigned long long context = 0;
     std::vector<Shape> strides;
-    std::vector<int> misaligned;  // See Settings.
+    std::vector<int> misaligned;  // See Policy.
 
     bool operator==(const Key&) const = default;
   };
@@ -51,7 +50,7 @@ class Runner {
 
   const ir::Graph& graph_;
   std::vector<rewrite::Result> rewritten_;
-  Settings settings_;
+  Policy policy_;
   mutable std::mutex mutex_;
   // Latest first.
   mutable std::list<std::pair<Key, std::shared_ptr<const Executable>>> executables_;

@@ -6,8 +6,8 @@
 namespace tailfuse::cuda {
 
 Variant::Variant(const ir::Graph& graph, const std::vector<Shape>& strides, const Target& target,
-                 const Settings& settings)
-    : schedule(make_schedule(graph, strides, target, settings)) {
+                 const Policy& policy)
+    : schedule(make_schedule(graph, strides, target, policy)) {
   constexpr Index kFloatBytes = sizeof(float);
   const plan::Plan& plan = schedule.plan;
   std::vector<plan::Workspace> rooms = plan.workspaces;  // And then the scratch memory.
@@ -15,11 +15,11 @@ Variant::Variant(const ir::Graph& graph, const std::vector<Shape>& strides, cons
   for (int s = 0; s < length(schedule.stages); ++s) {
     const auto& [tiling, rows] = schedule.kernels[s];
     const Module& module =
-        modules.emplace_back(tiling ? tile_module(plan, *tiling, settings)
-                             : rows ? row_module(plan, *rows, settings)
-                                    : generic_module(plan, schedule.stages[s], settings));
-    const ir::Node& first = plan.graph[schedule.stages[s].seed];
-    frozen.push_back(tiling && has_frozen_weights(plan.graph, first, settings));
+        modules.emplace_back(tiling ? tile_module(plan, *tiling, policy)
+                             : rows ? row_module(plan, *rows, policy)
+                                    : generic_module(plan, schedule.stages[s], policy));
+    const Node& first = plan.graph[schedule.stages[s].seed];
+    frozen.push_back(tiling && has_frozen_weights(plan.graph, first, policy));
 
     std::vector<int>& own = room_of.emplace_back();
     for (const Binding& slot : module.slots) {

@@ -9,7 +9,7 @@ namespace tailfuse::cuda {
 
 struct Variant {
   Variant(const ir::Graph& graph, const std::vector<Shape>& strides, const Target& target,
-          const Settings& settings);
+          const Policy& policy);
 
   static constexpr Index kNowhere = -1;
 

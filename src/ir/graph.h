@@ -95,3 +95,7 @@ inline double terms_per_output(const Graph& graph, const Node& product) {
 Graph with_batch(const Graph& graph, Index batch);
 
 }  // namespace tailfuse::ir
+
+namespace tailfuse {
+using ir::Id, ir::Kind, ir::Node, ir::Op;
+}

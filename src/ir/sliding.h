@@ -57,3 +57,7 @@ struct Sliding {
 std::vector<Sliding> sliding_axes(const Graph& graph, const Node& node);
 
 }  // namespace tailfuse::ir
+
+namespace tailfuse {
+using ir::Range, ir::Sliding, ir::Taps;
+}

@@ -2,9 +2,6 @@
 
 namespace tailfuse::plan {
 
-using ir::Id;
-using ir::Kind;
-
 Agenda::Agenda(const ir::Graph& graph, const std::vector<Id>& also_passive)
     : graph_(graph), users_(graph.users()), done_(graph.size()) {
   for (Id id = 0; id < graph.size(); ++id) {

@@ -12,25 +12,25 @@ namespace tailfuse::plan {
 class Agenda {
  public:
   // Views and joins are passive, and so is whatever `also_passive` lists.
-  explicit Agenda(const ir::Graph& graph, const std::vector<ir::Id>& also_passive = {});
+  explicit Agenda(const ir::Graph& graph, const std::vector<Id>& also_passive = {});
 
   // Takes a node whose operands are all done. The caller must finish it.
-  std::optional<ir::Id> next();
-  void finish(ir::Id id);
+  std::optional<Id> next();
+  void finish(Id id);
 
-  const std::vector<ir::Id>& users(ir::Id id) const { return users_[id]; }
+  const std::vector<Id>& users(Id id) const { return users_[id]; }
   // Planned already: the node is a constant, or in memory if anything later needs it.
-  bool is_done(ir::Id id) const { return done_[id]; }
+  bool is_done(Id id) const { return done_[id]; }
   // No stage computes it as a step, so it is done as soon as its operands are.
-  bool is_passive(ir::Id id) const { return passive_[id]; }
+  bool is_passive(Id id) const { return passive_[id]; }
 
  private:
   const ir::Graph& graph_;
-  std::vector<std::vector<ir::Id>> users_;
+  std::vector<std::vector<Id>> users_;
   std::vector<bool> done_;
   std::vector<bool> passive_;
-  std::vector<int> missing_;                // For each node, its operands that are not done.
-  std::set<std::pair<int, ir::Id>> ready_;  // By priority, then in the graph's order.
+  std::vector<int> missing_;            // For each node, its operands that are not done.
+  std::set<std::pair<int, Id>> ready_;  // By priority, then in the graph's order.
 };
 
 }  // namespace tailfuse::plan

@@ -7,11 +7,6 @@
 namespace tailfuse::plan {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 std::optional<Placement> through_view(const Node& view, const Shape& base_shape, Placement at) {
   const Shape base = at.strides;
   if (view.op == Op::reshape) {

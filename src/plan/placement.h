@@ -14,6 +14,6 @@ Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides, L
 
 // The strides that `id` has, or would get if a stage stored it that likes this axis innermost. With
 // `waits`, the stage has a reduction that spans tiles.
-Shape strides_for(const Plan& plan, ir::Id id, int innermost, bool waits);
+Shape strides_for(const Plan& plan, Id id, int innermost, bool waits);
 
 }  // namespace tailfuse::plan

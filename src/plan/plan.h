@@ -34,7 +34,7 @@ struct Plan {
   ir::Graph graph;
   std::vector<Placement> placements;  // For each node. Values that stay in tiles have no buffer.
   std::vector<Workspace> workspaces;
-  ir::Id last_contraction = -1;
+  Id last_contraction = -1;
   int first_workspace = 0;
 };
 

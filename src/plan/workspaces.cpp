@@ -6,9 +6,6 @@
 namespace tailfuse::plan {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-
 // Calls visit(node, stage) for all that each stage reads from memory or writes there.
 template <class Visit>
 void for_each_access(const std::vector<Traffic>& stages, Visit visit) {

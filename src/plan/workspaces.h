@@ -8,13 +8,13 @@ namespace tailfuse::plan {
 // What one stage reads from memory, and writes there.
 struct Traffic {
   struct Write {
-    ir::Id node = -1;
+    Id node = -1;
     // Values of its shape, of which each tile has read all that it needs, and only its own part,
     // before it writes this one.
-    std::vector<ir::Id> may_replace{};
+    std::vector<Id> may_replace{};
   };
 
-  std::vector<ir::Id> reads;
+  std::vector<Id> reads;
   std::vector<Write> writes;
 };
 

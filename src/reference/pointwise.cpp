@@ -12,8 +12,7 @@ double smaller(double a, double b) { return std::isnan(a) || a < b ? a : b; }
 
 }  // namespace
 
-double pointwise(ir::Op op, double x, double a, double b) {
-  using ir::Op;
+double pointwise(Op op, double x, double a, double b) {
   using std::numbers::pi;
   using std::numbers::sqrt2;
   // clang-format off

@@ -9,10 +9,6 @@
 namespace tailfuse::reference {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
 using Values = std::vector<double>;
 
 constexpr Index kRememberedPerNode = Index{1} << 20;
@@ -36,7 +32,7 @@ Shape index_of(Index position, const Shape& shape) {
 double sum(const Values& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 double mean(const Values& values) { return sum(values) / static_cast<double>(values.size()); }
 
-double fold(Op op, double start, const Values& values) {
+double combine_all(Op op, double start, const Values& values) {
   for (const double value : values) start = pointwise(op, start, value);
   return start;
 }
@@ -249,7 +245,7 @@ double Evaluator::pool(const Node& node, const Shape& index) {
     if (inside) values.push_back(read(node.operands[0], x));
     if (inside_padding) ++with_padding;
   } while (advance(tap, at.window));
-  if (node.op == Op::max_pool) return fold(Op::maximum, -kInfinity, values);
+  if (node.op == Op::max_pool) return combine_all(Op::maximum, -kInfinity, values);
   return at.count_include_pad ? sum(values) / with_padding : mean(values);
 }
 
@@ -262,7 +258,8 @@ double Evaluator::adaptive_pool(const Node& node, const Shape& index) {
     extents[axis] = ceil_div((index[axis] + 1) * x_shape[axis], node.shape[axis]) - first[axis];
   }
   const Values values = gather(node.operands[0], first, extents);
-  return node.op == Op::adaptive_max_pool ? fold(Op::maximum, -kInfinity, values) : mean(values);
+  return node.op == Op::adaptive_max_pool ? combine_all(Op::maximum, -kInfinity, values)
+                                          : mean(values);
 }
 
 double Evaluator::span_sum(const Node& node, const Shape& index) {
@@ -289,7 +286,7 @@ double Evaluator::reduce(const Node& node, const Shape& index) {
     }
   }
   const Values values = gather(node.operands[0], first, extents);
-  const double largest = fold(Op::maximum, -kInfinity, values);
+  const double largest = combine_all(Op::maximum, -kInfinity, values);
   switch (node.op) {
     case Op::sum:
       return sum(values);
@@ -298,7 +295,7 @@ double Evaluator::reduce(const Node& node, const Shape& index) {
     case Op::max:
       return largest;
     case Op::min:
-      return fold(Op::minimum, kInfinity, values);
+      return combine_all(Op::minimum, kInfinity, values);
     case Op::variance:
       return variance(values);
     case Op::logsumexp:
@@ -332,7 +329,8 @@ double Evaluator::normalise(Id id, const Shape& index) {
   const Index key = position_of(first, node.shape);
   if (!statistics_[id].contains(key)) {
     const Values values = gather(node.operands[0], first, extents);
-    const double centre = is_softmax ? fold(Op::maximum, -kInfinity, values) : kept(mean(values));
+    const double centre =
+        is_softmax ? combine_all(Op::maximum, -kInfinity, values) : kept(mean(values));
     statistics_[id][key] = {centre, is_softmax ? sum_exp(values, centre) : variance(values)};
   }
   const auto [centre, spread] = statistics_[id][key];

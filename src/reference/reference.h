@@ -9,7 +9,7 @@
 
 namespace tailfuse::reference {
 
-double pointwise(ir::Op op, double x, double a = 0, double b = 0);
+double pointwise(Op op, double x, double a = 0, double b = 0);
 
 class Evaluator {
  public:
@@ -18,8 +18,8 @@ class Evaluator {
   Evaluator(const ir::Graph& graph, std::vector<Input> inputs, bool rounds = false);
 
   // One element of a node, by its row-major position.
-  double at(ir::Id id, Index position);
-  std::vector<double> all(ir::Id id);
+  double at(Id id, Index position);
+  std::vector<double> all(Id id);
 
  private:
   struct Remembered {
@@ -33,23 +33,23 @@ class Evaluator {
   };
 
   double kept(double value) const { return rounds_ ? static_cast<float>(value) : value; }
-  double compute(ir::Id id, const Shape& index);
-  double read(ir::Id id, const Shape& index);
-  double read_broadcast(ir::Id id, const Shape& index);
-  std::vector<double> gather(ir::Id id, Shape first, const Shape& extents);
-  double map(const ir::Node& node, const Shape& index);
-  double moved(const ir::Node& node, Shape index);
-  double linear(const ir::Node& node, const Shape& index);
-  double convolution(const ir::Node& node, const Shape& index);
-  double pool(const ir::Node& node, const Shape& index);
-  double span_sum(const ir::Node& node, const Shape& index);
-  double adaptive_pool(const ir::Node& node, const Shape& index);
-  double reduce(const ir::Node& node, const Shape& index);
-  double normalise(ir::Id id, const Shape& index);
+  double compute(Id id, const Shape& index);
+  double read(Id id, const Shape& index);
+  double read_broadcast(Id id, const Shape& index);
+  std::vector<double> gather(Id id, Shape first, const Shape& extents);
+  double map(const Node& node, const Shape& index);
+  double moved(const Node& node, Shape index);
+  double linear(const Node& node, const Shape& index);
+  double convolution(const Node& node, const Shape& index);
+  double pool(const Node& node, const Shape& index);
+  double span_sum(const Node& node, const Shape& index);
+  double adaptive_pool(const Node& node, const Shape& index);
+  double reduce(const Node& node, const Shape& index);
+  double normalise(Id id, const Shape& index);
 
   const ir::Graph& graph_;
   bool rounds_;
-  std::unordered_map<ir::Id, Input> inputs_;
+  std::unordered_map<Id, Input> inputs_;
   std::vector<std::vector<Remembered>> remembered_;  // For each node, by position modulo its size.
   std::vector<std::unordered_map<Index, Statistics>> statistics_;
 };

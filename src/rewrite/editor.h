@@ -12,11 +12,6 @@
 
 namespace tailfuse::rewrite {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 // A rewriting in progress.
 struct Draft {
   Result result;

@@ -5,10 +5,6 @@
 namespace tailfuse::rewrite {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-
 Id add_moved(ir::Graph& graph, Node node, const std::vector<Id>& moved) {
   for (Id& operand : node.operands) operand = moved[operand];
   return graph.add(std::move(node));
@@ -26,7 +22,7 @@ void mark_operands(const ir::Graph& graph, std::vector<bool>& marked, Stops stop
 }  // namespace
 
 bool is_made_of_params(const Node& node, const std::vector<bool>& known) {
-  return node.op != ir::Op::input &&
+  return node.op != Op::input &&
          std::ranges::all_of(node.operands, [&](Id operand) { return known[operand]; });
 }
 
@@ -62,9 +58,8 @@ Constants split_off_constants(ir::Graph& graph) {
     if (leaves[id]) in_constants[id] = add_moved(constants.graph, node, in_constants);
     if (!stays[id] || node.kind() == Kind::source) continue;
     if (is_result(id)) constants.graph.add_output(in_constants[id]);
-    in_rest[id] = is_result(id)
-                      ? rest.add({.op = ir::Op::param, .attributes = {.shape = node.shape}})
-                      : add_moved(rest, node, in_rest);
+    in_rest[id] = is_result(id) ? rest.add({.op = Op::param, .attributes = {.shape = node.shape}})
+                                : add_moved(rest, node, in_rest);
   }
   for (const Id output : graph.outputs()) rest.add_output(in_rest[output]);
   graph = std::move(rest);

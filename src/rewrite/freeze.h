@@ -6,7 +6,7 @@
 namespace tailfuse::rewrite {
 
 // Whether the node depends on no input. `known` has the answers for its operands.
-bool is_made_of_params(const ir::Node& node, const std::vector<bool>& known);
+bool is_made_of_params(const Node& node, const std::vector<bool>& known);
 std::vector<bool> made_of_params(const ir::Graph& graph);
 
 struct Constants {

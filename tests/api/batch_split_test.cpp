@@ -55,7 +55,7 @@ TEST(BatchSplit, GivesEachCoreAsManyPartsThatRepayTheirWeights) {
 
 TEST(BatchSplit, RandomGraphsMatchReferenceOnAnyThreads) {
   Index split = 0;
-  const Index count = setting("TAILFUSE_GRAPHS", 400);
+  const Index count = from_environment("TAILFUSE_GRAPHS", 400);
   for (Index seed = 0; seed < count; ++seed) {
     Random random(seed);
     const ir::Graph drawn = random_graph(random);

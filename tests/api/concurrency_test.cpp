@@ -50,7 +50,7 @@ void expect_same_bits_from_racing_callers(const std::string& text, const Options
 
 TEST(Concurrency, RandomGraphsGiveTheSameBits) {
   Random random(7);
-  for (Index i = setting("TAILFUSE_GRAPHS", 400) / 20; i > 0; --i) {
+  for (Index i = from_environment("TAILFUSE_GRAPHS", 400) / 20; i > 0; --i) {
     const std::string text = ir::print(random_graph(random));
     expect_same_bits_from_racing_callers(
         text, {.rewrites = random_rewrites(random), .freeze = random.one_in(2)}, random);

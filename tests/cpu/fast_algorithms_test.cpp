@@ -112,7 +112,8 @@ std::string random_linear(Random& random) {
 class FastAlgorithm : public ::testing::TestWithParam<std::string (*)(Random&)> {};
 
 TEST_P(FastAlgorithm, RandomLayersUseAtMostHalfTheTolerance) {
-  for (Index seed = 0; seed < setting("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure(); ++seed) {
+  for (Index seed = 0; seed < from_environment("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure();
+       ++seed) {
     Random random(seed);
     const std::string text = GetParam()(random);
     EXPECT_LE(run_forced(text, {}, GetParam() == random_linear ? 2 * seed : seed).error, 0.5)
@@ -122,7 +123,8 @@ TEST_P(FastAlgorithm, RandomLayersUseAtMostHalfTheTolerance) {
 
 // The tolerance is relative where an outlier reaches, and tight everywhere else.
 TEST_P(FastAlgorithm, NanAndInfAndOutliersHarmNoOtherOutput) {
-  for (Index seed = 0; seed < setting("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure(); ++seed) {
+  for (Index seed = 0; seed < from_environment("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure();
+       ++seed) {
     Random random(seed + (Index{1} << 40));
     const std::string text = GetParam()(random);
     SCOPED_TRACE(concat("seed ", seed));
@@ -223,7 +225,8 @@ TEST(Strassen, WeightsOfOneSignHarmNoOtherColumn) {
 }
 
 TEST(StreamedWeights, RandomLayersMatchReferenceWithNanAndInfToo) {
-  for (Index seed = 0; seed < setting("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure(); ++seed) {
+  for (Index seed = 0; seed < from_environment("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure();
+       ++seed) {
     Random random(seed);
     const ir::Graph graph = ir::parse(random_linear(random), "test");
     Arrays inputs = random_inputs(graph, random);

@@ -158,7 +158,7 @@ std::string random_chain(Random& random) {
 }
 
 TEST(Bands, OverwriteOnlyWhatNoTileWillRead) {
-  const Index count = setting("TAILFUSE_GRAPHS", 400) / 4;
+  const Index count = from_environment("TAILFUSE_GRAPHS", 400) / 4;
   Index banded = 0;
   for (Index seed = 0; seed < count && !HasFailure(); ++seed) {
     Random random(seed);

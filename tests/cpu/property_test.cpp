@@ -31,7 +31,7 @@ bool has_near_zero(const ir::Graph& graph, const Arrays& inputs) {
 }
 
 void check_graphs(int part, ir::Graph (*draw)(Random&), bool with_nan) {
-  const Index count = setting("TAILFUSE_GRAPHS", 400) / kParts;
+  const Index count = from_environment("TAILFUSE_GRAPHS", 400) / kParts;
   Index skipped = 0;
   for (Index i = 0; i < count && !::testing::Test::HasFailure(); ++i) {
     const Index seed = i * kParts + part + (with_nan ? Index{1} << 40 : 0);

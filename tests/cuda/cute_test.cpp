@@ -50,7 +50,7 @@ TEST(Cute, AgreesOnLdmatrix) {
   }
 }
 
-// Rows of two cells that lie `kGap` cells apart, as a tap reads them from a patch.
+// Rows of two packets that lie `kGap` packets apart, as a tap reads them from a patch.
 template <int kRows, int kGap>
 void expect_descriptor(unsigned address) {
   using cute::_1;
@@ -66,7 +66,7 @@ void expect_descriptor(unsigned address) {
   theirs.bitfield.start_address_ = address >> 4;  // On the host, CuTe has no way to know it.
 
   const auto ours = static_cast<std::uint64_t>(
-      cuda::TensorCore<cuda::Core::wgmma>::descriptor({address / cuda::kCellBytes, kGap}));
+      cuda::TensorCore<cuda::Core::wgmma>::descriptor({address / cuda::kPacketBytes, kGap}));
   EXPECT_EQ(ours, theirs.desc_);
   for (int row = 0; row < kRows; ++row) {
     for (int k = 0; k < 16; ++k)

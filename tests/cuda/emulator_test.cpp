@@ -38,7 +38,7 @@ const std::vector<Bug> kBugs = {
      "global memory is out of bounds"},
     {"RingPastSharedMemory", "chunk % kPipe.stages * kPipe.stage_bytes",
      "(chunk % kPipe.stages + kPipe.stages) * kPipe.stage_bytes", "out of bounds, at byte"},
-    {"UnmaskedDescriptor", "kCellBytes & 0x3FFF", "kCellBytes",
+    {"UnmaskedDescriptor", "kPacketBytes & 0x3FFF", "kPacketBytes",
      "bad descriptor|nothing has written|races|out of bounds"},
     {"WrongDescriptor", "kBlockStep = 8", "kBlockStep = 7", "first-use check"},
 };

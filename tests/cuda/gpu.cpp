@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "api/access.h"
-#include "api/cuda_settings.h"
+#include "api/cuda_policy.h"
 #include "cuda/check.h"
 #include "cuda/runner.h"
 
@@ -149,7 +149,7 @@ std::string Gpu::expect_matches(const Graph& graph, const Arrays& inputs) {
 Arrays rounded_inputs(const ir::Graph& graph, Arrays inputs, const Options& options) {
   for (ir::Id id = 0; id < graph.size(); ++id) {
     if (graph[id].kind() != ir::Kind::contraction) continue;
-    const cuda::Rounding rounding = cuda::rounding_of(graph, graph[id], cuda_settings(options, {}));
+    const cuda::Rounding rounding = cuda::rounding_of(graph, graph[id], cuda_policy(options, {}));
     if (rounding == cuda::Rounding::none) continue;
     for (const ir::Id operand : {graph[id].operands[0], graph[id].operands[1]}) {
       const auto source = std::ranges::find(graph.sources(), graph.view_root(operand));

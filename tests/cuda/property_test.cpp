@@ -29,8 +29,8 @@ void unbalance(const ir::Graph& graph, Arrays& inputs, int exponent) {
 class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
  protected:
   void check(ir::Graph (*draw)(Random&), bool may_round) {
-    const Index count = setting("TAILFUSE_GPU_GRAPHS", 8) / kParts;
-    const Index first = setting("TAILFUSE_GPU_SEED", 0) + GetParam();
+    const Index count = from_environment("TAILFUSE_GPU_GRAPHS", 8) / kParts;
+    const Index first = from_environment("TAILFUSE_GPU_SEED", 0) + GetParam();
     Index skipped = 0;
     for (Index seed = first; seed < first + count * kParts && !HasFailure(); seed += kParts) {
       SCOPED_TRACE(concat("seed ", seed));

@@ -140,7 +140,7 @@ TEST(TextForm, DamagedTextCompilesOrIsRefused) {
                                            "]", "(", ")", "=", "\n",       "x", "\xff"};
   Random random(0);
   int refused = 0;
-  for (Index i = setting("TAILFUSE_GRAPHS", 400) * 3; i > 0; --i) {
+  for (Index i = from_environment("TAILFUSE_GRAPHS", 400) * 3; i > 0; --i) {
     std::string text = ir::print(random_graph(random));
     text.replace(random.between(0, length(text) - 1), random.between(0, 2), random.pick(pieces));
     const std::string error = error_of([&] { compile(Graph::parse(text, "f")).explain(); });

@@ -85,7 +85,7 @@ TEST_P(Formula, StaysWithinItsStatedError) {
   constexpr float kSecond = 1;  // The further operands, for which errors are stated.
   constexpr float kThird = 20;
   const Claim claim = GetParam();
-  const Index stride = setting("TAILFUSE_MATH_STRIDE", 8191);
+  const Index stride = from_environment("TAILFUSE_MATH_STRIDE", 8191);
   const int threads = thread_count(0);
   const auto kernels = all_kernels();
   std::vector<std::pair<double, float>> worst(threads);

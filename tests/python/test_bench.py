@@ -119,6 +119,7 @@ def test_the_five_are_checked_and_timed_in_little_workspace(capsys, here):
         assert run["deviation_seconds"] == pytest.approx(np.std(run["seconds"]), abs=1e-9)
 
 
+@pytest.mark.slow
 def test_every_peer_runs_in_a_process_and_is_recorded(capsys):
     flags = ["--against", ",".join(contenders.PEERS), "--freeze"]
     (result,) = bench(capsys, "net.tfg", *flags, "--record", "out.json", "--report", "out.html")

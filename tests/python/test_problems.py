@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_close, fused
+from helpers import ROOT, assert_close, fused, sampled
 
 import tailfuse
 from tailfuse import _core, _graphs
@@ -27,7 +27,9 @@ def signed_inputs(graph):
 
 
 @pytest.mark.parametrize(
-    "problem", [*problems.HEADLINE, "17", "64", "73", *LOOKALIKES], ids=lambda p: p[-20:]
+    "problem",
+    sampled([*problems.HEADLINE, "17", "64", "73", *LOOKALIKES], keep=problems.HEADLINE),
+    ids=lambda p: p[-20:],
 )
 def test_at_full_width_with_signed_inputs(problem):
     graph = problems.find(problem, batch=1)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import assert_close, significant_strides
+from helpers import assert_close, sampled, significant_strides
 from pointwise_calls import CALLS
 from torch._dynamo.utils import counters
 from torch_programs import draw
@@ -101,7 +101,7 @@ def check(seed, favoured=()):
     assert counters["aot_autograd"]["total"] > graphs
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", sampled(range(50), keep=range(25)))
 def test_program(seed):
     check(seed)
 

@@ -278,7 +278,7 @@ std::string error_of(const std::function<void()>& action) {
   return "no error";
 }
 
-Index setting(const char* name, Index otherwise) {
+Index from_environment(const char* name, Index otherwise) {
   const char* text = std::getenv(name);
   return text != nullptr ? std::stoll(text) : otherwise;
 }

@@ -119,6 +119,6 @@ Arrays run(const Program& program, const Graph& graph, const Arrays& inputs,
 std::string error_of(const std::function<void()>& action);
 
 // A number from the environment, by which long runs ask for more than the default.
-Index setting(const char* name, Index otherwise);
+Index from_environment(const char* name, Index otherwise);
 
 }  // namespace tailfuse::testing

@@ -170,7 +170,8 @@ def _protocol(protocol: Protocol) -> Manifest:
 def _tree_digest() -> str:
     """Of the code that computes: a version number alone would let a resumed run mix two builds."""
     root = Path(tailfuse.__file__).parent
-    files = [Path(_core.__file__), *sorted(root.glob("*.py")), *sorted(root.glob("torch/*.py"))]
+    files = [Path(_core.__file__), *sorted(root.glob("*.py"))]
+    files += sorted([*root.glob("frontend/*.py"), *root.glob("torch/*.py")])
     return digests.of_bytes("".join(digests.of_bytes(x.read_bytes()) for x in files).encode())
 
 

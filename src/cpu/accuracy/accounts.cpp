@@ -7,8 +7,6 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Id;
-
 // Reading weights may take some 1% of a call.
 constexpr double kFlopsPerWeightRead = 40000;
 constexpr double kWeightsAlwaysRead = 1 << 14;
@@ -43,8 +41,8 @@ std::vector<Birth> births(const Schedule& plan) {
     }
   }
   for (Id id = 0; id < plan.graph.size(); ++id) {
-    const ir::Node& node = plan.graph[id];
-    if (node.kind() != ir::Kind::view && node.kind() != ir::Kind::join) continue;
+    const Node& node = plan.graph[id];
+    if (node.kind() != Kind::view && node.kind() != Kind::join) continue;
     for (const Id operand : node.operands)
       found[id].stage = std::max(found[id].stage, found[operand].in_memory());
   }

@@ -14,7 +14,7 @@ struct Accounts {
 
   // A contraction that has taken in a sum.
   struct Fold {
-    ir::Id node = -1;
+    Id node = -1;
     int gauge = 0;  // Of its input.
   };
 
@@ -27,8 +27,8 @@ struct Accounts {
   // What is read just before a stage, and while it runs.
   struct Round {
     std::vector<int> in_memory{};
-    std::vector<std::pair<ir::Id, OpenMeter>> gates{};
-    std::vector<ir::Id> weights{};  // Of these contractions.
+    std::vector<std::pair<Id, OpenMeter>> gates{};
+    std::vector<Id> weights{};  // Of these contractions.
     std::vector<Inside> in_intake{};
     std::vector<Inside> in_tiles{};
   };

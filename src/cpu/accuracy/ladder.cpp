@@ -55,7 +55,7 @@ double InputSample::size_that_counts(budget::Exposure exposure, const Stage& sta
 
 InputSample sample_input(const ir::Graph& graph, const TileLayout& layout, const Stage& stage,
                          const ContractionOperands& operands) {
-  const ir::Node& node = graph[stage.steps[0].node];
+  const Node& node = graph[stage.steps[0].node];
   const Shape& shape = graph[node.operands[0]].shape;
   const Index channels = shape[layout.lane_axis()];
   const Index depth = stage.layer().depth;

@@ -25,7 +25,7 @@ Ledger::Ledger(const ir::Graph& graph, const Accounts& accounts)
   }
 }
 
-double Ledger::allowance(ir::Id contraction, std::span<const double> variances) {
+double Ledger::allowance(Id contraction, std::span<const double> variances) {
   if (!gains_) gains_.emplace(graph_, accounts_.paths, readings_);
   const double share = std::max(share_left_, 0.0) / std::min(layers_left_--, kMostSharers);
   const double allowed =
@@ -64,7 +64,7 @@ double Ledger::share_spent() const {
   return (total + largest) / 2;
 }
 
-void Ledger::spend(ir::Id contraction, std::vector<double> variances, double deviation) {
+void Ledger::spend(Id contraction, std::vector<double> variances, double deviation) {
   share_left_ -=
       share_of(entries_.emplace_back(Entry{contraction, std::move(variances), deviation}));
 }
@@ -78,7 +78,7 @@ double Ledger::share_of(const Entry& entry) const {
 Ledger::Entry Ledger::entry_for(const Accounts::Fold& fold) const {
   constexpr double kPeakOverTypical = 4;  // As among many normal numbers.
   constexpr double kLongestSum = 4096;    // The direct method starts a new one before that.
-  const ir::Node& node = graph_[fold.node];
+  const Node& node = graph_[fold.node];
   const budget::Sizes& input = readings_.sizes[fold.gauge];
   const double peak = input.empty() ? 0 : input.most(0);
   double squares = peak * peak;

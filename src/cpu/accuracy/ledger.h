@@ -18,12 +18,12 @@ class Ledger {
   // The deviation that a fast layer's error may have, if each channel's is that times the root of
   // its entry in `variances`. Each such layer asks once. The first attempt goes by what has been
   // read before the first of them, and the second by all that the first has read.
-  double allowance(ir::Id contraction, std::span<const double> variances);
+  double allowance(Id contraction, std::span<const double> variances);
   // The budget has proved tight, so the gates that are yet to be read get no benefit of the doubt.
   void expect_little();
   // Whether the attempt is so likely to fail, and so young, that it had better start over.
   bool is_lost() const { return is_lost_; }
-  void spend(ir::Id contraction, std::vector<double> variances, double deviation);
+  void spend(Id contraction, std::vector<double> variances, double deviation);
 
   enum class Verdict : std::uint8_t { holds, try_again, unfold };
 
@@ -35,7 +35,7 @@ class Ledger {
 
  private:
   struct Entry {
-    ir::Id contraction;
+    Id contraction;
     std::vector<double> variances;
     double deviation;
   };

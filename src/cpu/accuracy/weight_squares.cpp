@@ -43,7 +43,7 @@ double add_columns(const float* data, Index count, Index step, const std::vector
 }  // namespace
 
 // A row is an index along the weights' first axis, and a column one along the second, in a group.
-budget::WeightSquares weight_squares(const ir::Graph& graph, const ir::Node& contraction,
+budget::WeightSquares weight_squares(const ir::Graph& graph, const Node& contraction,
                                      Tensor weights, double share) {
   const Shape& shape = graph[contraction.operands[1]].shape;
   const Shape& strides = *weights.strides;
@@ -73,7 +73,7 @@ budget::WeightSquares weight_squares(const ir::Graph& graph, const ir::Node& con
       }
     }
   }
-  if (contraction.op == ir::Op::conv_transpose) std::swap(by_row, by_column);
+  if (contraction.op == Op::conv_transpose) std::swap(by_row, by_column);
   return {.outputs = std::move(by_row), .inputs = std::move(by_column)};
 }
 

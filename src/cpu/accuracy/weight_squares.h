@@ -8,7 +8,7 @@ namespace tailfuse::cpu {
 
 // With a `share` below 1, it estimates them from about that share of each row, taken so that every
 // column is met too.
-budget::WeightSquares weight_squares(const ir::Graph& graph, const ir::Node& contraction,
+budget::WeightSquares weight_squares(const ir::Graph& graph, const Node& contraction,
                                      Tensor weights, double share);
 
 }  // namespace tailfuse::cpu

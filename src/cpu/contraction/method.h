@@ -10,9 +10,6 @@
 
 namespace tailfuse::cpu {
 
-using ir::Range;
-using ir::Sliding;
-using ir::Taps;
 using Box = std::array<Range, kMaxRank>;
 
 class Contractor;

@@ -12,7 +12,7 @@ WeightPacker::WeightPacker(const Kernels& kernels, const ir::Graph& graph, const
       contraction_(stage.contraction.value()),
       shape_(graph[graph[stage.steps[0].node].operands[1]].shape),
       weights_(weights),
-      transposed_(graph[stage.steps[0].node].op == ir::Op::conv_transpose) {}
+      transposed_(graph[stage.steps[0].node].op == Op::conv_transpose) {}
 
 void WeightPacker::pack_panel(Index slab, Index depth_step, float* panel) const {
   const Index first = depth_step * contraction_.depth_step;
@@ -69,7 +69,7 @@ void WeightPacker::pack_lanes(float* panel, Index pitch, const float* from, Inde
     cells.push({taps, {pitch * kCell, kCell}});
     cells.push({some.size(), {kCell, taps * kCell}});
     cells.run(panel + some.begin * kCell, {staged.data()},
-              kernels_.map[static_cast<int>(ir::Op::copy)]);
+              kernels_.map[static_cast<int>(Op::copy)]);
   }
 }
 
@@ -103,7 +103,7 @@ const PackedWeights& WeightStore::get(const Shape& identity,
 }
 
 std::shared_ptr<const budget::WeightSquares> WeightStore::squares(const ir::Graph& graph,
-                                                                  const ir::Node& contraction,
+                                                                  const Node& contraction,
                                                                   Tensor weights) {
   const Shape& shape = graph[contraction.operands[1]].shape;
   Shape key = {reinterpret_cast<std::intptr_t>(weights.data), static_cast<Index>(contraction.op),

@@ -54,7 +54,7 @@ class WeightStore {
   const PackedWeights& get(const Shape& identity, const std::function<PackedWeights()>& pack);
   // Those of a contraction's weights, which must be frozen too.
   std::shared_ptr<const budget::WeightSquares> squares(const ir::Graph& graph,
-                                                       const ir::Node& contraction, Tensor weights);
+                                                       const Node& contraction, Tensor weights);
 
  private:
   std::mutex mutex_;

@@ -9,7 +9,7 @@ constexpr double kScratchBytes = 48 << 20;
 constexpr double kScratchBytesEach = 4 << 20;
 
 // For one cell.
-double arithmetic_cycles(const ir::Node& node, const Machine& machine) {
+double arithmetic_cycles(const Node& node, const Machine& machine) {
   return ir::info(node.op).cost * machine.vectors_per_cell() * machine.costs->stage.instruction;
 }
 
@@ -34,7 +34,7 @@ CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& ma
   }
   if (stage.intake.source >= 0) input_strides_ = plan.placements[stage.intake.source].strides;
   if (stage.steps[0].action == Action::gather && strides_[0].empty()) strides_[0] = input_strides_;
-  for (const ir::Id id : stage.intake.nodes)
+  for (const Id id : stage.intake.nodes)
     intake_cycles_ += std::max(machine.costs->stage.intake, arithmetic_cycles(graph_[id], machine));
 }
 
@@ -163,7 +163,7 @@ Estimate CostModel::estimate(const Stage& stage) const {
   const double distant =
       spilled(cost.all_weight_lines * kCellBytes, k.memory.weight_reach * kSharedCacheBytes);
   const double streamed =
-      graph_[stage.steps[0].node].op == ir::Op::linear
+      graph_[stage.steps[0].node].op == Op::linear
           ? 0
           : std::max(used * distant,
                      machine_.cold_weights ? std::min(used, cost.all_weight_lines) : 0);

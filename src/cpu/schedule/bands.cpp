@@ -5,8 +5,6 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Id;
-
 // The floats of their workspaces that some tasks touch.
 struct Band {
   Range tasks;
@@ -84,7 +82,7 @@ std::vector<Band> cut_into_bands(const Schedule& plan, const Stage& stage, const
 // Whether the stage's convolution is the last to read its input's workspace, and only by position.
 bool uses_up_its_input(const Schedule& plan, int s) {
   const Stage& stage = plan.stages[s];
-  if (!stage.contraction || plan.graph[stage.steps[0].node].op == ir::Op::linear) return false;
+  if (!stage.contraction || plan.graph[stage.steps[0].node].op == Op::linear) return false;
   const int buffer = plan.placements[stage.intake.source].buffer;
   if (buffer < plan.first_workspace ||
       plan.workspaces[buffer - plan.first_workspace].last_stage != s)
@@ -93,7 +91,7 @@ bool uses_up_its_input(const Schedule& plan, int s) {
   readers.push_back(stage.steps[0].node);
   Index uses = 0;
   for (const Id id : readers) {
-    if (plan.graph[id].kind() == ir::Kind::gather) return false;
+    if (plan.graph[id].kind() == Kind::gather) return false;
     uses += std::ranges::count(plan.graph[id].operands, buffer,
                                [&](Id operand) { return plan.placements[operand].buffer; });
   }

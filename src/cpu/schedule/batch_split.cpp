@@ -5,11 +5,6 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 // The axis that has as many rows for each sample. It is 1 where PyTorch spells an instance norm as
 // a batch norm of one sample.
 int batch_axis(const Node& node) { return node.rank() > 1 && node.shape[0] == 1 ? 1 : 0; }

@@ -53,7 +53,7 @@ void adopt(const Schedule& plan, std::shared_ptr<const Method> method, Stage& st
   Contraction& contraction = stage.contraction.value();
   const Shape& strides = plan.placements[stage.intake.source].strides;
   const bool in_place = method->reads_in_place && stage.intake.nodes.empty() &&
-                        plan.graph[stage.steps[0].node].op != ir::Op::linear && strides[1] == 1;
+                        plan.graph[stage.steps[0].node].op != Op::linear && strides[1] == 1;
   contraction.in_place = in_place ? strides : Shape{};
   contraction.depth_step = method->steps_through_depth
                                ? choose_depth_step(contraction, plan.machine)

@@ -33,15 +33,15 @@ std::string describe(const Schedule& plan) {
                        ? ""
                        : concat(", in ", stage.bands.size(), " bands that overwrite the input"),
                    "\n");
-    for (const ir::Id id : stage.intake.nodes) {
+    for (const Id id : stage.intake.nodes) {
       if (stage.contraction)
         text += concat("  ", graph.name(id), " = ", ir::print_definition(graph, id),
                        "  # while loading\n");
     }
     for (const Step& step : stage.steps) {
-      const ir::Node& node = graph[step.node];
+      const Node& node = graph[step.node];
       if (step.action == Action::constant ||
-          (step.action == Action::load && node.kind() != ir::Kind::view))
+          (step.action == Action::load && node.kind() != Kind::view))
         continue;
       std::vector<std::string> remarks;
       if (step.action == Action::contract) remarks.push_back(stage.method().describe(stage));
@@ -52,9 +52,9 @@ std::string describe(const Schedule& plan) {
       flops += ir::flops(graph, node);
     }
   }
-  const auto floats_of = [&](const std::vector<ir::Id>& ids) {
+  const auto floats_of = [&](const std::vector<Id>& ids) {
     Index floats = 0;
-    for (const ir::Id id : ids) floats += element_count(graph[id].shape);
+    for (const Id id : ids) floats += element_count(graph[id].shape);
     return floats;
   };
   return concat(text, std::setprecision(4), flops / 1e9, " GFLOP; inputs ",

@@ -6,11 +6,6 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 constexpr int kMaxSteps = 96;  // Bounds the scratch memory of a tile, and the time to plan it.
 constexpr int kUndecided = -1;
 

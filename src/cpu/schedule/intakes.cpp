@@ -3,9 +3,6 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
 using Users = std::vector<std::vector<Id>>;
 
 constexpr int kLongestIntake = 8;
@@ -41,7 +38,7 @@ Intake intake_of(const Schedule& plan, const Users& users, const Node& convoluti
     const Node& node = graph[id];
     const std::optional<Id> operand = flowing_operand(graph, node);
     // Only the last op may fill, and the convolution may not read the value in another role.
-    if (!operand || (node.op == ir::Op::pad && !chain.empty()) ||
+    if (!operand || (node.op == Op::pad && !chain.empty()) ||
         std::ranges::count(convolution.operands, id) > 1)
       break;
     chain.insert(chain.begin(), id);
@@ -59,7 +56,7 @@ std::map<Id, Intake> find_intakes(const Schedule& plan) {
   std::map<Id, Intake> intakes;
   for (Id id = 0; id < plan.graph.size(); ++id) {
     const Node& node = plan.graph[id];
-    if (node.op == ir::Op::conv || node.op == ir::Op::conv_transpose)
+    if (node.op == Op::conv || node.op == Op::conv_transpose)
       intakes[id] = intake_of(plan, users, node);
   }
   return intakes;

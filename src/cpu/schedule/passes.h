@@ -7,16 +7,16 @@
 namespace tailfuse::cpu {
 
 // Which ops each convolution applies while it reads its input.
-std::map<ir::Id, Intake> find_intakes(const Schedule& plan);
+std::map<Id, Intake> find_intakes(const Schedule& plan);
 
 struct Progress {
-  std::map<ir::Id, Intake> intakes;  // Of convolutions.
+  std::map<Id, Intake> intakes;  // Of convolutions.
   plan::Agenda agenda;
 };
 
 // The stage that starts at `seed` and takes every node it can, without tiles yet. Reductions from
 // node `first_open` on span tiles, so their users are left to a later stage.
-Stage fuse(const Schedule& plan, const Progress& progress, ir::Id seed, ir::Id first_open);
+Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_open);
 
 struct Offer {
   bool is_forced = false;

@@ -10,9 +10,6 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-
 Progress start(const Schedule& plan) {
   std::map<Id, Intake> intakes = find_intakes(plan);
   std::vector<Id> in_intakes;

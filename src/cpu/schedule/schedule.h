@@ -19,7 +19,7 @@ Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides
                        const Machine& machine, const Policy& policy = {});
 
 // The strides that `id` has, or would get if `stage` stored it.
-Shape strides_in(const Schedule& plan, const Stage& stage, ir::Id id);
+Shape strides_in(const Schedule& plan, const Stage& stage, Id id);
 
 std::string describe(const Schedule& plan);
 

@@ -13,7 +13,7 @@ enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce
 // Produces one node's part of a tile.
 struct Step {
   Action action = Action::load;
-  ir::Id node = -1;
+  Id node = -1;
   std::vector<int> operands{};  // Earlier steps. A contraction or a gather has none.
   std::vector<Sliding> sliding{};
   bool stored = false;
@@ -35,8 +35,8 @@ struct Step {
 // What a stage's first step does to its input while it reads that: gathers, and maps whose other
 // operands vary only with the sample and the channel. None of their results reach memory.
 struct Intake {
-  ir::Id source = -1;
-  std::vector<ir::Id> nodes{};  // In order. Each reads the one before, and the first the source.
+  Id source = -1;
+  std::vector<Id> nodes{};  // In order. Each reads the one before, and the first the source.
 };
 
 // The first steps of the tail that the micro-kernel takes over while the sums are in registers.

@@ -57,19 +57,17 @@ void drop_unprofitable_methods(Schedule& plan) {
   for (const Stage& stage : plan.stages) {
     if (stage.is_fast()) is_fast[stage.steps[0].node] = true;
   }
-  ir::Id first_kept = graph.size();
+  Id first_kept = graph.size();
   std::vector<bool> is_normalised(graph.size());  // It, or something made from it.
   double fast_flops = 0;
   double all_flops = 0;
   double profit = 0;  // Of keeping them from here on, over keeping them from `first_kept` on.
-  for (ir::Id id = graph.size() - 1; id >= 0; --id) {
-    for (const ir::Id operand : graph[id].operands) {
-      if (is_normalised[id] || graph[id].op == ir::Op::centred_variance)
-        is_normalised[operand] = true;
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    for (const Id operand : graph[id].operands) {
+      if (is_normalised[id] || graph[id].op == Op::centred_variance) is_normalised[operand] = true;
     }
     if (!graph[id].operands.empty()) profit -= k.budget * plan.machine.cores;
-    const double flops =
-        graph[id].kind() == ir::Kind::contraction ? ir::flops(graph, graph[id]) : 0;
+    const double flops = graph[id].kind() == Kind::contraction ? ir::flops(graph, graph[id]) : 0;
     all_flops += flops;
     fast_flops += is_fast[id] ? flops : 0;
     profit += is_fast[id] ? k.saved * flops : 0;
@@ -79,7 +77,7 @@ void drop_unprofitable_methods(Schedule& plan) {
   }
   for (Stage& stage : plan.stages) {
     if (!stage.is_fast()) continue;
-    const ir::Id id = stage.steps[0].node;
+    const Id id = stage.steps[0].node;
     const bool saves_little = stage.method().saves_little || fast_flops < kSmallShare * all_flops;
     if (id >= first_kept && !(saves_little && is_normalised[id])) continue;
     stage = step_down(plan, stage, 0);

@@ -21,7 +21,7 @@ Shape granules(const ir::Graph& graph, const Stage& stage) {
   Shape granule(stage.domain.size(), 1);
   granule[stage.lane_axis] = kCell;
   for (const Step& step : stage.steps) {
-    const ir::Node& node = graph[step.node];
+    const Node& node = graph[step.node];
     for (int axis = 0; axis < stage.rank(); ++axis) {
       const Index whole = stage.domain[axis];
       const auto divisible_by = [&](Index factor) {

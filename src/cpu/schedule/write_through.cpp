@@ -5,8 +5,6 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Op;
-
 // The steps that take the contraction's place one after the other, up to one that is stored.
 std::vector<int> chain_to_store(const Stage& stage) {
   std::vector<int> chain = {0};
@@ -30,9 +28,9 @@ void absorb(const Schedule& plan, const std::vector<int>& chain, Stage& stage) {
   };
   for (int i = 1; i < length(chain) && is_used_once(chain[i - 1]) && !finish.clamps; ++i) {
     Step& step = stage.steps[chain[i]];
-    const ir::Node& node = plan.graph[step.node];
+    const Node& node = plan.graph[step.node];
     const auto is_number = [&](int operand) {
-      const ir::Node& bound = plan.graph[node.operands[operand]];
+      const Node& bound = plan.graph[node.operands[operand]];
       return bound.op == Op::constant && !std::isnan(bound.value);
     };
     if (node.op == Op::add && i == 1 && stage.method().through == Through::adds_and_clamps) {

@@ -68,7 +68,7 @@ void Interpreter::run_tile() {
 
 void Interpreter::compute(int s, const Box& box) {
   const Step& step = call_.stage.steps[s];
-  const ir::Node& node = call_.graph[step.node];
+  const Node& node = call_.graph[step.node];
   StepState& state = states_[s];
   if (step.overwrites >= 0) {
     const Tile& old = states_[step.overwrites].tile;
@@ -134,7 +134,7 @@ void Interpreter::map(int s, const Box& box) {
 
 void Interpreter::reduce(int s) {
   const Step& step = call_.stage.steps[s];
-  const ir::Node& node = call_.graph[step.node];
+  const Node& node = call_.graph[step.node];
   Box box = states_[s].tile.box;
   for (const Index reduced : node.attributes.axes) {
     const auto axis = static_cast<int>(reduced);

@@ -8,15 +8,13 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Op;
-
 Index offset_of(const Shape& index, const Shape& strides) {
   return std::inner_product(index.begin(), index.end(), strides.begin(), Index{0});
 }
 
 }  // namespace
 
-Partials::Partials(const ir::Node& node, const Step& step) : node_(node) {
+Partials::Partials(const Node& node, const Step& step) : node_(node) {
   const Shape& axes = node.attributes.axes;
   Shape tiles(node.shape.size(), 1);
   for (const Index axis : axes) tiles[axis] = owner_count(step, static_cast<int>(axis));

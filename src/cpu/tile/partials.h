@@ -8,7 +8,7 @@ namespace tailfuse::cpu {
 // Has the reduction's shape, but with an entry for each tile along the reduced axes.
 class Partials {
  public:
-  Partials(const ir::Node& node, const Step& step);
+  Partials(const Node& node, const Step& step);
 
   // Where the tile at `tile_index` stores its result.
   Tensor part(const Shape& tile_index) const;
@@ -25,7 +25,7 @@ class Partials {
  private:
   double merge_one(const Shape& index, Centre centre) const;
 
-  const ir::Node& node_;
+  const Node& node_;
   Shape strides_;
   Buffer values_;
   // For each tile along the reduced axes: where its part starts, and its share of the elements.

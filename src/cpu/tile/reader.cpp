@@ -10,8 +10,8 @@ namespace {
 constexpr Index kFill = ir::IndexMap::kFill;
 
 // Padded, so that a whole cell can be read from any channel.
-IntakeOperands::Operand spread(const ir::Node& node, Tensor tensor) {
-  if (node.op == ir::Op::constant) return {std::vector(kCell, static_cast<float>(node.value))};
+IntakeOperands::Operand spread(const Node& node, Tensor tensor) {
+  if (node.op == Op::constant) return {std::vector(kCell, static_cast<float>(node.value))};
   const Index channels = node.shape[1];
   const Index pitch = channels + kCell;
   IntakeOperands::Operand operand{std::vector<float>(node.shape[0] * pitch),
@@ -28,12 +28,12 @@ IntakeOperands::Operand spread(const ir::Node& node, Tensor tensor) {
 }  // namespace
 
 IntakeOperands::IntakeOperands(const ir::Graph& graph, const Intake& intake,
-                               const std::function<Tensor(ir::Id)>& tensor)
+                               const std::function<Tensor(Id)>& tensor)
     : source(intake.source < 0 ? Tensor{} : tensor(intake.source)) {
-  ir::Id flowing = intake.source;
-  for (const ir::Id id : intake.nodes) {
-    const ir::Node& node = graph[id];
-    if (node.kind() == ir::Kind::gather) {
+  Id flowing = intake.source;
+  for (const Id id : intake.nodes) {
+    const Node& node = graph[id];
+    if (node.kind() == Kind::gather) {
       has_gathers = true;
       fill = static_cast<float>(node.attributes.fill);
       for (int axis = 0; axis < node.rank(); ++axis) {
@@ -42,7 +42,7 @@ IntakeOperands::IntakeOperands(const ir::Graph& graph, const Intake& intake,
       }
     } else {
       Map& map = maps.emplace_back(Map{node.op});
-      for (const ir::Id operand : node.operands)
+      for (const Id operand : node.operands)
         map.operands.push_back(operand == flowing ? Operand{}
                                                   : spread(graph[operand], tensor(operand)));
     }
@@ -86,7 +86,7 @@ const std::vector<Reader::Run>& Reader::runs(int axis, Range range) {
   found.clear();
   Index period = 1;
   for (const ir::IndexMap& map : intake_.gathers[axis]) {
-    if (map.op == ir::Op::upsample && map.output % map.input == 0) period *= map.output / map.input;
+    if (map.op == Op::upsample && map.output % map.input == 0) period *= map.output / map.input;
   }
   if (period * period > range.size()) period = 1;
   for (Index phase = 0; phase < period; ++phase) {

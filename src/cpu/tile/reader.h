@@ -11,7 +11,7 @@ namespace tailfuse::cpu {
 // What the threads of one call share.
 struct IntakeOperands {
   IntakeOperands(const ir::Graph& graph, const Intake& intake,
-                 const std::function<Tensor(ir::Id)>& tensor);
+                 const std::function<Tensor(Id)>& tensor);
 
   // A number for each sample and channel. With no values, it is what flows through the map.
   struct Operand {
@@ -20,7 +20,7 @@ struct IntakeOperands {
     Index per_channel = 0;
   };
   struct Map {
-    ir::Op op;
+    Op op;
     std::vector<Operand> operands{};
   };
 

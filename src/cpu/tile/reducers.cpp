@@ -5,8 +5,6 @@
 namespace tailfuse::cpu {
 namespace {
 
-using ir::Op;
-
 constexpr Index kLongestShortSum = 64;
 
 Reduction reduction_of(Op op) {
@@ -44,7 +42,7 @@ void repeat(std::vector<Index>& offsets, Index count, Index stride) {
 
 }  // namespace
 
-void Reducer::run(const TileLayout& layout, const ir::Node& node, const Tile& out, const Tile& in,
+void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, const Tile& in,
                   const Box& box, const Tile* centre) {
   const Kernels& kernels = layout.kernels();
   const Attributes& at = node.attributes;
@@ -102,8 +100,7 @@ void Reducer::run(const TileLayout& layout, const ir::Node& node, const Tile& ou
                 [&](const Plane& plane) { kernels.reduce_lanes(plane, task); });
 }
 
-std::vector<Pooler::Segment> Pooler::segments(const ir::Node& node, const Sliding& sliding,
-                                              Range out) {
+std::vector<Pooler::Segment> Pooler::segments(const Node& node, const Sliding& sliding, Range out) {
   const bool counts_padding = node.op == Op::avg_pool && node.attributes.count_include_pad;
   std::vector<Segment> found;
   for (Index o = out.begin; o < out.end; ++o) {
@@ -125,7 +122,7 @@ std::vector<Pooler::Segment> Pooler::segments(const ir::Node& node, const Slidin
   return found;
 }
 
-void Pooler::run(const TileLayout& layout, const ir::Node& node, const Step& step, const Tile& out,
+void Pooler::run(const TileLayout& layout, const Node& node, const Step& step, const Tile& out,
                  const Tile& in) {
   const int lane = layout.lane_axis();
   counts_.assign(layout.rank(), 1);

@@ -9,7 +9,7 @@ namespace tailfuse::cpu {
 class Reducer {
  public:
   // Combines `box` of `in` into `out`. `centre` is null for a reduction without one.
-  void run(const TileLayout& layout, const ir::Node& node, const Tile& out, const Tile& in,
+  void run(const TileLayout& layout, const Node& node, const Tile& out, const Tile& in,
            const Box& box, const Tile* centre);
 
  private:
@@ -20,7 +20,7 @@ class Reducer {
 // One thread's part of one window step.
 class Pooler {
  public:
-  void run(const TileLayout& layout, const ir::Node& node, const Step& step, const Tile& out,
+  void run(const TileLayout& layout, const Node& node, const Step& step, const Tile& out,
            const Tile& in);
 
  private:
@@ -33,7 +33,7 @@ class Pooler {
     Index divisor = 0;
   };
 
-  static std::vector<Segment> segments(const ir::Node& node, const Sliding& sliding, Range out);
+  static std::vector<Segment> segments(const Node& node, const Sliding& sliding, Range out);
 
   Box box_{};  // What segments_ covers.
   std::array<std::vector<Segment>, kMaxRank> segments_;

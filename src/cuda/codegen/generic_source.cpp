@@ -9,17 +9,10 @@
 namespace tailfuse::cuda {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 class GenericWriter {
  public:
-  GenericWriter(const plan::Plan& plan, const Stage& stage, const Settings& settings)
-      : writer_(plan, settings, {"depthwise.h", "reduction.h"}),
-        graph_(plan.graph),
-        stage_(stage) {}
+  GenericWriter(const plan::Plan& plan, const Stage& stage, const Policy& policy)
+      : writer_(plan, policy, {"depthwise.h", "reduction.h"}), graph_(plan.graph), stage_(stage) {}
 
   Module write() && {
     const Id first = stage_.seed;
@@ -76,7 +69,7 @@ class GenericWriter {
   }
 
   std::string rounding(const Node& node) const {
-    return literal(rounding_of(graph_, node, writer_.settings()));
+    return literal(rounding_of(graph_, node, writer_.policy()));
   }
 
   void define(Id id, const std::string& value) {
@@ -117,13 +110,13 @@ class GenericWriter {
     const std::string geometry = concat(writer_.tensor(node.operands[0]), ", ", literal(d), ", ",
                                         literal(h), ", ", literal(w), ">(args, at)");
     if (ir::is_adaptive(node.op)) {
-      return concat("adaptive_pool<", fold_type(node.op), ", ", std::boolalpha,
+      return concat("adaptive_pool<", reducer_type(node.op), ", ", std::boolalpha,
                     node.op == Op::adaptive_avg_pool, ", ", geometry);
     }
     const char* divisor = node.op != Op::avg_pool             ? "one"
                           : node.attributes.count_include_pad ? "taps_with_padding"
                                                               : "taps_inside";
-    return concat("pool<", fold_type(node.op), ", Divisor::", divisor, ", ", geometry);
+    return concat("pool<", reducer_type(node.op), ", Divisor::", divisor, ", ", geometry);
   }
 
   std::string gather(const Node& node) {
@@ -185,13 +178,13 @@ class GenericWriter {
 
 }  // namespace
 
-Module generic_module(const plan::Plan& plan, const Stage& stage, const Settings& settings) {
-  return GenericWriter(plan, stage, settings).write();
+Module generic_module(const plan::Plan& plan, const Stage& stage, const Policy& policy) {
+  return GenericWriter(plan, stage, policy).write();
 }
 
 Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten,
-                    const Settings& settings) {
-  ModuleWriter writer(plan, settings, {"generic.h"});
+                    const Policy& policy) {
+  ModuleWriter writer(plan, policy, {"generic.h"});
   const std::string gates = concat("slot<int>(args, ", writer.add_scratch(kGateBytes), ")");
   std::string body = "  set_gates(" + gates;
   for (const rewrite::Guard& guard : rewritten.guards) {
@@ -222,11 +215,11 @@ std::vector<KernelText> write_reduction(ModuleWriter& writer, Id id, const Shape
   constexpr Index kLeastTermsPerThread = 16;
   const ir::Graph& graph = writer.plan().graph;
   const Node& node = graph[id];
-  const Folding folding(node, input);
-  const auto& [results, terms, copies] = folding;
+  const Grouping grouping(node, input);
+  const auto& [results, terms, copies] = grouping;
   const Index count = element_count(results);
   // Lanes lie along the last axis that has any length, so that they read neighbours.
-  const int team = folding.has_adjacent_terms() && element_count(terms) >= kWarp / 2 ? kWarp : 1;
+  const int team = grouping.has_adjacent_terms() && element_count(terms) >= kWarp / 2 ? kWarp : 1;
   const Index parts = std::clamp<Index>(
       std::min(kThreadsWanted / (count * team), element_count(terms) / team / kLeastTermsPerThread),
       1, 4096);
@@ -234,19 +227,19 @@ std::vector<KernelText> write_reduction(ModuleWriter& writer, Id id, const Shape
 
   const std::string point = concat("const Point<", node.rank(), ">& at");
   const std::string start =
-      concat("  using Fold = Reduction<", fold_type(node.op), ", ", box_type(results), ", ",
+      concat("  using Whole = Reduction<", reducer_type(node.op), ", ", box_type(results), ", ",
              box_type(terms), ", ", team, ", ", parts, ", ", parts_slot, ">;\n",
              "  const auto term = [&](", point, ") { return ", term, "; };\n");
   const std::string name(ir::info(node.op).name);
   std::vector<KernelText> kernels;
   if (parts > 1) {
     kernels.push_back({{.entry = name + "_parts", .blocks = blocks_for(count * parts * team)},
-                       start + "  Fold::fold_parts(args, term);\n"});
+                       start + "  Whole::reduce_parts(args, term);\n"});
   }
   const bool averages = node.op == Op::mean || node.op == Op::centred_variance;
   const Index divisor = averages ? element_count(graph[node.operands[0]].shape) / count : 1;
   kernels.push_back({{.entry = name, .blocks = blocks_for(count * (parts > 1 ? kWarp : team))},
-                     concat(start, "  Fold::run<", copies, ">(args, 1.0 / ", divisor,
+                     concat(start, "  Whole::run<", copies, ">(args, 1.0 / ", divisor,
                             ", term, [&](", point, ", Real result) {\n", finish, "  });\n")});
   return kernels;
 }

@@ -17,15 +17,15 @@ std::string braces(const char* type, const Fields&... fields) {
 
 }  // namespace
 
-ModuleWriter::ModuleWriter(const plan::Plan& plan, const Settings& settings,
+ModuleWriter::ModuleWriter(const plan::Plan& plan, const Policy& policy,
                            const std::vector<std::string>& headers)
-    : plan_(plan), settings_(settings) {
+    : plan_(plan), policy_(policy) {
   for (const std::string& header : headers)
     declare(concat("#include \"cuda/kernels/", header, "\""));
   declare("\nnamespace tailfuse::cuda {\n");
 }
 
-int ModuleWriter::slot_of(ir::Id id) {
+int ModuleWriter::slot_of(Id id) {
   const plan::Placement& place = plan_.placements[id];
   std::vector<Binding>& slots = module_.slots;
   const auto is_it = [&](const Binding& slot) {
@@ -36,16 +36,16 @@ int ModuleWriter::slot_of(ir::Id id) {
   return static_cast<int>(slot);
 }
 
-View ModuleWriter::bound(View view, ir::Id id) {
+View ModuleWriter::bound(View view, Id id) {
   const plan::Placement& place = plan_.placements[id];
   view.slot = slot_of(id);
   view.aligned =
       place.offset % 4 == 0 && (place.buffer >= plan_.first_workspace ||
-                                std::ranges::count(settings_.misaligned, place.buffer) == 0);
+                                std::ranges::count(policy_.misaligned, place.buffer) == 0);
   return view;
 }
 
-Convolution ModuleWriter::convolution(const ir::Node& node) {
+Convolution ModuleWriter::convolution(const Node& node) {
   Convolution conv = describe_convolution(plan_, node);
   conv.x = bound(conv.x, node.operands[0]);
   conv.w.slot = slot_of(node.operands[1]);
@@ -57,7 +57,7 @@ int ModuleWriter::add_scratch(Index bytes) {
   return length(module_.slots) - 1;
 }
 
-std::string ModuleWriter::tensor(ir::Id id) {
+std::string ModuleWriter::tensor(Id id) {
   return tensor_type(slot_of(id), broadcast_strides(plan_, id));
 }
 
@@ -137,8 +137,7 @@ std::string tensor_type(int slot, const Shape& strides) {
   return concat("Tensor<", slot, ", ", join(strides), ">");
 }
 
-const char* fold_type(ir::Op op) {
-  using ir::Op;
+const char* reducer_type(Op op) {
   return op == Op::max || op == Op::max_pool || op == Op::adaptive_max_pool ? "Max"
          : op == Op::min || op == Op::min_pool                              ? "Min"
                                                                             : "Sum";

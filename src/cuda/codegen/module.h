@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "cuda/settings.h"
+#include "cuda/policy.h"
 #include "plan/plan.h"
 
 namespace tailfuse::cuda {
@@ -37,20 +37,20 @@ struct Module {
 class ModuleWriter {
  public:
   // `headers` are names in kernels/.
-  ModuleWriter(const plan::Plan& plan, const Settings& settings,
+  ModuleWriter(const plan::Plan& plan, const Policy& policy,
                const std::vector<std::string>& headers);
 
   const plan::Plan& plan() const { return plan_; }
-  const Settings& settings() const { return settings_; }
-  int slot_of(ir::Id id);
+  const Policy& policy() const { return policy_; }
+  int slot_of(Id id);
   // `view` is of the node, and gets its slot and alignment.
-  View bound(View view, ir::Id id);
-  Convolution convolution(const ir::Node& node);
+  View bound(View view, Id id);
+  Convolution convolution(const Node& node);
   int add_scratch(Index bytes);
   void reserve(Scratch slot, Index bytes) { module_.slots[slot].scratch_bytes = bytes; }
 
   // The type through which generic kernels reach the node.
-  std::string tensor(ir::Id id);
+  std::string tensor(Id id);
 
   void declare(const std::string& text) { module_.source += text + "\n"; }
   void add_kernel(Launch launch, const std::string& body);
@@ -58,7 +58,7 @@ class ModuleWriter {
 
  private:
   const plan::Plan& plan_;
-  const Settings& settings_;
+  const Policy& policy_;
   Module module_;
 };
 
@@ -78,6 +78,6 @@ std::string literal(const Pipeline& pipe);
 std::string box_type(const Shape& shape);
 std::string tensor_type(int slot, const Shape& strides);
 // Sum, Max or Min, for a pool or a reduction.
-const char* fold_type(ir::Op op);
+const char* reducer_type(Op op);
 
 }  // namespace tailfuse::cuda

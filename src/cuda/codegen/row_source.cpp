@@ -8,14 +8,11 @@
 namespace tailfuse::cuda {
 namespace {
 
-using ir::Id;
-using ir::Op;
-
 // A node is one number for the whole row, or one for each element that a thread holds.
 class RowWriter {
  public:
-  RowWriter(const plan::Plan& plan, const RowStage& rows, const Settings& settings)
-      : writer_(plan, settings, {"rows.h"}), graph_(plan.graph), rows_(rows) {
+  RowWriter(const plan::Plan& plan, const RowStage& rows, const Policy& policy)
+      : writer_(plan, policy, {"rows.h"}), graph_(plan.graph), rows_(rows) {
     choose_axes();
   }
 
@@ -41,8 +38,8 @@ class RowWriter {
  private:
   // An axis joins the next where all tensors allow it, which saves a division for each element.
   void choose_axes() {
-    const Shape& results = rows_.folding.results;
-    const Shape& terms = rows_.folding.terms;
+    const Shape& results = rows_.grouping.results;
+    const Shape& terms = rows_.grouping.terms;
     for (int axis = 0; axis < length(terms); ++axis) {
       const auto runs_on = [&](const Step& step) {
         const Shape strides = broadcast_strides(writer_.plan(), step.node);
@@ -69,7 +66,7 @@ class RowWriter {
   }
 
   bool is_one_per_row(const Shape& shape) const {
-    return std::ranges::equal(shape, rows_.folding.terms,
+    return std::ranges::equal(shape, rows_.grouping.terms,
                               [](Index own, Index terms) { return own == 1 || terms == 1; });
   }
 
@@ -83,7 +80,7 @@ class RowWriter {
   }
 
   void define(const Step& step) {
-    const ir::Node& node = graph_[step.node];
+    const Node& node = graph_[step.node];
     const auto is_whole = [&](Id id) {
       return whole_.contains(id) || graph_[id].op == Op::constant;
     };
@@ -92,8 +89,8 @@ class RowWriter {
     if (!computes(step)) {
       whole = is_one_per_row(node.shape);
       formula = concat(tensor(step.node), "::load(args, ", whole ? "row.start())" : "at)");
-    } else if (node.kind() == ir::Kind::reduce) {
-      formula = fold(node);
+    } else if (node.kind() == Kind::reduce) {
+      formula = reduce(node);
     } else {
       whole = std::ranges::all_of(node.operands, is_whole);
       std::vector<std::string> operands;
@@ -109,16 +106,16 @@ class RowWriter {
   }
 
   // Terms of one sign lose nothing in a thread's few additions. Others may cancel.
-  std::string fold(const ir::Node& node) const {
+  std::string reduce(const Node& node) const {
     std::string term = value(node.operands[0]);
     if (node.op == Op::centred_variance)
       term = concat("square(", term, " - ", value(node.operands[1]), ")");
     if (node.op == Op::centred_sum_exp)
       term = concat("Real(exp_about(", term, ", ", value(node.operands[1]), "))");
     const bool averages = node.op == Op::mean || node.op == Op::centred_variance;
-    return concat("row.fold<", fold_type(node.op),
+    return concat("row.reduce<", reducer_type(node.op),
                   node.op == Op::mean || node.op == Op::sum ? ", double" : ", float", ">(1.0 / ",
-                  averages ? element_count(rows_.folding.terms) : 1, ", ", each(term), ")");
+                  averages ? element_count(rows_.grouping.terms) : 1, ", ", each(term), ")");
   }
 
   ModuleWriter writer_;
@@ -133,8 +130,8 @@ class RowWriter {
 
 }  // namespace
 
-Module row_module(const plan::Plan& plan, const RowStage& rows, const Settings& settings) {
-  return RowWriter(plan, rows, settings).write();
+Module row_module(const plan::Plan& plan, const RowStage& rows, const Policy& policy) {
+  return RowWriter(plan, rows, policy).write();
 }
 
 }  // namespace tailfuse::cuda

@@ -7,16 +7,11 @@
 
 namespace tailfuse::cuda {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-using ir::Op;
-
 namespace {
 
-// `fold` is an expression of `x`. See kernels/tail.h.
-std::string through(const std::string& value, const std::string& fold) {
-  return concat("through(", value, ", [&](const auto& x) { return ", fold, "; })");
+// `reduction` is an expression of `x`. See kernels/tail.h.
+std::string through(const std::string& value, const std::string& reduction) {
+  return concat("through(", value, ", [&](const auto& x) { return ", reduction, "; })");
 }
 
 }  // namespace
@@ -197,7 +192,7 @@ std::string TailWriter::window(Id id) {
       call += concat("[&](Slot s) { return ", operand(each, from), "; }, ");
     return concat(call, "1.0f / ", divisor, ")");
   }
-  return through(names_.at(node.operands[0]), concat("pool_tile<", fold_type(node.op), ", ",
+  return through(names_.at(node.operands[0]), concat("pool_tile<", reducer_type(node.op), ", ",
                                                      layouts, ">(x, 1.0f / ", divisor, ")"));
 }
 
@@ -217,7 +212,7 @@ std::string TailWriter::closed_reduction(Id id) {
   }
   if (node.op == Op::centred_sum_exp)
     return fragment(concat("sum_exps(", x, ", ", names_.at(node.operands[1]), ", s)"));
-  return fragment(concat("template fold<", fold_type(node.op), ">(", x, ", s)"));
+  return fragment(concat("template reduce<", reducer_type(node.op), ">(", x, ", s)"));
 }
 
 // A tile's part of a mean is its own mean. Other statistics are taken about the tile's own centre,
@@ -229,25 +224,25 @@ void TailWriter::open_reduction(Id id) {
   Partials partials{.node = id, .shape = held.domain};
   const Shape spatial = {counts.d, counts.h, counts.w};
   std::copy(spatial.end() - axes_.spatial(), spatial.end(), partials.shape.end() - axes_.spatial());
-  partials.folds = writer_.add_scratch(element_count(partials.shape) * Index{sizeof(float)});
+  partials.results = writer_.add_scratch(element_count(partials.shape) * Index{sizeof(float)});
 
   const std::string segment = define(
       concat("Segment<", layout_name(held.layout), ", ", held.layout.slots(), ", true>{place}"));
   const std::string& x = names_.at(node.operands[0]);
-  std::string formula = concat("template fold<", fold_type(node.op), ">(", x, ", s)");
+  std::string formula = concat("template reduce<", reducer_type(node.op), ">(", x, ", s)");
   if (node.op == Op::mean) formula = "mean(x, s)";
   if (node.operands.size() > 1) {
-    partials.centres = std::ranges::find(partials_, node.operands[1], &Partials::node)->folds;
+    partials.centres = std::ranges::find(partials_, node.operands[1], &Partials::node)->results;
     formula = concat(node.op == Op::centred_variance ? "sum_squares(" : "sum_exps(", x, ", ",
                      names_.at(node.operands[1]), ", s)");
   }
-  const std::string fold =
+  const std::string reduced =
       concat("PerChannel([&](Slot s) { return ", segment, ".", formula, "; })");
-  names_[id] = define(node.op == Op::mean ? through(x, fold) : fold);
+  names_[id] = define(node.op == Op::mean ? through(x, reduced) : reduced);
   View view =
       axes_.view(partials.shape, broadcast_strides(partials.shape, dense_strides(partials.shape)))
           .value();
-  view.slot = partials.folds;
+  view.slot = partials.results;
   body_ += concat("    store_partials<", literal(view), ">(args, place, ", names_[id], ");\n");
   partials_.push_back(std::move(partials));
 }
@@ -282,11 +277,11 @@ void TailWriter::add_merges() {
     const std::string elements =
         concat("tile_elements<", layout_name(tiling_.tail.held.at(id).layout), ", ",
                axes_.spatial(), ">(at)");
-    std::string term = load_from(partials.folds) + ".value";
+    std::string term = load_from(partials.results) + ".value";
     if (op == Op::mean) term += " * " + elements;
     if (partials.centres >= 0) {
       const std::string operands =
-          concat(load_from(partials.folds), ", ", load_from(partials.centres), ", ",
+          concat(load_from(partials.results), ", ", load_from(partials.centres), ", ",
                  load_centre(writer_, id));
       term = op == Op::centred_variance ? concat("moved_squares(", operands, ", ", elements, ")")
                                         : concat("moved_exps(", operands, ")");

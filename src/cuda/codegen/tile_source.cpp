@@ -12,7 +12,7 @@ constexpr Index kWarpsPerBlock = kPlainBlock / kWarp;
 // Each of these declares `Layer`, adds the launches that pack its operands, and returns what the
 // packed weights depend on.
 
-std::string write_convolution(ModuleWriter& writer, const Tiling& tiling, const ir::Node& node) {
+std::string write_convolution(ModuleWriter& writer, const Tiling& tiling, const Node& node) {
   const Pipeline& pipe = tiling.pipe;
   const Convolution conv = writer.convolution(node);
   const std::string weights = literal(describe_convolution(writer.plan(), node).w);
@@ -26,7 +26,7 @@ std::string write_convolution(ModuleWriter& writer, const Tiling& tiling, const 
     phases += concat(",\n  Phase<", literal(phase.patch), ", ", steps, ", ", phase.steps.size(),
                      ", ", tiling.work[number]);
     for (const TileProduct& p : phase.products)
-      phases += concat(",\n    Product<", p.set, ", ", p.step, ", ", p.cell, ", ", p.gap, ", ",
+      phases += concat(",\n    Product<", p.set, ", ", p.step, ", ", p.packet, ", ", p.gap, ", ",
                        std::boolalpha, p.first, ">");
     phases += ">";
     for (const auto& [first, second] : phase.steps)
@@ -60,11 +60,9 @@ std::string write_convolution(ModuleWriter& writer, const Tiling& tiling, const 
   return concat(weights, layout, halves);
 }
 
-std::string write_linear(ModuleWriter& writer, const Tiling& tiling, const ir::Node& node) {
+std::string write_linear(ModuleWriter& writer, const Tiling& tiling, const Node& node) {
   const Pipeline& pipe = tiling.pipe;
-  const auto matrix = [&](ir::Id id) {
-    return writer.bound(as_matrix(writer.plan(), id).value(), id);
-  };
+  const auto matrix = [&](Id id) { return writer.bound(as_matrix(writer.plan(), id).value(), id); };
   const View x = matrix(node.operands[0]);
   const View w = matrix(node.operands[1]);
   writer.declare(concat("using Layer = LinearLayer<kPipe, ", literal(x), ",\n  ", literal(w),
@@ -73,8 +71,8 @@ std::string write_linear(ModuleWriter& writer, const Tiling& tiling, const ir::N
 
   const auto pack = [&](Scratch slot, Index rows) {
     const bool is_weights = slot == kPackedWeights;
-    const Index cells = rows * pipe.chunks * tiling.octets;
-    writer.reserve(slot, cells * pipe.parts() * kCellBytes + rows * kWordBytes);
+    const Index packets = rows * pipe.chunks * tiling.octets;
+    writer.reserve(slot, packets * pipe.parts() * kPacketBytes + rows * kWordBytes);
     writer.add_kernel({.entry = is_weights ? "pack_weights" : "pack_input",
                        .blocks = rows / kWarpsPerBlock,
                        .wants_all_registers = true,
@@ -89,12 +87,12 @@ std::string write_linear(ModuleWriter& writer, const Tiling& tiling, const ir::N
 
 }  // namespace
 
-Module tile_module(const plan::Plan& plan, const Tiling& tiling, const Settings& settings) {
-  const ir::Node& node = plan.graph[tiling.tail.stage.seed];
+Module tile_module(const plan::Plan& plan, const Tiling& tiling, const Policy& policy) {
+  const Node& node = plan.graph[tiling.tail.stage.seed];
   const Pipeline& pipe = tiling.pipe;
-  const bool is_linear = node.op == ir::Op::linear;
+  const bool is_linear = node.op == Op::linear;
   const std::string name = is_linear ? "linear" : "convolution";
-  ModuleWriter writer(plan, settings, {name + ".h", "reduction.h", "store.h"});
+  ModuleWriter writer(plan, policy, {name + ".h", "reduction.h", "store.h"});
   writer.declare(concat("constexpr Pipeline kPipe = ", literal(pipe), ";"));
   TailWriter tail(writer, tiling);
   const std::string packing =

@@ -81,6 +81,7 @@ Context::Context(int ordinal) {
   pushed_ = true;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Context::~Context() {
   if (pushed_) driver().pop_context.unchecked(&context_);
 }

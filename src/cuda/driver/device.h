@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cuda/driver/driver.h"
-#include "cuda/settings.h"
+#include "cuda/policy.h"
 
 namespace tailfuse::cuda {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cuda/jit/disk_cache.h"
-#include "cuda/settings.h"
+#include "cuda/policy.h"
 
 namespace tailfuse::cuda {
 

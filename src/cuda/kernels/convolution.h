@@ -1,6 +1,6 @@
 // The convolution template: 1-3D, forward and transposed. A product's rows are 64 output channels,
 // and its columns are positions along the rows of the input. The loader converts the input into
-// cells of eight channels, so a tap is only an offset into them: there is no im2col.
+// packets of eight channels, so a tap is only an offset into them: there is no im2col.
 #pragma once
 
 #include "cuda/kernels/filters.h"
@@ -12,9 +12,9 @@
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
-// For accumulator set `kSet`: the product of packed step `kWeights` and the patch's cells from
-// `kCell` on, paired with those `kGap` cells later. `kFirst` marks the first that the set gets.
-template <int kSet, int kWeights, int kCell, int kGap, bool kFirst>
+// For accumulator set `kSet`: the product of packed step `kWeights` and the patch's packets from
+// `kPacket` on, paired with those `kGap` packets later. `kFirst` marks the first that the set gets.
+template <int kSet, int kWeights, int kPacket, int kGap, bool kFirst>
 struct Product {
   static constexpr int set = kSet;
 };
@@ -39,13 +39,13 @@ struct Phase {
   }
 
  private:
-  template <Pipeline kPipe, int kSet, int kWeights, int kCell, int kGap, bool kFirst>
+  template <Pipeline kPipe, int kSet, int kWeights, int kPacket, int kGap, bool kFirst>
   static TAILFUSE_INLINE void step(Sums<kPipe>& sums, unsigned weights, unsigned input, bool adds,
-                                   Product<kSet, kWeights, kCell, kGap, kFirst>) {
+                                   Product<kSet, kWeights, kPacket, kGap, kFirst>) {
     constexpr int kParts = kPipe.parts();
-    constexpr int kPatchCells = kInput.cells();
+    constexpr int kPatchPackets = kInput.packets();
     multiply_step<kPipe>(sums.sets[kSet], {weights + kWeights * kParts * 2 * kTileRows, kTileRows},
-                         2 * kTileRows, {input + kCell, kGap}, kPatchCells, adds || !kFirst);
+                         2 * kTileRows, {input + kPacket, kGap}, kPatchPackets, adds || !kFirst);
   }
 };
 
@@ -147,8 +147,8 @@ class ConvolutionLayer {
                                 int /*consumer*/, bool adds) const {
     const unsigned weights =
         kPipe.resident_bytes > 0
-            ? resident + chunk * (Filters::template kChunkBytes<P> / kCellBytes)
-            : stage + kTiling.input_bytes / kCellBytes;
+            ? resident + chunk * (Filters::template kChunkBytes<P> / kPacketBytes)
+            : stage + kTiling.input_bytes / kPacketBytes;
     P::template multiply<kPipe>(sums, weights, stage, adds);
   }
 

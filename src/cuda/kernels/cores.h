@@ -1,5 +1,5 @@
-// The two ways to multiply cells in shared memory. Both leave element (row, column) of a product in
-// warp row / 16, lane 4 (row % 8) + column % 8 / 2, register 4 (column / 8) + 2 (row / 8 % 2) +
+// The two ways to multiply packets in shared memory. Both leave element (row, column) of a product
+// in warp row / 16, lane 4 (row % 8) + column % 8 / 2, register 4 (column / 8) + 2 (row / 8 % 2) +
 // column % 2.
 #pragma once
 
@@ -7,28 +7,29 @@
 
 namespace tailfuse::cuda {
 
-// Rows of two cells. The first ones are adjacent from `cell` on, and each second one lies `gap`
-// later. Both count cells, as descriptors do, so that a tap's descriptor costs one addition.
+// Rows of two packets. The first ones are adjacent from `packet` on, and each second one lies `gap`
+// later. Both count packets, as descriptors do, so that a tap's descriptor costs one addition.
 struct Operand {
-  unsigned cell;
+  unsigned packet;
   unsigned gap;
 
-  TAILFUSE_INLINE Operand moved(unsigned cells) const { return {cell + cells, gap}; }
+  TAILFUSE_INLINE Operand moved(unsigned packets) const { return {packet + packets, gap}; }
 };
 
-// Shared addresses may have high bits that name the block, and a descriptor has 14 bits for a cell.
-TAILFUSE_INLINE unsigned cell_at(unsigned address) { return address / kCellBytes & 0x3FFF; }
+// Shared addresses may have high bits that name the block, and a descriptor has 14 bits for a
+// packet.
+TAILFUSE_INLINE unsigned packet_at(unsigned address) { return address / kPacketBytes & 0x3FFF; }
 
 template <Core kCore>
 struct TensorCore;
 
 template <>
 struct TensorCore<Core::wgmma> {
-  // K-major and unswizzled: the start, the step between cells of a row, and the step between blocks
-  // of eight rows, each in units of 16 bytes.
+  // K-major and unswizzled: the start, the step between packets of a row, and the step between
+  // blocks of eight rows, each in units of 16 bytes.
   static TAILFUSE_INLINE Long descriptor(Operand x) {
     constexpr Long kBlockStep = 8;
-    return (kBlockStep << 32) | (x.cell + (x.gap << 16));
+    return (kBlockStep << 32) | (x.packet + (x.gap << 16));
   }
 
   template <bool kBfloat, int kRegisters>
@@ -59,15 +60,15 @@ struct TensorCore<Core::mma> {
   static TAILFUSE_INLINE void multiply(float (&sums)[kRegisters], Operand a, Operand b,
                                        bool /*adds*/) {
     const int lane = lane_index();
-    const unsigned window = ptx::shared_base() - cell_at(ptx::shared_base()) * kCellBytes;
+    const unsigned window = ptx::shared_base() - packet_at(ptx::shared_base()) * kPacketBytes;
     const int first_row = ptx::thread_index() % kWarpgroup / kWarp * 16;
     unsigned left[4];
-    ptx::load_blocks(window + (a.cell + first_row + lane % 16 + lane / 16 * a.gap) * kCellBytes,
+    ptx::load_blocks(window + (a.packet + first_row + lane % 16 + lane / 16 * a.gap) * kPacketBytes,
                      left);
     TAILFUSE_UNROLL
     for (int j = 0; j < kRegisters / 4; ++j) {
       unsigned right[2];
-      ptx::load_blocks(window + (b.cell + 8 * j + lane % 8 + lane / 8 % 2 * b.gap) * kCellBytes,
+      ptx::load_blocks(window + (b.packet + 8 * j + lane % 8 + lane / 8 % 2 * b.gap) * kPacketBytes,
                        right);
       ptx::mma<kBfloat>(sums + 4 * j, left, right);
     }
@@ -82,8 +83,8 @@ struct TensorCore<Core::mma> {
 
   static TAILFUSE_INLINE void copy(unsigned to, const char* from, int bytes, unsigned barrier,
                                    int member, int threads) {
-    for (int i = member * kCellBytes; i < bytes; i += threads * kCellBytes)
-      ptx::copy_cell_async(to + i, from + i);
+    for (int i = member * kPacketBytes; i < bytes; i += threads * kPacketBytes)
+      ptx::copy_packet_async(to + i, from + i);
     ptx::barrier_track_copies(barrier);
   }
   // These copies belong to their thread, which should outlast them.
@@ -91,7 +92,7 @@ struct TensorCore<Core::mma> {
 };
 
 // One step along the contracted axis. The low parts of split operands lie `a_low` and `b_low`
-// cells on; the product of the two is below 2^-16 of the whole, and is left out.
+// packets on; the product of the two is below 2^-16 of the whole, and is left out.
 template <Pipeline kPipe, int kRegisters>
 TAILFUSE_INLINE void multiply_step(float (&sums)[kRegisters], Operand a, unsigned a_low, Operand b,
                                    unsigned b_low, bool adds) {

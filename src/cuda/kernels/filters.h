@@ -7,8 +7,8 @@
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
-// They are [block of 64 channels][phase][chunk][step][part][half][channel] cells, and then a scale
-// for each channel.
+// They are [block of 64 channels][phase][chunk][step][part][half][channel] packets, and then a
+// scale for each channel.
 template <Pipeline kPipe, Convolution kConv, int kOctets, class... Phases>
 class PackedFilters {
  public:
@@ -66,10 +66,10 @@ class PackedFilters {
         const int input = (number * kOctets + entry[1]) * kOctet + k;
         values[k] = weight(args, channel, input, entry[0]) * factor;
       }
-      Cell* const step = reinterpret_cast<Cell*>(chunk<P>(args, channel / kTileRows, number)) +
-                         half / 2 * kParts * 2 * kTileRows;
-      convert<kPipe>(values, [&](int part, const Cell& cell) {
-        ptx::store(step + (2 * part + half % 2) * kTileRows + channel % kTileRows, cell);
+      Packet* const step = reinterpret_cast<Packet*>(chunk<P>(args, channel / kTileRows, number)) +
+                           half / 2 * kParts * 2 * kTileRows;
+      convert<kPipe>(values, [&](int part, const Packet& packet) {
+        ptx::store(step + (2 * part + half % 2) * kTileRows + channel % kTileRows, packet);
       });
     }
   }

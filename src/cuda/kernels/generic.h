@@ -1,4 +1,4 @@
-// Kernels for any shape and strides: a thread, or for a long fold a warp, makes one element.
+// Kernels for any shape and strides: a thread, or for a long reduction a warp, makes one element.
 #pragma once
 
 #include "cuda/kernels/operands.h"
@@ -146,14 +146,14 @@ TAILFUSE_INLINE Long taps_with_padding(Long out) {
   return least<Long>(kSlide.kernel, kSlide.input + 2 * kSlide.padding - out * kSlide.stride);
 }
 
-template <class Fold, Divisor kDivisor, class Input, Slide kD, Slide kH, Slide kW, int kRank>
+template <class Reducer, Divisor kDivisor, class Input, Slide kD, Slide kH, Slide kW, int kRank>
 TAILFUSE_INLINE Real pool(const Arguments& args, const Point<kRank>& out) {
-  using Total = typename Fold::Total;
+  using Total = typename Reducer::Total;
   const Long d = out.from_end(2), h = out.from_end(1), w = out.from_end(0);
-  Total total = Fold::identity();
+  Total total = Reducer::identity();
   Long count = 0;
   for_each_tap<kD, kH, kW>(d, h, w, [&](Long z, Long y, Long x, Long, Long, Long) {
-    total = Fold::combine(total, Total{Input::load(args, moved_to(out, z, y, x)).value});
+    total = Reducer::combine(total, Total{Input::load(args, moved_to(out, z, y, x)).value});
     ++count;
   });
   if constexpr (kDivisor == Divisor::one) return static_cast<float>(total);
@@ -171,17 +171,17 @@ struct AdaptiveRange {
   Long begin, end;
 };
 
-template <class Fold, bool kAverages, class Input, Slide kD, Slide kH, Slide kW, int kRank>
+template <class Reducer, bool kAverages, class Input, Slide kD, Slide kH, Slide kW, int kRank>
 TAILFUSE_INLINE Real adaptive_pool(const Arguments& args, const Point<kRank>& out) {
   const AdaptiveRange<kD> d(out.from_end(2));
   const AdaptiveRange<kH> h(out.from_end(1));
   const AdaptiveRange<kW> w(out.from_end(0));
-  using Total = typename Fold::Total;
-  Total total = Fold::identity();
+  using Total = typename Reducer::Total;
+  Total total = Reducer::identity();
   for (Long z = d.begin; z < d.end; ++z) {
     for (Long y = h.begin; y < h.end; ++y) {
       for (Long x = w.begin; x < w.end; ++x)
-        total = Fold::combine(total, Total{Input::load(args, moved_to(out, z, y, x)).value});
+        total = Reducer::combine(total, Total{Input::load(args, moved_to(out, z, y, x)).value});
     }
   }
   if constexpr (!kAverages) return static_cast<float>(total);

@@ -55,11 +55,12 @@ class LinearLayer {
                                 unsigned /*resident*/, int /*chunk*/, int consumer,
                                 bool /*adds*/) const {
     const Operand a = Operand{stage, kRows}.moved(consumer * kTileRows);
-    const Operand b{stage + Input::kChunkBytes / kCellBytes, static_cast<unsigned>(kPipe.columns)};
+    const Operand b{stage + Input::kChunkBytes / kPacketBytes,
+                    static_cast<unsigned>(kPipe.columns)};
     TAILFUSE_UNROLL
     for (int octet = 0; octet < kOctets; octet += 2) {
-      multiply_step<kPipe>(sums.sets[0], a.moved(octet * a.gap), Input::kPartCells,
-                           b.moved(octet * b.gap), Weights::kPartCells, true);
+      multiply_step<kPipe>(sums.sets[0], a.moved(octet * a.gap), Input::kPartPackets,
+                           b.moved(octet * b.gap), Weights::kPartPackets, true);
     }
   }
 

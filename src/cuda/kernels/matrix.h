@@ -1,4 +1,4 @@
-// An operand of a linear layer, on its way into the cells of a stage.
+// An operand of a linear layer, on its way into the packets of a stage.
 #pragma once
 
 #include "cuda/kernels/operands.h"
@@ -9,10 +9,10 @@
 namespace tailfuse::cuda {
 
 // Its rows lie along axes n and c, and the contracted axis along w. A stage holds `kRows` rows as
-// [part][octet][row] cells.
+// [part][octet][row] packets.
 //
 // Four lanes share 16 elements of a row, and each loads four neighbours. A sum may take its terms
-// in any order, so a lane's first two go to the first cell and its others to the second. That way
+// in any order, so a lane's first two go to the first packet and its others to the second. That way
 // a warp writes 32 adjacent words at a time.
 //
 // If `kPacked`, an earlier launch has put the stages' very bytes into slot `kSlot`, as
@@ -23,8 +23,8 @@ class Matrix {
  public:
   static constexpr Long kRowCount = kView.extent.n * kView.extent.c;
   static constexpr int kBlocks = blocks_of(kRowCount, kRows);
-  static constexpr int kPartCells = kOctets * kRows;
-  static constexpr int kChunkBytes = kPipe.parts() * kPartCells * kCellBytes;
+  static constexpr int kPartPackets = kOctets * kRows;
+  static constexpr int kChunkBytes = kPipe.parts() * kPartPackets * kPacketBytes;
 
   static TAILFUSE_INLINE const float* locate(const Arguments& args, Long row, Long k) {
     if constexpr (kView.extent.n == 1) return address<kView>(args, 0, row, 0, 0, k);
@@ -153,9 +153,9 @@ class Matrix {
     for (int half = 0; half < 2; ++half) {
       unsigned parts[2];
       convert_pair<kPipe>(four[2 * half], four[2 * half + 1], parts);
-      const unsigned first = ((k / 16 * 2 + half) * kRows + row) * kCellBytes + k % 16;
+      const unsigned first = ((k / 16 * 2 + half) * kRows + row) * kPacketBytes + k % 16;
       write(first, parts[0]);
-      if constexpr (kPipe.split) write(first + kPartCells * kCellBytes, parts[1]);
+      if constexpr (kPipe.split) write(first + kPartPackets * kPacketBytes, parts[1]);
     }
   }
 };

@@ -35,19 +35,19 @@ TAILFUSE_INLINE void convert_pair(float low, float high, unsigned (&parts)[2]) {
   }
 }
 
-// Calls write(part, cell).
+// Calls write(part, packet).
 template <Pipeline kPipe, class Write>
 TAILFUSE_INLINE void convert(const float (&x)[kOctet], Write write) {
-  Cell cells[2];
+  Packet packets[2];
   TAILFUSE_UNROLL
   for (int i = 0; i < kOctet / 2; ++i) {
     unsigned parts[2];
     convert_pair<kPipe>(x[2 * i], x[2 * i + 1], parts);
-    cells[0].pairs[i] = parts[0];
-    cells[1].pairs[i] = parts[1];
+    packets[0].pairs[i] = parts[0];
+    packets[1].pairs[i] = parts[1];
   }
-  write(0, cells[0]);
-  if constexpr (kPipe.split) write(1, cells[1]);
+  write(0, packets[0]);
+  if constexpr (kPipe.split) write(1, packets[1]);
 }
 
 // Whether operands survived `convert`, given the largest of their first parts. If that is under

@@ -1,4 +1,4 @@
-// One warp's way from a convolution's input to the cells of one stage.
+// One warp's way from a convolution's input to the packets of one stage.
 #pragma once
 
 #include "cuda/kernels/operands.h"
@@ -14,7 +14,7 @@ struct TilePosition {
   int w;
 };
 
-// The lanes take the patch's items in rounds. An item is one cell, or two neighbours that are
+// The lanes take the patch's items in rounds. An item is one packet, or two neighbours that are
 // loaded together. What an item adds to the tile's address and coordinates is the same for all
 // tiles, so the compiler works it out once. A band is `kPlanes` by `kRows` outputs from the next.
 template <Pipeline kPipe, Convolution kConv, Layout kLayout, Patch kPatch, int kTilesAcross,
@@ -53,15 +53,15 @@ class PatchLoader {
     }
   }
 
-  // Where a tile has whole rows, their padding is always in the same cells, which are left alone
+  // Where a tile has whole rows, their padding is always in the same packets, which are left alone
   // after this.
   TAILFUSE_INLINE void clear_margins() const {
     if constexpr (kEnd - kBegin < kPatch.pitch) {
       ptx::rarely<Rare::first_lap>();
       TAILFUSE_ROLLED
-      for (int cell = lane_index(); cell < kCells * kParts; cell += kWarp) {
-        if (cell % kPatch.pitch < kBegin || cell % kPatch.pitch >= kEnd)
-          ptx::store_shared(stage_ + cell * kCellBytes, Cell{});
+      for (int packet = lane_index(); packet < kPackets * kParts; packet += kWarp) {
+        if (packet % kPatch.pitch < kBegin || packet % kPatch.pitch >= kEnd)
+          ptx::store_shared(stage_ + packet * kPacketBytes, Packet{});
       }
     }
   }
@@ -83,11 +83,11 @@ class PatchLoader {
       kWholeRows ? least<Long>(kPatch.pitch, kBegin + kConv.width.input) : kPatch.pitch;
   static constexpr int kAcross = (kEnd - kBegin) / kWidth;
   static constexpr int kParts = kPipe.parts();
-  static constexpr int kCells = kPatch.cells();
-  static constexpr int kItems = kCells / kPatch.pitch * kAcross;
+  static constexpr int kPackets = kPatch.packets();
+  static constexpr int kItems = kPackets / kPatch.pitch * kAcross;
   // A batch is the rounds whose loads are in flight together: as many as the registers hold.
   static constexpr int kRounds = blocks_of(kItems, kWarp);
-  static constexpr int kBatches = blocks_of(kRounds * kWidth, kBatchCells);
+  static constexpr int kBatches = blocks_of(kRounds * kWidth, kBatchPackets);
   static constexpr int kBatch = blocks_of(kRounds, kBatches);
   using Batch = float[kBatch][kWidth][kOctet];
 
@@ -101,13 +101,13 @@ class PatchLoader {
       octet = (kAlongChannels ? number : number / kAcross) % kPatch.octets;
       column = (kAlongChannels ? number / kPatch.octets : number) % kAcross * kWidth + kBegin;
       line = number / (kAcross * kPatch.octets);
-      cell = kAlongChannels || kAcross * kWidth < kPatch.pitch
-                 ? (line * kPatch.octets + octet) * kPatch.pitch + column
-                 : number * kWidth;
+      packet = kAlongChannels || kAcross * kWidth < kPatch.pitch
+                   ? (line * kPatch.octets + octet) * kPatch.pitch + column
+                   : number * kWidth;
     }
 
     bool exists;
-    unsigned line, octet, column, cell;
+    unsigned line, octet, column, packet;
   };
 
   // How far the input moves while the output moves by `outputs`.
@@ -188,13 +188,14 @@ class PatchLoader {
     TAILFUSE_UNROLL
     for (int i = 0; i < kBatch * kWidth; ++i) {
       const Item item(batch, i / kWidth);
-      convert<kPipe>(values[i / kWidth][i % kWidth], [&](int part, const Cell& cell) {
+      convert<kPipe>(values[i / kWidth][i % kWidth], [&](int part, const Packet& packet) {
         TAILFUSE_UNROLL
-        for (const unsigned pair : cell.pairs) {
+        for (const unsigned pair : packet.pairs) {
           if (part == 0) largest = ptx::widen_range<kPipe.split>(largest, pair);
         }
         if (item.exists)
-          ptx::store_shared(stage_ + (part * kCells + item.cell + i % kWidth) * kCellBytes, cell);
+          ptx::store_shared(stage_ + (part * kPackets + item.packet + i % kWidth) * kPacketBytes,
+                            packet);
       });
     }
   }

@@ -67,7 +67,7 @@ TAILFUSE_INLINE bool accumulate(const Layer& layer, Phase phase, const Ring<kPip
   };
   const auto multiply = [&](int chunk) TAILFUSE_INLINE_LAMBDA {
     Unit::begin();
-    layer.multiply(phase, sums, ring.stage_cell(first + chunk), ring.resident_cell(), chunk,
+    layer.multiply(phase, sums, ring.stage_packet(first + chunk), ring.resident_packet(), chunk,
                    consumer, !Layer::kUnrolls || chunk > begin);
     Unit::commit();
     Unit::template wait<1>();

@@ -201,9 +201,9 @@ TAILFUSE_INLINE void store_shared(unsigned to, const float (&x)[kCount]) {
   }
 }
 
-TAILFUSE_INLINE void store_shared(unsigned to, const Cell& cell) {
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(cell.pairs[0]),
-               "r"(cell.pairs[1]), "r"(cell.pairs[2]), "r"(cell.pairs[3])
+TAILFUSE_INLINE void store_shared(unsigned to, const Packet& packet) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(packet.pairs[0]),
+               "r"(packet.pairs[1]), "r"(packet.pairs[2]), "r"(packet.pairs[3])
                : "memory");
 }
 
@@ -263,7 +263,7 @@ TAILFUSE_INLINE void barrier_wait(unsigned barrier, int parity) {
 
 // sm_80 and later
 
-TAILFUSE_INLINE void copy_cell_async(unsigned to, const void* from) {
+TAILFUSE_INLINE void copy_packet_async(unsigned to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to),
                "l"(__cvta_generic_to_global(from))
                : "memory");

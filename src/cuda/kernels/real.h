@@ -1,4 +1,4 @@
-// One float as the lane type that the formulas of src/math ask for, and the ways to fold many.
+// One float as the lane type that the formulas of src/math ask for, and the ways to reduce many.
 #pragma once
 
 #include "cuda/kernels/ptx.h"
@@ -50,7 +50,7 @@ TAILFUSE_INLINE bool is_finite(float x) { return magnitude(x) < kInfinityBits; }
 // What a sum of exp is taken about: an infinite maximum would turn its own term into NaN.
 TAILFUSE_INLINE float finite_or_zero(float x) { return is_finite(x) ? x : 0.0f; }
 
-// `Total` is what a fold of any length accumulates in.
+// `Total` is what a reduction of any length accumulates in.
 struct Sum {
   using Total = double;
   static TAILFUSE_INLINE float identity() { return 0; }
@@ -72,11 +72,12 @@ struct Min {
   static TAILFUSE_INLINE float combine(float x, float y) { return ptx::min_or_nan(x, y); }
 };
 
-// Folds across the lanes whose numbers differ only in the bits from `kFirst` up to below `kEnd`.
-template <class Fold, int kFirst, int kEnd, class T>
-TAILFUSE_INLINE T fold_lanes(T x) {
+// Reduces across the lanes whose numbers differ only in the bits from `kFirst` up to below `kEnd`.
+template <class Reducer, int kFirst, int kEnd, class T>
+TAILFUSE_INLINE T reduce_lanes(T x) {
   TAILFUSE_UNROLL
-  for (int mask = kFirst; mask < kEnd; mask *= 2) x = Fold::combine(x, ptx::shuffle_xor(x, mask));
+  for (int mask = kFirst; mask < kEnd; mask *= 2)
+    x = Reducer::combine(x, ptx::shuffle_xor(x, mask));
   return x;
 }
 

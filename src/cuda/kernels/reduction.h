@@ -6,33 +6,33 @@
 
 namespace tailfuse::cuda {
 
-// Calls finish(r, fold of term(r, i) for all i) for each result r. `kTeam` lanes share one.
-template <class Fold, Long kResults, Long kTerms, int kTeam, class Term, class Finish>
-TAILFUSE_INLINE void fold_each(Term term, Finish finish) {
-  using Total = typename Fold::Total;
+// Calls finish(r, reduction of term(r, i) for all i) for each result r. `kTeam` lanes share one.
+template <class Reducer, Long kResults, Long kTerms, int kTeam, class Term, class Finish>
+TAILFUSE_INLINE void reduce_each(Term term, Finish finish) {
+  using Total = typename Reducer::Total;
   const int member = ptx::thread_index() % kTeam;
   for (Long r = grid_thread() / kTeam; r < kResults; r += grid_threads() / kTeam) {
-    Total total = Fold::identity();
+    Total total = Reducer::identity();
     for (Long i = member; i < kTerms; i += kTeam)
-      total = Fold::combine(total, static_cast<Total>(term(r, i)));
-    total = fold_lanes<Fold, 1, kTeam>(total);
+      total = Reducer::combine(total, static_cast<Total>(term(r, i)));
+    total = reduce_lanes<Reducer, 1, kTeam>(total);
     if (member == 0) finish(r, total);
   }
 }
 
-// The input is a grid of `Results` boxes of shape `Terms`. With few results, a first launch folds
+// The input is a grid of `Results` boxes of shape `Terms`. With few results, a first launch reduces
 // `kParts` parts of each box into slot `kPartsSlot`.
-template <class Fold, class Results, class Terms, int kTeam, Long kParts, int kPartsSlot>
+template <class Reducer, class Results, class Terms, int kTeam, Long kParts, int kPartsSlot>
 struct Reduction {
-  using Total = typename Fold::Total;
+  using Total = typename Reducer::Total;
 
   template <class Term>
-  static TAILFUSE_INLINE void fold_parts(const Arguments& args, Term term) {
+  static TAILFUSE_INLINE void reduce_parts(const Arguments& args, Term term) {
     constexpr Long kShare = blocks_of(Terms::kCount, kParts);
-    fold_each<Fold, Results::kCount * kParts, kShare, kTeam>(
+    reduce_each<Reducer, Results::kCount * kParts, kShare, kTeam>(
         [&](Long r, Long i) -> Total {
           const Long position = r / Results::kCount * kShare + i;
-          if (position >= Terms::kCount) return Fold::identity();
+          if (position >= Terms::kCount) return Reducer::identity();
           return term(input_point(r % Results::kCount, position));
         },
         [&](Long r, Total total) { ptx::store(slot<Total>(args, kPartsSlot) + r, total); });
@@ -52,11 +52,11 @@ struct Reduction {
       }
     };
     if constexpr (kParts == 1) {
-      fold_each<Fold, Results::kCount, Terms::kCount, kTeam>(
+      reduce_each<Reducer, Results::kCount, Terms::kCount, kTeam>(
           [&](Long r, Long i) { return term(input_point(r, i)); }, spread);
     } else {
       const Total* const parts = slot<Total>(args, kPartsSlot);
-      fold_each<Fold, Results::kCount, kParts, kWarp>(
+      reduce_each<Reducer, Results::kCount, kParts, kWarp>(
           [&](Long r, Long i) { return ptx::load(parts + i * Results::kCount + r); }, spread);
     }
   }

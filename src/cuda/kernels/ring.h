@@ -60,12 +60,12 @@ class Ring {
   }
 
   // The same two, as tensor cores count.
-  TAILFUSE_INLINE unsigned resident_cell() const {
-    return cell_at(base_) + kResidentOffset / kCellBytes;
+  TAILFUSE_INLINE unsigned resident_packet() const {
+    return packet_at(base_) + kResidentOffset / kPacketBytes;
   }
-  TAILFUSE_INLINE unsigned stage_cell(unsigned chunk) const {
-    return cell_at(base_) + kRingOffset / kCellBytes +
-           chunk % kPipe.stages * (kPipe.stage_bytes / kCellBytes);
+  TAILFUSE_INLINE unsigned stage_packet(unsigned chunk) const {
+    return packet_at(base_) + kRingOffset / kPacketBytes +
+           chunk % kPipe.stages * (kPipe.stage_bytes / kPacketBytes);
   }
 
  private:

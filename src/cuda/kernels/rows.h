@@ -17,7 +17,7 @@ class Row {
     Real of[kHeld];
   };
 
-  // Every thread of a block makes every round, so that all of them meet in each fold.
+  // Every thread of a block makes every round, so that all of them meet in each reduction.
   template <class Body>
   static TAILFUSE_INLINE void for_each(Body body) {
     constexpr int kTeams = kPlainBlock / kTeam;
@@ -47,17 +47,17 @@ class Row {
     }
   }
 
-  // A thread's own terms are folded as `Own`, and the threads' totals in the fold's own type.
-  template <class Fold, class Own, class Term>
-  TAILFUSE_INLINE Real fold(double factor, Term term) const {
-    Own own = Fold::identity();
+  // A thread's own terms are reduced as `Own`, and the threads' totals in the reduction's own type.
+  template <class Reducer, class Own, class Term>
+  TAILFUSE_INLINE Real reduce(double factor, Term term) const {
+    Own own = Reducer::identity();
     TAILFUSE_UNROLL
     for (int i = 0; i < kHeld; ++i) {
-      if (has(i)) own = Fold::combine(own, Own{term(point(i), i).value});
+      if (has(i)) own = Reducer::combine(own, Own{term(point(i), i).value});
     }
-    using Total = typename Fold::Total;
-    Total total = fold_lanes<Fold, 1, least(kTeam, kWarp)>(Total{own});
-    if constexpr (kTeam > kWarp) total = fold_warps<Fold>(total);
+    using Total = typename Reducer::Total;
+    Total total = reduce_lanes<Reducer, 1, least(kTeam, kWarp)>(Total{own});
+    if constexpr (kTeam > kWarp) total = reduce_warps<Reducer>(total);
     return static_cast<float>(total * static_cast<Total>(factor));
   }
 
@@ -84,8 +84,8 @@ class Row {
   }
 
   // Two floats hold 48 bits of a warp's total.
-  template <class Fold, class Total>
-  static TAILFUSE_INLINE Total fold_warps(Total total) {
+  template <class Reducer, class Total>
+  static TAILFUSE_INLINE Total reduce_warps(Total total) {
     constexpr int kWarps = kTeam / kWarp;
     const unsigned warp = ptx::thread_index() / kWarp;
     const auto high = static_cast<float>(total);
@@ -97,7 +97,7 @@ class Row {
     const unsigned from = ptx::shared_base() + 8 * (warp / kWarps * kWarps + lane_index() % kWarps);
     total = Total{ptx::load_shared(from)} + ptx::load_shared(from + 4);
     ptx::sync_block();
-    return fold_lanes<Fold, 1, kWarps>(total);
+    return reduce_lanes<Reducer, 1, kWarps>(total);
   }
 
   At result_;

@@ -140,13 +140,14 @@ class StagedStore {
       if (!kCarries || !place.follows || !place.precedes) {
         if constexpr (kCarries) ptx::rarely<Rare::run_end>();
         const int last = kShortest < kSector ? most(whole_end, whole_begin) : whole_end;
-        float* const head = ptx::opaque(sectors + member) + later;
+        float* const front = ptx::opaque(sectors + member) + later;
         TAILFUSE_UNROLL
         for (int x = 0; x < kSector; x += kLanes) {
           const int at = x + member;
-          const bool in_head = at >= lead && at < whole_begin && (kShortest >= kSector || at < end);
-          ptx::copy_out<1>(exists && in_head, head + x, own + 4 * x);
-          ptx::copy_out<1>(exists && !leaves && at < end - last, head + last + x,
+          const bool in_front =
+              at >= lead && at < whole_begin && (kShortest >= kSector || at < end);
+          ptx::copy_out<1>(exists && in_front, front + x, own + 4 * x);
+          ptx::copy_out<1>(exists && !leaves && at < end - last, front + last + x,
                            own + 4 * last + 4 * x);
         }
       }

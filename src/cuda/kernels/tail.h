@@ -137,15 +137,15 @@ struct Scaled {
   PerChannel scale, shift;
 };
 
-// fold(value), for a fold that commutes with a positive scale and a shift.
-template <class Value, class Fold>
-TAILFUSE_INLINE auto through(const Value& value, Fold fold) {
-  return fold(value);
+// reduce(value), for a reduction that commutes with a positive scale and a shift.
+template <class Value, class Reducer>
+TAILFUSE_INLINE auto through(const Value& value, Reducer reduce) {
+  return reduce(value);
 }
 
-template <class Raw, class Fold>
-TAILFUSE_INLINE auto through(const Scaled<Raw>& value, Fold fold) {
-  return Scaled<decltype(fold(value.raw))>{fold(value.raw), value.scale, value.shift};
+template <class Raw, class Reducer>
+TAILFUSE_INLINE auto through(const Scaled<Raw>& value, Reducer reduce) {
+  return Scaled<decltype(reduce(value.raw))>{reduce(value.raw), value.scale, value.shift};
 }
 
 template <class X, class Y>
@@ -161,7 +161,7 @@ TAILFUSE_INLINE Real difference(const Scaled<X>& x, const Scaled<Y>& y, Slot s) 
 
 // A pool whose windows neither overlap nor pad, from layout `kFrom` to `kTo`. A window wider than
 // a lane's run takes in neighbouring lanes.
-template <class Fold, Layout kFrom, Layout kTo, class Value>
+template <class Reducer, Layout kFrom, Layout kTo, class Value>
 TAILFUSE_INLINE Fragment<kTo> pool_tile(const Value& value, float factor) {
   constexpr int kPlanes = kFrom.depth / kTo.depth;
   constexpr int kRows = kFrom.rows / kTo.rows;
@@ -172,9 +172,9 @@ TAILFUSE_INLINE Fragment<kTo> pool_tile(const Value& value, float factor) {
     for (int i = 0; i < kPlanes * kRows * kSlots; ++i) {
       const Real x = value(Slot{s.c, s.z * kPlanes + i / kSlots / kRows,
                                 s.y * kRows + i / kSlots % kRows, s.x * kSlots + i % kSlots});
-      total = i == 0 ? x.value : Fold::combine(total, x.value);
+      total = i == 0 ? x.value : Reducer::combine(total, x.value);
     }
-    return fold_lanes<Fold, kFrom.copies, kTo.copies>(total) * factor;
+    return reduce_lanes<Reducer, kFrom.copies, kTo.copies>(total) * factor;
   });
 }
 
@@ -198,7 +198,7 @@ TAILFUSE_INLINE Fragment<kTo> pool_products(const X& x, const Scale& scale, cons
     TAILFUSE_UNROLL
     for (int i = 0; i < kLines * kSlots; ++i)
       total = x(slot(i / kSlots, i % kSlots)) * scale(slot(0, i % kSlots)) + total;
-    return fold_lanes<Sum, kFrom.copies, kTo.copies>(total.value) * factor;
+    return reduce_lanes<Sum, kFrom.copies, kTo.copies>(total.value) * factor;
   });
 }
 
@@ -215,17 +215,17 @@ struct Segment {
                                       kLayout.extent.h % kRows == 0 &&
                                       kLayout.extent.d % kPlanes == 0;
 
-  template <class Fold, class Value>
-  TAILFUSE_INLINE Real fold(const Value& value, Slot first) const {
+  template <class Reducer, class Value>
+  TAILFUSE_INLINE Real reduce(const Value& value, Slot first) const {
     float total = 0;
     TAILFUSE_UNROLL
     for (int i = 0; i < kCount; ++i) {
       const Slot s = after(first, i);
       float x = value(s).value;
-      if (!kAlwaysFull && !Coordinates<kLayout>(place, s).is_inside()) x = Fold::identity();
-      total = i == 0 ? x : Fold::combine(total, x);
+      if (!kAlwaysFull && !Coordinates<kLayout>(place, s).is_inside()) x = Reducer::identity();
+      total = i == 0 ? x : Reducer::combine(total, x);
     }
-    return fold_lanes<Fold, kLayout.copies, 4>(total);
+    return reduce_lanes<Reducer, kLayout.copies, 4>(total);
   }
 
   // The mean of equal elements is exact, and a large one costs no accuracy. For a power of two, a
@@ -233,10 +233,10 @@ struct Segment {
   template <class Value>
   TAILFUSE_INLINE Real mean(const Value& value, Slot first) const {
     if constexpr (kAlwaysFull && (kCount & (kCount - 1)) == 0) {
-      return fold_lanes<Sum, kLayout.copies, 4>(sum_in_pairs<0, kCount>(value, first)) * share();
+      return reduce_lanes<Sum, kLayout.copies, 4>(sum_in_pairs<0, kCount>(value, first)) * share();
     } else {
       const Real pivot = finite_or_zero(ptx::shuffle(value(first).value, lane_index() / 4 * 4));
-      return pivot + fold<Sum>([&](Slot s) { return value(s) - pivot; }, first) * share();
+      return pivot + reduce<Sum>([&](Slot s) { return value(s) - pivot; }, first) * share();
     }
   }
 
@@ -246,13 +246,13 @@ struct Segment {
       const Real distance = difference(value, centre, s);
       return distance * distance;
     };
-    return fold<Sum>(square, first);
+    return reduce<Sum>(square, first);
   }
 
   template <class Value, class Centre>
   TAILFUSE_INLINE Real sum_exps(const Value& value, const Centre& centre, Slot first) const {
     const Real shift = finite_or_zero(centre(first).value);
-    return fold<Sum>([&](Slot s) { return ops::exp(value(s) - shift); }, first);
+    return reduce<Sum>([&](Slot s) { return ops::exp(value(s) - shift); }, first);
   }
 
   // 1 over the number of elements.

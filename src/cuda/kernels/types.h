@@ -39,22 +39,22 @@ enum class Rare : unsigned char {
 };
 
 // Eight 16-bit operands, adjacent along the contracted axis: a row of a tensor core's 8 x 8 block.
-struct alignas(16) Cell {
+struct alignas(16) Packet {
   unsigned pairs[4];
 };
-inline constexpr int kCellBytes = 16;
+inline constexpr int kPacketBytes = 16;
 inline constexpr int kOctet = 8;
 
-// One product takes 64 rows and two cells of each.
+// One product takes 64 rows and two packets of each.
 inline constexpr int kTileRows = 64;
-inline constexpr int kStepBytes = 2 * kTileRows * kCellBytes;
+inline constexpr int kStepBytes = 2 * kTileRows * kPacketBytes;
 
 inline constexpr int kSector = 8;  // Floats that the L2 cache takes or gives together.
 inline constexpr int kBarrierBytes = 256;
 inline constexpr int kMostStages = 8;
-// A convolution's loader has this many cells of each lane in flight, and keeps the offsets of this
-// many loads of each lane in registers.
-inline constexpr int kBatchCells = 8;
+// A convolution's loader has this many packets of each lane in flight, and keeps the offsets of
+// this many loads of each lane in registers.
+inline constexpr int kBatchPackets = 8;
 inline constexpr int kKeptOffsets = 12;
 // Of each thread, when three warpgroups share them all.
 inline constexpr int kEntryRegisters = 168;
@@ -186,13 +186,13 @@ constexpr int first_block(int blocks, int phase, int phases, int before, int who
   return phase + ((blocks - phases) * before + whole / 2) / whole;
 }
 
-// The input that a tile reads, as [plane][row][column phase][octet of channels][column] cells.
+// The input that a tile reads, as [plane][row][column phase][octet of channels][column] packets.
 // A strided convolution reads every stride-th column, so each phase of them gets its own line.
 struct Patch {
   int first_plane, first_row, first_column;  // Relative to the tile's own place in the input.
   int planes, rows, phases, octets, pitch;
 
-  constexpr int cells() const { return planes * rows * phases * octets * pitch; }
+  constexpr int packets() const { return planes * rows * phases * octets * pitch; }
 };
 
 }  // namespace tailfuse::cuda

@@ -10,7 +10,7 @@ struct Load {
   double products = 0;
   double loaded_bytes = 0;  // From the L2 cache, through the loader's registers.
   double copied_bytes = 0;  // From there, past them.
-  double cells = 0;  // That the loader converts. They count twice if it must find their places.
+  double packets = 0;  // That the loader converts. They count twice if it must find their places.
 };
 
 // Sets the tiling's blocks, the work of its phases and its cycles. `loads` has an entry for each

@@ -6,9 +6,6 @@
 
 namespace tailfuse::cuda {
 
-using ir::Id;
-using ir::Kind;
-
 Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)>& accept) {
   // No node needs more: three operands and a result, or a result and its scratch tensors.
   constexpr int kSlotsPerNode = 4;
@@ -24,10 +21,10 @@ Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)>& acc
   for (std::set<Id> candidates = {seed};
        !candidates.empty() && slots + kSlotsPerNode <= kMostSlots;) {
     const Id id = candidates.extract(candidates.begin()).value();
-    const ir::Node& node = graph[id];
+    const Node& node = graph[id];
     if (id != seed && !(std::ranges::all_of(node.operands, at_hand) && accept(id))) continue;
     for (const Id operand : node.operands) {
-      if (has(operand) || graph[operand].op == ir::Op::constant) continue;
+      if (has(operand) || graph[operand].op == Op::constant) continue;
       stage.steps.push_back({.node = operand, .loaded = true});
       ++slots;
     }

@@ -9,7 +9,7 @@
 namespace tailfuse::cuda {
 
 struct Step {
-  ir::Id node = -1;
+  Id node = -1;
   bool loaded = false;  // It is read from memory, and not computed.
   bool stored = false;
   bool open = false;  // It spans tiles, whose parts a later launch merges.
@@ -18,7 +18,7 @@ struct Step {
 inline bool computes(const Step& step) { return !step.loaded; }
 
 struct Stage {
-  ir::Id seed = -1;  // The first node that it computes.
+  Id seed = -1;  // The first node that it computes.
   std::vector<Step> steps{};
 };
 
@@ -29,6 +29,6 @@ struct Progress {
 
 // The stage that starts at `seed`, with loads and computed steps in order. It takes each later node
 // whose operands are at hand and that `accept` agrees to.
-Stage grow(const Progress& progress, ir::Id seed, const std::function<bool(ir::Id)>& accept);
+Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)>& accept);
 
 }  // namespace tailfuse::cuda

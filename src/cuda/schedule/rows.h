@@ -9,13 +9,13 @@
 namespace tailfuse::cuda {
 
 // A reduction's input as a grid of `results` boxes of shape `terms`.
-struct Folding {
+struct Grouping {
   // `input` is the operand's shape, or that of its tiles' partial results.
-  Folding(const ir::Node& reduction, const Shape& input);
+  Grouping(const Node& reduction, const Shape& input);
 
   // Whether the last axis that has any length is reduced, so that a row's terms are neighbours.
   bool has_adjacent_terms() const;
-  bool operator==(const Folding&) const = default;
+  bool operator==(const Grouping&) const = default;
 
   Shape results;
   Shape terms;
@@ -24,11 +24,11 @@ struct Folding {
 
 struct RowStage {
   Stage stage;
-  Folding folding;
+  Grouping grouping;
   int team = 1;  // The threads that hold one row.
 };
 
 // None unless the nodes from `seed` on would otherwise read a tensor twice, and its rows fit.
-std::optional<RowStage> choose_rows(const Progress& progress, ir::Id seed);
+std::optional<RowStage> choose_rows(const Progress& progress, Id seed);
 
 }  // namespace tailfuse::cuda

@@ -5,14 +5,11 @@
 
 namespace tailfuse::cuda {
 
-using ir::Id;
-using ir::Kind;
-
 namespace {
 
 // A generic kernel of maps alone stores after all its loads, so it may finish a value in place.
 plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage, bool is_generic) {
-  const ir::Node& first = graph[stage.seed];
+  const Node& first = graph[stage.seed];
   plan::Traffic traffic;
   std::vector<Id> whole;
   for (const Step& step : stage.steps) {
@@ -28,16 +25,16 @@ plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage, bool is_gen
 }  // namespace
 
 Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
-                       const Target& target, const Settings& settings) {
+                       const Target& target, const Policy& policy) {
   Schedule schedule{.plan = plan::place_boundary(graph, strides, plan::Layouts::row_major)};
   plan::Plan& plan = schedule.plan;
   Progress progress{plan, plan::Agenda(plan.graph)};
   std::vector<plan::Traffic> traffic;
   while (const std::optional<Id> next = progress.agenda.next()) {
     const Id seed = *next;
-    const ir::Node& first = plan.graph[seed];
+    const Node& first = plan.graph[seed];
     auto& [tiling, rows] = schedule.kernels.emplace_back();
-    if (first.kind() == Kind::contraction) tiling = choose_tiling(progress, seed, target, settings);
+    if (first.kind() == Kind::contraction) tiling = choose_tiling(progress, seed, target, policy);
     rows = choose_rows(progress, seed);
     const auto follows = [&](Id id) {
       return plan.graph[id].kind() == Kind::map && plan.graph[id].shape == first.shape;
@@ -51,9 +48,8 @@ Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides
       if (computes(step)) progress.agenda.finish(step.node);
       Shape& own = plan.placements[step.node].strides;
       if (!step.stored || !own.empty()) continue;
-      own = first.op == ir::Op::linear
-                ? dense_strides(plan.graph[step.node].shape)
-                : plan::strides_for(plan, step.node, first.rank() - 1, waits);
+      own = first.op == Op::linear ? dense_strides(plan.graph[step.node].shape)
+                                   : plan::strides_for(plan, step.node, first.rank() - 1, waits);
     }
   }
   plan::assign_workspaces(plan, traffic);

@@ -21,6 +21,6 @@ struct Schedule {
 
 // `strides` holds those of the graph's sources, then those of its outputs.
 Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
-                       const Target& target, const Settings& settings);
+                       const Target& target, const Policy& policy);
 
 }  // namespace tailfuse::cuda

@@ -63,7 +63,7 @@ class PhaseBuilder {
     for (const auto& planes : d_.of_output) {
       for (const auto& rows : h_.of_output) {
         for (const auto& columns : w_.of_output) {
-          sets.push_back(pair_up(length(sets), cells(planes, rows, columns)));
+          sets.push_back(pair_up(length(sets), packets(planes, rows, columns)));
           phase_.longest_sum = std::max(phase_.longest_sum, length(sets.back()));
         }
       }
@@ -78,12 +78,12 @@ class PhaseBuilder {
   }
 
  private:
-  using Cells = std::map<int, Half>;  // By the first cell of the patch that each multiplies.
+  using Packets = std::map<int, Half>;  // By the first packet of the patch that each multiplies.
 
-  Cells cells(const std::vector<Tap>& planes, const std::vector<Tap>& rows,
-              const std::vector<Tap>& columns) const {
+  Packets packets(const std::vector<Tap>& planes, const std::vector<Tap>& rows,
+                  const std::vector<Tap>& columns) const {
     const Patch& patch = phase_.patch;
-    Cells result;
+    Packets result;
     for (const Tap& z : planes) {
       for (const Tap& y : rows) {
         for (const Tap& x : columns) {
@@ -99,15 +99,16 @@ class PhaseBuilder {
     return result;
   }
 
-  // An odd cell out is paired with itself, and zero weights.
-  std::vector<TileProduct> pair_up(int set, const Cells& cells) {
+  // An odd packet out is paired with itself, and zero weights.
+  std::vector<TileProduct> pair_up(int set, const Packets& packets) {
     std::vector<TileProduct> products;
-    for (auto next = cells.begin(); next != cells.end();) {
-      const auto [cell, first] = *next++;
-      const auto [partner, second] = next != cells.end() ? *next++ : Cells::value_type{cell, {}};
+    for (auto next = packets.begin(); next != packets.end();) {
+      const auto [packet, first] = *next++;
+      const auto [partner, second] =
+          next != packets.end() ? *next++ : Packets::value_type{packet, {}};
       const auto [step, is_new] = steps_.try_emplace({first, second}, length(phase_.steps));
       if (is_new) phase_.steps.push_back(step->first);
-      products.push_back({set, step->second, cell, partner - cell, products.empty()});
+      products.push_back({set, step->second, packet, partner - packet, products.empty()});
     }
     return products;
   }
@@ -130,7 +131,7 @@ int wrap_pitch(const Convolution& conv) {
   const AxisTaps taps(conv.width, 0, phases, conv.has_column_pairs());
   const Index step = conv.column_step();
   Index pitch = ceil_div(conv.width.output, phases);
-  const Index last = pitch - 1 + (taps.count - 1) / step;  // The last cell that is read.
+  const Index last = pitch - 1 + (taps.count - 1) / step;  // The last packet that is read.
   while (pitch <= last && (pitch * step + taps.first < conv.width.input ||
                            (last - pitch + 1) * step + taps.first > 0))
     ++pitch;

@@ -19,7 +19,7 @@ struct Half {
 struct TileProduct {
   int set = 0;
   int step = 0;
-  int cell = 0;
+  int packet = 0;
   int gap = 0;
   bool first = false;  // Of its set.
 };

@@ -5,10 +5,6 @@
 namespace tailfuse::cuda {
 namespace {
 
-using ir::Id;
-using ir::Kind;
-using ir::Node;
-
 class Fuser {
  public:
   Fuser(const Progress& progress, Id seed, const Layout& layout)
@@ -66,7 +62,7 @@ class Fuser {
   }
 
   std::optional<Held> map(const Node& node) const {
-    const auto is_constant = [&](Id id) { return graph_[id].op == ir::Op::constant; };
+    const auto is_constant = [&](Id id) { return graph_[id].op == Op::constant; };
     if (const Held* first = find(node.operands[0]);
         first != nullptr && first->open &&
         std::all_of(node.operands.begin() + 1, node.operands.end(), is_constant))
@@ -95,11 +91,10 @@ class Fuser {
 
   std::optional<Held> window(const Node& node) const {
     const Held* from = whole_operand(node);
-    if (from == nullptr || ir::is_adaptive(node.op) || node.op == ir::Op::span_sum)
-      return std::nullopt;
-    const std::vector<ir::Sliding> sliding = ir::sliding_axes(graph_, node);
+    if (from == nullptr || ir::is_adaptive(node.op) || node.op == Op::span_sum) return std::nullopt;
+    const std::vector<Sliding> sliding = ir::sliding_axes(graph_, node);
     for (int axis = 0; axis < node.rank(); ++axis) {
-      const ir::Sliding& s = sliding[axis];
+      const Sliding& s = sliding[axis];
       const bool tiles_evenly = axis >= node.rank() - axes_.spatial() && s.kernel == s.stride &&
                                 s.padding == 0 && s.dilation == 1 && s.output == s.input / s.kernel;
       if (!tiles_evenly && !s.is_identity()) return std::nullopt;
@@ -167,9 +162,9 @@ class Fuser {
       return 2.0 * each.layout.depth * each.layout.rows * each.layout.slots() / each.span;
     };
     if (held.open && node.kind() == Kind::map) return;
-    const bool folds = node.kind() == Kind::reduce || node.kind() == Kind::window;
+    const bool reduces = node.kind() == Kind::reduce || node.kind() == Kind::window;
     tail_.instructions +=
-        values(folds ? tail_.held.at(node.operands[0]) : held) * ir::info(node.op).cost;
+        values(reduces ? tail_.held.at(node.operands[0]) : held) * ir::info(node.op).cost;
     if (!step.stored) return;
     const double bytes = 4 * static_cast<double>(element_count(node.shape));
     tail_.instructions += step.open ? 0 : (held.layout.wraps() ? 4 : 2) * values(held);

@@ -20,7 +20,7 @@ struct Held {
 
 struct TileTail {
   Stage stage;
-  std::map<ir::Id, Held> held;
+  std::map<Id, Held> held;
   Axes tiles{};           // Along n, d, h and w, enough for all that is stored.
   int staging_bytes = 0;  // Of a warp.
   bool carries = false;   // Its one store runs on from tile to tile. See kernels/store.h.
@@ -33,7 +33,7 @@ struct TileTail {
 
 // `layout` is that of the sums of contraction `seed`.
 // `may_carry` says that the tiles may come in the order of their places in memory.
-TileTail fuse_tail(const Progress& progress, ir::Id seed, const Layout& layout, bool may_carry);
+TileTail fuse_tail(const Progress& progress, Id seed, const Layout& layout, bool may_carry);
 
 // Whether each row of a plane starts where the one before ends.
 bool has_dense_planes(const View& view);

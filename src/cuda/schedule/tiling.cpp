@@ -8,8 +8,6 @@
 namespace tailfuse::cuda {
 namespace {
 
-using ir::Id;
-
 constexpr std::array kColumnChoices = {8,  16, 24, 32,  40,  48,  56,  64, 72,
                                        80, 88, 96, 104, 112, 120, 128, 256};
 constexpr std::array kRowChoices = {1, 2, 3, 4, 6, 8};
@@ -27,14 +25,14 @@ constexpr Index kMostCount = Index{1} << 29;  // Kernels keep coordinates and co
 
 class Search {
  public:
-  Search(const Progress& progress, Id seed, const Target& target, const Settings& settings)
+  Search(const Progress& progress, Id seed, const Target& target, const Policy& policy)
       : progress_(progress),
         seed_(seed),
         node_(progress.plan.graph[seed]),
         target_(target),
-        core_(std::min(settings.core, target.has_wgmma() ? Core::wgmma : Core::mma)),
-        rounding_(rounding_of(progress.plan.graph, node_, settings)),
-        frozen_(has_frozen_weights(progress.plan.graph, node_, settings)),
+        core_(std::min(policy.core, target.has_wgmma() ? Core::wgmma : Core::mma)),
+        rounding_(rounding_of(progress.plan.graph, node_, policy)),
+        frozen_(has_frozen_weights(progress.plan.graph, node_, policy)),
         extent_(TileAxes(node_).extents(node_.shape)) {}
 
   std::vector<Tiling> candidates() && {
@@ -47,7 +45,7 @@ class Search {
         !TileAxes(node_).view(node_.shape, broadcast_strides(plan, seed_))) {
       return {};
     }
-    if (node_.op != ir::Op::linear) {
+    if (node_.op != Op::linear) {
       try_convolutions(describe_convolution(plan, node_));
     } else if (as_matrix(plan, node_.operands[0])) {
       for (const int columns : kColumnChoices) {
@@ -80,7 +78,7 @@ class Search {
     // it few, it spills.
     const bool tight =
         tiling.pipe.sets * tiling.pipe.columns / 2 > kRoomyAccumulators &&
-        (node_.op == ir::Op::linear ? layout.columns() > 32 : tiling.tail.instructions > kLongTail);
+        (node_.op == Op::linear ? layout.columns() > 32 : tiling.tail.instructions > kLongTail);
     tiling.tail.instructions *= pieces * (tight ? 1.5 : 1);
     return tiling;
   }
@@ -98,20 +96,20 @@ class Search {
     const int packed = (pipe.split ? 0 : rows) + (tiling.packs_weights ? columns : 0);
     const auto is_too_deep = [&](int octets) {
       return converted * octets * kOctet > Index{kMostLoads} * pipe.team_warps * kWarp ||
-             (rows + columns) * octets * pipe.parts() * kCellBytes > 48 << 10 ||
+             (rows + columns) * octets * pipe.parts() * kPacketBytes > 48 << 10 ||
              Index{octets - 2} * kOctet >= depth;
     };
     for (tiling.octets = 8; tiling.octets > 2 && is_too_deep(tiling.octets);) tiling.octets -= 2;
     pipe.chunks = static_cast<int>(ceil_div(depth, Index{tiling.octets} * kOctet));
     pipe.chunks_per_flush = kTermsPerFlush / (tiling.octets * kOctet);
-    pipe.stage_bytes = (rows + columns) * tiling.octets * pipe.parts() * kCellBytes;
+    pipe.stage_bytes = (rows + columns) * tiling.octets * pipe.parts() * kPacketBytes;
     tiling.tiles = ceil_div(extent_.c, rows) * ceil_div(extent_.w, columns);
     const double octets = 1.0 * pipe.chunks * tiling.octets;
     const Load load{
         .products = octets / 2 * pipe.consumers,
         .loaded_bytes = octets * static_cast<double>(converted) * kOctet * sizeof(float),
-        .copied_bytes = octets * static_cast<double>(packed) * pipe.parts() * kCellBytes,
-        .cells = octets * static_cast<double>(converted)};
+        .copied_bytes = octets * static_cast<double>(packed) * pipe.parts() * kPacketBytes,
+        .packets = octets * static_cast<double>(converted)};
     offer(std::move(tiling), {load});
   }
 
@@ -198,11 +196,11 @@ class Search {
       longest_sum = std::max(longest_sum, phase.longest_sum);
       const bool keeps_offsets =
           !tiling.layout.wraps() &&
-          patch.cells() <= kKeptOffsets * kWarp * (conv.has_column_pairs() ? 2 : 1);
-      const double cells = 1.0 * pipe.chunks * patch.cells();
+          patch.packets() <= kKeptOffsets * kWarp * (conv.has_column_pairs() ? 2 : 1);
+      const double packets = 1.0 * pipe.chunks * patch.packets();
       loads.push_back({.products = 1.0 * pipe.chunks * length(phase.products),
-                       .loaded_bytes = cells * kOctet * sizeof(float),
-                       .cells = cells * (keeps_offsets ? 1 : 2)});
+                       .loaded_bytes = packets * kOctet * sizeof(float),
+                       .packets = packets * (keeps_offsets ? 1 : 2)});
     }
     if (products == 0 || products > kMostProducts) return false;
     pipe.chunks_per_flush = std::max(kTermsPerFlush / (2 * kOctet * longest_sum), 1);
@@ -237,7 +235,7 @@ class Search {
 
   const Progress& progress_;
   Id seed_;
-  const ir::Node& node_;
+  const Node& node_;
   const Target& target_;
   Core core_;
   Rounding rounding_;
@@ -255,16 +253,16 @@ int Tiling::first_block(int count, int phase) const {
 }
 
 std::optional<Tiling> choose_tiling(const Progress& progress, Id seed, const Target& target,
-                                    const Settings& settings) {
-  std::vector<Tiling> ranked = Search(progress, seed, target, settings).candidates();
+                                    const Policy& policy) {
+  std::vector<Tiling> ranked = Search(progress, seed, target, policy).candidates();
   if (ranked.empty()) return std::nullopt;
-  return std::move(ranked[settings.tile_rank % length(ranked)]);
+  return std::move(ranked[policy.tile_rank % length(ranked)]);
 }
 
 int input_bytes(const Tiling& tiling) {
-  int cells = 0;
-  for (const TilePhase& phase : tiling.phases) cells = std::max(cells, phase.patch.cells());
-  return static_cast<int>(round_up(Index{cells} * tiling.pipe.parts() * kCellBytes, 128));
+  int packets = 0;
+  for (const TilePhase& phase : tiling.phases) packets = std::max(packets, phase.patch.packets());
+  return static_cast<int>(round_up(Index{packets} * tiling.pipe.parts() * kPacketBytes, 128));
 }
 
 }  // namespace tailfuse::cuda

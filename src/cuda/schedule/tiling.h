@@ -3,9 +3,9 @@
 
 #include <optional>
 
+#include "cuda/policy.h"
 #include "cuda/schedule/taps.h"
 #include "cuda/schedule/tile_tail.h"
-#include "cuda/settings.h"
 
 namespace tailfuse::cuda {
 
@@ -27,8 +27,8 @@ struct Tiling {
 };
 
 // None for a contraction that the templates do not cover.
-std::optional<Tiling> choose_tiling(const Progress& progress, ir::Id seed, const Target& target,
-                                    const Settings& settings);
+std::optional<Tiling> choose_tiling(const Progress& progress, Id seed, const Target& target,
+                                    const Policy& policy);
 
 // Of a stage, before any streamed weights.
 int input_bytes(const Tiling& tiling);

@@ -16,7 +16,7 @@ Shape broadcast_strides(const Shape& shape, Shape strides) {
   return strides;
 }
 
-Shape broadcast_strides(const plan::Plan& plan, ir::Id id) {
+Shape broadcast_strides(const plan::Plan& plan, Id id) {
   const Shape& shape = plan.graph[id].shape;
   const Shape& strides = plan.placements[id].strides;
   return broadcast_strides(shape, strides.empty() ? dense_strides(shape) : strides);
@@ -40,12 +40,12 @@ Axes as_axes(const Shape& values, Index missing) {
           rank > 3 ? values[rank - 2] : missing, values[rank - 1]};
 }
 
-std::array<Slide, 3> slides(const ir::Graph& graph, const ir::Node& node, int spatial) {
-  const std::vector<ir::Sliding> axes = ir::sliding_axes(graph, node);
+std::array<Slide, 3> slides(const ir::Graph& graph, const Node& node, int spatial) {
+  const std::vector<Sliding> axes = ir::sliding_axes(graph, node);
   std::array<Slide, 3> result{};
   for (int i = 0; i < 3; ++i) {
-    const ir::Sliding axis = 3 - i <= spatial ? axes[node.rank() - 3 + i] : ir::Sliding{};
-    result[i] = {.transposed = axis.mode == ir::Sliding::Mode::transposed,
+    const Sliding axis = 3 - i <= spatial ? axes[node.rank() - 3 + i] : Sliding{};
+    result[i] = {.transposed = axis.mode == Sliding::Mode::transposed,
                  .input = axis.input,
                  .output = axis.output,
                  .kernel = axis.kernel,
@@ -56,15 +56,15 @@ std::array<Slide, 3> slides(const ir::Graph& graph, const ir::Node& node, int sp
   return result;
 }
 
-Convolution describe_convolution(const plan::Plan& plan, const ir::Node& node) {
-  const auto view = [&](ir::Id id) {
+Convolution describe_convolution(const plan::Plan& plan, const Node& node) {
+  const auto view = [&](Id id) {
     return View{0, as_axes(plan.graph[id].shape, 1), as_axes(broadcast_strides(plan, id), 0)};
   };
   const Index groups = node.attributes.groups;
   View w = view(node.operands[1]);
   w.extent.n /= groups;
   const Index group_stride = w.extent.n * w.stride.n;
-  if (node.op == ir::Op::conv_transpose) {
+  if (node.op == Op::conv_transpose) {
     std::swap(w.extent.n, w.extent.c);
     std::swap(w.stride.n, w.stride.c);
   }
@@ -72,20 +72,19 @@ Convolution describe_convolution(const plan::Plan& plan, const ir::Node& node) {
   return {view(node.operands[0]), w, d, h, width, group_stride};
 }
 
-bool is_depthwise(const ir::Graph& graph, const ir::Node& node) {
-  return node.op == ir::Op::conv && node.attributes.groups > 1 &&
-         graph[node.operands[1]].shape[1] == 1;
+bool is_depthwise(const ir::Graph& graph, const Node& node) {
+  return node.op == Op::conv && node.attributes.groups > 1 && graph[node.operands[1]].shape[1] == 1;
 }
 
-Rounding rounding_of(const ir::Graph& graph, const ir::Node& node, const Settings& settings) {
-  return is_depthwise(graph, node) ? Rounding::none : settings.rounding;
+Rounding rounding_of(const ir::Graph& graph, const Node& node, const Policy& policy) {
+  return is_depthwise(graph, node) ? Rounding::none : policy.rounding;
 }
 
-bool has_frozen_weights(const ir::Graph& graph, const ir::Node& node, const Settings& settings) {
-  return settings.freeze && graph[graph.view_root(node.operands[1])].op == ir::Op::param;
+bool has_frozen_weights(const ir::Graph& graph, const Node& node, const Policy& policy) {
+  return policy.freeze && graph[graph.view_root(node.operands[1])].op == Op::param;
 }
 
-std::optional<View> as_matrix(const plan::Plan& plan, ir::Id id) {
+std::optional<View> as_matrix(const plan::Plan& plan, Id id) {
   const Shape& shape = plan.graph[id].shape;
   const Shape strides = broadcast_strides(plan, id);
   const int last = length(shape) - 1;

@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "cuda/settings.h"
+#include "cuda/policy.h"
 #include "ir/sliding.h"
 #include "plan/plan.h"
 
@@ -12,7 +12,7 @@ namespace tailfuse::cuda {
 
 // With stride 0 on every axis of extent 1, so that they broadcast.
 Shape broadcast_strides(const Shape& shape, Shape strides);
-Shape broadcast_strides(const plan::Plan& plan, ir::Id id);
+Shape broadcast_strides(const plan::Plan& plan, Id id);
 
 // The one stride that walks axes [begin, end) in row-major order, if there is one.
 std::optional<Index> merged_stride(const Shape& shape, const Shape& strides, int begin, int end);
@@ -21,28 +21,28 @@ std::optional<Index> merged_stride(const Shape& shape, const Shape& strides, int
 Axes as_axes(const Shape& values, Index missing);
 
 // For the last three axes of a convolution or pool, of which only `spatial` may slide.
-std::array<Slide, 3> slides(const ir::Graph& graph, const ir::Node& node, int spatial);
+std::array<Slide, 3> slides(const ir::Graph& graph, const Node& node, int spatial);
 
 // The slots of its views are left at 0.
-Convolution describe_convolution(const plan::Plan& plan, const ir::Node& node);
+Convolution describe_convolution(const plan::Plan& plan, const Node& node);
 
 // A forward convolution in groups of one input channel.
-bool is_depthwise(const ir::Graph& graph, const ir::Node& node);
+bool is_depthwise(const ir::Graph& graph, const Node& node);
 
 // How the contraction's operands are rounded. PyTorch never rounds a depthwise convolution's.
-Rounding rounding_of(const ir::Graph& graph, const ir::Node& node, const Settings& settings);
+Rounding rounding_of(const ir::Graph& graph, const Node& node, const Policy& policy);
 
 // Whether the contraction's packed weights outlast the call.
-bool has_frozen_weights(const ir::Graph& graph, const ir::Node& node, const Settings& settings);
+bool has_frozen_weights(const ir::Graph& graph, const Node& node, const Policy& policy);
 
 // A linear layer's operand, if two strides reach all of its rows.
-std::optional<View> as_matrix(const plan::Plan& plan, ir::Id id);
+std::optional<View> as_matrix(const plan::Plan& plan, Id id);
 
 // How the tensors of a contraction's tail map to the axes of its tiles.
 class TileAxes {
  public:
-  explicit TileAxes(const ir::Node& contraction)
-      : shape_(contraction.shape), linear_(contraction.op == ir::Op::linear) {}
+  explicit TileAxes(const Node& contraction)
+      : shape_(contraction.shape), linear_(contraction.op == Op::linear) {}
 
   int spatial() const { return linear_ ? 1 : length(shape_) - 2; }
   int channel_axis() const { return linear_ ? length(shape_) - 1 : 1; }

@@ -68,7 +68,7 @@ void Barriers::copy_bulk(const Actor& actor, unsigned to, const void* from, int 
   find_open(actor, barrier).copies.push_back(start(actor, {to, from, bytes, true}));
 }
 
-void Barriers::copy_cell(const Actor& actor, unsigned to, const void* from) {
+void Barriers::copy_packet(const Actor& actor, unsigned to, const void* from) {
   untracked_[actor.warp * 32 + actor.lane].push_back(start(actor, {to, from, 16, false}));
 }
 

@@ -19,7 +19,7 @@ class Barriers {
   bool try_wait(int warp, Clock& clock, unsigned address, int parity);
 
   void copy_bulk(const Actor& actor, unsigned to, const void* from, int bytes, unsigned barrier);
-  void copy_cell(const Actor& actor, unsigned to, const void* from);
+  void copy_packet(const Actor& actor, unsigned to, const void* from);
   void track_copies(const Actor& actor, unsigned barrier);
   bool has_copies_in_flight() const { return copies_in_flight_ > 0; }
 

@@ -263,8 +263,8 @@ void barrier_track_copies(unsigned barrier) {
   active->barriers.track_copies(active->thread(), barrier);
 }
 
-void copy_cell_async(unsigned to, const void* from) {
-  active->barriers.copy_cell(active->thread(), to, from);
+void copy_packet_async(unsigned to, const void* from) {
+  active->barriers.copy_packet(active->thread(), to, from);
 }
 
 void copy_bulk_async(unsigned to, const void* from, int bytes, unsigned barrier) {

@@ -56,7 +56,7 @@ void note_rare_path(int why);
 void barrier_init(unsigned barrier, int arrivals);
 void barrier_arrive(unsigned barrier);
 void barrier_track_copies(unsigned barrier);
-void copy_cell_async(unsigned to, const void* from);
+void copy_packet_async(unsigned to, const void* from);
 void copy_bulk_async(unsigned to, const void* from, int bytes, unsigned barrier);
 void fence_async_proxy();
 float power_of_two(float x);

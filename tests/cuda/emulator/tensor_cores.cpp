@@ -69,9 +69,9 @@ std::array<float*, 32> results_of(const Requests& lanes) {
   return registers;
 }
 
-// Calls visit(address, is_left, first element) for each cell that the warp's share of it reads.
+// Calls visit(address, is_left, first element) for each packet that the warp's share of it reads.
 template <class Visit>
-void for_each_cell(const Request& wgmma, int warp, Visit visit) {
+void for_each_packet(const Request& wgmma, int warp, Visit visit) {
   for (const int k : {0, 8}) {
     for (int row = 0; row < kRows; ++row)
       visit(kSharedWindow + descriptor_address(wgmma.a, {warp % 4 * kRows + row, k}), true,
@@ -152,7 +152,7 @@ void WgmmaQueue::issue(SharedMemory& memory, const Actor& warp, const Requests& 
       sum = std::exchange(held, std::bit_cast<float>(kInFlight));
     });
   }
-  for_each_cell(wgmma, warp.warp, [&](unsigned address, bool /*is_left*/, Element /*first*/) {
+  for_each_packet(wgmma, warp.warp, [&](unsigned address, bool /*is_left*/, Element /*first*/) {
     memory.begin_async_read(warp, address, 16);
   });
   uncommitted_.push_back(wgmma);
@@ -164,12 +164,12 @@ void WgmmaQueue::wait(SharedMemory& memory, const Actor& warp, int still_running
   static Operands operands;
   for (; std::ssize(groups_) > still_running; groups_.pop_front()) {
     for (const Request& wgmma : groups_.front()) {
-      for_each_cell(wgmma, warp.warp, [&](unsigned address, bool is_left, Element first) {
-        std::array<std::uint16_t, 8> cell{};
-        std::memcpy(cell.data(), memory.end_async_read(warp, address, 16), 16);
+      for_each_packet(wgmma, warp.warp, [&](unsigned address, bool is_left, Element first) {
+        std::array<std::uint16_t, 8> packet{};
+        std::memcpy(packet.data(), memory.end_async_read(warp, address, 16), 16);
         for (int i = 0, k = first.column; i < 8; ++i, ++k) {
           (is_left ? operands.left[first.row][k] : operands.right[k][first.row]) =
-              decode(cell[i], wgmma.bfloat);
+              decode(packet[i], wgmma.bfloat);
         }
       });
       Sums& sums = sums_.at(wgmma.result);

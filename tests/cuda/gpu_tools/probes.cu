@@ -4,7 +4,7 @@
 
 namespace tailfuse::cuda {
 
-inline constexpr int kPoolCells = 1024;
+inline constexpr int kPoolPackets = 1024;
 
 class Probe {
  public:
@@ -23,17 +23,17 @@ class Probe {
   template <bool kBfloat>
   TAILFUSE_INLINE void fill_pool() const {
     ptx::sync_block();
-    for (int i = ptx::thread_index(); i < kPoolCells; i += kWarpgroup) {
+    for (int i = ptx::thread_index(); i < kPoolPackets; i += kWarpgroup) {
       float x[kOctet];
       ptx::load_constant_four(input() + kOctet * i, x);
       ptx::load_constant_four(input() + kOctet * i + 4, x + 4);
-      Cell cell;
+      Packet packet;
       TAILFUSE_UNROLL
       for (int k = 0; k < 4; ++k) {
-        cell.pairs[k] = kBfloat ? ptx::to_bfloat_pair(x[2 * k], x[2 * k + 1])
-                                : ptx::to_half_pair(x[2 * k], x[2 * k + 1]);
+        packet.pairs[k] = kBfloat ? ptx::to_bfloat_pair(x[2 * k], x[2 * k + 1])
+                                  : ptx::to_half_pair(x[2 * k], x[2 * k + 1]);
       }
-      ptx::store_shared(ptx::shared_base() + i * kCellBytes, cell);
+      ptx::store_shared(ptx::shared_base() + i * kPacketBytes, packet);
     }
 #if TAILFUSE_PROBE_WGMMA
     ptx::fence_async_proxy();
@@ -123,9 +123,9 @@ TAILFUSE_INLINE void probe_copies(const Arguments& args, Copy copy) {
   }
 }
 
-TAILFUSE_KERNEL(cell_copies, kWarpgroup) {
+TAILFUSE_KERNEL(packet_copies, kWarpgroup) {
   probe_copies(args, [](unsigned to, const float* from, unsigned barrier) {
-    ptx::copy_cell_async(to + kCellBytes * ptx::thread_index(), from + 4 * ptx::thread_index());
+    ptx::copy_packet_async(to + kPacketBytes * ptx::thread_index(), from + 4 * ptx::thread_index());
     ptx::barrier_track_copies(barrier);
   });
 }
@@ -135,8 +135,8 @@ TAILFUSE_INLINE void probe_mma(Probe& probe) {
   probe.fill_pool<kBfloat>();
   unsigned left[4];
   unsigned right[2];
-  ptx::load_blocks(ptx::shared_base() + 3 * ptx::thread_index() * kCellBytes, left);
-  ptx::load_blocks(ptx::shared_base() + (500 + ptx::thread_index()) * kCellBytes, right);
+  ptx::load_blocks(ptx::shared_base() + 3 * ptx::thread_index() * kPacketBytes, left);
+  ptx::load_blocks(ptx::shared_base() + (500 + ptx::thread_index()) * kPacketBytes, right);
   float sums[4] = {1, 2, 3, 4};
   ptx::mma<kBfloat>(sums, left, right);
   for (const unsigned pair : left) probe.put(pair);
@@ -154,16 +154,17 @@ TAILFUSE_KERNEL(mma, kWarpgroup) {
 
 TAILFUSE_KERNEL(bulk_copies, kWarpgroup) {
   probe_copies(args, [](unsigned to, const float* from, unsigned barrier) {
-    if (ptx::thread_index() == 0) ptx::copy_bulk_async(to, from, kCellBytes * kWarpgroup, barrier);
+    if (ptx::thread_index() == 0)
+      ptx::copy_bulk_async(to, from, kPacketBytes * kWarpgroup, barrier);
   });
 }
 
-// The columns start at cells that are not aligned to 128 bytes, as taps do. Their two halves lie
+// The columns start at packets that are not aligned to 128 bytes, as taps do. Their two halves lie
 // far apart, next to each other, and in the same place.
 template <bool kBfloat, int kColumns>
 TAILFUSE_INLINE void probe_wgmma(Probe& probe) {
-  const auto descriptor = [](Long cell, Long gap) {
-    return (Long{8} << 32) | (gap << 16) | (cell_at(ptx::shared_base()) + cell);
+  const auto descriptor = [](Long packet, Long gap) {
+    return (Long{8} << 32) | (gap << 16) | (packet_at(ptx::shared_base()) + packet);
   };
   float sums[kColumns / 2];
   TAILFUSE_UNROLL

@@ -14,7 +14,7 @@ Words = NDArray[np.float32]
 _WORDS = 8192
 _OUTPUT_WORDS = 1400 * 128
 _SHARED_BYTES = 16 << 10
-_EVERYWHERE = ("exact_arithmetic", "approximate_arithmetic", "warps", "cell_copies", "mma")
+_EVERYWHERE = ("exact_arithmetic", "approximate_arithmetic", "warps", "packet_copies", "mma")
 _ON_SM_90 = ("bulk_copies", "wgmma", "moved_registers")
 _ULPS = {"approximate_arithmetic": 3}  # The emulator's result is rounded, and the GPU's within 2.
 

@@ -228,7 +228,7 @@ Methods offer(const Schedule& plan, const Stage& stage) {
   if (layer.groups > 1 && layer.group_channels < kCell / 2)
     return {std::make_shared<Lanewise>(layer)};
   Methods methods = {std::make_shared<Broadcasting>(layer)};
-  if (plan.graph[stage.steps[0].node].op != ir::Op::linear && layer.groups == 1 &&
+  if (plan.graph[stage.steps[0].node].op != Op::linear && layer.groups == 1 &&
       layer.group_channels <= kMostDotChannels)
     methods.push_back(std::make_shared<Dots>(layer));
   return methods;

@@ -98,12 +98,11 @@ class Streamed final : public Method {
 
 // A block's rows are read where they lie, and its tiles may not overlap.
 Methods offer_levels(const Schedule& plan, const Stage& stage, int least, int most) {
-  const ir::Node& node = plan.graph[stage.steps[0].node];
+  const Node& node = plan.graph[stage.steps[0].node];
   const auto has_contiguous_rows = [&](int operand) {
     return plan.placements[node.operands[operand]].strides.back() == 1;
   };
-  const bool applies = node.op == ir::Op::linear && has_contiguous_rows(0) &&
-                       has_contiguous_rows(1) &&
+  const bool applies = node.op == Op::linear && has_contiguous_rows(0) && has_contiguous_rows(1) &&
                        std::ranges::count(stage.steps, Action::window, &Step::action) == 0;
   Methods methods;
   for (int levels = least; applies && levels <= most; ++levels)

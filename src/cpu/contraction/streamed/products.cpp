@@ -197,7 +197,7 @@ void BlockProducts::add_to_y(const StrassenProduct& product, Range squares) {
       kernels_.combine(y, terms.data(), part.is_first ? 1 : 2, kCell);
       const Index column = part.column * w_.part_rows() + column_slab * kCell;
       if (!part.is_last || column >= length(bias_)) continue;
-      kernels_.map[static_cast<int>(ir::Op::add)](
+      kernels_.map[static_cast<int>(Op::add)](
           {.out = y, .in = {y, &bias_[column]}, .inner = {kCell, {kCell, kCell}}});
     }
   }

@@ -23,7 +23,7 @@ using emulator::barrier_track_copies;
 using emulator::Collective;
 using emulator::converge;
 using emulator::copy_bulk_async;
-using emulator::copy_cell_async;
+using emulator::copy_packet_async;
 using emulator::fence_async_proxy;
 
 inline int thread_index() { return emulator::running.thread; }
@@ -140,8 +140,8 @@ void store_shared(unsigned to, const float (&x)[kCount]) {
   emulator::write_shared(to, x, sizeof x);
 }
 
-inline void store_shared(unsigned to, const Cell& cell) {
-  emulator::write_shared(to, &cell, sizeof cell);
+inline void store_shared(unsigned to, const Packet& packet) {
+  emulator::write_shared(to, &packet, sizeof packet);
 }
 
 template <int kCount>

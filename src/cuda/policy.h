@@ -26,7 +26,7 @@ inline Core core_named(const std::string& name, const char* what) {
   return name == "generic" ? Core::generic : name == "mma" ? Core::mma : Core::wgmma;
 }
 
-struct Settings {
+struct Policy {
   Rounding rounding = Rounding::none;
   Core core = Core::wgmma;  // The best one allowed.
   int tile_rank = 0;        // Takes the cost model's n-th best tile, counting round.
