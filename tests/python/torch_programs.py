@@ -211,7 +211,10 @@ def draw(rng: random.Random, favoured=()):
     program.results = ["v0", "v1"]
     values = program.arguments()[1][1:]
     count = rng.randint(5, 12)
+    rounds = 0
     while len(values) < count:
+        if (rounds := rounds + 1) > 200:  # Eager accepts no further line, so start again.
+            return draw(rng, favoured)
         (kind,) = rng.choices(*zip(*kinds, strict=True)) if program.lines else [LAYERS]
         for _ in range(10):
             if grown := _add_line(rng, program, values, kind):
