@@ -141,9 +141,8 @@ nb::ndarray<nb::numpy, float> empty(const std::vector<std::size_t>& shape,
                                     const Shape& dense_strides) {
   std::size_t floats = 1;
   for (const std::size_t extent : shape) floats *= extent;
-  using Owner = std::shared_ptr<float>;
-  auto* owner = new Owner(tooling::allocate(static_cast<std::int64_t>(floats)));
-  const nb::capsule release(owner, [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  auto* owner = new Buffer(allocate(static_cast<std::int64_t>(floats)));
+  const nb::capsule release(owner, [](void* held) noexcept { delete static_cast<Buffer*>(held); });
   return {owner->get(), shape.size(), shape.data(), release,
           dense_strides.empty() ? nullptr : dense_strides.data()};
 }
@@ -216,6 +215,7 @@ void bind_graph(nb::module_& m) {
       .def("output", [](Graph& g, int id) { g.output({id}); })
       .def("shape", [](const Graph& g, int id) { return g.shape({id}); })
       .def_prop_rw("weights_file", &tooling::weights_file, &tooling::set_weights_file)
+      .def("name_result", &tooling::name_result)
       .def("store_at", &tooling::store_at)
       .def("read_weights", &read_weights)
       .def("nodes", &tooling::nodes)
@@ -284,12 +284,11 @@ void bind_machine(nb::module_& m) {
   m.def("machine", &tooling::machine);
   m.def("measure_peak", &tooling::measure_peak, nb::call_guard<nb::gil_scoped_release>());
 
-  using tooling::MemoryUse;
-  nb::class_<MemoryUse>(m, "MemoryUse")
-      .def_ro("idle", &MemoryUse::idle)
-      .def_ro("in_use", &MemoryUse::in_use)
-      .def_ro("peak_in_use", &MemoryUse::peak_in_use);
-  m.def("memory_use", &tooling::memory_use);
+  nb::class_<PoolUsage>(m, "MemoryUse")
+      .def_ro("idle", &PoolUsage::idle)
+      .def_ro("in_use", &PoolUsage::in_use)
+      .def_ro("peak_in_use", &PoolUsage::peak_in_use);
+  m.def("memory_use", &pool_usage);
   m.def("empty", &empty);
   m.def("empty_cache", &empty_cache, "Return the idle buffers of the memory pool to the system.");
 }

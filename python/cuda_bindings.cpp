@@ -137,7 +137,7 @@ void bind_cuda(nb::module_& m) {
       .def_ro("name", &CudaDevice::name)
       .def_ro("capability", &CudaDevice::capability)
       .def_ro("multiprocessors", &CudaDevice::multiprocessors)
-      .def_prop_ro("architecture", &tooling::cuda_architecture);
+      .def_prop_ro("architecture", [](const CudaDevice& device) { return device.architecture(); });
   bind_buffer(m);
   bind_call(m);
 

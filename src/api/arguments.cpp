@@ -1,7 +1,6 @@
 #include "api/arguments.h"
 
 #include <cstdlib>
-#include <numeric>
 
 namespace tailfuse {
 namespace {

@@ -1,6 +1,8 @@
-// Checks on the tensors that a caller passes.
+// Checks on the tensors and the options that a caller passes.
 #pragma once
 
+#include "api/cuda_tooling.h"
+#include "cuda/policy.h"
 #include "ir/graph.h"
 
 namespace tailfuse {
@@ -11,5 +13,9 @@ std::vector<Input> checked_inputs(const ir::Graph& graph, std::vector<Input> inp
 // The same for outputs, which must also overlap neither an input, each other nor themselves.
 std::vector<Output> checked_outputs(const ir::Graph& graph, std::vector<Output> outputs,
                                     const std::vector<Input>& inputs);
+
+// Both throw on a bad value.
+void check_options(const Options& options);
+cuda::Policy cuda_policy(const Options& options, const tooling::CudaTuning& tuning);
 
 }  // namespace tailfuse

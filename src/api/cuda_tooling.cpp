@@ -1,27 +1,18 @@
 #include "api/cuda_tooling.h"
 
 #include "api/access.h"
-#include "cuda/describe.h"
+#include "cuda/blueprint.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/jit/embedded.h"
 #include "cuda/runner.h"
 
 namespace tailfuse::tooling {
-namespace {
-
-cuda::Target target_of(const CudaDevice& device) {
-  return {device.capability, device.multiprocessors, device.shared_bytes};
-}
-
-}  // namespace
 
 CudaDevice cuda_device(int ordinal) {
   const cuda::Context context(ordinal);
-  const cuda::Target target = context.target();
-  return {context.device_name(), target.capability, target.multiprocessors, target.shared_bytes};
+  return {context.target(), context.device_name()};
 }
 
-std::string cuda_architecture(const CudaDevice& device) { return target_of(device).architecture(); }
 std::string cuda_source_hash() { return std::string(cuda::source_hash()); }
 std::string cuda_compiler() { return cuda::compiler_name(); }
 
@@ -32,8 +23,7 @@ void add_cuda_compiler_folders(const std::vector<std::string>& folders) {
 std::string explain_cuda(const Program& program, const std::vector<Input>& inputs,
                          const std::vector<Output>& outputs, const CudaDevice& device) {
   const cuda::Runner& runner = Access::cuda_runner(program);
-  const cuda::Target target = target_of(device);
-  return cuda::describe(runner.rewritten(), runner.blueprint(inputs, outputs, target), target);
+  return cuda::describe(runner.rewritten(), runner.blueprint(inputs, outputs, device), device);
 }
 
 struct CudaCall::State {
@@ -113,7 +103,7 @@ void CudaBuffer::synchronize() const {
 }
 
 void compile_cuda_probes(const std::string& source, const CudaDevice& device) {
-  cuda::compile_module(source, target_of(device));
+  cuda::compile_module(source, device);
 }
 
 void run_cuda_probe(const std::string& source, const std::string& entry, int threads,

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/policy.h"
 #include "tailfuse/program.h"
 
 namespace tailfuse::tooling {
@@ -20,15 +21,11 @@ struct CudaTuning {
 
 Program compile(const Graph& graph, const Options& options, const CudaTuning& tuning);
 
-struct CudaDevice {
+struct CudaDevice : cuda::Target {
   std::string name = "H100 SXM";
-  int capability = 90;
-  int multiprocessors = 132;
-  int shared_bytes = 227 << 10;
 };
 
 CudaDevice cuda_device(int ordinal);
-std::string cuda_architecture(const CudaDevice& device);
 std::string cuda_source_hash();
 std::string cuda_compiler();
 void add_cuda_compiler_folders(const std::vector<std::string>& folders);

@@ -3,9 +3,8 @@
 #include <utility>
 
 #include "api/access.h"
-#include "api/weights_file.h"
+#include "api/tooling.h"
 #include "base/input_file.h"
-#include "base/pool.h"
 #include "ir/limits.h"
 
 namespace tailfuse {
@@ -17,21 +16,6 @@ Graph read_graph(const std::string& path) {
   std::string text(std::min<Index>(file.size(), ir::kMaxTextBytes + 1), '\0');
   file.read(0, length(text), text.data());
   return Graph::parse(text, path);
-}
-
-// By node. They are copies, as a mapping would turn a later change of the file into wrong results
-// or a crash.
-std::vector<Buffer> read_weights(const ir::Graph& graph, const std::string& graph_path) {
-  if (graph.weights_file().empty()) return {};
-  const WeightsFile file(graph, graph_path);
-  std::vector<Buffer> weights(graph.size());
-  for (const Id id : graph.sources()) {
-    if (graph[id].offset < 0) continue;
-    const Index floats = element_count(graph[id].shape);
-    weights[id] = allocate(floats);
-    file.read(id, floats, weights[id].get());
-  }
-  return weights;
 }
 
 }  // namespace
@@ -48,7 +32,13 @@ struct Model::State {
 Model Model::load(const std::string& path, const Options& options) {
   const Graph graph = read_graph(path);
   const ir::Graph& source = Access::ir(graph);
-  std::vector<Buffer> weights = read_weights(source, path);
+  // They are copies, as a mapping would turn a later change of the file into wrong results or a
+  // crash.
+  std::vector<Buffer> weights(source.size());
+  const auto room_for = [&](Id id) {
+    return (weights[id] = allocate(element_count(source[id].shape))).get();
+  };
+  if (!source.weights_file().empty()) tooling::read_weights(graph, path, room_for);
 
   // Freezing covers every param, so those that the caller may change become inputs.
   Graph frozen;

@@ -1,4 +1,4 @@
-#include "api/options.h"
+#include "api/arguments.h"
 
 #include "cpu/runner.h"
 

@@ -5,7 +5,6 @@
 
 #include "api/access.h"
 #include "api/arguments.h"
-#include "api/options.h"
 #include "api/out_of_memory.h"
 #include "api/tooling.h"
 #include "base/parallel.h"

@@ -5,7 +5,6 @@
 #include "api/weights_file.h"
 #include "base/cpu_info.h"
 #include "base/parallel.h"
-#include "base/pool.h"
 #include "cpu/dispatch.h"
 #include "reference/reference.h"
 
@@ -43,6 +42,10 @@ std::string weights_file(const Graph& graph) { return Access::ir(graph).weights_
 
 void set_weights_file(Graph& graph, const std::string& name) {
   Access::ir(graph).set_weights_file(name);
+}
+
+void name_result(Graph& graph, int id, const std::string& name) {
+  Access::ir(graph).rename(id, name);
 }
 
 void store_at(Graph& graph, int param, std::int64_t offset) {
@@ -110,12 +113,5 @@ MachineInfo machine() {
 }
 
 double measure_peak() { return cpu::measure_peak(cpu::best_kernels(), thread_count(0)); }
-
-std::shared_ptr<float> allocate(std::int64_t floats) { return tailfuse::allocate(floats); }
-
-MemoryUse memory_use() {
-  const PoolUsage usage = pool_usage();
-  return {usage.idle, usage.in_use, usage.peak_in_use};
-}
 
 }  // namespace tailfuse::tooling

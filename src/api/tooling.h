@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/interruption.h"  // For Ctrl-C.
+#include "base/pool.h"          // For outputs, and to report its use.
 #include "ir/attributes.h"      // For binding them by name.
 #include "tailfuse/program.h"
 
@@ -34,6 +35,7 @@ Graph with_batch(const Graph& graph, std::int64_t batch);
 
 std::string weights_file(const Graph& graph);  // "" if there is none.
 void set_weights_file(Graph& graph, const std::string& name);
+void name_result(Graph& graph, int id, const std::string& name);
 void store_at(Graph& graph, int param, std::int64_t offset);
 // Copies out each stored param, in their order, to the room that `room_for` gives for its node.
 void read_weights(const Graph& graph, const std::string& graph_path,
@@ -68,16 +70,5 @@ struct MachineInfo {
 
 MachineInfo machine();
 double measure_peak();  // In FLOP/s, on the default threads.
-
-// A buffer from the pool, which goes back there when the last owner lets go.
-std::shared_ptr<float> allocate(std::int64_t floats);
-
-struct MemoryUse {
-  std::size_t idle = 0;
-  std::size_t in_use = 0;
-  std::size_t peak_in_use = 0;  // Since the previous call.
-};
-
-MemoryUse memory_use();
 
 }  // namespace tailfuse::tooling

@@ -6,7 +6,6 @@
 
 #include <cstdlib>
 #include <mutex>
-#include <utility>
 #include <vector>
 
 #include "base/container.h"

@@ -44,9 +44,8 @@ const Kernels& best_kernels() {
 }
 
 Machine machine_for(const Kernels& kernels, int threads) {
-  const CpuInfo& cpu = cpu_info();
-  return {.l1_bytes = cpu.l1_bytes,
-          .l2_bytes = cpu.l2_bytes,
+  return {.l1_bytes = cpu_info().l1_bytes,
+          .l2_bytes = cpu_info().l2_bytes,
           .vector_width = kernels.vector_width,
           .panel_slabs = kernels.panel_slabs,
           .accumulators = kernels.accumulators,

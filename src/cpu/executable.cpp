@@ -4,8 +4,8 @@
 
 #include "base/parallel.h"
 #include "cpu/accuracy/ledger.h"
-#include "cpu/accuracy/weight_squares.h"
-#include "cpu/schedule/step_down.h"
+#include "cpu/accuracy/meter.h"
+#include "cpu/schedule/passes.h"
 #include "cpu/tile/interpreter.h"
 
 namespace tailfuse::cpu {

@@ -165,25 +165,19 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
   attempt(key, inputs, outputs, frozen);
 }
 
-std::string Runner::describe(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                             int threads) const {
-  if (split_) {
-    const ir::Graph& own = split_->part;
-    return concat("split_batch: ", split_->parts,
-                  " parts, each of which one thread runs as follows\n",
-                  part_->describe(part_of(inputs, own, own.sources(), 0),
-                                  part_of(outputs, own, own.outputs(), 0), 1));
-  }
-  const Key key = key_of(inputs, outputs, threads);
-  return rewrite::describe(rewritten(key)) + rewritten(key).prelude.describe() +
-         cpu::describe(executable(key)->plan());
-}
-
 std::string Runner::explain(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                             int threads) const {
   threads = thread_count(threads);
-  return concat("kernels: ", kernels_.name, " on ", threads,
-                threads == 1 ? " thread\n" : " threads\n", describe(inputs, outputs, threads));
+  std::string text = concat("kernels: ", kernels_.name, " on ", threads,
+                            threads == 1 ? " thread\n" : " threads\n");
+  if (split_)
+    text += concat("split_batch: ", split_->parts,
+                   " parts, each of which one thread runs as follows\n");
+  const Runner& each = part_ ? *part_ : *this;
+  const Key key = each.key_of(part_of(inputs, each.graph_, each.graph_.sources(), 0), outputs,
+                              part_ ? 1 : threads);
+  return text + rewrite::describe(each.rewritten(key)) + each.rewritten(key).prelude.describe() +
+         describe(each.executable(key)->plan());
 }
 
 }  // namespace tailfuse::cpu

@@ -65,8 +65,6 @@ class Runner {
   std::shared_ptr<const Executable> executable(const Key& key) const;
   bool attempt(const Key& key, const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                const ForkSafe<FrozenStore>* store) const;
-  std::string describe(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                       int threads) const;
 
   const ir::Graph& graph_;
   Policy policy_;

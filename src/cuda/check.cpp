@@ -32,10 +32,7 @@ double fan_in(const ir::Graph& graph, const Node& node) {
   const Shape& x = graph[node.operands[0]].shape;
   const auto groups = static_cast<double>(node.attributes.groups);
   if (node.kind() == Kind::map || node.kind() == Kind::gather) return 1;
-  if (node.kind() == Kind::contraction) {
-    const Index channels = node.op == Op::linear ? node.shape.back() : node.shape[1];
-    return count(graph[node.operands[1]].shape) / static_cast<double>(channels);
-  }
+  if (node.kind() == Kind::contraction) return terms_per_output(graph, node);
   if (node.op == Op::span_sum) return static_cast<double>(std::ranges::max(node.attributes.window));
   if (!node.attributes.window.empty()) return count(node.attributes.window);
   return count(x) / count(node.shape) * (groups > 1 ? static_cast<double>(x[1]) / groups : 1);

@@ -1,4 +1,4 @@
-#include "cuda/describe.h"
+#include "cuda/blueprint.h"
 
 #include <array>
 #include <iomanip>

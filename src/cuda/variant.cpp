@@ -1,7 +1,7 @@
 #include "cuda/variant.h"
 
 #include "cuda/codegen/sources.h"
-#include "plan/workspaces.h"
+#include "plan/plan.h"
 
 namespace tailfuse::cuda {
 

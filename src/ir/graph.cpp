@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "ir/attributes.h"
-#include "ir/infer.h"
 #include "ir/limits.h"
 #include "ir/text_form.h"
 
@@ -60,6 +59,11 @@ void Graph::store_at(Id param, Index offset) {
   require(offset % Index{sizeof(float)} == 0, name(param), " is misaligned: its offset ", offset,
           " is no multiple of 4");
   nodes_[param].offset = offset;
+}
+
+void Graph::rename(Id id, const std::string& name) {
+  check_id(id);
+  names_.insert(nodes_[id].name = name);
 }
 
 void Graph::check_id(Id id) const {

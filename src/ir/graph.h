@@ -53,6 +53,7 @@ class Graph {
   // Names the file beside the graph's own that holds its stored params. "" stands for none.
   void set_weights_file(std::string name);
   void store_at(Id param, Index offset);
+  void rename(Id id, const std::string& name);  // The name is valid, and no other node has it.
 
   const Node& operator[](Id id) const { return nodes_[id]; }
   Id size() const { return length(nodes_); }
@@ -93,6 +94,9 @@ inline double terms_per_output(const Graph& graph, const Node& product) {
 
 // The same graph with `batch` as the leading extent of each input that has the first one's.
 Graph with_batch(const Graph& graph, Index batch);
+
+// Checks `node` against its operands, spells out its attributes and sets its shape.
+void infer(const Graph& graph, Node& node);
 
 }  // namespace tailfuse::ir
 

@@ -1,4 +1,4 @@
-#include "ir/infer.h"
+#include "ir/graph.h"
 
 #include <cmath>
 #include <numeric>

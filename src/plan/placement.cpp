@@ -1,4 +1,4 @@
-#include "plan/placement.h"
+#include "plan/plan.h"
 
 #include <map>
 #include <numeric>

@@ -38,4 +38,34 @@ struct Plan {
   int first_workspace = 0;
 };
 
+// What a back end likes for the values that follow from convolutions.
+enum class Layouts : std::uint8_t { row_major, channels_last };
+
+// Starts a plan: places the sources, the outputs, the joins and their views, and adds a copy
+// wherever strides cannot express a reshape or a value cannot be written where it is wanted.
+Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts);
+
+// The strides that `id` has, or would get if a stage stored it that likes this axis innermost. With
+// `waits`, the stage has a reduction that spans tiles.
+Shape strides_for(const Plan& plan, Id id, int innermost, bool waits);
+
+// What one stage reads from memory, and writes there.
+struct Traffic {
+  struct Write {
+    Id node = -1;
+    // Values of its shape, of which each tile has read all that it needs, and only its own part,
+    // before it writes this one.
+    std::vector<Id> may_replace{};
+  };
+
+  std::vector<Id> reads;
+  std::vector<Write> writes;
+};
+
+// Once all stages are known, gives every stored value a buffer, and every workspace its life.
+void assign_workspaces(Plan& plan, const std::vector<Traffic>& stages);
+
+// Sets the offsets, and returns the floats that hold them all.
+Index lay_out(std::vector<Workspace>& workspaces);
+
 }  // namespace tailfuse::plan

@@ -1,4 +1,5 @@
-#include "plan/workspaces.h"
+// Memory for the values that pass from stage to stage, shared by those whose lives do not overlap.
+#include "plan/plan.h"
 
 #include <numeric>
 #include <utility>

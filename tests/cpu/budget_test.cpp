@@ -5,7 +5,7 @@
 
 #include "api/access.h"
 #include "budget/gains.h"
-#include "cpu/accuracy/weight_squares.h"
+#include "cpu/accuracy/meter.h"
 #include "ir/text_form.h"
 #include "support/harness.h"
 

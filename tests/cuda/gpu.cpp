@@ -26,7 +26,7 @@ std::ostream& operator<<(std::ostream& out, const Mode& mode) {
 
 tooling::CudaDevice device_for(const Mode& mode) {
   if (mode.capability == 90) return {};
-  return {.name = "A100", .capability = 80, .multiprocessors = 108, .shared_bytes = 163 << 10};
+  return {{.capability = 80, .multiprocessors = 108, .shared_bytes = 163 << 10}, "A100"};
 }
 
 std::string problem_text(const std::string& number) {

@@ -364,7 +364,7 @@ def test_a_record_is_never_lost(capsys, monkeypatch, here):
 
 
 def test_a_graph_needs_neither_pytorch_nor_the_libraries_of_records():
-    for name in ("torch", "matplotlib", "jsonschema", "yaml"):
+    for name in ("torch", "matplotlib", "jsonschema", "ruamel"):
         Path(f"{name}.py").write_text("raise SystemExit(f'{__name__} was imported')")
     environment = os.environ | {"PYTHONPATH": os.getcwd()}
     command = [sys.executable, "-m", "tailfuse", "bench", "net.tfg"]

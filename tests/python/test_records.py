@@ -19,7 +19,7 @@ from tailfuse.bench.answers import Errors
 from tailfuse.bench.devices import Limits
 from tailfuse.bench.protocol import Protocol
 from tailfuse.cli import main
-from tailfuse.records import charts, digests, published, ranking, reading, runs, samples
+from tailfuse.records import digests, published, ranking, reading, runs, samples
 from tailfuse.records.bundle import Bundle
 
 HOSTILE = "</td></svg><script>alert(1)</script>$\\frac$[red]\x1b[2J\u202e\n"
@@ -438,7 +438,7 @@ def test_a_chart_is_the_same_each_time(bundle, capsys, slowest):
 
 
 def test_a_missing_matplotlib_gives_the_install_command(bundle, capsys, monkeypatch):
-    monkeypatch.setattr(charts, "find_spec", lambda _: None)
+    monkeypatch.setattr("tailfuse._extras.find_spec", lambda _: None)
     assert "pip install 'tailfuse[plot]'" in records(capsys, "report", "good.json", status=1)
 
 

@@ -66,23 +66,12 @@ def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str
     return Network(graph, weights)
 
 
-def _attributes(given: _core.Attributes) -> set[str]:
-    return {f"{name}={getattr(given, name)}".lower() for name in dir(given) if name[0] != "_"}
-
-
 def with_output_names(network: Network, wanted: Sequence[str]) -> Network:
-    """Only a graph's text can name a result. One that is also a source keeps that name."""
-    nodes, results = network.graph.nodes(), network.graph.output_ids()
-    shown = [str(node.value) if node.op == "constant" else node.name for node in nodes]
-    names, defaults, lines = Names(node.name for node in nodes), _attributes(_core.Attributes()), []
-    for i, name in zip(results, wanted, strict=True):
+    """A result that is also a source keeps that name."""
+    graph = network.graph.copy()
+    nodes = graph.nodes()
+    names = Names(node.name for node in nodes)
+    for i, name in zip(graph.output_ids(), wanted, strict=True):
         if nodes[i].operands:
-            shown[i] = names.add(name)
-    for name, node in zip(shown, nodes, strict=True):
-        if node.operands:
-            given = [*(shown[i] for i in node.operands), *_attributes(node.attributes) - defaults]
-            lines.append(f"{name} = {node.op}({', '.join(given)})")
-        elif node.op != "constant":
-            lines.append(f"{name} = {node.op} f32{node.shape}")
-    lines.append(f"return {', '.join(shown[i] for i in results)}")
-    return Network(_core.Graph.parse("\n".join(lines).encode(), "<renamed>"), network.weights)
+            graph.name_result(i, names.add(name))
+    return Network(graph, network.weights)

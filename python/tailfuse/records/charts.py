@@ -4,10 +4,9 @@ import contextlib
 import io
 import warnings
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 from typing import Any
 
-from tailfuse._core import Error
+from tailfuse import _extras
 from tailfuse.records import ranking
 from tailfuse.records.ranking import Group, Speedup
 from tailfuse.records.runs import Run
@@ -30,18 +29,13 @@ _STYLE: Any = {
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
-def require_matplotlib() -> None:
-    if find_spec("matplotlib") is None:
-        raise Error("a report needs matplotlib: pip install 'tailfuse[plot]'")
-
-
 def _label(text: str, most: int = 32) -> str:
     return brief(printable(text), most)
 
 
 @contextlib.contextmanager
 def _axes(height: float) -> Iterator[Any]:
-    require_matplotlib()
+    _extras.require("plot", ["matplotlib"], "a report")
     from matplotlib import figure, style
 
     with style.context(["default", _STYLE]), warnings.catch_warnings():

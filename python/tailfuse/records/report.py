@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tailfuse import _files
+from tailfuse import _extras, _files
 from tailfuse._core import Error
 from tailfuse.records import charts, digests, published, ranking, text
 from tailfuse.records.ranking import Group
@@ -196,7 +196,7 @@ def is_page(path: Path) -> bool:
 def require_writable(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm", ".svg"):
         raise Error(f"{path}: a report's name must end in .html, or in .svg for its chart alone")
-    charts.require_matplotlib()
+    _extras.require("plot", ["matplotlib"], "a report")
     _files.require_writable(path)
 
 

@@ -2,7 +2,7 @@
 
 #include "cpu/accuracy/energy.h"
 #include "cpu/accuracy/meter.h"
-#include "cpu/schedule/step_down.h"
+#include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu {
 namespace {

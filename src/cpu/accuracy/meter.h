@@ -44,4 +44,10 @@ void merge(budget::Sizes& sizes, const budget::Sizes& more);
 // The indices of element `i` of a fixed sequence that spreads evenly over a shape.
 Strides scattered_index(const Shape& shape, Index i);
 
+// How much a contraction's weights magnify errors in its input.
+// With a `share` below 1, it estimates them from about that share of each row, taken so that every
+// column is met too.
+budget::WeightSquares weight_squares(const ir::Graph& graph, const Node& contraction,
+                                     Tensor weights, double share);
+
 }  // namespace tailfuse::cpu

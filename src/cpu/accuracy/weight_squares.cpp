@@ -1,6 +1,4 @@
-#include "cpu/accuracy/weight_squares.h"
-
-#include <cmath>
+#include "cpu/accuracy/meter.h"
 
 namespace tailfuse::cpu {
 namespace {

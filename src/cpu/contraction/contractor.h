@@ -26,15 +26,21 @@ struct ContractionOperands {
   mutable std::atomic<Index> screened_out = 0;
 };
 
-inline Clamp clamp_of(const Finish& finish) { return {finish.clamps, finish.low, finish.high}; }
-
 // One thread's part.
 class Contractor {
  public:
+  Contractor(const TileLayout& layout, const Stage& stage, const ContractionOperands& operands)
+      : layout_(layout), stage_(stage), contraction_(stage.layer()), operands_(operands) {}
   virtual ~Contractor() = default;
 
   // `tile` is dense, or has the strides that the plan writes through to.
   virtual void fill(const Tile& tile) = 0;
+
+ protected:
+  TileLayout layout_;
+  const Stage& stage_;
+  const Contraction& contraction_;
+  const ContractionOperands& operands_;
 };
 
 }  // namespace tailfuse::cpu

@@ -1,7 +1,7 @@
 #include "cpu/contraction/weights.h"
 
 #include "base/parallel.h"
-#include "cpu/accuracy/weight_squares.h"
+#include "cpu/accuracy/meter.h"
 #include "cpu/tile/nest.h"
 
 namespace tailfuse::cpu {

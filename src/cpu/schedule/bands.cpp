@@ -1,6 +1,6 @@
 #include "cpu/schedule/passes.h"
 
-#include "plan/workspaces.h"
+#include "plan/plan.h"
 
 namespace tailfuse::cpu {
 namespace {

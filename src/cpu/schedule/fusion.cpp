@@ -232,7 +232,7 @@ void assign_slots(const ir::Graph& graph, Stage& stage) {
 
 Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_open) {
   const Node& node = plan.graph[seed];
-  int lane_axis = node.op == Op::linear ? node.rank() - 1 : 1;
+  int lane_axis = channel_axis(node);
   if (node.kind() != Kind::contraction) {
     lane_axis =
         choose_lane_axis(plan, Fusion(plan, progress, first_open, kUndecided).grow(seed), seed);

@@ -1,4 +1,4 @@
-// The parts of making a schedule, in their order. Each has a file of its own.
+// The parts of making a schedule, and of changing one. Each has a file of its own.
 #pragma once
 
 #include "cpu/schedule/schedule.h"
@@ -56,5 +56,20 @@ void write_through(const Schedule& plan, Stage& stage);
 // write its result over the input that it has finished with: its tasks run in bands, and the result
 // lies shifted by enough that no band writes what it or a later one reads.
 void lay_out_with_bands(Schedule& plan, int threads, Use use);
+
+// Up to this, a method errs no more than the direct method does in other engines.
+double gentle_error(const Stage& stage);
+
+// Those of the methods that may replace the stage's own, and 0 for the direct method, ascending.
+std::vector<double> lesser_errors(const Schedule& plan, const Stage& stage);
+
+// The stage with the fastest method within that error. It can run in the old one's
+// place.
+Stage step_down(const Schedule& plan, const Stage& stage, double most_error);
+
+// Each call follows the errors of fast methods through all that comes after them. This returns
+// to the direct method those first layers that save less than that costs. So too those that save
+// a few percent before a norm, whose gain may turn out to need a second attempt.
+void drop_unprofitable_methods(Schedule& plan);
 
 }  // namespace tailfuse::cpu

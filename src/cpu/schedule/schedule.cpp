@@ -3,9 +3,6 @@
 #include <utility>
 
 #include "cpu/schedule/passes.h"
-#include "cpu/schedule/step_down.h"
-#include "plan/placement.h"
-#include "plan/workspaces.h"
 
 namespace tailfuse::cpu {
 namespace {

@@ -42,9 +42,7 @@ struct Intake {
 // The first steps of the tail that the micro-kernel takes over while the sums are in registers.
 struct Finish {
   int addend = -1;  // A load step.
-  bool clamps = false;
-  float low = 0;
-  float high = 0;
+  Clamp clamp{};
 };
 
 struct Contraction {

@@ -1,5 +1,3 @@
-#include "cpu/schedule/step_down.h"
-
 #include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu {

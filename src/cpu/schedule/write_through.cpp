@@ -26,7 +26,7 @@ void absorb(const Schedule& plan, const std::vector<int>& chain, Stage& stage) {
     for (const Step& step : stage.steps) uses += std::ranges::count(step.operands, s);
     return uses == 1;
   };
-  for (int i = 1; i < length(chain) && is_used_once(chain[i - 1]) && !finish.clamps; ++i) {
+  for (int i = 1; i < length(chain) && is_used_once(chain[i - 1]) && !finish.clamp.applies; ++i) {
     Step& step = stage.steps[chain[i]];
     const Node& node = plan.graph[step.node];
     const auto is_number = [&](int operand) {
@@ -42,10 +42,10 @@ void absorb(const Schedule& plan, const std::vector<int>& chain, Stage& stage) {
       finish.addend = other;
       load.absorbed = true;
     } else if (node.op == Op::relu) {
-      finish = {finish.addend, true, 0, INFINITY};
+      finish.clamp = {true, 0, INFINITY};
     } else if (node.op == Op::clamp && is_number(1) && is_number(2)) {
-      finish = {finish.addend, true, static_cast<float>(plan.graph[node.operands[1]].value),
-                static_cast<float>(plan.graph[node.operands[2]].value)};
+      finish.clamp = {true, static_cast<float>(plan.graph[node.operands[1]].value),
+                      static_cast<float>(plan.graph[node.operands[2]].value)};
     } else {
       return;
     }
@@ -57,7 +57,6 @@ void absorb(const Schedule& plan, const std::vector<int>& chain, Stage& stage) {
 
 void write_through(const Schedule& plan, Stage& stage) {
   if (!stage.contraction || plan.graph[stage.steps[0].node].op == Op::linear) return;
-  Contraction& contraction = *stage.contraction;
   const auto reduces = [](const Step& step) {
     return step.action == Action::reduce || step.action == Action::window;
   };
@@ -69,7 +68,7 @@ void write_through(const Schedule& plan, Stage& stage) {
   const plan::Placement& place = plan.placements[result.node];
   if (place.strides[1] != 1 || !place.channel_offsets.empty()) return;
   result.in_memory = true;
-  contraction.through = place.strides;
+  stage.contraction->through = place.strides;
   absorb(plan, chain, stage);
 }
 

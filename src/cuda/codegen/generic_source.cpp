@@ -3,7 +3,6 @@
 #include <map>
 #include <utility>
 
-#include "cuda/schedule/schedule.h"
 #include "ir/index_map.h"
 
 namespace tailfuse::cuda {

@@ -1,7 +1,6 @@
 #include "cuda/codegen/sources.h"
 
 #include "cuda/codegen/tail_source.h"
-#include "cuda/schedule/schedule.h"
 
 namespace tailfuse::cuda {
 namespace {

@@ -1,4 +1,5 @@
-#include "cuda/schedule/cost.h"
+// How long a tiling takes. The constants are estimates for an H100.
+#include "cuda/schedule/tiling.h"
 
 #include <cmath>
 

@@ -1,7 +1,6 @@
 #include "cuda/schedule/schedule.h"
 
-#include "plan/placement.h"
-#include "plan/workspaces.h"
+#include "plan/plan.h"
 
 namespace tailfuse::cuda {
 

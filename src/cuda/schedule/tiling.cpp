@@ -3,8 +3,6 @@
 #include <array>
 #include <numeric>
 
-#include "cuda/schedule/cost.h"
-
 namespace tailfuse::cuda {
 namespace {
 

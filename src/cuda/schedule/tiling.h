@@ -33,4 +33,16 @@ std::optional<Tiling> choose_tiling(const Progress& progress, Id seed, const Tar
 // Of a stage, before any streamed weights.
 int input_bytes(const Tiling& tiling);
 
+// What one tile asks of a multiprocessor.
+struct Load {
+  double products = 0;
+  double loaded_bytes = 0;  // From the L2 cache, through the loader's registers.
+  double copied_bytes = 0;  // From there, past them.
+  double packets = 0;  // That the loader converts. They count twice if it must find their places.
+};
+
+// Sets the tiling's blocks, the work of its phases and its cycles. `loads` has an entry for each
+// phase.
+void share_out(Tiling& tiling, const std::vector<Load>& loads, const Target& target);
+
 }  // namespace tailfuse::cuda

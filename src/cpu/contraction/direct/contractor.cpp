@@ -73,11 +73,10 @@ void DirectContractor::multiply_group(Index group, Range channels, float* out, I
   for (Index depth_step = 0; depth_step < depth_steps; ++depth_step) {
     if (depth_step > 0) check_interruption();
     const Index first = depth_step * contraction_.depth_step;
-    Product product{
-        .depth = std::min(contraction_.depth_step, contraction_.depth - first),
-        .out_per_slab = out_per_slab,
-        .clamp = depth_step + 1 == depth_steps ? clamp_of(contraction_.finish) : Clamp{},
-        .is_distant = depth_steps > 1 || !contraction_.through.empty()};
+    Product product{.depth = std::min(contraction_.depth_step, contraction_.depth - first),
+                    .out_per_slab = out_per_slab,
+                    .clamp = depth_step + 1 == depth_steps ? contraction_.finish.clamp : Clamp{},
+                    .is_distant = depth_steps > 1 || !contraction_.through.empty()};
     const Index channel = group * contraction_.depth + first;
     product.input = pack_input({channel, channel + product.depth});
 

@@ -15,9 +15,7 @@ class DirectContractor : public Contractor {
   DirectContractor(const TileLayout& layout, const Stage& stage,
                    const ContractionOperands& operands, const PackedWeights* packed,
                    Index per_channel = 1)
-      : layout_(layout),
-        contraction_(stage.contraction.value()),
-        operands_(operands),
+      : Contractor(layout, stage, operands),
         reader_(layout, operands.input),
         phases_(operands.phases, per_channel),
         packed_(packed != nullptr ? packed->data.get() : nullptr),
@@ -32,9 +30,6 @@ class DirectContractor : public Contractor {
   void multiply_group(Index group, Range channels, float* out, Index out_per_slab);
   const float* pack_input(Range channels);
 
-  TileLayout layout_;
-  const Contraction& contraction_;
-  const ContractionOperands& operands_;
   Reader reader_;
   TilePhases phases_;
   const float* packed_;

@@ -28,7 +28,7 @@ void LanewiseContractor::fill(const Tile& tile) {
                   .channels = static_cast<int>(channels.size()),
                   .weights_per_slab = per_slab,
                   .out_per_slab = tile.stride[1],
-                  .clamp = clamp_of(contraction_.finish)};
+                  .clamp = contraction_.finish.clamp};
   for (const Phase& phase : phases_.all()) {
     phase.apply_to(product);
     layout_.kernels().multiply_lanes(product, pitch_);

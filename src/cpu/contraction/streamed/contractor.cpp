@@ -19,11 +19,8 @@ double size_per_product(const Stage& stage) {
 
 BlockContractor::BlockContractor(const TileLayout& layout, const Stage& stage,
                                  const ContractionOperands& operands, int levels)
-    : layout_(layout),
-      stage_(stage),
-      contraction_(stage.contraction.value()),
+    : Contractor(layout, stage, operands),
       mixes_(levels > 0),
-      operands_(operands),
       size_per_product_(size_per_product(stage)),
       direct_(layout, stage, operands, nullptr),
       x_(layout.kernels(), levels, contraction_.depth),

@@ -25,11 +25,7 @@ class BlockContractor final : public Contractor {
   void repair();
   bool piece_passes(const Box& box) const;
 
-  TileLayout layout_;
-  const Stage& stage_;
-  const Contraction& contraction_;
   bool mixes_;
-  const ContractionOperands& operands_;
   double size_per_product_;
   direct::DirectContractor direct_;
   BlockOperand x_;

@@ -21,10 +21,7 @@ RowSplit split_rows(const OwnKernels& kernels, Index rows, Index slabs) {
 
 PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
                                  const ContractionOperands& operands, const Winograd& method)
-    : layout_(layout),
-      stage_(stage),
-      contraction_(stage.contraction.value()),
-      operands_(operands),
+    : Contractor(layout, stage, operands),
       form_(method.form()),
       own_(own_kernels<OwnKernels>(layout.kernels())),
       weights_per_slab_(method.floats_per_slab(stage)),

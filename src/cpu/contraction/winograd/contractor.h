@@ -41,10 +41,6 @@ class PatchContractor final : public Contractor {
   void multiply_points(Index count, float* out, Index out_per_point);
   void scatter(const Tile& tile, Index start, const Transform& transform);
 
-  TileLayout layout_;
-  const Stage& stage_;
-  const Contraction& contraction_;
-  const ContractionOperands& operands_;
   const Form& form_;
   const OwnKernels& own_;
   Index weights_per_slab_;

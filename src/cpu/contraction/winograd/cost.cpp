@@ -120,7 +120,6 @@ double panel_cycles(const Stage& stage, const Counts& counts, const Machine& mac
 // For a tile of so many slabs. A narrow panel costs more than its share, also in the last tile.
 double product_cycles(const Stage& stage, const Counts& counts, const Machine& machine,
                       const Loops& loops, Index slabs) {
-  const Contraction& contraction = stage.layer();
   const Index at_once = loops.slabs;
   const auto tile = [&](Index size) {
     const auto panels = [&](Index count, Index width) {
@@ -130,7 +129,7 @@ double product_cycles(const Stage& stage, const Counts& counts, const Machine& m
     };
     return panels(size / at_once, at_once) + panels(1, size % at_once);
   };
-  const Index all = ceil_div(contraction.group_channels, kCell);
+  const Index all = ceil_div(stage.layer().group_channels, kCell);
   return (real(all / slabs) * tile(slabs) + tile(all % slabs)) * real(slabs) / real(all);
 }
 
