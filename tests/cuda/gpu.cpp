@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "api/access.h"
-#include "api/cuda_policy.h"
+#include "api/arguments.h"
 #include "cuda/check.h"
 #include "cuda/runner.h"
 

@@ -55,7 +55,7 @@ TAILFUSE_INLINE Vec clamped(Vec x, const Clamp& clamp) {
 // Adds the bias and the addend, and clamps. each_sum(body) calls body(sum, offset in `out`,
 // vector).
 template <class EachSum>
-TAILFUSE_INLINE void finish_sums(const Product& product, EachSum each_sum) {
+TAILFUSE_INLINE void finish_sums(const Product& product, const EachSum& each_sum) {
   // The bias comes last, so that a large one does not cost the sum its low bits.
   if (const float* const bias = product.bias) {
     each_sum([&](Vec& sum, Index, int v) __attribute__((always_inline)) {

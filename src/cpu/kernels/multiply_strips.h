@@ -25,10 +25,11 @@ void multiply_strip_pair(const Product& product, const Strip* strips) {
   Vec sums[2][kStripRows];
   const auto each_sum = [&](auto body) __attribute__((always_inline)) {
     unrolled<2 * kStripRows>([&](auto i) __attribute__((always_inline)) {
-      body(sums[i / kStripRows][i % kStripRows], strips[i / kStripRows], i % kStripRows);
+      body(sums[i / kStripRows][i % kStripRows], strips[i / kStripRows].rows[i % kStripRows].out,
+           0);
     });
   };
-  each_sum([](Vec& sum, const Strip&, int) __attribute__((always_inline)) { sum = 0.0f; });
+  each_sum([](Vec& sum, Index, int) __attribute__((always_inline)) { sum = 0.0f; });
   const float* const starts[] = {product.input + strips[0].rows->input,
                                  product.input + strips[1].rows->input};
   for (const TapRun* run = product.runs; run != product.runs + product.run_count; ++run) {
@@ -48,15 +49,13 @@ void multiply_strip_pair(const Product& product, const Strip* strips) {
     });
   }
 
-  finish_sums(product, [&](auto body) __attribute__((always_inline)) {
-    each_sum([&](Vec& sum, const Strip& strip, int r)
-                 __attribute__((always_inline)) { body(sum, strip.rows[r].out, 0); });
-  });
+  finish_sums(product, each_sum);
   float* const out = product.out;
   const Strip copies[] = {strips[0], strips[1]};  // Stores cannot change these.
-  strips = copies;
-  each_sum([&](Vec& sum, const Strip& strip, int r) __attribute__((always_inline)) {
-    if (r >= strip.done) sum.store(out + strip.rows[r].out);
+  unrolled<2 * kStripRows>([&](auto i) __attribute__((always_inline)) {
+    constexpr int kRow = i % kStripRows;
+    const Strip& strip = copies[i / kStripRows];
+    if (kRow >= strip.done) sums[i / kStripRows][kRow].store(out + strip.rows[kRow].out);
   });
 }
 
