@@ -75,7 +75,7 @@ TEST_P(Headline, FirstAndLastTilesOfTheFullShapeMatch) {
   const Program program = tooling::compile(graph, options, tuning);
   const cuda::Blueprint blueprint = blueprint_of(program, graph, device);
   ASSERT_EQ(blueprint.modules().size(), 1);  // The whole tail is in the contraction's stage.
-  excerpt_first_and_last(blueprint.variants[0].schedule.tilings.back().value());
+  excerpt_first_and_last(blueprint.variants[0].schedule.kernels.back().tiling.value());
   // The first-use check would find the tiles that were left out.
   for (cuda::LoadedModule* module : cuda::LoadedModule::get(cuda::Context(0), blueprint.modules()))
     module->trusted = true;
