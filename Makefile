@@ -143,7 +143,7 @@ format: .venv/dev.done
 
 sanitized: .venv/build.done
 	scripts/apt-install libgtest-dev
-	$(CONFIGURE) -B build/sanitize -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O1 -g1' \
+	$(CONFIGURE) -B build/sanitize -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-Og -g1' \
 	  -DTAILFUSE_SANITIZE=address,undefined -DTAILFUSE_PORTABLE16=$(PORTABLE16)
 	cmake --build build/sanitize
 

@@ -39,7 +39,7 @@ class ForkSafe {
     Slot& slot_;
   };
 
-  ForkSafe() = default;
+  ForkSafe() : slot_(new Slot) {}  // In the member's own line, GCC leaks it if the cache throws.
   ~ForkSafe() {
     if (slot_->users == 0) delete slot_;
   }
@@ -57,7 +57,7 @@ class ForkSafe {
   }
 
  private:
-  mutable Slot* slot_ = new Slot;
+  mutable Slot* slot_;
   mutable std::atomic<int> depth_ = fork_depth();
 };
 
