@@ -65,7 +65,8 @@ bench-networks: .venv/package.done .venv/networks.done
 	$(BIN)/python bench/networks/page.py build/networks docs/networks.md
 
 bench-shipped: .venv/package.done .venv/dev.done
-	$(BIN)/python bench/shipped.py build/shipped
+	$(BIN)/python bench/shipped.py build/shipped > build/shipped.md
+	mv build/shipped.md docs/shipped.md
 
 # Tables of timings that are in bench/costs already are kept. ARGS=--write adopts the fit.
 fit-costs: .venv/package.done .venv/dev.done build/release/build.ninja

@@ -69,8 +69,8 @@ class Table:
 
 
 def measure(program: str) -> None:
-    processor = re.sub(r"\W+", "-", machine.processor().lower()).strip("-")
-    for kernels in set(_core.machine().supported) - {"baseline"}:
+    processor = re.sub(r"\W+", "-", machine.generation().lower()).strip("-")
+    for kernels in sorted(set(_core.machine().supported) - {"baseline"}):
         if not (path := TABLES / f"{processor}-{kernels}.tsv").exists():
             print("measuring", path.name, flush=True)
             environment = os.environ | {"TAILFUSE_ISA": kernels}

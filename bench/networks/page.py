@@ -114,7 +114,7 @@ def page(rows: list[Row]) -> str:
         require_right(row)
     cpu = _core.machine()
     return _PAGE.format(
-        processor=machine.processor(),
+        processor=machine.generation(),
         kernels=cpu.kernels,
         threads=cpu.threads,
         **{name: machine.version(name) for name in ("torch", "onnxruntime", "openvino")},

@@ -56,6 +56,12 @@ def _first_line(*command: str) -> str | None:
     return output.stdout.partition("\n")[0].strip()[:100] or None
 
 
+def generation() -> str:
+    """A virtual machine often gives one name to every generation; the family tells them apart."""
+    family, model = _cpu_fact("cpu family"), _cpu_fact("model")
+    return processor() + (f" (family {family}, model {model})" if family and model else "")
+
+
 def _system() -> str:
     with contextlib.suppress(OSError):
         return platform.freedesktop_os_release()["PRETTY_NAME"]
@@ -65,9 +71,6 @@ def _system() -> str:
 def _host(protocol: Protocol) -> dict[str, Any]:
     cores = len(os.sched_getaffinity(0))
     vendor = _cpu_fact("vendor_id") or _cpu_fact("CPU implementer") or ""
-    # A virtual machine often gives one name to every generation; the family tells them apart.
-    family, model = _cpu_fact("cpu family"), _cpu_fact("model")
-    generation = f" (family {family}, model {model})" if family and model else ""
     variables = {
         name: value
         for name, value in sorted(launcher.environment().items())
@@ -77,7 +80,7 @@ def _host(protocol: Protocol) -> dict[str, Any]:
     return {
         "hardware": {
             "vendor": _VENDORS.get(vendor, "unknown"),
-            "product": f"{processor()}{generation}, {cores} logical core{'s' * (cores > 1)}",
+            "product": f"{generation()}, {cores} logical core{'s' * (cores > 1)}",
             "architecture": platform.machine().lower().replace("-", "_"),
         },
         "software": {
