@@ -4,7 +4,6 @@
 
 #include "base/parallel.h"
 #include "cpu/accuracy/ledger.h"
-#include "cpu/accuracy/meter.h"
 #include "cpu/schedule/passes.h"
 #include "cpu/tile/interpreter.h"
 

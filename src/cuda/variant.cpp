@@ -1,7 +1,6 @@
 #include "cuda/variant.h"
 
 #include "cuda/codegen/sources.h"
-#include "plan/plan.h"
 
 namespace tailfuse::cuda {
 

@@ -1,6 +1,5 @@
 #include "cpu/accuracy/ladder.h"
 
-#include "cpu/accuracy/energy.h"
 #include "cpu/accuracy/meter.h"
 #include "cpu/schedule/passes.h"
 

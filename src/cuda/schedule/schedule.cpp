@@ -1,7 +1,5 @@
 #include "cuda/schedule/schedule.h"
 
-#include "plan/plan.h"
-
 namespace tailfuse::cuda {
 
 namespace {
