@@ -23,12 +23,7 @@ Id Graph::add(Node node) {
 
 Id Graph::add_checked(Node node) {
   require(size() < kMaxNodes, "the graph exceeds the limit of ", kMaxNodes, " nodes");
-  require(node.name.size() <= kMaxNameBytes, "a name of ", node.name.size(),
-          " bytes exceeds the limit of ", kMaxNameBytes);
-  if (node.kind() == Kind::source || !node.name.empty()) {
-    require(is_valid_name(node.name), "'", node.name, "' is not a valid name");
-    require(!names_.contains(node.name), node.name, " is defined twice");
-  }
+  if (node.kind() == Kind::source || !node.name.empty()) check_new_name(node.name);
   const OpInfo& op = info(node.op);
   require(node.operands.size() <= kMaxListEntries, op.name, ": a list exceeds the limit of ",
           kMaxListEntries, " entries");
@@ -63,7 +58,15 @@ void Graph::store_at(Id param, Index offset) {
 
 void Graph::rename(Id id, const std::string& name) {
   check_id(id);
+  check_new_name(name);
   names_.insert(nodes_[id].name = name);
+}
+
+void Graph::check_new_name(const std::string& name) const {
+  require(name.size() <= kMaxNameBytes, "a name of ", name.size(), " bytes exceeds the limit of ",
+          kMaxNameBytes);
+  require(is_valid_name(name), "'", name, "' is not a valid name");
+  require(!names_.contains(name), name, " is defined twice");
 }
 
 void Graph::check_id(Id id) const {

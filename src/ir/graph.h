@@ -53,7 +53,7 @@ class Graph {
   // Names the file beside the graph's own that holds its stored params. "" stands for none.
   void set_weights_file(std::string name);
   void store_at(Id param, Index offset);
-  void rename(Id id, const std::string& name);  // The name is valid, and no other node has it.
+  void rename(Id id, const std::string& name);
 
   const Node& operator[](Id id) const { return nodes_[id]; }
   Id size() const { return length(nodes_); }
@@ -70,6 +70,8 @@ class Graph {
   void check_id(Id id) const;
 
  private:
+  void check_new_name(const std::string& name) const;
+
   std::vector<Node> nodes_;
   std::vector<Id> sources_;
   std::vector<Id> outputs_;

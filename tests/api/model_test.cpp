@@ -205,5 +205,16 @@ TEST(StoredGraph, HasNoTextUntilItNamesItsFile) {
   EXPECT_EQ(graph.text(), "tfg 1\nweights \"w.bin\"\nw = param f32[2] @ 8\n");
 }
 
+TEST(StoredGraph, NamesAResultOnlyAsItsTextAllows) {
+  Graph graph;
+  const Value y = graph.apply("tanh", {graph.input("x", {2})});
+  graph.output(y);
+  EXPECT_EQ(error_of([&] { tooling::name_result(graph, y.id, "x"); }), "x is defined twice");
+  EXPECT_EQ(error_of([&] { tooling::name_result(graph, y.id, "a b"); }),
+            "'a b' is not a valid name");
+  tooling::name_result(graph, y.id, "y");
+  EXPECT_EQ(graph.text(), "tfg 1\nx = input f32[2]\ny = tanh(x)\nreturn y\n");
+}
+
 }  // namespace
 }  // namespace tailfuse::testing
