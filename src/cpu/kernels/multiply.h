@@ -47,6 +47,16 @@ TAILFUSE_INLINE void for_each_term(const float*& input, Index count, Step step, 
   run(Constant<1>{}, end);
 }
 
+constexpr Index panel_offset(int v, Index per_slab) {
+  return v / kVecsPerCell * per_slab + Index{v % kVecsPerCell} * kWidth;
+}
+
+template <int kVecs>
+TAILFUSE_INLINE void load_panel(Vec (&w)[kVecs], const float* weights, Index per_slab) {
+  TAILFUSE_UNROLL
+  for (int v = 0; v < kVecs; ++v) w[v] = Vec::load(weights + panel_offset(v, per_slab));
+}
+
 // NaN stays NaN.
 TAILFUSE_INLINE Vec clamped(Vec x, const Clamp& clamp) {
   return smaller(Vec(clamp.high), larger(Vec(clamp.low), x));
@@ -75,9 +85,6 @@ TAILFUSE_INLINE void finish_sums(const Product& product, const EachSum& each_sum
 template <int kRows, int kVecs, bool kFetches>
 TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* rows,
                                            const float* ahead) {
-  const auto offset = [](int v, Index per_slab) {
-    return v / kVecsPerCell * per_slab + Index{v % kVecsPerCell} * kWidth;
-  };
   // GCC would broadcast all the rows' values first, and they may not fit beside the sums.
   constexpr bool kInOrder = kWidth == 8 || kRows * kVecs + kRows >= TAILFUSE_REGISTERS;
   Vec sums[kRows][kVecs];
@@ -87,7 +94,7 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
     unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
       const Index out = rows[r].out;
       unrolled<kVecs>([&](auto v) __attribute__((always_inline)) {
-        body(sums[r][v], out + offset(v, product.out_per_slab), v);
+        body(sums[r][v], out + panel_offset(v, product.out_per_slab), v);
       });
     });
   };
@@ -116,9 +123,7 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
         [&](auto k) __attribute__((always_inline)) {
           if constexpr (kFetches) __builtin_prefetch(ahead + k * kCell, 0, 2);
           Vec w[kVecs];
-          TAILFUSE_UNROLL
-          for (int v = 0; v < kVecs; ++v)
-            w[v] = Vec::load(weights + k * kCell + offset(v, product.weights_per_slab));
+          load_panel(w, weights + k * kCell, product.weights_per_slab);
           TAILFUSE_UNROLL
           for (int r = 0; r < kRows; ++r) {
             const Vec x = (input + starts[r])[k];

@@ -25,9 +25,6 @@ struct CellChunk {
 template <int kRows, int kSlabs>
 TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk) {
   constexpr int kVecs = kSlabs * kVecsPerCell;
-  const auto offset = [](int v, Index per_slab) {
-    return v / kVecsPerCell * per_slab + Index{v % kVecsPerCell} * kWidth;
-  };
   Vec sums[kRows][kVecs];
   TAILFUSE_UNROLL
   for (int r = 0; r < kRows; ++r) {
@@ -44,9 +41,7 @@ TAILFUSE_INLINE void multiply_chunk(const CellProduct& product, CellChunk chunk)
         [&](auto k) __attribute__((always_inline)) {
           __builtin_prefetch(ahead + k * kCell);
           Vec w[kVecs];
-          TAILFUSE_UNROLL
-          for (int v = 0; v < kVecs; ++v)
-            w[v] = Vec::load(weights + k * kCell + offset(v, product.weights_per_slab));
+          load_panel(w, weights + k * kCell, product.weights_per_slab);
           TAILFUSE_UNROLL
           for (int r = 0; r < kRows; ++r) {
             const Vec x = input[Index{r} * kCell + k];
