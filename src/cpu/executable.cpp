@@ -106,11 +106,11 @@ class Executable::Call {
       const int addend = rung.stage.layer().finish.addend;
       if (addend >= 0) operands.addend = call.tensor(rung.stage.steps[addend].node);
       const Method& method = rung.stage.method();
-      WeightStore* const frozen = call.store_for(node);
-      if (!method.packs(rung.stage, frozen != nullptr)) return;
+      if (!method.packs(rung.stage)) return;
       const auto pack = [&] { return method.pack(rung.stage, operands.packer, call.threads_); };
-      operands.packed = frozen != nullptr ? &frozen->get(operands.packer.identity(), pack)
-                                          : &(for_this_call = pack());
+      operands.packed = rung.stage.layer().frozen
+                            ? &call.frozen_->get(operands.packer.identity(), pack)
+                            : &(for_this_call = pack());
     }
 
     Ladder::Rung& rung;
@@ -129,11 +129,6 @@ class Executable::Call {
 
   IntakeOperands operands_of(const Intake& intake) const {
     return {graph_, intake, [&](Id id) { return tensor(id); }};
-  }
-
-  // Null unless the contraction's weights are frozen.
-  WeightStore* store_for(const Node& contraction) const {
-    return graph_[graph_.view_root(contraction.operands[1])].op == Op::param ? frozen_ : nullptr;
   }
 
   // It is 0 where the outputs are not finite, or are too many for all of them to be large.
@@ -169,11 +164,10 @@ class Executable::Call {
     parallel_for(length(round.weights), shares ? threads_ : 1, [&](Index i, int) {
       const Node& node = graph_[round.weights[i]];
       const Tensor weights = tensor(node.operands[1]);
-      WeightStore* const store = store_for(node);
       readings.weights[round.weights[i]] =
-          store != nullptr ? store->squares(graph_, node, weights)
-                           : std::make_shared<budget::WeightSquares>(
-                                 weight_squares(graph_, node, weights, accounts_.weight_share));
+          plan_.freezes(node) ? frozen_->squares(graph_, node, weights)
+                              : std::make_shared<budget::WeightSquares>(
+                                    weight_squares(graph_, node, weights, accounts_.weight_share));
     });
   }
 

@@ -25,7 +25,7 @@ class Executable {
   const Schedule& plan() const { return plan_; }
 
   // `buffers` are the graph's sources, then its outputs, with the strides that were planned for.
-  // Weights that are params are packed once into `frozen`, if it is given.
+  // A plan that freezes weights packs them once, into `frozen`. Otherwise that is null.
   Report run(std::vector<float*> buffers, int threads, WeightStore* frozen) const;
 
  private:

@@ -78,7 +78,7 @@ class Method {
   virtual double rough_cycles(const Stage&, const Machine&) const { return 0; }
 
   // Whether `pack` runs before the tiles. If not, they read the weights where they lie.
-  virtual bool packs(const Stage&, bool /*frozen*/) const { return true; }
+  virtual bool packs(const Stage&) const { return true; }
   virtual PackedWeights pack(const Stage& stage, const WeightPacker& packer, int threads) const;
   virtual std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
                                                  const ContractionOperands& operands) const = 0;

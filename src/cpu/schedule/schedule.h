@@ -12,6 +12,10 @@ struct Schedule : plan::Plan {
   Policy policy{};    // and under which policy.
   std::vector<Stage> stages{};
   Index workspace_floats = 0;
+
+  bool freezes(const Node& contraction) const {
+    return policy.frozen && graph[graph.view_root(contraction.operands[1])].op == Op::param;
+  }
 };
 
 // `strides` holds those of the graph's sources, then those of its outputs.

@@ -92,8 +92,8 @@ class Broadcasting : public Method {
             .loops = {.packs_ahead = packs_ahead}};
   }
 
-  bool packs(const Stage& stage, bool frozen) const override {
-    return frozen || !steps_through_depth || stage.layer().loops.packs_ahead;
+  bool packs(const Stage& stage) const override {
+    return stage.layer().frozen || !steps_through_depth || stage.layer().loops.packs_ahead;
   }
 
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,

@@ -85,7 +85,7 @@ class Streamed final : public Method {
             .loops = {.depth = std::max<Index>(fits / kPassDepth, 1) * kPassDepth}};
   }
 
-  bool packs(const Stage&, bool) const override { return false; }
+  bool packs(const Stage&) const override { return false; }
 
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
                                          const ContractionOperands& operands) const override {
