@@ -215,8 +215,8 @@ fuzz: .venv/build.done
 test-oldest-torch: emulator test-install
 	scripts/apt-install locales
 	$(PYTHON) -m venv build/oldest-torch
-	build/oldest-torch/bin/pip install --quiet . 'torch==2.11.*' pytest hypothesis
-	build/oldest-torch/bin/pytest -m 'not long' -k 'not every_peer'
+	build/oldest-torch/bin/pip install --quiet . 'torch==2.11.*' -r requirements/dev.txt
+	PATH=$(CURDIR)/build/oldest-torch/bin:$$PATH $(PYTEST) -m 'not long' -k 'not every_peer'
 
 clean:
 	rm -rf build .venv
