@@ -152,8 +152,8 @@ def test_commands_files_and_links_in_the_prose_exist(page, capsys):
     prose = FENCE.sub("", page.read_text())
     for code in re.findall(r"`([^`]+)`", prose):
         match code.split():
-            case ["make", *words]:
-                check_make(words)
+            case ["make", *_]:
+                check_make(shlex.split(code)[1:])
             case ["pip", *words] if words:
                 check_pip(words)
             case ["tailfuse", *words] if words:
