@@ -229,6 +229,23 @@ def test_the_result_of_a_batched_product_may_change():
     assert_same_gradients(model, torch.randn(2, 3, 8), step=lambda call, x: call(x).mul_(2))
 
 
+@pytest.mark.parametrize("last", [torch.tanh, torch.exp, lambda h: h.softmax(1).t()])
+def test_the_result_of_a_checkpoint_may_change(last):
+    """Eager saves nothing that a checkpoint makes, though its last op would save its result."""
+
+    def forward(m, x):
+        y = checkpoint(lambda x: last(m.fc(x)), x, use_reentrant=False)
+        return y, (y + 1).prod(1)
+
+    def step(call, x):
+        y, products = call(x)
+        loss = (y * y.new_tensor([1.0, 2.0, 3.0])).sum() + products.sum()
+        y.detach().fill_(3)
+        return loss
+
+    assert_same_gradients(model_of(forward, fc=nn.Linear(8, 3)), torch.randn(3, 8), step=step)
+
+
 def test_a_graph_may_be_retained_after_one_that_was_not():
     model, x = nn.Sequential(nn.Linear(8, 4), nn.Dropout(), nn.Tanh()), torch.randn(3, 8)
     fast = fused(model)

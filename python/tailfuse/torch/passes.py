@@ -87,7 +87,7 @@ class Passes:
             for node in nodes
             if node not in self.forward and node.op != "output" and not is_number(node)
             for x in node.all_input_nodes
-            if x in self.forward
+            if x in self.forward and producer(base(x)).meta.get("recompute") not in _RECOMPUTE
         }
         for node in nodes:  # Sizes and views need no gradient, so either pass can find them.
             if (is_number(node) or is_view(node)) and self.forward.issuperset(node.all_input_nodes):
