@@ -28,6 +28,8 @@ if(TAILFUSE_SANITIZE)
   add_compile_options(-fsanitize=${TAILFUSE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TAILFUSE_SANITIZE})
+  # The checks keep Clang from vectorising a loop that is marked `omp simd`.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 endif()
 if(TAILFUSE_SANITIZE MATCHES thread)
   add_compile_definitions(TAILFUSE_PLAIN_THREADS)
