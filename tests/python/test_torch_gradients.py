@@ -39,14 +39,21 @@ def scatter_max(h):
     return h.new_zeros(6, 32).scatter_reduce(0, target, h, "amax", include_self=False)
 
 
+def with_aminmax(compare):
+    is_old = torch.__version__ < "2.12"
+    return pytest.param(compare, marks=pytest.mark.skipif(is_old, reason="it has no derivative"))
+
+
 COMPARING = [
     scatter_max,
     peak,
     Middle.apply,
-    lambda h: torch.sub(*torch.aminmax(h.unflatten(1, (4, 8)).mT, dim=2)),
+    with_aminmax(lambda h: torch.sub(*torch.aminmax(h.unflatten(1, (4, 8)).mT, dim=2))),
     lambda h: torch.cdist(h, torch.linspace(-0.2, 0.2, 160).view(5, 32), p=torch.inf),
     lambda h: h.median() + h.nanmedian() + h.norm(-torch.inf, 1),
-    lambda h: torch.aminmax(h.amax(1)).min + torch.aminmax(F.max_pool1d(h, 2), dim=1).min,
+    with_aminmax(
+        lambda h: torch.aminmax(h.amax(1)).min + torch.aminmax(F.max_pool1d(h, 2), dim=1).min
+    ),
     lambda h: (h - h.topk(4).values[:, -1:].detach()).relu(),
     lambda h: h.clamp(max=h.abs().kthvalue(30, keepdim=True).values.detach()),
 ]

@@ -168,7 +168,11 @@ CUTS = {
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("first", CUTS)
 @pytest.mark.filterwarnings("ignore:tailfuse")
-def test_a_changed_input_that_overlaps_another_in_some_calls(first, dynamic, grad):
+def test_a_changed_input_that_overlaps_another_in_some_calls(first, dynamic, grad, request):
+    if torch.__version__ < "2.12" and (first, dynamic, grad) == ("overlapping", False, True):
+        reason = "AOTAutograd refuses the traced overlap when it comes again with no base"
+        refusal = pytest.RaisesExc(AssertionError, match="non-differentiable view input mutations")
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=refusal, strict=True))
     model = model_of(lambda m, a, b: m.fc(a.mul_(2) + b), fc=nn.Linear(4, 3))
     fast = fused(model, strict=False, dynamic=dynamic)
     for cut in (CUTS[first], *CUTS.values()):
