@@ -99,7 +99,9 @@ Arrays Gpu::run_on_gpu(const Program& program, const Graph& graph, const Arrays&
   Random random(7);
   Arrays outputs = random_inputs(Access::ir(mirror), random, output_layout);
   const OnDevice tensors(inputs, outputs);
-  const auto warn = [](const std::string& message) { ADD_FAILURE() << message; };
+  const auto warn = [this](const std::string& message) {
+    if (!may_go_unchecked || !mentions(message, "is unchecked")) ADD_FAILURE() << message;
+  };
   program.run(tensors.inputs, tensors.outputs, {.cuda = CudaOptions{.warn = warn}});
   require(cuStreamSynchronize(nullptr) == CUDA_SUCCESS, controls().fault);
   return outputs;

@@ -74,6 +74,7 @@ class Gpu : public ::testing::Test {
   Options options;
   tooling::CudaTuning tuning{.falls_back = false};
   Layout layout = Layout::row_major;
+  bool may_go_unchecked = false;  // A stage may warn that it is too deep for its own first check.
   CUcontext context = nullptr;
   std::optional<emulator::TemporaryFolder> cache;
 };

@@ -31,6 +31,7 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
   void check(ir::Graph (*draw)(Random&), bool may_round) {
     const Index count = from_environment("TAILFUSE_GPU_GRAPHS", 8) / kParts;
     const Index first = from_environment("TAILFUSE_GPU_SEED", 0) + GetParam();
+    may_go_unchecked = true;  // Every element is compared here.
     Index skipped = 0;
     for (Index seed = first; seed < first + count * kParts && !HasFailure(); seed += kParts) {
       SCOPED_TRACE(concat("seed ", seed));
