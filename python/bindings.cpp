@@ -123,7 +123,7 @@ bool a_signal_handler_raises() {
 }
 
 void run(const Program& program, const Arrays<const float>& inputs, const Arrays<float>& outputs,
-         int threads, WeightCache* weights, const HeldInputs* held) try {
+         int threads, WeightCache* weights, const HeldInputs* held, Profile* profile) try {
   const nb::gil_scoped_release unlocked;
   std::optional<Interruption> interruption;
   std::optional<WeightCache> own;
@@ -132,7 +132,7 @@ void run(const Program& program, const Arrays<const float>& inputs, const Arrays
     // The call that a handler has paused may be packing, with its cache locked.
     if (handlers_running > 0) weights = &own.emplace();
   }
-  tooling::run(program, all_inputs(inputs, held), views(outputs), {threads, weights});
+  tooling::run(program, all_inputs(inputs, held), views(outputs), {threads, weights}, profile);
 } catch (const Interrupted&) {
   throw nb::python_error();
 }
@@ -251,9 +251,31 @@ void bind_program(nb::module_& m) {
       .def("holds", &Watch::holds);
   m.def("places", &places);
 
+  nb::class_<StageProfile>(m, "StageProfile")
+      .def_ro("stage", &StageProfile::stage)
+      .def_prop_ro("values",
+                   [](const StageProfile& stage) {
+                     std::vector<int> ids;
+                     std::ranges::transform(stage.values, std::back_inserter(ids), &Value::id);
+                     return ids;
+                   })
+      .def_ro("ops", &StageProfile::ops)
+      .def_ro("shape", &StageProfile::shape)
+      .def_ro("algorithm", &StageProfile::algorithm)
+      .def_ro("thread", &StageProfile::thread)
+      .def_ro("start", &StageProfile::start)
+      .def_ro("seconds", &StageProfile::seconds)
+      .def_ro("flops", &StageProfile::flops)
+      .def_ro("bytes", &StageProfile::bytes);
+  nb::class_<Profile>(m, "Profile")
+      .def(nb::init<>())
+      .def_ro("stages", &Profile::stages)
+      .def_ro("seconds", &Profile::seconds)
+      .def_ro("threads", &Profile::threads);
+
   nb::class_<Program>(m, "Program")
       .def("run", &run, "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a,
-           "weights"_a.none(), "held"_a = nb::none())
+           "weights"_a.none(), "held"_a = nb::none(), "profile"_a = nb::none())
       .def("explain", &Program::explain)
       .def(
           "explain_call",
@@ -283,6 +305,7 @@ void bind_machine(nb::module_& m) {
       .def_ro("l2_bytes", &MachineInfo::l2_bytes);
   m.def("machine", &tooling::machine);
   m.def("measure_peak", &tooling::measure_peak, nb::call_guard<nb::gil_scoped_release>());
+  m.def("measure_bandwidth", &tooling::measure_bandwidth, nb::call_guard<nb::gil_scoped_release>());
 
   nb::class_<PoolUsage>(m, "MemoryUse")
       .def_ro("idle", &PoolUsage::idle)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tailfuse/graph.h"
+#include "tailfuse/profile.h"
 
 namespace tailfuse {
 
@@ -44,6 +45,10 @@ class Program {
   // Tensors come in the graph's order, with any strides. An output may not overlap another tensor.
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
            const RunOptions& options = {}) const;
+
+  // The same on the CPU, timing each stage. A first call also plans, and packs frozen weights.
+  Profile profile(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                  const RunOptions& options = {}) const;
 
   // Rewrites, stages, tiles, FLOPs and bytes for row-major tensors, as text for people.
   std::string explain() const;

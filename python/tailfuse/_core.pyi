@@ -78,6 +78,24 @@ class Watch:
 
 def places(arrays: Sequence[object], /) -> bytes: ...
 
+class StageProfile:
+    stage: int
+    values: list[int]
+    ops: str
+    shape: list[int]
+    algorithm: str
+    thread: int
+    start: float
+    seconds: float
+    flops: float
+    bytes: float
+
+class Profile:
+    stages: list[StageProfile]
+    seconds: float
+    threads: int
+    def __init__(self) -> None: ...
+
 class Program:
     def run(
         self,
@@ -86,6 +104,7 @@ class Program:
         threads: int,
         weights: WeightCache | None,
         held: HeldInputs | None = None,
+        profile: Profile | None = None,
     ) -> None: ...
     def explain(self) -> str: ...
     def explain_call(
@@ -119,6 +138,7 @@ def compile(
 ) -> Program: ...
 def machine() -> Machine: ...
 def measure_peak() -> float: ...
+def measure_bandwidth() -> float: ...
 def memory_use() -> MemoryUse: ...
 def empty(shape: Sequence[int], dense_strides: Sequence[int], /) -> NDArray[np.float32]: ...
 def empty_cache() -> None: ...

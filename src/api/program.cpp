@@ -94,8 +94,18 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
   fail_for_memory("running", state_->graph);
 }
 
+Profile Program::profile(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                         const RunOptions& options) const {
+  Profile profile;
+  tooling::run(*this, inputs, outputs, options, &profile);
+  return profile;
+}
+
 void tooling::run(const Program& program, std::vector<Input> inputs, std::vector<Output> outputs,
-                  const RunOptions& options) try {
+                  const RunOptions& options, Profile* profile) try {
+  std::optional<cpu::Stopwatch> watch;
+  if (profile != nullptr) watch.emplace();
+  require(!watch || !options.cuda, "a profile is of a run on the CPU, but CUDA options were given");
   const auto& state = Access::state(program);
   const std::vector<Input> in = checked_inputs(state.graph, std::move(inputs));
   const std::vector<Output> out = checked_outputs(state.graph, std::move(outputs), in);
@@ -107,7 +117,9 @@ void tooling::run(const Program& program, std::vector<Input> inputs, std::vector
                                    frozen ? &Access::state(*frozen).cuda_store : nullptr);
   }
   state.cpu_runner.run(in, out, options.threads,
-                       frozen ? &Access::state(*frozen).cpu_store : nullptr);
+                       frozen ? &Access::state(*frozen).cpu_store : nullptr,
+                       {watch ? &*watch : nullptr});
+  if (watch) *profile = std::move(*watch).finish(thread_count(options.threads));
 } catch (const std::bad_alloc&) {
   fail_for_memory("running", Access::state(program).graph);
 }

@@ -114,4 +114,6 @@ MachineInfo machine() {
 
 double measure_peak() { return cpu::measure_peak(cpu::best_kernels(), thread_count(0)); }
 
+double measure_bandwidth() { return cpu::measure_bandwidth(cpu::best_kernels(), thread_count(0)); }
+
 }  // namespace tailfuse::tooling

@@ -52,9 +52,9 @@ void reference_map(std::string_view op, const std::vector<std::span<const double
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,
                               const Shape& positions);
 
-// Program::run, without a copy of each shape.
+// Program::run, or with a place for its result Program::profile, without a copy of each shape.
 void run(const Program& program, std::vector<Input> inputs, std::vector<Output> outputs,
-         const RunOptions& options);
+         const RunOptions& options, Profile* profile = nullptr);
 
 // Like Program::explain, for these strides. An input without data is taken to pass its guards.
 std::string explain(const Program& program, const std::vector<Input>& inputs,
@@ -69,6 +69,7 @@ struct MachineInfo {
 };
 
 MachineInfo machine();
-double measure_peak();  // In FLOP/s, on the default threads.
+double measure_peak();       // In FLOP/s, on the default threads.
+double measure_bandwidth();  // Likewise, in bytes read and written in main memory each second.
 
 }  // namespace tailfuse::tooling

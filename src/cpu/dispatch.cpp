@@ -1,10 +1,13 @@
 #include "cpu/dispatch.h"
 
 #include <chrono>
+#include <cmath>
 #include <cstdlib>
 
 #include "base/cpu_info.h"
 #include "base/parallel.h"
+#include "base/pool.h"
+#include "ir/graph.h"
 
 namespace tailfuse::cpu {
 
@@ -14,6 +17,23 @@ namespace avx2 { extern const Kernels kKernels; }
 namespace avx512 { extern const Kernels kKernels; }
 namespace neon { extern const Kernels kKernels; }
 // clang-format on
+
+namespace {
+
+// Of some runs of a parallel loop.
+double least_seconds(int bursts, Index count, int threads,
+                     const std::function<void(Index, int)>& body) {
+  using Clock = std::chrono::steady_clock;
+  double least = INFINITY;
+  for (int burst = 0; burst < bursts; ++burst) {
+    const auto start = Clock::now();
+    parallel_for(count, threads, body);
+    least = std::min(least, std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  return least;
+}
+
+}  // namespace
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> supported = {&baseline::kKernels};
@@ -54,19 +74,27 @@ Machine machine_for(const Kernels& kernels, int threads) {
 }
 
 double measure_peak(const Kernels& kernels, int threads) {
-  using Clock = std::chrono::steady_clock;
   constexpr int kBursts = 12;
   constexpr Index kPiecesPerThread = 100;
   constexpr Index kRoundsPerPiece = 100'000;
   const Index pieces = kPiecesPerThread * threads;
   const double flops = kernels.saturate(kRoundsPerPiece) * static_cast<double>(pieces);
-  double best = 0;
-  for (int burst = 0; burst < kBursts; ++burst) {
-    const auto start = Clock::now();
-    parallel_for(pieces, threads, [&](Index, int) { kernels.saturate(kRoundsPerPiece); });
-    best = std::max(best, flops / std::chrono::duration<double>(Clock::now() - start).count());
-  }
-  return best;
+  return flops / least_seconds(kBursts, pieces, threads,
+                               [&](Index, int) { kernels.saturate(kRoundsPerPiece); });
+}
+
+double measure_bandwidth(const Kernels& kernels, int threads) {
+  constexpr int kBursts = 4;
+  constexpr Index kPieces = 256;
+  constexpr Index kFloatsPerPiece = 1 << 18;
+  const Buffer memory = allocate(kPieces * kFloatsPerPiece);
+  const auto piece = [&](Index i) { return memory.get() + i * kFloatsPerPiece; };
+  parallel_for(kPieces, threads, [&](Index i, int) { std::fill_n(piece(i), kFloatsPerPiece, 1); });
+  const double seconds = least_seconds(kBursts, kPieces, threads, [&](Index i, int) {
+    kernels.map[static_cast<int>(Op::neg)](
+        {.out = piece(i), .in = {piece(i)}, .inner = {kFloatsPerPiece / kCell, {kCell, kCell}}});
+  });
+  return 2 * real(kPieces * kFloatsPerPiece) * sizeof(float) / seconds;
 }
 
 }  // namespace tailfuse::cpu

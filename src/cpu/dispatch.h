@@ -33,5 +33,7 @@ Machine machine_for(const Kernels& kernels, int threads);
 
 // The best rate, in FLOP/s, that `threads` threads of multiply-adds reach over short bursts.
 double measure_peak(const Kernels& kernels, int threads);
+// Likewise, the bytes a second that they read and write while they update main memory in place.
+double measure_bandwidth(const Kernels& kernels, int threads);
 
 }  // namespace tailfuse::cpu

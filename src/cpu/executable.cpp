@@ -70,13 +70,14 @@ class Executable::Call {
       buffers_.push_back(memory_.get() + workspace.offset);
   }
 
-  Report run() && {
+  Report run(Stopwatch::Lane timing) && {
     Ledger::Verdict verdict = Ledger::Verdict::try_again;
     while (verdict == Ledger::Verdict::try_again) {
       ++report_.attempts;
       for (int s = 0; s < length(plan_.stages) && !ledger_.is_lost(); ++s) {
+        const double start = timing.now();
         take_readings(s);
-        run_stage(s);
+        timing.note(plan_, s, run_stage(s), start);
       }
       if (ledger_.is_lost()) {
         ledger_.start_over();
@@ -171,16 +172,19 @@ class Executable::Call {
     });
   }
 
-  void run_stage(int s) {
+  // Returns the stage as it has run, which may be with a method that errs less.
+  const Stage& run_stage(int s) {
     const Stage& planned = plan_.stages[s];
     const IntakeOperands input = operands_of(planned.intake);
-    if (!planned.contraction) return run_steps(s, planned, input, nullptr);
-    auto layer = std::make_unique<Layer>(*this, owner_.ladders_[s].top(), input);
-    if (!planned.is_fast()) return run_steps(s, planned, input, &layer->operands);
-    run_within_budget(s, std::move(layer));
+    std::unique_ptr<Layer> layer;
+    if (planned.contraction)
+      layer = std::make_unique<Layer>(*this, owner_.ladders_[s].top(), input);
+    if (planned.is_fast()) return run_within_budget(s, std::move(layer));
+    run_steps(s, planned, input, layer ? &layer->operands : nullptr);
+    return planned;
   }
 
-  void run_within_budget(int s, std::unique_ptr<Layer> layer) {
+  const Stage& run_within_budget(int s, std::unique_ptr<Layer> layer) {
     const Stage& planned = plan_.stages[s];
     const IntakeOperands& input = layer->operands.input;
     const Id id = planned.steps[0].node;
@@ -215,10 +219,11 @@ class Executable::Call {
     limit.set(stage.is_fast() ? headroom(exposure, stage) * most_for(layer->rung) : INFINITY);
     run_steps(s, stage, input, &layer->operands);
     report_.screened_out += layer->operands.screened_out;
-    if (layer->rung.stage.method().error <= gentle) return;
+    if (layer->rung.stage.method().error <= gentle) return stage;
     ledger_.spend(id, std::move(gains),
                   layer->rung.error_that_counts(exposure) *
                       sample.size_that_counts(exposure, stage, limit.largest()));
+    return stage;
   }
 
   void run_steps(int s, const Stage& stage, const IntakeOperands& input,
@@ -260,8 +265,9 @@ Executable::Executable(Schedule plan, const Kernels& kernels)
   for (const Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
 }
 
-Report Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen) const {
-  return Call(*this, std::move(buffers), threads, frozen).run();
+Report Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen,
+                       Stopwatch::Lane timing) const {
+  return Call(*this, std::move(buffers), threads, frozen).run(timing);
 }
 
 }  // namespace tailfuse::cpu

@@ -5,6 +5,7 @@
 
 #include "cpu/accuracy/accounts.h"
 #include "cpu/accuracy/ladder.h"
+#include "cpu/stopwatch.h"
 
 namespace tailfuse::cpu {
 
@@ -26,7 +27,8 @@ class Executable {
 
   // `buffers` are the graph's sources, then its outputs, with the strides that were planned for.
   // A plan that freezes weights packs them once, into `frozen`. Otherwise that is null.
-  Report run(std::vector<float*> buffers, int threads, WeightStore* frozen) const;
+  Report run(std::vector<float*> buffers, int threads, WeightStore* frozen,
+             Stopwatch::Lane timing = {}) const;
 
  private:
   class Call;

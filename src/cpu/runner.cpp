@@ -124,7 +124,8 @@ std::shared_ptr<const Executable> Runner::executable(const Key& key) const {
 
 // Returns false if the probe has failed, or the folds are over budget.
 bool Runner::attempt(const Key& key, const std::vector<Input>& inputs,
-                     const std::vector<Output>& outputs, const ForkSafe<FrozenStore>* store) const {
+                     const std::vector<Output>& outputs, const ForkSafe<FrozenStore>* store,
+                     Stopwatch::Lane timing) const {
   // Until the end, as an executable's tables and the packed weights have locks too.
   const auto kept = caches_.use();
   const auto weights = store != nullptr ? std::optional(store->use()) : std::nullopt;
@@ -145,24 +146,24 @@ bool Runner::attempt(const Key& key, const std::vector<Input>& inputs,
   if (chosen.probed) buffers.push_back(&probe);
   const std::shared_ptr<const Executable> planned = executable(key);
   const Report report =
-      planned->run(std::move(buffers), key.threads, frozen ? &frozen->packed : nullptr);
+      planned->run(std::move(buffers), key.threads, frozen ? &frozen->packed : nullptr, timing);
   if (tuning_.observer) tuning_.observer(planned->plan(), report);
   return std::isfinite(probe) && report.folds_hold;
 }
 
 void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
-                 const ForkSafe<FrozenStore>* frozen) const {
+                 const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
   if (split_) {
     const ir::Graph& own = split_->part;
-    return parallel_for(split_->parts, thread_count(threads), [&](Index index, int) {
+    return parallel_for(split_->parts, thread_count(threads), [&](Index index, int worker) {
       part_->run(part_of(inputs, own, own.sources(), index),
-                 part_of(outputs, own, own.outputs(), index), 1, frozen);
+                 part_of(outputs, own, own.outputs(), index), 1, frozen, {timing.watch, worker});
     });
   }
   Key key = key_of(inputs, outputs, thread_count(threads));
-  if (attempt(key, inputs, outputs, frozen)) return;
+  if (attempt(key, inputs, outputs, frozen, timing)) return;
   key.guards_hold = false;
-  attempt(key, inputs, outputs, frozen);
+  attempt(key, inputs, outputs, frozen, timing);
 }
 
 std::string Runner::explain(const std::vector<Input>& inputs, const std::vector<Output>& outputs,

@@ -31,7 +31,7 @@ class Runner {
          bool may_split = true);
 
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
-           const ForkSafe<FrozenStore>* frozen) const;
+           const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing = {}) const;
   // An input without data is taken to pass its guards.
   std::string explain(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                       int threads) const;
@@ -64,7 +64,7 @@ class Runner {
   std::vector<Shape> strides_of(const Key& key) const;
   std::shared_ptr<const Executable> executable(const Key& key) const;
   bool attempt(const Key& key, const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-               const ForkSafe<FrozenStore>* store) const;
+               const ForkSafe<FrozenStore>* store, Stopwatch::Lane timing) const;
 
   const ir::Graph& graph_;
   Policy policy_;

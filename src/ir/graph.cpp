@@ -31,6 +31,7 @@ Id Graph::add_checked(Node node) {
     require(node.attributes.*field == Attributes{}.*field || op.takes(attribute), op.name,
             ": has no attribute ", attribute);
   });
+  node.origin = size();
   return add(std::move(node));
 }
 

@@ -38,6 +38,7 @@ struct Node {
   Shape shape{};
   Index offset = -1;  // Of a stored param: where in the graph's weights file it starts, in bytes.
   Folding folding{};
+  Id origin = -1;  // The node of the user's graph that it stands for, or is a part of.
 
   Kind kind() const { return info(op).kind; }
   int rank() const { return length(shape); }

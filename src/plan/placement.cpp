@@ -184,12 +184,13 @@ class Boundary {
   }
 
   Id add_copy(Id id, Placement placement) {
+    const Id origin = plan_.graph[id].origin;
     if (plan_.graph[id].rank() == 0) {  // A stage needs an axis.
       id = add_view(
           {.op = Op::reshape, .operands = {id}, .attributes = {.shape = {1}}, .shape = {1}}, {});
       placement.strides = {1};
     }
-    return add({.op = Op::copy, .operands = {id}}, std::move(placement));
+    return add({.op = Op::copy, .operands = {id}, .origin = origin}, std::move(placement));
   }
 
   // The node if it lies at that place, and otherwise a copy that does.

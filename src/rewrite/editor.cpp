@@ -51,6 +51,11 @@ void Editor::copy_live_nodes(Rule rule, Draft& draft) {
     for (Id& operand : node.operands) operand = moved[operand];
     if (!node.operands.empty())
       editor.at_stake_ = element_count(editor.graph_[node.operands[0]].shape);
+    editor.origin_ = editor.contraction_origin_ = node.origin;
+    for (const Id operand : node.operands) {
+      if (node.kind() != Kind::contraction && editor.graph_[operand].kind() == Kind::contraction)
+        editor.contraction_origin_ = editor.graph_[operand].origin;
+    }
     const std::optional<Id> replacement = rule != nullptr ? rule(editor, node) : std::nullopt;
     moved[id] = replacement ? *replacement : editor.add(std::move(node));
     editor.users_[moved[id]] += uses[id];
@@ -71,6 +76,8 @@ Id Editor::add(Node node) {
     }
     by_hash_.emplace(hash(node), graph_.size());
   }
+  if (node.origin < 0)
+    node.origin = node.kind() == Kind::contraction ? contraction_origin_ : origin_;
   users_.push_back(0);
   made_of_params_.push_back(is_made_of_params(node, made_of_params_));
   return graph_.add(std::move(node));

@@ -67,6 +67,9 @@ class Editor {
   Draft& draft_;
   std::set<Id> watched_;
   Index at_stake_ = 0;  // The elements that the present node reads.
+  // Of new nodes: the present one's, and for a contraction that of the one which it replaces.
+  Id origin_ = -1;
+  Id contraction_origin_ = -1;
   ir::Graph graph_;
   std::vector<int> users_;
   std::vector<bool> made_of_params_;

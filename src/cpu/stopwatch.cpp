@@ -1,0 +1,69 @@
+#include "cpu/stopwatch.h"
+
+#include <set>
+
+namespace tailfuse::cpu {
+namespace {
+
+// A broadcast repeats floats, and a strided 1x1 convolution skips some.
+double bytes_in_memory(const Schedule& plan, Id id, const std::vector<Sliding>& read_by = {}) {
+  double floats = 1;
+  for (int axis = 0; axis < plan.graph[id].rank(); ++axis) {
+    Index extent = plan.graph[id].shape[axis];
+    if (!read_by.empty() && read_by[axis].stride > read_by[axis].kernel)
+      extent = std::min(extent, read_by[axis].output * read_by[axis].kernel);
+    floats *= plan.placements[id].strides[axis] == 0 ? 1 : real(extent);
+  }
+  return floats * sizeof(float);
+}
+
+StageProfile summarise(const Schedule& plan, const Stage& stage) {
+  const ir::Graph& graph = plan.graph;
+  StageProfile entry{.shape = stage.domain};
+  std::vector<Id> nodes = stage.contraction ? stage.intake.nodes : std::vector<Id>{};
+  if (stage.intake.source >= 0) {
+    const bool is_plain = stage.contraction && stage.intake.nodes.empty();
+    entry.bytes = bytes_in_memory(plan, stage.intake.source,
+                                  is_plain ? stage.steps[0].sliding : std::vector<Sliding>{});
+  }
+  for (const Step& step : stage.steps) {
+    if (computes(step)) nodes.push_back(step.node);
+    if (step.stored || step.action == Action::load) entry.bytes += bytes_in_memory(plan, step.node);
+  }
+  if (stage.contraction) {
+    const Node& product = graph[stage.steps[0].node];
+    entry.algorithm = stage.method().describe(stage);
+    entry.flops = ir::flops(graph, product);
+    entry.bytes += bytes_in_memory(plan, product.operands[1]);
+  }
+  std::vector<std::string_view> ops;
+  std::set<Id> origins;
+  for (const Id id : nodes) {
+    ops.emplace_back(ir::info(graph[id].op).name);
+    if (graph[id].origin >= 0) origins.insert(graph[id].origin);
+  }
+  entry.ops = join(ops);
+  for (const Id origin : origins) entry.values.push_back({origin});
+  return entry;
+}
+
+}  // namespace
+
+void Stopwatch::Lane::note(const Schedule& plan, int index, const Stage& stage,
+                           double start) const {
+  if (watch == nullptr) return;
+  const double end = watch->now();
+  StageProfile entry = summarise(plan, stage);
+  entry.stage = index + 1;
+  entry.thread = thread;
+  entry.start = start;
+  entry.seconds = end - start;
+  const std::scoped_lock lock(watch->mutex_);
+  watch->stages_.push_back(std::move(entry));
+}
+
+Profile Stopwatch::finish(int threads) && {
+  return {.stages = std::move(stages_), .seconds = now(), .threads = threads};
+}
+
+}  // namespace tailfuse::cpu
