@@ -64,7 +64,7 @@ bench-networks: .venv/package.done .venv/networks.done
 	$(BIN)/python bench/networks/run.py build/networks
 	$(BIN)/python bench/networks/page.py build/networks docs/networks.md
 
-bench-shipped: .venv/package.done .venv/dev.done
+bench-shipped: .venv/package.done .venv/networks.done
 	$(BIN)/python bench/shipped.py build/shipped > build/shipped.md
 	mv build/shipped.md docs/shipped.md
 

@@ -44,7 +44,7 @@ def compiled(model: nn.Module, x: Tensor, **options: Any) -> Call:
 
 def export(model: nn.Module, x: Tensor, path: Path) -> None:
     try:
-        torch.onnx.export(model, (x,), path, dynamo=True, verbose=False)
+        torch.onnx.export(model, (x,), path, dynamo=True, external_data=False, verbose=False)
     except torch.onnx.OnnxExporterError:  # It cannot follow a branch on a tensor's value.
         torch.onnx.export(model, (x,), path, dynamo=False)
 

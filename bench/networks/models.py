@@ -25,14 +25,14 @@ class Network:
         return self.make().eval(), torch.randn(batch, *self.sample)
 
 
-def _timm(name: str, *, pretrained: bool = True) -> nn.Module:
+def from_timm(name: str, *, pretrained: bool = True) -> nn.Module:
     import timm
 
     return timm.create_model(name, pretrained=pretrained)
 
 
 def _mobilenet() -> nn.Module:
-    return _calibrated(_timm("mobilenetv2_100", pretrained=False), _PICTURE)
+    return _calibrated(from_timm("mobilenetv2_100", pretrained=False), _PICTURE)
 
 
 def _calibrated(model: nn.Module, sample: tuple[int, ...]) -> nn.Module:
@@ -90,8 +90,8 @@ def _dcgan() -> nn.Module:
 
 
 NETWORKS = {
-    "resnet18": Network("ResNet-18", partial(_timm, "resnet18.a1_in1k"), _PICTURE, 16),
-    "resnet50": Network("ResNet-50", partial(_timm, "resnet50.a1_in1k"), _PICTURE, 16),
+    "resnet18": Network("ResNet-18", partial(from_timm, "resnet18.a1_in1k"), _PICTURE, 16),
+    "resnet50": Network("ResNet-50", partial(from_timm, "resnet50.a1_in1k"), _PICTURE, 16),
     "mobilenet": Network("MobileNetV2", _mobilenet, _PICTURE, 16),
     "vnet": Network("V-Net", _vnet, (1, 64, 64, 64), 2),
     "unet3d": Network("3D U-Net", _unet, (1, 96, 96, 96), 4),
