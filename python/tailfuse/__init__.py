@@ -5,15 +5,16 @@ from typing import Any
 
 from tailfuse import _extras
 from tailfuse._core import Error, empty_cache
+from tailfuse._profile import Profile
 from tailfuse._program import Program, load
 from tailfuse._report import Report
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Program", "Report", "empty_cache", "explain", "load"]
+__all__ = ["Error", "Profile", "Program", "Report", "empty_cache", "explain", "load", "profile"]
 
 
 def explain(
-    model: Callable[..., Any], *inputs: Any, options: Mapping[str, Any] | None = None
+    model: Callable[..., Any], *inputs: Any, options: Mapping[str, Any] | None = None, **named: Any
 ) -> Report:
     """Report what `torch.compile(model, backend="tailfuse")` does with these inputs.
 
@@ -22,4 +23,17 @@ def explain(
     _extras.require("torch", ["torch"], "explain")
     from tailfuse.torch.explain import explain_model
 
-    return explain_model(model, inputs, options)
+    return explain_model(model, inputs, named, options)
+
+
+def profile(
+    model: Callable[..., Any], *inputs: Any, options: Mapping[str, Any] | None = None, **named: Any
+) -> Profile:
+    """Time each stage of `torch.compile(model, backend="tailfuse")`, and each op left to PyTorch.
+
+    It makes several calls on the CPU. Like `explain`, it runs a copy.
+    """
+    _extras.require("torch", ["torch"], "profile")
+    from tailfuse.torch.profile import profile_model
+
+    return profile_model(model, inputs, named, options)

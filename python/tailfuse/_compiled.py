@@ -11,6 +11,7 @@ from tailfuse._core import Error
 from tailfuse._frozen import FrozenWeights, Kept
 from tailfuse._graphs import Network
 from tailfuse._options import Options
+from tailfuse._timeline import Timeline, current_timeline
 
 
 def shape_of(tensor: Any, name: str) -> tuple[int, ...]:
@@ -49,6 +50,7 @@ class Compiled:
         frozen = options.freeze or network.is_frozen
         self._frozen = FrozenWeights[Kept]() if frozen and self._params else None
         self._cpu_cache = cpu_cache
+        self._network = network
         self._program = options.compile(network.graph, freeze=frozen)
 
     def run(self, given: Sequence[Any], out: Any, stream: int | None) -> Any:
@@ -61,13 +63,19 @@ class Compiled:
                 given, cache = self._with_frozen(given, _tensors.view, on_cpu=True)
             arrays = list(map(_tensors.readable, given, self._labels))
             results = self._results(out)
-            self._program.run(arrays, results, 0, cache, self._held)
+            timeline = current_timeline.get()
+            profile = self._begin_run(timeline) if timeline else None
+            self._program.run(arrays, results, 0, cache, self._held, profile)
         if out is not None:
             return out
         return results[0] if len(results) == 1 else tuple(results)
 
     def explain(self) -> str:
         return self._program.explain()
+
+    def _begin_run(self, timeline: Timeline) -> _core.Profile:
+        origins = self._network.origins
+        return timeline.begin_run(self._network.graph, lambda i, node: origins.get(i, node.name))
 
     def _with_frozen(
         self, given: Sequence[Any], check: Callable[[Any, str], object], *, on_cpu: bool

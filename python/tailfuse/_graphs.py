@@ -48,6 +48,7 @@ class Network:
 
     graph: _core.Graph
     weights: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
+    origins: Mapping[int, str] = field(default_factory=dict)  # The ONNX node behind each op.
 
     def passed(self) -> list[_core.Node]:
         """The sources that a call passes."""

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tailfuse import _core, _extras, _graphs, _stored
+from tailfuse import _core, _cuda, _extras, _graphs, _stored, _timeline
 from tailfuse._compiled import Compiled
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse._options import Options
+from tailfuse._profile import Profile
 from tailfuse.onnx.model import Model
 
 if TYPE_CHECKING:
@@ -54,6 +55,16 @@ class Program:
         A model with symbolic dimensions is described as it was last called.
         """
         return self._runner.explain()
+
+    def profile(self, /, *inputs: Any, **named: Any) -> Profile:
+        """Time each stage, over several calls with these inputs on the CPU."""
+        given = self._bind(inputs, named)
+        for name, tensor in zip(self._names, given, strict=True):
+            if _cuda.is_cuda(tensor):
+                raise Error(f"profile: it times calls on the CPU, but input {name} is on a GPU")
+        for _ in range(_timeline.WARM_UPS):
+            self(*given)
+        return Profile(_timeline.repeat(lambda: _timeline.Timeline(lambda: self(*given))))
 
     def _bind(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         if len(inputs) == len(self._names) and not named:

@@ -10,7 +10,7 @@ from typing import Any
 from tailfuse import __version__
 from tailfuse._core import Error
 from tailfuse.bench.protocol import Protocol
-from tailfuse.cli import bench, convert, describe, records, run, terminal
+from tailfuse.cli import bench, convert, describe, profile, records, run, terminal
 
 _Add = Callable[..., object]  # A command's `add_argument`.
 
@@ -136,6 +136,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_sizes(add)
     add("--device", choices=_DEVICES, default="cpu", help="without a GPU, cuda means an H100")
     add("--precision", choices=_PRECISIONS, help="default: fp32")
+
+    add = _command(commands, "profile", profile.main, "time each stage of a problem on the CPU")
+    add("problem", metavar="PROBLEM", help=_PROBLEM)
+    _add_sizes(add)
+    add("--freeze", action="store_true", help="pack the weights once, not in each call")
+    add("--trace", metavar="FILE.json", help="also write one call in Chrome's trace format")
+    add("--force", action="store_true", help="also replace a file that this command did not write")
 
     add = _command(commands, "run", run.main, "run a graph on tensors from files")
     add("graph", metavar="FILE", help="a .tfg graph or an .onnx model")

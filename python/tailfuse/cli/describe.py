@@ -1,7 +1,11 @@
 """`tailfuse explain` and `tailfuse info`."""
 
 import argparse
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import tailfuse
 from tailfuse import __version__, _core, _cuda
 from tailfuse._core import Error
 from tailfuse._options import Options
@@ -17,16 +21,15 @@ def _gpu() -> str:
         return f"none in use: {error}"
 
 
-def _explain_file(arguments: argparse.Namespace) -> None:
-    """The backend plans a region as it first runs it, so this makes one call."""
-    path = arguments.problem
+@contextlib.contextmanager
+def model_case(path: str, batch: int | None, place: str) -> Iterator[tuple[Any, Sequence[Any]]]:
+    """A KernelBench-style file's model and inputs. The file is blamed for what then fails."""
     contenders.require(["torch"], path)
-    import tailfuse
     from tailfuse.bench import cases, devices, model_trace, worker
     from tailfuse.bench.protocol import Protocol
 
-    device = devices.open_device(Protocol(arguments.device))
-    budget = sizing.Budget(arguments.batch, None, device.free_bytes(), torch_copies=2)
+    device = devices.open_device(Protocol(place))
+    budget = sizing.Budget(batch, None, device.free_bytes(), torch_copies=2)
     problem = model_trace.fit(path, budget)
     if problem.reduced:
         terminal.warn(f"{path}: {problem.reduced}")
@@ -34,11 +37,16 @@ def _explain_file(arguments: argparse.Namespace) -> None:
         sizing.require_room(problem, budget)
         case = cases.open_case(problem, device.place)
         case.draw(problems.SEED)
-        options = {"precision": arguments.precision}
-        report = tailfuse.explain(case.model, *case.tensors(), options=options)
+        yield case.model, case.tensors()
     except Exception as error:
         raise Error(f"{path}: {worker.failure(error)}") from error
     print("inputs:", *(f"{x.dtype}{x.shape}" for x in problem.inputs))
+
+
+def _explain_file(arguments: argparse.Namespace) -> None:
+    """The backend plans a region as it first runs it, so this makes one call."""
+    with model_case(arguments.problem, arguments.batch, arguments.device) as (model, inputs):
+        report = tailfuse.explain(model, *inputs, options={"precision": arguments.precision})
     print(report)
 
 

@@ -27,6 +27,7 @@ class Tensor:
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str = ""  # Of an input or a param.
     array: Array | None = None  # Of a param.
+    origin: str = ""  # The name of the node that it was made for.
     erf_of: "Tensor | None" = None  # The engine has no erf, but GELU is spelled with one.
 
     @property
@@ -97,7 +98,8 @@ class Builder(BaseBuilder[Value]):
         shape = tuple(self._draft.shape(index))
         if 0 in shape:
             return self.tensor(np.empty(shape, np.float32))
-        return self._recognise(self, Tensor(index, op, shape, held, attributes))
+        made = Tensor(index, op, shape, held, attributes, origin=self.node.name)
+        return self._recognise(self, made)
 
     def map(self, op: str, *operands: Value | float) -> Tensor:
         """A known scalar becomes a number, which rewrites can see into."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str
             ids[tensor] = add_op(graph, tensor.op, operands, tensor.attributes)
     for result in results:
         graph.output(ids[result])
-    return Network(graph, weights)
+    return Network(graph, weights, {i: x.origin for x, i in ids.items() if x.origin})
 
 
 def with_output_names(network: Network, wanted: Sequence[str]) -> Network:
@@ -74,4 +75,4 @@ def with_output_names(network: Network, wanted: Sequence[str]) -> Network:
     for i, name in zip(graph.output_ids(), wanted, strict=True):
         if nodes[i].operands:
             graph.name_result(i, names.add(name))
-    return Network(graph, network.weights)
+    return replace(network, graph=graph)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from tailfuse import _core
 from tailfuse._compiled import Compiled, shape_of
 from tailfuse._core import Error
-from tailfuse._graphs import Network
 from tailfuse._locks import new_lock
 from tailfuse._options import Options
 from tailfuse.onnx import sizes
@@ -82,7 +82,7 @@ class _Compiler:
             packing.plans += 1
             weights = {name: packing.adopt(array) for name, array in network.weights.items()}
         names = [port.name for port in ports if not port.is_setting], self._model.output_names
-        network = Network(network.graph, weights)
+        network = replace(network, weights=weights)
         return _Plan(Compiled(network, self._options, names, packing.cache), packing)
 
 

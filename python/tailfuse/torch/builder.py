@@ -59,6 +59,7 @@ class Builder(BaseBuilder[Value]):
         self.graph = _core.Graph()
         self.masks: list[Mask] = []
         self.sources: list[Layout] = []
+        self.applied: list[int] = []  # The id of each op.
 
     def source(self, layout: Layout, *, frozen: bool = False) -> Value:
         declare = self.graph.param if frozen else self.graph.input
@@ -76,6 +77,7 @@ class Builder(BaseBuilder[Value]):
             result = add_op(self.graph, op, given, attributes)
         except _core.Error as error:
             raise Unsupported(str(error)) from error
+        self.applied.append(result)
         shape = tuple(self.graph.shape(result))
         return Value(result, Layout(shape, strides.contiguous(shape)))
 

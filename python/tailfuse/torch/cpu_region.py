@@ -10,6 +10,8 @@ from torch.utils.dlpack import to_dlpack
 
 from tailfuse import _core, _tensors
 from tailfuse._options import Options
+from tailfuse._timeline import current_timeline
+from tailfuse.torch import names
 from tailfuse.torch.frozen import Weights
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Plan, Region
@@ -64,9 +66,12 @@ class CpuRegion(Region):
         if program is not None:
             threads = torch.get_num_threads()
             cache, held = (weights.cache, weights.held) if weights else (None, None)
-            program.run(
-                _inputs([*changing, *masks], pinned), _outputs(results), threads, cache, held
-            )
+            inputs, outputs = _inputs([*changing, *masks], pinned), _outputs(results)
+            profile = None
+            if (timeline := current_timeline.get()) is not None:
+                name = names.namer(plan.origins, list(map(id, args)), timeline.owners)
+                profile = timeline.begin_run(plan.graph, name)
+            program.run(inputs, outputs, threads, cache, held, profile)
             if (report := current_report.get()) is not None:
                 inputs = _inputs([*changing, *masks], pinned)
                 report._regions.append(

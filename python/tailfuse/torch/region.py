@@ -1,6 +1,7 @@
 """A stretch of ATen ops that runs as one call into the engine."""
 
 import abc
+import functools
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from typing import Any
 
 import torch
 from torch import fx, nn
+from torch.autograd import profiler
 
 from tailfuse import _core
 from tailfuse._frozen import FrozenWeights
 from tailfuse._locks import new_lock
 from tailfuse._options import Options
 from tailfuse._tensors import is_lazy, resolved
+from tailfuse.torch import names
 from tailfuse.torch.builder import Builder, Mask, Unsupported, Value
 from tailfuse.torch.conform import as_traced, for_pytorch
 from tailfuse.torch.frozen import Weights, frozen_positions, layout_key
@@ -34,6 +37,7 @@ class Plan:
     sources: list[Layout]  # The tensors among the arguments, then the masks.
     results: list[Layout | Mask | int | float]
     masks: list[Mask]
+    origins: dict[int, fx.Node]  # Of each op in the graph.
     chosen: Any = None  # What the device's region has made of it.
 
     def with_masks(self, results: list[Any], drawn: list[torch.Tensor]) -> list[Any]:
@@ -77,7 +81,14 @@ class Region(abc.ABC):
         plan = self._plan_for(key, args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))
+        if profiler._is_profiler_enabled:
+            with profiler.record_function(self._title):
+                return self._run(plan, args, changing, weights)
         return self._run(plan, args, changing, weights)
+
+    @functools.cached_property
+    def _title(self) -> str:
+        return names.region_title(self._graph)
 
     def _weights_among(self, args: Sequence[Any]) -> Weights:
         return self._weights.kept_for(
@@ -101,6 +112,7 @@ class Region(abc.ABC):
         builder = Builder(on_gpu=self._on_gpu)
         frozen = set(self._frozen)
         values: dict[fx.Node, Any] = {}
+        origins: dict[int, fx.Node] = {}
         for i, node in enumerate(self._graph.nodes):
             if node.op == "placeholder":
                 x = args[i]
@@ -121,12 +133,13 @@ class Region(abc.ABC):
                 values[node] = as_traced(result, node.meta.get("val"))
             else:
                 values[node] = SIZE_QUERIES.get(node.target, node.target)(*operands, **named)
+            origins |= dict.fromkeys(builder.applied[len(origins) :], node)
 
         tensors = [x for x in results if isinstance(x, Value)]
         for tensor in tensors:
             builder.graph.output(tensor.id)
         layouts = [x.layout if isinstance(x, Value) else x for x in results]
-        return Plan(builder.graph, bool(frozen), builder.sources, layouts, builder.masks)
+        return Plan(builder.graph, bool(frozen), builder.sources, layouts, builder.masks, origins)
 
     def _eager(self) -> fx.GraphModule:
         if self._module is None:

@@ -1,0 +1,41 @@
+"""`tailfuse profile`."""
+
+import argparse
+from pathlib import Path
+
+import tailfuse
+from tailfuse import _files, _graphs, _trace_file
+from tailfuse._core import Error
+from tailfuse._options import Options
+from tailfuse._profile import Profile
+from tailfuse._program import Program
+from tailfuse.bench import contenders, problems
+from tailfuse.cli import describe, overwriting, terminal
+
+
+def _measure(arguments: argparse.Namespace) -> Profile:
+    if contenders.is_model_file(arguments.problem):
+        if arguments.dim:
+            cause = "only an ONNX model has symbolic dimensions for --dim to set"
+            raise Error(f"{arguments.problem}: {cause}")
+        with describe.model_case(arguments.problem, arguments.batch, "cpu") as (model, inputs):
+            return tailfuse.profile(model, *inputs, options={"freeze": arguments.freeze})
+    with terminal.interruptible():
+        network = problems.network(arguments.problem, arguments.batch, dict(arguments.dim))
+        arrays = problems.draw_inputs(network.graph, network.weights)
+        sources = zip(_graphs.sources(network.graph), arrays, strict=True)
+        inputs = [array for node, array in sources if node.name not in network.weights]
+        return Program(network, Options(freeze=arguments.freeze)).profile(*inputs)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    trace = None if arguments.trace is None else Path(arguments.trace)
+    if trace:
+        _files.require_writable(trace)
+        if not arguments.force:
+            what = "a trace that tailfuse wrote"
+            overwriting.require_own(trace, _trace_file.is_own, what, overwriting.FORCE)
+    profile = _measure(arguments)
+    if trace:
+        profile.save_trace(trace)
+    print(profile)
