@@ -33,8 +33,8 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n $(JOBS) --dist worksteal
 PORTABLE16 := $(if $(shell grep -sw -m1 avx512vl /proc/cpuinfo),OFF,ON)
 SANITIZED_GRAPHS := 120
 
-.PHONY: run bench bench-level2 bench-networks bench-shipped microbench choices fit-costs \
-        check test lint lint-quick format \
+.PHONY: run bench bench-level1 bench-level2 bench-layers bench-networks bench-shipped \
+        microbench choices fit-costs check test lint lint-quick format \
         test-cpp test-neon test-install test-clang test-python test-cuda test-long test-oldest-torch \
         test-threads test-spills test-sweeps test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
         gpu-check rehearse-gpu-check sanitized clean
@@ -54,10 +54,19 @@ bench: .venv/package.done .venv/dev.done
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/planning.py
 
+bench-level1: .venv/package.done .venv/dev.done
+	@test -n "$(KERNELBENCH)" || { echo "usage: make bench-level1 KERNELBENCH=CHECKOUT"; exit 2; }
+	$(BIN)/python bench/level1.py "$(KERNELBENCH)" > build/level1.md
+	mv build/level1.md docs/level1.md
+
 bench-level2: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse bench all --against eager,inductor-default --gflop 10 --seconds 0.5 \
 	  --record build/level2-record.json --json > build/level2.json
 	$(BIN)/python bench/level2_page.py build/level2.json docs/level2.md
+
+bench-layers: .venv/package.done .venv/dev.done
+	$(BIN)/python bench/single_layers.py > build/layers.md
+	mv build/layers.md docs/layers.md
 
 # Each network's results are kept in build/networks, so this resumes. Delete them to start again.
 bench-networks: .venv/package.done .venv/networks.done

@@ -6,8 +6,6 @@ is exported there from timm. It prints the page docs/shipped.md.
 """
 
 import functools
-import multiprocessing
-import os
 import random
 import statistics
 import subprocess
@@ -15,17 +13,17 @@ import sys
 import time
 import zipfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import harness
 import numpy as np
 import torch
+from harness import Times
 
 import tailfuse
 from tailfuse import _core, _files
-from tailfuse.bench import launcher, machine
 
 sys.path.append(str(Path(__file__).with_name("networks")))
 from measure import ROUNDS, SECONDS_TO_SETTLE, export, open_peers, seconds, take_turns
@@ -34,7 +32,6 @@ from models import from_timm
 Shape = tuple[int, ...]
 Inputs = list[np.ndarray]
 Runner = Callable[[Inputs], Any]
-Times = dict[str, float]  # Seconds for a call, by contender.
 
 PEERS = ("onnxruntime", "openvino")
 PASSES = 3
@@ -46,14 +43,12 @@ _OPENING = """\
 `make bench-shipped` writes this page. It times ONNX files from their authors' own packages, and
 three that PyTorch exports from timm with their published weights, through `tailfuse.load`. Times
 are in ms for a call, and a speed-up is over the faster of the two peers.
-
-Hardware: {}, with {} kernels on {} threads.
-Versions: ONNX Runtime {}, OpenVINO {}."""
+"""
 _METHOD = """
 ## Method
 
-- The shipped models are mostly 1x1 and depthwise convolutions, which have no products for Winograd to
-  save. With each new shape, tailfuse translates, rewrites and plans the whole model again. It
+- The shipped models are mostly 1x1 and depthwise convolutions, which have no products for Winograd
+  to save. With each new shape, tailfuse translates, rewrites and plans the whole model again. It
   unrolls the speech detector's LSTM, so that model's graph grows with its input.
 - All contenders share a process and take turns, in float32. Inputs are random, and tailfuse must
   first agree with ONNX Runtime at every shape, within the [tolerance](accuracy.md).
@@ -210,21 +205,29 @@ def span(shapes: Sequence[Shape]) -> str:
 def print_table(heading: str, rows: list[tuple[str, str, Times]]) -> None:
     if not rows:
         return
-    print(f"\n| {heading} | input | ONNX Runtime | OpenVINO | tailfuse | speed-up |")
-    print("|---|---|--:|--:|--:|--:|")
-    for title, shapes, times in rows:
-        entries = " | ".join(f"{1e3 * times[name]:.2f}" for name in (*PEERS, "tailfuse"))
-        print(f"| {title} | {shapes} | {entries} | {speedup(times):.2f}x |")
+    cells = [
+        [
+            title,
+            shapes,
+            *(f"{1e3 * times[name]:.2f}" for name in (*PEERS, "tailfuse")),
+            f"{speedup(times):.2f}x",
+        ]
+        for title, shapes, times in rows
+    ]
     mean = statistics.geometric_mean(speedup(times) for *_, times in rows)
-    print(f"| geometric mean | | | | | **{mean:.2f}x** |")
+    cells.append(["geometric mean", *[""] * 4, f"**{mean:.2f}x**"])
+    print(
+        harness.table(
+            [heading, "input"], ["ONNX Runtime", "OpenVINO", "tailfuse", "speed-up"], cells
+        )
+    )
 
 
 def main(folder: Path, names: list[str]) -> None:
     if unknown := set(names) - set(MODELS):
         sys.exit(f"unknown model {', '.join(sorted(unknown))}; choose from {', '.join(MODELS)}")
     shipped, exported, changing, speedups = [], [], [], {}
-    os.environ |= launcher.environment()  # Only a new process takes up the allocator's options.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+    with harness.warm_process() as worker:
         for name in names or MODELS:
             model = MODELS[name]
             print(model.title, file=sys.stderr, flush=True)
@@ -235,9 +238,7 @@ def main(folder: Path, names: list[str]) -> None:
             fixed.append((model.title, span([model.shape]), at_one))
             if at_new:
                 changing.append((model.title, span(model.new_shapes), at_new))
-    cpu = _core.machine()
-    onnxruntime, openvino = map(machine.version, PEERS)
-    print(_OPENING.format(machine.generation(), cpu.kernels, cpu.threads, onnxruntime, openvino))
+    print(_OPENING, harness.setting(*PEERS), sep="\n")
     print_table("one shape", shipped)
     print_table("exported from timm", exported)
     if speedups.keys() >= set(OCR_AND_TIMM):
