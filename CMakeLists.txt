@@ -54,7 +54,7 @@ function(tailfuse_unite_folders target)
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-file(GLOB_RECURSE TAILFUSE_KERNELS src/cpu/kernels.cpp)
+file(GLOB_RECURSE TAILFUSE_KERNELS CONFIGURE_DEPENDS src/cpu/kernels.cpp)
 list(REMOVE_ITEM sources ${TAILFUSE_KERNELS})
 # The device code travels inside the library, for NVRTC to compile at run time.
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/cuda/* src/math/* gpu-results/*.json)

@@ -13,6 +13,8 @@ CpuInfo detect() {
   info.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   info.avx512 = info.avx2 && __builtin_cpu_supports("avx512f") &&
                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  // Every Zen has them, but before the third, a multiply-add borrows a port from one.
+  info.adds_apart = info.avx2 && __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
 #elif defined(__aarch64__)
   info.neon = true;
 #endif

@@ -8,6 +8,7 @@ struct CpuInfo {
   bool avx2 = false;  // With FMA.
   bool avx512 = false;
   bool neon = false;
+  bool adds_apart = false;  // It has two units for vector additions beside two for multiply-adds.
   Index l1_bytes = Index{32} << 10;
   Index l2_bytes = Index{512} << 10;
 };

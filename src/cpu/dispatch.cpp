@@ -69,6 +69,7 @@ Machine machine_for(const Kernels& kernels, int threads) {
           .vector_width = kernels.vector_width,
           .panel_slabs = kernels.panel_slabs,
           .accumulators = kernels.accumulators,
+          .adds_apart = cpu_info().adds_apart && kernels.vector_width >= 8,
           .cores = usable_cores(),
           .threads = threads};
 }

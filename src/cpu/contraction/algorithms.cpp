@@ -8,6 +8,7 @@ namespace tailfuse::cpu {
 // clang-format off
 namespace direct { Methods offer(const Schedule&, const Stage&); }
 namespace winograd { Methods offer(const Schedule&, const Stage&); }
+namespace paired { Methods offer(const Schedule&, const Stage&); }
 namespace streamed { Methods offer(const Schedule&, const Stage&); }
 namespace streamed { Methods offer_strassen(const Schedule&, const Stage&); }
 // clang-format on
@@ -16,6 +17,7 @@ std::span<const Algorithm> algorithms() {
   static constexpr Algorithm kAll[] = {
       {nullptr, false, direct::offer},
       {"winograd", true, winograd::offer},
+      {"paired_products", false, paired::offer},
       {"strassen", true, streamed::offer_strassen},
       {"stream_weights", false, streamed::offer},
   };

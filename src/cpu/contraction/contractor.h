@@ -26,6 +26,13 @@ struct ContractionOperands {
   mutable std::atomic<Index> screened_out = 0;
 };
 
+// Even chunks keep the FMA units busy, where a short last one would not.
+inline RowSplit split_rows(Index rows, Index most) {
+  const Index chunks = ceil_div(rows, most);
+  const Index size = ceil_div(rows, chunks);
+  return {.chunks = chunks, .rows = size, .longer = rows - chunks * (size - 1)};
+}
+
 // One thread's part.
 class Contractor {
  public:

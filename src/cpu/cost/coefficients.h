@@ -125,6 +125,27 @@ struct Coefficients {
     double screened = 23000;     // for one that is,
     double screened_line = 10;   // and more for each line of its input.
   } blocks;
+  struct {
+    double product = 0.83;      // Factor: of the micro-kernel against the peak,
+    double past_l2 = 0.1;       // and the part more where the packed rows are far.
+    double l2_reach = 0.6;      // Factor, for that.
+    double least_rows = 4;      // Factor: the rows' time that a chunk costs at least.
+    double panel = 150;         // For each panel of each pass,
+    double chunk = 15;          // more for each chunk of rows,
+    double finish = 4;          // more for each row,
+    double finish_past_l2 = 6;  // and more again.
+    double tile = 900;          // For each tile.
+    double row = 15;            // To pack a row for a pass,
+    double scale = 2;           // more for each vector of it,
+    double gather = 2;          // and more again unless it lies in one piece.
+    double in_place = 0.5;      // Factor: reading the input in place, against packing it.
+    double pack = 11;           // For each vector of weights.
+    double pack_distant = 6;    // More for each line of them,
+    double write_distant = 16;  // and more again if they are packed ahead.
+    double read_past_l2 = 1.5;  // For each line of packed weights,
+    double read_distant = 4;    // and more for it.
+    double call = 12000;        // For each call.
+  } pairs;
 };
 
 inline constexpr Coefficients kCoefficients{};

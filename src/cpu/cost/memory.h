@@ -16,8 +16,9 @@ struct Machine {
   Index l1_bytes = Index{32} << 10;
   Index l2_bytes = Index{512} << 10;
   int vector_width = 8;
-  int panel_slabs = 1;    // Slabs of output channels that the micro-kernel likes to take at once.
-  int accumulators = 12;  // The vectors of sums that it keeps in registers.
+  int panel_slabs = 1;      // Slabs of output channels that the micro-kernel likes to take at once.
+  int accumulators = 12;    // The vectors of sums that it keeps in registers.
+  bool adds_apart = false;  // Its vector additions leave the multiply-add units free.
   int cores = 1;
   int threads = 1;
   bool cold_weights = false;  // The graph has more than stay in the caches from call to call.

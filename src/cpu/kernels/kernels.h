@@ -40,6 +40,13 @@ struct TapRun {
   std::int64_t taps = 1;
 };
 
+// Rows in chunks that fit the registers. The first `longer` have `rows`, and the rest one less.
+struct RowSplit {
+  std::int64_t chunks = 1;
+  std::int64_t rows = 1;
+  std::int64_t longer = 1;
+};
+
 struct Clamp {
   bool applies = false;
   float low = 0;

@@ -93,10 +93,11 @@ TAILFUSE_INLINE Vec select(Mask mask, Vec a, Vec b) { return mask ? a.raw : b.ra
 TAILFUSE_INLINE Vec::Bits to_bits(Vec a) { return reinterpret_cast<Vec::Bits>(a.raw); }
 // clang-format on
 
-// GCC compiles the portable form to a compare and a blend when one operand is a constant.
+// GCC compiles the portable form to a compare and a blend when one operand is a constant. Without a
+// mask, GCC 12 warns of its own header.
 #if defined(__AVX512F__) && TAILFUSE_WIDTH == 16
-TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return _mm512_min_ps(a.raw, b.raw); }
-TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return _mm512_max_ps(a.raw, b.raw); }
+TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return _mm512_maskz_min_ps(0xFFFF, a.raw, b.raw); }
+TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return _mm512_maskz_max_ps(0xFFFF, a.raw, b.raw); }
 #elif defined(__AVX__) && TAILFUSE_WIDTH == 8
 TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return __builtin_ia32_minps256(a.raw, b.raw); }
 TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return __builtin_ia32_maxps256(a.raw, b.raw); }

@@ -39,7 +39,10 @@ std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy
     const Use use = algorithm.option != nullptr ? policy.use(algorithm.option) : Use::if_it_pays;
     Methods methods = use == Use::never ? Methods{} : algorithm.offer(plan, stage);
     if (methods.empty()) continue;
-    std::erase_if(methods, [&](const auto& method) { return method->error > policy.most_error; });
+    std::erase_if(methods, [&](const auto& method) {
+      return method->error > policy.most_error ||
+             (policy.takes_any_tiles && method->rounds_by_tile && !stage.layer().is_linear);
+    });
     all.push_back({use == Use::wherever_possible, std::move(methods)});
   }
   // One that is forced shuts out the others, but for the direct one.
@@ -52,8 +55,8 @@ std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy
 void adopt(const Schedule& plan, std::shared_ptr<const Method> method, Stage& stage) {
   Contraction& contraction = stage.contraction.value();
   const Shape& strides = plan.placements[stage.intake.source].strides;
-  const bool in_place = method->reads_in_place && stage.intake.nodes.empty() &&
-                        plan.graph[stage.steps[0].node].op != Op::linear && strides[1] == 1;
+  const bool in_place =
+      method->reads_in_place && stage.intake.nodes.empty() && strides[stage.lane_axis] == 1;
   contraction.in_place = in_place ? strides : Shape{};
   contraction.depth_step = method->steps_through_depth
                                ? choose_depth_step(contraction, plan.machine)

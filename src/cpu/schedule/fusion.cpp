@@ -24,6 +24,7 @@ Contraction describe_contraction(const Schedule& plan, const Node& node, int lan
           .depth = graph[node.operands[0]].shape[lane_axis] / groups,
           .group_channels = node.shape[lane_axis] / groups,
           .taps = element_count(w) / (w[0] * w[1]),
+          .is_linear = node.op == Op::linear,
           .frozen = plan.freezes(node)};
 }
 

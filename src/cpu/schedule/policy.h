@@ -17,6 +17,7 @@ struct Policy {
   bool frozen = false;           // Packing a param costs nothing, for it happens once.
   bool probed = false;           // The last output is only tested for being finite.
   double most_error = INFINITY;  // Of a method.
+  bool takes_any_tiles = false;  // A convolution may have to keep those of its bands.
 
   Use use(const char* option) const {
     const auto found = forced.find(option);

@@ -51,6 +51,7 @@ struct Contraction {
   Index depth_step = 1;      // How many of them the direct method packs and multiplies at a time.
   Index group_channels = 1;  // Output channels of one group.
   Index taps = 1;
+  bool is_linear = false;
   bool frozen = false;  // Its weights are packed once for all calls.
   // The strides of the input and of the result, where it uses them as they lie in memory.
   Shape in_place{};

@@ -12,6 +12,16 @@ Policy unforced(Policy policy) {
   return policy;
 }
 
+Stage with_method_within(const Schedule& plan, Stage stage, double most_error,
+                         bool takes_any_tiles) {
+  Policy policy = most_error > 0 ? plan.policy : unforced(plan.policy);
+  policy.most_error = most_error;
+  policy.takes_any_tiles = takes_any_tiles;
+  choose_method(plan, plan.machine.with_all_cores(), policy, stage);
+  tile_for_threads(plan, plan.machine, stage);
+  return stage;
+}
+
 }  // namespace
 
 double gentle_error(const Stage& stage) {
@@ -31,14 +41,8 @@ std::vector<double> lesser_errors(const Schedule& plan, const Stage& stage) {
 }
 
 Stage step_down(const Schedule& plan, const Stage& stage, double most_error) {
-  Policy policy = most_error > 0 ? plan.policy : unforced(plan.policy);
-  policy.most_error = most_error;
-  Stage lower = stage;
-  choose_method(plan, plan.machine.with_all_cores(), policy, lower);
-  if (stage.bands.empty()) {
-    tile_for_threads(plan, plan.machine, lower);
-    return lower;
-  }
+  Stage lower = with_method_within(plan, stage, most_error, true);
+  if (stage.bands.empty()) return lower;
   // The bands are runs of the old tasks. Any convolution works on any tiles.
   Stage banded = stage;
   banded.contraction = std::move(lower.contraction);
@@ -78,7 +82,7 @@ void drop_unprofitable_methods(Schedule& plan) {
     const Id id = stage.steps[0].node;
     const bool saves_little = stage.method().saves_little || fast_flops < kSmallShare * all_flops;
     if (id >= first_kept && !(saves_little && is_normalised[id])) continue;
-    stage = step_down(plan, stage, 0);
+    stage = with_method_within(plan, stage, 0, false);
     if (policy.writes_through) write_through(plan, stage);
   }
 }

@@ -56,7 +56,7 @@ void absorb(const Schedule& plan, const std::vector<int>& chain, Stage& stage) {
 }  // namespace
 
 void write_through(const Schedule& plan, Stage& stage) {
-  if (!stage.contraction || plan.graph[stage.steps[0].node].op == Op::linear) return;
+  if (!stage.contraction || stage.domain[stage.lane_axis] % kCell != 0) return;
   const auto reduces = [](const Step& step) {
     return step.action == Action::reduce || step.action == Action::window;
   };
@@ -66,7 +66,7 @@ void write_through(const Schedule& plan, Stage& stage) {
     return;
   Step& result = stage.steps[chain.back()];
   const plan::Placement& place = plan.placements[result.node];
-  if (place.strides[1] != 1 || !place.channel_offsets.empty()) return;
+  if (place.strides[stage.lane_axis] != 1 || !place.channel_offsets.empty()) return;
   result.in_memory = true;
   stage.contraction->through = place.strides;
   absorb(plan, chain, stage);

@@ -22,7 +22,8 @@ std::string direct_name(const Stage& stage) {
 class Broadcasting : public Method {
  public:
   explicit Broadcasting(const Contraction& layer) {
-    if (layer.group_channels % kCell == 0) through = Through::adds_and_clamps;
+    if (layer.groups == 1 || layer.group_channels % kCell == 0) through = Through::adds_and_clamps;
+    reads_in_place = !layer.is_linear;  // Whose rows often lie a power of two apart.
   }
 
   std::string describe(const Stage& stage) const override {
@@ -135,6 +136,7 @@ class Dots final : public Broadcasting {
     rounds_by_tile = true;  // The tile decides which taps lie together, and so each term's lane.
     steps_through_depth = false;
     reads_in_place = layer.depth % kCell == 0;
+    through = Through::never;
   }
 
   std::string describe(const Stage& stage) const override {
@@ -182,7 +184,7 @@ class Lanewise final : public Method {
   explicit Lanewise(const Contraction& layer) {
     steps_through_depth = false;
     reads_in_place = layer.depth == 1 && layer.group_channels == 1 && layer.groups % kCell == 0;
-    if (layer.groups * layer.group_channels % kCell == 0) through = Through::clamps;
+    through = Through::clamps;
   }
 
   std::string describe(const Stage& stage) const override {

@@ -20,6 +20,7 @@ class Streamed final : public Method {
       error = sum_error(std::min(layer.depth, kPassDepth)) * std::pow(kGrowthPerLevel, levels);
     saves_little = levels == 1;
     has_blocks = rounds_by_tile = true;
+    reads_in_place = false;
   }
 
   std::string describe(const Stage& stage) const override {

@@ -10,13 +10,6 @@ constexpr int first_bit(int level) { return level * kMostSpan; }
 
 constexpr std::uint64_t low_bits(Index count) { return (std::uint64_t{1} << count) - 1; }
 
-// Even chunks keep the FMA units busy, where a short last one would not.
-RowSplit split_rows(const OwnKernels& kernels, Index rows, Index slabs) {
-  const Index chunks = ceil_div(rows, kernels.most_cell_rows(static_cast<int>(slabs)));
-  const Index size = ceil_div(rows, chunks);
-  return {.chunks = chunks, .rows = size, .longer = rows - chunks * (size - 1)};
-}
-
 }  // namespace
 
 PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
@@ -205,7 +198,7 @@ Index PatchContractor::divert_failures(const Tile& tile, Index index, const Taps
 }
 
 void PatchContractor::multiply_panel(const Tile& tile, Index start) {
-  split_ = split_rows(own_, rows_.size(), slabs_.size());
+  split_ = split_rows(rows_.size(), own_.most_cell_rows(static_cast<int>(slabs_.size())));
   next_point_ = 0;
   do {
     Transform transform = collect(0);

@@ -12,13 +12,6 @@ struct CellRun {
   std::int64_t depth = kCell;
 };
 
-// Rows in chunks that fit the registers. The first `longer` have `rows`, and the rest one less.
-struct RowSplit {
-  std::int64_t chunks = 1;
-  std::int64_t rows = 1;
-  std::int64_t longer = 1;
-};
-
 struct CellPoint {
   std::int64_t input = 0;
   std::int64_t weights = 0;

@@ -1,0 +1,133 @@
+// Winograd's inner product of 1968 trades multiplications for additions:
+//   x0 * w0 + x1 * w1 == (x0 + w1) * (x1 + w0) - x0 * x1 - w0 * w1
+// Summed over the terms, the last two are one number for each row and one for each column: their
+// corrections. It pays where a core has units for additions beside those for multiply-adds.
+#include <cmath>
+
+#include "cpu/contraction/paired/contractor.h"
+#include "cpu/schedule/schedule.h"
+
+namespace tailfuse::cpu::paired {
+namespace {
+
+// With fewer, too many rows are dominated by one.
+constexpr Index kLeastTerms = 16;
+
+class Paired final : public Method {
+ public:
+  Paired(const Schedule& plan, const Stage& stage) {
+    const Contraction& layer = stage.layer();
+    const Node& node = plan.graph[stage.steps[0].node];
+    may_pack_by_tile_ =
+        layer.taps == 1 && !layer.frozen && plan.placements[node.operands[1]].strides[1] == 1;
+    rounds_by_tile = true;  // The tile decides which rows share a chunk, and so a verdict.
+    grid[stage.lane_axis].span = 2 * Index{plan.machine.vector_width};
+    packing = {plan.machine.vector_width};
+    steps_through_depth = false;
+    through = Through::adds_and_clamps;
+  }
+
+  std::string describe(const Stage& stage) const override {
+    return concat("paired products, ",
+                  std::min(Passes(stage.layer()).step, Passes(stage.layer()).terms),
+                  " terms at a time");
+  }
+
+  double rough_cycles(const Stage& stage, const Machine& machine) const override {
+    return real(element_count(stage.domain) * Passes(stage.layer()).terms) / machine.vector_width *
+           per_product(machine);
+  }
+
+  Cost cost(const Stage& stage, const Piece& tile) const override {
+    const Machine& machine = tile.machine;
+    const auto& k = machine.costs->pairs;
+    const Contraction& layer = stage.layer();
+    const Passes passes(layer);
+    const int lane = stage.lane_axis;
+    Index rows = 1;
+    Extents input{};
+    input[lane] = layer.depth;
+    double input_bytes = real(layer.depth) * sizeof(float);
+    for (int axis = 0; axis < stage.rank(); ++axis) {
+      if (axis == lane) continue;
+      rows *= tile.box[axis].size();
+      input[axis] = stage.steps[0].sliding[axis].input_range(tile.box[axis]).size();
+      input_bytes *= real(input[axis]);
+    }
+    const double l2 = real(machine.l2_bytes);
+    const double terms = real(round_up(passes.terms, kTermsAtOnce));
+    const double slabs = real(ceil_div(tile.box[lane].size(), kCell));
+    const double panels = real(ceil_div(tile.box[lane].size(), grid[lane].span));
+    const double chunks = real(ceil_div(rows, chunk_rows(machine.accumulators)));
+    const double packed_bytes = real(rows * passes.step) * sizeof(float);
+    const double sum_bytes = passes.count > 1 ? real(rows) * slabs * kCellBytes : 0;
+    const double products = std::max(real(rows), k.least_rows * chunks) * terms * 2 *
+                            per_product(machine) *
+                            (1 + k.past_l2 * spilled(packed_bytes, k.l2_reach * l2));
+    const double sums =
+        k.panel + k.chunk * chunks +
+        real(rows) * (k.finish + k.finish_past_l2 * spilled(sum_bytes + packed_bytes, l2));
+    double cycles = panels * (products + real(passes.count) * sums) + k.tile;
+
+    const Index lane_tiles = stage.tile_counts[lane];
+    const Index position_tiles = element_count(stage.tile_counts) / lane_tiles;
+    const bool shares_input = passes.count == 1 && position_tiles >= Index{4} * machine.threads;
+    const bool gathers = layer.taps > 1 || layer.depth % machine.vector_width != 0;
+    const double packing_rows =
+        real(rows) * (real(passes.count) * k.row +
+                      terms / machine.vector_width * (k.scale + (gathers ? k.gather : 0)));
+    cycles +=
+        (packing_rows + tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place)) /
+        real(shares_input ? lane_tiles : 1);
+
+    const double all_lines = terms * real(ceil_div(stage.domain[lane], kCell));
+    const double distant = spilled(all_lines * kCellBytes, kSharedCacheBytes);
+    const double by_tile = k.pack * machine.vectors_per_cell() + k.pack_distant * distant;
+    const double ahead = layer.frozen ? 0 : by_tile + k.write_distant * distant;
+    const double reading =
+        k.read_past_l2 * spilled(all_lines * kCellBytes, l2 / 2) + k.read_distant * distant;
+    const bool packs_ahead =
+        !may_pack_by_tile_ || (all_lines * kCellBytes <= kMostBytesPackedAhead &&
+                               reading + ahead / real(position_tiles) < by_tile);
+    cycles += slabs * terms * (packs_ahead ? reading : by_tile);
+    return {.per_piece = cycles,
+            .per_call = (packs_ahead ? all_lines * ahead : 0) + k.call,
+            .scratch_bytes = packed_bytes + (layer.in_place.empty() ? input_bytes : 0),
+            .piece_weight_lines = slabs * terms,
+            .all_weight_lines = all_lines,
+            .shares_input = shares_input,
+            .loops = {.packs_ahead = packs_ahead}};
+  }
+
+  PackedWeights pack(const Stage& stage, const WeightPacker& packer, int threads) const override {
+    return pack_weights(stage, packer, threads);
+  }
+
+  std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
+                                         const ContractionOperands& operands) const override {
+    return std::make_unique<PairContractor>(layout, stage, operands);
+  }
+
+ private:
+  static constexpr double kMostBytesPackedAhead = 32 << 20;  // On each call.
+
+  // Cycles for what would be one multiply-add of vectors. Pairs take 5 instructions for 4 of those.
+  static double per_product(const Machine& machine) {
+    return (machine.adds_apart ? machine.costs->pairs.product
+                               : 1.25 * machine.costs->direct.slowdown) /
+           2;
+  }
+
+  bool may_pack_by_tile_ = false;
+};
+
+}  // namespace
+
+Methods offer(const Schedule& plan, const Stage& stage) {
+  if (stage.layer().groups > 1 || plan.graph[stage.steps[0].node].op == Op::conv_transpose ||
+      stage.layer().depth * stage.layer().taps < kLeastTerms)
+    return {};
+  return {std::make_shared<Paired>(plan, stage)};
+}
+
+}  // namespace tailfuse::cpu::paired

@@ -1,0 +1,167 @@
+#include "cpu/contraction/paired/contractor.h"
+
+#include <numeric>
+#include <utility>
+
+#include "base/interruption.h"
+#include "cpu/dispatch.h"
+
+namespace tailfuse::cpu::paired {
+
+static constexpr std::array<float, kCell> kNoBias{};
+
+PairContractor::PairContractor(const TileLayout& layout, const Stage& stage,
+                               const ContractionOperands& operands)
+    : DirectContractor(layout, stage, operands, operands.packed),
+      own_(own_kernels<OwnKernels>(layout.kernels())),
+      passes_(contraction_),
+      width_(layout.kernels().vector_width) {}
+
+void PairContractor::fill(const Tile& tile) {
+  const int lane = layout_.lane_axis();
+  phases_.move_to(tile.box);
+  if (std::exchange(placed_, &phases_.all()) != &phases_.all()) place_rows();
+  const float* const input = pack_input({0, contraction_.depth});
+  Box positions = tile.box;
+  positions[lane] = {};
+  const bool is_packed = std::exchange(rows_box_, positions) == positions && passes_.count == 1;
+
+  const Range channels = tile.box[lane];
+  const Index end = round_up(channels.end, kCell);
+  const Tensor addend = operands_.addend;
+  const float* const first_addend =
+      addend.data != nullptr ? layout_.in_memory(tile.box, addend).data : nullptr;
+  Index plain = 0;
+  for (Index pass = 0; pass < passes_.count; ++pass) {
+    if (pass > 0) check_interruption();
+    if (!is_packed) pack_rows(input, pass);
+    PairedProduct product{.input = rows_,
+                          .outs = outs_.data(),
+                          .split = split_,
+                          .terms = round_up(passes_[pass].size(), kTermsAtOnce),
+                          .biases = {kNoBias.data(), kNoBias.data()},
+                          .clamp = pass + 1 == passes_.count ? contraction_.finish.clamp : Clamp{},
+                          .is_distant = passes_.count > 1 || !contraction_.through.empty()};
+    const float* const addends = pass > 0 ? tile.data : first_addend;
+    for (Index first = channels.begin; first < end; first += 2 * width_) {
+      const Index at = (first - channels.begin) / kCell * tile.stride[lane] + first % kCell;
+      const bool has_second = first + width_ < end;
+      product.out = tile.data + at;
+      product.to_second = has_second ? tile.stride[lane] : 0;
+      product.addend = addends != nullptr ? addends + at : nullptr;
+      if (pass == 0)
+        product.biases = {&operands_.bias[first],
+                          &operands_.bias[has_second ? first + width_ : first]};
+      find_panels(product, first, pass);
+      const bool wraps = first + 2 * width_ >= end;
+      product.fetches =
+          fetches_for(wraps ? channels.begin : first + 2 * width_, pass + (wraps ? 1 : 0));
+      own_.multiply(product);
+      plain += product.pairs != nullptr ? failed_chunks_ : split_.chunks;
+    }
+  }
+  if (plain > 0) operands_.screened_out += plain;
+}
+
+void PairContractor::place_rows() {
+  outs_.clear();
+  for (const Phase& phase : phases_.all()) {
+    for (const Row& row : phase.rows) outs_.push_back(row.out);
+  }
+  const Index count = length(outs_);
+  const Index most = chunk_rows(layout_.kernels().accumulators);
+  split_ = split_rows(count, most);
+  starts_.clear();
+  for (Index chunk = 0; chunk < split_.chunks; ++chunk) {
+    for (Index row = 0; row < split_.rows - (chunk < split_.longer ? 0 : 1); ++row)
+      starts_.push_back(chunk * most * passes_.step + row * kCell);
+  }
+  const Index each = round_up(count, kCell) + kCell;
+  float* const floats = row_floats_.reserve(4 * each + split_.chunks * most * passes_.step);
+  rows_ = {.values = floats + 4 * each,
+           .starts = starts_.data(),
+           .scales = floats,
+           .failures = floats + each,
+           .corrections = {floats + 2 * each, floats + 3 * each}};
+}
+
+void PairContractor::pack_rows(const float* input, Index pass) {
+  const Range terms = passes_[pass];
+  Index first = 0;
+  for (const Phase& phase : phases_.all()) {
+    runs_.clear();
+    for (const TapRun& run : phase.runs) {
+      const Index start = run.weights / kCell;
+      const Range own = {std::max(start, terms.begin),
+                         std::min(start + run.taps * contraction_.depth, terms.end)};
+      if (!own.empty())
+        runs_.push_back({run.input + own.begin - start, own.begin - terms.begin, own.size()});
+    }
+    own_.pack_rows(rows_, {.input = input,
+                           .rows = phase.rows.data(),
+                           .first = first,
+                           .count = length(phase.rows),
+                           .runs = runs_.data(),
+                           .run_count = length(runs_),
+                           .terms = terms.size(),
+                           .factors = packed_ + passes_.input_factors(pass)});
+    first += length(phase.rows);
+  }
+  pairs_.assign(split_.chunks, 1);
+  failed_chunks_ = 0;
+  const float* failures = rows_.failures;
+  for (Index chunk = 0; chunk < split_.chunks; ++chunk) {
+    const float* const end = failures + split_.rows - (chunk < split_.longer ? 0 : 1);
+    if (std::reduce(std::exchange(failures, end), end) == 0) continue;
+    pairs_[chunk] = 0;
+    ++failed_chunks_;
+  }
+}
+
+Range PairContractor::slabs_of(Index first) const {
+  return {first / kCell, std::min(ceil_div(first + 2 * width_, kCell), operands_.packer.slabs())};
+}
+
+// A vector past the last slab is not wanted, and repeats the one before.
+void PairContractor::find_panels(PairedProduct& product, Index first, Index pass) {
+  const Range slabs = slabs_of(first);
+  const Index floats = passes_.panel_floats();
+  const bool is_ahead = contraction_.loops.packs_ahead;
+  const float* panels = packed_ + passes_.panel(is_ahead ? slabs.begin : 0, is_ahead ? pass : 0);
+  if (!is_ahead) {
+    float* const own = panel_.reserve(2 * floats);
+    for (Index i = 0; first % kCell == 0 && i < slabs.size(); ++i)
+      pack_panel(operands_.packer, packed_, passes_, slabs.begin + i, pass, own + i * floats);
+    panels = own;
+  }
+  const float* const last = panels + (slabs.size() - 1) * (is_ahead ? passes_.count : 1) * floats;
+  product.heads = {panels + first % kCell, last + (first + width_) % kCell};
+  product.pairs = passes_screen(panels) && passes_screen(last) ? pairs_.data() : nullptr;
+}
+
+Fetches PairContractor::fetches_for(Index first, Index pass) const {
+  const Range slabs = slabs_of(first);
+  if (pass == passes_.count) return {.first = rows_.values};
+  if (!contraction_.loops.packs_ahead) {
+    const Tensor weights = operands_.packer.weights();
+    const Index pitch = weights.strides->front();
+    const Index rows =
+        std::min(slabs.end * kCell, contraction_.group_channels) - slabs.begin * kCell;
+    return {.first = weights.data + slabs.begin * kCell * pitch + passes_[pass].begin,
+            .second = rows / 2 * pitch,
+            .per_cell = kCell,
+            .per_chunk = pitch,
+            .chunks = rows / 2};
+  }
+  const Index floats = passes_.panel_floats();
+  const Index each = slabs.size() > 1 ? floats : floats / 2;
+  const Index cells = std::max<Index>(passes_.step / kCell, 1);
+  const Index per_cell = std::min<Index>(kCell, ceil_div(each, split_.chunks * cells));
+  return {.first = packed_ + passes_.panel(slabs.begin, pass),
+          .second = slabs.size() > 1 ? passes_.count * floats : each,
+          .per_cell = per_cell,
+          .per_chunk = per_cell * cells,
+          .chunks = split_.chunks};
+}
+
+}  // namespace tailfuse::cpu::paired

@@ -1,0 +1,259 @@
+// Prepares and screens the operands of paired products. Over each pass, a power of two brings each
+// row of the input and each column of the weights to an RMS of about 1, since the two are added.
+//
+// A paired sum then errs as a plain one would with its weights shuffled. The screen passes operands
+// for which that is much the same: no row may be dominated by one term, no column may ignore many,
+// and the products that the corrections take out may not be large.
+#pragma once
+
+#include <cstddef>
+
+#include "cpu/contraction/paired/kernels.h"
+#include "cpu/kernels/copy.h"
+#include "cpu/kernels/multiply.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+using namespace paired;
+
+// Of the square of a row's sum of squares. One term with four fifths of that sum has this.
+inline constexpr float kMostFourthPowers = 0.64f;
+// For the square of a correction, and the sum of its terms' squares, over the variance of the sum.
+inline constexpr float kMostCorrection = 6;
+inline constexpr float kTinyWeight = 1.0f / 32;  // Of its column's RMS.
+
+// Of the values in each lane, and of the products of their pairs.
+struct Moments {
+  Vec squares = 0.0f;
+  Vec fourth_powers = 0.0f;
+  Vec products = 0.0f;
+  Vec product_squares = 0.0f;
+};
+
+// Whether the fourth powers of values with this sum of squares neither overflow nor underflow.
+TAILFUSE_INLINE bool is_measurable(float squares) { return squares > 1e-15f && squares < 1e18f; }
+
+// The power of two that is nearest to the RMS.
+TAILFUSE_INLINE Vec scale_for(Vec squares, Index terms) {
+  return Vec::from_bits(to_bits(square_root(squares * (2 / static_cast<float>(terms)))) &
+                        0x7F800000U);
+}
+
+TAILFUSE_INLINE Vec inverse_of(Vec scale) { return Vec::from_bits((254U << 23) - to_bits(scale)); }
+
+// Not where a moment is NaN.
+TAILFUSE_INLINE Mask has_small_products(Vec square, Vec squares, Index terms) {
+  return square < squares * squares * (kMostCorrection / static_cast<float>(terms));
+}
+
+// For values that are not measurable. It writes them times their factors, over the scale that it
+// returns. That is 0 for zeros, so that their products are exact.
+[[gnu::noinline]] inline float rescale(float* values, Index stride, const float* factors,
+                                       Index terms) {
+  double squares = 0;
+  bool are_zeros = true;
+  for (Index k = 0; k < terms; ++k) {
+    const double value = double{values[k * stride]} * factors[k];
+    are_zeros = are_zeros && value == 0;
+    if (__builtin_isfinite(value)) squares += value * value;
+  }
+  const int exponent =
+      squares > 0 ? __builtin_ilogb(2 * squares / static_cast<double>(terms)) >> 1 : 0;
+  const float scale = __builtin_ldexpf(1, exponent < -126 ? -126 : exponent > 126 ? 126 : exponent);
+  for (Index k = 0; k < terms; ++k)
+    values[k * stride] = static_cast<float>(double{values[k * stride]} * factors[k] / scale);
+  return are_zeros ? 0 : scale;
+}
+
+TAILFUSE_INLINE bool are_zeros(const float* values, Index count) {
+  Vec::Bits any{};
+  for (Index k = 0; k < count; k += kWidth) any |= to_bits(Vec::load(values + k));
+  unsigned all = 0;
+  for (int lane = 0; lane < kWidth; ++lane) all |= any[lane];
+  return all << 1 == 0;
+}
+
+TAILFUSE_INLINE void gather_row(float* to, const float* input, const RowPacking& task) {
+  for (const TermRun* run = task.runs; run != task.runs + task.run_count; ++run) {
+    float* const out = to + run->first;
+    const float* const in = input + run->input;
+    if (run->count >= kWidth) {
+      for_each_piece(0, run->count, kWidth, [=](Index k) { Vec::load(in + k).store(out + k); });
+    } else {
+      for (Index k = 0; k < run->count; ++k) out[k] = in[k];
+    }
+  }
+}
+
+// Both lanes of a pair get its product.
+TAILFUSE_INLINE Moments measure_row(const float* row, const float* factors, Index count) {
+  Moments sums[2];
+  const auto add = [&]<int... kLane>(Moments& sum, Index k, std::integer_sequence<int, kLane...>)
+                       __attribute__((always_inline)) {
+                         const Vec x = Vec::load(row + k) * Vec::load(factors + k);
+                         const Vec square = x * x;
+                         const Vec product =
+                             x * __builtin_shufflevector(x.raw, x.raw, (kLane ^ 1)...);
+                         sum = {sum.squares + square, square * square + sum.fourth_powers,
+                                sum.products + product, product * product + sum.product_squares};
+                       };
+  constexpr auto kLanes = std::make_integer_sequence<int, kWidth>{};
+  Index k = 0;
+  for (; k + Index{2} * kWidth <= count; k += Index{2} * kWidth) {
+    add(sums[0], k, kLanes);
+    add(sums[1], k + kWidth, kLanes);
+  }
+  if (k < count) add(sums[0], k, kLanes);
+  return {sums[0].squares + sums[1].squares, sums[0].fourth_powers + sums[1].fourth_powers,
+          sums[0].products + sums[1].products, sums[0].product_squares + sums[1].product_squares};
+}
+
+// Writes value(k) for each vector of a packed row.
+template <class Value>
+TAILFUSE_INLINE void write_row(float* to, Index count, Value value) {
+  Index k = 0;
+  for (; k + kCell <= count; k += kCell, to += Index{chunk_rows(kAccumulators)} * kCell) {
+    TAILFUSE_UNROLL
+    for (int lane = 0; lane < kCell; lane += kWidth) value(k + lane).store(to + lane);
+  }
+  for (; k < count; k += kWidth, to += kWidth) value(k).store(to);
+}
+
+// A vector's worth of rows at a time, so that their scales are worked out side by side.
+inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
+  const RowPacking task = shared;
+  constexpr Index kPitch = kMostTermsInPass + kCell;
+  alignas(64) float staged[(kWidth + 1) * kPitch];
+  const Index padded = (task.terms + kWidth - 1) & -kWidth;
+  const bool is_whole = task.run_count == 1 && task.runs->count == padded;
+  for (Index r = 0; !is_whole && r < kWidth && r < task.count; ++r)
+    __builtin_memset(staged + r * kPitch, 0, padded * sizeof(float));
+  Mask of_first;
+  for (int lane = 0; lane < kWidth; ++lane) of_first[lane] = lane % 4 < 2 ? -1 : 0;
+
+  for (Index done = 0; done < task.count; done += kWidth) {
+    const Index count = task.count - done < kWidth ? task.count - done : kWidth;
+    const float* rows[kWidth];
+    for (int r = 0; r < count; ++r) {
+      const float* const input = task.input + task.rows[done + r].input;
+      rows[r] = is_whole ? input + task.runs->input : staged + r * kPitch;
+      if (!is_whole) gather_row(staged + r * kPitch, input, task);
+    }
+    Moments each[kWidth];
+    for (int r = 0; r < count; ++r) each[r] = measure_row(rows[r], task.factors, padded);
+    const auto total = [&](auto part) __attribute__((always_inline)) {
+      return lane_totals<kWidth>(
+          [&](int r) __attribute__((always_inline)) { return part(each[r]); }, 0);
+    };
+    const Vec squares = total([](const Moments& m) { return m.squares; });
+    const Vec corrections[2] = {
+        total([&](const Moments& m) { return select(of_first, m.products, 0.0f); }) * -0.5f,
+        total([&](const Moments& m) { return select(of_first, 0.0f, m.products); }) * -0.5f};
+    const Vec largest =
+        larger(larger(corrections[0] * corrections[0], corrections[1] * corrections[1]),
+               total([](const Moments& m) { return m.product_squares; }) * 0.5f);
+    const Mask passes = has_small_products(largest, squares, task.terms) &
+                        (total([](const Moments& m) { return m.fourth_powers; }) <
+                         squares * squares * kMostFourthPowers);
+    const Vec scale = scale_for(squares, task.terms);
+    const Vec inverse = inverse_of(scale);
+    const Index first = task.first + done;
+    scale.store(packed.scales + first);
+    select(passes, 0.0f, 1.0f).store(packed.failures + first);
+    for (int v = 0; v < 2; ++v)
+      (corrections[v] * inverse * inverse).store(packed.corrections[v] + first);
+
+    for (int r = 0; r < count; ++r) {
+      float* const to = packed.values + packed.starts[first + r];
+      const float* const row = rows[r];
+      if (is_measurable(squares.raw[r])) {
+        const Vec factor = inverse.raw[r];
+        write_row(to, padded, [&](Index k) {
+          return Vec::load(row + k) * Vec::load(task.factors + k) * factor;
+        });
+        continue;
+      }
+      float* const own = staged + kWidth * kPitch;
+      const bool is_blank = are_zeros(row, padded);
+      __builtin_memcpy(own, row, padded * sizeof(float));
+      packed.scales[first + r] = is_blank ? 0 : rescale(own, 1, task.factors, task.terms);
+      packed.failures[first + r] = is_blank ? 0 : 1;
+      packed.corrections[0][first + r] = packed.corrections[1][first + r] = 0;
+      write_row(to, padded, [&](Index k) { return Vec::load(own + k); });
+    }
+  }
+}
+
+// One vector of columns, whose pairs are the first of every two, or else the second. Returns which
+// pass the screen.
+TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* factors, bool is_first) {
+  float* const weights = head + kHeadFloats;
+  const Index padded = (terms + kTermsAtOnce - 1) & -kTermsAtOnce;
+  const Index own = is_first ? 0 : 2;
+  const auto at = [&](Index k) __attribute__((always_inline)) {
+    return Vec::load(weights + k * kCell) * factors[k];
+  };
+  Vec parts[kTermsAtOnce] = {0.0f, 0.0f, 0.0f, 0.0f};
+  Vec correction = 0.0f;
+  Vec product_squares = 0.0f;
+  for (Index k = 0; k < padded; k += kTermsAtOnce) {
+    const Vec w[kTermsAtOnce] = {at(k + own), at(k + own + 1), at(k + 2 - own), at(k + 3 - own)};
+    TAILFUSE_UNROLL
+    for (int j = 0; j < kTermsAtOnce; ++j) parts[j] = w[j] * w[j] + parts[j];
+    const Vec product = w[0] * w[1];
+    correction = correction - product;
+    product_squares = product * product + product_squares;
+  }
+  const Vec squares = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+  Mask passes =
+      has_small_products(larger(correction * correction, product_squares), squares, terms);
+  Vec scale = scale_for(squares, terms);
+  const Vec inverse = inverse_of(scale);
+  correction = correction * inverse;
+  const Vec tiny = square_root(squares * (1 / static_cast<float>(terms))) * inverse * kTinyWeight;
+
+  Mask is_done{};
+  bool has_done = false;
+  for (int i = 0; i < kWidth; ++i) {
+    if (is_measurable(squares.raw[i])) continue;
+    has_done = true;
+    is_done[i] = -1;
+    scale.raw[i] = rescale(weights + i, kCell, factors, terms);
+    correction.raw[i] = 0;
+    passes[i] = scale.raw[i] == 0 ? -1 : 0;
+  }
+  Mask tiny_ones{};  // These count downwards.
+  Mask zeros{};
+  const auto finish = [&](auto value) __attribute__((always_inline)) {
+    for (Index k = 0; k < terms; ++k) {
+      const Vec w = value(k);
+      w.store(weights + k * kCell);
+      tiny_ones += math::abs(w) < tiny;
+      zeros += w == 0.0f;
+    }
+  };
+  if (has_done) {
+    finish([&](Index k) __attribute__((always_inline)) {
+      return select(is_done, Vec::load(weights + k * kCell), at(k) * inverse);
+    });
+  } else {
+    finish([&](Index k) __attribute__((always_inline)) { return at(k) * inverse; });
+  }
+  scale.store(head + offsetof(PanelHead, scales) / sizeof(float));
+  correction.store(head + offsetof(PanelHead, corrections) / sizeof(float));
+  return passes & (is_done | ((-tiny_ones <= static_cast<int>(terms / 8 + 4)) & (-zeros <= 1)));
+}
+
+inline void finish_panel(float* head, Index terms, const float* factors, Index slab) {
+  __builtin_memset(head + kHeadFloats + terms * kCell, 0,
+                   (-terms & (kTermsAtOnce - 1)) * sizeof(float) * kCell);
+  int failures = 0;
+  for (int lane = 0; lane < kCell; lane += kWidth) {
+    const Mask passes =
+        finish_columns(head + lane, terms, factors, (slab * kCell + lane) / kWidth % 2 == 0);
+    for (int i = 0; i < kWidth; ++i) failures += passes[i] + 1;
+  }
+  head[offsetof(PanelHead, failures) / sizeof(float)] = static_cast<float>(failures);
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA
