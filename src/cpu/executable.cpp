@@ -101,7 +101,7 @@ class Executable::Call {
                                           call.tensor(node.operands[1])),
                    .bias = padded_bias(
                        node.operands.size() > 2 ? call.tensor(node.operands[2]) : Tensor{},
-                       node.shape[rung.stage.lane_axis]),
+                       node.shape[channel_axis(node)]),
                    .addend = {},
                    .phases = rung.phases} {
       const int addend = rung.stage.layer().finish.addend;
@@ -125,7 +125,8 @@ class Executable::Call {
     if (placement.buffer < 0) return Tensor{};
     return Tensor{buffers_[placement.buffer] + placement.offset, &placement.strides,
                   element_count(graph_[id].shape) >= kHugeFloats,
-                  placement.channel_offsets.empty() ? nullptr : &placement.channel_offsets};
+                  placement.channel_offsets.empty() ? nullptr : &placement.channel_offsets,
+                  placement.spare_channels > 0};
   }
 
   IntakeOperands operands_of(const Intake& intake) const {

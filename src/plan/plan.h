@@ -12,6 +12,7 @@ struct Placement {
   Index offset = 0;
   // If there are any, they stand for the stride of axis 1. Such a value is stored, and never read.
   Shape channel_offsets{};
+  Index spare_channels = 0;  // So many follow its own at each position, and nothing else uses them.
 };
 
 // A workspace may share memory with the one that its first stage reads last, if it starts at least

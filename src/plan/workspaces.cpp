@@ -23,7 +23,8 @@ void finish_in_place(Plan& plan, const Traffic::Write& write, int s,
   const Placement& place = plan.placements[write.node];
   const auto found = std::ranges::find_if(write.may_replace, [&](Id id) {
     const Placement& waiting = plan.placements[id];
-    return last_stage[id] == s && waiting.buffer < 0 && waiting.strides == place.strides;
+    return last_stage[id] == s && waiting.buffer < 0 && waiting.strides == place.strides &&
+           waiting.spare_channels == place.spare_channels;
   });
   if (found != write.may_replace.end() && place.channel_offsets.empty())
     plan.placements[*found] = place;
@@ -52,7 +53,9 @@ void assign_workspaces(Plan& plan, const std::vector<Traffic>& stages) {
       int& buffer = plan.placements[write.node].buffer;
       if (buffer >= 0) continue;
       buffer = plan.first_workspace + length(plan.workspaces);
-      plan.workspaces.push_back({.floats = element_count(graph[write.node].shape)});
+      Shape shape = graph[write.node].shape;
+      if (const Index spare = plan.placements[write.node].spare_channels) shape[1] += spare;
+      plan.workspaces.push_back({.floats = element_count(shape)});
     }
     for (const Traffic::Write& write : stages[s].writes)
       finish_in_place(plan, write, s, last_stage);

@@ -125,7 +125,8 @@ TEST(NarrowGroups, MatchForAnyWidthOfGroup) {
     expect_matches_reference(forward, [](Arrays& inputs) { inputs[0][70] = NAN; });
     expect_matches_reference(concat(x, "w = param f32[", groups * ins, ", ", outs,
                                     ", 3, 3]\nc = conv_transpose(x, w", rest));
-    EXPECT_NE(describe(plan_for(forward)).find("each lane on its own input"), std::string::npos);
+    const char* const method = ins == outs ? "sliding along" : "each lane on its own input";
+    EXPECT_NE(describe(plan_for(forward)).find(method), std::string::npos);
   }
 }
 

@@ -59,7 +59,7 @@ void upset_contraction(const cpu::Schedule& plan, const cpu::Policy& policy,
     contraction.depth_step = random.between(ceil_div(contraction.depth, 4), contraction.depth);
   contraction.loops.depth = random.between(1, 3) * cpu::kPassDepth;
   if (random.one_in(3)) contraction.in_place.clear();
-  contraction.loops.packs_ahead = random.one_in(2);
+  contraction.loops.packs_ahead = random.one_in(2) || !stage.method().may_pack_by_tile;
   contraction.loops.rows = random.between(1, 40);
   contraction.loops.slabs = random.between(1, machine.panel_slabs);
 }
@@ -67,11 +67,20 @@ void upset_contraction(const cpu::Schedule& plan, const cpu::Policy& policy,
 cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strides,
                          cpu::Machine machine, const cpu::Policy& policy, Random& random) {
   if (!random.one_in(3)) machine.l1_bytes = machine.l2_bytes = 64;
-  cpu::Schedule plan = cpu::make_schedule(
-      graph, strides, machine,
-      {.writes_through = policy.use("winograd") != cpu::Use::wherever_possible && random.one_in(2),
-       .frozen = policy.frozen,
-       .probed = policy.probed});
+  const bool is_forcing = std::ranges::any_of(cpu::algorithms().subspan(1), [&](const auto& each) {
+    return policy.use(each.option) == cpu::Use::wherever_possible;
+  });
+  const auto often = [&](const char* option, bool chance) {
+    return std::pair(option, policy.forced.contains(option) ? policy.forced.at(option) : chance);
+  };
+  cpu::Schedule plan =
+      cpu::make_schedule(graph, strides, machine,
+                         {.forced = {often("planar", !is_forcing && random.one_in(3)),
+                                     often("merge_axes", !random.one_in(3)),
+                                     often("paired_products", !is_forcing && random.one_in(4))},
+                          .writes_through = !is_forcing && random.one_in(2),
+                          .frozen = policy.frozen,
+                          .probed = policy.probed});
   for (cpu::Stage& stage : plan.stages) {
     if (stage.contraction) upset_contraction(plan, policy, machine, random, stage);
     Shape tile = stage.domain;

@@ -115,8 +115,9 @@ void Meter::read(const TileLayout& layout, const Tile& tile, budget::Sizes& size
   for (int axis = 0; axis < length(shape_); ++axis)
     slab[axis] = shape_[axis] == 1 ? Range{0, 1} : slab[axis];
   const Range lanes = slab[lane];
-  for (Index first = lanes.begin; first < lanes.end; first += kCell) {
-    slab[lane] = {first, std::min(first + kCell, lanes.end)};
+  const Index at_once = tile.stride[lane] == kCell ? lanes.size() : kCell;
+  for (Index first = lanes.begin; first < lanes.end; first += at_once) {
+    slab[lane] = {first, std::min(first + at_once, lanes.end)};
     read_box(tile.data + (first - lanes.begin) / kCell * tile.stride[lane], strides, slab, sizes);
   }
 }

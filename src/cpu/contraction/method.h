@@ -93,6 +93,7 @@ class Method {
   std::array<Grid, kMaxRank> grid{};
   bool has_blocks = false;  // It computes a whole task at once, and tiles only serve the tail.
   bool rounds_by_tile = false;
+  bool may_pack_by_tile = true;     // It allows Loops::packs_ahead to be false.
   bool steps_through_depth = true;  // It allows a depth step of less than the whole depth.
   bool reads_in_place = true;       // Where the input's channels lie side by side.
   Through through = Through::never;

@@ -1,6 +1,7 @@
 #include "cpu/contraction/weights.h"
 
 #include "base/parallel.h"
+#include "cpu/accuracy/energy.h"
 #include "cpu/accuracy/meter.h"
 #include "cpu/tile/nest.h"
 
@@ -81,6 +82,12 @@ PackedWeights WeightPacker::pack_all(int threads) const {
       pack_panel(slab, i, packed.get() + slab * per_slab + i * panel_floats());
   });
   return {.data = std::move(packed)};
+}
+
+bool WeightPacker::are_finite(const float* packed, Index floats) const {
+  EnergyRange range;
+  range.add(kernels_, {.in = {packed}, .inner = {floats, {0, 1}}});
+  return std::isfinite(range.most());
 }
 
 Shape WeightPacker::identity() const {

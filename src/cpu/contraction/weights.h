@@ -16,6 +16,7 @@ struct PackedWeights {
   // For a screen. For each channel, it bounds an output's square over the root of an
   // input's energy.
   std::vector<double> gains{};
+  bool is_finite = true;  // Only the methods that multiply padding find out.
 };
 
 class WeightPacker {
@@ -34,6 +35,7 @@ class WeightPacker {
   // Makes [tap][pitch][16] from these input channels of a group.
   void pack_channels(Index slab, Range channels, Index pitch, float* panel) const;
   PackedWeights pack_all(int threads) const;
+  bool are_finite(const float* packed, Index floats) const;
 
   // Equal for two packers that make the same bytes, as long as the weights do not change.
   Shape identity() const;

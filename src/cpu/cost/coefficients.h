@@ -69,6 +69,30 @@ struct Coefficients {
     double tile = 1500;      // For each tile.
   } lanewise;
   struct {
+    double term = 0.55;     // For each multiply-add.
+    double run = 6;         // For each run of each vector of a strip,
+    double finish = 20;     // and for the vector itself.
+    double strip = 25;      // For each strip.
+    double line = 60;       // For each line.
+    double tile = 700;      // For each tile.
+    double in_place = 0.5;  // Factor: reading the input in place, against packing it.
+  } sliding;
+  struct {
+    double term = 0.56;        // For each multiply-add,
+    double load = 0.9;         // and at least, for each vector of input that one takes.
+    double past_l2 = 0.3;      // Factor: the part more where the packed input is far.
+    double split_loads = 1.1;  // Factor: on the sliding micro-kernel, whose loads cross lines.
+    double least_vectors = 3;  // Factor: the vectors' time that a term costs at least.
+    double finish = 2;         // For each vector that the micro-kernel stores,
+    double call = 60;          // and for each call of it.
+    double row = 6;            // For each row that is packed.
+    double reading = 0.4;      // Factor: reading rows, against a load that may transpose.
+    double single = 1.2;       // For each float that moves on its own.
+    double phase = 500;        // For each phase of a tile.
+    double tile = 900;         // For each tile.
+    double weight = 1.2;       // To pack one.
+  } planar;
+  struct {
     double slowdown = 1.12;            // Factor: of the micro-kernel against its limits.
     double load = 0.51;                // For each of its loads.
     double latency = 3.6;              // At least, for a term of a chunk of rows.
@@ -126,25 +150,26 @@ struct Coefficients {
     double screened_line = 10;   // and more for each line of its input.
   } blocks;
   struct {
-    double product = 0.83;      // Factor: of the micro-kernel against the peak,
-    double past_l2 = 0.1;       // and the part more where the packed rows are far.
-    double l2_reach = 0.6;      // Factor, for that.
-    double least_rows = 4;      // Factor: the rows' time that a chunk costs at least.
-    double panel = 150;         // For each panel of each pass,
-    double chunk = 15;          // more for each chunk of rows,
-    double finish = 4;          // more for each row,
-    double finish_past_l2 = 6;  // and more again.
-    double tile = 900;          // For each tile.
-    double row = 15;            // To pack a row for a pass,
-    double scale = 2;           // more for each vector of it,
-    double gather = 2;          // and more again unless it lies in one piece.
-    double in_place = 0.5;      // Factor: reading the input in place, against packing it.
-    double pack = 11;           // For each vector of weights.
-    double pack_distant = 6;    // More for each line of them,
-    double write_distant = 16;  // and more again if they are packed ahead.
-    double read_past_l2 = 1.5;  // For each line of packed weights,
-    double read_distant = 4;    // and more for it.
-    double call = 12000;        // For each call.
+    double product = 0.83;       // Factor: of the micro-kernel against the peak,
+    double wide_product = 0.72;  // or where a vector is a cell,
+    double past_l2 = 0.1;        // and the part more where the packed rows are far.
+    double l2_reach = 0.6;       // Factor, for that.
+    double least_rows = 4;       // Factor: the rows' time that a chunk costs at least.
+    double panel = 150;          // For each panel of each pass,
+    double chunk = 15;           // more for each chunk of rows,
+    double finish = 4;           // more for each row,
+    double finish_past_l2 = 6;   // and more again.
+    double tile = 900;           // For each tile.
+    double row = 15;             // To pack a row for a pass,
+    double scale = 2;            // more for each vector of it,
+    double gather = 2;           // and more again unless it lies in one piece.
+    double in_place = 0.5;       // Factor: reading the input in place, against packing it.
+    double pack = 11;            // For each vector of weights.
+    double pack_distant = 6;     // More for each line of them,
+    double write_distant = 16;   // and more again if they are packed ahead.
+    double read_past_l2 = 1.5;   // For each line of packed weights,
+    double read_distant = 4;     // and more for it.
+    double call = 12000;         // For each call.
   } pairs;
 };
 

@@ -22,8 +22,10 @@ double transfer_cycles(const Extents& extents, const Shape& strides, double tens
   for (bool grew = true; grew;) {
     grew = false;
     for (int axis = 0; axis < length(strides); ++axis) {
-      if (strides[axis] != run || extents[axis] <= 1) continue;
-      run *= extents[axis];
+      const bool follows =
+          strides[axis] == run || (run > 1 && strides[axis] == round_up(run, kCell));
+      if (!follows || extents[axis] <= 1) continue;
+      run = strides[axis] * extents[axis];
       grew = true;
     }
   }

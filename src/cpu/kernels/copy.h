@@ -179,6 +179,22 @@ void copy_rows(const Plane plane) {
   }
 }
 
+// Rows of at least kWidth, from every other float.
+inline void copy_evens(const Plane plane) {
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    float* const out = plane.out + row * plane.outer.stride[0];
+    const float* const in = plane.in[0] + row * plane.outer.stride[1];
+    for_each_piece(0, plane.inner.count, kWidth, [=](Index i) __attribute__((always_inline)) {
+      [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+        // The second vector starts one early, so that it ends with the last float that is wanted.
+        store_raw(out + i, __builtin_shufflevector(load_raw<Floats>(in + 2 * i),
+                                                   load_raw<Floats>(in + 2 * i + kWidth - 1),
+                                                   (2 * kLane + (2 * kLane < kWidth ? 0 : 1))...));
+      }(std::make_integer_sequence<int, kWidth>{});
+    });
+  }
+}
+
 // Moves kRows rows side by side, which lie `apart`.
 template <bool kStoring, int kRows>
 TAILFUSE_INLINE void move_row(float* out, const float* in, const RowMove& task, const Loop& apart) {
@@ -236,6 +252,7 @@ inline void copy(const Plane& plane) {
   const Loop inner = plane.inner;
   if (inner.stride[0] == 1 && inner.count >= 4) {
     if (inner.stride[1] == 0 || inner.stride[1] == 1) return copy_rows(plane);
+    if (inner.stride[1] == 2 && inner.count >= kWidth) return copy_evens(plane);
     if (outer.stride[1] == 1 && outer.count >= 4) {
       return transpose(
           {plane.out, outer.stride[0], plane.in[0], inner.stride[1], outer.count, inner.count});

@@ -111,7 +111,7 @@ struct CellReduction {
 };
 
 // Combines each `group` neighbouring lanes of a position, across its slabs. Only Reduction::sum may
-// have several groups or a scale.
+// have several groups. in[1] is the centre, which fills a cell.
 struct LaneReduction {
   Reduction reduction = Reduction::sum;
   std::int64_t lanes = 0;

@@ -48,6 +48,11 @@ class Combiner {
     return kReduction == Reduction::short_sum ? narrow_ * static_cast<float>(scale) : narrow_;
   }
 
+  TAILFUSE_INLINE Vec all_lanes(double scale) const {
+    if constexpr (kWide) return static_cast<float>(wide_.total() * scale);
+    return across(narrow_);
+  }
+
   TAILFUSE_INLINE static Vec across(Vec x) {
     return butterfly<kWidth / 2>(x, std::make_integer_sequence<int, kWidth>{});
   }
@@ -172,7 +177,7 @@ TAILFUSE_INLINE void sum_position(float* out, const float* in, const LaneReducti
     }
     const Vec result = static_cast<float>(sum.total() * task.scale);
     // Whole cells are written: the next group overwrites what is its own.
-    const Index last = task.collapses ? kCell : (end + kCell - 1) & -kCell;
+    const Index last = (end + kCell - 1) & -kCell;
     for (Index lane = first; lane < last; lane += kWidth) {
       float* to = out + offset(lane, task.out_per_slab);
       (lane < begin ? select(lanes_within(lane, begin, last), result, Vec::load(to)) : result)
@@ -192,48 +197,59 @@ inline void sum_lanes(const Plane plane, const LaneReduction task) {
   }
 }
 
-// The same in float32, where all lanes of a position go into one result.
+// The same, where all lanes of a position go into one result.
 template <Reduction kReduction>
 void collapse_lanes(const Plane plane, const LaneReduction task) {
   using C = Combiner<kReduction>;
+  constexpr int kSlabsAtOnce = 4 / kVecsPerCell;
   const Index whole = task.lanes / kCell;
   const Index rest = task.lanes % kCell;
   Mask in_rest[kVecsPerCell];
   for (int v = 0; v < kVecsPerCell; ++v) in_rest[v] = lanes_within(Index{v} * kWidth, 0, rest);
-  const auto reduce_cell = [](auto load) __attribute__((always_inline)) {
-    Vec all = load(0);
-    TAILFUSE_UNROLL
-    for (int v = 1; v < kVecsPerCell; ++v) all = C::pair(all, load(v));
-    return all;
+  const auto reduce_cell = [](auto term) __attribute__((always_inline)) {
+    if constexpr (kVecsPerCell == 1) return term(0);
+    if constexpr (kVecsPerCell == 2) return C::pair(term(0), term(1));
+    if constexpr (kVecsPerCell == 4)
+      return C::pair(C::pair(term(0), term(1)), C::pair(term(2), term(3)));
   };
   for (Index row = 0; row < plane.outer.count; ++row) {
-    float* out = plane.out + row * plane.outer.stride[0];
-    const float* first = plane.in[0] + row * plane.outer.stride[1];
-    for (Index left = plane.inner.count; left > 0; --left) {
-      const float* in = first + whole * task.in_per_slab;
-      const auto load = [&](int v) { return Vec::load(in + Index{v} * kWidth); };
-      Vec all = C::kIdentity;
-      if (rest > 0)
-        all = reduce_cell([&](int v) { return select(in_rest[v], load(v), C::kIdentity); });
-      for (Index slab = 0; slab < whole; ++slab) {
-        in -= task.in_per_slab;
-        all = C::pair(all, reduce_cell(load));
-      }
-      all = C::across(all);
+    for (Index column = 0; column < plane.inner.count; ++column) {
+      const auto at = [&](int i) {
+        return row * plane.outer.stride[i] + column * plane.inner.stride[i];
+      };
+      const float* in = plane.in[0] + at(1);
+      C combiner;
+      if constexpr (C::kCentred) combiner.centre_on(Vec::load(plane.in[1] + at(2)));
+      const auto term = [&](int v) __attribute__((always_inline)) {
+        return combiner.term(in + v / kVecsPerCell * task.in_per_slab +
+                             Index{v % kVecsPerCell} * kWidth);
+      };
+      Index left = whole;
+      // Four terms meet in float32 first, as they do across cells.
+      for (; left >= kSlabsAtOnce; left -= kSlabsAtOnce, in += kSlabsAtOnce * task.in_per_slab)
+        combiner.add(C::pair(C::pair(term(0), term(1)), C::pair(term(2), term(3))));
+      for (; left > 0; --left, in += task.in_per_slab) combiner.add(reduce_cell(term));
+      for (int v = 0; Index{v} * kWidth < rest; ++v)
+        combiner.add(select(in_rest[v], term(v), C::kIdentity));
+      const Vec all = combiner.all_lanes(task.scale);
       TAILFUSE_UNROLL
-      for (int lane = 0; lane < kCell; lane += kWidth) all.store(out + lane);
-      out += plane.inner.stride[0];
-      first += plane.inner.stride[1];
+      for (int lane = 0; lane < kCell; lane += kWidth) all.store(plane.out + at(0) + lane);
     }
   }
 }
 
 inline void reduce_lanes(const Plane& plane, const LaneReduction& task) {
-  if (task.reduction == Reduction::max) return collapse_lanes<Reduction::max>(plane, task);
-  if (task.reduction == Reduction::min) return collapse_lanes<Reduction::min>(plane, task);
-  if (task.reduction == Reduction::short_sum)
-    return collapse_lanes<Reduction::short_sum>(plane, task);
-  sum_lanes(plane, task);
+  if (!task.collapses) return sum_lanes(plane, task);
+  // clang-format off
+  switch (task.reduction) {
+    case Reduction::sum:         return collapse_lanes<Reduction::sum>(plane, task);
+    case Reduction::short_sum:   return collapse_lanes<Reduction::short_sum>(plane, task);
+    case Reduction::max:         return collapse_lanes<Reduction::max>(plane, task);
+    case Reduction::min:         return collapse_lanes<Reduction::min>(plane, task);
+    case Reduction::sum_squares: return collapse_lanes<Reduction::sum_squares>(plane, task);
+    case Reduction::sum_exp:     return collapse_lanes<Reduction::sum_exp>(plane, task);
+  }
+  // clang-format on
 }
 
 }  // namespace tailfuse::cpu::TAILFUSE_ISA

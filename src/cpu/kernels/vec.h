@@ -106,6 +106,18 @@ TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return a.raw < b.raw ? a.raw : b.raw
 TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return a.raw > b.raw ? a.raw : b.raw; }
 #endif
 
+// On Zen 4, AVX-512's broadcast of a float takes a slot of an arithmetic unit, and that of an
+// integer does not.
+TAILFUSE_INLINE Vec broadcast(const float* from) {
+#if defined(__AVX512F__) && TAILFUSE_WIDTH == 16
+  Floats lanes;
+  asm volatile("vpbroadcastd %1, %0" : "=v"(lanes) : "m"(*from));
+  return lanes;
+#else
+  return *from;
+#endif
+}
+
 // A mask's lanes are all ones, which is a NaN.
 TAILFUSE_INLINE Vec with_nan(Mask mask, Vec a) {
   if constexpr (kWidth == kCell)

@@ -82,7 +82,7 @@ std::vector<Band> cut_into_bands(const Schedule& plan, const Stage& stage, const
 // Whether the stage's convolution is the last to read its input's workspace, and only by position.
 bool uses_up_its_input(const Schedule& plan, int s) {
   const Stage& stage = plan.stages[s];
-  if (!stage.contraction || plan.graph[stage.steps[0].node].op == Op::linear) return false;
+  if (!stage.contraction || stage.layer().is_linear || stage.layer().is_planar) return false;
   const int buffer = plan.placements[stage.intake.source].buffer;
   if (buffer < plan.first_workspace ||
       plan.workspaces[buffer - plan.first_workspace].last_stage != s)

@@ -36,6 +36,7 @@ Methods shortlist(const Methods& methods, const Stage& stage, const Machine& mac
 std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy& policy) {
   std::vector<Offer> all;
   for (const Algorithm& algorithm : algorithms()) {
+    if (stage.layer().is_planar && algorithm.option != nullptr) continue;
     const Use use = algorithm.option != nullptr ? policy.use(algorithm.option) : Use::if_it_pays;
     Methods methods = use == Use::never ? Methods{} : algorithm.offer(plan, stage);
     if (methods.empty()) continue;

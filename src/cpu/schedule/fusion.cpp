@@ -20,11 +20,13 @@ Contraction describe_contraction(const Schedule& plan, const Node& node, int lan
   const ir::Graph& graph = plan.graph;
   const Shape& w = graph[node.operands[1]].shape;
   const Index groups = node.attributes.groups;
+  const int channel = channel_axis(node);
   return {.groups = groups,
-          .depth = graph[node.operands[0]].shape[lane_axis] / groups,
-          .group_channels = node.shape[lane_axis] / groups,
+          .depth = graph[node.operands[0]].shape[channel] / groups,
+          .group_channels = node.shape[channel] / groups,
           .taps = element_count(w) / (w[0] * w[1]),
           .is_linear = node.op == Op::linear,
+          .is_planar = lane_axis != channel,
           .frozen = plan.freezes(node)};
 }
 
@@ -158,6 +160,18 @@ class Fusion {
   Stage stage_;
 };
 
+// Whether all that the stage reads in full is contiguous along this axis.
+bool reads_along(const Schedule& plan, const Stage& stage, int axis) {
+  const auto is_contiguous = [&](Id id) {
+    return std::abs(plan.placements[id].strides[axis]) == 1;
+  };
+  return (stage.intake.source < 0 || is_contiguous(stage.intake.source)) &&
+         std::ranges::all_of(stage.steps, [&](const Step& step) {
+           return step.action != Action::load || plan.graph[step.node].shape != stage.domain ||
+                  is_contiguous(step.node);
+         });
+}
+
 // Without a contraction any axis can lie in the lanes. The best one fills them, is contiguous in
 // memory, and suits the stage's windows and reductions.
 int choose_lane_axis(const Schedule& plan, const Stage& trial, Id seed) {
@@ -167,15 +181,12 @@ int choose_lane_axis(const Schedule& plan, const Stage& trial, Id seed) {
     if (!allows_lane_axis(plan.graph, plan.graph[seed], axis)) continue;
     const Index extent = trial.domain[axis];
     double score = static_cast<double>(extent) / static_cast<double>(round_up(extent, kCell));
-    const Id source = trial.intake.source;
-    bool transposes = source >= 0 && std::abs(plan.placements[source].strides[axis]) != 1;
+    const bool transposes = !reads_along(plan, trial, axis);
     bool reduces = false;
     for (const Step& step : trial.steps) {
       const Node& node = plan.graph[step.node];
-      if (step.action == Action::load) {
-        transposes |=
-            node.shape == trial.domain && std::abs(plan.placements[step.node].strides[axis]) != 1;
-      } else if (!allows_lane_axis(plan.graph, node, axis)) {
+      if (step.action == Action::load) continue;
+      if (!allows_lane_axis(plan.graph, node, axis)) {
         score /= 4;
       } else if (step.action == Action::reduce) {
         reduces |= contains(node.attributes.axes, axis);
@@ -229,17 +240,37 @@ void assign_slots(const ir::Graph& graph, Stage& stage) {
   }
 }
 
+// A copy reads memory in its order, and spares later users the conflicts of short rows that lie a
+// power of two apart. So the first user must read in that order too.
+void find_borrowings(const ir::Graph& graph, Stage& stage) {
+  for (int s = 0; s < length(stage.steps); ++s) {
+    if (stage.steps[s].action != Action::load || stage.steps[s].kept) continue;
+    const auto reads = [&](const Step& step) { return std::ranges::count(step.operands, s) > 0; };
+    const Step& first = *std::ranges::find_if(stage.steps, reads);
+    const Shape& axes = graph[first.node].attributes.axes;
+    const auto is_short = [&](Index axis) {
+      return axis == stage.lane_axis || stage.domain[axis] == 1;
+    };
+    const bool keeps_order = first.action != Action::reduce || std::ranges::all_of(axes, is_short);
+    if (!keeps_order) continue;
+    const bool is_read_once = std::ranges::count_if(stage.steps, reads) == 1;
+    stage.steps[s].borrowing = is_read_once ? Borrowing::always : Borrowing::long_rows;
+  }
+}
+
 }  // namespace
 
-Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_open) {
+Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_open, bool is_planar) {
   const Node& node = plan.graph[seed];
-  int lane_axis = channel_axis(node);
+  int lane_axis = is_planar ? node.rank() - 1 : channel_axis(node);
   if (node.kind() != Kind::contraction) {
     lane_axis =
         choose_lane_axis(plan, Fusion(plan, progress, first_open, kUndecided).grow(seed), seed);
   }
   Stage stage = Fusion(plan, progress, first_open, lane_axis).grow(seed);
+  stage.has_whole_rows = stage.contraction ? is_planar : reads_along(plan, stage, lane_axis);
   assign_slots(plan.graph, stage);
+  find_borrowings(plan.graph, stage);
   return stage;
 }
 

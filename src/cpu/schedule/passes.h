@@ -6,6 +6,14 @@
 
 namespace tailfuse::cpu {
 
+struct StridedGraph {
+  ir::Graph graph;
+  std::vector<Shape> strides;  // Of its sources, and then of its outputs.
+};
+
+// The same work on the same memory with longer rows, if there is such a graph.
+std::optional<StridedGraph> merge_axes(const ir::Graph& graph, const std::vector<Shape>& strides);
+
 // Which ops each convolution applies while it reads its input.
 std::map<Id, Intake> find_intakes(const Schedule& plan);
 
@@ -16,7 +24,7 @@ struct Progress {
 
 // The stage that starts at `seed` and takes every node it can, without tiles yet. Reductions from
 // node `first_open` on span tiles, so their users are left to a later stage.
-Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_open);
+Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_open, bool is_planar);
 
 struct Offer {
   bool is_forced = false;
@@ -47,8 +55,8 @@ void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage);
 // The same, with the choices and the cost that follow from the tile.
 void force_tile(const Schedule& plan, const Machine& machine, const Shape& tile, Stage& stage);
 
-// Lets a convolution write its tiles straight to the buffer of the stage's result, if the tail is
-// all maps and the result has whole cells side by side. The lines are then fetched while the
+// Lets a contraction write its tiles straight to the buffer of the stage's result, if the tail has
+// no windows and the result has whole cells side by side. The lines are then fetched while the
 // products run, where a store afterwards would wait for them.
 void write_through(const Schedule& plan, Stage& stage);
 

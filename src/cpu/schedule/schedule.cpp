@@ -61,7 +61,7 @@ class Scheduler {
     while (const std::optional<Id> seed = progress_.agenda.next()) {
       Stage stage = best_stage(*seed);
       for (const Step& step : stage.steps) {
-        if (step.stored) plan_.placements[step.node].strides = strides_in(plan_, stage, step.node);
+        if (step.stored) place(stage, step);
         if (computes(step)) progress_.agenda.finish(step.node);
       }
       if (policy_.writes_through) write_through(plan_, stage);
@@ -70,6 +70,20 @@ class Scheduler {
   }
 
  private:
+  // Channels are padded to whole cells, so that tiles can lie in the workspace itself.
+  void place(const Stage& stage, const Step& step) {
+    plan::Placement& placement = plan_.placements[step.node];
+    if (!placement.strides.empty()) return;
+    placement.strides = strides_in(plan_, stage, step.node);
+    Shape shape = graph_[step.node].shape;
+    if (stage.lane_axis != 1 || stage.rank() < 3 || shape[1] < kCell / 2 || step.open ||
+        (std::ranges::any_of(stage.steps, &Step::open) && step.node >= plan_.last_contraction))
+      return;
+    placement.spare_channels = round_up(shape[1], kCell) - shape[1];
+    shape[1] += placement.spare_channels;
+    placement.strides = dense_strides(shape, 1);
+  }
+
   // What the steps of `whole` that `part` lacks will cost in later stages.
   double deferred_cycles(const Stage& whole, const Stage& part, const Machine& machine) const {
     const Coefficients& k = *machine.costs;
@@ -86,23 +100,55 @@ class Scheduler {
     return k.stage.start + floats / kCell * k.memory.line / machine.threads;
   }
 
-  // Weighs closing every reduction inside a tile against opening them from one of them on.
-  Stage best_stage(Id seed) const {
+  // Weighs closing every reduction inside a tile against opening them from one of them on. What
+  // a stage lacks of `whole` counts too.
+  Stage best_reach(Id seed, const Stage& whole, bool is_planar) const {
     // How results round depends on this choice, on the method, and on some tiles.
     const Machine all_cores = plan_.machine.with_all_cores();
-    Stage closed = fuse(plan_, progress_, seed, graph_.size());
-    std::optional<Stage> best;
+    const auto finished = [&](Stage stage) {
+      choose_method(plan_, all_cores, policy_, stage);
+      if (stage.steps.size() < whole.steps.size() || std::ranges::any_of(stage.steps, &Step::open))
+        stage.cycles += deferred_cycles(whole, stage, all_cores);
+      return stage;
+    };
+    const Stage closed = is_planar ? fuse(plan_, progress_, seed, graph_.size(), true) : whole;
+    Stage best = finished(closed);
     for (const Step& step : closed.steps) {
       if (step.action != Action::reduce || step.operands.size() > 1) continue;
-      Stage open = fuse(plan_, progress_, seed, step.node);
-      choose_method(plan_, all_cores, policy_, open);
-      open.cycles += deferred_cycles(closed, open, all_cores);
-      if (!best || open.cycles < best->cycles) best = std::move(open);
+      Stage open = finished(fuse(plan_, progress_, seed, step.node, is_planar));
+      if (open.cycles < best.cycles) best = std::move(open);
     }
-    choose_method(plan_, all_cores, policy_, closed);
-    if (best && best->cycles < closed.cycles) return *best;
-    tile_for_threads(plan_, plan_.machine, closed);
-    return closed;
+    return best;
+  }
+
+  // Later convolutions like their channels innermost, unless there are few.
+  bool may_be_planar(const Stage& stage) const {
+    constexpr Index kMostTerms = 2048;  // They make one serial sum.
+    const Use use = policy_.use("planar");
+    if (use == Use::never || !stage.contraction || stage.layer().is_linear ||
+        !stage.intake.nodes.empty() || stage.layer().depth * stage.layer().taps > kMostTerms)
+      return false;
+    return use == Use::wherever_possible || std::ranges::all_of(stage.steps, [&](const Step& step) {
+             const Shape& strides = plan_.placements[step.node].strides;
+             return !step.stored || graph_[step.node].shape != stage.domain ||
+                    (strides.empty() ? stage.domain[1] < kCell / 2 : strides.back() == 1);
+           });
+  }
+
+  Stage best_stage(Id seed) const {
+    const Stage whole = fuse(plan_, progress_, seed, graph_.size(), false);
+    Stage best = best_reach(seed, whole, false);
+    if (may_be_planar(whole) && !is_forced(best)) {
+      Stage planar = best_reach(seed, whole, true);
+      if (planar.cycles < best.cycles || policy_.use("planar") == Use::wherever_possible)
+        best = std::move(planar);
+    }
+    tile_for_threads(plan_, plan_.machine, best);
+    return best;
+  }
+
+  bool is_forced(const Stage& stage) const {
+    return std::ranges::any_of(offers(plan_, stage, policy_), &Offer::is_forced);
   }
 
   Schedule& plan_;
@@ -115,8 +161,12 @@ class Scheduler {
 
 Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
                        const Machine& machine, const Policy& policy) {
-  Schedule plan{plan::place_boundary(graph, strides, plan::Layouts::channels_last), machine,
-                policy};
+  const auto merged =
+      policy.use("merge_axes") != Use::never ? merge_axes(graph, strides) : std::nullopt;
+  Schedule plan{
+      plan::place_boundary(merged ? merged->graph : graph, merged ? merged->strides : strides,
+                           plan::Layouts::channels_last),
+      machine, policy};
   Scheduler(plan).run();
   drop_unprofitable_methods(plan);
   std::vector<plan::Traffic> traffic;

@@ -13,6 +13,13 @@ struct Schedule : plan::Plan {
   std::vector<Stage> stages{};
   Index workspace_floats = 0;
 
+  // Whether the value lies in memory as whole cells, with this axis in their lanes.
+  bool lies_in_cells(Id id, int axis) const {
+    const plan::Placement& place = placements[id];
+    return place.strides[axis] == 1 && place.channel_offsets.empty() &&
+           (graph[id].shape[axis] + (axis == 1 ? place.spare_channels : 0)) % kCell == 0;
+  }
+
   bool freezes(const Node& contraction) const {
     return policy.frozen && graph[graph.view_root(contraction.operands[1])].op == Op::param;
   }

@@ -10,6 +10,9 @@ namespace tailfuse::cpu {
 
 enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce, window };
 
+// When a load makes no copy, but lets its users read the tensor where it lies.
+enum class Borrowing : std::uint8_t { never, long_rows, always };
+
 // Produces one node's part of a tile.
 struct Step {
   Action action = Action::load;
@@ -30,6 +33,7 @@ struct Step {
   bool kept = false;       // Nothing overwrites the result, so the next tile may reuse it.
   bool absorbed = false;   // The contraction does its work.
   bool in_memory = false;  // It is stored by being computed: the tile lies in its buffer.
+  Borrowing borrowing = Borrowing::never;
 };
 
 // What a stage's first step does to its input while it reads that: gathers, and maps whose other
@@ -52,7 +56,8 @@ struct Contraction {
   Index group_channels = 1;  // Output channels of one group.
   Index taps = 1;
   bool is_linear = false;
-  bool frozen = false;  // Its weights are packed once for all calls.
+  bool is_planar = false;  // The lanes hold positions along the last axis, and not channels.
+  bool frozen = false;     // Its weights are packed once for all calls.
   // The strides of the input and of the result, where it uses them as they lie in memory.
   Shape in_place{};
   Shape through{};
@@ -66,6 +71,7 @@ struct Stage {
   std::optional<Contraction> contraction{};  // It is the first step.
   Intake intake{};
   int lane_axis = 0;
+  bool has_whole_rows = false;  // In its tiles, the slabs of a position lie side by side.
   int slots = 0;
   Shape domain{};  // The shape that the first computed step makes or reads.
   Shape tile{};

@@ -37,7 +37,8 @@ void absorb(const Schedule& plan, const std::vector<int>& chain, Stage& stage) {
       const int other = step.operands[step.operands[0] == 0 ? 1 : 0];
       Step& load = stage.steps[other];
       if (load.action != Action::load || load.domain != stage.domain || !is_used_once(other) ||
-          plan.placements[load.node].strides != contraction.through)
+          plan.placements[load.node].strides != contraction.through ||
+          !plan.lies_in_cells(load.node, stage.lane_axis))
         return;
       finish.addend = other;
       load.absorbed = true;
@@ -56,17 +57,14 @@ void absorb(const Schedule& plan, const std::vector<int>& chain, Stage& stage) {
 }  // namespace
 
 void write_through(const Schedule& plan, Stage& stage) {
-  if (!stage.contraction || stage.domain[stage.lane_axis] % kCell != 0) return;
-  const auto reduces = [](const Step& step) {
-    return step.action == Action::reduce || step.action == Action::window;
-  };
+  if (!stage.contraction) return;
   const std::vector<int> chain = chain_to_store(stage);
   if (stage.method().through == Through::never || chain.empty() ||
-      std::ranges::any_of(stage.steps, reduces))
+      std::ranges::count(stage.steps, Action::window, &Step::action) > 0)
     return;
   Step& result = stage.steps[chain.back()];
   const plan::Placement& place = plan.placements[result.node];
-  if (place.strides[stage.lane_axis] != 1 || !place.channel_offsets.empty()) return;
+  if (!plan.lies_in_cells(result.node, stage.lane_axis)) return;
   result.in_memory = true;
   stage.contraction->through = place.strides;
   absorb(plan, chain, stage);

@@ -62,15 +62,42 @@ void Interpreter::run_tile() {
       const auto [read, meter] = call_.meters[i];
       if (read == s) meter->read(layout_, states_[s].tile, sizes_[i]);
     }
-    if (step.stored && !step.in_memory) store(s);
+    if (step.stored && !step.in_memory && !states_[s].is_borrowed) store(s);
   }
+}
+
+Box Interpreter::owned_box(int s) const {
+  Box owned{};
+  for (int axis = 0; axis < layout_.rank(); ++axis)
+    owned[axis] = owned_range(call_.stage.steps[s], axis, index_[axis]);
+  return owned;
+}
+
+// Whether the step's tile can lie in the tensor that it loads or stores, which spares the copy.
+bool Interpreter::borrows(int s, const Box& box) const {
+  constexpr Index kLongRow = 512;
+  const Step& step = call_.stage.steps[s];
+  const bool lands = step.action == Action::map && step.stored && !step.in_memory;
+  if (step.absorbed || (!lands && step.borrowing == Borrowing::never) ||
+      !layout_.lies_in_cells(box, call_.tensors[s]))
+    return false;
+  if (lands) return box == owned_box(s);
+  const Index lanes = round_up(box[layout_.lane_axis()].size(), kCell);
+  return step.borrowing == Borrowing::always || lanes >= kLongRow ||
+         contains(*call_.tensors[s].strides, lanes);
 }
 
 void Interpreter::compute(int s, const Box& box) {
   const Step& step = call_.stage.steps[s];
   const Node& node = call_.graph[step.node];
   StepState& state = states_[s];
-  if (step.overwrites >= 0) {
+  state.is_borrowed = borrows(s, box);
+  if (state.is_borrowed) {
+    state.tile = layout_.in_memory(box, call_.tensors[s]);
+    for (int axis = 0; axis < layout_.rank(); ++axis) {
+      if (step.domain[axis] == 1) state.tile.stride[axis] = 0;
+    }
+  } else if (step.overwrites >= 0 && !states_[step.overwrites].is_borrowed) {
     const Tile& old = states_[step.overwrites].tile;
     state.tile = {layout_.locate(old, box), box, old.stride};
   } else if (s == 0 && result_.data != nullptr) {
@@ -84,7 +111,7 @@ void Interpreter::compute(int s, const Box& box) {
       std::fill_n(state.tile.data, kCell, static_cast<float>(node.value));
       break;
     case Action::load:
-      layout_.load(state.tile, call_.tensors[s]);
+      if (!state.is_borrowed) layout_.load(state.tile, call_.tensors[s]);
       break;
     case Action::gather:
       gather(state.tile);
@@ -106,10 +133,12 @@ void Interpreter::compute(int s, const Box& box) {
 
 void Interpreter::gather(const Tile& tile) {
   const int lane = layout_.lane_axis();
-  Box slab = tile.box;
-  for (Index first = tile.box[lane].begin; first < tile.box[lane].end; first += kCell) {
-    slab[lane] = {first, std::min(first + kCell, tile.box[lane].end)};
-    reader_.read_cells(slab, layout_.locate(tile, slab), tile.stride);
+  const Range lanes = tile.box[lane];
+  const Index at_once = tile.stride[lane] == kCell ? lanes.size() : kCell;
+  Box part = tile.box;
+  for (Index first = lanes.begin; first < lanes.end; first += at_once) {
+    part[lane] = {first, std::min(first + at_once, lanes.end)};
+    reader_.read_cells(part, layout_.locate(tile, part), tile.stride);
   }
 }
 
@@ -121,7 +150,8 @@ void Interpreter::map(int s, const Box& box) {
     in[i] = layout_.locate(states_[step.operands[i]].tile, box);
   Nest nest;
   // A tile in memory has its slabs innermost.
-  const int turn = result_.data != nullptr ? 1 : 0;
+  const int lane = layout_.lane_axis();
+  const int turn = out.stride[lane] == kCell || states_[step.operands[0]].is_borrowed ? 1 : 0;
   for (int level = turn; level < layout_.rank() + turn; ++level) {
     const int axis = layout_.axis_at(level < layout_.rank() ? level : 0);
     Loop loop{layout_.cells_along(box, axis), {out.stride[axis]}};
@@ -149,11 +179,9 @@ void Interpreter::store(int s) {
   const Tile& tile = states_[s].tile;
   if (const auto& partials = call_.partials[s])
     return layout_.store(tile, tile.box, partials->part(index_));
-  Box owned{};
-  for (int axis = 0; axis < layout_.rank(); ++axis) {
-    owned[axis] = owned_range(call_.stage.steps[s], axis, index_[axis]);
-    if (owned[axis].empty()) return;
-  }
+  const Box owned = owned_box(s);
+  if (std::any_of(owned.begin(), owned.begin() + layout_.rank(), std::mem_fn(&Range::empty)))
+    return;
   layout_.store(tile, owned, call_.tensors[s]);
 }
 

@@ -34,12 +34,15 @@ class Interpreter {
  private:
   struct StepState {
     Tile tile;
+    bool is_borrowed = false;  // It lies in a tensor, which no later step may overwrite.
     Reducer reducer;
     Pooler pooler;
   };
 
   void run_tiles(const Box& tiles, int level);
   void run_tile();
+  bool borrows(int s, const Box& box) const;
+  Box owned_box(int s) const;
   void compute(int s, const Box& box);
   void gather(const Tile& tile);
   void map(int s, const Box& box);

@@ -67,8 +67,9 @@ void Reader::read(const Box& box, float* to, const Strides& strides) {
 
 void Reader::read_cells(const Box& box, float* to, const Strides& strides) {
   read(box, to, strides);
-  const Index lanes = box[layout_.lane_axis()].size();
-  if (lanes == kCell) return;
+  const Index lanes = box[layout_.lane_axis()].size() % kCell;
+  if (lanes == 0) return;
+  to += box[layout_.lane_axis()].size() - lanes;
   // A value with one lane fills its cell, and in others stale bits might be subnormal.
   Nest spare;
   for (int level = 1; level < layout_.rank(); ++level) {
@@ -126,27 +127,31 @@ void Reader::read_piece(const Piece& piece, Index sample, Range lanes, float* to
   const bool fills = std::ranges::count(piece, kFill, &Run::source) > 0;
   if (fills || intake_.maps.empty()) return copy_piece(piece, lanes, to, strides);
   const Range whole = {lanes.begin, lanes.end - lanes.size() % kCell};
-  if (!whole.empty()) {
-    copy_piece(piece, whole, to, strides);
-    apply_maps(piece, sample, whole, to, strides);
-  }
+  const bool in_place = (*intake_.source.strides)[layout_.lane_axis()] == 1;
+  const auto read_cells = [&](Range some) {
+    float* const cells = to + (some.begin - lanes.begin);
+    if (!in_place) copy_piece(piece, some, cells, strides);
+    apply_maps(piece, sample, some, cells, strides, in_place);
+  };
+  if (!whole.empty()) read_cells(whole);
   if (whole == lanes) return;
+  if (!whole.empty()) return read_cells({lanes.end - kCell, lanes.end});
 
-  // Maps work on whole cells, for which the last lanes have no room where they go.
+  // Maps work on whole cells, for which so few lanes have no room where they go.
   Box box{};
   for (int axis = 0; axis < layout_.rank(); ++axis) box[axis].end = piece[axis].count;
   const auto [dense, floats] = layout_.packed_positions(box, kCell);
   float* cells = cells_.reserve(floats);
   std::fill_n(cells, floats, 0.0f);
-  copy_piece(piece, {whole.end, lanes.end}, cells, dense);
-  apply_maps(piece, sample, {whole.end, whole.end + kCell}, cells, dense);
+  copy_piece(piece, lanes, cells, dense);
+  apply_maps(piece, sample, {lanes.begin, lanes.begin + kCell}, cells, dense, false);
   Nest nest;
   for (int level = 1; level < layout_.rank(); ++level) {
     const int axis = layout_.axis_at(level);
     nest.push({piece[axis].count, {strides[axis], dense[axis]}});
   }
-  nest.push({lanes.end - whole.end, {1, 1}});
-  nest.copy(layout_.kernels().copy, to + whole.size(), cells);
+  nest.push({lanes.size(), {1, 1}});
+  nest.copy(layout_.kernels().copy, to, cells);
 }
 
 void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Strides& strides) const {
@@ -167,31 +172,37 @@ void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Stride
 
 // Only convolutions have maps in their intakes, so the lanes hold channels and axis 0 the samples.
 void Reader::apply_maps(const Piece& piece, Index sample, Range lanes, float* to,
-                        const Strides& strides) const {
+                        const Strides& strides, bool from_source) const {
+  const float* flowing = from_source ? intake_.source.data + lanes.begin : to;
+  Strides flowing_strides = strides;
+  for (int axis = 0; from_source && axis < layout_.rank(); ++axis) {
+    if (axis == 1) continue;
+    flowing += piece[axis].source * (*intake_.source.strides)[axis];
+    flowing_strides[axis] = piece[axis].source_step * (*intake_.source.strides)[axis];
+  }
   for (const IntakeOperands::Map& map : intake_.maps) {
     std::array<const float*, 3> in{};
-    Loop samples{piece[0].count, {strides[0]}};
-    Loop slabs{lanes.size() / kCell, {kCell}};
-    std::array<Index, 4> flows = {1};
+    std::array<Loop, kMaxRank> loops;
+    for (int axis = 0; axis < layout_.rank(); ++axis)
+      loops[axis] = {piece[axis].count, {strides[axis]}};
+    loops[1] = {lanes.size() / kCell, {kCell}};
     for (int i = 0; i < length(map.operands); ++i) {
       const IntakeOperands::Operand& operand = map.operands[i];
       const bool is_flowing = operand.values.empty();
-      flows[i + 1] = is_flowing ? 1 : 0;
-      in[i] = is_flowing ? to
+      in[i] = is_flowing ? flowing
                          : operand.values.data() + sample * operand.per_sample +
                                lanes.begin * operand.per_channel;
-      samples.stride[i + 1] = is_flowing ? strides[0] : operand.per_sample;
-      slabs.stride[i + 1] = is_flowing ? kCell : operand.per_channel * kCell;
+      for (int axis = 0; is_flowing && axis < layout_.rank(); ++axis)
+        loops[axis].stride[i + 1] = flowing_strides[axis];
+      if (!is_flowing) loops[0].stride[i + 1] = operand.per_sample;
+      loops[1].stride[i + 1] = is_flowing ? kCell : operand.per_channel * kCell;
     }
     Nest nest;
-    nest.push(samples);
-    nest.push(slabs);
-    for (int axis = 2; axis < layout_.rank(); ++axis) {
-      Loop positions{piece[axis].count, flows};
-      for (Index& stride : positions.stride) stride *= strides[axis];
-      nest.push(positions);
-    }
+    for (int level = 1; level <= layout_.rank(); ++level)
+      nest.push(loops[layout_.axis_at(level % layout_.rank())]);
     nest.run(to, in, layout_.kernels().map[static_cast<int>(map.op)]);
+    flowing = to;
+    flowing_strides = strides;
   }
 }
 

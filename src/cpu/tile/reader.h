@@ -39,7 +39,7 @@ class Reader {
 
   // Writes the box's own lanes and no others. `strides` are those of the positions.
   void read(const Box& box, float* to, const Strides& strides);
-  // The same for at most 16 lanes of a tile, whose cells it fills.
+  // The same for lanes that lie side by side in a tile, whose cells it fills.
   void read_cells(const Box& box, float* to, const Strides& strides);
 
   // Where a box starts in the source. That is its first value, if there is no intake.
@@ -60,8 +60,9 @@ class Reader {
   void read_pieces(const Box& box, Piece& piece, int level, float* to, const Strides& strides);
   void read_piece(const Piece& piece, Index sample, Range lanes, float* to, const Strides& strides);
   void copy_piece(const Piece& piece, Range lanes, float* to, const Strides& strides) const;
-  void apply_maps(const Piece& piece, Index sample, Range lanes, float* to,
-                  const Strides& strides) const;
+  // To what lies at `to`, unless the first takes it from the source.
+  void apply_maps(const Piece& piece, Index sample, Range lanes, float* to, const Strides& strides,
+                  bool from_source) const;
 
   TileLayout layout_;
   const IntakeOperands& intake_;

@@ -62,7 +62,8 @@ void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, c
   // First each lane on its own, across the other reduced axes.
   Tile per_lane = in;
   per_lane.data = layout.locate(in, box);
-  if (!across_lanes || count > 1 || centre != nullptr) {
+  const bool is_one_row = collapses && count == 1;
+  if (!is_one_row && (!across_lanes || count > 1 || centre != nullptr)) {
     Box kept = out.box;
     kept[lane] = box[lane];
     const float* const from = per_lane.data;
@@ -84,19 +85,22 @@ void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, c
   Nest positions;
   for (int level = 1; level < layout.rank(); ++level) {
     const int axis = layout.axis_at(level);
-    positions.push({out.box[axis].size(), {out.stride[axis], per_lane.stride[axis]}});
+    positions.push(
+        {out.box[axis].size(),
+         {out.stride[axis], per_lane.stride[axis], centre != nullptr ? centre->stride[axis] : 0}});
   }
   const bool is_short = node.op == Op::sum && collapses && group <= kLongestShortSum * 4;
-  const LaneReduction task{.reduction = is_short            ? Reduction::short_sum
-                                        : centre != nullptr ? Reduction::sum
-                                                            : reduction_of(node.op),
+  const LaneReduction task{.reduction = is_short                           ? Reduction::short_sum
+                                        : centre != nullptr && !is_one_row ? Reduction::sum
+                                                                           : reduction_of(node.op),
                            .lanes = box[lane].size(),
                            .group = group,
                            .collapses = collapses,
                            .in_per_slab = per_lane.stride[lane],
                            .out_per_slab = out.stride[lane],
                            .scale = averages ? 1.0 / static_cast<double>(group) : 1.0};
-  positions.run(out.data, {per_lane.data},
+  positions.run(out.data,
+                {per_lane.data, centre != nullptr ? layout.locate(*centre, out.box) : nullptr},
                 [&](const Plane& plane) { kernels.reduce_lanes(plane, task); });
 }
 
@@ -157,8 +161,9 @@ void Pooler::run(const TileLayout& layout, const Node& node, const Step& step, c
       task.reduction = Reduction::short_sum;
     // A dilated window may lie wholly in the padding. It reads nothing, and `in` may be stale.
     float* const result = layout.locate(out, to);
-    nest.run(result, {task.count == 0 ? result : layout.locate(in, from)},
-             [&](const Plane& plane) { layout.kernels().reduce_cells(plane, task); });
+    nest.in_order_of(0).run(
+        result, {task.count == 0 ? result : layout.locate(in, from)},
+        [&](const Plane& plane) { layout.kernels().reduce_cells(plane, task); });
   } while (advance(choice_, counts_));
 }
 

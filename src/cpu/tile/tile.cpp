@@ -8,9 +8,12 @@ Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) cons
   Tile tile{.box = box};
   Index floats = kCell;
   for (int level = rank_ - 1; level >= 0; --level) {
-    const int axis = axis_at(level);
-    // A row that goes to many slabs would otherwise fall into one set of the cache.
-    if (level == 0 && staggers_slabs_ && cells_along(box, axis) > 4) floats = staggered(floats);
+    const int axis = axis_at(has_whole_rows_ ? (level + 1) % rank_ : level);
+    // Steps from slab to slab, or from row to row, would otherwise fall into few sets of the cache.
+    const bool staggers = has_whole_rows_
+                              ? level == rank_ - 2 && floats % (Index{kCell} * kCell) == 0
+                              : level == 0 && staggers_slabs_ && cells_along(box, axis) > 4;
+    if (staggers) floats = staggered(floats);
     tile.stride[axis] = !shape.empty() && shape[axis] == 1 ? 0 : floats;
     floats *= cells_along(box, axis);
   }
@@ -96,6 +99,16 @@ void TileLayout::copy(const Tile& to, const Tile& from, const Box& box) const {
   nest.run(locate(to, box), {locate(from, box)}, kernels_->copy);
 }
 
+void TileLayout::clear_spare_lanes(const Tile& tile, Index first) const {
+  static constexpr float kZero = 0;
+  Nest nest;
+  for (int level = 1; level < rank_; ++level)
+    nest.push({tile.box[axis_at(level)].size(), {tile.stride[axis_at(level)]}});
+  nest.push({kCell - first, {1}});
+  nest.run(tile.data + (cells_along(tile.box, lane_axis_) - 1) * tile.stride[lane_axis_] + first,
+           {&kZero}, kernels_->copy);
+}
+
 void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const {
   const Shape& strides = *tensor.strides;
   float* const cells = locate(tile, box);
@@ -137,9 +150,7 @@ void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool 
   const Index rest = box[lane_axis_].size() % kCell;
   if (whole_slabs > 0) move(0, whole_slabs, kCell, strides[lane_axis_]);
   if (rest == 0) return;
-  // Spare lanes never reach a result, but stale bits in them may be subnormal, which is slow.
-  if (!storing)
-    std::fill_n(cells + whole_slabs * tile.stride[lane_axis_], tile.stride[lane_axis_], 0.0f);
+  if (!storing) clear_spare_lanes(tile, 0);
   move(whole_slabs, 1, rest, strides[lane_axis_]);
 }
 

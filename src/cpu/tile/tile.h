@@ -14,7 +14,9 @@ struct Tensor {
   float* data = nullptr;
   const Shape* strides = nullptr;
   bool is_huge = false;  // What is written to it leaves the caches before anything reads it.
-  const Shape* channel_offsets = nullptr;  // See plan::Placement.
+  // These two are as in plan::Placement.
+  const Shape* channel_offsets = nullptr;
+  bool has_spare_channels = false;
 };
 
 // A box of one value, as cells. Along the lane axis the box starts at a multiple of 16 and a
@@ -47,13 +49,15 @@ class Scratch {
 };
 
 // How a stage lays out its tiles: slabs of the lane axis outermost, then the other axes in order.
+// With Stage::has_whole_rows the slabs are innermost instead.
 class TileLayout {
  public:
   TileLayout(const Kernels& kernels, const Stage& stage)
       : kernels_(&kernels),
         rank_(stage.rank()),
         lane_axis_(stage.lane_axis),
-        staggers_slabs_(!stage.contraction) {}
+        staggers_slabs_(!stage.contraction),
+        has_whole_rows_(stage.has_whole_rows) {}
 
   const Kernels& kernels() const { return *kernels_; }
   int rank() const { return rank_; }
@@ -68,7 +72,11 @@ class TileLayout {
 
   // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
   Tile make(const Box& box, const Shape& shape, Scratch& scratch) const;
-  // A box of a tensor whose lanes are whole cells.
+  // Whether this box of the tensor lies in memory as cells, and if so, that tile.
+  bool lies_in_cells(const Box& box, Tensor tensor) const {
+    return (*tensor.strides)[lane_axis_] == 1 && tensor.channel_offsets == nullptr &&
+           (box[lane_axis_].size() % kCell == 0 || (lane_axis_ == 1 && tensor.has_spare_channels));
+  }
   Tile in_memory(const Box& box, Tensor tensor) const;
   // The strides and the size of the box's positions, in row-major order and `pitch` floats each.
   std::pair<Strides, Index> packed_positions(const Box& box, Index pitch) const;
@@ -79,6 +87,9 @@ class TileLayout {
   void store(const Tile& tile, const Box& box, Tensor to) const;
 
   void copy(const Tile& to, const Tile& from, const Box& box) const;
+  // Of the last slab, from lane `first` on. Spare lanes never reach a result, but stale bits in
+  // them may be subnormal, which is slow.
+  void clear_spare_lanes(const Tile& tile, Index first) const;
 
  private:
   void transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const;
@@ -88,6 +99,7 @@ class TileLayout {
   int rank_;
   int lane_axis_;
   bool staggers_slabs_;  // Contractions count on dense tiles.
+  bool has_whole_rows_;
 };
 
 }  // namespace tailfuse::cpu

@@ -1,9 +1,9 @@
-// The direct algorithm multiplies every tap with every input that it meets. Its three methods
+// The direct algorithm multiplies every tap with every input that it meets. Its methods
 // differ in what the lanes of a multiply-add hold.
 #include <cmath>
 
 #include "cpu/contraction/direct/contractor.h"
-#include "cpu/schedule/schedule.h"
+#include "cpu/contraction/direct/methods.h"
 #include "cpu/tile/nest.h"
 
 namespace tailfuse::cpu::direct {
@@ -181,9 +181,9 @@ class Dots final : public Broadcasting {
 // Output channels of narrow groups, each with an input of its own.
 class Lanewise final : public Method {
  public:
-  explicit Lanewise(const Contraction& layer) {
+  Lanewise(const Contraction& layer, bool lies_in_cells) {
     steps_through_depth = false;
-    reads_in_place = layer.depth == 1 && layer.group_channels == 1 && layer.groups % kCell == 0;
+    reads_in_place = layer.depth == 1 && layer.group_channels == 1 && lies_in_cells;
     through = Through::clamps;
   }
 
@@ -227,8 +227,11 @@ class Lanewise final : public Method {
 
 Methods offer(const Schedule& plan, const Stage& stage) {
   const Contraction& layer = stage.layer();
-  if (layer.groups > 1 && layer.group_channels < kCell / 2)
-    return {std::make_shared<Lanewise>(layer)};
+  if (layer.is_planar) return {planar_method()};
+  if (layer.groups > 1 && layer.group_channels < kCell / 2) {
+    if (auto sliding = sliding_method(plan, stage)) return {std::move(sliding)};
+    return {std::make_shared<Lanewise>(layer, plan.lies_in_cells(stage.intake.source, 1))};
+  }
   Methods methods = {std::make_shared<Broadcasting>(layer)};
   if (plan.graph[stage.steps[0].node].op != Op::linear && layer.groups == 1 &&
       layer.group_channels <= kMostDotChannels)

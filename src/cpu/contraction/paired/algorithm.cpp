@@ -18,11 +18,13 @@ class Paired final : public Method {
   Paired(const Schedule& plan, const Stage& stage) {
     const Contraction& layer = stage.layer();
     const Node& node = plan.graph[stage.steps[0].node];
-    may_pack_by_tile_ =
-        layer.taps == 1 && !layer.frozen && plan.placements[node.operands[1]].strides[1] == 1;
+    may_pack_by_tile = layer.taps == 1 && !layer.frozen &&
+                       std::ranges::none_of(stage.steps[0].sliding, &Sliding::padding) &&
+                       plan.placements[node.operands[1]].strides[1] == 1;
     rounds_by_tile = true;  // The tile decides which rows share a chunk, and so a verdict.
     grid[stage.lane_axis].span = 2 * Index{plan.machine.vector_width};
-    packing = {plan.machine.vector_width};
+    packing = {plan.machine.vector_width,
+               std::ranges::any_of(stage.steps[0].sliding, &Sliding::padding) ? 1 : 0};
     steps_through_depth = false;
     through = Through::adds_and_clamps;
   }
@@ -87,8 +89,8 @@ class Paired final : public Method {
     const double reading =
         k.read_past_l2 * spilled(all_lines * kCellBytes, l2 / 2) + k.read_distant * distant;
     const bool packs_ahead =
-        !may_pack_by_tile_ || (all_lines * kCellBytes <= kMostBytesPackedAhead &&
-                               reading + ahead / real(position_tiles) < by_tile);
+        !may_pack_by_tile || (all_lines * kCellBytes <= kMostBytesPackedAhead &&
+                              reading + ahead / real(position_tiles) < by_tile);
     cycles += slabs * terms * (packs_ahead ? reading : by_tile);
     return {.per_piece = cycles,
             .per_call = (packs_ahead ? all_lines * ahead : 0) + k.call,
@@ -105,6 +107,9 @@ class Paired final : public Method {
 
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
                                          const ContractionOperands& operands) const override {
+    // Its rows hold the padding as zeros, which such weights must not meet.
+    if (!operands.packed->is_finite)
+      return std::make_unique<direct::DirectContractor>(layout, stage, operands, nullptr);
     return std::make_unique<PairContractor>(layout, stage, operands);
   }
 
@@ -113,12 +118,10 @@ class Paired final : public Method {
 
   // Cycles for what would be one multiply-add of vectors. Pairs take 5 instructions for 4 of those.
   static double per_product(const Machine& machine) {
-    return (machine.adds_apart ? machine.costs->pairs.product
-                               : 1.25 * machine.costs->direct.slowdown) /
-           2;
+    const auto& k = machine.costs->pairs;
+    if (!machine.adds_apart) return 1.25 * machine.costs->direct.slowdown / 2;
+    return (machine.vector_width == kCell ? k.wide_product : k.product) / 2;
   }
-
-  bool may_pack_by_tile_ = false;
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ class PairContractor final : public direct::DirectContractor {
 
   Scratch row_floats_;
   PackedRows rows_;
-  Box rows_box_{};                   // What they hold, if there is only one pass.
+  std::optional<Box> rows_box_;      // What they hold, if there is only one pass.
   std::vector<std::uint8_t> pairs_;  // Whether each chunk passes the screen,
   Index failed_chunks_ = 0;          // and how many do not.
   std::vector<TermRun> runs_;

@@ -11,6 +11,20 @@ inline constexpr int kTermsAtOnce = 4;  // Both operands are padded with zeros t
 // The rows that the micro-kernel takes at once, with two vectors of sums for each.
 constexpr int chunk_rows(int accumulators) { return accumulators < 24 ? 5 : 10; }
 
+// Whether vector `v` of a row's sums takes this pair of terms as one product. Half of them is all
+// that a core can issue with narrow vectors. Two thirds would load both kinds of unit alike.
+constexpr bool is_paired(int width, int v, std::int64_t pair) {
+  const int of_eight = width == kCell ? (v == 0 ? 0b01101101 : 0b11010110) : 0b01010101 << v;
+  return (of_eight >> pair % 8 & 1) != 0;
+}
+
+// Half of the pairs of each vector have their second term negated, in both operands. No product
+// changes, but inputs of one sign no longer add up in the corrections.
+constexpr bool is_negated(int width, std::int64_t term) {
+  const int of_sixteen = width == kCell ? 0b1011110000011100 : 0b1100110011001100;
+  return term % 2 == 1 && (of_sixteen >> term / 2 % 16 & 1) != 0;
+}
+
 // One slab of weights over one pass starts with this, and goes on as [term][16].
 struct PanelHead {
   float scales[kCell];

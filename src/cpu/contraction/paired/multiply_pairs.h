@@ -1,8 +1,7 @@
 // The micro-kernel of paired products. Each row has two vectors of sums. For each pair of terms one
 // of them takes (x0 + w1) * (x1 + w0), and the other x0 * w0 and x1 * w1, so both use the same
 // broadcasts. They change roles with each pair, or the latency of the second would set the pace.
-// The order of the instructions is the fastest of a search on Zen 3, where it makes 1.24 times the
-// FLOPs of the multiply-add units' peak.
+// With AVX2, the order of the instructions is the fastest of a search on Zen 3.
 #pragma once
 
 #include <cstddef>
@@ -25,18 +24,32 @@ TAILFUSE_INLINE void multiply_term(PairedSums& sums, const float* x,
   const Vec w[2] = {Vec::load(weights[0] + Index{kTerm} * kCell),
                     Vec::load(weights[1] + Index{kTerm} * kCell)};
   unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
-    const Vec value = x[r * kCell + kTerm];
+    const Vec value = broadcast(x + r * kCell + kTerm);
     accumulate<true>(sums[r][0], value, w[0]);
     accumulate<true>(sums[r][1], value, w[1]);
   });
   asm volatile("" ::: "memory");  // Or later loads move up, and spill the sums.
 }
 
+TAILFUSE_INLINE void accumulate_pair(Vec& sum, Vec x0, Vec x1, const Vec (&w)[2]) {
+#if defined(__AVX512F__)
+  // Or GCC makes all additions first, and spills their results.
+  Floats a;
+  Floats b;
+  asm volatile(
+      "vaddps %[x0], %[w1], %[a]\n vaddps %[x1], %[w0], %[b]\n vfmadd231ps %[a], %[b], %[sum]"
+      : [sum] "+v"(sum.raw), [a] "=&v"(a), [b] "=&v"(b)
+      : [x0] "v"(x0.raw), [x1] "v"(x1.raw), [w0] "v"(w[0].raw), [w1] "v"(w[1].raw));
+#else
+  sum = (x0 + w[1]) * (x1 + w[0]) + sum;
+#endif
+}
+
 // That term and the next.
 template <int kRows, int kTerm>
 TAILFUSE_INLINE void multiply_pair(PairedSums& sums, const float* x,
                                    const float* const (&weights)[2]) {
-  constexpr int kPaired = kTerm / 2 % 2;
+  constexpr int kPaired = is_paired(kWidth, 1, kTerm / 2) ? 1 : 0;
   constexpr int kPlain = 1 - kPaired;
 #if defined(__FMA__) && TAILFUSE_WIDTH == 8
   // This needs every register, and compilers spill some. Row 0 loads the weights as it goes.
@@ -68,19 +81,22 @@ TAILFUSE_INLINE void multiply_pair(PairedSums& sums, const float* x,
 #undef TAILFUSE_SUMS
   // clang-format on
 #else
-  const auto weight = [&](int v, int j) {
-    return Vec::load(weights[v] + Index{kTerm + j} * kCell);
-  };
-  const Vec plain[2] = {weight(kPlain, 0), weight(kPlain, 1)};
-  const Vec paired[2] = {weight(kPaired, 0), weight(kPaired, 1)};
-  unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
-    const Vec x0 = x[r * kCell + kTerm];
-    const Vec x1 = x[r * kCell + kTerm + 1];
-    accumulate<true>(sums[r][kPlain], x0, plain[0]);
-    accumulate<true>(sums[r][kPlain], x1, plain[1]);
-    accumulate<true>(sums[r][kPaired], x0 + paired[1], x1 + paired[0]);
-    asm volatile("" ::: "memory");
+  Vec w[2][2];
+  unrolled<4>([&](auto i) __attribute__((always_inline)) {
+    w[i % 2][i / 2] = Vec::load(weights[i % 2] + Index{kTerm + i / 2} * kCell);
   });
+  unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
+    const Vec x0 = broadcast(x + r * kCell + kTerm);
+    const Vec x1 = broadcast(x + r * kCell + kTerm + 1);
+    if constexpr (is_paired(kWidth, kPlain, kTerm / 2)) {
+      accumulate_pair(sums[r][kPlain], x0, x1, w[kPlain]);
+    } else {
+      accumulate<true>(sums[r][kPlain], x0, w[kPlain][0]);
+      accumulate<true>(sums[r][kPlain], x1, w[kPlain][1]);
+    }
+    accumulate_pair(sums[r][kPaired], x0, x1, w[kPaired]);
+  });
+  asm volatile("" ::: "memory");
 #endif
 }
 
@@ -90,25 +106,32 @@ template <int kRows, bool kPairs>
 TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, Index first,
                                const float* ahead) {
   unrolled<2 * kChunkRows>([&](auto i) __attribute__((always_inline)) {
-    sums[i / 2][i % 2] =
-        kPairs && i < 2 * kRows ? product.input.corrections[i % 2][first + i / 2] : 0;
+    sums[i / 2][i % 2] = kPairs && i < 2 * kRows
+                             ? broadcast(product.input.corrections[i % 2] + first + i / 2)
+                             : 0.0f;
   });
   const float* x = product.input.values + product.input.starts[first];
   const float* weights[2] = {product.heads[0] + kHeadFloats, product.heads[1] + kHeadFloats};
-  const auto multiply = [&]<int kTerms>(Constant<kTerms>,
-                                        Index floats) __attribute__((always_inline)) {
-    unrolled<kTerms / 2>([&](auto pair) __attribute__((always_inline)) {
-      if constexpr (kPairs) {
-        multiply_pair<kRows, 2 * pair>(sums, x, weights);
-      } else {
-        multiply_term<kRows, 2 * pair>(sums, x, weights);
-        multiply_term<kRows, 2 * pair + 1>(sums, x, weights);
-      }
-    });
+  const auto multiply = [&]<int kFirst, int kTerms>(Constant<kFirst>, Constant<kTerms>)
+                            __attribute__((always_inline)) {
+                              unrolled<kTerms / 2>([&](auto pair) __attribute__((always_inline)) {
+                                if constexpr (kPairs) {
+                                  multiply_pair<kRows, kFirst + 2 * pair>(sums, x, weights);
+                                } else {
+                                  multiply_term<kRows, 2 * pair>(sums, x, weights);
+                                  multiply_term<kRows, 2 * pair + 1>(sums, x, weights);
+                                }
+                              });
+                            };
+  const auto advance = [&](Index terms, Index floats) __attribute__((always_inline)) {
     x += floats;
-    weights[0] += Index{kTerms} * kCell;
-    weights[1] = kWidth < kCell ? weights[0] + kWidth : weights[1] + Index{kTerms} * kCell;
+    weights[0] += terms * kCell;
+    weights[1] = kWidth < kCell ? weights[0] + kWidth : weights[1] + terms * kCell;
     asm("" : "+r"(x), "+r"(weights[0]));
+  };
+  const auto multiply_few = [&]() __attribute__((always_inline)) {
+    multiply(Constant<0>{}, Constant<kTermsAtOnce>{});
+    advance(kTermsAtOnce, kTermsAtOnce);
   };
   const float* const end = weights[0] + product.terms * kCell;
   const float* const cells_end = weights[0] + (product.terms & -kCell) * kCell;
@@ -118,14 +141,21 @@ TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, I
     __builtin_prefetch(ahead, 0, 2);
     __builtin_prefetch(ahead + second, 0, 2);
     if constexpr (kPairs) {
-      multiply(Constant<kCell>{}, Index{kChunkRows} * kCell);
+      multiply(Constant<0>{}, Constant<kCell>{});
+      advance(kCell, Index{kChunkRows} * kCell);
     } else {
-      for (const float* const cell_end = x + kCell; x != cell_end;)
-        multiply(Constant<kTermsAtOnce>{}, kTermsAtOnce);
+      for (const float* const cell_end = x + kCell; x != cell_end;) multiply_few();
       x += Index{kChunkRows - 1} * kCell;
     }
   }
-  while (weights[0] != end) multiply(Constant<kTermsAtOnce>{}, kTermsAtOnce);
+  if constexpr (kPairs && kWidth == kCell) {
+    unrolled<kCell / kTermsAtOnce - 1>([&](auto i) __attribute__((always_inline)) {
+      if (weights[0] + i * kTermsAtOnce * kCell < end)
+        multiply(Constant<i * kTermsAtOnce>{}, Constant<kTermsAtOnce>{});
+    });
+  } else {
+    while (weights[0] != end) multiply_few();
+  }
 }
 
 // Corrects the sums, undoes the scales and adds the bias.

@@ -1,5 +1,6 @@
 #include "cpu/contraction/paired/panels.h"
 
+#include <atomic>
 #include <bit>
 #include <cmath>
 
@@ -11,9 +12,6 @@ namespace {
 
 // A channel of large inputs often has small weights. So each term gets a power of two that moves
 // the typical size of its weights over to the input, going by a few slabs.
-//
-// Every other pair of a vector of sums also has its second term negated, in both operands. No
-// product changes, but inputs of one sign no longer add up in the corrections.
 void find_factors(const Contraction& layer, const WeightPacker& packer, float* packed) {
   const Passes passes(layer);
   const Index samples = std::min<Index>(packer.slabs(), layer.frozen ? 8 : 2);
@@ -43,7 +41,7 @@ void find_factors(const Contraction& layer, const WeightPacker& packer, float* p
     const float square = squares[k] / columns;
     const int exponent = std::isfinite(square) ? std::ilogb(std::max(square, 1e-24f)) : 0;
     const int shift = (exponent + (exponent < 0 ? 1 : 0)) / 2;
-    const float sign = k % 8 == 5 || k % 8 == 7 ? -1 : 1;
+    const float sign = is_negated(packer.kernels().vector_width, k) ? -1 : 1;
     packed[passes.input_factors(0) + k] = sign * std::bit_cast<float>((127 + shift) << 23);
     packed[passes.weight_factors(0) + k] = sign * std::bit_cast<float>((127 - shift) << 23);
   }
@@ -66,15 +64,18 @@ PackedWeights pack_weights(const Stage& stage, const WeightPacker& packer, int t
   Buffer buffer = allocate(passes.panel(slabs, 0));
   float* const packed = buffer.get();
   find_factors(layer, packer, packed);
+  const bool has_padding = std::ranges::any_of(stage.steps[0].sliding, &Sliding::padding);
+  std::atomic<bool> is_finite = true;
   std::vector<Scratch> spares(threads);
   parallel_for(slabs, packer.worth_sharing() ? threads : 1, [&](Index slab, int worker) {
-    if (layer.taps == 1) {
+    if (!has_padding && layer.taps == 1) {
       for (Index pass = 0; pass < passes.count; ++pass)
         pack_panel(packer, packed, passes, slab, pass, packed + passes.panel(slab, pass));
       return;
     }
     float* const plain = spares[worker].reserve(passes.terms * kCell);
     packer.pack_channels(slab, {0, layer.depth}, layer.depth, plain);
+    if (!packer.are_finite(plain, passes.terms * kCell)) is_finite = false;
     for (Index pass = 0; pass < passes.count; ++pass) {
       const Range terms = passes[pass];
       float* const panel = packed + passes.panel(slab, pass);
@@ -83,7 +84,7 @@ PackedWeights pack_weights(const Stage& stage, const WeightPacker& packer, int t
           .finish_panel(panel, terms.size(), packed + passes.weight_factors(pass), slab);
     }
   });
-  return {.data = std::move(buffer)};
+  return {.data = std::move(buffer), .is_finite = is_finite};
 }
 
 }  // namespace tailfuse::cpu::paired

@@ -128,8 +128,9 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
   const bool is_whole = task.run_count == 1 && task.runs->count == padded;
   for (Index r = 0; !is_whole && r < kWidth && r < task.count; ++r)
     __builtin_memset(staged + r * kPitch, 0, padded * sizeof(float));
-  Mask of_first;
-  for (int lane = 0; lane < kWidth; ++lane) of_first[lane] = lane % 4 < 2 ? -1 : 0;
+  Mask paired[2];
+  for (int i = 0; i < 2 * kWidth; ++i)
+    paired[i % 2][i / 2] = is_paired(kWidth, i % 2, i / 4) ? -1 : 0;
 
   for (Index done = 0; done < task.count; done += kWidth) {
     const Index count = task.count - done < kWidth ? task.count - done : kWidth;
@@ -147,8 +148,8 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
     };
     const Vec squares = total([](const Moments& m) { return m.squares; });
     const Vec corrections[2] = {
-        total([&](const Moments& m) { return select(of_first, m.products, 0.0f); }) * -0.5f,
-        total([&](const Moments& m) { return select(of_first, 0.0f, m.products); }) * -0.5f};
+        total([&](const Moments& m) { return select(paired[0], m.products, 0.0f); }) * -0.5f,
+        total([&](const Moments& m) { return select(paired[1], m.products, 0.0f); }) * -0.5f};
     const Vec largest =
         larger(larger(corrections[0] * corrections[0], corrections[1] * corrections[1]),
                total([](const Moments& m) { return m.product_squares; }) * 0.5f);
@@ -184,12 +185,10 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
   }
 }
 
-// One vector of columns, whose pairs are the first of every two, or else the second. Returns which
-// pass the screen.
-TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* factors, bool is_first) {
+// The columns of vector `v` of the sums. Returns which pass the screen.
+TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* factors, int v) {
   float* const weights = head + kHeadFloats;
   const Index padded = (terms + kTermsAtOnce - 1) & -kTermsAtOnce;
-  const Index own = is_first ? 0 : 2;
   const auto at = [&](Index k) __attribute__((always_inline)) {
     return Vec::load(weights + k * kCell) * factors[k];
   };
@@ -197,12 +196,16 @@ TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* facto
   Vec correction = 0.0f;
   Vec product_squares = 0.0f;
   for (Index k = 0; k < padded; k += kTermsAtOnce) {
-    const Vec w[kTermsAtOnce] = {at(k + own), at(k + own + 1), at(k + 2 - own), at(k + 3 - own)};
+    const Vec w[kTermsAtOnce] = {at(k), at(k + 1), at(k + 2), at(k + 3)};
     TAILFUSE_UNROLL
     for (int j = 0; j < kTermsAtOnce; ++j) parts[j] = w[j] * w[j] + parts[j];
-    const Vec product = w[0] * w[1];
-    correction = correction - product;
-    product_squares = product * product + product_squares;
+    TAILFUSE_UNROLL
+    for (int j = 0; j < kTermsAtOnce; j += 2) {
+      if (!is_paired(kWidth, v, (k + j) / 2)) continue;
+      const Vec product = w[j] * w[j + 1];
+      correction = correction - product;
+      product_squares = product * product + product_squares;
+    }
   }
   const Vec squares = (parts[0] + parts[1]) + (parts[2] + parts[3]);
   Mask passes =
@@ -249,8 +252,8 @@ inline void finish_panel(float* head, Index terms, const float* factors, Index s
                    (-terms & (kTermsAtOnce - 1)) * sizeof(float) * kCell);
   int failures = 0;
   for (int lane = 0; lane < kCell; lane += kWidth) {
-    const Mask passes =
-        finish_columns(head + lane, terms, factors, (slab * kCell + lane) / kWidth % 2 == 0);
+    const Mask passes = finish_columns(head + lane, terms, factors,
+                                       static_cast<int>((slab * kCell + lane) / kWidth % 2));
     for (int i = 0; i < kWidth; ++i) failures += passes[i] + 1;
   }
   head[offsetof(PanelHead, failures) / sizeof(float)] = static_cast<float>(failures);

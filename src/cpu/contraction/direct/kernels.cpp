@@ -1,0 +1,5 @@
+// Compiled once for each instruction set.
+#include "cpu/contraction/direct/multiply_planes.h"
+#include "cpu/contraction/direct/multiply_sliding.h"
+
+TAILFUSE_TABLE(direct::OwnKernels, slide_channels, slide_positions, multiply_planes<>)
