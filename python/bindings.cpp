@@ -52,21 +52,27 @@ class HeldInputs {
     views_.emplace_back(position, views<const float>({array})[0]);
   }
 
+  // This and `recycle` need the GIL.
   std::vector<Input> with(const std::vector<Input>& others) const {
-    std::vector<Input> all;
-    all.reserve(views_.size() + others.size());
+    std::vector<Input> all = std::move(spare_);
+    all.resize(views_.size() + others.size());
     auto other = others.begin();
+    std::size_t next = 0;
     for (const auto& [position, view] : views_) {
-      while (all.size() < position && other != others.end()) all.push_back(*other++);
-      all.push_back(view);
+      while (next < position && other != others.end()) all[next++] = *other++;
+      all[next++] = view;
     }
-    all.insert(all.end(), other, others.end());
+    while (other != others.end()) all[next++] = *other++;
     return all;
   }
+
+  // The next call need not allocate for each shape again.
+  void recycle(std::vector<Input> all) const { spare_ = std::move(all); }
 
  private:
   Arrays<const float> arrays_;
   std::vector<std::pair<std::size_t, Input>> views_;
+  mutable std::vector<Input> spare_;
 };
 
 // Stretches of memory, and what they held at first.
@@ -124,15 +130,19 @@ bool a_signal_handler_raises() {
 
 void run(const Program& program, const Arrays<const float>& inputs, const Arrays<float>& outputs,
          int threads, WeightCache* weights, const HeldInputs* held, Profile* profile) try {
-  const nb::gil_scoped_release unlocked;
-  std::optional<Interruption> interruption;
-  std::optional<WeightCache> own;
-  if (PyThread_get_thread_ident() == main_thread) {
-    interruption.emplace(a_signal_handler_raises);
-    // The call that a handler has paused may be packing, with its cache locked.
-    if (handlers_running > 0) weights = &own.emplace();
+  std::vector<Input> all = all_inputs(inputs, held);
+  {
+    const nb::gil_scoped_release unlocked;
+    std::optional<Interruption> interruption;
+    std::optional<WeightCache> own;
+    if (PyThread_get_thread_ident() == main_thread) {
+      interruption.emplace(a_signal_handler_raises);
+      // The call that a handler has paused may be packing, with its cache locked.
+      if (handlers_running > 0) weights = &own.emplace();
+    }
+    tooling::run(program, all, views(outputs), {threads, weights}, profile);
   }
-  tooling::run(program, all_inputs(inputs, held), views(outputs), {threads, weights}, profile);
+  if (held != nullptr) held->recycle(std::move(all));
 } catch (const Interrupted&) {
   throw nb::python_error();
 }

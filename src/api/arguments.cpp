@@ -81,7 +81,9 @@ std::vector<Input> checked_inputs(const ir::Graph& graph, std::vector<Input> inp
 std::vector<Output> checked_outputs(const ir::Graph& graph, std::vector<Output> outputs,
                                     const std::vector<Input>& inputs) {
   check_tensors("output", graph, graph.outputs(), outputs);
-  std::vector<Span> taken(inputs.begin(), inputs.end());
+  std::vector<Span> taken;
+  taken.reserve(inputs.size() + outputs.size());
+  for (const Input& input : inputs) taken.emplace_back(input);
   for (int i = 0; i < length(outputs); ++i) {
     const auto reject = [&](const auto&... why) {
       fail("output ", graph.name(graph.outputs()[i]), " overlaps ", why...);

@@ -38,6 +38,7 @@ struct Program::State {
   // The program's own cache, which starts afresh when it is given other params.
   WeightCache own_weights(const std::vector<Input>& inputs) const {
     std::vector<const float*> params;
+    params.reserve(inputs.size());
     for (int i = 0; i < length(inputs); ++i) {
       if (graph[graph.sources()[i]].op == Op::param) params.push_back(inputs[i].data);
     }
@@ -89,7 +90,8 @@ Program tooling::compile(const Graph& graph, const Options& options, const CudaT
 
 void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                   const RunOptions& options) const try {
-  tooling::run(*this, inputs, outputs, options);
+  std::vector<Input> own = inputs;
+  tooling::run(*this, own, outputs, options);
 } catch (const std::bad_alloc&) {
   fail_for_memory("running", state_->graph);
 }
@@ -97,17 +99,18 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
 Profile Program::profile(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                          const RunOptions& options) const {
   Profile profile;
-  tooling::run(*this, inputs, outputs, options, &profile);
+  std::vector<Input> own = inputs;
+  tooling::run(*this, own, outputs, options, &profile);
   return profile;
 }
 
-void tooling::run(const Program& program, std::vector<Input> inputs, std::vector<Output> outputs,
+void tooling::run(const Program& program, std::vector<Input>& inputs, std::vector<Output> outputs,
                   const RunOptions& options, Profile* profile) try {
   std::optional<cpu::Stopwatch> watch;
   if (profile != nullptr) watch.emplace();
   require(!watch || !options.cuda, "a profile is of a run on the CPU, but CUDA options were given");
   const auto& state = Access::state(program);
-  const std::vector<Input> in = checked_inputs(state.graph, std::move(inputs));
+  const std::vector<Input>& in = inputs = checked_inputs(state.graph, std::move(inputs));
   const std::vector<Output> out = checked_outputs(state.graph, std::move(outputs), in);
   std::optional<WeightCache> frozen;
   if (state.options.freeze)

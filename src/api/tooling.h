@@ -52,8 +52,9 @@ void reference_map(std::string_view op, const std::vector<std::span<const double
 std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,
                               const Shape& positions);
 
-// Program::run, or with a place for its result Program::profile, without a copy of each shape.
-void run(const Program& program, std::vector<Input> inputs, std::vector<Output> outputs,
+// Program::run, or with a place for its result Program::profile, without a copy of each shape. It
+// may change the strides of the inputs to others that mean the same.
+void run(const Program& program, std::vector<Input>& inputs, std::vector<Output> outputs,
          const RunOptions& options, Profile* profile = nullptr);
 
 // Like Program::explain, for these strides. An input without data is taken to pass its guards.

@@ -1,8 +1,10 @@
 #include "base/parallel.h"
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <exception>
+#include <memory_resource>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -103,11 +105,13 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
     std::atomic<Index> taken{0};
   };
   const Index stretches = std::min<Index>(threads, count);
-  std::vector<Cursor> cursors(stretches);
+  alignas(Cursor) std::array<std::byte, 128 * sizeof(Cursor)> room;
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::vector<Cursor> cursors(stretches, &memory);
   std::atomic<bool> failed{false};
   std::exception_ptr error;
   Interruption* const interruption = Interruption::current();
-  run_team(threads, [&](int worker) {
+  const auto work = [&](int worker) {
     const Interruption::Cover cover(interruption);
     try {
       for (Index turn = 0; turn < stretches; ++turn) {
@@ -128,7 +132,8 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
     }
-  });
+  };
+  run_team(threads, std::cref(work));
   if (error) std::rethrow_exception(error);
 }
 

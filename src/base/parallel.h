@@ -18,4 +18,11 @@ int thread_count(int requested);
 // Fewer threads run it where there is no room for all. Before each item it checks for interruption.
 void parallel_for(Index count, int threads, const std::function<void(Index, int)>& body);
 
+// A std::function would allocate for a copy.
+template <class Body>
+void parallel_for(Index count, int threads, const Body& body) {
+  const std::function<void(Index, int)> reference = std::cref(body);
+  parallel_for(count, threads, reference);
+}
+
 }  // namespace tailfuse

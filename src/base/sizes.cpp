@@ -34,7 +34,7 @@ std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, c
   return result;
 }
 
-bool advance(Shape& index, const Shape& shape) {
+bool advance_within(std::span<Index> index, std::span<const Index> shape) {
   for (int axis = length(shape) - 1; axis >= 0; --axis) {
     if (++index[axis] < shape[axis]) return true;
     index[axis] = 0;

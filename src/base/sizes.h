@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "base/text.h"
 
@@ -48,6 +49,7 @@ Shape dense_strides(const Shape& shape, int innermost = -1);
 std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to);
 
 // Steps `index` through `shape` in row-major order. Returns false after the last element.
-bool advance(Shape& index, const Shape& shape);
+bool advance_within(std::span<Index> index, std::span<const Index> shape);
+inline bool advance(Shape& index, const Shape& shape) { return advance_within(index, shape); }
 
 }  // namespace tailfuse

@@ -1,137 +1,92 @@
 #include "cpu/executable.h"
 
+#include <thread>
 #include <utility>
 
 #include "base/parallel.h"
 #include "cpu/accuracy/ledger.h"
 #include "cpu/schedule/passes.h"
-#include "cpu/tile/interpreter.h"
+#include "cpu/stage_run.h"
 
 namespace tailfuse::cpu {
 namespace {
 
 constexpr Index kHugeFloats = Index{8} << 20;
+constexpr Index kHugeOutput = Index{4} << 20;  // No stage waits for that.
 // A method that errs no more than the direct method spends nothing, unless its pattern matters. But
 // only up to this many times its allowance, as the direct method does better where one term is
 // huge.
 constexpr double kCreditOfGentleMethods = 8;
 
-std::vector<float> padded_bias(Tensor bias, Index channels) {
-  std::vector<float> padded(round_up(channels, kCell));
-  for (Index c = 0; bias.data != nullptr && c < channels; ++c)
-    padded[c] = bias.data[c * bias.strides->front()];
-  return padded;
-}
-
-void merge_partials(const StageCall& call, int threads) {
-  for (int s = 0; s < length(call.partials); ++s) {
-    const auto& partials = call.partials[s];
-    if (!partials) continue;
-    const int last = call.stage.steps[s].operands.back();
-    const auto& centre = call.partials[last];
-    partials->merge(call.tensors[s], {centre ? &*centre : nullptr, call.tensors[last]}, threads);
-  }
-}
-
-// Returns what the call's meters have read.
-std::vector<budget::Sizes> run_tiles(const StageCall& call, int threads) {
-  std::vector<std::unique_ptr<Interpreter>> interpreters(threads);
-  const auto run = [&](Range tasks) {
-    parallel_for(tasks.size(), threads, [&](Index task, int worker) {
-      if (!interpreters[worker]) interpreters[worker] = std::make_unique<Interpreter>(call);
-      interpreters[worker]->run(tasks.begin + task);
-    });
-  };
-  if (call.stage.bands.empty()) run({0, call.stage.task_count()});
-  for (const Range band : call.stage.bands) run(band);
-  merge_partials(call, threads);
-  std::vector<budget::Sizes> sizes(call.meters.size());
-  for (const auto& interpreter : interpreters) {
-    for (int i = 0; interpreter && i < length(sizes); ++i) merge(sizes[i], interpreter->sizes()[i]);
-  }
-  return sizes;
-}
-
 }  // namespace
 
+// It serves one call at a time.
 class Executable::Call {
  public:
-  Call(const Executable& owner, std::vector<float*> buffers, int threads, WeightStore* frozen)
+  Call(const Executable& owner, int threads)
       : owner_(owner),
         plan_(owner.plan_),
         graph_(plan_.graph),
         accounts_(owner.accounts_),
-        memory_(plan_.workspaces.empty() ? Buffer() : allocate(plan_.workspace_floats)),
-        buffers_(std::move(buffers)),
-        threads_(threads),
-        frozen_(frozen),
-        ledger_(graph_, accounts_) {
-    for (const plan::Workspace& workspace : plan_.workspaces)
-      buffers_.push_back(memory_.get() + workspace.offset);
+        runs_(plan_.stages.size()) {
+    resources_.arenas.resize(threads);
+    resources_.tensors.resize(graph_.size());
+    const int given = length(graph_.sources()) + length(graph_.outputs());
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const plan::Placement& place = plan_.placements[id];
+      if (place.buffer < 0) continue;
+      resources_.tensors[id] = {
+          nullptr, &place.strides,
+          element_count(graph_[id].shape) >= (place.buffer < given ? kHugeOutput : kHugeFloats),
+          place.channel_offsets.empty() ? nullptr : &place.channel_offsets,
+          place.spare_channels > 0};
+      if (place.buffer < given) {
+        places_.push_back({id, place.buffer, place.offset});
+      } else {
+        places_.push_back({id, -1, plan_.workspaces[place.buffer - given].offset + place.offset});
+      }
+    }
   }
 
-  Report run(Stopwatch::Lane timing) && {
+  int threads() const { return resources_.threads(); }
+  std::thread::id user() const { return user_; }
+
+  Report run(std::span<float* const> buffers, WeightStore* frozen, Stopwatch::Lane timing) {
+    const Buffer memory = plan_.workspaces.empty() ? Buffer() : allocate(plan_.workspace_floats);
+    for (const auto [id, buffer, offset] : places_)
+      resources_.tensors[id].data = (buffer < 0 ? memory.get() : buffers[buffer]) + offset;
+    resources_.frozen = frozen;
+    report_ = {};
+    user_ = std::this_thread::get_id();
+    Ledger ledger(graph_, accounts_);
     Ledger::Verdict verdict = Ledger::Verdict::try_again;
     while (verdict == Ledger::Verdict::try_again) {
       ++report_.attempts;
-      for (int s = 0; s < length(plan_.stages) && !ledger_.is_lost(); ++s) {
+      for (int s = 0; s < length(plan_.stages) && !ledger.is_lost(); ++s) {
         const double start = timing.now();
-        take_readings(s);
-        timing.note(plan_, s, run_stage(s), start);
+        take_readings(s, ledger.readings());
+        timing.note(plan_, s, run_stage(s, ledger), start);
       }
-      if (ledger_.is_lost()) {
-        ledger_.start_over();
+      if (ledger.is_lost()) {
+        ledger.start_over();
         continue;
       }
-      take_readings(length(plan_.stages));
-      verdict = ledger_.settle([&] { return least_output(); });
+      take_readings(length(plan_.stages), ledger.readings());
+      verdict = ledger.settle([&] { return least_output(); });
     }
+    for (Arena& arena : resources_.arenas) arena.end_call();
     report_.folds_hold = verdict == Ledger::Verdict::holds;
     return report_;
   }
 
  private:
-  // A contraction with one of its methods, and the weights packed for that.
-  struct Layer {
-    Layer(const Call& call, Ladder::Rung& chosen, const IntakeOperands& input)
-        : rung(chosen),
-          node(call.graph_[rung.stage.steps[0].node]),
-          operands{.input = input,
-                   .packer = WeightPacker(call.owner_.kernels_, call.graph_, rung.stage,
-                                          call.tensor(node.operands[1])),
-                   .bias = padded_bias(
-                       node.operands.size() > 2 ? call.tensor(node.operands[2]) : Tensor{},
-                       node.shape[channel_axis(node)]),
-                   .addend = {},
-                   .phases = rung.phases} {
-      const int addend = rung.stage.layer().finish.addend;
-      if (addend >= 0) operands.addend = call.tensor(rung.stage.steps[addend].node);
-      const Method& method = rung.stage.method();
-      if (!method.packs(rung.stage)) return;
-      const auto pack = [&] { return method.pack(rung.stage, operands.packer, call.threads_); };
-      operands.packed = rung.stage.layer().frozen
-                            ? &call.frozen_->get(operands.packer.identity(), pack)
-                            : &(for_this_call = pack());
-    }
-
-    Ladder::Rung& rung;
-    const Node& node;
-    ContractionOperands operands;
-    PackedWeights for_this_call;
+  struct Place {
+    Id node;
+    int buffer;  // Or -1 for the workspaces.
+    Index offset;
   };
 
-  Tensor tensor(Id id) const {
-    const plan::Placement& placement = plan_.placements[id];
-    if (placement.buffer < 0) return Tensor{};
-    return Tensor{buffers_[placement.buffer] + placement.offset, &placement.strides,
-                  element_count(graph_[id].shape) >= kHugeFloats,
-                  placement.channel_offsets.empty() ? nullptr : &placement.channel_offsets,
-                  placement.spare_channels > 0};
-  }
-
-  IntakeOperands operands_of(const Intake& intake) const {
-    return {graph_, intake, [&](Id id) { return tensor(id); }};
-  }
+  Tensor tensor(Id id) const { return resources_.tensors[id]; }
 
   // It is 0 where the outputs are not finite, or are too many for all of them to be large.
   double least_output() const {
@@ -142,59 +97,78 @@ class Executable::Call {
       if (element_count(graph_[id].shape) > kMostRead || output.channel_offsets != nullptr)
         return 0;
       const Meter meter(owner_.kernels_, graph_[id].shape, -1);
-      least = std::min(least, meter.read_all(output, threads_).least(0));
+      least = std::min(least, meter.read_all(output, threads()).least(0));
     }
     return std::isfinite(least) ? least : 0;
   }
 
-  void take_readings(int s) {
+  void take_readings(int s, budget::Readings& readings) const {
+    if (accounts_.empty()) return;
     const Accounts::Round& round = accounts_.rounds[s];
-    budget::Readings& readings = ledger_.readings();
+    WeightStore* const frozen = resources_.frozen;
     for (const int gauge : round.in_memory) {
       readings.sizes[gauge] =
-          accounts_.meters[gauge].read_all(tensor(accounts_.paths.gauges[gauge].node), threads_);
+          accounts_.meters[gauge].read_all(tensor(accounts_.paths.gauges[gauge].node), threads());
     }
     for (const auto& [id, meter] : round.gates) readings.open[id] = meter.read(tensor(id).data);
     for (const auto [gauge, last] : round.in_intake) {
       Intake intake = plan_.stages[s].intake;
       intake.nodes.resize(last + 1);
       readings.sizes[gauge] = accounts_.meters[gauge].read_all(
-          TileLayout(owner_.kernels_, plan_.stages[s]), operands_of(intake), threads_);
+          TileLayout(owner_.kernels_, plan_.stages[s]),
+          IntakeOperands(graph_, intake, resources_.tensors), threads());
     }
     // The weights of many layers are a job worth sharing.
-    const bool shares = frozen_ == nullptr && accounts_.weight_share < 1;
-    parallel_for(length(round.weights), shares ? threads_ : 1, [&](Index i, int) {
+    const bool shares = frozen == nullptr && accounts_.weight_share < 1;
+    parallel_for(length(round.weights), shares ? threads() : 1, [&](Index i, int) {
       const Node& node = graph_[round.weights[i]];
       const Tensor weights = tensor(node.operands[1]);
       readings.weights[round.weights[i]] =
-          plan_.freezes(node) ? frozen_->squares(graph_, node, weights)
+          plan_.freezes(node) ? frozen->squares(graph_, node, weights)
                               : std::make_shared<budget::WeightSquares>(
                                     weight_squares(graph_, node, weights, accounts_.weight_share));
     });
   }
 
-  // Returns the stage as it has run, which may be with a method that errs less.
-  const Stage& run_stage(int s) {
-    const Stage& planned = plan_.stages[s];
-    const IntakeOperands input = operands_of(planned.intake);
-    std::unique_ptr<Layer> layer;
-    if (planned.contraction)
-      layer = std::make_unique<Layer>(*this, owner_.ladders_[s].top(), input);
-    if (planned.is_fast()) return run_within_budget(s, std::move(layer));
-    run_steps(s, planned, input, layer ? &layer->operands : nullptr);
-    return planned;
+  // It keeps the planned method's, and that of the latest other one.
+  StageRun& prepare(int s, Ladder::Rung& rung) {
+    std::unique_ptr<StageRun>& run = runs_[s][&rung == &owner_.ladders_[s].top() ? 0 : 1];
+    if (!run || &run->rung() != &rung) {
+      std::vector<std::pair<int, const Meter*>> meters;
+      for (const auto [gauge, step] : accounts_.rounds[s].in_tiles)
+        meters.emplace_back(step, &accounts_.meters[gauge]);
+      run = std::make_unique<StageRun>(plan_, owner_.kernels_, rung, std::move(meters), resources_);
+    }
+    run->prepare();
+    return *run;
   }
 
-  const Stage& run_within_budget(int s, std::unique_ptr<Layer> layer) {
+  // Returns the stage as it has run, which may be with a method that errs less.
+  const Stage& run_stage(int s, Ledger& ledger) {
+    StageRun* run = &prepare(s, owner_.ladders_[s].top());
+    if (plan_.stages[s].is_fast()) {
+      run = run_within_budget(s, run, ledger);
+    } else {
+      run->run();
+    }
+    if (plan_.stages[s].contraction) report_.screened_out += run->contraction().screened_out;
+    const std::vector<Accounts::Inside>& gauges = accounts_.rounds[s].in_tiles;
+    for (int i = 0; i < length(gauges); ++i)
+      ledger.readings().sizes[gauges[i].gauge] = run->reading(i);
+    run->finish();
+    return run->rung().stage;
+  }
+
+  // Returns what it has run in the end.
+  StageRun* run_within_budget(int s, StageRun* run, Ledger& ledger) {
     const Stage& planned = plan_.stages[s];
-    const IntakeOperands& input = layer->operands.input;
     const Id id = planned.steps[0].node;
     const budget::Exposure exposure = accounts_.paths.exposures[id];
     std::vector<double> gains;
-    if (layer->operands.packed != nullptr) gains = layer->operands.packed->gains;
-    const double allowed = ledger_.allowance(id, gains);
+    if (const PackedWeights* packed = run->contraction().packed) gains = packed->gains;
+    const double allowed = ledger.allowance(id, gains);
     InputSample sample =
-        sample_input(graph_, TileLayout(owner_.kernels_, planned), planned, layer->operands);
+        sample_input(graph_, TileLayout(owner_.kernels_, planned), planned, run->contraction());
     if (!std::ranges::all_of(gains, [](double x) { return std::isfinite(x); }))
       sample.largest = INFINITY;
     const double size = sample.size_that_counts(exposure, planned, sample.largest);
@@ -204,61 +178,37 @@ class Executable::Call {
       return (rung.stage.method().error <= gentle ? kCreditOfGentleMethods : 1) * allowed /
              rung.error_that_counts(exposure);
     };
-    if (!std::isfinite(size) || size > most_for(layer->rung)) {
+    if (!std::isfinite(size) || size > most_for(run->rung())) {
       const double most = allowed / size;
       Ladder::Rung& lower = owner_.ladders_[s].fastest_within(
           std::isfinite(size) ? std::max(most, std::min(gentle, kCreditOfGentleMethods * most))
                               : 0);
-      layer.reset();
-      layer = std::make_unique<Layer>(*this, lower, input);
+      run->finish();
+      run = &prepare(s, lower);
       ++report_.steps_down;
-      if (lower.stage.method().error <= gentle) ledger_.expect_little();
+      if (lower.stage.method().error <= gentle) ledger.expect_little();
     }
 
-    const Stage& stage = layer->rung.stage;
-    SizeLimit& limit = layer->operands.limit;
-    limit.set(stage.is_fast() ? headroom(exposure, stage) * most_for(layer->rung) : INFINITY);
-    run_steps(s, stage, input, &layer->operands);
-    report_.screened_out += layer->operands.screened_out;
-    if (layer->rung.stage.method().error <= gentle) return stage;
-    ledger_.spend(id, std::move(gains),
-                  layer->rung.error_that_counts(exposure) *
-                      sample.size_that_counts(exposure, stage, limit.largest()));
-    return stage;
-  }
-
-  void run_steps(int s, const Stage& stage, const IntakeOperands& input,
-                 const ContractionOperands* contraction) {
-    StageCall call{.graph = graph_,
-                   .stage = stage,
-                   .layout = TileLayout(owner_.kernels_, stage),
-                   .intake = input,
-                   .contraction = contraction};
-    call.tensors.reserve(stage.steps.size());
-    call.partials.reserve(stage.steps.size());
-    for (const Step& step : stage.steps) {
-      call.tensors.push_back(tensor(step.node));
-      auto& partials = call.partials.emplace_back();
-      if (step.open) partials.emplace(graph_[step.node], step);
-    }
-    const std::vector<Accounts::Inside>& gauges = accounts_.rounds[s].in_tiles;
-    for (const auto [gauge, step] : gauges)
-      call.meters.emplace_back(step, &accounts_.meters[gauge]);
-    std::vector<budget::Sizes> sizes = run_tiles(call, threads_);
-    for (int i = 0; i < length(gauges); ++i)
-      ledger_.readings().sizes[gauges[i].gauge] = std::move(sizes[i]);
+    const Stage& stage = run->rung().stage;
+    SizeLimit& limit = run->contraction().limit;
+    limit.set(stage.is_fast() ? headroom(exposure, stage) * most_for(run->rung()) : INFINITY);
+    run->run();
+    if (stage.method().error <= gentle) return run;
+    ledger.spend(id, std::move(gains),
+                 run->rung().error_that_counts(exposure) *
+                     sample.size_that_counts(exposure, stage, limit.largest()));
+    return run;
   }
 
   const Executable& owner_;
   const Schedule& plan_;
   const ir::Graph& graph_;
   const Accounts& accounts_;
-  Buffer memory_;
-  std::vector<float*> buffers_;
-  int threads_;
-  WeightStore* frozen_;
-  Ledger ledger_;
+  std::vector<Place> places_;
+  CallResources resources_;
+  std::vector<std::array<std::unique_ptr<StageRun>, 2>> runs_;  // For each stage.
   Report report_;
+  std::thread::id user_;
 };
 
 Executable::Executable(Schedule plan, const Kernels& kernels)
@@ -266,9 +216,28 @@ Executable::Executable(Schedule plan, const Kernels& kernels)
   for (const Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
 }
 
-Report Executable::run(std::vector<float*> buffers, int threads, WeightStore* frozen,
+Executable::~Executable() = default;
+
+Report Executable::run(std::span<float* const> buffers, int threads, WeightStore* frozen,
                        Stopwatch::Lane timing) const {
-  return Call(*this, std::move(buffers), threads, frozen).run(timing);
+  std::list<Call> own;  // After an exception, it is dropped.
+  {
+    const std::scoped_lock lock(mutex_);
+    // Its caches hold the one that this thread has used.
+    auto found = std::ranges::find(idle_, std::this_thread::get_id(), &Call::user);
+    if (found == idle_.end()) found = idle_.begin();
+    if (found != idle_.end()) own.splice(own.end(), idle_, found);
+  }
+  if (own.empty() || own.front().threads() != threads) own.emplace_front(*this, threads);
+  const Report report = own.front().run(buffers, frozen, timing);
+  const std::scoped_lock lock(mutex_);
+  idle_.splice(idle_.begin(), own, own.begin());
+  return report;
+}
+
+void Executable::rest() const {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
 }
 
 }  // namespace tailfuse::cpu

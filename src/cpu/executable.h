@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 
 #include "cpu/accuracy/accounts.h"
 #include "cpu/accuracy/ladder.h"
@@ -20,6 +21,7 @@ struct Report {
 class Executable {
  public:
   Executable(Schedule plan, const Kernels& kernels);
+  ~Executable();
   Executable(const Executable&) = delete;  // Its ladders refer to its plan.
   Executable& operator=(const Executable&) = delete;
 
@@ -27,8 +29,10 @@ class Executable {
 
   // `buffers` are the graph's sources, then its outputs, with the strides that were planned for.
   // A plan that freezes weights packs them once, into `frozen`. Otherwise that is null.
-  Report run(std::vector<float*> buffers, int threads, WeightStore* frozen,
+  Report run(std::span<float* const> buffers, int threads, WeightStore* frozen,
              Stopwatch::Lane timing = {}) const;
+  // Drops what calls have left ready for later ones.
+  void rest() const;
 
  private:
   class Call;
@@ -37,6 +41,8 @@ class Executable {
   const Kernels& kernels_;
   Accounts accounts_;
   mutable std::deque<Ladder> ladders_;  // For each stage; they lock themselves.
+  mutable std::mutex mutex_;
+  mutable std::list<Call> idle_;
 };
 
 }  // namespace tailfuse::cpu

@@ -50,6 +50,7 @@ std::shared_ptr<Frozen> FrozenStore::get(const Prelude& prelude, const std::vect
                                          const Kernels& kernels, int threads) {
   const auto& [graph, sources] = prelude.constants_;
   Shape key;
+  key.reserve(sources.size() * (1 + kMaxRank));
   for (const int source : sources) {
     key.push_back(reinterpret_cast<std::intptr_t>(inputs[source].data));
     key.insert(key.end(), inputs[source].strides.begin(), inputs[source].strides.end());
@@ -79,7 +80,7 @@ std::shared_ptr<Frozen> FrozenStore::get(const Prelude& prelude, const std::vect
   for (const Id id : graph.outputs())
     buffers.push_back(made->constants.emplace_back(allocate(element_count(graph[id].shape))).get());
   Executable(make_schedule(graph, strides, machine_for(kernels, threads)), kernels)
-      .run(std::move(buffers), threads, nullptr);
+      .run(buffers, threads, nullptr);
   return kept = std::move(made);
 }
 

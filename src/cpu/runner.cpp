@@ -57,7 +57,7 @@ Runner::Runner(const ir::Graph& graph, const Options& options, Tuning tuning, in
 
 Runner::Rewritten Runner::rewrite(bool allow_guards) const {
   Rewritten made{rewrite::run(graph_, policy_.forced, allow_guards,
-                              {.frozen = policy_.frozen, .budgeted = true})};
+                              {.frozen = policy_.frozen, .budgeted = true, .interprets = true})};
   if (policy_.frozen) made.prelude = Prelude(rewrite::split_off_constants(made.graph));
   return made;
 }
@@ -74,6 +74,7 @@ const Runner::Rewritten& Runner::rewritten(const Key& key) const {
 Runner::Key Runner::key_of(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                            int threads) const {
   Key key{.strides = {}, .threads = threads};
+  key.strides.reserve(kMaxRank * (inputs.size() + outputs.size()));
   const auto end = std::back_inserter(key.strides);
   for (const Input& input : inputs) std::ranges::copy(input.strides, end);
   for (const Output& output : outputs) {
@@ -104,6 +105,7 @@ std::vector<Shape> Runner::strides_of(const Key& key) const {
 
 std::shared_ptr<const Executable> Runner::executable(const Key& key) const {
   constexpr std::size_t kMostKept = 16;
+  constexpr std::size_t kMostReady = 4;
   const auto kept = caches_.use();
   const std::scoped_lock lock(kept->mutex);
   auto& all = kept->executables;
@@ -119,6 +121,7 @@ std::shared_ptr<const Executable> Runner::executable(const Key& key) const {
     all.emplace_front(key, std::make_shared<Executable>(std::move(plan), kernels_));
     if (all.size() > kMostKept) all.pop_back();
   }
+  if (all.size() > kMostReady) std::next(all.begin(), kMostReady)->second->rest();
   return all.front().second;
 }
 
@@ -146,7 +149,7 @@ bool Runner::attempt(const Key& key, const std::vector<Input>& inputs,
   if (chosen.probed) buffers.push_back(&probe);
   const std::shared_ptr<const Executable> planned = executable(key);
   const Report report =
-      planned->run(std::move(buffers), key.threads, frozen ? &frozen->packed : nullptr, timing);
+      planned->run(buffers, key.threads, frozen ? &frozen->packed : nullptr, timing);
   if (tuning_.observer) tuning_.observer(planned->plan(), report);
   return std::isfinite(probe) && report.folds_hold;
 }

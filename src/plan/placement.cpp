@@ -202,8 +202,9 @@ class Boundary {
   Id add_view(Node view, const Shape& preferred) {
     const Shape base_shape = plan_.graph[view.operands[0]].shape;
     Placement& base = plan_.placements[view.operands[0]];
-    if (base.strides.empty())
-      base.strides = view.op == Op::slice ? preferred : dense_strides(base_shape);
+    const bool suits = view.op == Op::slice || (view.op == Op::permute && view.rank() > 2 &&
+                                                view.attributes.axes.back() == 1);
+    if (base.strides.empty()) base.strides = suits ? preferred : dense_strides(base_shape);
     if (auto place = through_view(view, base_shape, base)) return add(std::move(view), *place);
     view.operands[0] = add_copy(view.operands[0], {-1, dense_strides(base_shape)});
     const Shape strides = dense_strides(view.shape);

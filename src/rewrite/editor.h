@@ -37,6 +37,7 @@ class Editor {
   bool has_one_user(Id id) const { return users_[id] <= 1 && !is_watched(id); }
   bool is_forced() const { return draft_.forced; }
   bool is_budgeted() const { return draft_.target.budgeted; }
+  bool is_interpreted() const { return draft_.target.interprets; }
   // Whether the value is computed once and for all, so that work on it costs nothing.
   bool is_frozen(Id id) const { return draft_.target.frozen && made_of_params_[id]; }
   // Whether a rule may change the contraction's operands, and watch what comes of it.

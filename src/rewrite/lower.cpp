@@ -25,6 +25,7 @@ Id lower_map(Editor& editor, Node node) {
 // Rows this short fit any tile, so their sums of exp need not be mergeable, and a softmax can keep
 // the terms.
 constexpr Index kShortRow = 256;
+constexpr Index kShortLastAxis = 1 << 15;  // On the CPU.
 
 Id lower_short_rows(Editor& editor, Op op, Id x, Id largest) {
   const Id centre =
@@ -50,7 +51,10 @@ Id lower_reduction(Editor& editor, const Node& node) {
     return editor.add(Op::centred_variance, {x, editor.add(Op::mean, {x}, over)}, over);
   }
   const Id largest = editor.add(Op::max, {x}, over);
-  if (element_count(editor[x].shape) <= kShortRow * element_count(editor[largest].shape))
+  const bool has_room =
+      editor.is_interpreted() && node.op == Op::softmax && over.axes == Shape{editor[x].rank() - 1};
+  if (element_count(editor[x].shape) <=
+      (has_room ? kShortLastAxis : kShortRow) * element_count(editor[largest].shape))
     return lower_short_rows(editor, node.op, x, largest);
   Id total = editor.add(Op::centred_sum_exp, {x, largest}, over);
   if (node.op == Op::logsumexp) return editor.add(Op::add, {editor.add(Op::log, {total}), largest});

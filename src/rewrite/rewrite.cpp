@@ -12,17 +12,18 @@ namespace {
 struct Pass {
   std::string_view name;  // Empty for a pass that cannot be turned off.
   Rule rule;
-  bool only_frozen = false;
+  bool Target::* only_if = nullptr;
 };
 
 constexpr std::array kPasses = std::to_array<Pass>({
     {"drop_norm_addend", drop_norm_addend},
     {"", lower},
     {"sink_reshape", sink_reshape},
+    {"sink_permute", sink_permute, &Target::interprets},
     // A scale that costs nothing in the weights should not be moved past a pool first.
-    {"fold_bias", fold_bias, true},
-    {"fold_scale", fold_scale, true},
-    {"fold_bias", fold_bias, true},
+    {"fold_bias", fold_bias, &Target::frozen},
+    {"fold_scale", fold_scale, &Target::frozen},
+    {"fold_bias", fold_bias, &Target::frozen},
     {"hoist_max_pool", hoist_max_pool},
     {"fold_bias", fold_bias},
     {"multiply_by_reciprocal", multiply_by_reciprocal},
@@ -33,6 +34,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"fold_sum", fold_sum},
     {"fold_avg_pool", fold_avg_pool},
     {"fold_upsample", fold_upsample},
+    {"merge_maps", merge_maps, &Target::interprets},
 });
 
 // The sum of all watched values. It comes last, so that it changes no other stage.
@@ -81,7 +83,8 @@ Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bo
   for (const Pass& pass : kPasses) {
     const auto option = forced.find(std::string(pass.name));
     draft.forced = option != forced.end();
-    if ((draft.forced && !option->second) || (pass.only_frozen && !target.frozen)) continue;
+    if ((draft.forced && !option->second) || (pass.only_if != nullptr && !(target.*pass.only_if)))
+      continue;
     const int first_note = length(notes);
     Editor::apply(pass.rule, draft);
     for (int i = first_note; i < length(notes); ++i) notes[i] = concat(pass.name, ": ", notes[i]);

@@ -45,6 +45,7 @@ struct Target {
   bool rounds_operands = false;  // Of contractions. No rewrite may alter them before that.
   bool frozen = false;           // It computes once what depends on params alone.
   bool budgeted = false;         // It holds folds to the error budget.
+  bool interprets = false;       // It runs a tail op by op, on tiles that may hold long rows.
 };
 
 // Of the rewrites that can be turned off.

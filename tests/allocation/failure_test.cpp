@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/pool.h"
+#include "base/text.h"
 #include "tailfuse/tailfuse.h"
 
 namespace {
@@ -94,6 +95,34 @@ TEST(AllocationFailure, AProgramReportsItAndStillWorks) {
     }
   }
   EXPECT_EQ(pool_usage().in_use, 0);
+}
+
+// Those of the arguments do not depend on the graph's stages.
+TEST(WarmCall, AllocatesNothingForItsStages) {
+  const std::vector<float> values(1 << 16, 0.01f);
+  std::vector<float> result(1 << 16);
+  const Shape shape = {1, 48, 20, 20};
+  const std::vector<Input> inputs = {
+      {values.data(), shape}, {values.data(), {48, 48, 1, 1}}, {values.data(), {48, 1, 3, 3}}};
+  const std::vector<Output> outputs = {{result.data(), shape}};
+  const auto allocations = [&](int blocks) {
+    std::string text =
+        "y0 = input f32[1, 48, 20, 20]\nw = param f32[48, 48, 1, 1]\nd = param f32[48, 1, 3, 3]\n";
+    for (int i = 0; i < blocks; ++i) {
+      text += concat("a", i, " = conv(y", i, ", w)\nb", i, " = avg_pool(a", i,
+                     ", window=[3, 3], stride=[1, 1], padding=[1, 1])\nc", i, " = conv(b", i,
+                     ", d, padding=1, groups=48)\n", "m", i, " = mean(c", i,
+                     ", axes=[2, 3], keepdim=true)\ns", i, " = conv(m", i, ", w)\ny", i + 1,
+                     " = mul(c", i, ", s", i, ")\n");
+    }
+    const Program program =
+        compile(Graph::parse(concat(text, "return y", blocks)), {.freeze = true});
+    for (int call = 0; call < 2; ++call) program.run(inputs, outputs, {.threads = 1});
+    const long before = allocations_until_failure;
+    program.run(inputs, outputs, {.threads = 1});
+    return before - allocations_until_failure;
+  };
+  EXPECT_EQ(allocations(6), allocations(2));
 }
 
 }  // namespace

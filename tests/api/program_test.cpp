@@ -123,11 +123,12 @@ TEST(Program, ManyThreadsMayRunOneAtOnce) {
       "stride=2)\ny = instance_norm(c)\nreturn y";
   const Graph graph = Graph::parse(text);
   const Program program = compile(graph, {.freeze = true});
+  std::vector<Arrays> all(4);  // Frozen weights must not take the place of others.
   std::vector<std::jthread> callers(4);
   for (int seed = 0; seed < 4; ++seed) {
     callers[seed] = std::jthread([&, seed] {
       Random random(seed);
-      const Arrays inputs = random_inputs(ir::parse(text, ""), random);
+      const Arrays& inputs = all[seed] = random_inputs(ir::parse(text, ""), random);
       const std::vector<float> expected = run(compile(graph), graph, inputs)[0].values();
       for (int i = 0; i < 5; ++i)
         EXPECT_EQ(run(program, graph, inputs, {.threads = 1 + i % 2})[0].values(), expected);

@@ -217,8 +217,21 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
     tuning.planner = [&](const auto&... given) { return upset_plan(given..., *trial.upset); };
   Graph source;
   Access::ir(source) = graph;
-  Access::compile(source, {.rewrites = trial.rewrites, .freeze = trial.frozen}, {}, tuning)
-      .run(views(inputs), targets, {.threads = 2});
+  const Program program =
+      Access::compile(source, {.rewrites = trial.rewrites, .freeze = trial.frozen}, {}, tuning);
+  if (trial.upset != nullptr && trial.upset->one_in(2)) {
+    // What one call leaves ready for the next must hold nothing of its data, nor of its places.
+    Arrays others = inputs;
+    for (Array& other : others) {
+      for (Index i = 0; i < other.size(); ++i) other[i] = other[i] * 0.5f + 0.25f;
+    }
+    Arrays spare = outputs;
+    std::vector<Output> elsewhere;
+    for (Array& output : spare) elsewhere.push_back(output.output());
+    program.run(views(others), elsewhere, {.threads = 2});
+    outcome = {};
+  }
+  program.run(views(inputs), targets, {.threads = 2});
 
   const auto context = [&] {
     return concat("\non ", trial.kernels->name, "\n", ir::print(graph), outcome.plan);

@@ -12,11 +12,14 @@ namespace tailfuse::cpu {
 
 // What the threads of one call share.
 struct ContractionOperands {
+  ContractionOperands(const IntakeOperands& intake, const WeightPacker& weights, PhaseTable& table)
+      : input(intake), packer(weights), phases(table) {}
+
   const IntakeOperands& input;
-  WeightPacker packer;
-  std::vector<float> bias;  // Padded to whole slabs.
-  Tensor addend;            // Of the plan's Finish.
+  const WeightPacker& packer;
   PhaseTable& phases;
+  std::span<const float> bias;  // Padded to whole slabs.
+  Tensor addend;                // Of the plan's Finish.
   // For the planned method. Null where each tile packs its own.
   const PackedWeights* packed = nullptr;
   // For tiles that fail a screen, packed by the first of them.
@@ -42,6 +45,9 @@ class Contractor {
 
   // `tile` is dense, or has the strides that the plan writes through to.
   virtual void fill(const Tile& tile) = 0;
+  // Forgets all data and scratch, for another call with other operands at the same place. If it
+  // returns false, that call makes a new one.
+  virtual bool restart() { return false; }
 
  protected:
   TileLayout layout_;

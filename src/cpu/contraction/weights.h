@@ -1,6 +1,7 @@
 // Weights in the micro-kernel's order: [slab of 16 outputs][depth step][tap][input channel][16].
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -25,6 +26,7 @@ class WeightPacker {
 
   const Kernels& kernels() const { return kernels_; }
   Tensor weights() const { return weights_; }
+  void move_to(float* data) { weights_.data = data; }
   Index slabs() const { return ceil_div(contraction_.groups * contraction_.group_channels, kCell); }
   bool worth_sharing() const { return slabs() * contraction_.taps * contraction_.depth >= 1024; }
   Index depth_steps() const { return ceil_div(contraction_.depth, contraction_.depth_step); }
@@ -53,12 +55,17 @@ class WeightPacker {
 // Frozen weights, packed on first use.
 class WeightStore {
  public:
+  // No other store has the same, unlike with an address.
+  std::uint64_t serial() const { return serial_; }
   const PackedWeights& get(const Shape& identity, const std::function<PackedWeights()>& pack);
   // Those of a contraction's weights, which must be frozen too.
   std::shared_ptr<const budget::WeightSquares> squares(const ir::Graph& graph,
                                                        const Node& contraction, Tensor weights);
 
  private:
+  static inline std::atomic<std::uint64_t> latest_serial = 0;
+
+  std::uint64_t serial_ = ++latest_serial;
   std::mutex mutex_;
   std::map<Shape, PackedWeights> packed_;
   std::map<Shape, std::shared_ptr<const budget::WeightSquares>> squares_;

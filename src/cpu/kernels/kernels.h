@@ -25,6 +25,7 @@ struct Plane {
   std::array<const float*, 3> in{};
   Loop outer{};
   Loop inner{};
+  bool streams = false;  // A map goes past the caches. Its results fill whole lines.
 };
 
 // Where one output position starts in the packed input and in the tile.
@@ -127,6 +128,7 @@ struct RowMove {
   std::int64_t lanes = 0;
   std::int64_t per_slab = 0;  // In the tile.
   bool storing = false;
+  bool streams = false;  // Stores may go past the caches.
 };
 
 #define TAILFUSE_ONE(...) +1  // NOLINT(bugprone-macro-parentheses)

@@ -2,10 +2,6 @@
 // reading them from memory.
 #pragma once
 
-#if defined(__AVX__)
-#include <immintrin.h>
-#endif
-
 #include "cpu/kernels/copy.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
@@ -18,12 +14,26 @@ TAILFUSE_INLINE Index floats_to_line(const float* out) {
 }
 
 TAILFUSE_INLINE void stream_line(float* out, const float* in) {
-#if defined(__AVX512F__)
-  _mm512_stream_ps(out, _mm512_loadu_ps(in));
-#else
-  _mm256_stream_ps(out, _mm256_loadu_ps(in));
-  _mm256_stream_ps(out + 8, _mm256_loadu_ps(in + 8));
-#endif
+  TAILFUSE_UNROLL
+  for (int lane = 0; lane < kCell; lane += kWidth) stream(out + lane, Vec::load(in + lane));
+}
+
+// Lines that a row fills only in part get ordinary stores.
+inline void move_or_stream_rows(const Plane& plane, const RowMove& task) {
+  constexpr Index kLeastLanes = 256;
+  const Index lanes = task.lanes;
+  if (!task.streams || task.per_slab != kCell || lanes < kLeastLanes) return move_rows(plane, task);
+  for (Index i = 0; i < plane.outer.count; ++i) {
+    for (Index j = 0; j < plane.inner.count; ++j) {
+      float* const out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
+      const float* const in = plane.in[0] + i * plane.outer.stride[1] + j * plane.inner.stride[1];
+      Index k = 0;
+      for (const Index first = floats_to_line(out); k < first; ++k) out[k] = in[k];
+      for (; k + kCell <= lanes; k += kCell) stream_line(out + k, in + k);
+      for (; k < lanes; ++k) out[k] = in[k];
+    }
+  }
+  end_streams();
 }
 
 // Streams what storing a tile to a row-major tensor asks for: up to 16 long rows, transposed. Each
@@ -88,11 +98,12 @@ inline void copy_streaming(const Plane& plane) {
       for (const Index end = first == 0 ? intake : columns; i < end; ++i) to[i] = from[i - first];
     }
   }
-  _mm_sfence();
+  end_streams();
 }
 
 #else
 
+inline void move_or_stream_rows(const Plane& plane, const RowMove& task) { move_rows(plane, task); }
 inline void copy_streaming(const Plane& plane) { copy(plane); }
 
 #endif

@@ -5,7 +5,7 @@
 // copy of each inline function, and might keep one that the CPU cannot run.
 #pragma once
 
-#if defined(__AVX512F__)
+#if defined(__AVX__)
 #include <immintrin.h>
 #endif
 
@@ -105,6 +105,24 @@ TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return __builtin_ia32_maxps256(a.raw,
 TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return a.raw < b.raw ? a.raw : b.raw; }
 TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return a.raw > b.raw ? a.raw : b.raw; }
 #endif
+
+// A store to an aligned place that goes past the caches, and spares reading the line first.
+TAILFUSE_INLINE void stream(float* to, Vec x) {
+#if defined(__AVX512F__) && TAILFUSE_WIDTH == 16
+  _mm512_stream_ps(to, x.raw);
+#elif defined(__AVX__) && TAILFUSE_WIDTH == 8
+  _mm256_stream_ps(to, x.raw);
+#else
+  x.store(to);
+#endif
+}
+
+// Before other threads may read what was streamed.
+TAILFUSE_INLINE void end_streams() {
+#if defined(__AVX__)
+  _mm_sfence();
+#endif
+}
 
 // On Zen 4, AVX-512's broadcast of a float takes a slot of an arithmetic unit, and that of an
 // integer does not.

@@ -7,23 +7,30 @@
 
 namespace tailfuse::cpu {
 
+static constexpr Index kLongRow = 512;
+
 Interpreter::Interpreter(const StageCall& call)
     : call_(call),
       layout_(call.layout),
       index_(layout_.rank(), -1),
-      ranges_(layout_.rank()),
       states_(call.stage.steps.size()),
       slots_(call.stage.slots),
       sizes_(call.meters.size()),
-      reader_(layout_, call.intake) {
+      reader_(layout_, call.intake) {}
+
+void Interpreter::start_call() {
+  number_ = call_.number;
   for (int s = 0; s < length(states_); ++s) {
-    if (call.stage.steps[s].in_memory) result_ = call.tensors[s];
+    states_[s].tile.box = {};
+    if (call_.stage.steps[s].in_memory) result_ = call_.tensors[s];
   }
-  if (call.contraction != nullptr)
-    contractor_ = call.stage.method().contractor(layout_, call.stage, *call.contraction);
+  std::ranges::fill(sizes_, budget::Sizes{});
+  if (call_.contraction != nullptr && !(contractor_ && contractor_->restart()))
+    contractor_ = call_.stage.method().contractor(layout_, call_.stage, *call_.contraction);
 }
 
 void Interpreter::run(Index task) {
+  if (number_ != call_.number) start_call();
   const Stage& stage = call_.stage;
   Box tiles{};
   for (int level = layout_.rank(); level > 0; --level) {
@@ -40,8 +47,13 @@ void Interpreter::run_tiles(const Box& tiles, int level) {
   if (level > layout_.rank()) return run_tile();
   const int axis = layout_.axis_at(level % layout_.rank());
   for (Index index = tiles[axis].begin; index < tiles[axis].end; ++index) {
-    if (std::exchange(index_[axis], index) != index)
-      needed_ranges(call_.graph, call_.stage, axis, index, ranges_[axis]);
+    if (!call_.ranges[axis].empty()) {
+      ranges_[axis] = &call_.ranges[axis][index * length(states_)];
+    } else if (index_[axis] != index) {
+      needed_ranges(call_.graph, call_.stage, axis, index, own_ranges_[axis]);
+      ranges_[axis] = own_ranges_[axis].data();
+    }
+    index_[axis] = index;
     run_tiles(tiles, level + 1);
   }
 }
@@ -75,7 +87,6 @@ Box Interpreter::owned_box(int s) const {
 
 // Whether the step's tile can lie in the tensor that it loads or stores, which spares the copy.
 bool Interpreter::borrows(int s, const Box& box) const {
-  constexpr Index kLongRow = 512;
   const Step& step = call_.stage.steps[s];
   const bool lands = step.action == Action::map && step.stored && !step.in_memory;
   if (step.absorbed || (!lands && step.borrowing == Borrowing::never) ||
@@ -159,7 +170,16 @@ void Interpreter::map(int s, const Box& box) {
       loop.stride[i + 1] = states_[step.operands[i]].tile.stride[axis];
     nest.push(loop);
   }
-  nest.run(out.data, in, layout_.kernels().map[static_cast<int>(call_.graph[step.node].op)]);
+  const auto kernel = layout_.kernels().map[static_cast<int>(call_.graph[step.node].op)];
+  if (!states_[s].is_borrowed || !call_.tensors[s].is_huge || s + 1 < length(states_) ||
+      in[0] == out.data)
+    return nest.run(out.data, in, kernel);
+  nest.run(out.data, in, [&](Plane plane) {
+    plane.streams = plane.inner.stride[0] == kCell && plane.inner.count * kCell >= kLongRow &&
+                    plane.outer.stride[0] % kCell == 0 &&
+                    reinterpret_cast<std::uintptr_t>(plane.out) % (kCell * sizeof(float)) == 0;
+    kernel(plane);
+  });
 }
 
 void Interpreter::reduce(int s) {

@@ -1,4 +1,5 @@
-// The interpreter: one thread running a stage's steps over one tile after another.
+// The interpreter: one thread running a stage's steps over one tile after another, and call after
+// call.
 #pragma once
 
 #include <optional>
@@ -20,6 +21,9 @@ struct StageCall {
   std::vector<std::optional<Partials>> partials{};  // For each open step.
   const ContractionOperands* contraction = nullptr;
   std::vector<std::pair<int, const Meter*>> meters{};  // And the steps that they read.
+  // What each step needs along each axis, by tile and step. Empty where the tiles are too many.
+  std::array<std::vector<Range>, kMaxRank> ranges{};
+  Index number = 0;  // Of the call.
 };
 
 class Interpreter {
@@ -29,7 +33,9 @@ class Interpreter {
   // Tasks and their tiles go with the lane axis fastest, so that neighbours share their input.
   void run(Index task);
   // What each of the call's meters has read on this thread.
-  const std::vector<budget::Sizes>& sizes() const { return sizes_; }
+  std::span<const budget::Sizes> sizes() const {
+    return number_ == call_.number ? sizes_ : std::span<const budget::Sizes>();
+  }
 
  private:
   struct StepState {
@@ -39,6 +45,7 @@ class Interpreter {
     Pooler pooler;
   };
 
+  void start_call();
   void run_tiles(const Box& tiles, int level);
   void run_tile();
   bool borrows(int s, const Box& box) const;
@@ -52,7 +59,9 @@ class Interpreter {
   const StageCall& call_;
   const TileLayout& layout_;
   Shape index_;
-  std::vector<std::vector<Range>> ranges_;  // By axis and step.
+  Index number_ = -1;                            // Of the latest call that it has worked for.
+  std::array<const Range*, kMaxRank> ranges_{};  // By axis and step.
+  std::array<std::vector<Range>, kMaxRank> own_ranges_;
   std::vector<StepState> states_;
   std::vector<Scratch> slots_;
   std::vector<budget::Sizes> sizes_;

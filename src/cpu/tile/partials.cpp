@@ -8,8 +8,8 @@
 namespace tailfuse::cpu {
 namespace {
 
-Index offset_of(const Shape& index, const Shape& strides) {
-  return std::inner_product(index.begin(), index.end(), strides.begin(), Index{0});
+Index offset_of(std::span<const Index> index, const Shape& strides) {
+  return std::inner_product(strides.begin(), strides.end(), index.begin(), Index{0});
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ Partials::Partials(const Node& node, const Step& step) : node_(node) {
   strides_ = dense_strides(node.shape);
   const Shape tile_strides = dense_strides(tiles);
   for (const Index axis : axes) strides_[axis] = tile_strides[axis] * element_count(node.shape);
-  values_ = allocate(element_count(tiles) * element_count(node.shape));
+  floats_ = element_count(tiles) * element_count(node.shape);
 
   Shape index(tiles.size());
   do {
@@ -39,19 +39,18 @@ Partials::Partials(const Node& node, const Step& step) : node_(node) {
 Tensor Partials::part(const Shape& tile_index) const {
   Index offset = 0;
   for (const Index axis : node_.attributes.axes) offset += tile_index[axis] * strides_[axis];
-  return {values_.get() + offset, &strides_};
+  return {values_ + offset, &strides_};
 }
 
-double Partials::merge_one(const Shape& index, Centre centre) const {
+double Partials::merge_one(const Extents& index, Centre centre) const {
   const Index first = offset_of(index, strides_);
   const double overall =
       centre.partials != nullptr ? centre.merged.data[offset_of(index, *centre.merged.strides)] : 0;
-  double result = node_.op == Op::max || node_.op == Op::min ? values_.get()[first] : 0;
+  double result = node_.op == Op::max || node_.op == Op::min ? values_[first] : 0;
   for (std::size_t tile = 0; tile < offsets_.size(); ++tile) {
-    const double value = values_.get()[first + offsets_[tile]];
-    const double shift = centre.partials != nullptr
-                             ? centre.partials->values_.get()[first + offsets_[tile]] - overall
-                             : 0;
+    const double value = values_[first + offsets_[tile]];
+    const double shift =
+        centre.partials != nullptr ? centre.partials->values_[first + offsets_[tile]] - overall : 0;
     switch (node_.op) {
       case Op::max:
         if (std::isnan(value) || value > result) result = value;
@@ -74,13 +73,13 @@ void Partials::merge(Tensor out, Centre centre, int threads) const {
   constexpr Index kValuesPerTask = 1 << 14;
   const Index count = element_count(node_.shape);
   const Index per_task = ceil_div(kValuesPerTask, static_cast<Index>(offsets_.size()));
-  const Shape dense = dense_strides(node_.shape);
   parallel_for(ceil_div(count, per_task), threads, [&](Index task, int) {
-    Shape index(dense.size());
-    for (int axis = 0; axis < length(index); ++axis)
-      index[axis] = task * per_task / dense[axis] % node_.shape[axis];
+    Extents index{};
+    Index first = task * per_task;
+    for (int axis = node_.rank() - 1; axis >= 0; first /= node_.shape[axis--])
+      index[axis] = first % node_.shape[axis];
     for (Index left = std::min(per_task, count - task * per_task); left > 0;
-         --left, advance(index, node_.shape)) {
+         --left, advance_within(index, node_.shape)) {
       out.data[offset_of(index, *out.strides)] = static_cast<float>(merge_one(index, centre));
     }
   });

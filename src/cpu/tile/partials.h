@@ -10,6 +10,7 @@ class Partials {
  public:
   Partials(const Node& node, const Step& step);
 
+  void take_room(Arena& arena) { values_ = arena.take(floats_); }  // For one run of the stage.
   // Where the tile at `tile_index` stores its result.
   Tensor part(const Shape& tile_index) const;
 
@@ -23,11 +24,12 @@ class Partials {
   void merge(Tensor out, Centre centre, int threads) const;
 
  private:
-  double merge_one(const Shape& index, Centre centre) const;
+  double merge_one(const Extents& index, Centre centre) const;
 
   const Node& node_;
   Shape strides_;
-  Buffer values_;
+  Index floats_;
+  float* values_ = nullptr;
   // For each tile along the reduced axes: where its part starts, and its share of the elements.
   std::vector<Index> offsets_;
   std::vector<double> weights_;

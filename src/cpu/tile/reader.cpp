@@ -9,27 +9,31 @@ namespace {
 
 constexpr Index kFill = ir::IndexMap::kFill;
 
-// Padded, so that a whole cell can be read from any channel.
-IntakeOperands::Operand spread(const Node& node, Tensor tensor) {
+IntakeOperands::Operand room_for(const Node& node, Id id) {
   if (node.op == Op::constant) return {std::vector(kCell, static_cast<float>(node.value))};
   const Index channels = node.shape[1];
   const Index pitch = channels + kCell;
-  IntakeOperands::Operand operand{std::vector<float>(node.shape[0] * pitch),
-                                  node.shape[0] > 1 ? pitch : 0, channels > 1 ? 1 : 0};
-  const Shape& strides = *tensor.strides;
-  for (Index sample = 0; sample < node.shape[0]; ++sample) {
-    for (Index c = 0; c < pitch; ++c)
-      operand.values[sample * pitch + c] =
-          tensor.data[sample * strides[0] + std::min(c, channels - 1) * strides[1]];
+  return {std::vector<float>(node.shape[0] * pitch), node.shape[0] > 1 ? pitch : 0,
+          channels > 1 ? 1 : 0, id, channels};
+}
+
+void spread(Tensor tensor, IntakeOperands::Operand& operand) {
+  const Index channels = operand.channels;
+  const Index stride = (*tensor.strides)[1];
+  const float* from = tensor.data;
+  for (auto to = operand.values.begin(); to != operand.values.end();
+       to += channels + kCell, from += tensor.strides->front()) {
+    if (stride == 1) std::copy_n(from, channels, to);
+    for (Index c = 0; stride != 1 && c < channels; ++c) to[c] = from[c * stride];
+    std::fill_n(to + channels, kCell, to[channels - 1]);
   }
-  return operand;
 }
 
 }  // namespace
 
 IntakeOperands::IntakeOperands(const ir::Graph& graph, const Intake& intake,
-                               const std::function<Tensor(Id)>& tensor)
-    : source(intake.source < 0 ? Tensor{} : tensor(intake.source)) {
+                               std::span<const Tensor> tensors)
+    : source_node(intake.source) {
   Id flowing = intake.source;
   for (const Id id : intake.nodes) {
     const Node& node = graph[id];
@@ -43,10 +47,19 @@ IntakeOperands::IntakeOperands(const ir::Graph& graph, const Intake& intake,
     } else {
       Map& map = maps.emplace_back(Map{node.op});
       for (const Id operand : node.operands)
-        map.operands.push_back(operand == flowing ? Operand{}
-                                                  : spread(graph[operand], tensor(operand)));
+        map.operands.push_back(operand == flowing ? Operand{} : room_for(graph[operand], operand));
     }
     flowing = id;
+  }
+  bind(tensors);
+}
+
+void IntakeOperands::bind(std::span<const Tensor> tensors) {
+  if (source_node >= 0) source = tensors[source_node];
+  for (Map& map : maps) {
+    for (Operand& operand : map.operands) {
+      if (operand.node >= 0) spread(tensors[operand.node], operand);
+    }
   }
 }
 

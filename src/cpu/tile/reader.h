@@ -1,8 +1,6 @@
 // Reads boxes of a stage's input through its intake, with the lane axis innermost.
 #pragma once
 
-#include <functional>
-
 #include "cpu/tile/tile.h"
 #include "ir/index_map.h"
 
@@ -10,20 +8,25 @@ namespace tailfuse::cpu {
 
 // What the threads of one call share.
 struct IntakeOperands {
-  IntakeOperands(const ir::Graph& graph, const Intake& intake,
-                 const std::function<Tensor(Id)>& tensor);
+  // `tensors` has one for each node.
+  IntakeOperands(const ir::Graph& graph, const Intake& intake, std::span<const Tensor> tensors);
+  // For another call, in which only their data may differ.
+  void bind(std::span<const Tensor> tensors);
 
   // A number for each sample and channel. With no values, it is what flows through the map.
   struct Operand {
-    std::vector<float> values{};
+    std::vector<float> values{};  // Padded, so that a whole cell can be read from any channel.
     Index per_sample = 0;
     Index per_channel = 0;
+    Id node = -1;  // Unless it is a constant.
+    Index channels = 1;
   };
   struct Map {
     Op op;
     std::vector<Operand> operands{};
   };
 
+  Id source_node;
   Tensor source;
   std::array<std::vector<ir::IndexMap>, kMaxRank> gathers{};  // For each axis, the last first.
   bool has_gathers = false;

@@ -104,9 +104,10 @@ void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, c
                 [&](const Plane& plane) { kernels.reduce_lanes(plane, task); });
 }
 
-std::vector<Pooler::Segment> Pooler::segments(const Node& node, const Sliding& sliding, Range out) {
+void Pooler::find_segments(const Node& node, const Sliding& sliding, Range out,
+                           std::vector<Segment>& found) {
   const bool counts_padding = node.op == Op::avg_pool && node.attributes.count_include_pad;
-  std::vector<Segment> found;
+  found.clear();
   for (Index o = out.begin; o < out.end; ++o) {
     const Taps taps = sliding.taps(o);
     const Index divisor = node.op == Op::span_sum ? 1
@@ -123,7 +124,6 @@ std::vector<Pooler::Segment> Pooler::segments(const Node& node, const Sliding& s
     found.push_back(
         {.out = {o, o + 1}, .input = taps.input, .taps = taps.count, .divisor = divisor});
   }
-  return found;
 }
 
 void Pooler::run(const TileLayout& layout, const Node& node, const Step& step, const Tile& out,
@@ -134,7 +134,7 @@ void Pooler::run(const TileLayout& layout, const Node& node, const Step& step, c
   for (int axis = 0; axis < layout.rank(); ++axis) {
     if (axis == lane) continue;
     if (box_[axis] != out.box[axis])
-      segments_[axis] = segments(node, step.sliding[axis], out.box[axis]);
+      find_segments(node, step.sliding[axis], out.box[axis], segments_[axis]);
     counts_[axis] = length(segments_[axis]);
   }
   box_ = out.box;

@@ -33,7 +33,8 @@ class Pooler {
     Index divisor = 0;
   };
 
-  static std::vector<Segment> segments(const Node& node, const Sliding& sliding, Range out);
+  static void find_segments(const Node& node, const Sliding& sliding, Range out,
+                            std::vector<Segment>& found);
 
   Box box_{};  // What segments_ covers.
   std::array<std::vector<Segment>, kMaxRank> segments_;

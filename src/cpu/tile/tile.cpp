@@ -127,8 +127,10 @@ void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool 
   if (strides[lane_axis_] == 1 && tile.stride[lane_axis_] != 0) {
     Nest rows;
     push_positions(rows);
-    const RowMove task{
-        .lanes = box[lane_axis_].size(), .per_slab = tile.stride[lane_axis_], .storing = storing};
+    const RowMove task{.lanes = box[lane_axis_].size(),
+                       .per_slab = tile.stride[lane_axis_],
+                       .storing = storing,
+                       .streams = storing && tensor.is_huge};
     return rows.in_order_of(storing ? 0 : 1)
         .run(storing ? memory : cells, {storing ? cells : memory},
              [&](const Plane& plane) { kernels_->move_rows(plane, task); });

@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "base/pool.h"
 #include "cpu/schedule/stage.h"
+#include "cpu/tile/scratch.h"
 
 namespace tailfuse::cpu {
 
@@ -30,23 +30,6 @@ struct Tile {
 
 // An odd number of cells as a stride keeps its steps in different sets of the cache.
 inline Index staggered(Index floats) { return floats | kCell; }
-
-// A buffer that grows on demand, losing its contents.
-class Scratch {
- public:
-  float* reserve(Index floats) {
-    if (floats > capacity_ || !buffer_) {
-      buffer_.reset();
-      buffer_ = allocate(floats);
-      capacity_ = floats;
-    }
-    return buffer_.get();
-  }
-
- private:
-  Buffer buffer_;
-  Index capacity_ = 0;
-};
 
 // How a stage lays out its tiles: slabs of the lane axis outermost, then the other axes in order.
 // With Stage::has_whole_rows the slabs are innermost instead.

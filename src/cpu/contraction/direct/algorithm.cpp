@@ -48,7 +48,7 @@ class Broadcasting : public Method {
       // Padding is not multiplied.
       const double missed = period > 1
                                 ? 0
-                                : real(sliding.padding * (sliding.padding + 1)) /
+                                : real(sliding.padding * (sliding.padding + sliding.dilation)) /
                                       real(sliding.output * sliding.stride * sliding.dilation);
       work.taps *= std::max(real(sliding.kernel) - missed, 1.0) / real(period);
       input[axis] = sliding.input_range(range).size();
@@ -129,7 +129,7 @@ class Broadcasting : public Method {
   }
 };
 
-// Terms of one sum, for a convolution with very few output channels.
+// Terms of one sum, for a layer with very few output channels.
 class Dots final : public Broadcasting {
  public:
   explicit Dots(const Contraction& layer) : Broadcasting(layer) {
@@ -233,8 +233,7 @@ Methods offer(const Schedule& plan, const Stage& stage) {
     return {std::make_shared<Lanewise>(layer, plan.lies_in_cells(stage.intake.source, 1))};
   }
   Methods methods = {std::make_shared<Broadcasting>(layer)};
-  if (plan.graph[stage.steps[0].node].op != Op::linear && layer.groups == 1 &&
-      layer.group_channels <= kMostDotChannels)
+  if (layer.groups == 1 && layer.group_channels <= kMostDotChannels)
     methods.push_back(std::make_shared<Dots>(layer));
   return methods;
 }

@@ -39,6 +39,13 @@ void DirectContractor::fill(const Tile& tile) {
   }
 }
 
+bool DirectContractor::restart() {
+  packed_ = operands_.packed != nullptr ? operands_.packed->data.get() : nullptr;
+  latest_slabs_ = {};
+  packed_box_ = {};
+  return true;
+}
+
 void DotContractor::fill(const Tile& tile) {
   phases_.move_to(tile.box);
   Product product{.input = pack_input({0, contraction_.depth}),

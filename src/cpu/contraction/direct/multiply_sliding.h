@@ -4,10 +4,6 @@
 // all of them. Every sum takes its terms in the same order, wherever its strip starts.
 #pragma once
 
-#if defined(__AVX__)
-#include <immintrin.h>
-#endif
-
 #include "cpu/contraction/direct/kernels.h"
 #include "cpu/kernels/multiply.h"
 

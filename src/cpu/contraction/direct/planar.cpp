@@ -46,17 +46,22 @@ class PlanarContractor final : public Contractor {
     const Index made = period > 1 ? lanes : round_up(lanes, width_);
     if (made % kCell != 0) layout_.clear_spare_lanes(tile, made % kCell);
 
-    Shape counts(layout_.rank());
+    Extents counts{};
     for (int axis = 0; axis <= last_; ++axis)
       counts[axis] = std::min(period_of(sliding_[axis]), tile.box[axis].size());
-    Shape phase(layout_.rank());
+    Extents phase{};
     do fill_phase(tile, phase);
-    while (advance(phase, counts));
+    while (advance_within(phase, std::span(counts).first(layout_.rank())));
+  }
+
+  bool restart() override {
+    planes_.forget();
+    return true;
   }
 
  private:
   // Every so many outputs along each axis, from `phase` on.
-  void fill_phase(const Tile& tile, const Shape& phase) {
+  void fill_phase(const Tile& tile, const Extents& phase) {
     Tile part = tile;
     for (int axis = 0; axis <= last_; ++axis) {
       const Index period = period_of(sliding_[axis]);

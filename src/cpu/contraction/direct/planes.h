@@ -18,7 +18,7 @@ inline Index input_step_of(const Sliding& sliding) { return sliding.stride / per
 
 class Planes {
  public:
-  Planes(const Kernels& kernels, const Stage& stage, Tensor source)
+  Planes(const Kernels& kernels, const Stage& stage, const Tensor& source)
       : kernels_(kernels),
         sliding_(stage.steps[0].sliding),
         source_(source),
@@ -27,6 +27,7 @@ class Planes {
   // For this box of outputs, and so many input channels.
   void lay_out(const Box& out, Index channels);
   const float* pack(Range channels);
+  void forget() { is_clear_ = false; }
 
   Index stride(int axis) const { return strides_[axis]; }
   // Where output `out` finds this tap along an axis, unless that meets no input or padding.
@@ -39,7 +40,7 @@ class Planes {
 
   const Kernels& kernels_;
   const std::vector<Sliding>& sliding_;
-  Tensor source_;
+  const Tensor& source_;
   int last_;
   Box padded_{};
   Box real_{};         // The part of that which is not padding, counted from its start.

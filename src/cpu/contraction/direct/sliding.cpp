@@ -54,6 +54,11 @@ class SlidingContractor final : public Contractor {
       layout_.clear_spare_lanes(tile, lanes);
   }
 
+  bool restart() override {
+    cleared_ = 0;
+    return true;
+  }
+
  private:
   const float* find_input() {
     if (!contraction_.in_place.empty()) {

@@ -107,9 +107,6 @@ class Paired final : public Method {
 
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
                                          const ContractionOperands& operands) const override {
-    // Its rows hold the padding as zeros, which such weights must not meet.
-    if (!operands.packed->is_finite)
-      return std::make_unique<direct::DirectContractor>(layout, stage, operands, nullptr);
     return std::make_unique<PairContractor>(layout, stage, operands);
   }
 

@@ -18,9 +18,15 @@ PairContractor::PairContractor(const TileLayout& layout, const Stage& stage,
       width_(layout.kernels().vector_width) {}
 
 void PairContractor::fill(const Tile& tile) {
+  if (!operands_.packed->is_finite) {
+    // The rows hold the padding as zeros, which such weights must not meet.
+    if (!plain_) plain_.emplace(layout_, stage_, operands_, nullptr);
+    return plain_->fill(tile);
+  }
   const int lane = layout_.lane_axis();
   phases_.move_to(tile.box);
   if (std::exchange(placed_, &phases_.all()) != &phases_.all()) place_rows();
+  take_room();
   const float* const input = pack_input({0, contraction_.depth});
   Box positions = tile.box;
   positions[lane] = {};
@@ -63,6 +69,12 @@ void PairContractor::fill(const Tile& tile) {
   if (plain > 0) operands_.screened_out += plain;
 }
 
+bool PairContractor::restart() {
+  rows_box_.reset();
+  plain_.reset();
+  return DirectContractor::restart();
+}
+
 void PairContractor::place_rows() {
   outs_.clear();
   for (const Phase& phase : phases_.all()) {
@@ -76,7 +88,11 @@ void PairContractor::place_rows() {
     for (Index row = 0; row < split_.rows - (chunk < split_.longer ? 0 : 1); ++row)
       starts_.push_back(chunk * most * passes_.step + row * kCell);
   }
-  const Index each = round_up(count, kCell) + kCell;
+}
+
+void PairContractor::take_room() {
+  const Index each = round_up(length(outs_), kCell) + kCell;
+  const Index most = chunk_rows(layout_.kernels().accumulators);
   float* const floats = row_floats_.reserve(4 * each + split_.chunks * most * passes_.step);
   rows_ = {.values = floats + 4 * each,
            .starts = starts_.data(),

@@ -14,9 +14,11 @@ class PairContractor final : public direct::DirectContractor {
   PairContractor(const TileLayout& layout, const Stage& stage, const ContractionOperands& operands);
 
   void fill(const Tile& tile) override;
+  bool restart() override;
 
  private:
   void place_rows();
+  void take_room();
   void pack_rows(const float* input, Index pass);
   // The slabs that hold the two vectors of channels from `first` on.
   Range slabs_of(Index first) const;
@@ -38,6 +40,7 @@ class PairContractor final : public direct::DirectContractor {
   std::vector<std::uint8_t> pairs_;  // Whether each chunk passes the screen,
   Index failed_chunks_ = 0;          // and how many do not.
   std::vector<TermRun> runs_;
+  std::optional<direct::DirectContractor> plain_;
 };
 
 }  // namespace tailfuse::cpu::paired

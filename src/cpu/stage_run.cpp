@@ -1,0 +1,121 @@
+#include "cpu/stage_run.h"
+
+#include "base/parallel.h"
+
+namespace tailfuse::cpu {
+
+StageRun::StageRun(const Schedule& plan, const Kernels& kernels, Ladder::Rung& rung,
+                   std::vector<std::pair<int, const Meter*>> meters, CallResources& resources)
+    : rung_(rung),
+      resources_(resources),
+      intake_(plan.graph, rung.stage.intake, resources.tensors),
+      call_{.graph = plan.graph,
+            .stage = rung.stage,
+            .layout = TileLayout(kernels, rung.stage),
+            .intake = intake_,
+            .meters = std::move(meters)},
+      tasks_(rung.stage.task_count()),
+      interpreters_(resources.threads()) {
+  const Stage& stage = rung.stage;
+  call_.tensors.resize(stage.steps.size());
+  call_.partials.reserve(stage.steps.size());
+  for (const Step& step : stage.steps) {
+    nodes_.push_back(step.node);
+    auto& partials = call_.partials.emplace_back();
+    if (step.open) partials.emplace(plan.graph[step.node], step);
+  }
+  constexpr Index kMostRanges = 4096;
+  std::vector<Range> ranges;
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    const Index tiles = stage.tile_counts[axis];
+    for (Index tile = 0; tile < tiles && tiles * length(nodes_) <= kMostRanges; ++tile) {
+      needed_ranges(plan.graph, stage, axis, tile, ranges);
+      call_.ranges[axis].insert(call_.ranges[axis].end(), ranges.begin(), ranges.end());
+    }
+  }
+  if (!stage.contraction) return;
+  const Node& node = plan.graph[nodes_[0]];
+  weights_ = node.operands[1];
+  if (node.operands.size() > 2) bias_ = node.operands[2];
+  channels_ = node.shape[channel_axis(node)];
+  packer_.emplace(kernels, plan.graph, stage, resources.tensors[weights_]);
+}
+
+void StageRun::prepare() {
+  ++call_.number;
+  const std::vector<Tensor>& tensors = resources_.tensors;
+  intake_.bind(tensors);
+  for (int s = 0; s < length(nodes_); ++s) call_.tensors[s] = tensors[nodes_[s]];
+  if (!packer_) return;
+  packer_->move_to(tensors[weights_].data);
+  const int addend = call_.stage.layer().finish.addend;
+  ContractionOperands& operands = operands_.emplace(intake_, *packer_, rung_.phases);
+  call_.contraction = &operands;
+  operands.bias = find_bias();
+  if (addend >= 0) operands.addend = call_.tensors[addend];
+  operands.packed = find_weights(*packer_);
+}
+
+std::span<const float> StageRun::find_bias() {
+  const Tensor bias = bias_ >= 0 ? resources_.tensors[bias_] : Tensor{};
+  const Index stride = bias.data != nullptr ? bias.strides->front() : 0;
+  if (stride == 1 && channels_ % kCell == 0) return {bias.data, bias.data + channels_};
+  padded_bias_.resize(round_up(channels_, kCell));
+  for (Index c = 0; bias.data != nullptr && c < channels_; ++c)
+    padded_bias_[c] = bias.data[c * stride];
+  return padded_bias_;
+}
+
+const PackedWeights* StageRun::find_weights(const WeightPacker& packer) {
+  const Stage& stage = call_.stage;
+  const auto pack = [&] { return stage.method().pack(stage, packer, resources_.threads()); };
+  if (!stage.layer().frozen)
+    return stage.method().packs(stage) ? &(for_this_call_ = pack()) : nullptr;
+  const std::pair<std::uint64_t, const float*> from = {resources_.frozen->serial(),
+                                                       packer.weights().data};
+  if (from != frozen_from_) {
+    frozen_ =
+        stage.method().packs(stage) ? &resources_.frozen->get(packer.identity(), pack) : nullptr;
+    frozen_from_ = from;
+  }
+  return frozen_;
+}
+
+void StageRun::run() {
+  const int threads = resources_.threads();
+  for (auto& partials : call_.partials) {
+    if (partials) partials->take_room(resources_.arenas[0]);
+  }
+  const auto run_tasks = [&](Range tasks) {
+    parallel_for(tasks.size(), threads, [&](Index task, int worker) {
+      const Arena::Use use(resources_.arenas[worker]);
+      if (!interpreters_[worker]) interpreters_[worker] = std::make_unique<Interpreter>(call_);
+      interpreters_[worker]->run(tasks.begin + task);
+    });
+  };
+  if (call_.stage.bands.empty()) run_tasks({0, tasks_});
+  for (const Range band : call_.stage.bands) run_tasks(band);
+  for (int s = 0; s < length(nodes_); ++s) {
+    const auto& partials = call_.partials[s];
+    if (!partials) continue;
+    const int last = call_.stage.steps[s].operands.back();
+    const auto& centre = call_.partials[last];
+    partials->merge(call_.tensors[s], {centre ? &*centre : nullptr, call_.tensors[last]}, threads);
+  }
+}
+
+void StageRun::finish() {
+  operands_.reset();
+  for_this_call_ = {};
+  for (Arena& arena : resources_.arenas) arena.end_stage();
+}
+
+budget::Sizes StageRun::reading(int meter) const {
+  budget::Sizes sizes;
+  for (const auto& interpreter : interpreters_) {
+    if (interpreter && !interpreter->sizes().empty()) merge(sizes, interpreter->sizes()[meter]);
+  }
+  return sizes;
+}
+
+}  // namespace tailfuse::cpu

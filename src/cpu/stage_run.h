@@ -1,0 +1,59 @@
+// A stage with one of its methods, and all that one call can leave ready for the next.
+#pragma once
+
+#include "cpu/accuracy/ladder.h"
+#include "cpu/tile/interpreter.h"
+
+namespace tailfuse::cpu {
+
+// What the stages of one call share.
+struct CallResources {
+  std::vector<Tensor> tensors;  // For each node.
+  std::vector<Arena> arenas;    // For each thread.
+  WeightStore* frozen = nullptr;
+
+  int threads() const { return length(arenas); }
+};
+
+class StageRun {
+ public:
+  // `meters` come with the steps that they read.
+  StageRun(const Schedule& plan, const Kernels& kernels, Ladder::Rung& rung,
+           std::vector<std::pair<int, const Meter*>> meters, CallResources& resources);
+  StageRun(const StageRun&) = delete;
+  StageRun& operator=(const StageRun&) = delete;
+
+  const Ladder::Rung& rung() const { return rung_; }
+  const ContractionOperands& contraction() const { return operands_.value(); }
+
+  // Each call takes these in turn, and may leave out the second.
+  void prepare();  // It finds the operands, and packs the weights.
+  void run();
+  void finish();
+
+  budget::Sizes reading(int meter) const;
+
+ private:
+  std::span<const float> find_bias();
+  const PackedWeights* find_weights(const WeightPacker& packer);
+
+  Ladder::Rung& rung_;
+  CallResources& resources_;
+  IntakeOperands intake_;
+  StageCall call_;
+  std::vector<Id> nodes_;  // Of the steps.
+  Index tasks_;
+  std::vector<std::unique_ptr<Interpreter>> interpreters_;  // For each thread.
+
+  Id weights_ = -1;
+  Id bias_ = -1;
+  Index channels_ = 0;
+  std::vector<float> padded_bias_;
+  std::optional<WeightPacker> packer_;
+  std::optional<ContractionOperands> operands_;
+  PackedWeights for_this_call_;
+  const PackedWeights* frozen_ = nullptr;
+  std::pair<std::uint64_t, const float*> frozen_from_{};  // Which store, and which weights.
+};
+
+}  // namespace tailfuse::cpu

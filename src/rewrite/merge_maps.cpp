@@ -1,0 +1,75 @@
+// Each map is a pass over a tile, however cheap. So a scale and a shift become one, and so do the
+// ops in which exporters spell a hard sigmoid or a hard swish.
+#include <cmath>
+
+#include "rewrite/rules.h"
+
+namespace tailfuse::rewrite {
+namespace {
+
+// Within a float's rounding, as files round 1/6 in several ways.
+bool is_about(const Node& node, double value) {
+  return node.op == Op::constant && std::abs(node.value - value) <= 3e-7 * value;
+}
+
+// The x in a map of x and then these numbers, if nothing else reads that map.
+std::optional<Id> inside(const Editor& editor, Id id, Op op,
+                         std::initializer_list<double> numbers) {
+  Node node = editor[id];
+  if (node.op != op || !editor.has_one_user(id)) return std::nullopt;
+  if ((op == Op::add || op == Op::mul) && editor[node.operands[0]].op == Op::constant)
+    std::swap(node.operands[0], node.operands[1]);
+  int i = 0;
+  for (const double number : numbers) {
+    if (!is_about(editor[node.operands[++i]], number)) return std::nullopt;
+  }
+  return node.operands[0];
+}
+
+// The x in clamp(x + 3, 0, 6).
+std::optional<Id> inside_ramp(const Editor& editor, Id id) {
+  const std::optional<Id> shifted = inside(editor, id, Op::clamp, {0, 6});
+  return shifted ? inside(editor, *shifted, Op::add, {3}) : std::nullopt;
+}
+
+std::optional<Id> merge_product(Editor& editor, Id a, Id b) {
+  if (inside(editor, a, Op::hardsigmoid, {}) == b) return editor.add(Op::hardswish, {b});
+  if (!is_about(editor[b], 1.0 / 6)) return std::nullopt;
+  if (const std::optional<Id> x = inside_ramp(editor, a)) return editor.add(Op::hardsigmoid, {*x});
+  const Node product = editor[a];
+  for (int i = 0; i < 2 && product.op == Op::mul && editor.has_one_user(a); ++i) {
+    if (inside_ramp(editor, product.operands[i]) == product.operands[1 - i])
+      return editor.add(Op::hardswish, {product.operands[1 - i]});
+  }
+  return std::nullopt;
+}
+
+// Two large factors are left alone: a variance that is spelled out may count on equal roundings.
+std::optional<Id> merge_sum(Editor& editor, Id a, Id b) {
+  const Node product = editor[a];
+  for (int i = 0; i < 2 && product.op == Op::mul && editor.has_one_user(a); ++i) {
+    const Node scale = editor[product.operands[1 - i]];
+    if (editor[product.operands[i]].shape == product.shape && scale.shape != product.shape)
+      return editor.add(Op::mul_add, {product.operands[i], product.operands[1 - i], b});
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Id> merge_maps(Editor& editor, const Node& node) {
+  if (node.op == Op::clamp && is_about(editor[node.operands[1]], 0) &&
+      is_about(editor[node.operands[2]], 1)) {
+    const std::optional<Id> x = inside(editor, node.operands[0], Op::mul_add, {1.0 / 6, 0.5});
+    return x ? std::optional(editor.add(Op::hardsigmoid, {*x})) : std::nullopt;
+  }
+  for (int i = 0; i < 2 && (node.op == Op::mul || node.op == Op::add); ++i) {
+    if (editor[node.operands[i]].shape != node.shape) continue;
+    if (const auto merged = (node.op == Op::mul ? merge_product : merge_sum)(
+            editor, node.operands[i], node.operands[1 - i]))
+      return merged;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tailfuse::rewrite
