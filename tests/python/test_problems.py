@@ -52,7 +52,7 @@ def test_at_full_width_with_signed_inputs(problem):
 def test_headline_problem_has_no_large_intermediate(problem):
     text = tailfuse.Program(problems.find(problem), Options()).explain()
     last_stage = text.rpartition("stage ")[2]
-    assert re.search("# (direct|winograd|strassen|streamed)", last_stage)
+    assert re.search("# (direct|winograd|strassen|streamed|paired)", last_stage)
     assert "stored to output 0" in last_stage
     assert text.split("intermediates ")[1].startswith("0.0")  # At most a folded bias.
 

@@ -17,8 +17,8 @@ std::span<const Algorithm> algorithms() {
   static constexpr Algorithm kAll[] = {
       {nullptr, false, direct::offer},
       {"winograd", true, winograd::offer},
-      {"paired_products", false, paired::offer},
       {"strassen", true, streamed::offer_strassen},
+      {"paired_products", false, paired::offer},
       {"stream_weights", false, streamed::offer},
   };
   return kAll;

@@ -171,6 +171,15 @@ struct Coefficients {
     double read_distant = 4;     // and more for it.
     double call = 12000;         // For each call.
   } pairs;
+  struct {
+    double slowdown = 1.1;  // Factor: of their micro-kernel against that of the other pairs.
+    double call = 30;       // For each call of it,
+    double chunk = 15;      // more for each chunk of rows,
+    double finish = 1.2;    // and more for each vector of sums.
+    double rows = 120;      // To equalise a vector's worth of rows,
+    double scale = 3;       // and more for each vector of their terms.
+    double column = 4;      // To equalise each vector of columns.
+  } inner_pairs;
 };
 
 inline constexpr Coefficients kCoefficients{};

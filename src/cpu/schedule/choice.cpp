@@ -1,6 +1,5 @@
 #include "cpu/schedule/passes.h"
 
-#include <functional>
 #include <utility>
 
 namespace tailfuse::cpu {
@@ -46,10 +45,9 @@ std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy
     });
     all.push_back({use == Use::wherever_possible, std::move(methods)});
   }
-  // One that is forced shuts out the others, but for the direct one.
-  if (std::ranges::any_of(all, &Offer::is_forced))
-    all.erase(std::remove_if(all.begin() + 1, all.end(), std::not_fn(&Offer::is_forced)),
-              all.end());
+  // The first that is forced shuts out the others, but for the direct one.
+  if (const auto forced = std::ranges::find_if(all, &Offer::is_forced); forced != all.end())
+    all = {all.front(), *forced};
   return all;
 }
 
@@ -71,9 +69,8 @@ void choose_method(const Schedule& plan, const Machine& machine, const Policy& p
   Stage trial = stage;
   stage.contraction->method = nullptr;
   double least = INFINITY;
-  bool is_forcing = false;
   for (const Offer& offer : offers(plan, trial, policy)) {
-    if (offer.is_forced && !std::exchange(is_forcing, true)) least = INFINITY;
+    if (offer.is_forced) least = INFINITY;
     for (const auto& method : shortlist(offer.methods, trial, machine, least * machine.threads)) {
       adopt(plan, method, trial);
       choose_tile(plan, machine, trial);

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "cpu/contraction/paired/contractor.h"
-#include "cpu/schedule/schedule.h"
+#include "cpu/contraction/paired/inside.h"
 
 namespace tailfuse::cpu::paired {
 namespace {
@@ -112,13 +112,6 @@ class Paired final : public Method {
 
  private:
   static constexpr double kMostBytesPackedAhead = 32 << 20;  // On each call.
-
-  // Cycles for what would be one multiply-add of vectors. Pairs take 5 instructions for 4 of those.
-  static double per_product(const Machine& machine) {
-    const auto& k = machine.costs->pairs;
-    if (!machine.adds_apart) return 1.25 * machine.costs->direct.slowdown / 2;
-    return (machine.vector_width == kCell ? k.wide_product : k.product) / 2;
-  }
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The micro-kernels that only paired products use.
+// The micro-kernels of paired products.
 #pragma once
 
 #include "cpu/kernels/kernels.h"
@@ -88,11 +88,60 @@ struct PairedProduct {
   bool is_distant = false;
 };
 
+// Inside a fast method, whose budget allows for errors as large as the operands' sizes suggest,
+// operands need no screen. Their terms are whole cells. Those that are fainter than about 1e-18
+// count as zeros.
+//
+// Each row has three notes, which lie `pitch` apart: its two corrections and its scale.
+template <class Float>
+struct CellRows {
+  Float* values = nullptr;  // [cell of terms][row][16]
+  std::int64_t per_cell = 0;
+  Float* notes = nullptr;  // With room for a whole number of cells.
+  std::int64_t pitch = 0;
+};
+inline constexpr int kNotes = 3;
+
+struct RowSource {
+  const float* values = nullptr;  // It may be where the rows go.
+  std::int64_t per_row = 0;
+  std::int64_t per_cell = 0;
+  std::int64_t rows = 0;
+  std::int64_t terms = 0;
+};
+
+// A slab of columns has a cell of scales and one of corrections, and goes on as [term][16].
+inline constexpr int kSlabHead = 2 * kCell;
+
+constexpr int fetches_per_chunk(int width) { return width == kCell ? 16 : 4; }
+
+// out[row][column] (+)= the product of rows and two vectors of columns. Rows of `out` are cells.
+struct CellPairs {
+  CellRows<const float> rows{};
+  RowSplit split{};
+  std::int64_t terms = 0;
+  const float* slab = nullptr;
+  float* out = nullptr;
+  // Where a vector is a cell, these lead to the second slab. 0 leaves it out.
+  std::int64_t to_second_slab = 0;
+  std::int64_t to_second_out = 0;
+  bool accumulates = false;
+  // Each chunk takes the next few offsets, and prefetches `terms` floats from each.
+  const float* ahead = nullptr;
+  const std::int64_t* offsets = nullptr;
+};
+
 struct OwnKernels {
   void (*pack_rows)(const PackedRows&, const RowPacking&);
   // Turns the weights behind the head into a panel. They are those of slab number `slab`.
   void (*finish_panel)(float* head, std::int64_t terms, const float* factors, std::int64_t slab);
   void (*multiply)(const PairedProduct&);
+
+  void (*equalise_rows)(const CellRows<float>&, const RowSource&);
+  // Makes slab number `number` from [term][16], which may lie behind its head already.
+  void (*equalise_columns)(float* slab, const float* values, std::int64_t terms,
+                           std::int64_t number);
+  void (*multiply_cells)(const CellPairs&);
 };
 
 }  // namespace tailfuse::cpu::paired

@@ -85,25 +85,28 @@ TAILFUSE_INLINE void gather_row(float* to, const float* input, const RowPacking&
   }
 }
 
+TAILFUSE_INLINE Vec swap_neighbours(Vec x) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    return __builtin_shufflevector(x.raw, x.raw, (kLane ^ 1)...);
+  }(std::make_integer_sequence<int, kWidth>{});
+}
+
 // Both lanes of a pair get its product.
 TAILFUSE_INLINE Moments measure_row(const float* row, const float* factors, Index count) {
   Moments sums[2];
-  const auto add = [&]<int... kLane>(Moments& sum, Index k, std::integer_sequence<int, kLane...>)
-                       __attribute__((always_inline)) {
-                         const Vec x = Vec::load(row + k) * Vec::load(factors + k);
-                         const Vec square = x * x;
-                         const Vec product =
-                             x * __builtin_shufflevector(x.raw, x.raw, (kLane ^ 1)...);
-                         sum = {sum.squares + square, square * square + sum.fourth_powers,
-                                sum.products + product, product * product + sum.product_squares};
-                       };
-  constexpr auto kLanes = std::make_integer_sequence<int, kWidth>{};
+  const auto add = [&](Moments& sum, Index k) __attribute__((always_inline)) {
+    const Vec x = Vec::load(row + k) * Vec::load(factors + k);
+    const Vec square = x * x;
+    const Vec product = x * swap_neighbours(x);
+    sum = {sum.squares + square, square * square + sum.fourth_powers, sum.products + product,
+           product * product + sum.product_squares};
+  };
   Index k = 0;
   for (; k + Index{2} * kWidth <= count; k += Index{2} * kWidth) {
-    add(sums[0], k, kLanes);
-    add(sums[1], k + kWidth, kLanes);
+    add(sums[0], k);
+    add(sums[1], k + kWidth);
   }
-  if (k < count) add(sums[0], k, kLanes);
+  if (k < count) add(sums[0], k);
   return {sums[0].squares + sums[1].squares, sums[0].fourth_powers + sums[1].fourth_powers,
           sums[0].products + sums[1].products, sums[0].product_squares + sums[1].product_squares};
 }

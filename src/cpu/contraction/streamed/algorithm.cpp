@@ -2,6 +2,7 @@
 // algorithm. Each level reads the weights three times as often, so memory limits the depth.
 #include <cmath>
 
+#include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/streamed/contractor.h"
 #include "cpu/schedule/schedule.h"
 
@@ -15,9 +16,10 @@ constexpr double kGrowthPerLevel = 2.45;
 
 class Streamed final : public Method {
  public:
-  Streamed(const Contraction& layer, int levels) : levels_(levels) {
+  Streamed(const Contraction& layer, int levels, bool pairs) : levels_(levels), pairs_(pairs) {
     if (levels > 0)
       error = sum_error(std::min(layer.depth, kPassDepth)) * std::pow(kGrowthPerLevel, levels);
+    if (pairs) error *= paired::kErrorGrowth;
     saves_little = levels == 1;
     has_blocks = rounds_by_tile = true;
     reads_in_place = false;
@@ -28,8 +30,8 @@ class Streamed final : public Method {
     for (int a = 0; a < stage.rank(); ++a)
       block[a] = std::min(block[a], stage.tile[a] * stage.task[a]);
     if (levels_ == 0) return concat("streamed weights, in blocks of ", block);
-    return concat("strassen, ", levels_, levels_ == 1 ? " level" : " levels", ", in blocks of ",
-                  block);
+    return concat("strassen, ", levels_, levels_ == 1 ? " level" : " levels",
+                  pairs_ ? ", paired" : "", ", in blocks of ", block);
   }
 
   Cost cost(const Stage& stage, const Piece& block) const override {
@@ -64,9 +66,17 @@ class Streamed final : public Method {
     const bool takes_dots = rows <= kMostDotRows;
     const double per_term =
         takes_dots ? real(rows + 1) * vectors / kCell : (row_vectors + narrow) / 2;
+    const double equalising =
+        paired::equalising_cycles(machine, part_columns, std::min(kPassDepth, Index(depth))) *
+            std::ceil(depth / kPassDepth) +
+        x_lines * vectors * machine.costs->inner_pairs.column;
     const double products =
-        (part_columns + k.extra_columns) *
-        (depth * per_term * (k.slowdown + k.x_past_l2 * x_spill) + calls * k.call);
+        pairs_ ? real(ceil_div(slabs, paired::slabs_at_once(machine.vector_width))) * depth /
+                         kPassDepth * paired::cell_cycles(machine, part_columns, kPassDepth) *
+                         (1 + k.x_past_l2 * x_spill) +
+                     equalising
+               : (part_columns + k.extra_columns) *
+                     (depth * per_term * (k.slowdown + k.x_past_l2 * x_spill) + calls * k.call);
     // Memory works while the products are made, as far as they last.
     const double distant = spilled(real(columns * whole_depth) * sizeof(float), kSharedCacheBytes);
     const double memory = w_lines * terms * (k.weight + k.weight_distant * distant);
@@ -90,11 +100,12 @@ class Streamed final : public Method {
 
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
                                          const ContractionOperands& operands) const override {
-    return std::make_unique<BlockContractor>(layout, stage, operands, levels_);
+    return std::make_unique<BlockContractor>(layout, stage, operands, levels_, pairs_);
   }
 
  private:
   int levels_;
+  bool pairs_;
 };
 
 // A block's rows are read where they lie, and its tiles may not overlap.
@@ -106,8 +117,11 @@ Methods offer_levels(const Schedule& plan, const Stage& stage, int least, int mo
   const bool applies = node.op == Op::linear && has_contiguous_rows(0) && has_contiguous_rows(1) &&
                        std::ranges::count(stage.steps, Action::window, &Step::action) == 0;
   Methods methods;
-  for (int levels = least; applies && levels <= most; ++levels)
-    methods.push_back(std::make_shared<Streamed>(stage.layer(), levels));
+  const Index rows = element_count(stage.domain) / std::max<Index>(stage.domain.back(), 1);
+  for (const bool pairs : paired::variants(plan, least > 0 && rows > kMostDotRows)) {
+    for (int levels = least; applies && levels <= most; ++levels)
+      methods.push_back(std::make_shared<Streamed>(stage.layer(), levels, pairs));
+  }
   return methods;
 }
 

@@ -18,14 +18,14 @@ double size_per_product(const Stage& stage) {
 }  // namespace
 
 BlockContractor::BlockContractor(const TileLayout& layout, const Stage& stage,
-                                 const ContractionOperands& operands, int levels)
+                                 const ContractionOperands& operands, int levels, bool pairs)
     : Contractor(layout, stage, operands),
       mixes_(levels > 0),
       size_per_product_(size_per_product(stage)),
       direct_(layout, stage, operands, nullptr),
       x_(layout.kernels(), levels, contraction_.depth),
       w_(layout.kernels(), levels, contraction_.depth),
-      products_(layout.kernels(), levels, contraction_.loops.depth, x_, w_) {}
+      products_(layout.kernels(), levels, pairs, contraction_.loops.depth, x_, w_) {}
 
 void BlockContractor::fill(const Tile& tile) {
   Box box{};

@@ -14,7 +14,7 @@ namespace tailfuse::cpu::streamed {
 class BlockContractor final : public Contractor {
  public:
   BlockContractor(const TileLayout& layout, const Stage& stage, const ContractionOperands& operands,
-                  int levels);
+                  int levels, bool pairs);
 
   void fill(const Tile& tile) override;
 

@@ -1,24 +1,29 @@
 #include "cpu/contraction/streamed/products.h"
 
 #include "base/interruption.h"
+#include "cpu/contraction/paired/inside.h"
 #include "cpu/dispatch.h"
 
 namespace tailfuse::cpu::streamed {
 namespace {
 
 constexpr Index kRowPitch = kPassDepth + kCell;
+constexpr Index kPairSlab = paired::kSlabHead + kPassDepth * kCell;
 constexpr Index kSquare = Index{kCell} * kCell;
 
 }  // namespace
 
-BlockProducts::BlockProducts(const Kernels& kernels, int levels, Index sweep_depth, BlockOperand& x,
-                             BlockOperand& w)
+BlockProducts::BlockProducts(const Kernels& kernels, int levels, bool pairs, Index sweep_depth,
+                             BlockOperand& x, BlockOperand& w)
     : kernels_(kernels),
       own_(own_kernels<OwnKernels>(kernels)),
+      pairs_(pairs ? &own_kernels<paired::OwnKernels>(kernels) : nullptr),
       products_(strassen_products(levels)),
       sweep_depth_(std::min(sweep_depth, x.part_depth())),
-      panel_rows_(Index{kernels.panel_slabs} * kCell),
-      chunk_(kernels.accumulators / (panel_rows_ / kernels.vector_width)),
+      panel_rows_((pairs ? paired::slabs_at_once(kernels.vector_width) : kernels.panel_slabs) *
+                  kCell),
+      chunk_(pairs ? paired::chunk_rows(kernels.accumulators)
+                   : kernels.accumulators / (panel_rows_ / kernels.vector_width)),
       x_(x),
       w_(w) {}
 
@@ -27,14 +32,20 @@ void BlockProducts::multiply(float* y, std::span<const float> bias) {
   bias_ = bias;
   const Index rows = x_.part_rows();
   peaks_.assign(rows * kCell, 0);
-  per_column_slab_ = staggered(rows * kCell);
+  const bool pairs = pairs_ != nullptr;
+  per_column_slab_ = pairs ? kSquare : staggered(rows * kCell);
+  per_row_slab_ = pairs ? staggered(w_.part_rows() * kCell) : kSquare;
+  const Index x_floats =
+      pairs ? pair_slab(0, ceil_div(sweep_depth_, kPassDepth)) : rows * sweep_depth_;
   // A chunk that passes the last column ends in a spare slab.
-  w_rows_ = work_.reserve((chunk_ + kCell) * kRowPitch + 2 * rows * sweep_depth_ +
-                          (w_.part_rows() / kCell + 1) * per_column_slab_);
-  x_rows_ = w_rows_ + chunk_ * kRowPitch;
+  const Index product_floats =
+      pairs ? rows / kCell * per_row_slab_ : (w_.part_rows() / kCell + 1) * per_column_slab_;
+  w_rows_ = work_.reserve((2 * chunk_ + kCell) * kRowPitch + 2 * x_floats + product_floats);
+  w_cells_ = w_rows_ + chunk_ * kRowPitch;
+  x_rows_ = w_cells_ + chunk_ * kRowPitch;
   x_sum_ = x_rows_ + kCell * kRowPitch;
-  next_x_sum_ = x_sum_ + rows * sweep_depth_;
-  product_ = next_x_sum_ + rows * sweep_depth_;
+  next_x_sum_ = x_sum_ + x_floats;
+  product_ = next_x_sum_ + x_floats;
 
   Sweep sweep = after({products_.data()});
   prepare_x(sweep);
@@ -77,7 +88,7 @@ void BlockProducts::run(const Sweep& sweep, const Sweep& next) {
   Range y_share;
   StreamedProduct task;
   for (Index first = 0; first < columns; first += chunk_) {
-    for (Index i = 0, column = first; i < chunk_; ++i, ++column)
+    for (Index i = 0, column = first; pairs_ == nullptr && i < chunk_; ++i, ++column)
       task.out[i] = product_ + column / kCell * per_column_slab_ + column % kCell * kCell;
     for (Index pass = 0; pass < passes; ++pass) {
       x_share = {x_share.end, std::min(x_share.end + x_each, all_x)};
@@ -87,7 +98,11 @@ void BlockProducts::run(const Sweep& sweep, const Sweep& next) {
       for (Index square = y_share.begin; square < y_share.end; ++square) {
         for (const Part& part : product.y) pieces_.push_back(place_of(part, square));
       }
-      multiply_pass(task, sweep, pass, first);
+      if (pairs_ != nullptr) {
+        multiply_pairs(sweep, pass, first);
+      } else {
+        multiply_pass(task, sweep, pass, first);
+      }
       sum_x(next, x_share);
       add_to_y(product, y_share);
     }
@@ -132,6 +147,62 @@ void BlockProducts::multiply_pass(StreamedProduct& task, const Sweep& sweep, Ind
   }
 }
 
+// The sums of w are the micro-kernel's rows, and those of x its columns.
+void BlockProducts::multiply_pairs(const Sweep& sweep, Index pass, Index first_column) {
+  const Index count = std::min(chunk_, w_.part_rows() - first_column);
+  const Range depth = sweep.pass(pass);
+  for (Index i = 0; i < count; ++i) {
+    w_sums_[pass].all.write(first_column + i, w_rows_ + i * kRowPitch);
+    w_sums_[pass].unmeasured.measure(first_column + i);
+  }
+  float* const notes = w_cells_ + chunk_ * kPassDepth;
+  pairs_->equalise_rows({w_cells_, chunk_ * kCell, notes, kCell},
+                        {w_rows_, kRowPitch, kCell, count, depth.size()});
+
+  const bool wraps = pass + 1 == length(w_sums_);
+  const Sum& next = w_sums_[wraps ? 0 : pass + 1].all;
+  const Index slabs = x_.part_rows() / kCell;
+  const Index at_once = panel_rows_ / kCell;
+  const Index calls = ceil_div(slabs, at_once);
+  const Index each = paired::fetches_per_chunk(kernels_.vector_width);
+  // They go round the calls, so that memory works evenly.
+  fetches_.assign(calls * each, 0);
+  Index taken = 0;
+  const auto fetch = [&](const float* piece) {
+    if (piece == nullptr || taken == length(fetches_)) return;
+    fetches_[taken % calls * each + taken / calls] = piece - w_cells_;
+    ++taken;
+  };
+  for (int term = 0; term < next.terms(); ++term) {
+    for (Index i = 0; i < chunk_; ++i)
+      fetch(next.term(term, first_column + (wraps ? chunk_ : 0) + i));
+  }
+  std::ranges::for_each(pieces_, fetch);
+
+  for (Index slab = 0; slab < slabs; slab += at_once) {
+    const Index second = std::min(at_once, slabs - slab) - 1;
+    float* const out = product_ + slab * per_row_slab_ + first_column * kCell;
+    for (Index i = 0; i < count; ++i) {
+      __builtin_prefetch(out + i * kCell, 1);
+      __builtin_prefetch(out + i * kCell + second * per_row_slab_, 1);
+    }
+    pairs_->multiply_cells({.rows = {w_cells_, chunk_ * kCell, notes, kCell},
+                            .split = {.chunks = 1, .rows = count, .longer = 1},
+                            .terms = depth.size(),
+                            .slab = x_sum_ + pair_slab(slab, pass),
+                            .out = out,
+                            .to_second_slab = second * kPairSlab,
+                            .to_second_out = second * per_row_slab_,
+                            .accumulates = depth.begin > 0,
+                            .ahead = w_cells_,
+                            .offsets = &fetches_[slab / at_once * each]});
+  }
+}
+
+Index BlockProducts::pair_slab(Index slab, Index pass) const {
+  return (pass * x_.part_rows() / kCell + slab) * kPairSlab;
+}
+
 void BlockProducts::prepare_x(const Sweep& sweep) {
   x_sums_.clear();
   for (Index i = 0; i < sweep.passes(); ++i)
@@ -160,13 +231,24 @@ void BlockProducts::sum_x(const Sweep& sweep, Range items) {
     }
     x_sums_[pass].write(row, x_rows_ + row % kCell * kRowPitch);
     if ((row + 1) % kCell != 0) continue;
+    const Index depth = sweep.pass(pass).size();
+    const auto transpose = [&](float* out, Index width) {
+      kernels_.copy({.out = out,
+                     .in = {x_rows_},
+                     .outer = {depth, {width, 1}},
+                     .inner = {kCell, {1, kRowPitch}}});
+    };
+    if (pairs_ != nullptr) {
+      float* const slab = next_x_sum_ + pair_slab(row / kCell, pass);
+      transpose(slab + paired::kSlabHead, kCell);
+      pairs_->equalise_columns(slab, slab + paired::kSlabHead, depth, row / kCell);
+      continue;
+    }
     const Index panel = row / panel_rows_ * panel_rows_;
     const Index width = std::min(panel_rows_, x_.part_rows() - panel);
-    kernels_.copy({.out = next_x_sum_ + panel * sweep.depth.size() + pass * kPassDepth * width +
-                          (row + 1 - kCell - panel),
-                   .in = {x_rows_},
-                   .outer = {sweep.pass(pass).size(), {width, 1}},
-                   .inner = {kCell, {1, kRowPitch}}});
+    transpose(next_x_sum_ + panel * sweep.depth.size() + pass * kPassDepth * width +
+                  (row + 1 - kCell - panel),
+              width);
   }
 }
 
@@ -183,7 +265,7 @@ void BlockProducts::add_to_y(const StrassenProduct& product, Range squares) {
     const Index column_slab = square / (x_.part_rows() / kCell);
     const Index row_slab = square % (x_.part_rows() / kCell);
     kernels_.copy({.out = turned.data(),
-                   .in = {product_ + column_slab * per_column_slab_ + row_slab * kSquare},
+                   .in = {product_ + column_slab * per_column_slab_ + row_slab * per_row_slab_},
                    .outer = {kCell, {kCell, 1}},
                    .inner = {kCell, {1, kCell}}});
     // The micro-kernel skips vectors that hold only padding.

@@ -7,6 +7,7 @@
 
 #include <span>
 
+#include "cpu/contraction/paired/kernels.h"
 #include "cpu/contraction/streamed/kernels.h"
 #include "cpu/contraction/streamed/operand.h"
 
@@ -17,7 +18,7 @@ inline constexpr Index kMostDotRows = 8;
 
 class BlockProducts {
  public:
-  BlockProducts(const Kernels& kernels, int levels, Index sweep_depth, BlockOperand& x,
+  BlockProducts(const Kernels& kernels, int levels, bool pairs, Index sweep_depth, BlockOperand& x,
                 BlockOperand& w);
 
   // Fills `y`: [slab of 16 columns][row][16], with the operands' padding. For Strassen's screen, it
@@ -48,11 +49,13 @@ class BlockProducts {
     Sum unmeasured;
   };
 
-  bool takes_dots() const { return x_.rows() <= kMostDotRows; }
+  bool takes_dots() const { return pairs_ == nullptr && x_.rows() <= kMostDotRows; }
   Sweep after(const Sweep& sweep) const;
   void run(const Sweep& sweep, const Sweep& next);
   void multiply_pass(StreamedProduct& task, const Sweep& sweep, Index pass, Index first_column);
+  void multiply_pairs(const Sweep& sweep, Index pass, Index first_column);
 
+  Index pair_slab(Index slab, Index pass) const;
   void prepare_x(const Sweep& sweep);
   void list_x(Range items);
   void sum_x(const Sweep& sweep, Range items);
@@ -62,6 +65,7 @@ class BlockProducts {
 
   const Kernels& kernels_;
   const OwnKernels& own_;
+  const paired::OwnKernels* pairs_;  // Null for plain products.
   const std::vector<StrassenProduct>& products_;
   Index sweep_depth_;
   Index panel_rows_;
@@ -75,13 +79,16 @@ class BlockProducts {
   std::vector<Sum> x_sums_;           // Of the next sweep.
   std::vector<const float*> pieces_;  // Of x and y, to prefetch during the current pass.
   std::vector<float> peaks_;          // A cell for each row of a part.
+  std::vector<Index> fetches_;
   Scratch work_;
-  float* w_rows_ = nullptr;  // [row of a chunk][depth of a pass]
-  float* x_rows_ = nullptr;  // [16][depth of a pass]
-  float* x_sum_ = nullptr;   // [panel][depth][row of the panel]
+  float* w_rows_ = nullptr;   // [row of a chunk][depth of a pass]
+  float* x_rows_ = nullptr;   // [16][depth of a pass]
+  float* w_cells_ = nullptr;  // For pairs, the same equalised, and then their notes.
+  float* x_sum_ = nullptr;    // [panel][depth][row of the panel], or for pairs [pass][slab]
   float* next_x_sum_ = nullptr;
-  float* product_ = nullptr;  // [slab of 16 columns][slab of 16 rows][column][row]
-  Index per_column_slab_ = 0;
+  float* product_ = nullptr;   // [slab of 16 columns][slab of 16 rows][column][row]
+  Index per_column_slab_ = 0;  // For pairs, the slabs of rows are outermost.
+  Index per_row_slab_ = 0;
 };
 
 }  // namespace tailfuse::cpu::streamed

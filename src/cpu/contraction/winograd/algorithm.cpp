@@ -1,10 +1,12 @@
 #include "cpu/contraction/winograd/algorithm.h"
 
+#include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/winograd/contractor.h"
 
 namespace tailfuse::cpu::winograd {
 
-Winograd::Winograd(const Stage& stage, Form form) : form_(std::move(form)) {
+Winograd::Winograd(const Stage& stage, Form form, int pair_width)
+    : form_(std::move(form)), pairs_(pair_width > 0) {
   Index terms = stage.layer().depth;
   for (int a = 0; a < length(form_); ++a) {
     const Cut& cut = form_[a];
@@ -15,6 +17,12 @@ Winograd::Winograd(const Stage& stage, Form form) : form_(std::move(form)) {
   }
   unevenness = error_growth(form_);
   error = sum_error(std::min(terms, kPassDepth)) * unevenness;
+  if (!pairs_) return;
+  error = sum_error(stage.layer().depth) * unevenness * paired::kErrorGrowth;
+  family += 2;
+  packing.push_back(pair_width);
+  grid[stage.lane_axis].span = paired::slabs_at_once(pair_width) * kCell;
+  rounds_by_tile = true;  // On other tiles, other terms would be paired.
 }
 
 std::string Winograd::describe(const Stage&) const {
@@ -32,7 +40,8 @@ std::string Winograd::describe(const Stage&) const {
     if (cut.chunks > 1) rest = concat(", on ", cut.chunks, " chunks of the kernel");
   }
   return concat("winograd F(", join(outputs, "x"), ", ", join(taps, "x"), ")",
-                phases > 1 ? concat(" in ", phases, " phases") : "", rest);
+                phases > 1 ? concat(" in ", phases, " phases") : "", rest,
+                pairs_ ? ", paired" : "");
 }
 
 std::unique_ptr<Contractor> Winograd::contractor(const TileLayout& layout, const Stage& stage,
@@ -40,12 +49,19 @@ std::unique_ptr<Contractor> Winograd::contractor(const TileLayout& layout, const
   return std::make_unique<PatchContractor>(layout, stage, operands, *this);
 }
 
-Methods offer(const Schedule&, const Stage& stage) {
+Methods offer(const Schedule& plan, const Stage& stage) {
   const Contraction& layer = stage.layer();
   Methods methods;
   if (layer.groups > 1 && layer.group_channels % kCell != 0) return methods;
-  for (Form& form : accurate_forms(stage.steps[0].sliding))
-    methods.push_back(std::make_shared<Winograd>(stage, std::move(form)));
+  constexpr Index kMostPairedTerms = 512;  // They make one serial sum.
+  const std::vector<Form> forms = accurate_forms(stage.steps[0].sliding);
+  for (const bool pairs :
+       paired::variants(plan, layer.groups == 1 && layer.depth % kCell == 0 &&
+                                  layer.depth > kCell && layer.depth <= kMostPairedTerms)) {
+    for (const Form& form : forms)
+      methods.push_back(
+          std::make_shared<Winograd>(stage, form, pairs ? plan.machine.vector_width : 0));
+  }
   return methods;
 }
 

@@ -9,22 +9,26 @@ namespace tailfuse::cpu::winograd {
 
 class Winograd final : public Method {
  public:
-  Winograd(const Stage& stage, Form form);
+  // With a `pair_width`, which is that of a vector, its products are paired.
+  Winograd(const Stage& stage, Form form, int pair_width);
 
   std::string describe(const Stage& stage) const override;
   Cost cost(const Stage& stage, const Piece& tile) const override;
   double rough_cycles(const Stage& stage, const Machine& machine) const override;
   // Weights at the points: [slab of outputs][slots][direct tap][input channel][16], with the slots
-  // of the last axis outermost.
+  // of the last axis outermost. For paired products, a head comes before each tap's channels.
   PackedWeights pack(const Stage& stage, const WeightPacker& packer, int threads) const override;
+  Index floats_per_tap(const Stage& stage) const;
   Index floats_per_slab(const Stage& stage) const;
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
                                          const ContractionOperands& operands) const override;
 
   const Form& form() const { return form_; }
+  bool pairs() const { return pairs_; }
 
  private:
   Form form_;
+  bool pairs_;
 };
 
 }  // namespace tailfuse::cpu::winograd

@@ -17,6 +17,8 @@ PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
     : Contractor(layout, stage, operands),
       form_(method.form()),
       own_(own_kernels<OwnKernels>(layout.kernels())),
+      pairs_(method.pairs() ? &own_kernels<paired::OwnKernels>(layout.kernels()) : nullptr),
+      weights_per_tap_(method.floats_per_tap(stage)),
       weights_per_slab_(method.floats_per_slab(stage)),
       input_(layout, own_, contraction_.depth, form_, operands.input),
       screen_(layout.kernels(), stage, form_, operands.limit) {
@@ -45,7 +47,7 @@ void PatchContractor::schedule(int l, Index point, Index slot) {
   if (l == length(levels_)) {
     const Index taps =
         direct_axis_ < 0 ? levels_[0].cut.chunks : stage_.steps[0].sliding[direct_axis_].kernel;
-    schedule_.push_back({point, slot * taps * contraction_.depth * kCell});
+    schedule_.push_back({point, slot * taps * weights_per_tap_});
     return;
   }
   const Cut& cut = levels_[l].cut;
@@ -73,6 +75,7 @@ void PatchContractor::fill_group(const Tile& tile, Index group) {
     grid_ = grid;
     group_ = group;
     input_.transform(grid_, group);
+    if (pairs_ != nullptr) input_.equalise(grid_);
     screen_.judge(grid_, input_.energies());
     points_ = schedule_;
     for (CellPoint& point : points_) point.input *= input_.per_point();
@@ -133,20 +136,23 @@ void PatchContractor::find_runs(const Taps& taps) {
   const Sliding sliding = direct_axis_ < 0 ? Sliding{} : stage_.steps[0].sliding[direct_axis_];
   const Index first_slice = direct_axis_ < 0 ? 0 : grid_.patches[direct_axis_].begin;
   const Index depth = contraction_.depth;
-  runs_.clear();
-  const auto add = [&](Index input, Index tap) {
-    for (Index k = 0; k < depth; k += kCell) {
-      runs_.push_back({.input = input + k / kCell * input_.per_slab(),
-                       .weights = (tap * depth + k) * kCell,
-                       .depth = std::min<Index>(kCell, depth - k)});
-    }
-  };
+  taps_.clear();
   for (Index j = 0; j < taps.count; ++j) {
-    const Index slice = taps.input + j * sliding.input_step() - first_slice;
-    add(slice * input_.per_slice(), taps.first + j * sliding.tap_step());
+    taps_.push_back({.slice = taps.input + j * sliding.input_step() - first_slice,
+                     .weights = (taps.first + j * sliding.tap_step()) * weights_per_tap_});
   }
   const Cut& cut = levels_[0].cut;
-  for (Index chunk = 1; chunk < cut.chunks; ++chunk) add(chunk * cut.dilation * kCell, chunk);
+  for (Index chunk = 1; chunk < cut.chunks; ++chunk)
+    taps_.push_back({.row = chunk * cut.dilation, .weights = chunk * weights_per_tap_});
+  runs_.clear();
+  for (const Tap& tap : taps_) {
+    for (Index k = 0; k < depth; k += kCell) {
+      runs_.push_back({.input = tap.slice * input_.per_slice() + tap.row * kCell +
+                                k / kCell * input_.per_slab(),
+                       .weights = tap.weights + k * kCell,
+                       .depth = std::min<Index>(kCell, depth - k)});
+    }
+  }
 }
 
 // Computes directly the patches that fail at this index of the direct axis. Returns how many.
@@ -198,7 +204,10 @@ Index PatchContractor::divert_failures(const Tile& tile, Index index, const Taps
 }
 
 void PatchContractor::multiply_panel(const Tile& tile, Index start) {
-  split_ = split_rows(rows_.size(), own_.most_cell_rows(static_cast<int>(slabs_.size())));
+  split_ = split_rows(rows_.size(), pairs_ != nullptr
+                                        ? paired::chunk_rows(layout_.kernels().accumulators)
+                                        : own_.most_cell_rows(static_cast<int>(slabs_.size())));
+  if (pairs_ != nullptr) share_out_fetches();
   next_point_ = 0;
   do {
     Transform transform = collect(0);
@@ -234,7 +243,9 @@ Transform PatchContractor::collect(int l) {
 void PatchContractor::multiply_points(Index count, float* out, Index out_per_point) {
   constexpr Index kRunsPerPass = kPassDepth / kCell;
   if (runs_.empty()) std::fill_n(out, count * out_per_point, 0.0f);
-  for (Index first = 0; first < length(runs_); first += kRunsPerPass) {
+  for (Index i = 0; pairs_ != nullptr && i < count; ++i)
+    multiply_in_pairs(next_point_ + i, out + i * out_per_point);
+  for (Index first = 0; pairs_ == nullptr && first < length(runs_); first += kRunsPerPass) {
     own_.multiply_cells({.input = input_.data() + rows_.begin * kCell,
                          .weights = operands_.packed->data.get() + slabs_.begin * weights_per_slab_,
                          .out = out,
@@ -250,6 +261,39 @@ void PatchContractor::multiply_points(Index count, float* out, Index out_per_poi
                          .accumulates = first > 0});
   }
   next_point_ += count;
+}
+
+// The chunks of rows prefetch the next weights, in pieces as long as a row.
+void PatchContractor::share_out_fetches() {
+  const Index pieces = ceil_div(weights_per_tap_, contraction_.depth);
+  fetches_.resize(split_.chunks * paired::fetches_per_chunk(layout_.kernels().vector_width));
+  for (int i = 0; i < length(fetches_); ++i) {
+    fetches_[i] = i % slabs_.size() * weights_per_slab_ +
+                  std::min(std::min(i / slabs_.size(), pieces) * contraction_.depth,
+                           weights_per_tap_ - contraction_.depth);
+  }
+}
+
+void PatchContractor::multiply_in_pairs(Index number, float* out) {
+  const float* const weights = operands_.packed->data.get() + slabs_.begin * weights_per_slab_;
+  const Index second = slabs_.size() - 1;
+  const CellPoint& point = schedule_[number];
+  for (int j = 0; j < length(taps_); ++j) {
+    const Tap& tap = taps_[j];
+    const paired::CellRows<float> rows = input_.rows(point.input, tap.slice, tap.row + rows_.begin);
+    const Index next = j + 1 < length(taps_) ? point.weights + taps_[j + 1].weights
+                                             : schedule_[number + 1].weights + taps_[0].weights;
+    pairs_->multiply_cells({.rows = {rows.values, rows.per_cell, rows.notes, rows.pitch},
+                            .split = split_,
+                            .terms = contraction_.depth,
+                            .slab = weights + point.weights + tap.weights,
+                            .out = out,
+                            .to_second_slab = second * weights_per_slab_,
+                            .to_second_out = second * rows_.size() * kCell,
+                            .accumulates = j > 0,
+                            .ahead = weights + next,
+                            .offsets = fetches_.data()});
+  }
 }
 
 void PatchContractor::scatter(const Tile& tile, Index start, const Transform& transform) {

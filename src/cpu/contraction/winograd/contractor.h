@@ -29,6 +29,13 @@ class PatchContractor final : public Contractor {
     float* results = nullptr;  // [point][outputs of deeper levels][slab][row][16]
   };
 
+  // Along the direct axis, or a chunk of a long kernel.
+  struct Tap {
+    Index slice = 0;
+    Index row = 0;
+    Index weights = 0;
+  };
+
   bool next_phase();
   void schedule(int level, Index point, Index slot);
 
@@ -39,10 +46,14 @@ class PatchContractor final : public Contractor {
   void multiply_panel(const Tile& tile, Index start);
   Transform collect(int level);
   void multiply_points(Index count, float* out, Index out_per_point);
+  void share_out_fetches();
+  void multiply_in_pairs(Index number, float* out);
   void scatter(const Tile& tile, Index start, const Transform& transform);
 
   const Form& form_;
   const OwnKernels& own_;
+  const paired::OwnKernels* pairs_;  // Null for plain products.
+  Index weights_per_tap_;
   Index weights_per_slab_;
   int direct_axis_ = -1;
   std::vector<Level> levels_;
@@ -59,7 +70,9 @@ class PatchContractor final : public Contractor {
 
   std::vector<Patch> placed_;
   std::vector<Patch> patches_;  // The same, less those that fail the screen.
+  std::vector<Tap> taps_;
   std::vector<CellRun> runs_;
+  std::vector<Index> fetches_;
 
   Range rows_;   // Of the current products.
   Range slabs_;  // Likewise.

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/winograd/algorithm.h"
 
 namespace tailfuse::cpu::winograd {
@@ -21,10 +22,12 @@ struct Counts {
   double live_cells = 1;    // For each row, between the products and the last transform.
   double scatters = 1;
   Extents input{};
+  bool pairs = false;
 };
 
-Counts count(const Stage& stage, const Form& form, const Box& box) {
-  Counts counts;
+Counts count(const Stage& stage, const Winograd& method, const Box& box) {
+  const Form& form = method.form();
+  Counts counts{.pairs = method.pairs()};
   double growth = 1;  // Of the input, by the transforms so far.
   double outputs = 1;
   for (int a = 0; a < stage.rank(); ++a) {
@@ -73,7 +76,8 @@ double weight_transform_cycles(const Stage& stage, const Counts& counts, const M
   if (contraction.frozen) return 0;
   const auto& k = machine.costs->patches;
   const double lines = weight_lines(stage, counts);
-  return lines * (k.transform * machine.vectors_per_cell() +
+  return lines * ((k.transform + (counts.pairs ? machine.costs->inner_pairs.column : 0)) *
+                      machine.vectors_per_cell() +
                   k.transform_distant * spilled(lines * kCellBytes, kSharedCacheBytes) +
                   k.transform_tap * real(contraction.taps) / counts.slots);
 }
@@ -104,8 +108,10 @@ double panel_cycles(const Stage& stage, const Counts& counts, const Machine& mac
   const double input_bytes = counts.points * runs * counts.rows * kCellBytes;
   const double per_input = k.input_past_l1 * spilled(input_bytes, real(machine.l1_bytes)) +
                            k.input_past_l2 * spilled(input_bytes, k.input_l2_reach * l2);
-  const double per_point = depth * (k.slowdown * step + slabs * per_weight) +
-                           runs * rows * per_input + chunks * (k.chunk + k.run * runs);
+  const double products = counts.pairs
+                              ? counts.taps * paired::cell_cycles(machine, rows, contraction.depth)
+                              : depth * k.slowdown * step + chunks * (k.chunk + k.run * runs);
+  const double per_point = products + depth * slabs * per_weight + runs * rows * per_input;
 
   const double live_bytes = counts.live_cells * rows * slabs * kCellBytes;
   const double per_cell =
@@ -140,15 +146,16 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
   const Machine& machine = tile.machine;
   const auto& k = machine.costs->patches;
   const int lane = stage.lane_axis;
-  Counts counts = count(stage, form_, tile.box);
+  Counts counts = count(stage, *this, tile.box);
   const Index groups = ceil_div(tile.box[lane].size(), contraction.group_channels);
   const Index slabs = ceil_div(std::min(tile.box[lane].size(), contraction.group_channels), kCell);
 
   double products = INFINITY;
   Loops best;
-  for (const Index patches : {12, 24, 48, 96}) {
-    for (Index at_once = std::min(machine.panel_slabs, 2); at_once <= machine.panel_slabs;
-         ++at_once) {
+  const Index widest = pairs_ ? paired::slabs_at_once(machine.vector_width) : machine.panel_slabs;
+  const Index unit = pairs_ ? 10 : 12;  // Whole chunks of rows.
+  for (const Index patches : {unit, 2 * unit, 4 * unit, 8 * unit}) {
+    for (Index at_once = std::min<Index>(widest, 2); at_once <= widest; ++at_once) {
       const Loops loops{.rows = patches, .slabs = at_once};
       if (const double cycles = product_cycles(stage, counts, machine, loops, slabs);
           cycles < products) {
@@ -165,7 +172,11 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
   counts.input[lane] = contraction.depth;
   const double depth_steps = real(ceil_div(contraction.depth, kCell));
   const double input_bytes = counts.points * counts.slices * counts.rows * depth_steps * kCellBytes;
-  const double input = tile.reading_cycles(counts.input) + k.input +
+  const double equalising =
+      pairs_ ? counts.points * counts.slices *
+                   paired::equalising_cycles(machine, counts.rows, contraction.depth)
+             : 0;
+  const double input = tile.reading_cycles(counts.input) + k.input + equalising +
                        depth_steps * (k.input_slab + (k.pack_passes * counts.positions +
                                                       k.transform_passes * counts.input_cells) *
                                                          cycles_per_cell(input_bytes, machine));
@@ -189,12 +200,13 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
 double Winograd::rough_cycles(const Stage& stage, const Machine& machine) const {
   Box whole{};
   for (int a = 0; a < stage.rank(); ++a) whole[a] = {0, stage.domain[a]};
-  const Counts counts = count(stage, form_, whole);
+  const Counts counts = count(stage, *this, whole);
   const Contraction& contraction = stage.layer();
   const double vectors = machine.vectors_per_cell();
   const double slabs = real(ceil_div(stage.domain[stage.lane_axis], kCell));
-  const double per_row =
-      counts.products * real(contraction.depth) * counts.taps / 2 + counts.output_cells;
+  const double per_row = counts.products * real(contraction.depth) * counts.taps *
+                             (pairs_ ? paired::per_product(machine) : 0.5) +
+                         counts.output_cells;
   return vectors *
              (counts.indices * counts.rows * slabs * per_row +
               counts.input_cells * real(contraction.groups * ceil_div(contraction.depth, kCell))) +

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cfloat>
 
+#include "cpu/dispatch.h"
 #include "cpu/tile/nest.h"
 
 namespace tailfuse::cpu::winograd {
@@ -26,6 +27,19 @@ void PatchInput::transform(const PatchGrid& grid, Index group) {
     if (first == 0) find_blanks(grid.positions);
     mark_underflows(cells);
     transform_slab(grid, cells, data_ + first / kCell * per_slab_);
+  }
+}
+
+void PatchInput::equalise(const PatchGrid& grid) {
+  slices_ = grid.slices;
+  note_pitch_ = round_up(grid.rows, kCell);
+  notes_ = note_floats_.reserve(grid.points * slices_ * paired::kNotes * note_pitch_);
+  const auto& own = own_kernels<paired::OwnKernels>(layout_.kernels());
+  for (Index point = 0; point < grid.points; ++point) {
+    for (Index slice = 0; slice < slices_; ++slice) {
+      const paired::CellRows<float> each = rows(point, slice, 0);
+      own.equalise_rows(each, {each.values, kCell, per_slab_, grid.rows, depth_});
+    }
   }
 }
 

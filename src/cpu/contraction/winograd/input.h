@@ -2,6 +2,7 @@
 // points of the last axis outermost.
 #pragma once
 
+#include "cpu/contraction/paired/kernels.h"
 #include "cpu/contraction/winograd/kernels.h"
 #include "cpu/contraction/winograd/patch_grid.h"
 #include "cpu/tile/reader.h"
@@ -15,6 +16,13 @@ class PatchInput {
       : layout_(layout), own_(own), depth_(depth), form_(form), reader_(layout, input) {}
 
   void transform(const PatchGrid& grid, Index group);
+
+  // Prepares the rows for paired products.
+  void equalise(const PatchGrid& grid);
+  paired::CellRows<float> rows(Index point, Index slice, Index first) const {
+    return {data_ + point * per_point_ + slice * per_slice_ + first * kCell, per_slab_,
+            notes_ + (point * slices_ + slice) * paired::kNotes * note_pitch_ + first, note_pitch_};
+  }
 
   const float* data() const { return data_; }
   Index per_point() const { return per_point_; }
@@ -41,6 +49,10 @@ class PatchInput {
   Index per_point_ = 0;
   Index per_slice_ = 0;
   Index per_slab_ = 0;
+  Index slices_ = 0;
+  Index note_pitch_ = 0;
+  float* notes_ = nullptr;
+  Scratch note_floats_;
   std::vector<float> energies_;
   std::vector<Index> blanks_;  // The positions that have had only zeros so far.
   Scratch cells_;

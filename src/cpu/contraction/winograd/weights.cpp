@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "base/parallel.h"
+#include "cpu/contraction/paired/kernels.h"
 #include "cpu/contraction/weights.h"
 #include "cpu/contraction/winograd/matrices.h"
+#include "cpu/dispatch.h"
 
 namespace tailfuse::cpu::winograd {
 namespace {
@@ -48,8 +50,12 @@ std::array<float, kCell> slab_gains(const Kernels& kernels, const float* panel, 
 
 }  // namespace
 
+Index Winograd::floats_per_tap(const Stage& stage) const {
+  return stage.layer().depth * kCell + (pairs_ ? paired::kSlabHead : 0);
+}
+
 Index Winograd::floats_per_slab(const Stage& stage) const {
-  Index floats = stage.layer().depth * kCell;
+  Index floats = floats_per_tap(stage);
   for (int axis = 0; axis < stage.rank(); ++axis)
     floats *= weight_slots(form_[axis], stage.steps[0].sliding[axis]);
   return floats;
@@ -60,13 +66,13 @@ PackedWeights Winograd::pack(const Stage& stage, const WeightPacker& packer, int
   const std::vector<Sliding>& sliding = stage.steps[0].sliding;
   const Index slabs = packer.slabs();
   const Index per_slab = floats_per_slab(stage);
-  const auto passes = std::ranges::count_if(form_, &Cut::transformed);
+  const auto passes = std::ranges::count_if(form_, &Cut::transformed) + (pairs_ ? 1 : 0);
 
   PackedWeights packed{.data = allocate(slabs * per_slab),
                        .gains = std::vector<double>(slabs * kCell)};
   std::vector<Scratch> spares(threads);
   parallel_for(slabs, packer.worth_sharing() ? threads : 1, [&](Index slab, int worker) {
-    // The passes go back and forth between the two, and end in the first.
+    // The passes go back and forth between the two, and end in the first. Pairs take one more.
     float* from = packed.data.get() + slab * per_slab;
     float* to = spares[worker].reserve(per_slab);
     if (passes % 2 == 1) std::swap(from, to);
@@ -84,6 +90,11 @@ PackedWeights Winograd::pack(const Stage& stage, const WeightPacker& packer, int
         std::swap(from, to);
       }
       outer *= weight_slots(axis, sliding[a]);
+    }
+    for (Index i = 0; pairs_ && i < outer; ++i) {
+      own_kernels<paired::OwnKernels>(packer.kernels())
+          .equalise_columns(to + i * floats_per_tap(stage), from + i * inner, contraction.depth,
+                            slab);
     }
   });
 

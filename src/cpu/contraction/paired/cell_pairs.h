@@ -1,0 +1,201 @@
+// Paired products inside the fast methods, which lay out both operands in cells.
+#pragma once
+
+#include "cpu/contraction/paired/multiply_pairs.h"
+#include "cpu/contraction/paired/scaling.h"
+
+namespace tailfuse::cpu::TAILFUSE_ISA {
+
+inline constexpr int kSignPeriod = 2 * kCell;
+
+// A vector of constants, with value(lane) in each lane.
+template <class Value>
+TAILFUSE_INLINE Vec by_lane(Value value) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    return Floats{static_cast<float>(value(kLane))...};
+  }(std::make_integer_sequence<int, kWidth>{});
+}
+
+struct Equalised {
+  TAILFUSE_INLINE Equalised(Vec squares, Index terms) {
+    const Mask is_faint = squares < 1e-36f;
+    scale = select(is_faint, 0.0f, scale_for(squares, terms));
+    inverse = select(is_faint, 0.0f, inverse_of(scale));
+  }
+
+  Vec scale;
+  Vec inverse;
+};
+
+// Calls body(offset, signs) for each vector of a row.
+template <class Body>
+TAILFUSE_INLINE void for_each_vector(Index terms, Body body) {
+  const auto cell = [&](Index index, auto parity) __attribute__((always_inline)) {
+    unrolled<kVecsPerCell>([&](auto v) __attribute__((always_inline)) {
+      body(index, Index{v} * kWidth, by_lane([=](int lane) {
+             return is_negated(kWidth, parity * kCell + v * kWidth + lane) ? -1 : 1;
+           }));
+    });
+  };
+  const Index cells = terms / kCell;
+  for (Index index = 0; index + 1 < cells; index += 2) {
+    cell(index, Constant<0>{});
+    cell(index + 1, Constant<1>{});
+  }
+  if (cells % 2 == 1) cell(cells - 1, Constant<0>{});
+}
+
+inline void equalise_rows(const CellRows<float>& shared, const RowSource& source) {
+  const CellRows<float> to = shared;
+  const RowSource from = source;
+  for (Index first = 0; first < from.rows; first += kWidth) {
+    const Index count = from.rows - first < kWidth ? from.rows - first : kWidth;
+    Vec squares[kWidth];
+    Vec products[kWidth];  // Both lanes of a pair get its product.
+    for (Index r = 0; r < kWidth; ++r) {
+      const float* const row = from.values + (first + r) * from.per_row;
+      Vec square = 0.0f;
+      Vec product = 0.0f;
+      for_each_vector(r < count ? from.terms : 0,
+                      [&](Index cell, Index lane, Vec signs) __attribute__((always_inline)) {
+                        const Vec x = Vec::load(row + cell * from.per_cell + lane) * signs;
+                        square = x * x + square;
+                        product = x * swap_neighbours(x) + product;
+                      });
+      squares[r] = square;
+      products[r] = product;
+    }
+    const Equalised rows(
+        lane_totals<kWidth>([&](int r) __attribute__((always_inline)) { return squares[r]; }, 0),
+        from.terms);
+    unrolled<2>([&](auto v) __attribute__((always_inline)) {
+      const Vec shares =
+          by_lane([=](int lane) { return is_paired(kWidth, v, lane / 2) ? -0.5 : 0; });
+      const Vec correction = lane_totals<kWidth>(
+          [&](int r) __attribute__((always_inline)) { return products[r] * shares; }, 0);
+      (correction * rows.inverse * rows.inverse).store(to.notes + v * to.pitch + first);
+    });
+    rows.scale.store(to.notes + 2 * to.pitch + first);
+    for (Index r = 0; r < count; ++r) {
+      const float* const row = from.values + (first + r) * from.per_row;
+      float* const out = to.values + (first + r) * kCell;
+      const Vec inverse = rows.inverse.raw[r];
+      for_each_vector(from.terms,
+                      [&](Index cell, Index lane, Vec signs) __attribute__((always_inline)) {
+                        (Vec::load(row + cell * from.per_cell + lane) * (signs * inverse))
+                            .store(out + cell * to.per_cell + lane);
+                      });
+    }
+  }
+}
+
+inline void equalise_columns(float* slab, const float* values, Index terms, Index number) {
+  for (int lane = 0; lane < kCell; lane += kWidth) {
+    Vec parts[4] = {0.0f, 0.0f, 0.0f, 0.0f};
+    for (Index k = 0; k < terms; k += 4) {
+      unrolled<4>([&](auto j) __attribute__((always_inline)) {
+        const Vec w = Vec::load(values + (k + j) * kCell + lane);
+        parts[j] = w * w + parts[j];
+      });
+    }
+    const Equalised columns((parts[0] + parts[1]) + (parts[2] + parts[3]), terms);
+    Vec corrections[2] = {0.0f, 0.0f};
+    for (Index first = 0; first < terms; first += kSignPeriod) {
+      unrolled<kSignPeriod / 2>([&](auto pair) __attribute__((always_inline)) {
+        if (2 * pair >= kCell && first + kCell == terms) return;
+        const Index at = (first + 2 * pair) * kCell + lane;
+        const Vec w0 = Vec::load(values + at) * columns.inverse;
+        const Vec w1 = Vec::load(values + at + kCell) *
+                       (is_negated(kWidth, 2 * pair + 1) ? -columns.inverse : columns.inverse);
+        w0.store(slab + kSlabHead + at);
+        w1.store(slab + kSlabHead + at + kCell);
+        unrolled<2>([&](auto v) __attribute__((always_inline)) {
+          if constexpr (is_paired(kWidth, v, pair)) corrections[v] = corrections[v] - w0 * w1;
+        });
+      });
+    }
+    columns.scale.store(slab + lane);
+    const bool is_second = (number * kCell + lane) / kWidth % 2 == 1;
+    ((is_second ? corrections[1] : corrections[0]) * columns.scale).store(slab + kCell + lane);
+  }
+}
+
+template <int kRows>
+TAILFUSE_INLINE void multiply_cell_chunk(const CellPairs& task, Index first, Index lane,
+                                         const Index* offsets) {
+  const float* notes = task.rows.notes + first;
+  PairedSums sums;
+  unrolled<2 * kChunkRows>([&](auto i) __attribute__((always_inline)) {
+    sums[i / 2][i % 2] = i < 2 * kRows ? broadcast(notes + i % 2 * task.rows.pitch + i / 2) : 0.0f;
+  });
+  const Index to_second = kWidth < kCell ? kWidth : task.to_second_slab;
+  const float* x = task.rows.values + first * kCell;
+  const float* columns[2] = {task.slab + kSlabHead + lane,
+                             task.slab + kSlabHead + lane + to_second};
+  const float* ahead = task.ahead;
+  const float* const end = ahead + task.terms;
+  const Index per_cell = task.rows.per_cell;
+  do {
+    unrolled<kCell / 2>([&](auto pair) __attribute__((always_inline)) {
+      unrolled<fetches_per_chunk(kWidth)>([&](auto i) __attribute__((always_inline)) {
+        if constexpr (i * (kCell / 2) / fetches_per_chunk(kWidth) == pair)
+          __builtin_prefetch(ahead + offsets[i]);
+      });
+      multiply_pair<kRows, 2 * pair>(sums, x, columns);
+    });
+    x += per_cell;
+    columns[0] += Index{kCell} * kCell;
+    columns[1] = kWidth < kCell ? columns[0] + kWidth : columns[1] + Index{kCell} * kCell;
+    asm("" : "+r"(x), "+r"(columns[0]));
+  } while ((ahead += kCell) != end);
+
+  asm volatile("" : "+r"(notes)::"memory");  // Or it works out every address beforehand.
+  notes += 2 * task.rows.pitch;
+  unrolled<2>([&](auto v) __attribute__((always_inline)) {
+    const Vec scale = Vec::load(task.slab + lane + v * to_second);
+    const Vec correction = Vec::load(task.slab + kCell + lane + v * to_second);
+    unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
+      sums[r][v] = sums[r][v] * scale + correction;
+    });
+  });
+  float* const out = task.out + first * kCell + lane;
+  float* const second = out + (kWidth < kCell ? kWidth : task.to_second_out);
+  // The second vector comes first, so that the first overwrites it where it is left out.
+  const auto finish = [&](auto value) __attribute__((always_inline)) {
+    unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
+      const Vec scale = broadcast(notes + r);
+      const Vec y[2] = {value(sums[r][0], scale, out + r * kCell),
+                        value(sums[r][1], scale, second + r * kCell)};
+      y[1].store(second + r * kCell);
+      y[0].store(out + r * kCell);
+    });
+  };
+  if (task.accumulates) {
+    finish([](Vec sum, Vec scale, const float* old) { return sum * scale + Vec::load(old); });
+  } else {
+    finish([](Vec sum, Vec scale, const float*) { return sum * scale; });
+  }
+}
+
+// The longer chunks have kRows rows.
+template <int kRows = kChunkRows>
+void multiply_cell_pairs(const CellPairs& task) {
+  if constexpr (kRows > 1) {
+    if (task.split.rows < kRows) return multiply_cell_pairs<kRows - 1>(task);
+  }
+  for (Index lane = 0; lane < kCell; lane += Index{2} * kWidth) {
+    const Index* offsets = task.offsets;
+    for (Index chunk = 0, first = 0; chunk < task.split.chunks;
+         ++chunk, offsets += fetches_per_chunk(kWidth)) {
+      if (chunk < task.split.longer) {
+        multiply_cell_chunk<kRows>(task, first, lane, offsets);
+        first += kRows;
+      } else if constexpr (kRows > 1) {
+        multiply_cell_chunk<kRows - 1>(task, first, lane, offsets);
+        first += kRows - 1;
+      }
+    }
+  }
+}
+
+}  // namespace tailfuse::cpu::TAILFUSE_ISA

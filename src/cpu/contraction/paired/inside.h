@@ -1,0 +1,45 @@
+// What the fast methods need to know when they pair their own products.
+#pragma once
+
+#include "cpu/contraction/paired/kernels.h"
+#include "cpu/schedule/schedule.h"
+
+namespace tailfuse::cpu::paired {
+
+// The error of a paired sum over that of a plain one.
+inline constexpr double kErrorGrowth = 2;
+
+// Cycles for what would be one multiply-add of vectors. Pairs take 5 instructions for 4 of those.
+inline double per_product(const Machine& machine) {
+  const auto& k = machine.costs->pairs;
+  if (!machine.adds_apart) return 1.25 * machine.costs->direct.slowdown / 2;
+  return (machine.vector_width == kCell ? k.wide_product : k.product) / 2;
+}
+
+inline Index slabs_at_once(int vector_width) { return vector_width == kCell ? 2 : 1; }
+
+// For one call of the micro-kernel.
+inline double cell_cycles(const Machine& machine, double rows, Index terms) {
+  const auto& k = machine.costs->inner_pairs;
+  const double chunks = std::ceil(rows / chunk_rows(machine.accumulators));
+  const double vectors = real(slabs_at_once(machine.vector_width)) * machine.vectors_per_cell();
+  return k.call + chunks * k.chunk +
+         vectors * (rows * k.finish + std::max(rows, machine.costs->pairs.least_rows * chunks) *
+                                          real(terms) * k.slowdown * per_product(machine));
+}
+
+inline double equalising_cycles(const Machine& machine, double rows, Index terms) {
+  const auto& k = machine.costs->inner_pairs;
+  return std::ceil(rows / machine.vector_width) * k.rows +
+         rows * real(terms) / machine.vector_width * k.scale;
+}
+
+// Whether to offer a method with plain products (false), with paired ones, or both.
+inline std::vector<bool> variants(const Schedule& plan, bool applies) {
+  const Use use = applies ? plan.policy.use("paired_products") : Use::never;
+  if (use == Use::wherever_possible) return {true};
+  if (use == Use::never || !plan.machine.adds_apart) return {false};
+  return {false, true};
+}
+
+}  // namespace tailfuse::cpu::paired
