@@ -28,6 +28,11 @@ PackedWeights Method::pack(const Stage&, const WeightPacker& packer, int threads
   return packer.pack_all(threads);
 }
 
+double tiles_per_packing(const Stage& stage, const Machine& machine) {
+  const double own = std::ceil(real(element_count(stage.tile_counts)) / machine.threads);
+  return own / std::ceil(own / real(stage.tile_counts[stage.lane_axis]));
+}
+
 double sum_error(Index terms) {
   constexpr double kErrorPerRootOfTerms = 1.9e-8;
   return kErrorPerRootOfTerms * std::sqrt(real(terms + 8));

@@ -58,6 +58,10 @@ struct Cost {
   Loops loops{};              // With which it costs that.
 };
 
+// A thread takes neighbouring tiles, and keeps the packed input of the latest. This is how many of
+// them, along the lanes, one packing serves.
+double tiles_per_packing(const Stage& stage, const Machine& machine);
+
 // Tiles along an axis start at multiples of `span`, less `lead`.
 struct Grid {
   Index span = 1;

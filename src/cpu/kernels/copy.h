@@ -135,26 +135,30 @@ void transpose(const Transposition t) {
   transpose_along<kCount, kRows, false>(t);
 }
 
-// Vector kPart of the three that hold a[0], b[0], c[0], a[1] and so on.
-template <int kPart>
-TAILFUSE_INLINE Floats interleaved(Floats a, Floats b, Floats c) {
+// Vector kPart of the kRows that hold rows[0][0], rows[1][0] and so on.
+template <int kPart, int kRows>
+TAILFUSE_INLINE Floats interleaved(const Floats (&rows)[kRows]) {
   constexpr int kFirst = kPart * kWidth;
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
     const Floats two = __builtin_shufflevector(
-        a, b, ((kFirst + kLane) / 3 + ((kFirst + kLane) % 3 == 1 ? kWidth : 0))...);
+        rows[0], rows[1],
+        ((kFirst + kLane) / kRows + ((kFirst + kLane) % kRows == 1 ? kWidth : 0))...);
     return __builtin_shufflevector(
-        two, c, ((kFirst + kLane) % 3 == 2 ? kWidth + (kFirst + kLane) / 3 : kLane)...);
+        two, rows[kRows - 1],
+        ((kFirst + kLane) % kRows == 2 ? kWidth + (kFirst + kLane) / kRows : kLane)...);
   }(std::make_integer_sequence<int, kWidth>{});
 }
 
-// A picture's three planes are too few to transpose. They have at least kWidth floats each.
-inline void interleave_three(float* out, const float* in, Index in_pitch, Index count) {
+// Two or three rows are too few to transpose. They have at least kWidth floats each.
+template <int kRows>
+void interleave(float* out, const float* in, Index in_pitch, Index count) {
   for_each_piece(0, count, kWidth, [=](Index i) __attribute__((always_inline)) {
-    const Floats a = load_raw<Floats>(in + i);
-    const Floats b = load_raw<Floats>(in + in_pitch + i);
-    const Floats c = load_raw<Floats>(in + 2 * in_pitch + i);
-    unrolled<3>([&](auto part) __attribute__((always_inline)) {
-      store_raw(out + 3 * i + Index{part} * kWidth, interleaved<part>(a, b, c));
+    Floats rows[kRows];
+    unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
+      rows[r] = load_raw<Floats>(in + r * in_pitch + i);
+    });
+    unrolled<kRows>([&](auto part) __attribute__((always_inline)) {
+      store_raw(out + kRows * i + Index{part} * kWidth, interleaved<part>(rows));
     });
   });
 }
@@ -203,7 +207,8 @@ TAILFUSE_INLINE void move_row(float* out, const float* in, const RowMove& task, 
     for (int r = 0; r < kRows; ++r) move(out + r * apart.stride[0], in + r * apart.stride[1]);
   };
   for (Index left = task.lanes / kCell; left > 0; --left) {
-    each_row([](float* to, const float* from) __attribute__((always_inline)) {
+    each_row([=](float* to, const float* from) __attribute__((always_inline)) {
+      if (!kStoring && kRows == 1 && left > kAhead / kCell) __builtin_prefetch(from + kAhead);
       TAILFUSE_UNROLL
       for (int lane = 0; lane < kCell; lane += kWidth) Vec::load(from + lane).store(to + lane);
     });
@@ -258,9 +263,13 @@ inline void copy(const Plane& plane) {
           {plane.out, outer.stride[0], plane.in[0], inner.stride[1], outer.count, inner.count});
     }
   }
-  if (inner.count == 3 && inner.stride[0] == 1 && outer.stride[0] == 3 && outer.stride[1] == 1 &&
-      outer.count >= kWidth)
-    return interleave_three(plane.out, plane.in[0], inner.stride[1], outer.count);
+  if (inner.stride[0] == 1 && outer.stride[0] == inner.count && outer.stride[1] == 1 &&
+      outer.count >= kWidth) {
+    if (inner.count == 2)
+      return interleave<2>(plane.out, plane.in[0], inner.stride[1], outer.count);
+    if (inner.count == 3)
+      return interleave<3>(plane.out, plane.in[0], inner.stride[1], outer.count);
+  }
   const Loop& shorter = inner.count < outer.count ? inner : outer;
   const Loop& longer = inner.count < outer.count ? outer : inner;
   for (Index i = 0; i < shorter.count; ++i) {

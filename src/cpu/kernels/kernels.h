@@ -26,6 +26,9 @@ struct Plane {
   Loop outer{};
   Loop inner{};
   bool streams = false;  // A map goes past the caches. Its results fill whole lines.
+  // With each cell, a map or a long reduction prefetches from here, and moves on by so many floats.
+  const float* ahead = nullptr;
+  std::int64_t ahead_per_cell = 0;
 };
 
 // Where one output position starts in the packed input and in the tile.

@@ -8,11 +8,10 @@ namespace tailfuse::cpu::TAILFUSE_ISA {
 // Sixteen registers hold the formulas of two vectors, and thirty-two those of four.
 inline constexpr int kCellsAtOnce = kVecsPerCell == 1 ? 4 : 1;
 
-inline constexpr Index kAhead = 512;  // Floats that a streaming map prefetches.
-
 // With kFixed, the operands after the first are the same all along the inner loop.
 template <class Formula, int kOperands, bool kFixed>
 TAILFUSE_INLINE void map_plane(const Plane plane) {
+  Ahead ahead(plane);
   for (Index row = 0; row < plane.outer.count; ++row) {
     float* out = plane.out + row * plane.outer.stride[0];
     const float* in[kOperands];
@@ -39,12 +38,12 @@ TAILFUSE_INLINE void map_plane(const Plane plane) {
       for (int v = 0; v < kCells * kVecsPerCell; ++v) {
         float* const to = out + offset(v, plane.inner.stride[0]);
         if (plane.streams) {
-          if (v % kVecsPerCell == 0) __builtin_prefetch(in[0] + kAhead + Index{v} * kWidth);
           stream(to, y.at[v]);
         } else {
           y.at[v].store(to);
         }
       }
+      ahead.template pass<kCells>();
       ((in[kI] += kCells * plane.inner.stride[kI + 1]), ...);
       out += kCells * plane.inner.stride[0];
     };
@@ -53,7 +52,6 @@ TAILFUSE_INLINE void map_plane(const Plane plane) {
     for (; left >= kCellsAtOnce; left -= kCellsAtOnce) step(Constant<kCellsAtOnce>{}, kEach);
     for (; kCellsAtOnce > 1 && left > 0; --left) step(Constant<1>{}, kEach);
   }
-  if (plane.streams) end_streams();
 }
 
 template <class Formula, int kOperands>

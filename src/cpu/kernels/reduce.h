@@ -73,6 +73,7 @@ class Combiner {
 template <Reduction kReduction>
 void reduce_cells_by(const Plane plane, const CellReduction task) {
   using C = Combiner<kReduction>;
+  Ahead ahead(plane);
   for (Index row = 0; row < plane.outer.count; ++row) {
     for (Index column = 0; column < plane.inner.count; ++column) {
       const auto at = [&](int i) {
@@ -89,6 +90,7 @@ void reduce_cells_by(const Plane plane, const CellReduction task) {
       // Four terms meet in float32 first. That is cheap, and still exact for a constant row.
       const Index* offset = task.offsets;
       for (Index left = task.count / 4; left > 0; --left, offset += 4) {
+        ahead.pass<4>();
         each_vec([&](C& c, Index lane) __attribute__((always_inline)) {
           const float* x = in + lane;
           c.add(C::pair(C::pair(c.term(x + offset[0]), c.term(x + offset[1])),
@@ -202,6 +204,7 @@ template <Reduction kReduction>
 void collapse_lanes(const Plane plane, const LaneReduction task) {
   using C = Combiner<kReduction>;
   constexpr int kSlabsAtOnce = 4 / kVecsPerCell;
+  Ahead ahead(plane);
   const Index whole = task.lanes / kCell;
   const Index rest = task.lanes % kCell;
   Mask in_rest[kVecsPerCell];
@@ -226,8 +229,11 @@ void collapse_lanes(const Plane plane, const LaneReduction task) {
       };
       Index left = whole;
       // Four terms meet in float32 first, as they do across cells.
-      for (; left >= kSlabsAtOnce; left -= kSlabsAtOnce, in += kSlabsAtOnce * task.in_per_slab)
+      for (; left >= kSlabsAtOnce; left -= kSlabsAtOnce, in += kSlabsAtOnce * task.in_per_slab) {
+        ahead.pass<kSlabsAtOnce>();
+        for (Index i = 0; i < kSlabsAtOnce; ++i) __builtin_prefetch(in + kAhead + i * kCell);
         combiner.add(C::pair(C::pair(term(0), term(1)), C::pair(term(2), term(3))));
+      }
       for (; left > 0; --left, in += task.in_per_slab) combiner.add(reduce_cell(term));
       for (int v = 0; Index{v} * kWidth < rest; ++v)
         combiner.add(select(in_rest[v], term(v), C::kIdentity));

@@ -33,7 +33,6 @@ inline void move_or_stream_rows(const Plane& plane, const RowMove& task) {
       for (; k < lanes; ++k) out[k] = in[k];
     }
   }
-  end_streams();
 }
 
 // Streams what storing a tile to a row-major tensor asks for: up to 16 long rows, transposed. Each
@@ -98,7 +97,6 @@ inline void copy_streaming(const Plane& plane) {
       for (const Index end = first == 0 ? intake : columns; i < end; ++i) to[i] = from[i - first];
     }
   }
-  end_streams();
 }
 
 #else

@@ -35,6 +35,8 @@ using Index = std::int64_t;
 
 inline constexpr int kWidth = TAILFUSE_WIDTH;
 inline constexpr int kVecsPerCell = kCell / kWidth;
+// Floats to prefetch ahead in a long row. The hardware's own prefetcher stops at each page.
+inline constexpr Index kAhead = 512;
 
 using Floats = float __attribute__((vector_size(kWidth * 4)));
 typedef float LooseFloats
@@ -106,7 +108,8 @@ TAILFUSE_INLINE Vec smaller(Vec a, Vec b) { return a.raw < b.raw ? a.raw : b.raw
 TAILFUSE_INLINE Vec larger(Vec a, Vec b) { return a.raw > b.raw ? a.raw : b.raw; }
 #endif
 
-// A store to an aligned place that goes past the caches, and spares reading the line first.
+// A store to an aligned place that goes past the caches, and spares reading the line first. Other
+// threads see it after a locked instruction, with which each stage and each call ends.
 TAILFUSE_INLINE void stream(float* to, Vec x) {
 #if defined(__AVX512F__) && TAILFUSE_WIDTH == 16
   _mm512_stream_ps(to, x.raw);
@@ -114,13 +117,6 @@ TAILFUSE_INLINE void stream(float* to, Vec x) {
   _mm256_stream_ps(to, x.raw);
 #else
   x.store(to);
-#endif
-}
-
-// Before other threads may read what was streamed.
-TAILFUSE_INLINE void end_streams() {
-#if defined(__AVX__)
-  _mm_sfence();
 #endif
 }
 
@@ -164,6 +160,24 @@ TAILFUSE_INLINE Vec lane_totals(At at, int first) {
     }(std::make_integer_sequence<int, kWidth>{});
   }
 }
+
+// A kernel's share of prefetching.
+class Ahead {
+ public:
+  TAILFUSE_INLINE explicit Ahead(const Plane& plane)
+      : at_(plane.ahead), step_(plane.ahead_per_cell) {}
+
+  template <int kCells>
+  TAILFUSE_INLINE void pass() {
+    if (at_ == nullptr) return;
+    TAILFUSE_UNROLL
+    for (int i = 0; i < kCells; ++i, at_ += step_) __builtin_prefetch(at_, 0, 2);
+  }
+
+ private:
+  const float* at_;
+  Index step_;
+};
 
 // A float64 sum for each lane of a Vec.
 class WideSum {

@@ -244,7 +244,7 @@ void assign_slots(const ir::Graph& graph, Stage& stage) {
 // power of two apart. So the first user must read in that order too.
 void find_borrowings(const ir::Graph& graph, Stage& stage) {
   for (int s = 0; s < length(stage.steps); ++s) {
-    if (stage.steps[s].action != Action::load || stage.steps[s].kept) continue;
+    if (stage.steps[s].action != Action::load) continue;
     const auto reads = [&](const Step& step) { return std::ranges::count(step.operands, s) > 0; };
     const Step& first = *std::ranges::find_if(stage.steps, reads);
     const Shape& axes = graph[first.node].attributes.axes;
@@ -254,7 +254,8 @@ void find_borrowings(const ir::Graph& graph, Stage& stage) {
     const bool keeps_order = first.action != Action::reduce || std::ranges::all_of(axes, is_short);
     if (!keeps_order) continue;
     const bool is_read_once = std::ranges::count_if(stage.steps, reads) == 1;
-    stage.steps[s].borrowing = is_read_once ? Borrowing::always : Borrowing::long_rows;
+    stage.steps[s].borrowing =
+        is_read_once && !stage.steps[s].kept ? Borrowing::always : Borrowing::long_rows;
   }
 }
 

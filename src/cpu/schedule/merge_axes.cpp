@@ -104,7 +104,10 @@ std::optional<StridedGraph> changed(const ir::Graph& graph, const std::vector<Sh
 
 std::optional<StridedGraph> merge_axes(const ir::Graph& graph, const std::vector<Shape>& strides) {
   if (graph.sources().empty()) return std::nullopt;
-  const Node& first = graph[graph.sources()[0]];
+  const std::vector<Id>& sources = graph.sources();
+  const auto main = std::ranges::max_element(sources, {}, [&](Id id) {
+    return std::pair(graph[id].rank(), element_count(graph[id].shape));
+  });
   Index groups = 1;
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].kind() == Kind::reduce) groups = std::max(groups, graph[id].attributes.groups);
@@ -116,8 +119,9 @@ std::optional<StridedGraph> merge_axes(const ir::Graph& graph, const std::vector
     if (next) result = std::move(next);
     return next.has_value();
   };
-  int rank = first.rank();
-  if (groups > 1 && rank > 2 && rank < kMaxRank && strides[0].back() == 1 && apply({rank, groups}))
+  int rank = graph[*main].rank();
+  if (groups > 1 && rank > 2 && rank < kMaxRank && strides[main - sources.begin()].back() == 1 &&
+      apply({rank, groups}))
     ++rank;
   while (rank > 1 && apply({rank})) --rank;
   return result;

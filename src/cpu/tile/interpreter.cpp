@@ -9,6 +9,33 @@ namespace tailfuse::cpu {
 
 static constexpr Index kLongRow = 512;
 
+static Index count_passes(const Stage& stage) {
+  return std::ranges::count_if(stage.steps, [&](const Step& step) {
+    const bool reduces =
+        step.action == Action::reduce && stage.steps[step.operands[0]].domain == stage.domain;
+    return reduces || (step.action == Action::map && step.domain == stage.domain);
+  });
+}
+
+// Where several maps in a row end in a huge tensor, they take a strip of the tile at a time. Their
+// arithmetic then overlaps with the stores. Returns the number of steps if there are no such maps.
+static int first_in_strips(const StageCall& call) {
+  const std::vector<Step>& steps = call.stage.steps;
+  const int last = length(steps) - 1;
+  if (call.stage.contraction || !call.meters.empty() || !call.tensors[last].is_huge ||
+      !call.stage.has_whole_rows || (*call.tensors[last].strides)[call.stage.lane_axis] != 1)
+    return length(steps);
+  int first = last;
+  while (steps[first].action == Action::map && steps[first].overwrites >= 0) {
+    const int before = steps[first].overwrites;
+    if (steps[before].action != Action::map || steps[before].stored ||
+        !std::all_of(steps.begin() + before + 1, steps.begin() + first, std::mem_fn(&Step::kept)))
+      break;
+    first = before;
+  }
+  return first < last ? first : length(steps);
+}
+
 Interpreter::Interpreter(const StageCall& call)
     : call_(call),
       layout_(call.layout),
@@ -16,7 +43,9 @@ Interpreter::Interpreter(const StageCall& call)
       states_(call.stage.steps.size()),
       slots_(call.stage.slots),
       sizes_(call.meters.size()),
-      reader_(layout_, call.intake) {}
+      reader_(layout_, call.intake),
+      lookahead_(count_passes(call.stage)),
+      first_in_strips_(first_in_strips(call)) {}
 
 void Interpreter::start_call() {
   number_ = call_.number;
@@ -60,6 +89,7 @@ void Interpreter::run_tiles(const Box& tiles, int level) {
 
 void Interpreter::run_tile() {
   check_interruption();  // A task may be a thread's whole share of a stage.
+  lookahead_.stop();
   for (int s = 0; s < length(states_); ++s) {
     Box box{};
     bool empty = false;
@@ -69,6 +99,10 @@ void Interpreter::run_tile() {
     }
     const Step& step = call_.stage.steps[s];
     if (empty || (step.kept && box == states_[s].tile.box)) continue;
+    if (s >= first_in_strips_ && !step.kept) {
+      if (s + 1 == length(states_)) run_strips(box, 1);
+      continue;
+    }
     compute(s, box);
     for (int i = 0; i < length(sizes_); ++i) {
       const auto [read, meter] = call_.meters[i];
@@ -76,6 +110,30 @@ void Interpreter::run_tile() {
     }
     if (step.stored && !step.in_memory && !states_[s].is_borrowed) store(s);
   }
+}
+
+// Cuts the box up along the axis at this level and those inside it, with the lanes innermost.
+void Interpreter::run_strips(const Box& box, int level) {
+  constexpr Index kStripCells = 128;
+  const int axis = layout_.axis_at(level % layout_.rank());
+  Index cells = 1;
+  for (int a = 0; a < layout_.rank(); ++a) cells *= layout_.cells_along(box, a);
+  if (cells > kStripCells && level <= layout_.rank()) {
+    const Index count = layout_.cells_along(box, axis);
+    const Index size =
+        ceil_div(count, ceil_div(cells, kStripCells)) * (axis == layout_.lane_axis() ? kCell : 1);
+    Box strip = box;
+    for (Index first = box[axis].begin; first < box[axis].end; first += size) {
+      strip[axis] = {first, std::min(first + size, box[axis].end)};
+      run_strips(strip, level + 1);
+    }
+    return;
+  }
+  const int last = length(states_) - 1;
+  for (int s = first_in_strips_; s <= last; ++s) {
+    if (!call_.stage.steps[s].kept) compute(s, box);
+  }
+  if (!states_[last].is_borrowed) layout_.store(states_[last].tile, box, call_.tensors[last]);
 }
 
 Box Interpreter::owned_box(int s) const {
@@ -92,7 +150,7 @@ bool Interpreter::borrows(int s, const Box& box) const {
   if (step.absorbed || (!lands && step.borrowing == Borrowing::never) ||
       !layout_.lies_in_cells(box, call_.tensors[s]))
     return false;
-  if (lands) return box == owned_box(s);
+  if (lands) return s >= first_in_strips_ || box == owned_box(s);
   const Index lanes = round_up(box[layout_.lane_axis()].size(), kCell);
   return step.borrowing == Borrowing::always || lanes >= kLongRow ||
          contains(*call_.tensors[s].strides, lanes);
@@ -123,6 +181,8 @@ void Interpreter::compute(int s, const Box& box) {
       break;
     case Action::load:
       if (!state.is_borrowed) layout_.load(state.tile, call_.tensors[s]);
+      if (contractor_ == nullptr && step.domain == call_.stage.domain)
+        lookahead_.start_after(box, call_.tensors[s]);
       break;
     case Action::gather:
       gather(state.tile);
@@ -171,13 +231,15 @@ void Interpreter::map(int s, const Box& box) {
     nest.push(loop);
   }
   const auto kernel = layout_.kernels().map[static_cast<int>(call_.graph[step.node].op)];
-  if (!states_[s].is_borrowed || !call_.tensors[s].is_huge || s + 1 < length(states_) ||
-      in[0] == out.data)
-    return nest.run(out.data, in, kernel);
+  const bool streams = states_[s].is_borrowed && call_.tensors[s].is_huge &&
+                       s + 1 == length(states_) && in[0] != out.data;
+  const bool fetches = contractor_ == nullptr && step.domain == call_.stage.domain;
+  if (!streams && !fetches) return nest.run(out.data, in, kernel);
   nest.run(out.data, in, [&](Plane plane) {
-    plane.streams = plane.inner.stride[0] == kCell && plane.inner.count * kCell >= kLongRow &&
-                    plane.outer.stride[0] % kCell == 0 &&
+    plane.streams = streams && plane.inner.stride[0] == kCell &&
+                    plane.inner.count * kCell >= kLongRow && plane.outer.stride[0] % kCell == 0 &&
                     reinterpret_cast<std::uintptr_t>(plane.out) % (kCell * sizeof(float)) == 0;
+    if (fetches) lookahead_.share_with(plane);
     kernel(plane);
   });
 }
@@ -192,7 +254,7 @@ void Interpreter::reduce(int s) {
   }
   const Tile* centre = step.operands.size() > 1 ? &states_[step.operands[1]].tile : nullptr;
   states_[s].reducer.run(layout_, node, states_[s].tile, states_[step.operands[0]].tile, box,
-                         centre);
+                         centre, lookahead_);
 }
 
 void Interpreter::store(int s) {

@@ -48,6 +48,7 @@ class Interpreter {
   void start_call();
   void run_tiles(const Box& tiles, int level);
   void run_tile();
+  void run_strips(const Box& box, int level);
   bool borrows(int s, const Box& box) const;
   Box owned_box(int s) const;
   void compute(int s, const Box& box);
@@ -66,6 +67,8 @@ class Interpreter {
   std::vector<Scratch> slots_;
   std::vector<budget::Sizes> sizes_;
   Reader reader_;
+  Lookahead lookahead_;
+  int first_in_strips_;
   Tensor result_;  // Where the contraction writes, if not to scratch.
   std::unique_ptr<Contractor> contractor_;
 };

@@ -43,7 +43,7 @@ void repeat(std::vector<Index>& offsets, Index count, Index stride) {
 }  // namespace
 
 void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, const Tile& in,
-                  const Box& box, const Tile* centre) {
+                  const Box& box, const Tile* centre, Lookahead& lookahead) {
   const Kernels& kernels = layout.kernels();
   const Attributes& at = node.attributes;
   const int lane = layout.lane_axis();
@@ -78,7 +78,10 @@ void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, c
     const CellReduction task{reduction_of(node.op), offsets_.data(), count,
                              averages ? 1.0 / static_cast<double>(count) : 1.0};
     nest.run(per_lane.data, {from, centre != nullptr ? layout.locate(*centre, out.box) : nullptr},
-             [&](const Plane& plane) { kernels.reduce_cells(plane, task); });
+             [&](Plane plane) {
+               lookahead.share_with(plane, count);
+               kernels.reduce_cells(plane, task);
+             });
   }
   if (!across_lanes) return;
 
@@ -101,7 +104,10 @@ void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, c
                            .scale = averages ? 1.0 / static_cast<double>(group) : 1.0};
   positions.run(out.data,
                 {per_lane.data, centre != nullptr ? layout.locate(*centre, out.box) : nullptr},
-                [&](const Plane& plane) { kernels.reduce_lanes(plane, task); });
+                [&](Plane plane) {
+                  if (is_one_row) lookahead.share_with(plane, group / kCell);
+                  kernels.reduce_lanes(plane, task);
+                });
 }
 
 void Pooler::find_segments(const Node& node, const Sliding& sliding, Range out,

@@ -1,7 +1,7 @@
 // Reductions and windows within a tile.
 #pragma once
 
-#include "cpu/tile/tile.h"
+#include "cpu/tile/lookahead.h"
 
 namespace tailfuse::cpu {
 
@@ -10,7 +10,7 @@ class Reducer {
  public:
   // Combines `box` of `in` into `out`. `centre` is null for a reduction without one.
   void run(const TileLayout& layout, const Node& node, const Tile& out, const Tile& in,
-           const Box& box, const Tile* centre);
+           const Box& box, const Tile* centre, Lookahead& lookahead);
 
  private:
   std::vector<Index> offsets_;

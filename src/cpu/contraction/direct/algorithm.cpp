@@ -76,10 +76,10 @@ class Broadcasting : public Method {
         layer.frozen || (position_tiles > 1 && reading + ahead / real(position_tiles) < by_tile);
     cycles += slabs * weight_lines * (packs_ahead ? reading : by_tile);
 
-    const bool shares_input =
-        work.depth_steps == 1 && layer.groups == 1 && position_tiles >= Index{4} * machine.threads;
+    const bool keeps_input = work.depth_steps == 1 && layer.groups == 1;
+    const bool shares_input = keeps_input && position_tiles >= Index{4} * machine.threads;
     cycles += tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place) * groups *
-              work.depth_steps / real(shares_input ? lane_tiles : 1);
+              work.depth_steps / (keeps_input ? tiles_per_packing(stage, machine) : 1);
     // Each panel reads the packed input again. That is hidden behind the products while it is near.
     const double packed_bytes = input_positions * real(layer.depth_step) * sizeof(float);
     cycles += work.panels * work.depth_steps * packed_bytes / kCellBytes * k.reread *

@@ -47,11 +47,11 @@ class PlanarContractor final : public Contractor {
     if (made % kCell != 0) layout_.clear_spare_lanes(tile, made % kCell);
 
     Extents counts{};
-    for (int axis = 0; axis <= last_; ++axis)
+    for (int axis = 0; axis < last_; ++axis)
       counts[axis] = std::min(period_of(sliding_[axis]), tile.box[axis].size());
     Extents phase{};
-    do fill_phase(tile, phase);
-    while (advance_within(phase, std::span(counts).first(layout_.rank())));
+    do fill_rows(tile, phase);
+    while (advance_within(phase, std::span(counts).first(last_)));
   }
 
   bool restart() override {
@@ -61,7 +61,7 @@ class PlanarContractor final : public Contractor {
 
  private:
   // Every so many outputs along each axis, from `phase` on.
-  void fill_phase(const Tile& tile, const Extents& phase) {
+  Tile part_of(const Tile& tile, const Extents& phase) const {
     Tile part = tile;
     for (int axis = 0; axis <= last_; ++axis) {
       const Index period = period_of(sliding_[axis]);
@@ -70,21 +70,40 @@ class PlanarContractor final : public Contractor {
       part.box[axis] = {first, first + ceil_div(tile.box[axis].end - first, period)};
       part.stride[axis] = period * (axis == last_ ? 1 : tile.stride[axis]);
     }
-    if (!operands_.packed->is_finite) return multiply_one_by_one(part);
-    if (part.stride[last_] == 1) return multiply(part);
+    return part;
+  }
 
-    Tile dense = part;
+  // With all the phases of the last axis. Each is made on its own, and then they are interleaved.
+  void fill_rows(const Tile& tile, Extents phase) {
+    const Index lanes = tile.box[last_].size();
+    const Index period = period_of(sliding_[last_]);
+    const Index phases = std::min(period, lanes);
+    const Tile first = part_of(tile, phase);
+    if (!operands_.packed->is_finite) {
+      for (; phase[last_] < phases; ++phase[last_]) multiply_one_by_one(part_of(tile, phase));
+      return;
+    }
+    if (period == 1) return multiply(first);
+
+    Strides strides{};
     Index floats = 1;
     for (int axis = last_; axis >= 0; --axis) {
-      dense.stride[axis] = floats;
-      floats *= axis == last_ ? round_up(part.box[axis].size(), width_) : part.box[axis].size();
+      strides[axis] = floats;
+      floats *= axis == last_ ? round_up(first.box[axis].size(), width_) : first.box[axis].size();
     }
-    dense.data = spare_.reserve(floats);
-    multiply(dense);
-    Nest nest;
-    for (int axis = 0; axis <= last_; ++axis)
-      nest.push({part.box[axis].size(), {part.stride[axis], dense.stride[axis]}});
-    nest.run(part.data, {dense.data}, layout_.kernels().copy);
+    float* const dense = spare_.reserve(phases * floats);
+    for (; phase[last_] < phases; ++phase[last_])
+      multiply({dense + phase[last_] * floats, part_of(tile, phase).box, strides});
+    const auto interleave = [&](Index start, Index count, Index rows) {
+      Nest nest;
+      for (int axis = 0; axis < last_; ++axis)
+        nest.push({first.box[axis].size(), {first.stride[axis], strides[axis]}});
+      nest.push({count, {period, 1}});
+      nest.push({rows, {1, floats}});
+      nest.run(first.data + start * period, {dense + start}, layout_.kernels().copy);
+    };
+    if (lanes >= period) interleave(0, lanes / period, period);
+    if (lanes % period != 0) interleave(lanes / period, 1, lanes % period);
   }
 
   // In the order of the weights. The sliding micro-kernel goes through the taps of its own axis.
@@ -298,7 +317,7 @@ class Planar final : public Method {
     const Index step = input_step_of(sliding[last]);
     if (step > 2 || (step > 1 && tile.input_strides[last] != 1))
       cycles += input_rows * row_floats * k.single;
-    if (period > 1) cycles += real(channels) * rows * real(tile.box[last].size()) * k.single;
+    if (period > 1) cycles += real(channels) * rows * real(tile.box[last].size()) * k.interleaved;
     if (along >= 0) {
       cycles += real(channels) * rows *
                 slide_cycles(sliding[along], tile.box[along].size(),

@@ -12,6 +12,7 @@ namespace {
 
 // With fewer, too many rows are dominated by one.
 constexpr Index kLeastTerms = 16;
+constexpr Index kLeastRows = 4;
 
 class Paired final : public Method {
  public:
@@ -80,7 +81,7 @@ class Paired final : public Method {
                       terms / machine.vector_width * (k.scale + (gathers ? k.gather : 0)));
     cycles +=
         (packing_rows + tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place)) /
-        real(shares_input ? lane_tiles : 1);
+        (passes.count == 1 ? tiles_per_packing(stage, machine) : 1);
 
     const double all_lines = terms * real(ceil_div(stage.domain[lane], kCell));
     const double distant = spilled(all_lines * kCellBytes, kSharedCacheBytes);
@@ -119,6 +120,10 @@ class Paired final : public Method {
 Methods offer(const Schedule& plan, const Stage& stage) {
   if (stage.layer().groups > 1 || plan.graph[stage.steps[0].node].op == Op::conv_transpose ||
       stage.layer().depth * stage.layer().taps < kLeastTerms)
+    return {};
+  // A few rows wait for their weights, however they multiply them.
+  if (element_count(stage.domain) < kLeastRows * stage.layer().group_channels &&
+      plan.policy.use("paired_products") != Use::wherever_possible)
     return {};
   return {std::make_shared<Paired>(plan, stage)};
 }

@@ -125,6 +125,7 @@ TAILFUSE_INLINE void write_row(float* to, Index count, Value value) {
 // A vector's worth of rows at a time, so that their scales are worked out side by side.
 inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
   const RowPacking task = shared;
+  constexpr Index kRowsAhead = 4;
   constexpr Index kPitch = kMostTermsInPass + kCell;
   alignas(64) float staged[(kWidth + 1) * kPitch];
   const Index padded = (task.terms + kWidth - 1) & -kWidth;
@@ -144,7 +145,14 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
       if (!is_whole) gather_row(staged + r * kPitch, input, task);
     }
     Moments each[kWidth];
-    for (int r = 0; r < count; ++r) each[r] = measure_row(rows[r], task.factors, padded);
+    for (int r = 0; r < count; ++r) {
+      // Rows are too short for the hardware's own prefetcher.
+      if (const Index later = done + r + kRowsAhead; is_whole && later < task.count) {
+        const float* const row = task.input + task.rows[later].input + task.runs->input;
+        for (Index k = 0; k < padded; k += kCell) __builtin_prefetch(row + k, 0, 2);
+      }
+      each[r] = measure_row(rows[r], task.factors, padded);
+    }
     const auto total = [&](auto part) __attribute__((always_inline)) {
       return lane_totals<kWidth>(
           [&](int r) __attribute__((always_inline)) { return part(each[r]); }, 0);

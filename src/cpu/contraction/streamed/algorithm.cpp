@@ -20,7 +20,7 @@ class Streamed final : public Method {
     if (levels > 0)
       error = sum_error(std::min(layer.depth, kPassDepth)) * std::pow(kGrowthPerLevel, levels);
     if (pairs) error *= paired::kErrorGrowth;
-    saves_little = levels == 1;
+    saves_little = levels == 1 && !pairs;
     has_blocks = rounds_by_tile = true;
     reads_in_place = false;
   }

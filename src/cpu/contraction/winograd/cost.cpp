@@ -108,9 +108,10 @@ double panel_cycles(const Stage& stage, const Counts& counts, const Machine& mac
   const double input_bytes = counts.points * runs * counts.rows * kCellBytes;
   const double per_input = k.input_past_l1 * spilled(input_bytes, real(machine.l1_bytes)) +
                            k.input_past_l2 * spilled(input_bytes, k.input_l2_reach * l2);
-  const double products = counts.pairs
-                              ? counts.taps * paired::cell_cycles(machine, rows, contraction.depth)
-                              : depth * k.slowdown * step + chunks * (k.chunk + k.run * runs);
+  const double products =
+      counts.pairs
+          ? k.slowdown * counts.taps * paired::cell_cycles(machine, rows, contraction.depth)
+          : depth * k.slowdown * step + chunks * (k.chunk + k.run * runs);
   const double per_point = products + depth * slabs * per_weight + runs * rows * per_input;
 
   const double live_bytes = counts.live_cells * rows * slabs * kCellBytes;
@@ -186,7 +187,9 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
   return {
       .per_piece =
           real(groups) *
-              (products + input / real(shares_input ? stage.tile_counts[lane] : 1) + k.group) +
+              (products +
+               input / (contraction.groups == 1 ? tiles_per_packing(stage, machine) : 1) +
+               k.group) +
           k.output_passes * outputs * cycles_per_cell(outputs * kCellBytes + input_bytes, machine),
       .per_call = weight_transform_cycles(stage, counts, machine) + k.call,
       .scratch_bytes = 2 * input_bytes,

@@ -1,0 +1,45 @@
+// Where a tile is one stretch of memory, the next is likely to follow it. The passes over a tile
+// share out its prefetching, so that memory is not idle while they work in the cache.
+#pragma once
+
+#include <utility>
+
+#include "base/cpu_info.h"
+#include "cpu/tile/tile.h"
+
+namespace tailfuse::cpu {
+
+class Lookahead {
+ public:
+  explicit Lookahead(Index passes) : per_cell_(ceil_div(kCell, std::max<Index>(passes, 1))) {}
+
+  void stop() { at_ = nullptr; }
+  // Unless it has started already.
+  void start_after(const Box& box, Tensor tensor) {
+    if (at_ != nullptr) return;
+    Index first = 0;
+    Index span = 1;
+    Index floats = 1;
+    for (int axis = 0; axis < length(*tensor.strides); ++axis) {
+      first += box[axis].begin * (*tensor.strides)[axis];
+      span += (box[axis].size() - 1) * (*tensor.strides)[axis];
+      floats *= box[axis].size();
+    }
+    if (span == floats && span * Index{sizeof(float)} <= cpu_info().l2_bytes / 2)
+      at_ = tensor.data + first + span;
+  }
+
+  // Hands a share to a kernel that reads so many cells at each place of the plane.
+  void share_with(Plane& plane, Index cells = 1) {
+    if (at_ == nullptr) return;
+    plane.ahead_per_cell = per_cell_;
+    plane.ahead =
+        std::exchange(at_, at_ + plane.outer.count * plane.inner.count * cells * per_cell_);
+  }
+
+ private:
+  const float* at_ = nullptr;
+  Index per_cell_;
+};
+
+}  // namespace tailfuse::cpu
