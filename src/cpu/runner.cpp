@@ -57,7 +57,10 @@ Runner::Runner(const ir::Graph& graph, const Options& options, Tuning tuning, in
 
 Runner::Rewritten Runner::rewrite(bool allow_guards) const {
   Rewritten made{rewrite::run(graph_, policy_.forced, allow_guards,
-                              {.frozen = policy_.frozen, .budgeted = true, .interprets = true})};
+                              {.frozen = policy_.frozen,
+                               .budgeted = true,
+                               .interprets = true,
+                               .has_winograd = policy_.use("winograd") != Use::never})};
   if (policy_.frozen) made.prelude = Prelude(rewrite::split_off_constants(made.graph));
   return made;
 }

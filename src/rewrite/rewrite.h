@@ -46,6 +46,7 @@ struct Target {
   bool frozen = false;           // It computes once what depends on params alone.
   bool budgeted = false;         // It holds folds to the error budget.
   bool interprets = false;       // It runs a tail op by op, on tiles that may hold long rows.
+  bool has_winograd = false;
 };
 
 // Of the rewrites that can be turned off.

@@ -78,20 +78,21 @@ struct Coefficients {
     double in_place = 0.5;  // Factor: reading the input in place, against packing it.
   } sliding;
   struct {
-    double term = 0.56;         // For each multiply-add,
-    double load = 0.9;          // and at least, for each vector of input that one takes.
-    double past_l2 = 0.3;       // Factor: the part more where the packed input is far.
-    double split_loads = 1.1;   // Factor: on the sliding micro-kernel, whose loads cross lines.
-    double least_vectors = 3;   // Factor: the vectors' time that a term costs at least.
-    double finish = 2;          // For each vector that the micro-kernel stores,
-    double call = 60;           // and for each call of it.
-    double row = 6;             // For each row that is packed.
-    double reading = 0.4;       // Factor: reading rows, against a load that may transpose.
-    double single = 1.2;        // For each float that moves on its own.
-    double interleaved = 0.25;  // For each that joins those of other phases.
-    double phase = 500;         // For each phase of a tile.
-    double tile = 900;          // For each tile.
-    double weight = 1.2;        // To pack one.
+    double term = 0.56;           // For each multiply-add,
+    double load = 0.9;            // and at least, for each vector of input that one takes.
+    double past_l2 = 0.3;         // Factor: the part more where the packed input is far.
+    double split_loads = 1.1;     // Factor: on the sliding micro-kernel, whose loads cross lines.
+    double least_vectors = 3;     // Factor: the vectors' time that a term costs at least.
+    double finish = 2;            // For each vector that the micro-kernel stores,
+    double call = 60;             // and for each call of it.
+    double row = 6;               // For each row that is packed.
+    double reading = 0.4;         // Factor: reading rows, against a load that may transpose.
+    double single = 1.2;          // For each float that moves on its own.
+    double interleaved = 0.25;    // For each that joins those of other phases,
+    double interleaved_row = 25;  // and for each row of them.
+    double phase = 500;           // For each phase of a tile.
+    double tile = 900;            // For each tile.
+    double weight = 1.2;          // To pack one.
   } planar;
   struct {
     double slowdown = 1.12;            // Factor: of the micro-kernel against its limits.

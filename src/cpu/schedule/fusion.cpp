@@ -12,7 +12,8 @@ constexpr int kUndecided = -1;
 bool allows_lane_axis(const ir::Graph& graph, const Node& node, int axis) {
   if (axis == kUndecided) return true;
   if (node.kind() == Kind::window) return sliding_axes(graph, node)[axis].is_identity();
-  if (node.kind() == Kind::gather) return node.shape[axis] == graph[node.operands[0]].shape[axis];
+  if (node.kind() == Kind::gather)
+    return node.op != Op::upsample || node.shape[axis] == graph[node.operands[0]].shape[axis];
   return node.kind() != Kind::reduce || node.attributes.groups == 1 || axis == 1;
 }
 

@@ -72,10 +72,21 @@ const float* Reader::locate(const Box& box) const {
 
 void Reader::read(const Box& box, float* to, const Strides& strides) {
   Piece piece;
+  const int lane = layout_.lane_axis();
+  if (!intake_.gathers[lane].empty()) {
+    Box part = box;
+    for (const Run& run : runs(lane, box[lane])) {
+      piece[lane] = run;
+      part[lane] = {0, run.count};
+      read_pieces(part, piece, 1, to + run.first, strides);
+    }
+    return;
+  }
   if (intake_.has_gathers) return read_pieces(box, piece, 1, to, strides);
-  for (int axis = 0; axis < layout_.rank(); ++axis)
-    piece[axis] = {.count = box[axis].size(), .source = box[axis].begin};
-  read_piece(piece, box[0].begin, box[layout_.lane_axis()], to, strides);
+  for (int axis = 0; axis < layout_.rank(); ++axis) {
+    if (axis != lane) piece[axis] = {.count = box[axis].size(), .source = box[axis].begin};
+  }
+  read_piece(piece, box[0].begin, box[lane], to, strides);
 }
 
 void Reader::read_cells(const Box& box, float* to, const Strides& strides) {
@@ -170,8 +181,10 @@ void Reader::read_piece(const Piece& piece, Index sample, Range lanes, float* to
 void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Strides& strides) const {
   const bool fills = std::ranges::count(piece, kFill, &Run::source) > 0;
   const auto in_source = [&](int axis) { return fills ? 0 : (*intake_.source.strides)[axis]; };
+  const Run& across = piece[layout_.lane_axis()];
+  const Index per_lane = in_source(layout_.lane_axis());
   const float* from =
-      fills ? &intake_.fill : intake_.source.data + lanes.begin * in_source(layout_.lane_axis());
+      fills ? &intake_.fill : intake_.source.data + (across.source + lanes.begin) * per_lane;
   Nest nest;
   for (int level = 1; level < layout_.rank(); ++level) {
     const int axis = layout_.axis_at(level);
@@ -179,7 +192,7 @@ void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Stride
     nest.push({run.count, {strides[axis], run.source_step * in_source(axis)}});
     from += run.source * in_source(axis);
   }
-  nest.push({lanes.size(), {1, in_source(layout_.lane_axis())}});
+  nest.push({lanes.size(), {across.step, across.source_step * per_lane}});
   nest.copy(layout_.kernels().copy, to, from);
 }
 

@@ -57,6 +57,7 @@ class Reader {
     Index source = 0;
     Index source_step = 1;
   };
+  // On the lane axis, the lanes to read count from the start of its run.
   using Piece = std::array<Run, kMaxRank>;
 
   const std::vector<Run>& runs(int axis, Range range);

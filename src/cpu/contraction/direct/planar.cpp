@@ -317,7 +317,9 @@ class Planar final : public Method {
     const Index step = input_step_of(sliding[last]);
     if (step > 2 || (step > 1 && tile.input_strides[last] != 1))
       cycles += input_rows * row_floats * k.single;
-    if (period > 1) cycles += real(channels) * rows * real(tile.box[last].size()) * k.interleaved;
+    if (period > 1)
+      cycles +=
+          real(channels) * rows * (real(tile.box[last].size()) * k.interleaved + k.interleaved_row);
     if (along >= 0) {
       cycles += real(channels) * rows *
                 slide_cycles(sliding[along], tile.box[along].size(),
