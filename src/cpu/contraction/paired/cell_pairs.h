@@ -139,7 +139,7 @@ TAILFUSE_INLINE void multiply_cell_chunk(const CellPairs& task, Index first, Ind
     unrolled<kCell / 2>([&](auto pair) __attribute__((always_inline)) {
       unrolled<fetches_per_chunk(kWidth)>([&](auto i) __attribute__((always_inline)) {
         if constexpr (i * (kCell / 2) / fetches_per_chunk(kWidth) == pair)
-          __builtin_prefetch(ahead + offsets[i]);
+          __builtin_prefetch(ahead + offsets[i], 0, 2);
       });
       multiply_pair<kRows, 2 * pair>(sums, x, columns);
     });

@@ -172,7 +172,7 @@ Fetches PairContractor::fetches_for(Index first, Index pass) const {
   const Index floats = passes_.panel_floats();
   const Index each = slabs.size() > 1 ? floats : floats / 2;
   const Index cells = std::max<Index>(passes_.step / kCell, 1);
-  const Index per_cell = std::min<Index>(kCell, ceil_div(each, split_.chunks * cells));
+  const Index per_cell = ceil_div(each, split_.chunks * cells);
   return {.first = packed_ + passes_.panel(slabs.begin, pass),
           .second = slabs.size() > 1 ? passes_.count * floats : each,
           .per_cell = per_cell,

@@ -62,7 +62,7 @@ struct RowPacking {
   const float* factors = nullptr;  // For each term.
 };
 
-// With each cell of terms, the first few chunks prefetch two lines that lie `second` apart.
+// With each cell of terms, the first few chunks prefetch two stretches that lie `second` apart.
 struct Fetches {
   const float* first = nullptr;
   std::int64_t second = 0;

@@ -138,8 +138,11 @@ TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, I
   const Index second = product.fetches.second;
   const Index per_cell = product.fetches.per_cell;
   for (; weights[0] != cells_end; ahead += per_cell) {
-    __builtin_prefetch(ahead, 0, 2);
-    __builtin_prefetch(ahead + second, 0, 2);
+    Index line = 0;
+    do {
+      __builtin_prefetch(ahead + line, 0, 2);
+      __builtin_prefetch(ahead + line + second, 0, 2);
+    } while (__builtin_expect((line += kCell) < per_cell, 0));
     if constexpr (kPairs) {
       multiply(Constant<0>{}, Constant<kCell>{});
       advance(kCell, Index{kChunkRows} * kCell);
