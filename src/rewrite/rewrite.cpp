@@ -35,6 +35,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"fold_avg_pool", fold_avg_pool},
     {"fold_upsample", fold_upsample},
     {"split_stride", split_stride, &Target::has_winograd},
+    {"merge_phases", merge_phases, &Target::interprets},
     {"merge_maps", merge_maps, &Target::interprets},
 });
 

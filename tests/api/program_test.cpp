@@ -136,5 +136,23 @@ TEST(Program, ManyThreadsMayRunOneAtOnce) {
   }
 }
 
+TEST(Program, AProfileRunsTheCallAndListsItsStages) {
+  const Program program =
+      compile(Graph::parse("x = input f32[2, 3]\nw = param f32[3, 3]\na = linear(x, w)\nb = "
+                           "relu(a)\ny = linear(b, w)\nreturn y"));
+  const std::vector<float> ones(9, 1);
+  std::vector<float> y(6);
+  const Profile profile =
+      program.profile({{ones.data(), {2, 3}}, {ones.data(), {3, 3}}}, {{y.data(), {2, 3}}});
+  EXPECT_EQ(y, std::vector<float>(6, 9));
+  ASSERT_EQ(profile.stages.size(), 2);
+  const StageProfile& first = profile.stages[0];
+  EXPECT_EQ(first.ops, "linear, relu");
+  EXPECT_EQ(first.flops, 36);
+  EXPECT_EQ(first.bytes, (6 + 9 + 6) * sizeof(float));
+  EXPECT_LE(first.start + first.seconds, profile.stages[1].start);
+  EXPECT_LE(profile.stages[1].start + profile.stages[1].seconds, profile.seconds);
+}
+
 }  // namespace
 }  // namespace tailfuse::testing

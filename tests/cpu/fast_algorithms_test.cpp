@@ -11,7 +11,13 @@ namespace {
 
 using Edit = std::function<void(Arrays&)>;
 
-std::map<std::string, bool> forced() { return {{"winograd", true}, {"strassen", true}}; }
+std::map<std::string, bool> forced(bool pairs) {
+  return {{"winograd", true},
+          {"strassen", true},
+          {"paired_products", pairs},
+          {"split_stride", false},
+          {"merge_phases", false}};
+}
 
 std::string layer(const char* op, const Shape& x, const Shape& w,
                   const std::string& attributes = "", const std::string& tail = "copy(c)") {
@@ -19,8 +25,10 @@ std::string layer(const char* op, const Shape& x, const Shape& w,
                 ")\ny = ", tail, "\nreturn y");
 }
 
-// On each set of kernels, with the planner's choice and a random one. Returns the worst of them.
-Outcome run_forced(const std::string& text, const Edit& edit = {}, Index seed = 0) {
+// On each set of kernels, with the planner's choice and a random one, of plain products or paired
+// ones. Returns the worst of them.
+Outcome run_forced(const std::string& text, const Edit& edit = {}, Index seed = 0,
+                   bool pairs = false) {
   const ir::Graph graph = ir::parse(text, "test");
   Random random(seed);
   Arrays inputs =
@@ -33,11 +41,12 @@ Outcome run_forced(const std::string& text, const Edit& edit = {}, Index seed = 
       Outcome outcome;
       expect_outputs(graph, inputs, expected,
                      {.kernels = kernels,
-                      .rewrites = forced(),
+                      .rewrites = forced(pairs),
                       .frozen = random.one_in(2),
                       .upset = upset,
                       .outcome = &outcome});
       EXPECT_EQ(outcome.plan.find("# direct"), std::string::npos) << outcome.plan;
+      EXPECT_EQ(outcome.plan.find(", paired") != std::string::npos, pairs) << outcome.plan;
       worst.screened_out = std::max(worst.screened_out, outcome.screened_out);
       worst.steps_down = std::max(worst.steps_down, outcome.steps_down);
       worst.error = std::max(worst.error, outcome.error);
@@ -74,11 +83,14 @@ TEST(Winograd, DilatedAndLongKernelsMatchAndTheirGuardFindsAnOutlier) {
   EXPECT_GT(run_forced(plane, [](Arrays& inputs) { inputs[0][200] = NAN; }).retreats(), 0);
 }
 
-std::string random_convolution(Random& random) {
+std::string draw_convolution(Random& random, bool for_pairs) {
   const Index spatial = random.between(1, 3);
   const bool transposed = random.one_in(2);
-  const Index groups = random.one_in(5) ? 2 : 1;
-  const Index depth = random.between(1, spatial == 1 ? 300 : spatial == 2 ? 36 : 18);
+  const Index groups = !for_pairs && random.one_in(5) ? 2 : 1;
+  const Index depth = for_pairs ? 16 * random.between(2, spatial == 1 ? 20 : 5 - spatial)
+                                : random.between(1, spatial == 1   ? 300
+                                                    : spatial == 2 ? 36
+                                                                   : 18);
   const Index each = groups > 1 ? 16 : random.between(1, spatial == 3 ? 20 : 70);
   Shape x = {random.between(1, 2), groups * depth};
   Shape w = transposed ? Shape{groups * depth, each} : Shape{groups * each, depth};
@@ -99,6 +111,8 @@ std::string random_convolution(Random& random) {
                concat(", stride=", stride, ", padding=", padding, ", groups=", groups,
                       transposed ? concat(", output_padding=", extra) : ""));
 }
+
+std::string random_convolution(Random& random) { return draw_convolution(random, false); }
 
 std::string random_linear(Random& random) {
   const Index depth = random.between(2, random.one_in(4) ? 1200 : 200);
@@ -142,6 +156,49 @@ INSTANTIATE_TEST_SUITE_P(Layers, FastAlgorithm,
                          [](const auto& each) {
                            return each.index == 0 ? "Winograd" : "Strassen";
                          });
+
+TEST(InnerPairs, RandomLayersMatchReferenceWithNanAndInfAndOutliersToo) {
+  for (Index seed = 0; seed < from_environment("TAILFUSE_GRAPHS", 400) / 10 && !HasFailure();
+       ++seed) {
+    Random random(seed);
+    const Index depth = random.between(2, 700);
+    const std::string text = seed % 3 > 0 ? draw_convolution(random, true)
+                                          : layer("linear", {random.between(9, 90), depth},
+                                                  {random.between(1, 100), depth});
+    SCOPED_TRACE(concat("seed ", seed));
+    const auto spoil = [&](Arrays& inputs) {
+      Array& spoilt = inputs[random.one_in(4) ? 1 : 0];
+      spoilt[random.between(0, spoilt.size() - 1)] =
+          random.pick<float>({NAN, INFINITY, 1e6, -1e30});
+    };
+    const Outcome outcome = run_forced(text, seed % 2 == 1 ? Edit(spoil) : Edit(), 2 * seed, true);
+    EXPECT_LE(outcome.error, seed % 2 == 1 ? 1 : 0.5);
+  }
+}
+
+// Both operands of a pair are added, so they must be brought to like sizes.
+TEST(InnerPairs, OperandsMayDifferInSizeAndBeZeros) {
+  for (const std::string& text : {layer("conv", {1, 48, 12, 13}, {40, 48, 3, 3}, ", padding=1"),
+                                  layer("linear", {40, 300}, {130, 300})}) {
+    for (const float factor : {1e-5f, 1e5f}) {
+      const Outcome outcome = run_forced(
+          text,
+          [&](Arrays& in) {
+            apply(in[0], [&](float x) { return std::max(x, 0.0f) * factor; });
+            apply(in[1], [&](float w) { return w / factor; });
+          },
+          0, true);
+      EXPECT_EQ(outcome.retreats(), 0) << text;
+      EXPECT_LE(outcome.error, 0.5) << text;
+    }
+    for (const int operand : {0, 1})
+      EXPECT_EQ(
+          run_forced(
+              text, [&](Arrays& in) { apply(in[operand], [](float) { return 0.0f; }); }, 0, true)
+              .error,
+          0);
+  }
+}
 
 class Guard : public ::testing::TestWithParam<std::string> {};
 

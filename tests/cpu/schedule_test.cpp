@@ -100,6 +100,35 @@ TEST(Schedule, ChoosesFastAlgorithmsOnlyWhereTheyPay) {
   EXPECT_TRUE(algorithm_for(linear(4), {{"strassen", true}}).starts_with("strassen"));
 }
 
+TEST(Schedule, PairsProductsOnlyWhereAdditionsHaveUnitsOfTheirOwn) {
+  for (const char* text :
+       {"x = input f32[128, 768]\nw = param f32[768, 768]\ny = linear(x, w)\nreturn y",
+        "x = input f32[1024, 8192]\nw = param f32[8192, 8192]\ny = linear(x, w)\nreturn y",
+        "x = input f32[8, 64, 64, 64]\nw = param f32[64, 64, 4, 4]\ny = conv_transpose(x, w, "
+        "stride=2)\nreturn y"}) {
+    for (const bool adds_apart : {false, true}) {
+      const cpu::Machine machine{.l2_bytes = 1 << 20,
+                                 .vector_width = 16,
+                                 .panel_slabs = 4,
+                                 .accumulators = 24,
+                                 .adds_apart = adds_apart};
+      const cpu::Stage stage =
+          plan_for(text, machine, {.otherwise = cpu::Use::if_it_pays, .frozen = true}).stages[0];
+      EXPECT_EQ(stage.method().describe(stage).find("paired") != std::string::npos, adds_apart)
+          << text;
+    }
+  }
+}
+
+TEST(Schedule, GroupNormOfPlanesHasPositionsInItsLanesWhicheverSourceComesFirst) {
+  const cpu::Stage stage = plan_for(
+                               "g = param f32[32]\nb = param f32[32]\nx = input f32[2, 32, 7, "
+                               "7]\ny = group_norm(x, g, b, groups=4)\nreturn y",
+                               {}, {.otherwise = cpu::Use::if_it_pays})
+                               .stages[0];
+  EXPECT_EQ(stage.domain[stage.lane_axis], 49);
+}
+
 TEST(Schedule, CostsComeFromTheMachinesCoefficients) {
   const std::string text = concat(kConv, "return c");
   cpu::Coefficients costs;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/pool.h"
 #include "support/harness.h"
 
 namespace tailfuse::testing {
@@ -118,6 +119,29 @@ TEST(Stage, LongerChainThanOneStageHolds) {
   for (int i = 0; i < 250; ++i)
     text += concat("v", i + 1, " = add(v", i, ", ", i % 2 == 0 ? i : -i, "e-3)\n");
   expect_matches_reference(text + "return v250");
+}
+
+// Results of this size go past the caches, in strips, whether or not their rows start on a line.
+TEST(Tail, HugeResultsAreRightAtEveryAlignment) {
+  constexpr Index kRows = 1300;
+  constexpr Index kColumns = 4099;
+  std::vector<float> x(kRows * kColumns);
+  for (int i = 0; i < length(x); ++i) x[i] = static_cast<float>(i % 251 - 100);
+  for (const Index columns : {kColumns - 3, kColumns}) {
+    const Shape shape = {kRows, columns};
+    const Program program = compile(Graph::parse(concat(
+        "x = input f32", shape,
+        "\nm = max(x, axes=[1], keepdim=true)\nd = sub(m, x)\ny = minimum(d, 200)\nreturn y")));
+    const Buffer memory = allocate(kRows * columns + 16);
+    for (const Index offset : {0, 5}) {
+      float* const y = memory.get() + offset;
+      program.run({{x.data(), shape}}, {{y, shape}});
+      Index wrong = 0;
+      for (Index i = 0; i < kRows * columns; ++i)
+        wrong += y[i] != std::min(150 - x[i], 200.0f) ? 1 : 0;
+      EXPECT_EQ(wrong, 0) << columns << " columns from float " << offset;
+    }
+  }
 }
 
 }  // namespace

@@ -59,6 +59,76 @@ TEST(FoldSum, TakesBatchChannelsAndPositions) {
   EXPECT_EQ(forced_notes("fold_sum", after("conv(x, w)", "t = tanh(c)\ny = sum(t)")), "");
 }
 
+std::string strided(const char* op, const Shape& x, const Shape& w, const char* attributes) {
+  return concat("x = input f32", x, "\nw = param f32", w, "\nb = param f32[",
+                w[op == std::string("conv") ? 0 : 1], "]\ny = ", op, "(x, w, b, ", attributes,
+                ")\nreturn y");
+}
+
+std::string cpu_notes(const std::string& text, const std::map<std::string, bool>& forced = {}) {
+  expect_matches_reference(text, {}, forced);
+  return join(rewrite::run(ir::parse(text, "test"), forced, true,
+                           {.interprets = true, .has_winograd = true})
+                  .notes,
+              "; ");
+}
+
+// The zeros that fill a kernel up to whole strides, and those around an input, meet no Inf.
+TEST(Phases, OfStridedLayersBecomeChannels) {
+  for (const std::string& text :
+       {strided("conv", {2, 3, 13, 11}, {5, 3, 7, 4}, "stride=2, padding=[3, 1]"),
+        strided("conv", {1, 17, 23}, {4, 17, 5}, "stride=3"),
+        strided("conv", {1, 2, 3, 6, 7}, {3, 2, 2, 3, 3}, "stride=[1, 2, 2], padding=1"),
+        strided("conv_transpose", {2, 5, 4, 6}, {5, 2, 4, 5},
+                "stride=[2, 3], padding=[1, 4], output_padding=[0, 2]"),
+        strided("conv_transpose", {1, 9, 7}, {9, 1, 8}, "stride=4, output_padding=3")}) {
+    const std::string name =
+        text.find("transpose") == std::string::npos ? "split_stride" : "merge_phases";
+    EXPECT_TRUE(cpu_notes(text, {{name, true}}).starts_with(name)) << text;
+    forced_notes(name, text);
+  }
+}
+
+TEST(Phases, StayWhereChannelsWouldNotPay) {
+  const auto notes = [](const std::string& text) {
+    return join(
+        rewrite::run(ir::parse(text, "test"), {}, true, {.interprets = true, .has_winograd = true})
+            .notes,
+        "; ");
+  };
+  EXPECT_TRUE(notes(strided("conv", {1, 3, 224, 224}, {64, 3, 7, 7}, "stride=2, padding=3"))
+                  .starts_with("split_stride"));
+  EXPECT_EQ(notes(strided("conv", {1, 128, 56, 56}, {128, 128, 3, 3}, "stride=2, padding=1")), "");
+  EXPECT_EQ(notes(strided("conv", {1, 3, 224, 224}, {768, 3, 16, 16}, "stride=16")), "");
+  EXPECT_TRUE(notes(strided("conv_transpose", {1, 64, 80, 80}, {64, 1, 2, 2}, "stride=2"))
+                  .starts_with("merge_phases"));
+  EXPECT_EQ(notes(strided("conv_transpose", {1, 64, 80, 80}, {64, 32, 2, 2}, "stride=2")), "");
+}
+
+std::vector<ir::Op> cpu_ops(const std::string& lines) {
+  expect_matches_reference(graph_with(lines), [](Arrays& in) {
+    for (Index i = 0; i < in[0].size(); ++i)
+      in[0][i] = i == 7 ? INFINITY : i == 9 ? -INFINITY : 3 * in[0][i];
+  });
+  const ir::Graph graph =
+      rewrite::run(ir::parse(graph_with(lines), "test"), {}, true, {.interprets = true}).graph;
+  std::vector<ir::Op> ops;
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    if (!graph[id].operands.empty() && graph[id].op != ir::Op::reshape) ops.push_back(graph[id].op);
+  }
+  return ops;
+}
+
+TEST(MergeMaps, SpelledOutActivationsAndScalesBecomeOneMap) {
+  using ir::Op;
+  const std::string ramp = "a = add(x, 3)\nr = clamp(a, 0, 6)\n";
+  EXPECT_EQ(cpu_ops(ramp + "m = mul(x, r)\ny = div(m, 6)"), std::vector{Op::hardswish});
+  EXPECT_EQ(cpu_ops(ramp + "y = div(r, 6)"), std::vector{Op::hardsigmoid});
+  EXPECT_EQ(cpu_ops("h = hardsigmoid(x)\ny = mul(h, x)"), std::vector{Op::hardswish});
+  EXPECT_EQ(cpu_ops("m = mul(x, channel)\ny = add(m, column)"), std::vector{Op::mul_add});
+  EXPECT_EQ(cpu_ops(ramp + "y = div(r, 5)").size(), 3);
+}
+
 TEST(FoldAvgPool, NeedsWholeWindowsAndAStrideThatDivides) {
   const auto folds = [](const char* c, const char* pool) {
     return !forced_notes("fold_avg_pool", after(c, concat("y = avg_pool(c, ", pool, ")"))).empty();

@@ -251,6 +251,8 @@ std::map<std::string, bool> random_rewrites(Random& random) {
   std::map<std::string, bool> rewrites;
   for (const std::string_view name : rewrite::names())
     rewrites[std::string(name)] = !random.one_in(5);
+  // These would leave few strides for the kernels to meet.
+  for (const char* name : {"split_stride", "merge_phases"}) rewrites[name] = random.one_in(3);
   return rewrites;
 }
 

@@ -131,7 +131,8 @@ class Scheduler {
     return use == Use::wherever_possible || std::ranges::all_of(stage.steps, [&](const Step& step) {
              const Shape& strides = plan_.placements[step.node].strides;
              return !step.stored || graph_[step.node].shape != stage.domain ||
-                    (strides.empty() ? stage.domain[1] < kCell / 2 : strides.back() == 1);
+                    (strides.empty() ? stage.domain[1] < kCell / 2
+                                     : strides.back() == 1 || stage.domain[1] <= kCell / 2);
            });
   }
 

@@ -74,16 +74,19 @@ void follow(const Estimate& estimate, Stage& stage) {
 class Search {
  public:
   Search(const Schedule& plan, const Machine& machine, Stage& stage)
-      : stage_(stage), model_(plan, stage, machine), extents_(stage.rank()) {
-    const Shape granule = granules(plan.graph, stage);
+      : stage_(stage),
+        model_(plan, stage, machine),
+        threads_(machine.threads),
+        granule_(granules(plan.graph, stage)),
+        extents_(stage.rank()) {
     for (int axis = 0; axis < stage.rank(); ++axis) {
       const Index whole = stage.domain[axis];
       const Index covered = whole + lead_along(stage, axis);
       // About twice the last each time, and evened out so that the last tile is not a sliver.
-      for (Index wanted = granule[axis]; extents_[axis].empty() || extents_[axis].back() < whole;
+      for (Index wanted = granule_[axis]; extents_[axis].empty() || extents_[axis].back() < whole;
            wanted *= 2) {
         const Index even =
-            std::min(round_up(ceil_div(covered, ceil_div(covered, wanted)), granule[axis]), whole);
+            std::min(round_up(ceil_div(covered, ceil_div(covered, wanted)), granule_[axis]), whole);
         if (!contains(extents_[axis], even)) extents_[axis].push_back(even);
       }
     }
@@ -106,10 +109,12 @@ class Search {
       best = next;
     }
     cost(best.choice);
+    if (threads_ >= kManyThreads) fill_last_round();
   }
 
  private:
   static constexpr int kPatience = 4;
+  static constexpr int kManyThreads = 4;
 
   struct Candidate {
     Shape choice{};  // An index into each axis's extents.
@@ -119,6 +124,43 @@ class Search {
   double cost(const Shape& choice) {
     Shape tile(choice.size());
     for (int axis = 0; axis < length(choice); ++axis) tile[axis] = extents_[axis][choice[axis]];
+    return cost_of(tile);
+  }
+
+  // Doubling seldom makes as many tasks as there are threads. So this cuts one axis into as many
+  // tiles as fill a whole number of rounds, also with half as many lanes.
+  void fill_last_round() {
+    const Index tasks = stage_.task_count();
+    if (tasks > Index{4} * threads_) return;
+    const Shape found = stage_.tile;
+    Shape best = found;
+    double least = stage_.cycles;
+    const auto cut = [&](Index axis, Index count) {
+      const Index whole = stage_.domain[axis];
+      return std::min(round_up(ceil_div(whole, std::max<Index>(count, 1)), granule_[axis]), whole);
+    };
+    const int lane = stage_.lane_axis;
+    for (const Index lanes :
+         {found[lane], cut(lane, 2 * ceil_div(stage_.domain[lane], found[lane]))}) {
+      for (int axis = 0; axis < stage_.rank(); ++axis) {
+        Shape tile = found;
+        tile[lane] = lanes;
+        Index others = 1;
+        for (int a = 0; a < stage_.rank(); ++a)
+          others *= a == axis ? 1 : ceil_div(stage_.domain[a], tile[a]);
+        for (const Index rounds : {tasks / threads_, tasks / threads_ + 1}) {
+          tile[axis] = cut(axis, rounds * threads_ / others);
+          if (const double cycles = cost_of(tile); cycles < least) {
+            least = cycles;
+            best = tile;
+          }
+        }
+      }
+    }
+    cost_of(best);
+  }
+
+  double cost_of(const Shape& tile) {
     apply_tile(tile, stage_);
     follow(model_.estimate(stage_), stage_);
     return stage_.cycles;
@@ -142,6 +184,8 @@ class Search {
 
   Stage& stage_;
   CostModel model_;
+  int threads_;
+  Shape granule_;
   std::vector<Shape> extents_;
 };
 

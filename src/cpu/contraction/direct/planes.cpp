@@ -47,10 +47,22 @@ const float* Planes::pack(Range channels) {
   float* const packed = scratch_.reserve(floats_);
   const Shape& from_strides = *source_.strides;
   const Index step = input_step_of(sliding_[last_]);
-  bool is_full = strides_[last_] * step == real_[last_].size();
+  bool has_all_rows = true;
   for (int axis = 0; axis < last_; ++axis)
-    is_full = is_full && real_[axis].size() == padded_[axis].size();
-  if (!std::exchange(is_clear_, true) && !is_full) std::fill_n(packed, floats_, 0.0f);
+    has_all_rows = has_all_rows && real_[axis].size() == padded_[axis].size();
+  const Range along = real_[last_];
+  const bool clears = !std::exchange(is_clear_, true);
+  const bool clears_only_ends =
+      has_all_rows && step == 1 && along.size() >= strides_[last_] * 3 / 4;
+  if (clears && !clears_only_ends) std::fill_n(packed, floats_, 0.0f);
+  for (const Range end : {Range{0, along.begin}, Range{along.end, strides_[last_]}}) {
+    if (!clears || !clears_only_ends || end.empty()) continue;
+    static constexpr float kZero = 0;
+    Nest nest;
+    for (int axis = 0; axis < last_; ++axis) nest.push({padded_[axis].size(), {strides_[axis]}});
+    nest.push({end.size(), {1}});
+    nest.run(packed + end.begin, {&kZero}, kernels_.copy);
+  }
 
   Nest rows;
   float* to = packed;
@@ -62,7 +74,6 @@ const float* Planes::pack(Range channels) {
     to += real_[axis].begin * strides_[axis];
     from += (padded_[axis].begin + real_[axis].begin) * from_strides[axis];
   }
-  const Range along = real_[last_];
   for (Index first = along.begin; first < std::min(along.begin + step, along.end); ++first) {
     Nest nest = rows;
     nest.push({ceil_div(along.end - first, step), {1, step * from_strides[last_]}});

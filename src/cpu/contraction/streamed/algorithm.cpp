@@ -78,7 +78,9 @@ class Streamed final : public Method {
                : (part_columns + k.extra_columns) *
                      (depth * per_term * (k.slowdown + k.x_past_l2 * x_spill) + calls * k.call);
     // Memory works while the products are made, as far as they last.
-    const double distant = spilled(real(columns * whole_depth) * sizeof(float), kSharedCacheBytes);
+    const double distant =
+        spilled(real((takes_dots ? stage.domain.back() : columns) * whole_depth) * sizeof(float),
+                kSharedCacheBytes);
     const double memory = w_lines * terms * (k.weight + k.weight_distant * distant);
     const double y_spill = spilled(y_lines * kCellBytes * real(parts * parts), l2);
     const double split = whole_depth % kCell == 0 ? 1 : k.split_loads;

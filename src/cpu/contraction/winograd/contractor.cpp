@@ -1,4 +1,5 @@
 #include "cpu/contraction/winograd/contractor.h"
+#include "cpu/contraction/paired/inside.h"
 #include "cpu/dispatch.h"
 
 namespace tailfuse::cpu::winograd {
@@ -86,6 +87,8 @@ void PatchContractor::fill_group(const Tile& tile, Index group) {
   const Index end_slab = ceil_div(channels.end, kCell);
   const Index rows = grid_.rows - grid_.spare_rows;
   const Index turns = ceil_div(rows, contraction_.loops.rows);
+  const Index at_once = pairs_ != nullptr ? paired::slabs_at_once(layout_.kernels().vector_width)
+                                          : contraction_.loops.slabs;
   const Range indices = direct_axis_ < 0 ? Range{0, 1} : tile.box[direct_axis_];
   for (Index index = indices.begin; index < indices.end; ++index) {
     const Taps taps =
@@ -97,7 +100,7 @@ void PatchContractor::fill_group(const Tile& tile, Index group) {
     for (Index turn = 0; turn < turns; ++turn) {
       rows_ = {rows * turn / turns, rows * (turn + 1) / turns};
       for (Index slab = channels.begin / kCell; slab < end_slab; slab = slabs_.end) {
-        slabs_ = {slab, std::min(slab + contraction_.loops.slabs, end_slab)};
+        slabs_ = {slab, std::min(slab + at_once, end_slab)};
         multiply_panel(tile,
                        start + (slab - channels.begin / kCell) * tile.stride[layout_.lane_axis()]);
       }
