@@ -297,5 +297,19 @@ TEST(Movement, ErrorsNameTheCause) {
   EXPECT_EQ(error("pad(x)"), "t:3: pad: before or after is missing");
 }
 
+// The padding of a band's last cell must not land on the next band's input.
+TEST(Network, BandsLeaveRoomForSpareChannels) {
+  const ir::Graph graph = ir::parse(
+      "x = input f32[3, 40, 5]\nw = param f32[38, 70, 4]\nv = param f32[38, 8]\np = avg_pool(x, "
+      "window=[3, 1], stride=[1, 1])\n"
+      "c = conv_transpose(p, w)\ny = linear(c, v)\nreturn y",
+      "test");
+  Random random(0);
+  const Arrays inputs = random_inputs(graph, random);
+  const auto expected = reference_outputs(graph, inputs);
+  for (int trial = 0; trial < 30 && !HasFailure(); ++trial)
+    expect_outputs(graph, inputs, expected, {.upset = &random});
+}
+
 }  // namespace
 }  // namespace tailfuse::testing

@@ -2,6 +2,7 @@
 // this file, with an entry in algorithms.cpp. It offers methods, each one way to compute a layer.
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <span>
 
@@ -90,8 +91,10 @@ class Method {
   // One deviation of its error at the worst output, over the root of the sum of the terms' squares.
   // It is 0 unless the method is fast: unless it trades accuracy for speed.
   double error = 0;
-  double unevenness = 1;      // The factor in that which only some outputs suffer in full.
-  bool saves_little = false;  // A fast method that gains only a few percent.
+  double unevenness = 1;  // The factor in that which only some outputs suffer in full.
+  // A norm's gain is known only afterwards, so a large error before it may cost a second attempt.
+  // A method that gains only a few percent gives way there to one with at most this error.
+  double error_before_norm = INFINITY;
   int family = 0;
   Shape packing{};  // Two of one class with the same pack the same bytes.
   std::array<Grid, kMaxRank> grid{};

@@ -78,7 +78,7 @@ struct Coefficients {
     double in_place = 0.5;  // Factor: reading the input in place, against packing it.
   } sliding;
   struct {
-    double term = 0.56;           // For each multiply-add,
+    double term = 0.63;           // For each multiply-add,
     double load = 0.9;            // and at least, for each vector of input that one takes.
     double past_l2 = 0.3;         // Factor: the part more where the packed input is far.
     double split_loads = 1.1;     // Factor: on the sliding micro-kernel, whose loads cross lines.
@@ -90,6 +90,7 @@ struct Coefficients {
     double single = 1.2;          // For each float that moves on its own.
     double interleaved = 0.25;    // For each that joins those of other phases,
     double interleaved_row = 25;  // and for each row of them.
+    double ragged_row = 40;       // To store a row that is no whole number of cells.
     double phase = 500;           // For each phase of a tile.
     double tile = 900;            // For each tile.
     double weight = 1.2;          // To pack one.

@@ -18,13 +18,15 @@ struct Banding {
   std::vector<Band> bands{};
 };
 
-// Covers the elements of a value that have these indices along `axis`.
+// Covers the elements of a value that have these indices along `axis`, with its spare channels.
 Range addresses(const Schedule& plan, Id id, int axis, Range indices) {
   if (indices.empty()) return {};
   const plan::Placement& place = plan.placements[id];
   Range found = {place.offset, place.offset + 1};
   for (int a = 0; a < plan.graph[id].rank(); ++a) {
-    const Range along = a == axis ? indices : Range{0, plan.graph[id].shape[a]};
+    const Range along =
+        a == axis ? indices
+                  : Range{0, plan.graph[id].shape[a] + (a == 1 ? place.spare_channels : 0)};
     const Index first = along.begin * place.strides[a];
     const Index last = (along.end - 1) * place.strides[a];
     found = {found.begin + std::min(first, last), found.end + std::max(first, last)};

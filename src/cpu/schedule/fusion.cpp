@@ -244,6 +244,7 @@ void assign_slots(const ir::Graph& graph, Stage& stage) {
 // A copy reads memory in its order, and spares later users the conflicts of short rows that lie a
 // power of two apart. So the first user must read in that order too.
 void find_borrowings(const ir::Graph& graph, Stage& stage) {
+  constexpr Index kMostRowsAtOnce = 8;
   for (int s = 0; s < length(stage.steps); ++s) {
     if (stage.steps[s].action != Action::load) continue;
     const auto reads = [&](const Step& step) { return std::ranges::count(step.operands, s) > 0; };
@@ -253,7 +254,10 @@ void find_borrowings(const ir::Graph& graph, Stage& stage) {
       return axis == stage.lane_axis || stage.domain[axis] == 1;
     };
     const bool keeps_order = first.action != Action::reduce || std::ranges::all_of(axes, is_short);
-    if (!keeps_order) continue;
+    const auto is_long = [](const Sliding& window) { return window.most_taps() > kMostRowsAtOnce; };
+    if (!keeps_order || graph[first.node].op == Op::span_sum ||
+        std::ranges::any_of(first.sliding, is_long))
+      continue;
     const bool is_read_once = std::ranges::count_if(stage.steps, reads) == 1;
     stage.steps[s].borrowing =
         is_read_once && !stage.steps[s].kept ? Borrowing::always : Borrowing::long_rows;

@@ -80,9 +80,11 @@ void drop_unprofitable_methods(Schedule& plan) {
   for (Stage& stage : plan.stages) {
     if (!stage.is_fast()) continue;
     const Id id = stage.steps[0].node;
-    const bool saves_little = stage.method().saves_little || fast_flops < kSmallShare * all_flops;
-    if (id >= first_kept && !(saves_little && is_normalised[id])) continue;
-    stage = with_method_within(plan, stage, 0, false);
+    double most = id < first_kept ? 0 : INFINITY;
+    if (id >= first_kept && is_normalised[id])
+      most = fast_flops < kSmallShare * all_flops ? 0 : stage.method().error_before_norm;
+    if (stage.method().error <= most) continue;
+    stage = with_method_within(plan, stage, most, false);
     if (policy.writes_through) write_through(plan, stage);
   }
 }

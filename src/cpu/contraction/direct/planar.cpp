@@ -320,6 +320,7 @@ class Planar final : public Method {
     if (period > 1)
       cycles +=
           real(channels) * rows * (real(tile.box[last].size()) * k.interleaved + k.interleaved_row);
+    if (tile.box[last].size() % kCell != 0) cycles += real(channels) * rows * k.ragged_row;
     if (along >= 0) {
       cycles += real(channels) * rows *
                 slide_cycles(sliding[along], tile.box[along].size(),

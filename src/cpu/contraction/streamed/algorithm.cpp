@@ -20,7 +20,8 @@ class Streamed final : public Method {
     if (levels > 0)
       error = sum_error(std::min(layer.depth, kPassDepth)) * std::pow(kGrowthPerLevel, levels);
     if (pairs) error *= paired::kErrorGrowth;
-    saves_little = levels == 1 && !pairs;
+    if (levels == 1 && !pairs) error_before_norm = 0;
+    if (levels > 1 && pairs) error_before_norm = error / paired::kErrorGrowth;
     has_blocks = rounds_by_tile = true;
     reads_in_place = false;
   }

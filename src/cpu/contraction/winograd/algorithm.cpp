@@ -18,6 +18,7 @@ Winograd::Winograd(const Stage& stage, Form form, int pair_width)
   unevenness = error_growth(form_);
   error = sum_error(std::min(terms, kPassDepth)) * unevenness;
   if (!pairs_) return;
+  if (unevenness * paired::kErrorGrowth > kMostGrowth) error_before_norm = error;
   error = sum_error(stage.layer().depth) * unevenness * paired::kErrorGrowth;
   family += 2;
   packing.push_back(pair_width);

@@ -8,9 +8,6 @@
 namespace tailfuse::cpu::winograd {
 namespace {
 
-// Past this, outputs of ordinary size would fail the screen.
-constexpr double kMostGrowth = 10;
-
 std::optional<Cut> cut(const Sliding& sliding, Index outputs) {
   const bool transposed = sliding.mode == Sliding::Mode::transposed;
   if (transposed ? sliding.dilation != 1 : sliding.stride != 1) return std::nullopt;

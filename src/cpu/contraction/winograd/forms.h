@@ -7,6 +7,8 @@
 namespace tailfuse::cpu::winograd {
 
 inline constexpr int kMostSpan = 21;  // A bit for each output of three axes fits a word.
+// Of errors. Past this, outputs of ordinary size would fail the screen.
+inline constexpr double kMostGrowth = 10;
 
 // An axis is cut into patches, on a grid that does not depend on the stage's tiles. A patch turns
 // points() inputs into `outputs` outputs of each phase, and its phases share one input transform.
