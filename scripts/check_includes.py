@@ -11,14 +11,15 @@ from pathlib import Path
 # What the table's phrases stand for: the starts of the paths that a folder may then include.
 PHRASES = {
     "the public error and plain types": {"tailfuse/error.h", "tailfuse/types.h"},
+    "the public profile": {"tailfuse/profile.h"},
     "the public API": {"tailfuse/"},
     "`tooling.h`": {"api/tooling.h", "api/cuda_tooling.h"},
     "all of these": {""},
 }
 
 
-# The others fall back on the direct algorithm, so they may include that one.
-ALGORITHM = re.compile(r"cpu/contraction/(?:(direct)|\w+)/")
+# The others fall back on the direct algorithm and may pair their products, so they share these.
+ALGORITHM = re.compile(r"cpu/contraction/(?:(direct/|paired/inside.h|paired/kernels.h)|\w+/)")
 
 
 def may_use_algorithm(name: str, header: str) -> bool:

@@ -10,9 +10,10 @@ Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) cons
   for (int level = rank_ - 1; level >= 0; --level) {
     const int axis = axis_at(has_whole_rows_ ? (level + 1) % rank_ : level);
     // Steps from slab to slab, or from row to row, would otherwise fall into few sets of the cache.
-    const bool staggers = has_whole_rows_
-                              ? level == rank_ - 2 && floats % (Index{kCell} * kCell) == 0
-                              : level == 0 && staggers_slabs_ && cells_along(box, axis) > 4;
+    const bool staggers =
+        has_whole_rows_
+            ? level <= rank_ - 2 && floats % (Index{kCell} * kCell) == 0 && box[axis].size() > 1
+            : level == 0 && staggers_slabs_ && cells_along(box, axis) > 4;
     if (staggers) floats = staggered(floats);
     tile.stride[axis] = !shape.empty() && shape[axis] == 1 ? 0 : floats;
     floats *= cells_along(box, axis);
