@@ -12,10 +12,14 @@ MICRO_KERNEL = re.compile(r"^[0-9a-f]+ <(.*cpu::avx\d+::(?:multiply|dot_).*)>:$"
 INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\t(.*)$", re.MULTILINE)
 JUMP = re.compile(r"j\w+ +([0-9a-f]+) ")
 SPILL = re.compile(r"%[yz]mm\d+,\S*\(%r[sb]p\)")
+UNROLLED = 100
 
 
 def inner_loops(function: str) -> Iterator[list[str]]:
-    """The bodies of the loops that have no branch but the one that closes them."""
+    """The bodies of the loops that have no branch but the one that closes them.
+
+    A long run of multiply-adds counts too, for it is a loop that is unrolled around a branch.
+    """
     straight: list[tuple[int, str]] = []
     for address, text in INSTRUCTION.findall(function):
         straight.append((int(address, 16), text))
@@ -23,6 +27,8 @@ def inner_loops(function: str) -> Iterator[list[str]]:
             target = int(jump[1], 16)
             if straight[0][0] <= target < int(address, 16):
                 yield [each for at, each in straight if at >= target]
+            elif sum(each.startswith("vfmadd") for _, each in straight) >= UNROLLED:
+                yield [each for _, each in straight]
         if jump or text.startswith("ret"):
             straight = []
 

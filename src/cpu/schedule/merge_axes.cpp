@@ -116,8 +116,9 @@ std::optional<StridedGraph> merge_axes(const ir::Graph& graph, const std::vector
   const auto apply = [&](Change change) {
     auto next =
         result ? changed(result->graph, result->strides, change) : changed(graph, strides, change);
-    if (next) result = std::move(next);
-    return next.has_value();
+    if (!next) return false;
+    result = std::move(next);
+    return true;
   };
   int rank = graph[*main].rank();
   if (groups > 1 && rank > 2 && rank < kMaxRank && strides[main - sources.begin()].back() == 1 &&

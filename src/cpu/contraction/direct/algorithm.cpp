@@ -24,7 +24,7 @@ class Broadcasting : public Method {
   explicit Broadcasting(const Contraction& layer) {
     if (layer.groups == 1 || layer.group_channels % kCell == 0) through = Through::adds_and_clamps;
     // A linear layer's rows often lie a power of two apart, which matters if they are read again.
-    reads_in_place = !layer.is_linear || layer.group_channels <= 2 * kCell;
+    reads_in_place = !layer.is_linear || layer.group_channels <= Index{2} * kCell;
   }
 
   std::string describe(const Stage& stage) const override {
