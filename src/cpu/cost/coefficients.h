@@ -153,7 +153,7 @@ struct Coefficients {
     double screened_line = 10;   // and more for each line of its input.
   } blocks;
   struct {
-    double product = 0.83;       // Factor: of the micro-kernel against the peak,
+    double product = 0.92;       // Factor: of the micro-kernel against the peak,
     double wide_product = 0.72;  // or where a vector is a cell,
     double past_l2 = 0.1;        // and the part more where the packed rows are far.
     double l2_reach = 0.6;       // Factor, for that.
@@ -166,6 +166,7 @@ struct Coefficients {
     double row = 15;             // To pack a row for a pass,
     double scale = 2;            // more for each vector of it,
     double gather = 5;           // and more again unless it lies in one piece.
+    double piece_distant = 30;   // For each line of a distant row that takes several passes.
     double in_place = 0.5;       // Factor: reading the input in place, against packing it.
     double pack = 11;            // For each vector of weights.
     double pack_distant = 6;     // More for each line of them,
@@ -176,6 +177,7 @@ struct Coefficients {
   } pairs;
   struct {
     double slowdown = 1.03;  // Factor: of their micro-kernel against that of the other pairs.
+    double narrow = 1.1;     // Factor: more with AVX2, where it has no slots to spare for loads.
     double call = 30;        // For each call of it,
     double chunk = 15;       // more for each chunk of rows,
     double finish = 1.2;     // and more for each vector of sums.

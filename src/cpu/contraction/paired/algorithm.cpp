@@ -82,6 +82,9 @@ class Paired final : public Method {
     cycles +=
         (packing_rows + tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place)) /
         (passes.count == 1 ? tiles_per_packing(stage, machine) : 1);
+    if (passes.count > 1 && !layer.in_place.empty())
+      cycles += input_bytes / kCellBytes * k.piece_distant *
+                spilled(tile.input_floats * sizeof(float), kSharedCacheBytes);
 
     const double all_lines = terms * real(ceil_div(stage.domain[lane], kCell));
     const double distant = spilled(all_lines * kCellBytes, kSharedCacheBytes);

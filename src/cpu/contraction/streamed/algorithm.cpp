@@ -74,7 +74,7 @@ class Streamed final : public Method {
     const double products =
         pairs_ ? real(ceil_div(slabs, paired::slabs_at_once(machine.vector_width))) * depth /
                          kPassDepth * paired::cell_cycles(machine, part_columns, kPassDepth) *
-                         (1 + machine.costs->pairs.past_l2 * x_spill) +
+                         (1 + k.x_past_l2 * x_spill) +
                      equalising
                : (part_columns + k.extra_columns) *
                      (depth * per_term * (k.slowdown + k.x_past_l2 * x_spill) + calls * k.call);

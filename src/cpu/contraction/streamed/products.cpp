@@ -1,6 +1,7 @@
 #include "cpu/contraction/streamed/products.h"
 
 #include "base/interruption.h"
+#include "cpu/contraction/contractor.h"
 #include "cpu/contraction/paired/inside.h"
 #include "cpu/dispatch.h"
 
@@ -22,7 +23,8 @@ BlockProducts::BlockProducts(const Kernels& kernels, int levels, bool pairs, Ind
       sweep_depth_(std::min(sweep_depth, x.part_depth())),
       panel_rows_((pairs ? paired::slabs_at_once(kernels.vector_width) : kernels.panel_slabs) *
                   kCell),
-      chunk_(pairs ? paired::chunk_rows(kernels.accumulators)
+      chunk_(pairs ? kCell / paired::chunk_rows(kernels.accumulators) *
+                         paired::chunk_rows(kernels.accumulators)
                    : kernels.accumulators / (panel_rows_ / kernels.vector_width)),
       x_(x),
       w_(w) {}
@@ -164,7 +166,8 @@ void BlockProducts::multiply_pairs(const Sweep& sweep, Index pass, Index first_c
   const Index slabs = x_.part_rows() / kCell;
   const Index at_once = panel_rows_ / kCell;
   const Index calls = ceil_div(slabs, at_once);
-  const Index each = paired::fetches_per_chunk(kernels_.vector_width);
+  const RowSplit split = split_rows(count, paired::chunk_rows(kernels_.accumulators));
+  const Index each = split.chunks * paired::fetches_per_chunk(kernels_.vector_width);
   // They go round the calls, so that memory works evenly.
   fetches_.assign(calls * each, 0);
   Index taken = 0;
@@ -187,7 +190,7 @@ void BlockProducts::multiply_pairs(const Sweep& sweep, Index pass, Index first_c
       __builtin_prefetch(out + i * kCell + second * per_row_slab_, 1);
     }
     pairs_->multiply_cells({.rows = {w_cells_, chunk_ * kCell, notes, kCell},
-                            .split = {.chunks = 1, .rows = count, .longer = 1},
+                            .split = split,
                             .terms = depth.size(),
                             .slab = x_sum_ + pair_slab(slab, pass),
                             .out = out,
