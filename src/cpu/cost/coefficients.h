@@ -166,7 +166,7 @@ struct Coefficients {
     double row = 15;             // To pack a row for a pass,
     double scale = 2;            // more for each vector of it,
     double gather = 5;           // and more again unless it lies in one piece.
-    double piece_distant = 30;   // For each line of a distant row that takes several passes.
+    double piece_distant = 45;   // For each line of a distant row that takes several passes.
     double in_place = 0.5;       // Factor: reading the input in place, against packing it.
     double pack = 11;            // For each vector of weights.
     double pack_distant = 6;     // More for each line of them,
@@ -177,7 +177,6 @@ struct Coefficients {
   } pairs;
   struct {
     double slowdown = 1.03;  // Factor: of their micro-kernel against that of the other pairs.
-    double narrow = 1.1;     // Factor: more with AVX2, where it has no slots to spare for loads.
     double call = 30;        // For each call of it,
     double chunk = 15;       // more for each chunk of rows,
     double finish = 1.2;     // and more for each vector of sums.

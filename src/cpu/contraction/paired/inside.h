@@ -26,7 +26,7 @@ inline double cell_cycles(const Machine& machine, double rows, Index terms) {
   return k.call + chunks * k.chunk +
          vectors * (rows * k.finish + std::max(rows, machine.costs->pairs.least_rows * chunks) *
                                           real(terms) * k.slowdown *
-                                          (machine.vector_width < kCell ? k.narrow : 1) *
+
                                           per_product(machine));
 }
 
@@ -40,7 +40,9 @@ inline double equalising_cycles(const Machine& machine, double rows, Index terms
 inline std::vector<bool> variants(const Schedule& plan, bool applies) {
   const Use use = applies ? plan.policy.use("paired_products") : Use::never;
   if (use == Use::wherever_possible) return {true};
-  if (use == Use::never || !plan.machine.adds_apart) return {false};
+  // With narrow vectors, the micro-kernel has no slots to spare for operands that come from L2.
+  if (use == Use::never || !plan.machine.adds_apart || plan.machine.vector_width < kCell)
+    return {false};
   return {false, true};
 }
 
