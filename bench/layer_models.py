@@ -84,7 +84,7 @@ def linear(inputs: int, outputs: int, *tail: nn.Module) -> Seq:
 
 
 def sparse_volume() -> Tensor:
-    """Most of its patches fail Winograd's screen, and go to the direct method after all."""
+    """Most of its patches would fail Winograd's screen."""
     return torch.randn(1, 32, 32, 32, 32) * (torch.rand(1, 1, 32, 32, 32) < 0.05)
 
 

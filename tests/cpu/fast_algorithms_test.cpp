@@ -261,6 +261,17 @@ TEST(Winograd, OneOutlierDivertsOnlyThePatchesThatHoldIt) {
             6 * 6);  // Two patches by three rows, cut by tiles, of at least 84.
 }
 
+TEST(Winograd, GivesWayAtOnceWhereMostPatchesWouldFailAndNotForBlankRegions) {
+  const std::string text = layer("conv", {1, 32, 40, 64}, {64, 32, 3, 3});
+  const auto keep = [&](const auto& is_kept) {
+    return run_forced(text, [&](Arrays& in) {
+      for (Index i = 0; i < in[0].size(); ++i) in[0][i] *= is_kept(i % (Index{40} * 64)) ? 1 : 0;
+    });
+  };
+  EXPECT_GT(keep([](Index position) { return position % 23 == 0; }).steps_down, 0);
+  EXPECT_EQ(keep([](Index position) { return position < Index{10} * 64; }).steps_down, 0);
+}
+
 TEST(Strassen, FaintRowsAndColumnsKeepTheirRelativeAccuracy) {
   for (const int operand : {0, 1}) {
     const std::string text = layer("linear", {40, 100}, {128, 100}, "",

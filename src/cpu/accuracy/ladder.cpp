@@ -24,6 +24,24 @@ Slack slack_for(budget::Exposure exposure, const Stage& stage) {
   return stage.has_blocks() ? Slack{1, 1} : kByExposure[static_cast<std::size_t>(exposure)];
 }
 
+// Whether a few positions with values lie among blank ones, along the last axis near this one. In
+// such a part of the input, most patches would fail their screen.
+bool is_speckled(const TileLayout& layout, Reader& reader, const Shape& shape, Box box) {
+  constexpr Index kPositions = 48;
+  constexpr Index kLeastBlanksForEach = 5;
+  const int last = layout.rank() - 1;
+  const Index count = std::min(kPositions, shape[last]);
+  const Index first = std::min(box[last].begin, shape[last] - count);
+  const Index channels = box[layout.lane_axis()].size();
+  box[last] = {first, first + count};
+  std::vector<float> values(count * channels);
+  reader.read(box, values.data(), layout.packed_positions(box, channels).first);
+  Index filled = 0;
+  for (Index i = 0; i < count; ++i)
+    filled += layout.kernels().energy(&values[i * channels], channels) != 0 ? 1 : 0;
+  return filled > 0 && filled * kLeastBlanksForEach < count;
+}
+
 }  // namespace
 
 double Ladder::Rung::error_that_counts(budget::Exposure exposure) const {
@@ -67,6 +85,7 @@ InputSample sample_input(const ir::Graph& graph, const TileLayout& layout, const
   EnergyRange inputs;
   double squares = 0;
   bool repeats = false;
+  Index speckled = 0;
   std::vector<std::pair<double, Strides>> signatures;
   for (Index i = 0; i < count; ++i) {
     const Strides index = scattered_index(shape, i);
@@ -81,12 +100,15 @@ InputSample sample_input(const ir::Graph& graph, const TileLayout& layout, const
       squares += double{values[c]} * values[c];
       signature += values[c] * static_cast<double>(c * c + 1);
     }
+    if (signature == 0 && !stage.has_blocks() && is_speckled(layout, reader, shape, box))
+      ++speckled;
     repeats = repeats || std::ranges::any_of(signatures, [&](const auto& other) {
                 return signature != 0 && other.first == signature && other.second != index;
               });
     signatures.emplace_back(signature, index);
   }
-  if (squares != 0 && !(inputs.most() >= kLeastEnergy)) return {.largest = INFINITY};
+  if (2 * speckled > count || (squares != 0 && !(inputs.most() >= kLeastEnergy)))
+    return {.largest = INFINITY};
   const double energy = kEnergyBeyondSamples * inputs.most();
 
   if (stage.has_blocks()) {
