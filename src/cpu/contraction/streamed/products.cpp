@@ -23,7 +23,7 @@ BlockProducts::BlockProducts(const Kernels& kernels, int levels, bool pairs, Ind
       sweep_depth_(std::min(sweep_depth, x.part_depth())),
       panel_rows_((pairs ? paired::slabs_at_once(kernels.vector_width) : kernels.panel_slabs) *
                   kCell),
-      chunk_(pairs ? kCell / paired::chunk_rows(kernels.accumulators) *
+      chunk_(pairs ? Index{kCell} / paired::chunk_rows(kernels.accumulators) *
                          paired::chunk_rows(kernels.accumulators)
                    : kernels.accumulators / (panel_rows_ / kernels.vector_width)),
       x_(x),
