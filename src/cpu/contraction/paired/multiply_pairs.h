@@ -147,7 +147,9 @@ TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, I
       multiply(Constant<0>{}, Constant<kCell>{});
       advance(kCell, Index{kChunkRows} * kCell);
     } else {
-      for (const float* const cell_end = x + kCell; x != cell_end;) multiply_few();
+      const float* const cell_end = x + kCell;
+      do multiply_few();
+      while (x != cell_end);
       x += Index{kChunkRows - 1} * kCell;
     }
   }
