@@ -52,16 +52,17 @@ const float* Planes::pack(Range channels) {
     has_all_rows = has_all_rows && real_[axis].size() == padded_[axis].size();
   const Range along = real_[last_];
   const bool clears = !std::exchange(is_clear_, true);
-  const bool clears_only_ends =
-      has_all_rows && step == 1 && along.size() >= strides_[last_] * 3 / 4;
-  if (clears && !clears_only_ends) std::fill_n(packed, floats_, 0.0f);
-  for (const Range end : {Range{0, along.begin}, Range{along.end, strides_[last_]}}) {
-    if (!clears || !clears_only_ends || end.empty()) continue;
-    static constexpr float kZero = 0;
-    Nest nest;
-    for (int axis = 0; axis < last_; ++axis) nest.push({padded_[axis].size(), {strides_[axis]}});
-    nest.push({end.size(), {1}});
-    nest.run(packed + end.begin, {&kZero}, kernels_.copy);
+  if (clears && has_all_rows && step == 1 && along.size() >= strides_[last_] * 3 / 4) {
+    for (const Range end : {Range{0, along.begin}, Range{along.end, strides_[last_]}}) {
+      if (end.empty()) continue;
+      static constexpr float kZero = 0;
+      Nest nest;
+      for (int axis = 0; axis < last_; ++axis) nest.push({padded_[axis].size(), {strides_[axis]}});
+      nest.push({end.size(), {1}});
+      nest.run(packed + end.begin, {&kZero}, kernels_.copy);
+    }
+  } else if (clears) {
+    std::fill_n(packed, floats_, 0.0f);
   }
 
   Nest rows;

@@ -25,9 +25,7 @@ inline double cell_cycles(const Machine& machine, double rows, Index terms) {
   const double vectors = real(slabs_at_once(machine.vector_width)) * machine.vectors_per_cell();
   return k.call + chunks * k.chunk +
          vectors * (rows * k.finish + std::max(rows, machine.costs->pairs.least_rows * chunks) *
-                                          real(terms) * k.slowdown *
-
-                                          per_product(machine));
+                                          real(terms) * k.slowdown * per_product(machine));
 }
 
 inline double equalising_cycles(const Machine& machine, double rows, Index terms) {

@@ -268,12 +268,11 @@ void PatchContractor::multiply_points(Index count, float* out, Index out_per_poi
 
 // The chunks of rows prefetch the next weights, in pieces as long as a row.
 void PatchContractor::share_out_fetches() {
-  const Index pieces = ceil_div(weights_per_tap_, contraction_.depth);
   fetches_.resize(split_.chunks * paired::fetches_per_chunk(layout_.kernels().vector_width));
   for (int i = 0; i < length(fetches_); ++i) {
-    fetches_[i] = i % slabs_.size() * weights_per_slab_ +
-                  std::min(std::min(i / slabs_.size(), pieces) * contraction_.depth,
-                           weights_per_tap_ - contraction_.depth);
+    fetches_[i] =
+        i % slabs_.size() * weights_per_slab_ +
+        std::min(i / slabs_.size() * contraction_.depth, weights_per_tap_ - contraction_.depth);
   }
 }
 
