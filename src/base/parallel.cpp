@@ -7,9 +7,11 @@
 #include <memory_resource>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/container.h"
+#include "base/crew.h"
 #include "base/fork.h"
 #include "base/interruption.h"
 #include "base/thread_room.h"
@@ -24,6 +26,9 @@ namespace tailfuse {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+
+// The crew that this thread leads, while that waits for work.
+thread_local std::pair<Crew*, int> idle_crew{};
 
 #ifdef TAILFUSE_OPENMP
 int cores_in_mask() { return omp_get_num_procs(); }
@@ -91,6 +96,25 @@ int thread_count(int requested) {
   return requested > 0 ? requested : std::clamp(default_threads(), 1, kMaxThreads);
 }
 
+void keep_threads_for(int threads, const std::function<void()>& body) {
+  if (threads <= 1) return body();
+  Crew crew;
+  std::exception_ptr error;
+  const auto work = [&](int worker) {
+    if (worker > 0) return crew.serve(worker);
+    const auto outer = std::exchange(idle_crew, {&crew, threads});
+    try {
+      body();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    idle_crew = outer;
+    crew.dismiss();
+  };
+  run_team(threads, std::cref(work));
+  if (error) std::rethrow_exception(error);
+}
+
 void parallel_for(Index count, int threads, const std::function<void(Index, int)>& body) {
   if (threads <= 1 || count <= 1) {
     for (Index item = 0; item < count; ++item) {
@@ -133,7 +157,13 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
       if (!failed.exchange(true)) error = std::current_exception();
     }
   };
-  run_team(threads, std::cref(work));
+  const auto led = std::exchange(idle_crew, {});
+  if (led.second == threads) {
+    led.first->share(std::cref(work));
+  } else {
+    run_team(threads, std::cref(work));
+  }
+  idle_crew = led;
   if (error) std::rethrow_exception(error);
 }
 

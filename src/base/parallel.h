@@ -18,6 +18,9 @@ int thread_count(int requested);
 // Fewer threads run it where there is no room for all. Before each item it checks for interruption.
 void parallel_for(Index count, int threads, const std::function<void(Index, int)>& body);
 
+// Runs `body` on this thread, and keeps the others ready for its loops that ask for `threads`.
+void keep_threads_for(int threads, const std::function<void()>& body);
+
 // A std::function would allocate for a copy.
 template <class Body>
 void parallel_for(Index count, int threads, const Body& body) {

@@ -214,6 +214,8 @@ class Executable::Call {
 Executable::Executable(Schedule plan, const Kernels& kernels)
     : plan_(std::move(plan)), kernels_(kernels), accounts_(plan_, kernels) {
   for (const Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
+  keeps_threads_ = std::ranges::count_if(
+                       plan_.stages, [](const Stage& stage) { return stage.task_count() > 1; }) > 1;
 }
 
 Executable::~Executable() = default;
@@ -229,7 +231,9 @@ Report Executable::run(std::span<float* const> buffers, int threads, WeightStore
     if (found != idle_.end()) own.splice(own.end(), idle_, found);
   }
   if (own.empty() || own.front().threads() != threads) own.emplace_front(*this, threads);
-  const Report report = own.front().run(buffers, frozen, timing);
+  Report report;
+  const auto run_call = [&] { report = own.front().run(buffers, frozen, timing); };
+  keep_threads_for(keeps_threads_ ? threads : 1, std::cref(run_call));
   const std::scoped_lock lock(mutex_);
   idle_.splice(idle_.begin(), own, own.begin());
   return report;

@@ -40,6 +40,7 @@ class Executable {
   Schedule plan_;
   const Kernels& kernels_;
   Accounts accounts_;
+  bool keeps_threads_;                  // From its first stage to its last.
   mutable std::deque<Ladder> ladders_;  // For each stage; they lock themselves.
   mutable std::mutex mutex_;
   mutable std::list<Call> idle_;

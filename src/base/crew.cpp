@@ -1,0 +1,67 @@
+#include "base/crew.h"
+
+#include <strings.h>
+
+#include <chrono>
+#include <cstdlib>
+
+namespace tailfuse {
+namespace {
+
+constexpr std::uint32_t kDismissed = 1;  // In the round, which otherwise counts in twos.
+constexpr std::uint32_t kOpen = 1;
+constexpr std::uint32_t kOneInside = 2;
+
+// Waking a thread takes tens of microseconds, so it spins for several times that, unless the user
+// has told OpenMP's threads not to.
+std::chrono::microseconds spinning_time() {
+  static const bool kIsPassive = [] {
+    const char* const policy = std::getenv("OMP_WAIT_POLICY");
+    return policy != nullptr && strcasecmp(policy, "passive") == 0;
+  }();
+  return std::chrono::microseconds(kIsPassive ? 0 : 200);
+}
+
+std::uint32_t await_change(const std::atomic<std::uint32_t>& word, std::uint32_t old) {
+  constexpr int kLooksPerReading = 16;
+  const auto end = std::chrono::steady_clock::now() + spinning_time();
+  do {
+    for (int look = 0; look < kLooksPerReading; ++look) {
+      if (const std::uint32_t now = word; now != old) return now;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#endif
+    }
+  } while (std::chrono::steady_clock::now() < end);
+  word.wait(old);
+  return word;
+}
+
+}  // namespace
+
+void Crew::share(const Work& work) {
+  work_ = &work;
+  entry_ = kOpen;
+  round_ += 2;
+  round_.notify_all();
+  work(0);
+  for (std::uint32_t inside = entry_ -= kOpen; inside != 0;) inside = await_change(entry_, inside);
+}
+
+void Crew::dismiss() {
+  round_ |= kDismissed;
+  round_.notify_all();
+}
+
+void Crew::serve(int worker) {
+  for (std::uint32_t round = 0; ((round = await_change(round_, round)) & kDismissed) == 0;) {
+    std::uint32_t entry = entry_;
+    while ((entry & kOpen) != 0 && !entry_.compare_exchange_weak(entry, entry + kOneInside)) {
+    }
+    if ((entry & kOpen) == 0) continue;
+    (*work_)(worker);
+    if ((entry_ -= kOneInside) == 0) entry_.notify_one();
+  }
+}
+
+}  // namespace tailfuse
