@@ -52,6 +52,7 @@ class TilePhases {
       : table_(table), per_channel_(per_channel) {}
 
   void move_to(const Box& out);
+  Index per_channel() const { return per_channel_; }
   const Box& input_box() const { return input_box_; }
   const std::vector<Phase>& all() const { return *phases_; }
 

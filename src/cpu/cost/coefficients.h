@@ -63,6 +63,13 @@ struct Coefficients {
     double phase = 100;       // For each phase of a tile.
   } dots;
   struct {
+    double step = 0.58;     // For each half cell of sums and two terms,
+    double finish = 0.9;    // and for the sums themselves.
+    double extra_rows = 3;  // Factor: the rows' time that a term costs besides,
+    double least_rows = 8;  // and at least.
+    double call = 25;       // Of the micro-kernel, for each half cell.
+  } halves;
+  struct {
     double term = 0.8;       // For each vector.
     double extra_terms = 2;  // Factor: the terms' time that a sum costs besides.
     double spread = 8;       // For each cell of input whose channels are repeated or reordered.

@@ -179,6 +179,51 @@ class Dots final : public Broadcasting {
   }
 };
 
+// Eight output channels, each with two terms.
+class Halves final : public Broadcasting {
+ public:
+  static bool applies(const Contraction& layer, const Machine& machine) {
+    constexpr Index kMostTermsInHalves = 1024;  // They make two serial sums.
+    const Index halves = ceil_div(layer.group_channels, kCell / 2);
+    return machine.vector_width == kCell && layer.taps * layer.depth <= kMostTermsInHalves &&
+           (layer.groups > 1 ? layer.group_channels == kCell / 2
+                             : halves % 2 == 1 && halves <= kMostHalves);
+  }
+
+  Halves(const Contraction& layer, int lane_axis) : Broadcasting(layer) {
+    // With an odd depth, the tile decides which taps lie together, and so each term's lane.
+    rounds_by_tile = layer.depth % 2 == 1;
+    may_pack_by_tile = steps_through_depth = false;
+    through = Through::adds_and_clamps;
+    if (layer.groups == 1) grid[lane_axis].span = round_up(layer.group_channels, kCell);
+  }
+
+  std::string describe(const Stage& stage) const override {
+    return direct_name(stage) + "two terms in each vector";
+  }
+
+  PackedWeights pack(const Stage& stage, const WeightPacker& packer, int) const override {
+    return HalvesContractor::pack(stage.layer(), packer);
+  }
+
+  std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
+                                         const ContractionOperands& operands) const override {
+    return std::make_unique<HalvesContractor>(layout, stage, operands);
+  }
+
+ private:
+  double product_cycles(const Stage& stage, const Work& work,
+                        const Machine& machine) const override {
+    const auto& k = machine.costs->halves;
+    const Contraction& layer = stage.layer();
+    const double halves = real(ceil_div(work.channels, kCell / 2));
+    const double rows = std::max(work.positions / work.phases + k.extra_rows, k.least_rows);
+    const double runs = work.taps / real(stage.steps[0].sliding.back().kernel);
+    const double steps = (work.taps * real(layer.depth) + runs * real(layer.depth % 2)) / 2;
+    return work.phases * halves * (rows * (steps * k.step + k.finish) + k.call);
+  }
+};
+
 // Output channels of narrow groups, each with an input of its own.
 class Lanewise final : public Method {
  public:
@@ -236,6 +281,8 @@ Methods offer(const Schedule& plan, const Stage& stage) {
   Methods methods = {std::make_shared<Broadcasting>(layer)};
   if (layer.groups == 1 && layer.group_channels <= kMostDotChannels)
     methods.push_back(std::make_shared<Dots>(layer));
+  if (Halves::applies(layer, plan.machine))
+    methods.push_back(std::make_shared<Halves>(layer, stage.lane_axis));
   return methods;
 }
 

@@ -128,7 +128,8 @@ const float* DirectContractor::pack_input(Range channels) {
   Box box = phases_.input_box();
   box[layout_.lane_axis()] = channels;
   if (!contraction_.in_place.empty()) return reader_.locate(box);
-  const auto [strides, floats] = layout_.packed_positions(box, contraction_.depth_step);
+  const auto [strides, floats] =
+      layout_.packed_positions(box, contraction_.depth_step * phases_.per_channel());
   // A tile that no tap reaches still forms row addresses, so it too needs a buffer.
   float* packed = input_.reserve(floats + kCell);
   if (floats > 0 && std::exchange(packed_box_, box) != box) reader_.read(box, packed, strides);

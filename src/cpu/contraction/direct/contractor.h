@@ -51,6 +51,17 @@ class DotContractor final : public DirectContractor {
   void fill(const Tile& tile) override;
 };
 
+// For channels that end in half a cell, and for groups of eight.
+class HalvesContractor final : public DirectContractor {
+ public:
+  static PackedWeights pack(const Contraction& layer, const WeightPacker& packer);
+
+  HalvesContractor(const TileLayout& layout, const Stage& stage,
+                   const ContractionOperands& operands);
+
+  void fill(const Tile& tile) override;
+};
+
 // For depthwise convolutions, and others whose groups are too narrow to fill a vector. Its packed
 // input is [position][input channel of a group][output channel].
 class LanewiseContractor final : public DirectContractor {

@@ -1,5 +1,7 @@
 // Compiled once for each instruction set.
+#include "cpu/contraction/direct/multiply_halves.h"
 #include "cpu/contraction/direct/multiply_planes.h"
 #include "cpu/contraction/direct/multiply_sliding.h"
 
-TAILFUSE_TABLE(direct::OwnKernels, slide_channels, slide_positions, multiply_planes<>)
+TAILFUSE_TABLE(direct::OwnKernels, slide_channels, slide_positions, multiply_planes<>,
+               multiply_halves<>)

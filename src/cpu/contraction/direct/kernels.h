@@ -1,4 +1,4 @@
-// The micro-kernels of the direct methods that slide, and of those whose lanes hold positions.
+// The micro-kernels of the direct methods whose lanes hold more than plain output channels.
 #pragma once
 
 #include "cpu/kernels/kernels.h"
@@ -8,6 +8,7 @@ namespace tailfuse::cpu::direct {
 inline constexpr int kSlideOutputs = 8;
 inline constexpr int kMostSlideStride = 2;
 inline constexpr int kMostPlaneChannels = 4;
+inline constexpr int kMostHalves = 5;
 
 // All taps along the line, at one place along the other axes and one input channel of a group.
 struct SlideRun {
@@ -65,6 +66,9 @@ struct OwnKernels {
   void (*slide_channels)(const Slide&);   // Each lane has a channel, with its own weights and bias.
   void (*slide_positions)(const Slide&);  // All lanes share them.
   void (*multiply_planes)(const PlaneProduct&);
+  // Only where a vector is a cell: a Product whose channels take one, three or five half cells, or
+  // are two groups of eight, whose inputs follow each other.
+  void (*multiply_halves)(const Product&);
 };
 
 }  // namespace tailfuse::cpu::direct
