@@ -7,6 +7,7 @@
 #include "cpu/kernels/multiply_lanes.h"
 #include "cpu/kernels/multiply_narrow.h"
 #include "cpu/kernels/multiply_strips.h"
+#include "cpu/kernels/normal_cdf.h"
 #include "cpu/kernels/reduce.h"
 #include "cpu/kernels/sizes.h"
 #include "cpu/kernels/stream.h"
