@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory_resource>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -26,6 +27,35 @@ namespace tailfuse {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+
+constexpr Index kMostBatches = 1 << 16;  // Of a loop's items.
+
+// The batches that a worker has yet to start. Other workers only shorten it.
+class alignas(64) Stretch {
+ public:
+  void reset(Index begin, Index end) { ends_ = begin << 32 | end; }
+
+  std::optional<Index> take_first() {
+    for (Index ends = ends_; begin_of(ends) < end_of(ends);) {
+      if (ends_.compare_exchange_weak(ends, ends + (Index{1} << 32))) return begin_of(ends);
+    }
+    return std::nullopt;
+  }
+
+  void give_half_to(Stretch& idle) {
+    for (Index ends = ends_; begin_of(ends) < end_of(ends);) {
+      const Index middle = (begin_of(ends) + end_of(ends)) / 2;
+      if (ends_.compare_exchange_weak(ends, begin_of(ends) << 32 | middle))
+        return idle.reset(middle, end_of(ends));
+    }
+  }
+
+ private:
+  static Index begin_of(Index ends) { return ends >> 32; }
+  static Index end_of(Index ends) { return ends & 0xFFFFFFFF; }
+
+  std::atomic<Index> ends_ = 0;
+};
 
 // The crew that this thread leads, while that waits for work.
 thread_local std::pair<Crew*, int> idle_crew{};
@@ -124,33 +154,32 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
     return;
   }
   // Each worker starts on a stretch of its own, which is likely where it left the last loop's
-  // results in its cache. Then it helps the others.
-  struct alignas(64) Cursor {
-    std::atomic<Index> taken{0};
-  };
-  const Index stretches = std::min<Index>(threads, count);
-  alignas(Cursor) std::array<std::byte, 128 * sizeof(Cursor)> room;
+  // results in its cache. Then it takes over the far half of another's.
+  const Index each = ceil_div(count, kMostBatches);
+  const Index batches = ceil_div(count, each);
+  const Index sharers = std::min<Index>(threads, batches);
+  alignas(Stretch) std::array<std::byte, 128 * sizeof(Stretch)> room;
   std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
-  std::pmr::vector<Cursor> cursors(stretches, &memory);
+  std::pmr::vector<Stretch> stretches(sharers, &memory);
+  for (Index i = 0; i < sharers; ++i)
+    stretches[i].reset(ceil_div(batches * i, sharers), ceil_div(batches * (i + 1), sharers));
   std::atomic<bool> failed{false};
   std::exception_ptr error;
   Interruption* const interruption = Interruption::current();
   const auto work = [&](int worker) {
+    if (worker >= sharers) return;
     const Interruption::Cover cover(interruption);
     try {
-      for (Index turn = 0; turn < stretches; ++turn) {
-        const Index stretch = (worker + turn) % stretches;
-        const Index begin = ceil_div(count * stretch, stretches);
-        const Index size = ceil_div(count * (stretch + 1), stretches) - begin;
-        std::atomic<Index>& taken = cursors[stretch].taken;
-        while (!failed && taken < size) {
-          // Runs of neighbours, shrinking towards the end so that the threads finish together.
-          const Index run = std::max<Index>((size - taken) / 8, 1);
-          const Index first = taken.fetch_add(run);
-          for (Index i = first; i < std::min(first + run, size); ++i) {
+      Stretch& own = stretches[worker];
+      for (Index other = 0; other < sharers && !failed;) {
+        if (const std::optional<Index> batch = own.take_first()) {
+          for (Index item = *batch * each; item < std::min((*batch + 1) * each, count); ++item) {
             check_interruption();
-            body(begin + i, worker);
+            body(item, worker);
           }
+          other = 0;
+        } else if (++other < sharers) {
+          stretches[(worker + other) % sharers].give_half_to(own);
         }
       }
     } catch (...) {

@@ -38,7 +38,8 @@ inline Index element_count(const Shape& shape) {
   return count;
 }
 
-inline bool contains(const Shape& items, Index item) {
+template <class Items>
+bool contains(const Items& items, Index item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
 

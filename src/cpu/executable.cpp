@@ -5,8 +5,8 @@
 
 #include "base/parallel.h"
 #include "cpu/accuracy/ledger.h"
+#include "cpu/chain_run.h"
 #include "cpu/schedule/passes.h"
-#include "cpu/stage_run.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -30,6 +30,7 @@ class Executable::Call {
         accounts_(owner.accounts_),
         runs_(plan_.stages.size()) {
     resources_.arenas.resize(threads);
+    resources_.windows.resize(threads);
     resources_.tensors.resize(graph_.size());
     const int given = length(graph_.sources()) + length(graph_.outputs());
     for (Id id = 0; id < graph_.size(); ++id) {
@@ -46,6 +47,18 @@ class Executable::Call {
         places_.push_back({id, -1, plan_.workspaces[place.buffer - given].offset + place.offset});
       }
     }
+    for (const Chain& chain : plan_.chains) {
+      chains_.emplace_back(plan_, chain, resources_);
+      for (int w = 0; w < length(chain.windows); ++w) {
+        for (const Id id : chain.windows[w].values) {
+          Tensor& tensor = resources_.tensors[id];
+          tensor.is_huge = false;
+          tensor.window = w;
+          tensor.in_window = plan_.placements[id].offset;
+        }
+      }
+    }
+    std::erase_if(places_, [&](const Place& place) { return tensor(place.node).window >= 0; });
   }
 
   int threads() const { return resources_.threads(); }
@@ -63,9 +76,15 @@ class Executable::Call {
     while (verdict == Ledger::Verdict::try_again) {
       ++report_.attempts;
       for (int s = 0; s < length(plan_.stages) && !ledger.is_lost(); ++s) {
+        if (const Chain* const chain = plan_.chain_of(s)) {
+          run_chain(*chain, ledger, timing);
+          s = chain->last;
+          continue;
+        }
         const double start = timing.now();
         take_readings(s, ledger.readings());
-        timing.note(plan_, s, run_stage(s, ledger), start);
+        const Stage& stage = run_stage(s, ledger);
+        timing.note(plan_, s, stage, start, timing.now() - start);
       }
       if (ledger.is_lost()) {
         ledger.start_over();
@@ -151,12 +170,33 @@ class Executable::Call {
     } else {
       run->run();
     }
-    if (plan_.stages[s].contraction) report_.screened_out += run->contraction().screened_out;
+    finish(s, *run, ledger);
+    return run->rung().stage;
+  }
+
+  void run_chain(const Chain& chain, Ledger& ledger, Stopwatch::Lane timing) {
+    double start = timing.now();
+    chained_.clear();
+    for (int s = chain.first; s <= chain.last; ++s) {
+      take_readings(s, ledger.readings());
+      chained_.push_back(&prepare(s, owner_.ladders_[s].top()));
+    }
+    ChainRun& run = chains_[&chain - plan_.chains.data()];
+    run.run(chained_, timing.watch != nullptr);
+    for (int s = chain.first; s <= chain.last; ++s) finish(s, *chained_[s - chain.first], ledger);
+    const double seconds = timing.now() - start;
+    for (int s = chain.first; timing.watch != nullptr && s <= chain.last; ++s) {
+      const double own = seconds * run.share(s - chain.first);
+      timing.note(plan_, s, plan_.stages[s], std::exchange(start, start + own), own);
+    }
+  }
+
+  void finish(int s, StageRun& run, Ledger& ledger) {
+    if (plan_.stages[s].contraction) report_.screened_out += run.contraction().screened_out;
     const std::vector<Accounts::Inside>& gauges = accounts_.rounds[s].in_tiles;
     for (int i = 0; i < length(gauges); ++i)
-      ledger.readings().sizes[gauges[i].gauge] = run->reading(i);
-    run->finish();
-    return run->rung().stage;
+      ledger.readings().sizes[gauges[i].gauge] = run.reading(i);
+    run.finish();
   }
 
   // Returns what it has run in the end.
@@ -207,6 +247,8 @@ class Executable::Call {
   std::vector<Place> places_;
   CallResources resources_;
   std::vector<std::array<std::unique_ptr<StageRun>, 2>> runs_;  // For each stage.
+  std::vector<ChainRun> chains_;
+  std::vector<StageRun*> chained_;  // Those of the chain that is running.
   Report report_;
   std::thread::id user_;
 };

@@ -37,7 +37,8 @@ std::vector<View> part_of(std::vector<View> tensors, const ir::Graph& part,
 std::vector<std::string_view> option_names() {
   std::vector<std::string_view> names;
   for (const Algorithm& algorithm : algorithms().subspan(1)) names.emplace_back(algorithm.option);
-  names.insert(names.end(), {"planar", "merge_axes", "split_batch", "overwrite_input"});
+  names.insert(names.end(),
+               {"planar", "merge_axes", "split_batch", "carry_rows", "overwrite_input"});
   return names;
 }
 

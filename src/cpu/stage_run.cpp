@@ -11,7 +11,7 @@ StageRun::StageRun(const Schedule& plan, const Kernels& kernels, Ladder::Rung& r
       intake_(plan.graph, rung.stage.intake, resources.tensors),
       call_{.graph = plan.graph,
             .stage = rung.stage,
-            .layout = TileLayout(kernels, rung.stage),
+            .kernels = kernels,
             .intake = intake_,
             .meters = std::move(meters)},
       tasks_(rung.stage.task_count()),
@@ -81,26 +81,39 @@ const PackedWeights* StageRun::find_weights(const WeightPacker& packer) {
   return frozen_;
 }
 
+Interpreter& StageRun::interpreter(int worker) {
+  std::unique_ptr<Interpreter>& own = interpreters_[worker];
+  if (!own) own = std::make_unique<Interpreter>(call_, resources_.windows[worker].data.data());
+  return *own;
+}
+
 void StageRun::run() {
-  const int threads = resources_.threads();
-  for (auto& partials : call_.partials) {
-    if (partials) partials->take_room(resources_.arenas[0]);
-  }
+  open_reductions();
   const auto run_tasks = [&](Range tasks) {
-    parallel_for(tasks.size(), threads, [&](Index task, int worker) {
+    parallel_for(tasks.size(), resources_.threads(), [&](Index task, int worker) {
       const Arena::Use use(resources_.arenas[worker]);
-      if (!interpreters_[worker]) interpreters_[worker] = std::make_unique<Interpreter>(call_);
-      interpreters_[worker]->run(tasks.begin + task);
+      interpreter(worker).run(tasks.begin + task);
     });
   };
   if (call_.stage.bands.empty()) run_tasks({0, tasks_});
   for (const Range band : call_.stage.bands) run_tasks(band);
+  merge_reductions();
+}
+
+void StageRun::open_reductions() {
+  for (auto& partials : call_.partials) {
+    if (partials) partials->take_room(resources_.arenas[0]);
+  }
+}
+
+void StageRun::merge_reductions() {
   for (int s = 0; s < length(nodes_); ++s) {
     const auto& partials = call_.partials[s];
     if (!partials) continue;
     const int last = call_.stage.steps[s].operands.back();
     const auto& centre = call_.partials[last];
-    partials->merge(call_.tensors[s], {centre ? &*centre : nullptr, call_.tensors[last]}, threads);
+    partials->merge(call_.tensors[s], {centre ? &*centre : nullptr, call_.tensors[last]},
+                    resources_.threads());
   }
 }
 

@@ -8,8 +8,13 @@ namespace tailfuse::cpu {
 
 // What the stages of one call share.
 struct CallResources {
-  std::vector<Tensor> tensors;  // For each node.
-  std::vector<Arena> arenas;    // For each thread.
+  struct alignas(64) Windows {
+    std::array<float*, kMostWindows> data;
+  };
+
+  std::vector<Tensor> tensors;   // For each node.
+  std::vector<Arena> arenas;     // For each thread,
+  std::vector<Windows> windows;  // as are those of the chain that is running.
   WeightStore* frozen = nullptr;
 
   int threads() const { return length(arenas); }
@@ -31,9 +36,17 @@ class StageRun {
   void run();
   void finish();
 
+  // The parts of `run`, for a chain. The second needs the worker's arena to be in use.
+  void open_reductions();
+  void run_rows(int worker, Index sample, Range rows) {
+    interpreter(worker).run_rows(sample, rows);
+  }
+  void merge_reductions();
+
   budget::Sizes reading(int meter) const;
 
  private:
+  Interpreter& interpreter(int worker);
   std::span<const float> find_bias();
   const PackedWeights* find_weights(const WeightPacker& packer);
 

@@ -49,15 +49,14 @@ StageProfile summarise(const Schedule& plan, const Stage& stage) {
 
 }  // namespace
 
-void Stopwatch::Lane::note(const Schedule& plan, int index, const Stage& stage,
-                           double start) const {
+void Stopwatch::Lane::note(const Schedule& plan, int index, const Stage& stage, double start,
+                           double seconds) const {
   if (watch == nullptr) return;
-  const double end = watch->now();
   StageProfile entry = summarise(plan, stage);
   entry.stage = index + 1;
   entry.thread = thread;
   entry.start = start;
-  entry.seconds = end - start;
+  entry.seconds = seconds;
   const std::scoped_lock lock(watch->mutex_);
   watch->stages_.push_back(std::move(entry));
 }

@@ -17,8 +17,9 @@ class Stopwatch {
     int thread = -1;
 
     double now() const { return watch != nullptr ? watch->now() : 0; }
-    // Stage `index` of the plan has just ended, having run as `stage`.
-    void note(const Schedule& plan, int index, const Stage& stage, double start) const;
+    // Stage `index` of the plan has run, as `stage`.
+    void note(const Schedule& plan, int index, const Stage& stage, double start,
+              double seconds) const;
   };
 
   Profile finish(int threads) &&;

@@ -39,6 +39,21 @@ TEST(ParallelFor, RethrowsFromAnyThread) {
             "item 57");
 }
 
+TEST(KeptThreads, RunLoopAfterLoopAndPassOnErrors) {
+  std::vector<int> visits(70000);  // Each loop must see all that the one before has written.
+  const auto loops = [&] {
+    for (int loop = 0; loop < 300; ++loop) {
+      const Index count = loop == 0 ? length(visits) : 7;
+      parallel_for(count, loop % 50 == 9 ? 2 : 3,
+                   [&](Index item, int) { visits[(item + loop) % count] += 1; });
+    }
+    parallel_for(100, 3, [](Index item, int) { require(item != 57, "item ", item); });
+  };
+  EXPECT_EQ(error_of([&] { keep_threads_for(3, loops); }), "item 57");
+  EXPECT_EQ(std::ranges::count(visits, 300), 7);
+  EXPECT_EQ(std::ranges::count(visits, 1), length(visits) - 7);
+}
+
 TEST(Interruption, EndsEveryWorkerInsideItsItem) {
   for (const int threads : {1, 3}) {
     const Interruption interruption([] { return true; });

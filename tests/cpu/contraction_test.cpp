@@ -89,6 +89,22 @@ TEST(Conv, GroupsThatStraddleBlocks) {
   expect_matches_reference(contraction("conv", {2, 6, 9}, {63, 2, 3}, 63, "groups=3, padding=1"));
 }
 
+TEST(Conv, ChannelsThatEndInHalfACell) {
+  for (const auto& [ins, outs, groups] :
+       {std::array{3, 24, 1}, {8, 8, 1}, {13, 37, 1}, {24, 20, 1}, {24, 24, 3}, {20, 32, 4}}) {
+    const std::string text =
+        concat("x = input f32[2, ", ins, ", 9, 13]\nw = param f32[", outs, ", ", ins / groups,
+               ", 3, 3]\nb = param f32[", outs,
+               "]\ny = conv(x, w, b, stride=[2, 1], padding=1, groups=", groups, ")\nreturn y");
+    const cpu::Schedule plan =
+        plan_for(text, {.vector_width = 16, .panel_slabs = 4, .accumulators = 24});
+    EXPECT_NE(cpu::describe(plan).find("two terms"), std::string::npos) << text;
+    // The spare lane beside an odd term must meet neither the next input nor the next weight.
+    expect_matches_reference(text,
+                             [](Arrays& inputs) { inputs[0][140] = inputs[1][17] = INFINITY; });
+  }
+}
+
 TEST(Conv, Depthwise) {
   expect_matches_reference(
       contraction("conv", {2, 37, 7, 9}, {37, 1, 3, 3}, 37, "groups=37, padding=1, stride=[2, 1]"));

@@ -208,7 +208,8 @@ TEST(Bands, NearlyHalveTheMemoryOfALargeChain) {
   for (int i = 0; i < 5; ++i) text += concat("y", i + 1, " = conv(y", i, ", w, padding=1)\n");
   constexpr Index kTensor = Index{32} * 512 * 512;
   const auto floats = [&](cpu::Use use) {
-    return plan_for(text + "return y5", {}, {.forced = {{"winograd", false}}, .otherwise = use})
+    return plan_for(text + "return y5", {},
+                    {.forced = {{"winograd", false}, {"carry_rows", false}}, .otherwise = use})
         .workspace_floats;
   };
   EXPECT_EQ(floats(cpu::Use::never), 2 * kTensor);

@@ -77,15 +77,20 @@ cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strid
       cpu::make_schedule(graph, strides, machine,
                          {.forced = {often("planar", !is_forcing && random.one_in(3)),
                                      often("merge_axes", !random.one_in(3)),
+                                     often("carry_rows", !is_forcing && random.one_in(2)),
                                      often("paired_products", !is_forcing && random.one_in(4))},
                           .writes_through = !is_forcing && random.one_in(2),
                           .frozen = policy.frozen,
                           .probed = policy.probed});
-  for (cpu::Stage& stage : plan.stages) {
-    if (stage.contraction) upset_contraction(plan, policy, machine, random, stage);
+  for (int s = 0; s < length(plan.stages); ++s) {
+    cpu::Stage& stage = plan.stages[s];
+    const bool is_chained = plan.chain_of(s) != nullptr;
+    if (stage.contraction)
+      upset_contraction(plan, is_chained ? cpu::Policy{} : policy, machine, random, stage);
     Shape tile = stage.domain;
     for (Index& extent : tile)
       extent = random.between(1, random.one_in(2) ? extent : ceil_div(extent, 3));
+    if (is_chained) tile[0] = 1;
     cpu::set_tile(plan.graph, tile, stage);
     for (int axis = 0; axis < stage.rank(); ++axis)
       stage.task[axis] = random.between(1, stage.tile_counts[axis]);

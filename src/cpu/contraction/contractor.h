@@ -45,9 +45,8 @@ class Contractor {
 
   // `tile` is dense, or has the strides that the plan writes through to.
   virtual void fill(const Tile& tile) = 0;
-  // Forgets all data and scratch, for another call with other operands at the same place. If it
-  // returns false, that call makes a new one.
-  virtual bool restart() { return false; }
+  // Forgets all data and scratch, for another call with other operands at the same place.
+  virtual void restart() = 0;
 
  protected:
   TileLayout layout_;

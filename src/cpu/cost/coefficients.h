@@ -38,6 +38,14 @@ struct Coefficients {
     double saved = 0.01;        // By a fast method, for each FLOP of the direct one.
   } stage;
   struct {
+    double past_l2 = 5;            // Saved, for each line that a chain keeps in L2,
+    double distant = 7;            // and more for it.
+    double l2_reach = 0.8;         // Factor: for the windows and the weights.
+    double starts = 1.5;           // Factor: how often each thread starts anew.
+    double wait = 0.3;             // Factor: the part of a turn spent waiting.
+    double least_positions = 160;  // Factor: those of a tile.
+  } chain;
+  struct {
     double slowdown = 1.15;       // Factor: of the micro-kernel against the peak.
     double narrow_panel = 0.063;  // Factor: more, for each empty slab beside a full one.
     double extra_rows = 0.4;      // Factor: the rows' time that a term costs besides,

@@ -60,6 +60,15 @@ void force_tile(const Schedule& plan, const Machine& machine, const Shape& tile,
 // products run, where a store afterwards would wait for them.
 void write_through(const Schedule& plan, Stage& stage);
 
+// What a stage reads from memory, and writes there.
+plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage);
+
+// Makes chains of stages, and gives those other tiles. It comes before there are workspaces.
+void find_chains(Schedule& plan, Use use);
+
+// Gives every stored value a workspace. Those of a chain's windows have no size.
+void assign_workspaces(Schedule& plan);
+
 // Sets the workspaces' offsets and their total, once the tiles are final. A convolution may then
 // write its result over the input that it has finished with: its tasks run in bands, and the result
 // lies shifted by enough that no band writes what it or a later one reads.

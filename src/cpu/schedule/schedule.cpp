@@ -15,35 +15,6 @@ Progress start(const Schedule& plan) {
   return {std::move(intakes), plan::Agenda(plan.graph, in_intakes)};
 }
 
-plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage) {
-  // The contraction or the gather reads these at other places than a tile's own.
-  std::vector<Id> around;
-  for (const Id id : stage.intake.nodes)
-    std::ranges::copy(graph[id].operands, std::back_inserter(around));
-  if (stage.contraction)
-    std::ranges::copy(graph[stage.steps[0].node].operands, std::back_inserter(around));
-  const bool has_halos = std::ranges::count(stage.steps, Action::window, &Step::action) > 0;
-  std::vector<int> last_use(stage.steps.size());
-  for (int i = 0; i < length(stage.steps); ++i) {
-    for (const int operand : stage.steps[i].operands) last_use[operand] = i;
-  }
-  plan::Traffic traffic{around, {}};
-  for (int i = 0; i < length(stage.steps); ++i) {
-    const Step& result = stage.steps[i];
-    if (result.action == Action::load) traffic.reads.push_back(result.node);
-    if (!result.stored) continue;
-    traffic.writes.push_back({result.node});
-    if (has_halos || result.open || result.domain != stage.domain) continue;
-    for (int j = 0; j < i; ++j) {
-      const Step& step = stage.steps[j];
-      if (step.action == Action::load && step.domain == stage.domain && last_use[j] <= i &&
-          std::ranges::count(around, step.node) == 0 && (!result.in_memory || step.absorbed))
-        traffic.writes.back().may_replace.push_back(step.node);
-    }
-  }
-  return traffic;
-}
-
 // Takes stages one at a time from the nodes whose operands are all in memory.
 class Scheduler {
  public:
@@ -170,10 +141,8 @@ Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides
       machine, policy};
   Scheduler(plan).run();
   drop_unprofitable_methods(plan);
-  std::vector<plan::Traffic> traffic;
-  traffic.reserve(plan.stages.size());
-  for (const Stage& stage : plan.stages) traffic.push_back(traffic_of(plan.graph, stage));
-  plan::assign_workspaces(plan, traffic);
+  find_chains(plan, policy.use("carry_rows"));
+  assign_workspaces(plan);
   lay_out_with_bands(plan, machine.threads, policy.use("overwrite_input"));
   return plan;
 }

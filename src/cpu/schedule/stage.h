@@ -8,6 +8,8 @@
 
 namespace tailfuse::cpu {
 
+inline constexpr int kRowAxis = 2;  // Along which a chain of stages advances.
+
 enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce, window };
 
 // When a load makes no copy, but lets its users read the tensor where it lies.

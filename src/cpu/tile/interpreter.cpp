@@ -36,9 +36,9 @@ static int first_in_strips(const StageCall& call) {
   return first < last ? first : length(steps);
 }
 
-Interpreter::Interpreter(const StageCall& call)
+Interpreter::Interpreter(const StageCall& call, float* const* windows)
     : call_(call),
-      layout_(call.layout),
+      layout_(call.kernels, call.stage, windows),
       index_(layout_.rank(), -1),
       states_(call.stage.steps.size()),
       slots_(call.stage.slots),
@@ -51,11 +51,14 @@ void Interpreter::start_call() {
   number_ = call_.number;
   for (int s = 0; s < length(states_); ++s) {
     states_[s].tile.box = {};
-    if (call_.stage.steps[s].in_memory) result_ = call_.tensors[s];
+    if (call_.stage.steps[s].in_memory) result_ = &call_.tensors[s];
   }
   std::ranges::fill(sizes_, budget::Sizes{});
-  if (call_.contraction != nullptr && !(contractor_ && contractor_->restart()))
+  if (contractor_) {
+    contractor_->restart();
+  } else if (call_.contraction != nullptr) {
     contractor_ = call_.stage.method().contractor(layout_, call_.stage, *call_.contraction);
+  }
 }
 
 void Interpreter::run(Index task) {
@@ -69,6 +72,15 @@ void Interpreter::run(Index task) {
     tiles[axis] = {first, std::min(first + stage.task[axis], stage.tile_counts[axis])};
     task /= count;
   }
+  run_tiles(tiles, 1);
+}
+
+void Interpreter::run_rows(Index sample, Range rows) {
+  if (number_ != call_.number) start_call();
+  Box tiles{};
+  for (int axis = 0; axis < layout_.rank(); ++axis) tiles[axis].end = call_.stage.tile_counts[axis];
+  tiles[0] = {sample, sample + 1};
+  tiles[kRowAxis] = rows;
   run_tiles(tiles, 1);
 }
 
@@ -169,8 +181,8 @@ void Interpreter::compute(int s, const Box& box) {
   } else if (step.overwrites >= 0 && !states_[step.overwrites].is_borrowed) {
     const Tile& old = states_[step.overwrites].tile;
     state.tile = {layout_.locate(old, box), box, old.stride};
-  } else if (s == 0 && result_.data != nullptr) {
-    state.tile = layout_.in_memory(box, result_);
+  } else if (s == 0 && result_ != nullptr) {
+    state.tile = layout_.in_memory(box, *result_);
   } else if (!step.absorbed) {
     state.tile = layout_.make(box, step.open ? node.shape : step.domain, slots_[step.slot]);
   }

@@ -15,7 +15,7 @@ namespace tailfuse::cpu {
 struct StageCall {
   const ir::Graph& graph;
   const Stage& stage;
-  TileLayout layout;
+  const Kernels& kernels;
   const IntakeOperands& intake;
   std::vector<Tensor> tensors{};                    // For each step that loads or stores.
   std::vector<std::optional<Partials>> partials{};  // For each open step.
@@ -28,10 +28,13 @@ struct StageCall {
 
 class Interpreter {
  public:
-  explicit Interpreter(const StageCall& call);
+  // `windows` are as in TileLayout.
+  Interpreter(const StageCall& call, float* const* windows);
 
   // Tasks and their tiles go with the lane axis fastest, so that neighbours share their input.
   void run(Index task);
+  // All tiles of one sample that have these indices along the rows.
+  void run_rows(Index sample, Range rows);
   // What each of the call's meters has read on this thread.
   std::span<const budget::Sizes> sizes() const {
     return number_ == call_.number ? sizes_ : std::span<const budget::Sizes>();
@@ -58,7 +61,7 @@ class Interpreter {
   void store(int s);
 
   const StageCall& call_;
-  const TileLayout& layout_;
+  TileLayout layout_;
   Shape index_;
   Index number_ = -1;                            // Of the latest call that it has worked for.
   std::array<const Range*, kMaxRank> ranges_{};  // By axis and step.
@@ -69,7 +72,7 @@ class Interpreter {
   Reader reader_;
   Lookahead lookahead_;
   int first_in_strips_;
-  Tensor result_;  // Where the contraction writes, if not to scratch.
+  const Tensor* result_ = nullptr;  // Where the contraction writes, if not to scratch.
   std::unique_ptr<Contractor> contractor_;
 };
 

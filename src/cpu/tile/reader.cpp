@@ -64,7 +64,7 @@ void IntakeOperands::bind(std::span<const Tensor> tensors) {
 }
 
 const float* Reader::locate(const Box& box) const {
-  const float* at = intake_.source.data;
+  const float* at = layout_.start_of(intake_.source);
   for (int axis = 0; axis < layout_.rank(); ++axis)
     at += box[axis].begin * (*intake_.source.strides)[axis];
   return at;
@@ -184,7 +184,8 @@ void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Stride
   const Run& across = piece[layout_.lane_axis()];
   const Index per_lane = in_source(layout_.lane_axis());
   const float* from =
-      fills ? &intake_.fill : intake_.source.data + (across.source + lanes.begin) * per_lane;
+      fills ? &intake_.fill
+            : layout_.start_of(intake_.source) + (across.source + lanes.begin) * per_lane;
   Nest nest;
   for (int level = 1; level < layout_.rank(); ++level) {
     const int axis = layout_.axis_at(level);
@@ -199,7 +200,7 @@ void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Stride
 // Only convolutions have maps in their intakes, so the lanes hold channels and axis 0 the samples.
 void Reader::apply_maps(const Piece& piece, Index sample, Range lanes, float* to,
                         const Strides& strides, bool from_source) const {
-  const float* flowing = from_source ? intake_.source.data + lanes.begin : to;
+  const float* flowing = from_source ? layout_.start_of(intake_.source) + lanes.begin : to;
   Strides flowing_strides = strides;
   for (int axis = 0; from_source && axis < layout_.rank(); ++axis) {
     if (axis == 1) continue;

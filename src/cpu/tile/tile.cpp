@@ -23,7 +23,7 @@ Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) cons
 }
 
 Tile TileLayout::in_memory(const Box& box, Tensor tensor) const {
-  Tile tile{tensor.data, box};
+  Tile tile{start_of(tensor), box};
   for (int axis = 0; axis < rank_; ++axis) {
     tile.data += box[axis].begin * (*tensor.strides)[axis];
     tile.stride[axis] = axis == lane_axis_ ? kCell : (*tensor.strides)[axis];
@@ -113,7 +113,7 @@ void TileLayout::clear_spare_lanes(const Tile& tile, Index first) const {
 void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const {
   const Shape& strides = *tensor.strides;
   float* const cells = locate(tile, box);
-  float* memory = tensor.data;
+  float* memory = start_of(tensor);
   for (int axis = 0; axis < rank_; ++axis) memory += box[axis].begin * strides[axis];
 
   const auto loop = [&](Index count, Index in_tile, Index in_memory) {

@@ -17,6 +17,9 @@ struct Tensor {
   // These two are as in plan::Placement.
   const Shape* channel_offsets = nullptr;
   bool has_spare_channels = false;
+  // If it lies in a chain's window, it has no `data`, but starts so far into each thread's own.
+  int window = -1;
+  Index in_window = 0;
 };
 
 // A box of one value, as cells. Along the lane axis the box starts at a multiple of 16 and a
@@ -35,8 +38,10 @@ inline Index staggered(Index floats) { return floats | kCell; }
 // With Stage::has_whole_rows the slabs are innermost instead.
 class TileLayout {
  public:
-  TileLayout(const Kernels& kernels, const Stage& stage)
+  // `windows` says where one thread's would start, if they held all rows of all samples.
+  TileLayout(const Kernels& kernels, const Stage& stage, float* const* windows = nullptr)
       : kernels_(&kernels),
+        windows_(windows),
         rank_(stage.rank()),
         lane_axis_(stage.lane_axis),
         staggers_slabs_(!stage.contraction),
@@ -51,6 +56,10 @@ class TileLayout {
   }
   Index cells_along(const Box& box, int axis) const {
     return axis == lane_axis_ ? ceil_div(box[axis].size(), kCell) : box[axis].size();
+  }
+
+  float* start_of(const Tensor& tensor) const {
+    return tensor.window < 0 ? tensor.data : windows_[tensor.window] + tensor.in_window;
   }
 
   // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
@@ -79,6 +88,7 @@ class TileLayout {
   void scatter(const Tile& tile, Box box, Tensor to) const;
 
   const Kernels* kernels_;
+  float* const* windows_;
   int rank_;
   int lane_axis_;
   bool staggers_slabs_;  // Contractions count on dense tiles.

@@ -13,7 +13,7 @@ void DirectContractor::fill(const Tile& tile) {
   const Index per_slab =
       contraction_.through.empty() ? layout_.packed_positions(tile.box, kCell).second : kCell;
   const Tensor addend = operands_.addend;
-  to_addend_ = addend.data == nullptr
+  to_addend_ = contraction_.finish.addend < 0
                    ? std::nullopt
                    : std::optional(layout_.in_memory(tile.box, addend).data - tile.data);
 
@@ -39,11 +39,10 @@ void DirectContractor::fill(const Tile& tile) {
   }
 }
 
-bool DirectContractor::restart() {
+void DirectContractor::restart() {
   packed_ = operands_.packed != nullptr ? operands_.packed->data.get() : nullptr;
   latest_slabs_ = {};
   packed_box_ = {};
-  return true;
 }
 
 void DotContractor::fill(const Tile& tile) {

@@ -23,7 +23,7 @@ class DirectContractor : public Contractor {
                        stage.steps[0].sliding.back().mode == Sliding::Mode::forward) {}
 
   void fill(const Tile& tile) override;
-  bool restart() override;
+  void restart() override;
   // Fills only `box`, which starts at a whole slab. The tile may have any strides.
   void fill_part(const Tile& tile, const Box& box);
 
@@ -70,9 +70,9 @@ class LanewiseContractor final : public DirectContractor {
                      const ContractionOperands& operands);
 
   void fill(const Tile& tile) override;
-  bool restart() override {
+  void restart() override {
     cleared_ = 0;
-    return DirectContractor::restart();
+    DirectContractor::restart();
   }
 
  private:

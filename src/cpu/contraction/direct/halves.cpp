@@ -62,17 +62,18 @@ void HalvesContractor::fill(const Tile& tile) {
     const Index at = (first - channels.begin) / kCell * tile.stride[lane];
     const Range groups = {first / contraction_.group_channels,
                           ceil_div(end, contraction_.group_channels)};
-    Product product{
-        .input = pack_input({groups.begin * depth, groups.end * depth}),
-        .weights = packed_ + first / kHalf * vectors_per_half(contraction_) * kCell,
-        .bias = operands_.bias.data() + first,
-        .out = tile.data + at,
-        .depth = depth,
-        .channels = static_cast<int>(end - first),
-        .out_per_slab = tile.stride[lane],
-        .addend = addend.data != nullptr ? layout_.in_memory(tile.box, addend).data + at : nullptr,
-        .clamp = contraction_.finish.clamp,
-        .is_distant = !contraction_.through.empty()};
+    Product product{.input = pack_input({groups.begin * depth, groups.end * depth}),
+                    .weights = packed_ + first / kHalf * vectors_per_half(contraction_) * kCell,
+                    .bias = operands_.bias.data() + first,
+                    .out = tile.data + at,
+                    .depth = depth,
+                    .channels = static_cast<int>(end - first),
+                    .out_per_slab = tile.stride[lane],
+                    .addend = contraction_.finish.addend >= 0
+                                  ? layout_.in_memory(tile.box, addend).data + at
+                                  : nullptr,
+                    .clamp = contraction_.finish.clamp,
+                    .is_distant = !contraction_.through.empty()};
     for (const Phase& phase : phases_.all()) {
       phase.apply_to(product);
       multiply(product);

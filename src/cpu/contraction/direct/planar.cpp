@@ -30,7 +30,7 @@ class PlanarContractor final : public Contractor {
         last_(stage.rank() - 1),
         slide_axis_(planar_slide_axis(stage)),
         width_(layout.kernels().vector_width),
-        planes_(layout.kernels(), stage, operands.input.source) {
+        planes_(layout, stage, operands.input.source) {
     Index floats = contraction_.depth * kCell;
     for (int axis = last_; axis > 1; floats *= sliding_[axis--].kernel) per_tap_[axis] = floats;
   }
@@ -54,10 +54,7 @@ class PlanarContractor final : public Contractor {
     while (advance_within(phase, std::span(counts).first(last_)));
   }
 
-  bool restart() override {
-    planes_.forget();
-    return true;
-  }
+  void restart() override { planes_.forget(); }
 
  private:
   // Every so many outputs along each axis, from `phase` on.

@@ -23,16 +23,17 @@ void Planes::lay_out(const Box& out, Index channels) {
     const Sliding& sliding = sliding_[axis];
     const Range padded = padded_[axis] =
         axis == 1 ? Range{0, channels} : padded_inputs(sliding, out[axis]);
-    real_[axis] = axis == 1 ? padded
-                            : Range{std::max<Index>(-padded.begin, 0),
-                                    std::min(padded.end, sliding.input) - padded.begin};
+    const Range read = axis == 1 ? padded : sliding.input_range(out[axis]);
+    real_[axis] =
+        read.empty() ? Range{} : Range{read.begin - padded.begin, read.end - padded.begin};
     if (axis == last_) {
       // The last vector of outputs may have spare lanes.
       const Index step = input_step_of(sliding);
       const Index spare =
-          -ceil_div(out[axis].size(), period_of(sliding)) & (kernels_.vector_width - 1);
-      const Index slack = period_of(sliding) > 1 ? kernels_.vector_width : spare;
-      strides_[axis] = round_up(ceil_div(padded.size(), step) + slack, kernels_.vector_width);
+          -ceil_div(out[axis].size(), period_of(sliding)) & (layout_.kernels().vector_width - 1);
+      const Index slack = period_of(sliding) > 1 ? layout_.kernels().vector_width : spare;
+      strides_[axis] =
+          round_up(ceil_div(padded.size(), step) + slack, layout_.kernels().vector_width);
       floats = strides_[axis] * step;
       continue;
     }
@@ -59,7 +60,7 @@ const float* Planes::pack(Range channels) {
       Nest nest;
       for (int axis = 0; axis < last_; ++axis) nest.push({padded_[axis].size(), {strides_[axis]}});
       nest.push({end.size(), {1}});
-      nest.run(packed + end.begin, {&kZero}, kernels_.copy);
+      nest.run(packed + end.begin, {&kZero}, layout_.kernels().copy);
     }
   } else if (clears) {
     std::fill_n(packed, floats_, 0.0f);
@@ -67,7 +68,7 @@ const float* Planes::pack(Range channels) {
 
   Nest rows;
   float* to = packed;
-  const float* from = source_.data + channels.begin * from_strides[1];
+  const float* from = layout_.start_of(source_) + channels.begin * from_strides[1];
   for (int axis = 0; axis < last_; ++axis) {
     if (real_[axis].empty()) return packed;
     rows.push(
@@ -78,7 +79,7 @@ const float* Planes::pack(Range channels) {
   for (Index first = along.begin; first < std::min(along.begin + step, along.end); ++first) {
     Nest nest = rows;
     nest.push({ceil_div(along.end - first, step), {1, step * from_strides[last_]}});
-    nest.copy(kernels_.copy, to + first % step * strides_[last_] + first / step,
+    nest.copy(layout_.kernels().copy, to + first % step * strides_[last_] + first / step,
               from + (padded_[last_].begin + first) * from_strides[last_]);
   }
   return packed;

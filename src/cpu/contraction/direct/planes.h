@@ -18,8 +18,8 @@ inline Index input_step_of(const Sliding& sliding) { return sliding.stride / per
 
 class Planes {
  public:
-  Planes(const Kernels& kernels, const Stage& stage, const Tensor& source)
-      : kernels_(kernels),
+  Planes(const TileLayout& layout, const Stage& stage, const Tensor& source)
+      : layout_(layout),
         sliding_(stage.steps[0].sliding),
         source_(source),
         last_(stage.rank() - 1) {}
@@ -38,7 +38,7 @@ class Planes {
  private:
   std::optional<Index> input_of(int axis, Index out, Index tap) const;
 
-  const Kernels& kernels_;
+  TileLayout layout_;
   const std::vector<Sliding>& sliding_;
   const Tensor& source_;
   int last_;

@@ -54,10 +54,7 @@ class SlidingContractor final : public Contractor {
       layout_.clear_spare_lanes(tile, lanes);
   }
 
-  bool restart() override {
-    cleared_ = 0;
-    return true;
-  }
+  void restart() override { cleared_ = 0; }
 
  private:
   const float* find_input() {

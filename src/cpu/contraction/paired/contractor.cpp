@@ -36,7 +36,7 @@ void PairContractor::fill(const Tile& tile) {
   const Index end = round_up(channels.end, kCell);
   const Tensor addend = operands_.addend;
   const float* const first_addend =
-      addend.data != nullptr ? layout_.in_memory(tile.box, addend).data : nullptr;
+      contraction_.finish.addend >= 0 ? layout_.in_memory(tile.box, addend).data : nullptr;
   Index plain = 0;
   for (Index pass = 0; pass < passes_.count; ++pass) {
     if (pass > 0) check_interruption();
@@ -69,10 +69,10 @@ void PairContractor::fill(const Tile& tile) {
   if (plain > 0) operands_.screened_out += plain;
 }
 
-bool PairContractor::restart() {
+void PairContractor::restart() {
   rows_box_.reset();
   plain_.reset();
-  return DirectContractor::restart();
+  DirectContractor::restart();
 }
 
 void PairContractor::place_rows() {

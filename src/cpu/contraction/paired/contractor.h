@@ -14,7 +14,7 @@ class PairContractor final : public direct::DirectContractor {
   PairContractor(const TileLayout& layout, const Stage& stage, const ContractionOperands& operands);
 
   void fill(const Tile& tile) override;
-  bool restart() override;
+  void restart() override;
 
  private:
   void place_rows();

@@ -57,24 +57,11 @@ void BlockContractor::compute_block(const Box& box) {
 void BlockContractor::find_rows() {
   const int lane = layout_.lane_axis();
   const Box& box = block_.box;
-  std::vector<const float*> rows = {operands_.input.source.data};
-  for (int axis = lane - 1; axis >= 0; --axis) {
-    block_.stride[axis] = Index{length(rows)} * kCell;
-    std::vector<const float*> more;
-    for (Index i = box[axis].begin; i < box[axis].end; ++i) {
-      for (const float* row : rows)
-        more.push_back(row + i * (*operands_.input.source.strides)[axis]);
-    }
-    rows = std::move(more);
-  }
-
-  x_.reset(std::move(rows));
-
-  const Tensor w = operands_.packer.weights();
-  std::vector<const float*> columns;
-  for (Index i = box[lane].begin; i < box[lane].end; ++i)
-    columns.push_back(w.data + i * w.strides->front());
-  w_.reset(std::move(columns));
+  Index count = 1;
+  for (int axis = lane - 1; axis >= 0; count *= box[axis--].size())
+    block_.stride[axis] = count * kCell;
+  x_.reset(operands_.input.source, std::span(box).first(lane));
+  w_.reset(operands_.packer.weights(), std::span(box).subspan(lane, 1));
 }
 
 // Going by the first row of the weights, most rows of x are going to fail.

@@ -17,6 +17,10 @@ class BlockContractor final : public Contractor {
                   int levels, bool pairs);
 
   void fill(const Tile& tile) override;
+  void restart() override {
+    block_ = {};
+    direct_.restart();
+  }
 
  private:
   void compute_block(const Box& box);

@@ -13,8 +13,16 @@ BlockOperand::BlockOperand(const Kernels& kernels, int levels, Index depth)
       part_depth_(round_up(ceil_div(depth, parts_), kCell)),
       padded_(kMostTerms * kPassDepth) {}
 
-void BlockOperand::reset(std::vector<const float*> rows) {
-  rows_ = std::move(rows);
+void BlockOperand::reset(Tensor tensor, std::span<const Range> indices) {
+  rows_.assign(1, tensor.data);
+  for (int axis = length(indices) - 1; axis >= 0; --axis) {
+    const Index inner = length(rows_);
+    rows_.resize(inner * indices[axis].size());
+    for (Index i = indices[axis].size() - 1; i >= 0; --i) {
+      const Index offset = (indices[axis].begin + i) * (*tensor.strides)[axis];
+      for (Index row = 0; row < inner; ++row) rows_[i * inner + row] = rows_[row] + offset;
+    }
+  }
   part_rows_ = round_up(ceil_div(length(rows_), parts_), kCell);
   energies_.assign(rows_.size(), 0);
 }

@@ -13,8 +13,9 @@ class BlockOperand {
 
   BlockOperand(const Kernels& kernels, int levels, Index depth);
 
-  // Each of `rows` is contiguous. The parts are padded with zeros to whole cells.
-  void reset(std::vector<const float*> rows);
+  // Takes these indices along all axes but the last, which is contiguous. The parts are padded with
+  // zeros to whole cells.
+  void reset(Tensor tensor, std::span<const Range> indices);
 
   Index rows() const { return length(rows_); }
   // For rows that are evenly spaced.

@@ -35,6 +35,13 @@ PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
   schedule_.push_back(schedule_.front());
 }
 
+void PatchContractor::restart() {
+  group_ = -1;
+  input_.forget();
+  screen_.restart();
+  direct_.reset();
+}
+
 // Returns false after the last, and then starts over.
 bool PatchContractor::next_phase() {
   for (Level& level : levels_) {
@@ -95,7 +102,8 @@ void PatchContractor::fill_group(const Tile& tile, Index group) {
         direct_axis_ < 0 ? Taps{0, 1, 0} : stage_.steps[0].sliding[direct_axis_].taps(index);
     patches_ = placed_;
     if (!screen_.all_pass() && divert_failures(tile, index, taps) == rows) continue;
-    find_runs(taps);
+    find_taps(taps);
+    if (pairs_ == nullptr) find_runs();
     const Index start = direct_axis_ < 0 ? 0 : (index - indices.begin) * tile.stride[direct_axis_];
     for (Index turn = 0; turn < turns; ++turn) {
       rows_ = {rows * turn / turns, rows * (turn + 1) / turns};
@@ -135,10 +143,9 @@ void PatchContractor::place_patches(const Tile& tile) {
   }
 }
 
-void PatchContractor::find_runs(const Taps& taps) {
+void PatchContractor::find_taps(const Taps& taps) {
   const Sliding sliding = direct_axis_ < 0 ? Sliding{} : stage_.steps[0].sliding[direct_axis_];
   const Index first_slice = direct_axis_ < 0 ? 0 : grid_.patches[direct_axis_].begin;
-  const Index depth = contraction_.depth;
   taps_.clear();
   for (Index j = 0; j < taps.count; ++j) {
     taps_.push_back({.slice = taps.input + j * sliding.input_step() - first_slice,
@@ -147,6 +154,10 @@ void PatchContractor::find_runs(const Taps& taps) {
   const Cut& cut = levels_[0].cut;
   for (Index chunk = 1; chunk < cut.chunks; ++chunk)
     taps_.push_back({.row = chunk * cut.dilation, .weights = chunk * weights_per_tap_});
+}
+
+void PatchContractor::find_runs() {
+  const Index depth = contraction_.depth;
   runs_.clear();
   for (const Tap& tap : taps_) {
     for (Index k = 0; k < depth; k += kCell) {
@@ -245,7 +256,7 @@ Transform PatchContractor::collect(int l) {
 
 void PatchContractor::multiply_points(Index count, float* out, Index out_per_point) {
   constexpr Index kRunsPerPass = kPassDepth / kCell;
-  if (runs_.empty()) std::fill_n(out, count * out_per_point, 0.0f);
+  if (taps_.empty()) std::fill_n(out, count * out_per_point, 0.0f);
   for (Index i = 0; pairs_ != nullptr && i < count; ++i)
     multiply_in_pairs(next_point_ + i, out + i * out_per_point);
   for (Index first = 0; pairs_ == nullptr && first < length(runs_); first += kRunsPerPass) {

@@ -17,6 +17,7 @@ class PatchContractor final : public Contractor {
                   const Winograd& method);
 
   void fill(const Tile& tile) override;
+  void restart() override;
 
  private:
   // A transformed axis. The last is level 0, whose points are outermost.
@@ -41,7 +42,8 @@ class PatchContractor final : public Contractor {
 
   void fill_group(const Tile& tile, Index group);
   void place_patches(const Tile& tile);
-  void find_runs(const Taps& taps);
+  void find_taps(const Taps& taps);
+  void find_runs();
   Index divert_failures(const Tile& tile, Index index, const Taps& taps);
   void multiply_panel(const Tile& tile, Index start);
   Transform collect(int level);

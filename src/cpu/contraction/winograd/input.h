@@ -16,6 +16,7 @@ class PatchInput {
       : layout_(layout), own_(own), depth_(depth), form_(form), reader_(layout, input) {}
 
   void transform(const PatchGrid& grid, Index group);
+  void forget() { footprint_ = {}; }
 
   // Prepares the rows for paired products.
   void equalise(const PatchGrid& grid);

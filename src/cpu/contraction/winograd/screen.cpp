@@ -5,11 +5,8 @@
 namespace tailfuse::cpu::winograd {
 
 Screen::Screen(const Kernels& kernels, const Stage& stage, const Form& form, SizeLimit& limit)
-    : kernels_(kernels),
-      stage_(stage),
-      axes_(form),
-      limit_(limit),
-      most_energy_(static_cast<float>(std::min(std::pow(limit.most(), 4), 1e38))) {
+    : kernels_(kernels), stage_(stage), axes_(form), limit_(limit) {
+  restart();
   for (int a = 0; a < stage.rank(); ++a) {
     const Sliding& sliding = stage.steps[0].sliding[a];
     if (!axes_[a].transformed()) continue;
@@ -18,6 +15,11 @@ Screen::Screen(const Kernels& kernels, const Stage& stage, const Form& form, Siz
                        sliding.taps(sliding.output - 1 - i).count == 0;
     }
   }
+}
+
+void Screen::restart() {
+  most_energy_ = static_cast<float>(std::min(std::pow(limit_.most(), 4), 1e38));
+  largest_energy_ = 0;
 }
 
 void Screen::judge(const PatchGrid& grid, const float* energies) {

@@ -14,6 +14,8 @@ class Screen {
  public:
   Screen(const Kernels& kernels, const Stage& stage, const Form& form, SizeLimit& limit);
 
+  // For another call, whose limit has been set.
+  void restart();
   // `energies` are those of the grid's padded box.
   void judge(const PatchGrid& grid, const float* energies);
 
@@ -37,7 +39,7 @@ class Screen {
   const Stage& stage_;
   const Form& axes_;
   SizeLimit& limit_;
-  float most_energy_;
+  float most_energy_ = 0;
   float largest_energy_ = 0;    // In a patch that has passed.
   bool padding_alone_ = false;  // Some output's window holds nothing else.
   std::array<Reach, 3> reach_;

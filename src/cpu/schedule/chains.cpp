@@ -1,0 +1,260 @@
+// Finds the runs of stages through which a thread can carry its rows, where that pays.
+#include "budget/paths.h"
+#include "cpu/schedule/passes.h"
+#include "cpu/schedule/timetable.h"
+
+#include <set>
+#include <utility>
+
+namespace tailfuse::cpu {
+namespace {
+
+constexpr int kLongestChain = 8;
+
+// Values that share memory: one that is stored, or a join and its operands.
+struct Home {
+  std::vector<Id> values{};
+  int first_stage = -1;
+  int last_stage = -1;
+  int last_writer = -1;
+  int first_reader = -1;
+  bool may_be_carried = true;
+};
+
+// So that they can be in one chain with it, gathers move down to their first reader.
+void sink_gathers(Schedule& plan) {
+  std::vector<Stage>& stages = plan.stages;
+  for (auto stage = stages.end(); stage != stages.begin();) {
+    if ((--stage)->steps.size() > 1 || stage->steps[0].action != Action::gather) continue;
+    const Id result = stage->steps[0].node;
+    if (plan.placements[result].buffer >= 0) continue;
+    const auto reader = std::find_if(stage + 1, stages.end(), [&](const Stage& later) {
+      return std::ranges::count(traffic_of(plan.graph, later).reads, result,
+                                [&](Id id) { return plan.graph.view_root(id); }) > 0;
+    });
+    std::rotate(stage, stage + 1, reader);
+  }
+}
+
+// The values whose sizes the error budget may read.
+std::set<Id> gauged_values(const Schedule& plan) {
+  std::vector<Id> origins;
+  std::set<Id> gauged;
+  for (const Stage& stage : plan.stages) {
+    const Node& node = plan.graph[stage.steps[0].node];
+    if (!stage.contraction || (!stage.is_fast() && node.folding.growth == 0)) continue;
+    origins.push_back(stage.steps[0].node);
+    if (node.folding.growth > 0) gauged.insert(node.operands[0]);
+  }
+  if (origins.empty()) return {};
+  for (const budget::Gauge gauge :
+       budget::find_paths(plan.graph, origins, plan.graph.outputs()).gauges)
+    gauged.insert(gauge.node);
+  return gauged;
+}
+
+class ChainFinder {
+ public:
+  ChainFinder(Schedule& plan, bool forced)
+      : plan_(plan),
+        graph_(plan.graph),
+        forced_(forced),
+        machine_(plan.machine.with_all_cores()),
+        by_rows_(plan.stages.size()) {
+    for (int s = 0; s < length(plan.stages); ++s) note_accesses(s);
+  }
+
+  // From the last stage backwards, it finds the most that the stages from each one on can save.
+  void run() {
+    const int count = length(plan_.stages);
+    std::vector<double> saved(count + 1);
+    std::vector<std::optional<Chain>> starting(count);
+    for (int first = count - 1; first >= 0; --first) {
+      saved[first] = saved[first + 1];
+      for (int last = first + 1; last < std::min(first + kLongestChain, count); ++last) {
+        std::optional<Chain> chain = outline(first, last);
+        const double own = chain ? saved_cycles(*chain) : 0;
+        if (own <= 0 || own + saved[last + 1] <= saved[first] || is_gauged(*chain)) continue;
+        saved[first] = own + saved[last + 1];
+        starting[first] = std::move(chain);
+      }
+    }
+    for (int s = 0; s < count; ++s) {
+      const std::optional<Chain>& chain = starting[s];
+      if (!chain) continue;
+      std::ranges::copy(by_rows(*chain), plan_.stages.begin() + s);
+      s = plan_.chains.emplace_back(*chain).last;
+    }
+  }
+
+ private:
+  // Buffers count downwards from -1, and the values that have none yet upwards.
+  Home& home_of(Id id) {
+    const Id root = graph_.view_root(id);
+    const int buffer = plan_.placements[root].buffer;
+    return homes_[buffer >= 0 ? -1 - buffer : root];
+  }
+
+  // Whether each of its rows is one stretch of memory, which it shares only with those of its home.
+  bool lies_in_rows(Id id, Id like) const {
+    const plan::Placement& place = plan_.placements[id];
+    const Node& node = graph_[id];
+    if (node.kind() == Kind::view || node.rank() <= kRowAxis || !place.channel_offsets.empty() ||
+        (place.buffer >= 0 && place.buffer < plan_.first_workspace))
+      return false;
+    Index reach = place.offset;
+    for (int axis = 1; axis < node.rank(); ++axis)
+      reach += axis == kRowAxis ? 0 : (node.shape[axis] - 1) * place.strides[axis];
+    return reach < place.strides[kRowAxis] && place.strides == plan_.placements[like].strides &&
+           node.shape[0] == graph_[like].shape[0] &&
+           node.shape[kRowAxis] == graph_[like].shape[kRowAxis];
+  }
+
+  void note_accesses(int s) {
+    const Stage& stage = plan_.stages[s];
+    const auto note = [&](Id id, bool by_rows, bool writes = false) {
+      Home& home = home_of(id);
+      if (home.first_stage < 0) home.first_stage = s;
+      home.last_stage = s;
+      if (!contains(home.values, id)) home.values.push_back(id);
+      home.may_be_carried = home.may_be_carried && by_rows && lies_in_rows(id, home.values[0]) &&
+                            graph_[id].shape[0] == stage.domain[0];
+      if (writes) home.last_writer = s;
+      if (!writes && home.first_reader < 0) home.first_reader = s;
+    };
+    // A contraction and an intake read all operands whole, but for the one that flows through them.
+    std::vector<Id> readers = stage.intake.nodes;
+    if (stage.contraction) readers.push_back(stage.steps[0].node);
+    bool flows = true;
+    for (const Id reader : readers) {
+      for (const Id id : graph_[reader].operands) {
+        if (!contains(readers, id))
+          note(id, id == stage.intake.source && std::exchange(flows, false));
+      }
+    }
+    for (const Step& step : stage.steps) {
+      if (step.action == Action::load) note(step.node, !step.kept);
+      if (step.stored) note(step.node, !step.open, true);
+    }
+  }
+
+  bool may_be_link(const Stage& stage) const {
+    return stage.rank() > kRowAxis && !stage.is_fast() && !stage.has_blocks() &&
+           !(stage.contraction && stage.layer().is_linear);
+  }
+
+  // With a window for all that the stages store, but for the last.
+  std::optional<Chain> outline(int first, int last) {
+    Chain chain{first, last};
+    const Index samples = plan_.stages[last].domain[0];
+    for (int s = first; s <= last; ++s) {
+      const Stage& stage = plan_.stages[s];
+      if (!may_be_link(stage) || stage.domain[0] != samples) return std::nullopt;
+      for (const Step& step : stage.steps) {
+        if (s == last || !step.stored || chain.window_of(step.node) >= 0) continue;
+        const Home& home = home_of(step.node);
+        if (!home.may_be_carried || home.first_stage < first || home.last_stage > last ||
+            home.last_writer >= home.first_reader)
+          return std::nullopt;
+        chain.windows.push_back({home.values, graph_[step.node].shape[kRowAxis],
+                                 plan_.placements[step.node].strides[kRowAxis]});
+      }
+    }
+    return length(chain.windows) <= kMostWindows ? std::optional(chain) : std::nullopt;
+  }
+
+  // Rows that two threads both compute would be read twice, and a window cannot be read whole.
+  bool is_gauged(const Chain& chain) {
+    if (!gauged_) gauged_ = gauged_values(plan_);
+    const auto is_read = [&](Id id) { return gauged_->contains(id); };
+    for (int s = chain.first; s <= chain.last; ++s) {
+      const Stage& stage = plan_.stages[s];
+      if ((s < chain.last &&
+           std::ranges::any_of(
+               stage.steps,
+               [&](const Step& step) { return computes(step) && is_read(step.node); })) ||
+          (s > chain.first && std::ranges::any_of(stage.intake.nodes, is_read)))
+        return true;
+    }
+    return std::ranges::any_of(*gauged_, [&](Id id) {
+      const std::vector<Id>& neighbours = home_of(id).values;
+      return !neighbours.empty() && chain.window_of(neighbours[0]) >= 0;
+    });
+  }
+
+  // The chain's stages, with tiles of a few rows of one sample and all their channels.
+  std::span<const Stage> by_rows(const Chain& chain) {
+    constexpr Index kLeastTurns = 4;
+    for (int s = chain.first; s <= chain.last; ++s) {
+      if (!by_rows_[s].steps.empty()) continue;
+      Stage& stage = by_rows_[s] = plan_.stages[s];
+      Shape tile = stage.domain;
+      tile[0] = tile[kRowAxis] = 1;
+      const auto least = static_cast<Index>(machine_.costs->chain.least_positions);
+      tile[kRowAxis] = std::min(ceil_div(least, element_count(tile) / tile[1]),
+                                ceil_div(stage.domain[kRowAxis], kLeastTurns));
+      force_tile(plan_, machine_, tile, stage);
+    }
+    return std::span(by_rows_).subspan(chain.first, chain.last - chain.first + 1);
+  }
+
+  // By each core, against running the stages one after the other.
+  double saved_cycles(const Chain& chain) {
+    const auto& k = machine_.costs->chain;
+    const double l2 = real(machine_.l2_bytes);
+    const double samples = real(plan_.stages[chain.last].domain[0]);
+    double saved = 0;
+    double lines = 0;
+    for (const Window& window : chain.windows) {
+      const double bytes = samples * real(window.rows * window.pitch) * sizeof(float);
+      const double own = bytes / kCellBytes / machine_.cores;
+      lines += own;
+      saved += own * (k.past_l2 * spilled(own * kCellBytes, l2) +
+                      k.distant * spilled(bytes, kSharedCacheBytes));
+    }
+    if (saved == 0 && !forced_) return 0;
+    const std::span<const Stage> stages = by_rows(chain);
+    if (std::ranges::any_of(stages, [](const Stage& stage) { return stage.tile[0] > 1; })) return 0;
+    if (forced_) return length(stages) - 1;
+
+    const Index turns = stages.back().tile_counts[kRowAxis];
+    if (turns < 2) return 0;
+    const Timetable middle(graph_, chain, stages, {turns / 2 - 1, turns / 2 + 1});
+    double bytes = 0;
+    for (int w = 0; w < length(chain.windows); ++w)
+      bytes += real(middle.most_rows(w) * chain.windows[w].pitch) * sizeof(float);
+    for (int s = 0; s < length(stages); ++s) {
+      const Stage& stage = stages[s];
+      if (stage.contraction) {
+        const Id weights = graph_[stage.steps[0].node].operands[1];
+        bytes += real(element_count(graph_[weights].shape)) * sizeof(float);
+      }
+      // A thread that starts anew computes rows again, and at the end it waits for part of a turn.
+      const double per_row = plan_.stages[chain.first + s].cycles * machine_.cores /
+                             (samples * real(stage.tile_counts[kRowAxis]));
+      const double usual = real(stage.tile_counts[kRowAxis]) / real(turns);
+      const double again = std::max(real(middle.tiles(s, 1, false).size()) - usual, 0.0);
+      saved -= per_row * (k.starts * again + k.wait * usual);
+    }
+    return saved - lines * k.past_l2 * spilled(bytes, k.l2_reach * l2) -
+           lines * k.distant * spilled(bytes * machine_.cores, kSharedCacheBytes);
+  }
+
+  Schedule& plan_;
+  const ir::Graph& graph_;
+  bool forced_;
+  Machine machine_;  // The tiles bear on rounding.
+  std::map<int, Home> homes_;
+  std::vector<Stage> by_rows_;  // Each is made when it is first needed.
+  std::optional<std::set<Id>> gauged_;
+};
+
+}  // namespace
+
+void find_chains(Schedule& plan, Use use) {
+  if (use == Use::never) return;
+  sink_gathers(plan);
+  ChainFinder(plan, use == Use::wherever_possible).run();
+}
+
+}  // namespace tailfuse::cpu

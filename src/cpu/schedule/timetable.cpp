@@ -1,0 +1,120 @@
+#include "cpu/schedule/timetable.h"
+
+#include "ir/index_map.h"
+
+namespace tailfuse::cpu {
+namespace {
+
+Range source_rows(const ir::Graph& graph, const Stage& stage, Range rows) {
+  if (stage.contraction && !rows.empty()) rows = stage.steps[0].sliding[kRowAxis].input_range(rows);
+  for (auto id = stage.intake.nodes.rbegin(); id != stage.intake.nodes.rend(); ++id) {
+    if (graph[*id].kind() != Kind::gather) continue;
+    const ir::IndexMap map = ir::index_map(graph, graph[*id], kRowAxis);
+    Range read;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      if (const Index source = map.source(row); source != ir::IndexMap::kFill)
+        read.widen({source, source + 1});
+    }
+    rows = read;
+  }
+  return rows;
+}
+
+// For each window, the rows that some tiles read, and those that they read or write.
+struct Touches {
+  std::array<Range, kMostWindows> read{};
+  std::array<Range, kMostWindows> all{};
+};
+
+void add_touches(const ir::Graph& graph, const Chain& chain, const Stage& stage, Range tiles,
+                 std::vector<Range>& ranges, Touches& touches) {
+  const auto add = [&](Id id, Range rows, bool reads) {
+    const int window = chain.window_of(id);
+    if (window < 0) return;
+    touches.all[window].widen(rows);
+    if (reads) touches.read[window].widen(rows);
+  };
+  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+    needed_ranges(graph, stage, kRowAxis, tile, ranges);
+    if (chain.window_of(stage.intake.source) >= 0)
+      add(stage.intake.source, source_rows(graph, stage, ranges[0]), true);
+    for (int s = 0; s < length(stage.steps); ++s) {
+      const Step& step = stage.steps[s];
+      if (step.action == Action::load) add(step.node, ranges[s], true);
+      if (step.stored) add(step.node, owned_range(step, kRowAxis, tile), false);
+    }
+  }
+}
+
+// The rows of the stage's tiles that write what has been read.
+Range writers_of(const Chain& chain, const Stage& stage, const Touches& touches) {
+  Range tiles;
+  for (const Step& step : stage.steps) {
+    const int window = step.stored ? chain.window_of(step.node) : -1;
+    if (window < 0 || touches.read[window].empty()) continue;
+    const auto owner = [&](Index row) {
+      return (row + step.lead[kRowAxis]) / step.share[kRowAxis];
+    };
+    tiles.widen({owner(touches.read[window].begin), owner(touches.read[window].end - 1) + 1});
+  }
+  return tiles;
+}
+
+// Widens the ranges so that neither of their ends ever moves back.
+void make_monotonic(std::vector<Range>& ranges, Index limit) {
+  for (auto range = ranges.rbegin(); range != ranges.rend(); ++range) {
+    const bool is_empty = range->empty();
+    if (!is_empty) limit = std::min(limit, range->begin);
+    *range = {limit, is_empty ? limit : range->end};
+  }
+  for (int i = 1; i < length(ranges); ++i)
+    ranges[i].end = std::max(ranges[i].end, ranges[i - 1].end);
+}
+
+}  // namespace
+
+Timetable::Timetable(const ir::Graph& graph, const Chain& chain, std::span<const Stage> stages,
+                     Range turns)
+    : tiles_(stages.size(), std::vector<Range>(turns.size())) {
+  const Index count = turns.size();
+  std::vector<Range> ranges;
+  std::vector<Touches> at_first(count);
+  std::vector<Touches> following(count);
+  // Backwards, as a stage must have written all that the later ones read.
+  for (int s = length(stages) - 1; s >= 0; --s) {
+    for (Index turn = 0; turn < count; ++turn) {
+      tiles_[s][turn] = s + 1 == length(stages) ? Range{turns.begin + turn, turns.begin + turn + 1}
+                                                : writers_of(chain, stages[s], at_first[turn]);
+    }
+    make_monotonic(tiles_[s], stages[s].tile_counts[kRowAxis]);
+    for (Index turn = 0; turn < count; ++turn) {
+      add_touches(graph, chain, stages[s], tiles(s, turn, false), ranges, at_first[turn]);
+      add_touches(graph, chain, stages[s], tiles(s, turn, turn > 0), ranges, following[turn]);
+    }
+  }
+  held_.assign(chain.windows.size(), std::vector<Held>(count));
+  for (int w = 0; w < length(chain.windows); ++w) {
+    ranges.clear();
+    for (const Touches& touches : at_first) ranges.push_back(touches.all[w]);
+    Index kept = chain.windows[w].rows;
+    make_monotonic(ranges, kept);
+    for (Index turn = count - 1; turn >= 0; --turn) {
+      if (const Range next = following[turn].all[w]; !next.empty())
+        kept = std::min(kept, next.begin);
+      held_[w][turn] = {ranges[turn], kept};
+    }
+  }
+}
+
+Range Timetable::tiles(int stage, Index turn, bool follows_on) const {
+  const Range all = tiles_[stage][turn];
+  return {follows_on ? std::max(all.begin, tiles_[stage][turn - 1].end) : all.begin, all.end};
+}
+
+Index Timetable::most_rows(int window) const {
+  Index most = 0;
+  for (const Held& held : held_[window]) most = std::max(most, held.rows.size());
+  return most;
+}
+
+}  // namespace tailfuse::cpu
