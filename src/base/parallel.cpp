@@ -6,7 +6,6 @@
 #include <exception>
 #include <memory_resource>
 #include <mutex>
-#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -35,11 +34,14 @@ class alignas(64) Stretch {
  public:
   void reset(Index begin, Index end) { ends_ = begin << 32 | end; }
 
-  std::optional<Index> take_first() {
+  // An eighth, and so ever less towards the end. Nothing is left once that is empty.
+  std::pair<Index, Index> take_some() {
     for (Index ends = ends_; begin_of(ends) < end_of(ends);) {
-      if (ends_.compare_exchange_weak(ends, ends + (Index{1} << 32))) return begin_of(ends);
+      const Index count = std::max<Index>((end_of(ends) - begin_of(ends)) / 8, 1);
+      if (ends_.compare_exchange_weak(ends, ends + (count << 32)))
+        return {begin_of(ends), begin_of(ends) + count};
     }
-    return std::nullopt;
+    return {};
   }
 
   void give_half_to(Stretch& idle) {
@@ -172,8 +174,8 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
     try {
       Stretch& own = stretches[worker];
       for (Index other = 0; other < sharers && !failed;) {
-        if (const std::optional<Index> batch = own.take_first()) {
-          for (Index item = *batch * each; item < std::min((*batch + 1) * each, count); ++item) {
+        if (const auto [begin, end] = own.take_some(); begin < end) {
+          for (Index item = begin * each; item < std::min(end * each, count); ++item) {
             check_interruption();
             body(item, worker);
           }

@@ -17,6 +17,7 @@ struct Coefficients {
     double l2_reach = 1.5;       // Factor, for that.
     double moved = 11;           // For a cell between a tensor and a tile.
     double moved_distant = 2.4;  // More for it.
+    double transposed = 8;       // More for a cell that is stored across the tensor's rows.
     double shared_reach = 0.85;  // Factor, for that.
     double run = 38;             // For a distant run of floats, until the prefetcher catches on.
     double any_run = 0.55;       // Factor: the part of that which every run pays besides.
@@ -73,8 +74,8 @@ struct Coefficients {
   struct {
     double step = 0.58;     // For each half cell of sums and two terms,
     double finish = 0.9;    // and for the sums themselves.
-    double extra_rows = 3;  // Factor: the rows' time that a term costs besides,
-    double least_rows = 8;  // and at least.
+    double extra_rows = 1;  // Factor: the rows' time that a term costs besides,
+    double least_rows = 3;  // and at least.
     double call = 25;       // Of the micro-kernel, for each half cell.
   } halves;
   struct {
@@ -181,6 +182,7 @@ struct Coefficients {
     double row = 15;             // To pack a row for a pass,
     double scale = 2;            // more for each vector of it,
     double gather = 5;           // and more again unless it lies in one piece.
+    double run = 8;              // For each piece that it has then.
     double piece_distant = 45;   // For each line of a distant row that takes several passes.
     double in_place = 0.5;       // Factor: reading the input in place, against packing it.
     double pack = 11;            // For each vector of weights.

@@ -81,6 +81,8 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
     Extents extents{};
     for (int axis = 0; axis < stage.rank(); ++axis) extents[axis] = ranges_[axis][s].size();
     tail += transfer_cycles(extents, strides_[s], real(element_count(step.domain)), machine_);
+    if (step.stored && strides_[s][stage.lane_axis] != 1 && step.domain[stage.lane_axis] > 1)
+      tail += cells(stage, s) * machine_.costs->memory.transposed;
   }
   // Past its share of scratch memory, a tile is taken only if no other will do.
   const double share = std::min(kScratchBytesEach, kScratchBytes / machine_.threads);

@@ -64,7 +64,7 @@ inline float energy(const float* floats, Index count) {
     sums[0] = fourth_power(Vec::load(floats + i)) + sums[0];
     sums[1] = fourth_power(Vec::load(floats + i + kWidth)) + sums[1];
   }
-  WideSum total;
+  WideSum total{};
   total.add(sums[0] + sums[1]);
   auto sum = static_cast<float>(total.total());
   for (; i < count; ++i) sum += (floats[i] * floats[i]) * (floats[i] * floats[i]);

@@ -16,10 +16,16 @@ class Combiner {
                                      : kReduction == Reduction::min ? math::kInfinity
                                                                     : 0.0f;
 
-  TAILFUSE_INLINE void centre_on(Vec centre) {
-    centre_ = kReduction == Reduction::sum_exp
-                  ? select(math::abs(centre) == math::kInfinity, 0.0f, centre)
-                  : centre;
+  // It sets only what this reduction uses.
+  TAILFUSE_INLINE void start(Vec centre) {
+    if constexpr (kReduction == Reduction::sum_exp)
+      centre = select(math::abs(centre) == math::kInfinity, 0.0f, centre);
+    if constexpr (kCentred) centre_ = centre;
+    if constexpr (kWide) {
+      wide_ = {};
+    } else {
+      narrow_ = kIdentity;
+    }
   }
 
   TAILFUSE_INLINE Vec term(const float* from) const {
@@ -65,45 +71,69 @@ class Combiner {
     return x;
   }
 
-  Vec centre_ = 0.0f;
-  Vec narrow_ = kIdentity;
+  Vec centre_;
+  Vec narrow_;
   WideSum wide_;
 };
 
-template <Reduction kReduction>
-void reduce_cells_by(const Plane plane, const CellReduction task) {
+// So many neighbouring results at a time. With several, it reads a few rows of a tensor in order,
+// where one would go down a column. The sums are the same.
+template <Reduction kReduction, int kMostColumns>
+void reduce_columns(const Plane plane, const CellReduction task) {
   using C = Combiner<kReduction>;
   Ahead ahead(plane);
   for (Index row = 0; row < plane.outer.count; ++row) {
-    for (Index column = 0; column < plane.inner.count; ++column) {
-      const auto at = [&](int i) {
-        return row * plane.outer.stride[i] + column * plane.inner.stride[i];
-      };
-      const float* in = plane.in[0] + at(1);
-      C combiners[kVecsPerCell];
+    for (Index first = 0; first < plane.inner.count; first += kMostColumns) {
+      const Index left = plane.inner.count - first;
+      const Index columns = kMostColumns == 1 || left > kMostColumns ? kMostColumns : left;
+      C combiners[kMostColumns][kVecsPerCell];
+      // Calls body(combiner, offset), where offset(i) is that of its vector in operand i.
       const auto each_vec = [&](auto body) __attribute__((always_inline)) {
-        TAILFUSE_UNROLL
-        for (int v = 0; v < kVecsPerCell; ++v) body(combiners[v], Index{v} * kWidth);
+        for (Index column = 0; column < columns; ++column) {
+          TAILFUSE_UNROLL
+          for (int v = 0; v < kVecsPerCell; ++v) {
+            body(
+                combiners[column][v],
+                [&](int i) __attribute__((always_inline)) {
+                  return row * plane.outer.stride[i] + (first + column) * plane.inner.stride[i] +
+                         Index{v} * kWidth;
+                },
+                v);
+          }
+        }
       };
-      if constexpr (C::kCentred)
-        each_vec([&](C& c, Index lane) { c.centre_on(Vec::load(plane.in[1] + at(2) + lane)); });
+      each_vec([&](C& c, auto at, int) __attribute__((always_inline)) {
+        c.start(C::kCentred ? Vec::load(plane.in[1] + at(2)) : 0.0f);
+      });
       // Four terms meet in float32 first. That is cheap, and still exact for a constant row.
       const Index* offset = task.offsets;
-      for (Index left = task.count / 4; left > 0; --left, offset += 4) {
-        ahead.pass<4>();
-        each_vec([&](C& c, Index lane) __attribute__((always_inline)) {
-          const float* x = in + lane;
-          c.add(C::pair(C::pair(c.term(x + offset[0]), c.term(x + offset[1])),
-                        C::pair(c.term(x + offset[2]), c.term(x + offset[3]))));
+      for (Index fours = task.count / 4; fours > 0; --fours, offset += 4) {
+        const Index apart[4] = {offset[0], offset[1], offset[2], offset[3]};
+        each_vec([&](C& c, auto at, int v) __attribute__((always_inline)) {
+          if (v == 0) ahead.pass<4>();
+          const float* x = plane.in[0] + at(1);
+          c.add(C::pair(C::pair(c.term(x + apart[0]), c.term(x + apart[1])),
+                        C::pair(c.term(x + apart[2]), c.term(x + apart[3]))));
         });
       }
-      for (Index left = task.count % 4; left > 0; --left, ++offset) {
-        each_vec([&](C& c, Index lane)
-                     __attribute__((always_inline)) { c.add(c.term(in + lane + *offset)); });
+      for (; offset != task.offsets + task.count; ++offset) {
+        each_vec([&](C& c, auto at, int) __attribute__((always_inline)) {
+          c.add(c.term(plane.in[0] + at(1) + *offset));
+        });
       }
-      each_vec([&](C& c, Index lane) { c.each_lane(task.scale).store(plane.out + at(0) + lane); });
+      each_vec([&](C& c, auto at, int) __attribute__((always_inline)) {
+        c.each_lane(task.scale).store(plane.out + at(0));
+      });
     }
   }
+}
+
+template <Reduction kReduction>
+void reduce_cells_by(const Plane& plane, const CellReduction& task) {
+  constexpr int kColumns = 32;
+  const bool has_long_rows = plane.inner.stride[1] == kCell && plane.inner.count >= kColumns / 2;
+  if (has_long_rows && task.count > 12) return reduce_columns<kReduction, kColumns>(plane, task);
+  reduce_columns<kReduction, 1>(plane, task);
 }
 
 // The same for the commonest windows, whose offsets fit in registers.
@@ -171,7 +201,7 @@ TAILFUSE_INLINE void sum_position(float* out, const float* in, const LaneReducti
   for (Index begin = 0; begin < task.lanes; begin += task.group) {
     const Index end = begin + task.group;
     const Index first = begin & -kWidth;
-    WideSum sum;
+    WideSum sum{};
     for (Index lane = first; lane < end; lane += kWidth) {
       Vec x = Vec::load(in + offset(lane, task.in_per_slab));
       if (lane < begin || lane + kWidth > end) x = select(lanes_within(lane, begin, end), x, 0.0f);
@@ -222,7 +252,7 @@ void collapse_lanes(const Plane plane, const LaneReduction task) {
       };
       const float* in = plane.in[0] + at(1);
       C combiner;
-      if constexpr (C::kCentred) combiner.centre_on(Vec::load(plane.in[1] + at(2)));
+      combiner.start(C::kCentred ? Vec::load(plane.in[1] + at(2)) : 0.0f);
       const auto term = [&](int v) __attribute__((always_inline)) {
         return combiner.term(in + v / kVecsPerCell * task.in_per_slab +
                              Index{v % kVecsPerCell} * kWidth);

@@ -179,7 +179,7 @@ class Ahead {
   Index step_;
 };
 
-// A float64 sum for each lane of a Vec.
+// A float64 sum for each lane of a Vec. Empty braces make it 0.
 class WideSum {
  public:
   TAILFUSE_INLINE void add(Vec x) {
@@ -208,8 +208,8 @@ class WideSum {
   using Whole = double __attribute__((vector_size(kWidth * 8)));
   using Half = float __attribute__((vector_size(kWidth * 2)));
 
-  Doubles low_{};
-  Doubles high_{};
+  Doubles low_;
+  Doubles high_;
 };
 
 }  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -242,7 +242,8 @@ void assign_slots(const ir::Graph& graph, Stage& stage) {
 }
 
 // A copy reads memory in its order, and spares later users the conflicts of short rows that lie a
-// power of two apart. So the first user must read in that order too.
+// power of two apart. So the first user must read in that order too, as a reduction does where rows
+// are long.
 void find_borrowings(const ir::Graph& graph, Stage& stage) {
   constexpr Index kMostRowsAtOnce = 8;
   for (int s = 0; s < length(stage.steps); ++s) {
@@ -255,6 +256,7 @@ void find_borrowings(const ir::Graph& graph, Stage& stage) {
     };
     const bool keeps_order = first.action != Action::reduce || std::ranges::all_of(axes, is_short);
     const auto is_long = [](const Sliding& window) { return window.most_taps() > kMostRowsAtOnce; };
+    if (!keeps_order && stage.has_whole_rows) stage.steps[s].borrowing = Borrowing::long_rows;
     if (!keeps_order || graph[first.node].op == Op::span_sum ||
         std::ranges::any_of(first.sliding, is_long))
       continue;

@@ -17,13 +17,12 @@ static Index count_passes(const Stage& stage) {
   });
 }
 
-// Where several maps in a row end in a huge tensor, they take a strip of the tile at a time. Their
-// arithmetic then overlaps with the stores. Returns the number of steps if there are no such maps.
+// The first of the maps in a row with which a stage without a contraction ends. Returns the number
+// of steps if there are not several.
 static int first_in_strips(const StageCall& call) {
   const std::vector<Step>& steps = call.stage.steps;
   const int last = length(steps) - 1;
-  if (call.stage.contraction || !call.meters.empty() || !call.tensors[last].is_huge ||
-      !call.stage.has_whole_rows || (*call.tensors[last].strides)[call.stage.lane_axis] != 1)
+  if (call.stage.contraction || !call.meters.empty() || !call.stage.has_whole_rows)
     return length(steps);
   int first = last;
   while (steps[first].action == Action::map && steps[first].overwrites >= 0) {
@@ -45,6 +44,7 @@ Interpreter::Interpreter(const StageCall& call, float* const* windows)
       sizes_(call.meters.size()),
       reader_(layout_, call.intake),
       lookahead_(count_passes(call.stage)),
+      strips_(layout_),
       first_in_strips_(first_in_strips(call)) {}
 
 void Interpreter::start_call() {
@@ -112,10 +112,11 @@ void Interpreter::run_tile() {
     const Step& step = call_.stage.steps[s];
     if (empty || (step.kept && box == states_[s].tile.box)) continue;
     if (s >= first_in_strips_ && !step.kept) {
-      if (s + 1 == length(states_)) run_strips(box, 1);
-      continue;
+      if (s + 1 < length(states_)) continue;
+      run_strips(box);
+    } else {
+      compute(s, box);
     }
-    compute(s, box);
     for (int i = 0; i < length(sizes_); ++i) {
       const auto [read, meter] = call_.meters[i];
       if (read == s) meter->read(layout_, states_[s].tile, sizes_[i]);
@@ -124,28 +125,22 @@ void Interpreter::run_tile() {
   }
 }
 
-// Cuts the box up along the axis at this level and those inside it, with the lanes innermost.
-void Interpreter::run_strips(const Box& box, int level) {
-  constexpr Index kStripCells = 128;
-  const int axis = layout_.axis_at(level % layout_.rank());
-  Index cells = 1;
-  for (int a = 0; a < layout_.rank(); ++a) cells *= layout_.cells_along(box, a);
-  if (cells > kStripCells && level <= layout_.rank()) {
-    const Index count = layout_.cells_along(box, axis);
-    const Index size =
-        ceil_div(count, ceil_div(cells, kStripCells)) * (axis == layout_.lane_axis() ? kCell : 1);
-    Box strip = box;
-    for (Index first = box[axis].begin; first < box[axis].end; first += size) {
-      strip[axis] = {first, std::min(first + size, box[axis].end)};
-      run_strips(strip, level + 1);
+void Interpreter::run_strips(const Box& box) {
+  const std::vector<Step>& steps = call_.stage.steps;
+  strips_.start(box);
+  for (int s = first_in_strips_, before = -1; s < length(steps); ++s) {
+    if (steps[s].kept) continue;
+    place(s, box);
+    std::array<const Tile*, 3> operands{};
+    for (int i = 0; i < length(steps[s].operands); ++i) {
+      if (const int operand = steps[s].operands[i]; operand != before)
+        operands[i] = &states_[operand].tile;
     }
-    return;
+    strips_.add(call_.graph[steps[s].node].op, std::span(operands).first(steps[s].operands.size()));
+    before = s;
   }
-  const int last = length(states_) - 1;
-  for (int s = first_in_strips_; s <= last; ++s) {
-    if (!call_.stage.steps[s].kept) compute(s, box);
-  }
-  if (!states_[last].is_borrowed) layout_.store(states_[last].tile, box, call_.tensors[last]);
+  const StepState& last = states_.back();
+  strips_.run(last.tile, last.is_borrowed && call_.tensors.back().is_huge, lookahead_);
 }
 
 Box Interpreter::owned_box(int s) const {
@@ -155,20 +150,36 @@ Box Interpreter::owned_box(int s) const {
   return owned;
 }
 
+// Whether the box has long rows of an input, and the spare lanes of each can be the next one's
+// first.
+bool Interpreter::has_rows_after(int s, const Box& box) const {
+  const Node& node = call_.graph[call_.stage.steps[s].node];
+  const Shape& strides = *call_.tensors[s].strides;
+  const int lane = layout_.lane_axis();
+  if (node.op != Op::input || strides[lane] != 1 || box[lane].size() < kLongRow / 2) return false;
+  bool ends_early = false;
+  for (int axis = layout_.rank() - 1; axis >= 0; --axis) {
+    const Index inner = axis + 1 < layout_.rank() ? strides[axis + 1] * node.shape[axis + 1] : 1;
+    if (strides[axis] != inner) return false;
+    ends_early = ends_early || (axis < lane && box[axis].end < node.shape[axis]);
+  }
+  return ends_early;
+}
+
 // Whether the step's tile can lie in the tensor that it loads or stores, which spares the copy.
 bool Interpreter::borrows(int s, const Box& box) const {
   const Step& step = call_.stage.steps[s];
   const bool lands = step.action == Action::map && step.stored && !step.in_memory;
-  if (step.absorbed || (!lands && step.borrowing == Borrowing::never) ||
-      !layout_.lies_in_cells(box, call_.tensors[s]))
-    return false;
-  if (lands) return s >= first_in_strips_ || box == owned_box(s);
+  if (step.absorbed || (!lands && step.borrowing == Borrowing::never)) return false;
+  if (!layout_.lies_in_cells(box, call_.tensors[s])) return !lands && has_rows_after(s, box);
+  if (lands) return box == owned_box(s);
   const Index lanes = round_up(box[layout_.lane_axis()].size(), kCell);
   return step.borrowing == Borrowing::always || lanes >= kLongRow ||
          contains(*call_.tensors[s].strides, lanes);
 }
 
-void Interpreter::compute(int s, const Box& box) {
+// Finds room for the step's tile.
+void Interpreter::place(int s, const Box& box) {
   const Step& step = call_.stage.steps[s];
   const Node& node = call_.graph[step.node];
   StepState& state = states_[s];
@@ -186,6 +197,13 @@ void Interpreter::compute(int s, const Box& box) {
   } else if (!step.absorbed) {
     state.tile = layout_.make(box, step.open ? node.shape : step.domain, slots_[step.slot]);
   }
+}
+
+void Interpreter::compute(int s, const Box& box) {
+  const Step& step = call_.stage.steps[s];
+  const Node& node = call_.graph[step.node];
+  StepState& state = states_[s];
+  place(s, box);
   if (step.absorbed) return;
   switch (step.action) {
     case Action::constant:
@@ -248,9 +266,7 @@ void Interpreter::map(int s, const Box& box) {
   const bool fetches = contractor_ == nullptr && step.domain == call_.stage.domain;
   if (!streams && !fetches) return nest.run(out.data, in, kernel);
   nest.run(out.data, in, [&](Plane plane) {
-    plane.streams = streams && plane.inner.stride[0] == kCell &&
-                    plane.inner.count * kCell >= kLongRow && plane.outer.stride[0] % kCell == 0 &&
-                    reinterpret_cast<std::uintptr_t>(plane.out) % (kCell * sizeof(float)) == 0;
+    plane.streams = streams && plane.inner.count * kCell >= kLongRow && fills_lines(plane);
     if (fetches) lookahead_.share_with(plane);
     kernel(plane);
   });

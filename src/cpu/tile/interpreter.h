@@ -8,6 +8,7 @@
 #include "cpu/contraction/contractor.h"
 #include "cpu/tile/partials.h"
 #include "cpu/tile/reducers.h"
+#include "cpu/tile/strips.h"
 
 namespace tailfuse::cpu {
 
@@ -51,9 +52,11 @@ class Interpreter {
   void start_call();
   void run_tiles(const Box& tiles, int level);
   void run_tile();
-  void run_strips(const Box& box, int level);
+  void run_strips(const Box& box);
+  bool has_rows_after(int s, const Box& box) const;
   bool borrows(int s, const Box& box) const;
   Box owned_box(int s) const;
+  void place(int s, const Box& box);
   void compute(int s, const Box& box);
   void gather(const Tile& tile);
   void map(int s, const Box& box);
@@ -71,6 +74,7 @@ class Interpreter {
   std::vector<budget::Sizes> sizes_;
   Reader reader_;
   Lookahead lookahead_;
+  Strips strips_;
   int first_in_strips_;
   const Tensor* result_ = nullptr;  // Where the contraction writes, if not to scratch.
   std::unique_ptr<Contractor> contractor_;

@@ -34,6 +34,12 @@ struct Tile {
 // An odd number of cells as a stride keeps its steps in different sets of the cache.
 inline Index staggered(Index floats) { return floats | kCell; }
 
+// Whether a map's results are whole cache lines that follow each other.
+inline bool fills_lines(const Plane& plane) {
+  return plane.inner.stride[0] == kCell && plane.outer.stride[0] % kCell == 0 &&
+         reinterpret_cast<std::uintptr_t>(plane.out) % (kCell * sizeof(float)) == 0;
+}
+
 // How a stage lays out its tiles: slabs of the lane axis outermost, then the other axes in order.
 // With Stage::has_whole_rows the slabs are innermost instead.
 class TileLayout {

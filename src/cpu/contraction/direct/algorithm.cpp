@@ -183,11 +183,11 @@ class Dots final : public Broadcasting {
 class Halves final : public Broadcasting {
  public:
   static bool applies(const Contraction& layer, const Machine& machine) {
-    constexpr Index kMostTermsInHalves = 1024;  // They make two serial sums.
+    constexpr Index kMostTermsInHalves = 4096;  // They make two serial sums.
     const Index halves = ceil_div(layer.group_channels, kCell / 2);
     return machine.vector_width == kCell && layer.taps * layer.depth <= kMostTermsInHalves &&
            (layer.groups > 1 ? layer.group_channels == kCell / 2
-                             : halves % 2 == 1 && halves <= kMostHalves);
+                             : halves != 4 && halves <= kMostHalves);
   }
 
   Halves(const Contraction& layer, int lane_axis) : Broadcasting(layer) {

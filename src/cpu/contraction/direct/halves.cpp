@@ -76,7 +76,7 @@ void HalvesContractor::fill(const Tile& tile) {
                     .is_distant = !contraction_.through.empty()};
     for (const Phase& phase : phases_.all()) {
       phase.apply_to(product);
-      multiply(product);
+      multiply(product, contraction_.groups > 1);
     }
   }
 }

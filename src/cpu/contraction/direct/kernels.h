@@ -66,9 +66,9 @@ struct OwnKernels {
   void (*slide_channels)(const Slide&);   // Each lane has a channel, with its own weights and bias.
   void (*slide_positions)(const Slide&);  // All lanes share them.
   void (*multiply_planes)(const PlaneProduct&);
-  // Only where a vector is a cell: a Product whose channels take one, three or five half cells, or
-  // are two groups of eight, whose inputs follow each other.
-  void (*multiply_halves)(const Product&);
+  // Only where a vector is a cell: a Product whose channels take one, two, three or five half
+  // cells, or are two groups of eight, whose inputs follow each other.
+  void (*multiply_halves)(const Product&, bool is_grouped);
 };
 
 }  // namespace tailfuse::cpu::direct

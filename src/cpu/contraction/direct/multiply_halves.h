@@ -1,6 +1,6 @@
-// The micro-kernel for output channels that would leave half of a 16-lane vector empty. A vector
-// holds eight channels, each with two neighbouring terms in two neighbouring lanes, so one 64-bit
-// broadcast serves both terms. The two lanes are added up at the end.
+// The micro-kernel for output channels that would leave half of a 16-lane vector empty, or fill
+// only one. A vector holds eight channels, each with two neighbouring terms in two neighbouring
+// lanes, so one 64-bit broadcast serves both terms. The two lanes are added up at the end.
 #pragma once
 
 #include "cpu/contraction/direct/kernels.h"
@@ -92,23 +92,28 @@ TAILFUSE_INLINE void multiply_halved_rows(const Product& product, const Row* row
   });
 }
 
-template <int kHalves, bool kGrouped>
-[[gnu::noinline]] void multiply_halves_by(const Product& shared) {
-  constexpr int kRows = kHalves <= 3 ? kMostRows : kAccumulators / kHalves;
+// The last few rows take a smaller chunk.
+template <int kHalves, bool kGrouped,
+          int kRows = kHalves <= 3 ? kMostRows : kAccumulators / kHalves>
+[[gnu::noinline]] void multiply_halves_by(const Product& shared, Index row = 0) {
   const Product product = shared;
-  for (Index row = 0; row < product.row_count; row += kRows) {
+  for (; product.row_count - row > (kRows > 2 ? kRows / 2 : 0); row += kRows) {
     multiply_halved_rows<kRows, kHalves, kGrouped>(product, product.rows + row,
                                                    product.row_count - row);
+  }
+  if constexpr (kRows > 2) {
+    if (row < product.row_count) multiply_halves_by<kHalves, kGrouped, kRows / 2>(shared, row);
   }
 }
 
 // A template, so that it is compiled only where a vector is a cell.
 template <int kLanes = kWidth>
-void multiply_halves([[maybe_unused]] const Product& product) {
+void multiply_halves([[maybe_unused]] const Product& product, [[maybe_unused]] bool is_grouped) {
   if constexpr (kLanes == kCell) {
     constexpr int kHalf = kLanes / 2;
     if (product.channels <= kHalf) return multiply_halves_by<1, false>(product);
-    if (product.channels <= 2 * kHalf) return multiply_halves_by<2, true>(product);
+    if (is_grouped) return multiply_halves_by<2, true>(product);
+    if (product.channels <= 2 * kHalf) return multiply_halves_by<2, false>(product);
     if (product.channels <= 3 * kHalf) return multiply_halves_by<3, false>(product);
     multiply_halves_by<kMostHalves, false>(product);
   }

@@ -77,8 +77,10 @@ class Paired final : public Method {
     const bool shares_input = passes.count == 1 && position_tiles >= Index{4} * machine.threads;
     const bool gathers = layer.taps > 1 || layer.depth % machine.vector_width != 0;
     const double packing_rows =
-        real(rows) * (real(passes.count) * k.row +
-                      terms / machine.vector_width * (k.scale + (gathers ? k.gather : 0)));
+        real(rows) *
+        (real(passes.count) * k.row +
+         (gathers ? k.run * real(layer.taps / stage.steps[0].sliding.back().kernel) : 0) +
+         terms / machine.vector_width * (k.scale + (gathers ? k.gather : 0)));
     cycles +=
         (packing_rows + tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place)) /
         (passes.count == 1 ? tiles_per_packing(stage, machine) : 1);
