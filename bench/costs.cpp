@@ -90,7 +90,7 @@ void measure_all() {
       cpu::measure_peak(kernels, machine.cores) / (4.0 * kernels.vector_width * machine.cores);
   std::cout << join(Shape{machine.l1_bytes, machine.l2_bytes, machine.vector_width,
                           machine.panel_slabs, machine.accumulators, machine.cores,
-                          machine.adds_apart ? 1 : 0},
+                          machine.adds_apart ? 1 : 0, machine.has_wide_units ? 1 : 0},
                     " ")
             << '\n';
   for (const Layer& layer : fitted_layers()) measure(layer, "fitted", machine, clock);
@@ -128,7 +128,8 @@ void predict(const char* path) {
   std::ifstream table(path);
   cpu::Machine machine;
   table >> machine.l1_bytes >> machine.l2_bytes >> machine.vector_width >> machine.panel_slabs >>
-      machine.accumulators >> machine.cores >> machine.adds_apart >> std::ws;
+      machine.accumulators >> machine.cores >> machine.adds_apart >> machine.has_wide_units >>
+      std::ws;
   require(table.good(), path, " is no table of timings");
   std::list<cpu::Schedule> plans;
   std::vector<Timed> timings;

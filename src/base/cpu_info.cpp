@@ -15,6 +15,8 @@ CpuInfo detect() {
                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   // Every Zen has them, but before the third, a multiply-add borrows a port from one.
   info.adds_apart = info.avx2 && __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
+  // Among AMD's cores, this came with Zen 5.
+  info.has_wide_units = info.adds_apart && __builtin_cpu_supports("avx512vp2intersect");
 #elif defined(__aarch64__)
   info.neon = true;
 #endif

@@ -70,6 +70,7 @@ Machine machine_for(const Kernels& kernels, int threads) {
           .panel_slabs = kernels.panel_slabs,
           .accumulators = kernels.accumulators,
           .adds_apart = cpu_info().adds_apart && kernels.vector_width >= 8,
+          .has_wide_units = cpu_info().has_wide_units,
           .cores = usable_cores(),
           .threads = threads};
 }

@@ -18,6 +18,7 @@ struct Coefficients {
     double moved = 11;           // For a cell between a tensor and a tile.
     double moved_distant = 2.4;  // More for it.
     double transposed = 8;       // More for a cell that is stored across the tensor's rows.
+    double crossing = 6;         // For a line from another core's cache.
     double shared_reach = 0.85;  // Factor, for that.
     double run = 38;             // For a distant run of floats, until the prefetcher catches on.
     double any_run = 0.55;       // Factor: the part of that which every run pays besides.
@@ -96,6 +97,7 @@ struct Coefficients {
   struct {
     double term = 0.63;           // For each multiply-add,
     double load = 0.9;            // and at least, for each vector of input that one takes.
+    double split_load = 1.3;      // The same, where each such load crosses lines.
     double past_l2 = 0.3;         // Factor: the part more where the packed input is far.
     double split_loads = 1.1;     // Factor: on the sliding micro-kernel, whose loads cross lines.
     double least_vectors = 3;     // Factor: the vectors' time that a term costs at least.

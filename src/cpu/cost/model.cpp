@@ -32,6 +32,18 @@ CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& ma
     const bool moves = (step.action == Action::load && !step.kept) || (step.stored && !step.open);
     strides_.push_back(moves ? strides_in(plan, stage, step.node) : Shape{});
   }
+  const auto note_lines = [&](Id id) {
+    const int buffer = plan.placements[id].buffer;
+    const double bytes = real(element_count(graph_[id].shape)) * sizeof(float);
+    if (buffer < 0 || buffer >= plan.first_workspace)
+      cached_lines_ +=
+          bytes / kCellBytes * (1 - spilled(bytes, real(machine.l2_bytes * machine.threads)));
+  };
+  for (int s = 0; s < length(stage.steps); ++s) {
+    if (!strides_[s].empty() && stage.steps[s].action != Action::constant)
+      note_lines(stage.steps[s].node);
+  }
+  if (stage.intake.source >= 0) note_lines(stage.intake.source);
   if (stage.intake.source >= 0) input_strides_ = plan.placements[stage.intake.source].strides;
   if (stage.steps[0].action == Action::gather && strides_[0].empty()) strides_[0] = input_strides_;
   for (const Id id : stage.intake.nodes)
@@ -110,6 +122,19 @@ double CostModel::rounds(const Stage& stage, const Extents& task) const {
          waiting;
 }
 
+// Each thread takes neighbouring tasks. Where those make one stretch of memory, it finds in its own
+// cache what it wrote in the stage before. Otherwise most lines come from the other cores.
+double CostModel::crossing_cycles(const Stage& stage) const {
+  double stretches = 1;
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    if (axis == stage.lane_axis) continue;
+    stretches *= real(stage.tile_counts[axis]);
+    if (stage.tile[axis] > 1) break;
+  }
+  const double crossing = std::max(1 - stretches / machine_.threads, 0.0);
+  return crossing * cached_lines_ / machine_.threads * machine_.costs->memory.crossing;
+}
+
 Estimate CostModel::with_blocks(const Stage& stage, const Extents& task, double per_tile) const {
   Piece block = piece(stage);
   Index tiles = 1;
@@ -171,7 +196,8 @@ Estimate CostModel::estimate(const Stage& stage) const {
                      machine_.cold_weights ? std::min(used, cost.all_weight_lines) : 0);
   const bool is_shared = stage.count_tasks(best.task) > 1 && machine_.threads > 1;
   return {std::hypot(tiles * tile_cycles(stage, cost), streamed * k.memory.line) +
-              cost.per_call / machine_.threads + (is_shared ? k.stage.team : 0),
+              cost.per_call / machine_.threads +
+              (is_shared ? k.stage.team + crossing_cycles(stage) : 0),
           best.task, cost.loops};
 }
 

@@ -24,6 +24,7 @@ class CostModel {
  private:
   // For one tile. The contraction's part is given.
   double tile_cycles(const Stage& stage, const Cost& cost) const;
+  double crossing_cycles(const Stage& stage) const;
   Estimate with_blocks(const Stage& stage, const Extents& task, double per_tile) const;
   // How many tiles' time the stage takes, over the tiles of a task.
   double rounds(const Stage& stage, const Extents& task) const;
@@ -35,7 +36,8 @@ class CostModel {
   Machine machine_;
   std::vector<Shape> strides_;  // For each step, of what it loads or stores.
   Shape input_strides_;
-  double intake_cycles_ = 0;                        // For each cell of the input.
+  double cached_lines_ = 0;   // Of workspaces that it touches, and that the cores' own caches hold.
+  double intake_cycles_ = 0;  // For each cell of the input.
   mutable std::vector<std::vector<Range>> ranges_;  // Scratch: a typical tile, by axis and step.
 };
 

@@ -42,15 +42,11 @@ Tensor Partials::part(const Shape& tile_index) const {
   return {values_ + offset, &strides_};
 }
 
-double Partials::merge_one(const Extents& index, Centre centre) const {
-  const Index first = offset_of(index, strides_);
-  const double overall =
-      centre.partials != nullptr ? centre.merged.data[offset_of(index, *centre.merged.strides)] : 0;
+double Partials::merge_one(Index first, const Partials* centre, double overall) const {
   double result = node_.op == Op::max || node_.op == Op::min ? values_[first] : 0;
   for (std::size_t tile = 0; tile < offsets_.size(); ++tile) {
     const double value = values_[first + offsets_[tile]];
-    const double shift =
-        centre.partials != nullptr ? centre.partials->values_[first + offsets_[tile]] - overall : 0;
+    const double shift = centre != nullptr ? centre->values_[first + offsets_[tile]] - overall : 0;
     switch (node_.op) {
       case Op::max:
         if (std::isnan(value) || value > result) result = value;
@@ -78,9 +74,21 @@ void Partials::merge(Tensor out, Centre centre, int threads) const {
     Index first = task * per_task;
     for (int axis = node_.rank() - 1; axis >= 0; first /= node_.shape[axis--])
       index[axis] = first % node_.shape[axis];
-    for (Index left = std::min(per_task, count - task * per_task); left > 0;
-         --left, advance_within(index, node_.shape)) {
-      out.data[offset_of(index, *out.strides)] = static_cast<float>(merge_one(index, centre));
+    int inner = node_.rank() - 1;
+    while (inner > 0 && node_.shape[inner] == 1) --inner;
+    const Index end = std::min(count, (task + 1) * per_task);
+    for (Index at = task * per_task; at < end; advance_within(index, node_.shape)) {
+      const Index run = std::min(node_.shape[inner] - index[inner], end - at);
+      float* const to = out.data + offset_of(index, *out.strides);
+      const Tensor middle = centre.partials != nullptr ? centre.merged : out;
+      const float* const overall = middle.data + offset_of(index, *middle.strides);
+      for (Index i = 0; i < run; ++i) {
+        to[i * (*out.strides)[inner]] = static_cast<float>(
+            merge_one(at + i, centre.partials,
+                      centre.partials != nullptr ? overall[i * (*middle.strides)[inner]] : 0));
+      }
+      at += run;
+      index[inner] += run - 1;
     }
   });
 }

@@ -24,7 +24,8 @@ class Partials {
   void merge(Tensor out, Centre centre, int threads) const;
 
  private:
-  double merge_one(const Extents& index, Centre centre) const;
+  // Result number `first`, in row-major order. `overall` is its centre, if it has one.
+  double merge_one(Index first, const Partials* centre, double overall) const;
 
   const Node& node_;
   Shape strides_;

@@ -9,7 +9,7 @@ namespace tailfuse::cpu::direct {
 // Null where it does not apply.
 std::shared_ptr<const Method> sliding_method(const Schedule& plan, const Stage& stage);
 // For any stage whose lanes hold positions.
-std::shared_ptr<const Method> planar_method();
+std::shared_ptr<const Method> planar_method(const Contraction& layer);
 
 // The last axis along which the sliding micro-kernel can go, or -1.
 int slide_axis(const Stage& stage);

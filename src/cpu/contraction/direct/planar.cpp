@@ -271,7 +271,8 @@ class PlanarContractor final : public Contractor {
 
 class Planar final : public Method {
  public:
-  Planar() {
+  explicit Planar(const Contraction& layer) {
+    if (layer.groups > 1) grid[1].span = layer.group_channels;  // Or two tiles pack one's input.
     steps_through_depth = reads_in_place = false;
     through = Through::clamps;
   }
@@ -328,7 +329,10 @@ class Planar final : public Method {
       const double blocks = std::ceil(each / kMostPlaneChannels) * real(channels) / each;
       const double vectors = std::max(rows * row_vectors, k.least_vectors * phases);
       const double spill = spilled(bytes, real(machine.l2_bytes));
-      cycles += vectors * (terms * std::max(real(channels) * k.term, blocks * k.load) *
+      const bool splits = sliding[last].kernel > 1 && machine.vector_width == kCell;
+      cycles += vectors * (terms *
+                               std::max(real(channels) * k.term,
+                                        blocks * (splits ? k.split_load : k.load)) *
                                (1 + k.past_l2 * spill) +
                            real(channels) * k.finish) +
                 blocks * phases * k.call;
@@ -354,6 +358,8 @@ class Planar final : public Method {
 
 }  // namespace
 
-std::shared_ptr<const Method> planar_method() { return std::make_shared<Planar>(); }
+std::shared_ptr<const Method> planar_method(const Contraction& layer) {
+  return std::make_shared<Planar>(layer);
+}
 
 }  // namespace tailfuse::cpu::direct

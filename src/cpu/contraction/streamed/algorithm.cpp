@@ -67,15 +67,16 @@ class Streamed final : public Method {
     const bool takes_dots = rows <= kMostDotRows;
     const double per_term =
         takes_dots ? real(rows + 1) * vectors / kCell : (row_vectors + narrow) / 2;
-    const double equalising =
-        paired::equalising_cycles(machine, part_columns, std::min(kPassDepth, Index(depth))) *
-            std::ceil(depth / kPassDepth) +
-        x_lines * vectors * machine.costs->inner_pairs.column;
+    const auto equalising = [&] {
+      return paired::equalising_cycles(machine, part_columns, std::min(kPassDepth, Index(depth))) *
+                 std::ceil(depth / kPassDepth) +
+             x_lines * vectors * machine.costs->inner_pairs.column;
+    };
     const double products =
         pairs_ ? real(ceil_div(slabs, paired::slabs_at_once(machine.vector_width))) * depth /
                          kPassDepth * paired::cell_cycles(machine, part_columns, kPassDepth) *
                          (1 + k.x_past_l2 * x_spill) +
-                     equalising
+                     equalising()
                : (part_columns + k.extra_columns) *
                      (depth * per_term * (k.slowdown + k.x_past_l2 * x_spill) + calls * k.call);
     // Memory works while the products are made, as far as they last.
@@ -93,8 +94,9 @@ class Streamed final : public Method {
     const double fixed =
         levels_ > 0 ? real(rows * whole_depth) / kCell * k.screened_line + k.screened : k.plain;
     // A sweep has as many input channels as let the block's packed rows stay in L2. They are whole
-    // passes, so the rounding does not depend on them.
-    const Index fits = machine.l2_bytes / 2 / (slabs * kCell * Index{sizeof(float)});
+    // passes, so the rounding does not depend on them. Pairs leave less time to wait for those
+    // rows, so the next sweep's must fit too.
+    const Index fits = machine.l2_bytes / (pairs_ ? 4 : 2) / (slabs * kCell * Index{sizeof(float)});
     return {.per_piece = std::pow(7, levels_) * (std::hypot(products, memory) + sums) + fixed,
             .loops = {.depth = std::max<Index>(fits / kPassDepth, 1) * kPassDepth}};
   }

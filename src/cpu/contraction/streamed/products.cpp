@@ -10,6 +10,9 @@ namespace {
 
 constexpr Index kRowPitch = kPassDepth + kCell;
 constexpr Index kPairSlab = paired::kSlabHead + kPassDepth * kCell;
+// Whole chunks of the paired micro-kernel. They share a panel of x while that is in the near
+// caches.
+constexpr Index kPairedChunk = 20;
 constexpr Index kSquare = Index{kCell} * kCell;
 
 }  // namespace
@@ -23,9 +26,7 @@ BlockProducts::BlockProducts(const Kernels& kernels, int levels, bool pairs, Ind
       sweep_depth_(std::min(sweep_depth, x.part_depth())),
       panel_rows_((pairs ? paired::slabs_at_once(kernels.vector_width) : kernels.panel_slabs) *
                   kCell),
-      chunk_(pairs ? Index{kCell} / paired::chunk_rows(kernels.accumulators) *
-                         paired::chunk_rows(kernels.accumulators)
-                   : kernels.accumulators / (panel_rows_ / kernels.vector_width)),
+      chunk_(pairs ? kPairedChunk : kernels.accumulators / (panel_rows_ / kernels.vector_width)),
       x_(x),
       w_(w) {}
 
@@ -158,7 +159,7 @@ void BlockProducts::multiply_pairs(const Sweep& sweep, Index pass, Index first_c
     w_sums_[pass].unmeasured.measure(first_column + i);
   }
   float* const notes = w_cells_ + chunk_ * kPassDepth;
-  pairs_->equalise_rows({w_cells_, chunk_ * kCell, notes, kCell},
+  pairs_->equalise_rows({w_cells_, chunk_ * kCell, notes, round_up(chunk_, kCell)},
                         {w_rows_, kRowPitch, kCell, count, depth.size()});
 
   const bool wraps = pass + 1 == length(w_sums_);
@@ -189,7 +190,7 @@ void BlockProducts::multiply_pairs(const Sweep& sweep, Index pass, Index first_c
       __builtin_prefetch(out + i * kCell, 1);
       __builtin_prefetch(out + i * kCell + second * per_row_slab_, 1);
     }
-    pairs_->multiply_cells({.rows = {w_cells_, chunk_ * kCell, notes, kCell},
+    pairs_->multiply_cells({.rows = {w_cells_, chunk_ * kCell, notes, round_up(chunk_, kCell)},
                             .split = split,
                             .terms = depth.size(),
                             .slab = x_sum_ + pair_slab(slab, pass),

@@ -56,8 +56,11 @@ Methods offer(const Schedule& plan, const Stage& stage) {
   if (layer.groups > 1 && layer.group_channels % kCell != 0) return methods;
   constexpr Index kMostPairedTerms = 512;  // They make one serial sum.
   const std::vector<Form> forms = accurate_forms(stage.steps[0].sliding);
+  // With wide units its operands come too slowly for pairs, which read the input twice as often.
+  const bool may_pay =
+      !plan.machine.has_wide_units || plan.policy.use("paired_products") == Use::wherever_possible;
   for (const bool pairs :
-       paired::variants(plan, layer.groups == 1 && layer.depth % kCell == 0 &&
+       paired::variants(plan, may_pay && layer.groups == 1 && layer.depth % kCell == 0 &&
                                   layer.depth > kCell && layer.depth <= kMostPairedTerms)) {
     for (const Form& form : forms)
       methods.push_back(

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cfloat>
 
+#include "cpu/accuracy/energy.h"
 #include "cpu/dispatch.h"
 #include "cpu/tile/nest.h"
 
@@ -44,6 +45,9 @@ void PatchInput::equalise(const PatchGrid& grid) {
 }
 
 void PatchInput::find_blanks(Index positions) {
+  EnergyRange range;
+  range.add(layout_.kernels(), {.in = {energies_.data()}, .inner = {positions, {0, 1}}});
+  if (range.least() > 0) return;
   for (Index first = 0; first < positions; first += kCell) {
     int count = 0;
 #pragma omp simd reduction(+ : count)
