@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <thread>
 
 namespace tailfuse {
 namespace {
@@ -12,27 +13,33 @@ constexpr std::uint32_t kDismissed = 1;  // In the round, which otherwise counts
 constexpr std::uint32_t kOpen = 1;
 constexpr std::uint32_t kOneInside = 2;
 
-// Waking a thread takes tens of microseconds, so it spins for several times that, unless the user
-// has told OpenMP's threads not to.
-std::chrono::microseconds spinning_time() {
+// The user has told OpenMP's idle threads to sleep at once.
+bool is_passive() {
   static const bool kIsPassive = [] {
     const char* const policy = std::getenv("OMP_WAIT_POLICY");
     return policy != nullptr && strcasecmp(policy, "passive") == 0;
   }();
-  return std::chrono::microseconds(kIsPassive ? 0 : 200);
+  return kIsPassive;
 }
 
+// Waking a thread takes tens of microseconds. So it spins at first, then offers its core to any
+// other thread that could run, and sleeps only after that.
 std::uint32_t await_change(const std::atomic<std::uint32_t>& word, std::uint32_t old) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kSpinning{20};
+  constexpr std::chrono::milliseconds kYielding{2};
   constexpr int kLooksPerReading = 16;
-  const auto end = std::chrono::steady_clock::now() + spinning_time();
-  do {
+  const Clock::time_point start = Clock::now();
+  for (Clock::duration waited{}; !is_passive() && waited < kYielding;
+       waited = Clock::now() - start) {
+    if (waited > kSpinning) std::this_thread::yield();
     for (int look = 0; look < kLooksPerReading; ++look) {
       if (const std::uint32_t now = word; now != old) return now;
 #if defined(__x86_64__)
       __builtin_ia32_pause();
 #endif
     }
-  } while (std::chrono::steady_clock::now() < end);
+  }
   word.wait(old);
   return word;
 }
