@@ -17,7 +17,7 @@ struct Coefficients {
     double l2_reach = 1.5;       // Factor, for that.
     double moved = 11;           // For a cell between a tensor and a tile.
     double moved_distant = 2.4;  // More for it.
-    double transposed = 8;       // More for a cell that is stored across the tensor's rows.
+    double transposed = 15;      // More for a cell stored across rows, between L2 and streaming.
     double crossing = 6;         // For a line from another core's cache.
     double shared_reach = 0.85;  // Factor, for that.
     double run = 38;             // For a distant run of floats, until the prefetcher catches on.

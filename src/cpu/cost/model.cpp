@@ -6,6 +6,7 @@ namespace tailfuse::cpu {
 namespace {
 
 constexpr double kScratchBytes = 48 << 20;
+constexpr double kStreamedBytes = 20 << 20;  // Such results are stored past the caches.
 constexpr double kScratchBytesEach = 4 << 20;
 
 // For one cell.
@@ -93,8 +94,12 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
     Extents extents{};
     for (int axis = 0; axis < stage.rank(); ++axis) extents[axis] = ranges_[axis][s].size();
     tail += transfer_cycles(extents, strides_[s], real(element_count(step.domain)), machine_);
-    if (step.stored && strides_[s][stage.lane_axis] != 1 && step.domain[stage.lane_axis] > 1)
-      tail += cells(stage, s) * machine_.costs->memory.transposed;
+    if (!step.stored || strides_[s][stage.lane_axis] == 1 || step.domain[stage.lane_axis] == 1)
+      continue;
+    const double bytes = real(element_count(step.domain)) * sizeof(float);
+    tail += cells(stage, s) * machine_.costs->memory.transposed *
+            spilled(bytes, real(machine_.l2_bytes * machine_.threads)) *
+            (1 - spilled(bytes, kStreamedBytes));
   }
   // Past its share of scratch memory, a tile is taken only if no other will do.
   const double share = std::min(kScratchBytesEach, kScratchBytes / machine_.threads);

@@ -109,9 +109,13 @@ void reduce_columns(const Plane plane, const CellReduction task) {
       const Index* offset = task.offsets;
       for (Index fours = task.count / 4; fours > 0; --fours, offset += 4) {
         const Index apart[4] = {offset[0], offset[1], offset[2], offset[3]};
+        const Index to_next = fours > 1 ? offset[4] - offset[0]
+                                        : task.offsets[0] - offset[0] + Index{kMostColumns} * kCell;
         each_vec([&](C& c, auto at, int v) __attribute__((always_inline)) {
           if (v == 0) ahead.pass<4>();
           const float* x = plane.in[0] + at(1);
+          for (int i = 0; kMostColumns > 1 && v == 0 && i < 4; ++i)
+            __builtin_prefetch(x + apart[i] + to_next);
           c.add(C::pair(C::pair(c.term(x + apart[0]), c.term(x + apart[1])),
                         C::pair(c.term(x + apart[2]), c.term(x + apart[3]))));
         });

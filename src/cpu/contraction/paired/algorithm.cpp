@@ -12,7 +12,7 @@ namespace {
 
 // With fewer, too many rows are dominated by one.
 constexpr Index kLeastTerms = 16;
-constexpr Index kLeastRows = 8;
+constexpr Index kLeastRows = 10;
 
 class Paired final : public Method {
  public:
