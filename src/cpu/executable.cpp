@@ -5,7 +5,7 @@
 
 #include "base/parallel.h"
 #include "cpu/accuracy/ledger.h"
-#include "cpu/chain_run.h"
+#include "cpu/relay_run.h"
 #include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu {
@@ -30,7 +30,7 @@ class Executable::Call {
         accounts_(owner.accounts_),
         runs_(plan_.stages.size()) {
     resources_.arenas.resize(threads);
-    resources_.windows.resize(threads);
+    resources_.trays.resize(threads);
     resources_.tensors.resize(graph_.size());
     const int given = length(graph_.sources()) + length(graph_.outputs());
     for (Id id = 0; id < graph_.size(); ++id) {
@@ -47,18 +47,18 @@ class Executable::Call {
         places_.push_back({id, -1, plan_.workspaces[place.buffer - given].offset + place.offset});
       }
     }
-    for (const Chain& chain : plan_.chains) {
-      chains_.emplace_back(plan_, chain, resources_);
-      for (int w = 0; w < length(chain.windows); ++w) {
-        for (const Id id : chain.windows[w].values) {
+    for (const Relay& relay : plan_.relays) {
+      relays_.emplace_back(plan_, relay, resources_);
+      for (int t = 0; t < length(relay.trays); ++t) {
+        for (const Id id : relay.trays[t].values) {
           Tensor& tensor = resources_.tensors[id];
           tensor.is_huge = false;
-          tensor.window = w;
-          tensor.in_window = plan_.placements[id].offset;
+          tensor.tray = t;
+          tensor.in_tray = plan_.placements[id].offset;
         }
       }
     }
-    std::erase_if(places_, [&](const Place& place) { return tensor(place.node).window >= 0; });
+    std::erase_if(places_, [&](const Place& place) { return tensor(place.node).tray >= 0; });
   }
 
   int threads() const { return resources_.threads(); }
@@ -76,9 +76,9 @@ class Executable::Call {
     while (verdict == Ledger::Verdict::try_again) {
       ++report_.attempts;
       for (int s = 0; s < length(plan_.stages) && !ledger.is_lost(); ++s) {
-        if (const Chain* const chain = plan_.chain_of(s)) {
-          run_chain(*chain, ledger, timing);
-          s = chain->last;
+        if (const Relay* const relay = plan_.relay_of(s)) {
+          run_relay(*relay, ledger, timing);
+          s = relay->last;
           continue;
         }
         const double start = timing.now();
@@ -174,19 +174,19 @@ class Executable::Call {
     return run->rung().stage;
   }
 
-  void run_chain(const Chain& chain, Ledger& ledger, Stopwatch::Lane timing) {
+  void run_relay(const Relay& relay, Ledger& ledger, Stopwatch::Lane timing) {
     double start = timing.now();
-    chained_.clear();
-    for (int s = chain.first; s <= chain.last; ++s) {
+    relayed_.clear();
+    for (int s = relay.first; s <= relay.last; ++s) {
       take_readings(s, ledger.readings());
-      chained_.push_back(&prepare(s, owner_.ladders_[s].top()));
+      relayed_.push_back(&prepare(s, owner_.ladders_[s].top()));
     }
-    ChainRun& run = chains_[&chain - plan_.chains.data()];
-    run.run(chained_, timing.watch != nullptr);
-    for (int s = chain.first; s <= chain.last; ++s) finish(s, *chained_[s - chain.first], ledger);
+    RelayRun& run = relays_[&relay - plan_.relays.data()];
+    run.run(relayed_, timing.watch != nullptr);
+    for (int s = relay.first; s <= relay.last; ++s) finish(s, *relayed_[s - relay.first], ledger);
     const double seconds = timing.now() - start;
-    for (int s = chain.first; timing.watch != nullptr && s <= chain.last; ++s) {
-      const double own = seconds * run.share(s - chain.first);
+    for (int s = relay.first; timing.watch != nullptr && s <= relay.last; ++s) {
+      const double own = seconds * run.share(s - relay.first);
       timing.note(plan_, s, plan_.stages[s], std::exchange(start, start + own), own);
     }
   }
@@ -247,8 +247,8 @@ class Executable::Call {
   std::vector<Place> places_;
   CallResources resources_;
   std::vector<std::array<std::unique_ptr<StageRun>, 2>> runs_;  // For each stage.
-  std::vector<ChainRun> chains_;
-  std::vector<StageRun*> chained_;  // Those of the chain that is running.
+  std::vector<RelayRun> relays_;
+  std::vector<StageRun*> relayed_;  // Those of the relay that is running.
   Report report_;
   std::thread::id user_;
 };

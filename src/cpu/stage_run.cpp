@@ -83,7 +83,7 @@ const PackedWeights* StageRun::find_weights(const WeightPacker& packer) {
 
 Interpreter& StageRun::interpreter(int worker) {
   std::unique_ptr<Interpreter>& own = interpreters_[worker];
-  if (!own) own = std::make_unique<Interpreter>(call_, resources_.windows[worker].data.data());
+  if (!own) own = std::make_unique<Interpreter>(call_, resources_.trays[worker].data.data());
   return *own;
 }
 

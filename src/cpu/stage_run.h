@@ -8,13 +8,13 @@ namespace tailfuse::cpu {
 
 // What the stages of one call share.
 struct CallResources {
-  struct alignas(64) Windows {
-    std::array<float*, kMostWindows> data;
+  struct alignas(64) Trays {
+    std::array<float*, kMostTrays> data;
   };
 
-  std::vector<Tensor> tensors;   // For each node.
-  std::vector<Arena> arenas;     // For each thread,
-  std::vector<Windows> windows;  // as are those of the chain that is running.
+  std::vector<Tensor> tensors;  // For each node.
+  std::vector<Arena> arenas;    // For each thread,
+  std::vector<Trays> trays;     // as are those of the relay that is running.
   WeightStore* frozen = nullptr;
 
   int threads() const { return length(arenas); }
@@ -36,7 +36,7 @@ class StageRun {
   void run();
   void finish();
 
-  // The parts of `run`, for a chain. The second needs the worker's arena to be in use.
+  // The parts of `run`, for a relay. The second needs the worker's arena to be in use.
   void open_reductions();
   void run_rows(int worker, Index sample, Range rows) {
     interpreter(worker).run_rows(sample, rows);

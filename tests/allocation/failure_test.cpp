@@ -105,7 +105,7 @@ TEST(WarmCall, AllocatesNothingForItsStages) {
   const std::vector<Input> inputs = {
       {values.data(), shape}, {values.data(), {48, 48, 1, 1}}, {values.data(), {48, 1, 3, 3}}};
   const std::vector<Output> outputs = {{result.data(), shape}};
-  const auto allocations = [&](int blocks) {
+  const auto allocations = [&](int blocks, bool carries) {
     std::string text =
         "y0 = input f32[1, 48, 20, 20]\nw = param f32[48, 48, 1, 1]\nd = param f32[48, 1, 3, 3]\n";
     for (int i = 0; i < blocks; ++i) {
@@ -115,14 +115,15 @@ TEST(WarmCall, AllocatesNothingForItsStages) {
                      ", axes=[2, 3], keepdim=true)\ns", i, " = conv(m", i, ", w)\ny", i + 1,
                      " = mul(c", i, ", s", i, ")\n");
     }
-    const Program program =
-        compile(Graph::parse(concat(text, "return y", blocks)), {.freeze = true});
+    const Program program = compile(Graph::parse(concat(text, "return y", blocks)),
+                                    {.rewrites = {{"carry_rows", carries}}, .freeze = true});
     for (int call = 0; call < 2; ++call) program.run(inputs, outputs, {.threads = 1});
     const long before = allocations_until_failure;
     program.run(inputs, outputs, {.threads = 1});
     return before - allocations_until_failure;
   };
-  EXPECT_EQ(allocations(6), allocations(2));
+  for (const bool carries : {false, true})
+    EXPECT_EQ(allocations(6, carries), allocations(2, carries));
 }
 
 }  // namespace

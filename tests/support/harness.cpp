@@ -84,13 +84,13 @@ cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strid
                           .probed = policy.probed});
   for (int s = 0; s < length(plan.stages); ++s) {
     cpu::Stage& stage = plan.stages[s];
-    const bool is_chained = plan.chain_of(s) != nullptr;
+    const bool is_relayed = plan.relay_of(s) != nullptr;
     if (stage.contraction)
-      upset_contraction(plan, is_chained ? cpu::Policy{} : policy, machine, random, stage);
+      upset_contraction(plan, is_relayed ? cpu::Policy{} : policy, machine, random, stage);
     Shape tile = stage.domain;
     for (Index& extent : tile)
       extent = random.between(1, random.one_in(2) ? extent : ceil_div(extent, 3));
-    if (is_chained) tile[0] = 1;
+    if (is_relayed) tile[0] = 1;
     cpu::set_tile(plan.graph, tile, stage);
     for (int axis = 0; axis < stage.rank(); ++axis)
       stage.task[axis] = random.between(1, stage.tile_counts[axis]);

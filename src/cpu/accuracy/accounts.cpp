@@ -108,7 +108,7 @@ Accounts::Accounts(const Schedule& plan, const Kernels& kernels) : rounds(plan.s
     const auto [stage, step, in_intake] = born[id];
     if (link.shut && step && plan.stages[stage].steps[*step].stored && paths.axes[id] >= 0 &&
         placement.channel_offsets.empty() && paths.mixed[id] &&
-        (plan.chain_of(stage) == nullptr || plan.chain_of(stage)->last == stage)) {
+        (plan.relay_of(stage) == nullptr || plan.relay_of(stage)->last == stage)) {
       rounds[stage + 1].gates.emplace_back(
           id, OpenMeter(graph[id].shape, placement.strides, paths.axes[id]));
     }

@@ -33,20 +33,21 @@ struct Coefficients {
     double instruction = 0.56;  // For each that the op table counts, on one vector.
     double intake = 1.5;        // At least, for an op of an intake on one cell.
     double merged = 20;         // For each float of a partial result.
-    double deferred = 0.25;     // Factor: the passes over memory of a step left to a later stage.
+    double one_pass = 0.15;  // Factor: the part of its tiles that a single pass keeps in the cache.
+    double deferred = 0.25;  // Factor: the passes over memory of a step left to a later stage.
     double transposing = 0.6;   // Factor: the worth of a lane axis that is not contiguous,
     double across_lanes = 0.8;  // and of one that is reduced.
     double budget = 1500;       // For each node that a call follows errors through, on one core.
     double saved = 0.01;        // By a fast method, for each FLOP of the direct one.
   } stage;
   struct {
-    double past_l2 = 5;            // Saved, for each line that a chain keeps in L2,
+    double past_l2 = 5;            // Saved, for each line that a relay keeps in L2,
     double distant = 7;            // and more for it.
-    double l2_reach = 0.8;         // Factor: for the windows and the weights.
+    double l2_reach = 0.8;         // Factor: for the trays and the weights.
     double starts = 1.5;           // Factor: how often each thread starts anew.
     double wait = 0.3;             // Factor: the part of a turn spent waiting.
     double least_positions = 160;  // Factor: those of a tile.
-  } chain;
+  } relay;
   struct {
     double slowdown = 1.15;       // Factor: of the micro-kernel against the peak.
     double narrow_panel = 0.063;  // Factor: more, for each empty slab beside a full one.

@@ -14,6 +14,13 @@ double arithmetic_cycles(const Node& node, const Machine& machine) {
   return ir::info(node.op).cost * machine.vectors_per_cell() * machine.costs->stage.instruction;
 }
 
+// Such a stage seldom has a tile in scratch, since it works on its tensors where they lie.
+bool is_one_pass(const Stage& stage) {
+  const auto count = std::ranges::count_if(stage.steps, computes);
+  return !stage.contraction && stage.has_whole_rows &&
+         (count == 1 || count == std::ranges::count(stage.steps, Action::map, &Step::action));
+}
+
 // Some ways to share `tiles` evenly among tasks.
 Shape task_extents(Index tiles) {
   Shape extents;
@@ -79,7 +86,7 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
     most = std::max(most, cells(stage, s));
   }
   const double footprint = std::reduce(slot_cells.begin(), slot_cells.end()) * kCellBytes;
-  const double pass = cycles_per_cell(footprint, machine_);
+  const double pass = cycles_per_cell(footprint * (is_one_pass(stage) ? k.one_pass : 1), machine_);
 
   double tail = 0;
   for (int s = 0; s < length(stage.steps); ++s) {

@@ -183,8 +183,9 @@ void copy_rows(const Plane plane) {
   }
 }
 
-// Rows of at least kWidth, from every other float.
-inline void copy_evens(const Plane plane) {
+// Rows of at least kWidth, from every other float. Another thread may be writing those in between,
+// which it loads and drops.
+__attribute__((no_sanitize("thread"))) inline void copy_evens(const Plane plane) {
   for (Index row = 0; row < plane.outer.count; ++row) {
     float* const out = plane.out + row * plane.outer.stride[0];
     const float* const in = plane.in[0] + row * plane.outer.stride[1];

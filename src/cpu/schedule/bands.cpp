@@ -128,7 +128,7 @@ std::optional<Banding> try_bands(Schedule& plan, int s, int threads, bool forced
   constexpr Index kTasksPerThread = 4;  // Threads wait for each other after each band.
   const Stage& stage = plan.stages[s];
   const Step* const result = fresh_result(plan, s);
-  if (result == nullptr || plan.chain_of(s) != nullptr || !uses_up_its_input(plan, s))
+  if (result == nullptr || plan.relay_of(s) != nullptr || !uses_up_its_input(plan, s))
     return std::nullopt;
   const int input = plan.placements[stage.intake.source].buffer - plan.first_workspace;
   if (!forced && plan.workspaces[input].floats < kLeastFloats) return std::nullopt;

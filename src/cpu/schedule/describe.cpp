@@ -11,8 +11,8 @@ std::string megabytes(Index floats) {
                 " MB");
 }
 
-std::string describe_destination(const Schedule& plan, const Chain* chain, const Step& step) {
-  if (chain != nullptr && chain->window_of(step.node) >= 0) return "carried in the cache";
+std::string describe_destination(const Schedule& plan, const Relay* relay, const Step& step) {
+  if (relay != nullptr && relay->tray_of(step.node) >= 0) return "carried in the cache";
   const int buffer = plan.placements[step.node].buffer;
   return concat(step.open ? "merged across tiles, " : "", "stored to ",
                 buffer < plan.first_workspace
@@ -28,11 +28,11 @@ std::string describe(const Schedule& plan) {
   double flops = 0;
   for (int s = 0; s < length(plan.stages); ++s) {
     const Stage& stage = plan.stages[s];
-    const Chain* const chain = plan.chain_of(s);
+    const Relay* const relay = plan.relay_of(s);
     text += concat("stage ", s + 1, ": ", element_count(stage.tile_counts), " tiles of ",
                    stage.tile, " over ", stage.domain, ", lanes along axis ", stage.lane_axis,
-                   chain != nullptr ? concat(", in the chain of stages ", chain->first + 1, " to ",
-                                             chain->last + 1)
+                   relay != nullptr ? concat(", in the relay of stages ", relay->first + 1, " to ",
+                                             relay->last + 1)
                                     : "",
                    stage.bands.empty()
                        ? ""
@@ -51,7 +51,7 @@ std::string describe(const Schedule& plan) {
       std::vector<std::string> remarks;
       if (step.action == Action::contract) remarks.push_back(stage.method().describe(stage));
       if (step.absorbed) remarks.emplace_back("in registers");
-      if (step.stored) remarks.push_back(describe_destination(plan, chain, step));
+      if (step.stored) remarks.push_back(describe_destination(plan, relay, step));
       text += concat("  ", graph.name(step.node), " = ", ir::print_definition(graph, step.node),
                      remarks.empty() ? "" : "  # ", join(remarks, "; "), "\n");
       flops += ir::flops(graph, node);

@@ -63,10 +63,10 @@ void write_through(const Schedule& plan, Stage& stage);
 // What a stage reads from memory, and writes there.
 plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage);
 
-// Makes chains of stages, and gives those other tiles. It comes before there are workspaces.
-void find_chains(Schedule& plan, Use use);
+// Makes relays of stages, and gives those other tiles. It comes before there are workspaces.
+void find_relays(Schedule& plan, Use use);
 
-// Gives every stored value a workspace. Those of a chain's windows have no size.
+// Gives every stored value a workspace. Those of a relay's trays have no size.
 void assign_workspaces(Schedule& plan);
 
 // Sets the workspaces' offsets and their total, once the tiles are final. A convolution may then

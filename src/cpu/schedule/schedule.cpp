@@ -141,7 +141,7 @@ Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides
       machine, policy};
   Scheduler(plan).run();
   drop_unprofitable_methods(plan);
-  find_chains(plan, policy.use("carry_rows"));
+  find_relays(plan, policy.use("carry_rows"));
   assign_workspaces(plan);
   lay_out_with_bands(plan, machine.threads, policy.use("overwrite_input"));
   return plan;

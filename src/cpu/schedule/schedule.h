@@ -7,10 +7,10 @@
 
 namespace tailfuse::cpu {
 
-inline constexpr int kMostWindows = 16;  // Of a chain.
+inline constexpr int kMostTrays = 16;  // Of a relay.
 
 // Values that never lie in memory as a whole. Each thread holds a few of their rows at a time.
-struct Window {
+struct Tray {
   std::vector<Id> values;  // One, or a join and its operands.
   Index rows = 0;
   Index pitch = 0;
@@ -18,16 +18,16 @@ struct Window {
 
 // Stages through which each thread carries its rows, without waiting for the others in between.
 // Their tiles have one sample each.
-struct Chain {
+struct Relay {
   int first = 0;
   int last = 0;
-  std::vector<Window> windows{};
+  std::vector<Tray> trays{};
 
   // Or -1.
-  int window_of(Id id) const {
-    const auto found = std::ranges::find_if(
-        windows, [&](const Window& window) { return contains(window.values, id); });
-    return found == windows.end() ? -1 : static_cast<int>(found - windows.begin());
+  int tray_of(Id id) const {
+    const auto found =
+        std::ranges::find_if(trays, [&](const Tray& tray) { return contains(tray.values, id); });
+    return found == trays.end() ? -1 : static_cast<int>(found - trays.begin());
   }
 };
 
@@ -35,13 +35,13 @@ struct Schedule : plan::Plan {
   Machine machine{};  // What it was made for,
   Policy policy{};    // and under which policy.
   std::vector<Stage> stages{};
-  std::vector<Chain> chains{};
+  std::vector<Relay> relays{};
   Index workspace_floats = 0;
 
   // Or null.
-  const Chain* chain_of(int stage) const {
-    const auto found = std::ranges::lower_bound(chains, stage, {}, &Chain::last);
-    return found != chains.end() && found->first <= stage ? &*found : nullptr;
+  const Relay* relay_of(int stage) const {
+    const auto found = std::ranges::lower_bound(relays, stage, {}, &Relay::last);
+    return found != relays.end() && found->first <= stage ? &*found : nullptr;
   }
 
   // Whether the value lies in memory as whole cells, with this axis in their lanes.

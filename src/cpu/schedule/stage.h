@@ -8,7 +8,7 @@
 
 namespace tailfuse::cpu {
 
-inline constexpr int kRowAxis = 2;  // Along which a chain of stages advances.
+inline constexpr int kRowAxis = 2;  // Along which a relay advances.
 
 enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce, window };
 

@@ -20,23 +20,23 @@ Range source_rows(const ir::Graph& graph, const Stage& stage, Range rows) {
   return rows;
 }
 
-// For each window, the rows that some tiles read, and those that they read or write.
+// For each tray, the rows that some tiles read, and those that they read or write.
 struct Touches {
-  std::array<Range, kMostWindows> read{};
-  std::array<Range, kMostWindows> all{};
+  std::array<Range, kMostTrays> read{};
+  std::array<Range, kMostTrays> all{};
 };
 
-void add_touches(const ir::Graph& graph, const Chain& chain, const Stage& stage, Range tiles,
+void add_touches(const ir::Graph& graph, const Relay& relay, const Stage& stage, Range tiles,
                  std::vector<Range>& ranges, Touches& touches) {
   const auto add = [&](Id id, Range rows, bool reads) {
-    const int window = chain.window_of(id);
-    if (window < 0) return;
-    touches.all[window].widen(rows);
-    if (reads) touches.read[window].widen(rows);
+    const int tray = relay.tray_of(id);
+    if (tray < 0) return;
+    touches.all[tray].widen(rows);
+    if (reads) touches.read[tray].widen(rows);
   };
   for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
     needed_ranges(graph, stage, kRowAxis, tile, ranges);
-    if (chain.window_of(stage.intake.source) >= 0)
+    if (relay.tray_of(stage.intake.source) >= 0)
       add(stage.intake.source, source_rows(graph, stage, ranges[0]), true);
     for (int s = 0; s < length(stage.steps); ++s) {
       const Step& step = stage.steps[s];
@@ -47,15 +47,15 @@ void add_touches(const ir::Graph& graph, const Chain& chain, const Stage& stage,
 }
 
 // The rows of the stage's tiles that write what has been read.
-Range writers_of(const Chain& chain, const Stage& stage, const Touches& touches) {
+Range writers_of(const Relay& relay, const Stage& stage, const Touches& touches) {
   Range tiles;
   for (const Step& step : stage.steps) {
-    const int window = step.stored ? chain.window_of(step.node) : -1;
-    if (window < 0 || touches.read[window].empty()) continue;
+    const int tray = step.stored ? relay.tray_of(step.node) : -1;
+    if (tray < 0 || touches.read[tray].empty()) continue;
     const auto owner = [&](Index row) {
       return (row + step.lead[kRowAxis]) / step.share[kRowAxis];
     };
-    tiles.widen({owner(touches.read[window].begin), owner(touches.read[window].end - 1) + 1});
+    tiles.widen({owner(touches.read[tray].begin), owner(touches.read[tray].end - 1) + 1});
   }
   return tiles;
 }
@@ -73,7 +73,7 @@ void make_monotonic(std::vector<Range>& ranges, Index limit) {
 
 }  // namespace
 
-Timetable::Timetable(const ir::Graph& graph, const Chain& chain, std::span<const Stage> stages,
+Timetable::Timetable(const ir::Graph& graph, const Relay& relay, std::span<const Stage> stages,
                      Range turns)
     : tiles_(stages.size(), std::vector<Range>(turns.size())) {
   const Index count = turns.size();
@@ -84,24 +84,24 @@ Timetable::Timetable(const ir::Graph& graph, const Chain& chain, std::span<const
   for (int s = length(stages) - 1; s >= 0; --s) {
     for (Index turn = 0; turn < count; ++turn) {
       tiles_[s][turn] = s + 1 == length(stages) ? Range{turns.begin + turn, turns.begin + turn + 1}
-                                                : writers_of(chain, stages[s], at_first[turn]);
+                                                : writers_of(relay, stages[s], at_first[turn]);
     }
     make_monotonic(tiles_[s], stages[s].tile_counts[kRowAxis]);
     for (Index turn = 0; turn < count; ++turn) {
-      add_touches(graph, chain, stages[s], tiles(s, turn, false), ranges, at_first[turn]);
-      add_touches(graph, chain, stages[s], tiles(s, turn, turn > 0), ranges, following[turn]);
+      add_touches(graph, relay, stages[s], tiles(s, turn, false), ranges, at_first[turn]);
+      add_touches(graph, relay, stages[s], tiles(s, turn, turn > 0), ranges, following[turn]);
     }
   }
-  held_.assign(chain.windows.size(), std::vector<Held>(count));
-  for (int w = 0; w < length(chain.windows); ++w) {
+  held_.assign(relay.trays.size(), std::vector<Held>(count));
+  for (int t = 0; t < length(relay.trays); ++t) {
     ranges.clear();
-    for (const Touches& touches : at_first) ranges.push_back(touches.all[w]);
-    Index kept = chain.windows[w].rows;
+    for (const Touches& touches : at_first) ranges.push_back(touches.all[t]);
+    Index kept = relay.trays[t].rows;
     make_monotonic(ranges, kept);
     for (Index turn = count - 1; turn >= 0; --turn) {
-      if (const Range next = following[turn].all[w]; !next.empty())
+      if (const Range next = following[turn].all[t]; !next.empty())
         kept = std::min(kept, next.begin);
-      held_[w][turn] = {ranges[turn], kept};
+      held_[t][turn] = {ranges[turn], kept};
     }
   }
 }
@@ -111,9 +111,9 @@ Range Timetable::tiles(int stage, Index turn, bool follows_on) const {
   return {follows_on ? std::max(all.begin, tiles_[stage][turn - 1].end) : all.begin, all.end};
 }
 
-Index Timetable::most_rows(int window) const {
+Index Timetable::most_rows(int tray) const {
   Index most = 0;
-  for (const Held& held : held_[window]) most = std::max(most, held.rows.size());
+  for (const Held& held : held_[tray]) most = std::max(most, held.rows.size());
   return most;
 }
 

@@ -1,11 +1,11 @@
-// When each stage of a chain runs which of its tiles, and which rows the windows hold meanwhile.
+// When each stage of a relay runs which of its tiles, and which rows the trays hold meanwhile.
 #pragma once
 
 #include "cpu/schedule/schedule.h"
 
 namespace tailfuse::cpu {
 
-// A sample passes through a chain in turns, one for each row of the last stage's tiles.
+// A sample passes through a relay in turns, one for each row of the last stage's tiles.
 class Timetable {
  public:
   struct Held {
@@ -13,14 +13,14 @@ class Timetable {
     Index kept = 0;  // Otherwise, those before this one are no longer needed.
   };
 
-  // `stages` are the chain's. The table holds only these turns, and numbers them from 0.
-  Timetable(const ir::Graph& graph, const Chain& chain, std::span<const Stage> stages, Range turns);
+  // `stages` are the relay's. The table holds only these turns, and numbers them from 0.
+  Timetable(const ir::Graph& graph, const Relay& relay, std::span<const Stage> stages, Range turns);
 
   Index turns() const { return length(tiles_.back()); }
-  // The rows of tiles that a stage, counted from the chain's first, runs in a turn.
+  // The rows of tiles that a stage, counted from the relay's first, runs in a turn.
   Range tiles(int stage, Index turn, bool follows_on) const;
-  const Held& held(int window, Index turn) const { return held_[window][turn]; }
-  Index most_rows(int window) const;
+  const Held& held(int tray, Index turn) const { return held_[tray][turn]; }
+  Index most_rows(int tray) const;
 
  private:
   std::vector<std::vector<Range>> tiles_;

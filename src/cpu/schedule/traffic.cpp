@@ -35,18 +35,18 @@ void assign_workspaces(Schedule& plan) {
   std::vector<plan::Traffic> traffic;
   traffic.reserve(plan.stages.size());
   for (const Stage& stage : plan.stages) traffic.push_back(traffic_of(plan.graph, stage));
-  // A chain's stages run at the same time, so none may write over what another reads.
-  for (const Chain& chain : plan.chains) {
-    for (int s = chain.first; s <= chain.last; ++s) {
+  // A relay's stages run at the same time, so none may write over what another reads.
+  for (const Relay& relay : plan.relays) {
+    for (int s = relay.first; s <= relay.last; ++s) {
       for (plan::Traffic::Write& write : traffic[s].writes) write.may_replace.clear();
-      if (s < chain.last)
-        std::ranges::copy(traffic[s].reads, std::back_inserter(traffic[chain.last].reads));
+      if (s < relay.last)
+        std::ranges::copy(traffic[s].reads, std::back_inserter(traffic[relay.last].reads));
     }
   }
   plan::assign_workspaces(plan, traffic);
-  for (const Chain& chain : plan.chains) {
-    for (const Window& window : chain.windows)
-      plan.workspaces[plan.placements[window.values[0]].buffer - plan.first_workspace].floats = 0;
+  for (const Relay& relay : plan.relays) {
+    for (const Tray& tray : relay.trays)
+      plan.workspaces[plan.placements[tray.values[0]].buffer - plan.first_workspace].floats = 0;
   }
 }
 

@@ -35,9 +35,9 @@ static int first_in_strips(const StageCall& call) {
   return first < last ? first : length(steps);
 }
 
-Interpreter::Interpreter(const StageCall& call, float* const* windows)
+Interpreter::Interpreter(const StageCall& call, float* const* trays)
     : call_(call),
-      layout_(call.kernels, call.stage, windows),
+      layout_(call.kernels, call.stage, trays),
       index_(layout_.rank(), -1),
       states_(call.stage.steps.size()),
       slots_(call.stage.slots),

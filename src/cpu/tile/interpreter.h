@@ -29,8 +29,8 @@ struct StageCall {
 
 class Interpreter {
  public:
-  // `windows` are as in TileLayout.
-  Interpreter(const StageCall& call, float* const* windows);
+  // `trays` are as in TileLayout.
+  Interpreter(const StageCall& call, float* const* trays);
 
   // Tasks and their tiles go with the lane axis fastest, so that neighbours share their input.
   void run(Index task);

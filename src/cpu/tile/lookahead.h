@@ -16,7 +16,7 @@ class Lookahead {
   void stop() { at_ = nullptr; }
   // Unless it has started already.
   void start_after(const Box& box, Tensor tensor) {
-    if (at_ != nullptr || tensor.window >= 0) return;
+    if (at_ != nullptr || tensor.tray >= 0) return;
     Index first = 0;
     Index span = 1;
     Index floats = 1;

@@ -17,9 +17,9 @@ struct Tensor {
   // These two are as in plan::Placement.
   const Shape* channel_offsets = nullptr;
   bool has_spare_channels = false;
-  // If it lies in a chain's window, it has no `data`, but starts so far into each thread's own.
-  int window = -1;
-  Index in_window = 0;
+  // If it lies in a relay's tray, it has no `data`, but starts so far into each thread's own.
+  int tray = -1;
+  Index in_tray = 0;
 };
 
 // A box of one value, as cells. Along the lane axis the box starts at a multiple of 16 and a
@@ -44,10 +44,10 @@ inline bool fills_lines(const Plane& plane) {
 // With Stage::has_whole_rows the slabs are innermost instead.
 class TileLayout {
  public:
-  // `windows` says where one thread's would start, if they held all rows of all samples.
-  TileLayout(const Kernels& kernels, const Stage& stage, float* const* windows = nullptr)
+  // `trays` says where one thread's would start, if they held all rows of all samples.
+  TileLayout(const Kernels& kernels, const Stage& stage, float* const* trays = nullptr)
       : kernels_(&kernels),
-        windows_(windows),
+        trays_(trays),
         rank_(stage.rank()),
         lane_axis_(stage.lane_axis),
         staggers_slabs_(!stage.contraction),
@@ -65,7 +65,7 @@ class TileLayout {
   }
 
   float* start_of(const Tensor& tensor) const {
-    return tensor.window < 0 ? tensor.data : windows_[tensor.window] + tensor.in_window;
+    return tensor.tray < 0 ? tensor.data : trays_[tensor.tray] + tensor.in_tray;
   }
 
   // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
@@ -94,7 +94,7 @@ class TileLayout {
   void scatter(const Tile& tile, Box box, Tensor to) const;
 
   const Kernels* kernels_;
-  float* const* windows_;
+  float* const* trays_;
   int rank_;
   int lane_axis_;
   bool staggers_slabs_;  // Contractions count on dense tiles.

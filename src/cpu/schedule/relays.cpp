@@ -9,7 +9,7 @@
 namespace tailfuse::cpu {
 namespace {
 
-constexpr int kLongestChain = 8;
+constexpr int kLongestRelay = 8;
 
 // Values that share memory: one that is stored, or a join and its operands.
 struct Home {
@@ -21,7 +21,7 @@ struct Home {
   bool may_be_carried = true;
 };
 
-// So that they can be in one chain with it, gathers move down to their first reader.
+// So that they can be in one relay with it, gathers move down to their first reader.
 void sink_gathers(Schedule& plan) {
   std::vector<Stage>& stages = plan.stages;
   for (auto stage = stages.end(); stage != stages.begin();) {
@@ -53,9 +53,9 @@ std::set<Id> gauged_values(const Schedule& plan) {
   return gauged;
 }
 
-class ChainFinder {
+class RelayFinder {
  public:
-  ChainFinder(Schedule& plan, bool forced)
+  RelayFinder(Schedule& plan, bool forced)
       : plan_(plan),
         graph_(plan.graph),
         forced_(forced),
@@ -68,22 +68,22 @@ class ChainFinder {
   void run() {
     const int count = length(plan_.stages);
     std::vector<double> saved(count + 1);
-    std::vector<std::optional<Chain>> starting(count);
+    std::vector<std::optional<Relay>> starting(count);
     for (int first = count - 1; first >= 0; --first) {
       saved[first] = saved[first + 1];
-      for (int last = first + 1; last < std::min(first + kLongestChain, count); ++last) {
-        std::optional<Chain> chain = outline(first, last);
-        const double own = chain ? saved_cycles(*chain) : 0;
-        if (own <= 0 || own + saved[last + 1] <= saved[first] || is_gauged(*chain)) continue;
+      for (int last = first + 1; last < std::min(first + kLongestRelay, count); ++last) {
+        std::optional<Relay> relay = outline(first, last);
+        const double own = relay ? saved_cycles(*relay) : 0;
+        if (own <= 0 || own + saved[last + 1] <= saved[first] || is_gauged(*relay)) continue;
         saved[first] = own + saved[last + 1];
-        starting[first] = std::move(chain);
+        starting[first] = std::move(relay);
       }
     }
     for (int s = 0; s < count; ++s) {
-      const std::optional<Chain>& chain = starting[s];
-      if (!chain) continue;
-      std::ranges::copy(by_rows(*chain), plan_.stages.begin() + s);
-      s = plan_.chains.emplace_back(*chain).last;
+      const std::optional<Relay>& relay = starting[s];
+      if (!relay) continue;
+      std::ranges::copy(by_rows(*relay), plan_.stages.begin() + s);
+      s = plan_.relays.emplace_back(*relay).last;
     }
   }
 
@@ -143,86 +143,86 @@ class ChainFinder {
            !(stage.contraction && stage.layer().is_linear);
   }
 
-  // With a window for all that the stages store, but for the last.
-  std::optional<Chain> outline(int first, int last) {
-    Chain chain{first, last};
+  // With a tray for all that the stages store, but for the last.
+  std::optional<Relay> outline(int first, int last) {
+    Relay relay{first, last};
     const Index samples = plan_.stages[last].domain[0];
     for (int s = first; s <= last; ++s) {
       const Stage& stage = plan_.stages[s];
       if (!may_be_link(stage) || stage.domain[0] != samples) return std::nullopt;
       for (const Step& step : stage.steps) {
-        if (s == last || !step.stored || chain.window_of(step.node) >= 0) continue;
+        if (s == last || !step.stored || relay.tray_of(step.node) >= 0) continue;
         const Home& home = home_of(step.node);
         if (!home.may_be_carried || home.first_stage < first || home.last_stage > last ||
             home.last_writer >= home.first_reader)
           return std::nullopt;
-        chain.windows.push_back({home.values, graph_[step.node].shape[kRowAxis],
-                                 plan_.placements[step.node].strides[kRowAxis]});
+        relay.trays.push_back({home.values, graph_[step.node].shape[kRowAxis],
+                               plan_.placements[step.node].strides[kRowAxis]});
       }
     }
-    return length(chain.windows) <= kMostWindows ? std::optional(chain) : std::nullopt;
+    return length(relay.trays) <= kMostTrays ? std::optional(relay) : std::nullopt;
   }
 
-  // Rows that two threads both compute would be read twice, and a window cannot be read whole.
-  bool is_gauged(const Chain& chain) {
+  // Rows that two threads both compute would be read twice, and a tray cannot be read whole.
+  bool is_gauged(const Relay& relay) {
     if (!gauged_) gauged_ = gauged_values(plan_);
     const auto is_read = [&](Id id) { return gauged_->contains(id); };
-    for (int s = chain.first; s <= chain.last; ++s) {
+    for (int s = relay.first; s <= relay.last; ++s) {
       const Stage& stage = plan_.stages[s];
-      if ((s < chain.last &&
+      if ((s < relay.last &&
            std::ranges::any_of(
                stage.steps,
                [&](const Step& step) { return computes(step) && is_read(step.node); })) ||
-          (s > chain.first && std::ranges::any_of(stage.intake.nodes, is_read)))
+          (s > relay.first && std::ranges::any_of(stage.intake.nodes, is_read)))
         return true;
     }
     return std::ranges::any_of(*gauged_, [&](Id id) {
       const std::vector<Id>& neighbours = home_of(id).values;
-      return !neighbours.empty() && chain.window_of(neighbours[0]) >= 0;
+      return !neighbours.empty() && relay.tray_of(neighbours[0]) >= 0;
     });
   }
 
-  // The chain's stages, with tiles of a few rows of one sample and all their channels.
-  std::span<const Stage> by_rows(const Chain& chain) {
+  // The relay's stages, with tiles of a few rows of one sample and all their channels.
+  std::span<const Stage> by_rows(const Relay& relay) {
     constexpr Index kLeastTurns = 4;
-    for (int s = chain.first; s <= chain.last; ++s) {
+    for (int s = relay.first; s <= relay.last; ++s) {
       if (!by_rows_[s].steps.empty()) continue;
       Stage& stage = by_rows_[s] = plan_.stages[s];
       Shape tile = stage.domain;
       tile[0] = tile[kRowAxis] = 1;
-      const auto least = static_cast<Index>(machine_.costs->chain.least_positions);
+      const auto least = static_cast<Index>(machine_.costs->relay.least_positions);
       tile[kRowAxis] = std::min(ceil_div(least, element_count(tile) / tile[1]),
                                 ceil_div(stage.domain[kRowAxis], kLeastTurns));
       force_tile(plan_, machine_, tile, stage);
     }
-    return std::span(by_rows_).subspan(chain.first, chain.last - chain.first + 1);
+    return std::span(by_rows_).subspan(relay.first, relay.last - relay.first + 1);
   }
 
   // By each core, against running the stages one after the other.
-  double saved_cycles(const Chain& chain) {
-    const auto& k = machine_.costs->chain;
+  double saved_cycles(const Relay& relay) {
+    const auto& k = machine_.costs->relay;
     const double l2 = real(machine_.l2_bytes);
-    const double samples = real(plan_.stages[chain.last].domain[0]);
+    const double samples = real(plan_.stages[relay.last].domain[0]);
     double saved = 0;
     double lines = 0;
-    for (const Window& window : chain.windows) {
-      const double bytes = samples * real(window.rows * window.pitch) * sizeof(float);
+    for (const Tray& tray : relay.trays) {
+      const double bytes = samples * real(tray.rows * tray.pitch) * sizeof(float);
       const double own = bytes / kCellBytes / machine_.cores;
       lines += own;
       saved += own * (k.past_l2 * spilled(own * kCellBytes, l2) +
                       k.distant * spilled(bytes, kSharedCacheBytes));
     }
     if (saved == 0 && !forced_) return 0;
-    const std::span<const Stage> stages = by_rows(chain);
+    const std::span<const Stage> stages = by_rows(relay);
     if (std::ranges::any_of(stages, [](const Stage& stage) { return stage.tile[0] > 1; })) return 0;
     if (forced_) return length(stages) - 1;
 
     const Index turns = stages.back().tile_counts[kRowAxis];
     if (turns < 2) return 0;
-    const Timetable middle(graph_, chain, stages, {turns / 2 - 1, turns / 2 + 1});
+    const Timetable middle(graph_, relay, stages, {turns / 2 - 1, turns / 2 + 1});
     double bytes = 0;
-    for (int w = 0; w < length(chain.windows); ++w)
-      bytes += real(middle.most_rows(w) * chain.windows[w].pitch) * sizeof(float);
+    for (int t = 0; t < length(relay.trays); ++t)
+      bytes += real(middle.most_rows(t) * relay.trays[t].pitch) * sizeof(float);
     for (int s = 0; s < length(stages); ++s) {
       const Stage& stage = stages[s];
       if (stage.contraction) {
@@ -230,7 +230,7 @@ class ChainFinder {
         bytes += real(element_count(graph_[weights].shape)) * sizeof(float);
       }
       // A thread that starts anew computes rows again, and at the end it waits for part of a turn.
-      const double per_row = plan_.stages[chain.first + s].cycles * machine_.cores /
+      const double per_row = plan_.stages[relay.first + s].cycles * machine_.cores /
                              (samples * real(stage.tile_counts[kRowAxis]));
       const double usual = real(stage.tile_counts[kRowAxis]) / real(turns);
       const double again = std::max(real(middle.tiles(s, 1, false).size()) - usual, 0.0);
@@ -251,10 +251,10 @@ class ChainFinder {
 
 }  // namespace
 
-void find_chains(Schedule& plan, Use use) {
+void find_relays(Schedule& plan, Use use) {
   if (use == Use::never) return;
   sink_gathers(plan);
-  ChainFinder(plan, use == Use::wherever_possible).run();
+  RelayFinder(plan, use == Use::wherever_possible).run();
 }
 
 }  // namespace tailfuse::cpu

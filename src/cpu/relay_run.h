@@ -1,4 +1,4 @@
-// Runs the stages of a chain together, call after call.
+// Runs the stages of a relay together, call after call.
 #pragma once
 
 #include "cpu/schedule/timetable.h"
@@ -6,9 +6,9 @@
 
 namespace tailfuse::cpu {
 
-class ChainRun {
+class RelayRun {
  public:
-  ChainRun(const Schedule& plan, const Chain& chain, CallResources& resources);
+  RelayRun(const Schedule& plan, const Relay& relay, CallResources& resources);
 
   // The stages have been prepared. If it is `timed`, it finds out each one's share of the time.
   void run(std::span<StageRun* const> stages, bool timed);
@@ -22,17 +22,17 @@ class ChainRun {
   };
   struct alignas(64) Worker {
     Index next_task = -1;  // That could go on from its latest.
-    std::vector<Rows> windows;
+    std::vector<Rows> trays;
     std::vector<double> seconds;
   };
 
-  void move_windows(int worker, Index sample, Index turn, bool follows_on);
+  void move_trays(int worker, Index sample, Index turn, bool follows_on);
 
   const Schedule& plan_;
-  const Chain& chain_;
+  const Relay& relay_;
   CallResources& resources_;
   Timetable table_;
-  std::vector<Index> room_;  // For each window, in rows.
+  std::vector<Index> room_;  // For each tray, in rows.
   std::vector<Worker> workers_;
 };
 

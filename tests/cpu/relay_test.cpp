@@ -7,7 +7,7 @@
 namespace tailfuse::testing {
 namespace {
 
-const cpu::Policy kChained{.forced = {{"carry_rows", true}}};
+const cpu::Policy kRelayed{.forced = {{"carry_rows", true}}};
 
 // Each layer reads the one before, and some an earlier one too.
 class RandomNetwork {
@@ -87,9 +87,9 @@ class RandomNetwork {
   std::vector<Shape> shapes_;
 };
 
-TEST(Chain, RandomNetworksMatchTheReference) {
+TEST(Relay, RandomNetworksMatchTheReference) {
   const Index count = from_environment("TAILFUSE_GRAPHS", 400) / 3;
-  Index chained = 0;
+  Index relayed = 0;
   for (Index seed = 0; seed < count && !HasFailure(); ++seed) {
     SCOPED_TRACE(concat("seed ", seed));
     Random random(seed);
@@ -105,9 +105,9 @@ TEST(Chain, RandomNetworksMatchTheReference) {
                       .upset = upset,
                       .outcome = &outcome});
     }
-    chained += outcome.plan.find("carried") != std::string::npos ? 1 : 0;
+    relayed += outcome.plan.find("carried") != std::string::npos ? 1 : 0;
   }
-  EXPECT_GT(chained, count / 2);
+  EXPECT_GT(relayed, count / 2);
 }
 
 std::string inverted_residual(Index side) {
@@ -124,19 +124,19 @@ std::string inverted_residual(Index side) {
     return y)");
 }
 
-TEST(Chain, IsChosenForLargeMapsAndNeedsNoWorkspaceForThem) {
+TEST(Relay, IsChosenForLargeMapsAndNeedsNoWorkspaceForThem) {
   const cpu::Policy policy{.otherwise = cpu::Use::if_it_pays};
   const cpu::Schedule large = plan_for(inverted_residual(160), {.cores = 2, .threads = 2}, policy);
-  ASSERT_EQ(length(large.chains), 1);
-  EXPECT_EQ(length(large.chains[0].windows), 2);
+  ASSERT_EQ(length(large.relays), 1);
+  EXPECT_EQ(length(large.relays[0].trays), 2);
   EXPECT_EQ(large.workspace_floats, 0);
-  EXPECT_TRUE(plan_for(inverted_residual(14), {.cores = 2, .threads = 2}, policy).chains.empty());
+  EXPECT_TRUE(plan_for(inverted_residual(14), {.cores = 2, .threads = 2}, policy).relays.empty());
   // Each of so many cores has its few rows in its cache in any case.
   EXPECT_TRUE(
-      plan_for(inverted_residual(160), {.cores = 64, .threads = 64}, policy).chains.empty());
+      plan_for(inverted_residual(160), {.cores = 64, .threads = 64}, policy).relays.empty());
 }
 
-TEST(Chain, GivesTheSameBitsOnAnyNumberOfThreads) {
+TEST(Relay, GivesTheSameBitsOnAnyNumberOfThreads) {
   const Graph graph = Graph::parse(inverted_residual(61));
   const Program program = compile(graph, {.rewrites = {{"carry_rows", true}}});
   Random random(0);
@@ -146,13 +146,13 @@ TEST(Chain, GivesTheSameBitsOnAnyNumberOfThreads) {
     EXPECT_EQ(run(program, graph, inputs, {.threads = threads})[0].values(), alone);
 }
 
-TEST(Chain, LeavesInMemoryWhatIsReadAfterIt) {
+TEST(Relay, LeavesInMemoryWhatIsReadAfterIt) {
   std::string text = inverted_residual(20);
   text.replace(text.find("return y"), 8, "return y, wide");
-  const cpu::Schedule plan = plan_for(text, {}, kChained);
-  ASSERT_EQ(length(plan.chains), 1);
-  EXPECT_EQ(plan.chains[0].first, 1);
-  expect_matches_reference(text, {}, kChained.forced);
+  const cpu::Schedule plan = plan_for(text, {}, kRelayed);
+  ASSERT_EQ(length(plan.relays), 1);
+  EXPECT_EQ(plan.relays[0].first, 1);
+  expect_matches_reference(text, {}, kRelayed.forced);
 }
 
 }  // namespace
