@@ -2,8 +2,10 @@
 
 namespace tailfuse::cpu {
 
-// The stores of two strips fit a core's queue.
-static constexpr Index kStripCells = 32;
+// Long enough for the hardware to follow each operand, unless the results go past the caches. The
+// stores of two strips must then fit a core's queue.
+static constexpr Index kStripCells = 256;
+static constexpr Index kStreamedCells = 32;
 
 void Strips::add(Op op, std::span<const Tile* const> operands) {
   maps_.push_back({layout_.kernels().map[static_cast<int>(op)], length(operands)});
@@ -30,8 +32,9 @@ void Strips::run_plane(const Box& box, const Tile& out, bool streams, Lookahead&
   const int across = layout_.axis_at(layout_.rank() - 1);
   const Index rows = across != lane ? box[across].size() : 1;
   const Index cells = layout_.cells_along(box, lane);
-  const Index cells_each = std::min(cells, kStripCells);
-  const Index rows_each = kStripCells / cells_each;
+  const Index most = streams ? kStreamedCells : kStripCells;
+  const Index cells_each = std::min(cells, most);
+  const Index rows_each = most / cells_each;
   const auto place = [&](Plane& plane, int side, const Tile* tile) {
     plane.inner.stride[side] = tile != nullptr ? tile->stride[lane] : kCell;
     plane.outer.stride[side] = tile != nullptr ? tile->stride[across] : cells_each * kCell;
