@@ -67,7 +67,7 @@ void Crew::serve(int worker) {
     }
     if ((entry & kOpen) == 0) continue;
     (*work_)(worker);
-    if ((entry_ -= kOneInside) == 0) entry_.notify_one();
+    if (entry_.fetch_sub(kOneInside) == kOneInside) entry_.notify_one();
   }
 }
 

@@ -12,7 +12,6 @@ namespace tailfuse::cpu {
 namespace {
 
 constexpr Index kHugeFloats = Index{8} << 20;
-constexpr Index kHugeOutput = Index{5} << 20;  // No stage waits for that.
 // A method that errs no more than the direct method spends nothing, unless its pattern matters. But
 // only up to this many times its allowance, as the direct method does better where one term is
 // huge.

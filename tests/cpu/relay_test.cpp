@@ -136,6 +136,18 @@ TEST(Relay, IsChosenForLargeMapsAndNeedsNoWorkspaceForThem) {
       plan_for(inverted_residual(160), {.cores = 64, .threads = 64}, policy).relays.empty());
 }
 
+TEST(Relay, IsChosenWhateverTheNumberOfThreads) {
+  for (Index side = 30; side < 120; side += 3) {
+    const auto stages_relayed = [&](int threads) {
+      const cpu::Schedule plan = plan_for(inverted_residual(side), {.cores = 4, .threads = threads},
+                                          {.otherwise = cpu::Use::if_it_pays});
+      return plan.relays.empty() ? std::pair(0, 0)
+                                 : std::pair(plan.relays[0].first, plan.relays[0].last);
+    };
+    EXPECT_EQ(stages_relayed(1), stages_relayed(4)) << side;
+  }
+}
+
 TEST(Relay, GivesTheSameBitsOnAnyNumberOfThreads) {
   const Graph graph = Graph::parse(inverted_residual(61));
   const Program program = compile(graph, {.rewrites = {{"carry_rows", true}}});

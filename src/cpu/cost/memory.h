@@ -11,6 +11,8 @@ namespace tailfuse::cpu {
 
 inline constexpr double kCellBytes = kCell * sizeof(float);
 inline constexpr double kSharedCacheBytes = 8 << 20;
+// An output of so many floats is stored past the caches. No stage waits for it.
+inline constexpr Index kHugeOutput = Index{5} << 20;
 
 struct Machine {
   Index l1_bytes = Index{32} << 10;

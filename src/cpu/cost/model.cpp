@@ -6,7 +6,6 @@ namespace tailfuse::cpu {
 namespace {
 
 constexpr double kScratchBytes = 48 << 20;
-constexpr double kStreamedBytes = 20 << 20;  // Such results are stored past the caches.
 constexpr double kScratchBytesEach = 4 << 20;
 
 // For one cell.
@@ -51,8 +50,10 @@ CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& ma
     if (!strides_[s].empty() && stage.steps[s].action != Action::constant)
       note_lines(stage.steps[s].node);
   }
-  if (stage.intake.source >= 0) note_lines(stage.intake.source);
-  if (stage.intake.source >= 0) input_strides_ = plan.placements[stage.intake.source].strides;
+  if (stage.intake.source >= 0) {
+    note_lines(stage.intake.source);
+    input_strides_ = plan.placements[stage.intake.source].strides;
+  }
   if (stage.steps[0].action == Action::gather && strides_[0].empty()) strides_[0] = input_strides_;
   for (const Id id : stage.intake.nodes)
     intake_cycles_ += std::max(machine.costs->stage.intake, arithmetic_cycles(graph_[id], machine));
@@ -106,7 +107,7 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
     const double bytes = real(element_count(step.domain)) * sizeof(float);
     tail += cells(stage, s) * machine_.costs->memory.transposed *
             spilled(bytes, real(machine_.l2_bytes * machine_.threads)) *
-            (1 - spilled(bytes, kStreamedBytes));
+            (1 - spilled(bytes, real(kHugeOutput) * sizeof(float)));
   }
   // Past its share of scratch memory, a tile is taken only if no other will do.
   const double share = std::min(kScratchBytesEach, kScratchBytes / machine_.threads);

@@ -19,6 +19,7 @@ struct Home {
   int last_writer = -1;
   int first_reader = -1;
   bool may_be_carried = true;
+  bool is_gauged = false;
 };
 
 // So that they can be in one relay with it, gathers move down to their first reader.
@@ -125,7 +126,9 @@ class RelayFinder {
     // A contraction and an intake read all operands whole, but for the one that flows through them.
     std::vector<Id> readers = stage.intake.nodes;
     if (stage.contraction) readers.push_back(stage.steps[0].node);
-    bool flows = true;
+    // Circular padding would have each turn at either end need all rows.
+    bool flows =
+        std::ranges::count(readers, Op::circular_pad, [&](Id id) { return graph_[id].op; }) == 0;
     for (const Id reader : readers) {
       for (const Id id : graph_[reader].operands) {
         if (!contains(readers, id))
@@ -165,7 +168,10 @@ class RelayFinder {
 
   // Rows that two threads both compute would be read twice, and a tray cannot be read whole.
   bool is_gauged(const Relay& relay) {
-    if (!gauged_) gauged_ = gauged_values(plan_);
+    if (!gauged_) {
+      gauged_ = gauged_values(plan_);
+      for (const Id id : *gauged_) home_of(id).is_gauged = true;
+    }
     const auto is_read = [&](Id id) { return gauged_->contains(id); };
     for (int s = relay.first; s <= relay.last; ++s) {
       const Stage& stage = plan_.stages[s];
@@ -176,10 +182,8 @@ class RelayFinder {
           (s > relay.first && std::ranges::any_of(stage.intake.nodes, is_read)))
         return true;
     }
-    return std::ranges::any_of(*gauged_, [&](Id id) {
-      const std::vector<Id>& neighbours = home_of(id).values;
-      return !neighbours.empty() && relay.tray_of(neighbours[0]) >= 0;
-    });
+    return std::ranges::any_of(relay.trays,
+                               [&](const Tray& tray) { return home_of(tray.values[0]).is_gauged; });
   }
 
   // The relay's stages, with tiles of a few rows of one sample and all their channels.
@@ -230,8 +234,8 @@ class RelayFinder {
         bytes += real(element_count(graph_[weights].shape)) * sizeof(float);
       }
       // A thread that starts anew computes rows again, and at the end it waits for part of a turn.
-      const double per_row = plan_.stages[relay.first + s].cycles * machine_.cores /
-                             (samples * real(stage.tile_counts[kRowAxis]));
+      const double per_row =
+          stage.cycles * machine_.cores / (samples * real(stage.tile_counts[kRowAxis]));
       const double usual = real(stage.tile_counts[kRowAxis]) / real(turns);
       const double again = std::max(real(middle.tiles(s, 1, false).size()) - usual, 0.0);
       saved -= per_row * (k.starts * again + k.wait * usual);
@@ -243,7 +247,7 @@ class RelayFinder {
   Schedule& plan_;
   const ir::Graph& graph_;
   bool forced_;
-  Machine machine_;  // The tiles bear on rounding.
+  Machine machine_;  // With all cores, as the tiles bear on rounding.
   std::map<int, Home> homes_;
   std::vector<Stage> by_rows_;  // Each is made when it is first needed.
   std::optional<std::set<Id>> gauged_;
