@@ -25,8 +25,9 @@ struct Home {
 // So that they can be in one relay with it, gathers move down to their first reader.
 void sink_gathers(Schedule& plan) {
   std::vector<Stage>& stages = plan.stages;
-  for (auto stage = stages.end(); stage != stages.begin();) {
-    if ((--stage)->steps.size() > 1 || stage->steps[0].action != Action::gather) continue;
+  for (int s = length(stages) - 1; s >= 0; --s) {
+    const auto stage = stages.begin() + s;
+    if (stage->steps.size() > 1 || stage->steps[0].action != Action::gather) continue;
     const Id result = stage->steps[0].node;
     if (plan.placements[result].buffer >= 0) continue;
     const auto reader = std::find_if(stage + 1, stages.end(), [&](const Stage& later) {

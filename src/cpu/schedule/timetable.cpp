@@ -7,9 +7,10 @@ namespace {
 
 Range source_rows(const ir::Graph& graph, const Stage& stage, Range rows) {
   if (stage.contraction && !rows.empty()) rows = stage.steps[0].sliding[kRowAxis].input_range(rows);
-  for (auto id = stage.intake.nodes.rbegin(); id != stage.intake.nodes.rend(); ++id) {
-    if (graph[*id].kind() != Kind::gather) continue;
-    const ir::IndexMap map = ir::index_map(graph, graph[*id], kRowAxis);
+  for (int i = length(stage.intake.nodes) - 1; i >= 0; --i) {
+    const Node& node = graph[stage.intake.nodes[i]];
+    if (node.kind() != Kind::gather) continue;
+    const ir::IndexMap map = ir::index_map(graph, node, kRowAxis);
     Range read;
     for (Index row = rows.begin; row < rows.end; ++row) {
       if (const Index source = map.source(row); source != ir::IndexMap::kFill)
@@ -62,10 +63,9 @@ Range writers_of(const Relay& relay, const Stage& stage, const Touches& touches)
 
 // Widens the ranges so that neither of their ends ever moves back.
 void make_monotonic(std::vector<Range>& ranges, Index limit) {
-  for (auto range = ranges.rbegin(); range != ranges.rend(); ++range) {
-    const bool is_empty = range->empty();
-    if (!is_empty) limit = std::min(limit, range->begin);
-    *range = {limit, is_empty ? limit : range->end};
+  for (int i = length(ranges) - 1; i >= 0; --i) {
+    if (!ranges[i].empty()) limit = std::min(limit, ranges[i].begin);
+    ranges[i] = {limit, ranges[i].empty() ? limit : ranges[i].end};
   }
   for (int i = 1; i < length(ranges); ++i)
     ranges[i].end = std::max(ranges[i].end, ranges[i - 1].end);
