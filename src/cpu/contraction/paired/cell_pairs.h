@@ -132,14 +132,17 @@ TAILFUSE_INLINE void multiply_cell_chunk(const CellPairs& task, Index first, Ind
   const float* x = task.rows.values + first * kCell;
   const float* columns[2] = {task.slab + kSlabHead + lane,
                              task.slab + kSlabHead + lane + to_second};
-  const float* ahead = task.ahead;
-  const float* const end = ahead + task.terms;
+  constexpr int kFetches = fetches_per_cell(kWidth);
+  constexpr int kLinesEach = floats_per_fetch(kWidth) / kCell;
+  const Index* const end = offsets + task.terms / kCell * kFetches;
   const Index per_cell = task.rows.per_cell;
   do {
+    const float* ahead[kFetches];
+    for (int i = 0; i < kFetches; ++i) ahead[i] = task.ahead + offsets[i];
     unrolled<kCell / 2>([&](auto pair) __attribute__((always_inline)) {
-      unrolled<fetches_per_chunk(kWidth)>([&](auto i) __attribute__((always_inline)) {
-        if constexpr (i * (kCell / 2) / fetches_per_chunk(kWidth) == pair)
-          __builtin_prefetch(ahead + offsets[i], 0, 2);
+      unrolled<kFetches * kLinesEach>([&](auto i) __attribute__((always_inline)) {
+        if constexpr (i * (kCell / 2) / (kFetches * kLinesEach) == pair)
+          __builtin_prefetch(ahead[i / kLinesEach] + Index{i % kLinesEach} * kCell, 0, 2);
       });
       multiply_pair<kRows, 2 * pair>(sums, x, columns);
     });
@@ -147,7 +150,7 @@ TAILFUSE_INLINE void multiply_cell_chunk(const CellPairs& task, Index first, Ind
     columns[0] += Index{kCell} * kCell;
     columns[1] = kWidth < kCell ? columns[0] + kWidth : columns[1] + Index{kCell} * kCell;
     asm("" : "+r"(x), "+r"(columns[0]));
-  } while ((ahead += kCell) != end);
+  } while ((offsets += kFetches) != end);
 
   asm volatile("" : "+r"(notes)::"memory");  // Or it works out every address beforehand.
   notes += 2 * task.rows.pitch;
@@ -186,7 +189,7 @@ void multiply_cell_pairs(const CellPairs& task) {
   for (Index lane = 0; lane < kCell; lane += Index{2} * kWidth) {
     const Index* offsets = task.offsets;
     for (Index chunk = 0, first = 0; chunk < task.split.chunks;
-         ++chunk, offsets += fetches_per_chunk(kWidth)) {
+         ++chunk, offsets += task.terms / kCell * fetches_per_cell(kWidth)) {
       if (chunk < task.split.longer) {
         multiply_cell_chunk<kRows>(task, first, lane, offsets);
         first += kRows;

@@ -113,7 +113,10 @@ struct RowSource {
 // A slab of columns has a cell of scales and one of corrections, and goes on as [term][16].
 inline constexpr int kSlabHead = 2 * kCell;
 
-constexpr int fetches_per_chunk(int width) { return width == kCell ? 16 : 4; }
+// With each cell of terms, a chunk of rows prefetches so many stretches of memory, of this length.
+// Single lines from many places would hold the products up.
+constexpr int fetches_per_cell(int width) { return width == kCell ? 2 : 1; }
+constexpr int floats_per_fetch(int width) { return (width == kCell ? 8 : 4) * kCell; }
 
 // out[row][column] (+)= the product of rows and two vectors of columns. Rows of `out` are cells.
 struct CellPairs {
@@ -126,7 +129,7 @@ struct CellPairs {
   std::int64_t to_second_slab = 0;
   std::int64_t to_second_out = 0;
   bool accumulates = false;
-  // Each chunk takes the next few offsets, and prefetches `terms` floats from each.
+  // The stretches to prefetch start at these offsets, which the chunks take in turn.
   const float* ahead = nullptr;
   const std::int64_t* offsets = nullptr;
 };

@@ -63,7 +63,9 @@ class Streamed final : public Method {
     const double narrow =
         std::fmod(row_vectors, machine.panel_slabs * vectors) == 1 ? k.lone_vector : 0;
     const double l2 = real(machine.l2_bytes);
-    const double x_spill = spilled(row_slabs * kPassDepth * kCellBytes, k.l2_reach * l2);
+    const bool streams = pairs_ && streams_x(slabs * kCell, machine.l2_bytes);
+    const double x_spill =
+        streams ? 0 : spilled(row_slabs * kPassDepth * kCellBytes, k.l2_reach * l2);
     const bool takes_dots = rows <= kMostDotRows;
     const double per_term =
         takes_dots ? real(rows + 1) * vectors / kCell : (row_vectors + narrow) / 2;
@@ -97,8 +99,12 @@ class Streamed final : public Method {
     // passes, so the rounding does not depend on them. Pairs leave less time to wait for those
     // rows, so the next sweep's must fit too.
     const Index fits = machine.l2_bytes / (pairs_ ? 4 : 2) / (slabs * kCell * Index{sizeof(float)});
-    return {.per_piece = std::pow(7, levels_) * (std::hypot(products, memory) + sums) + fixed,
-            .loops = {.depth = std::max<Index>(fits / kPassDepth, 1) * kPassDepth}};
+    return {
+        .per_piece =
+            std::pow(7, levels_) *
+                ((streams ? products + k.unhidden * memory : std::hypot(products, memory)) + sums) +
+            fixed,
+        .loops = {.depth = std::max<Index>(fits / kPassDepth, 1) * kPassDepth}};
   }
 
   bool packs(const Stage&) const override { return false; }

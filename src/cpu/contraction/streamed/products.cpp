@@ -1,8 +1,8 @@
 #include "cpu/contraction/streamed/products.h"
 
+#include "base/cpu_info.h"
 #include "base/interruption.h"
 #include "cpu/contraction/contractor.h"
-#include "cpu/contraction/paired/inside.h"
 #include "cpu/dispatch.h"
 
 namespace tailfuse::cpu::streamed {
@@ -10,9 +10,11 @@ namespace {
 
 constexpr Index kRowPitch = kPassDepth + kCell;
 constexpr Index kPairSlab = paired::kSlabHead + kPassDepth * kCell;
-// Whole chunks of the paired micro-kernel. They share a panel of x while that is in the near
-// caches.
-constexpr Index kPairedChunk = 20;
+// Whole chunks of the paired micro-kernel, whose rows lie together.
+constexpr Index kGroup = 10;
+// So many share a panel of x, while that is in the near caches.
+constexpr Index kPairedChunk = 2 * kGroup;
+constexpr Index kChunkForStreamedX = 16 * kGroup;
 constexpr Index kSquare = Index{kCell} * kCell;
 
 }  // namespace
@@ -26,7 +28,6 @@ BlockProducts::BlockProducts(const Kernels& kernels, int levels, bool pairs, Ind
       sweep_depth_(std::min(sweep_depth, x.part_depth())),
       panel_rows_((pairs ? paired::slabs_at_once(kernels.vector_width) : kernels.panel_slabs) *
                   kCell),
-      chunk_(pairs ? kPairedChunk : kernels.accumulators / (panel_rows_ / kernels.vector_width)),
       x_(x),
       w_(w) {}
 
@@ -36,6 +37,10 @@ void BlockProducts::multiply(float* y, std::span<const float> bias) {
   const Index rows = x_.part_rows();
   peaks_.assign(rows * kCell, 0);
   const bool pairs = pairs_ != nullptr;
+  streams_x_ = pairs && streams_x(rows, cpu_info().l2_bytes);
+  chunk_ = streams_x_ ? kChunkForStreamedX
+           : pairs    ? kPairedChunk
+                      : kernels_.accumulators / (panel_rows_ / kernels_.vector_width);
   per_column_slab_ = pairs ? kSquare : staggered(rows * kCell);
   per_row_slab_ = pairs ? staggered(w_.part_rows() * kCell) : kSquare;
   const Index x_floats =
@@ -154,53 +159,83 @@ void BlockProducts::multiply_pass(StreamedProduct& task, const Sweep& sweep, Ind
 void BlockProducts::multiply_pairs(const Sweep& sweep, Index pass, Index first_column) {
   const Index count = std::min(chunk_, w_.part_rows() - first_column);
   const Range depth = sweep.pass(pass);
-  for (Index i = 0; i < count; ++i) {
-    w_sums_[pass].all.write(first_column + i, w_rows_ + i * kRowPitch);
-    w_sums_[pass].unmeasured.measure(first_column + i);
-  }
-  float* const notes = w_cells_ + chunk_ * kPassDepth;
-  pairs_->equalise_rows({w_cells_, chunk_ * kCell, notes, round_up(chunk_, kCell)},
-                        {w_rows_, kRowPitch, kCell, count, depth.size()});
+  equalise_w(w_sums_[pass], {first_column, first_column + count}, depth.size());
 
-  const bool wraps = pass + 1 == length(w_sums_);
-  const Sum& next = w_sums_[wraps ? 0 : pass + 1].all;
   const Index slabs = x_.part_rows() / kCell;
   const Index at_once = panel_rows_ / kCell;
-  const Index calls = ceil_div(slabs, at_once);
-  const RowSplit split = split_rows(count, paired::chunk_rows(kernels_.accumulators));
-  const Index each = split.chunks * paired::fetches_per_chunk(kernels_.vector_width);
-  // They go round the calls, so that memory works evenly.
-  fetches_.assign(calls * each, 0);
-  Index taken = 0;
-  const auto fetch = [&](const float* piece) {
-    if (piece == nullptr || taken == length(fetches_)) return;
-    fetches_[taken % calls * each + taken / calls] = piece - w_cells_;
-    ++taken;
-  };
-  for (int term = 0; term < next.terms(); ++term) {
-    for (Index i = 0; i < chunk_; ++i)
-      fetch(next.term(term, first_column + (wraps ? chunk_ : 0) + i));
-  }
-  std::ranges::for_each(pieces_, fetch);
-
+  const Index most = paired::chunk_rows(kernels_.accumulators);
   for (Index slab = 0; slab < slabs; slab += at_once) {
+    list_fetches(pass, first_column, slab / at_once);
+    fetches_.share_out(ceil_div(count, most), depth.size());
     const Index second = std::min(at_once, slabs - slab) - 1;
-    float* const out = product_ + slab * per_row_slab_ + first_column * kCell;
-    for (Index i = 0; i < count; ++i) {
-      __builtin_prefetch(out + i * kCell, 1);
-      __builtin_prefetch(out + i * kCell + second * per_row_slab_, 1);
+    for (Index first = 0; first < count; first += kGroup) {
+      const paired::CellRows<float> rows = w_group(first);
+      pairs_->multiply_cells(
+          {.rows = {rows.values, rows.per_cell, rows.notes, rows.pitch},
+           .split = split_rows(std::min(kGroup, count - first), most),
+           .terms = depth.size(),
+           .slab = x_sum_ + pair_slab(slab, pass),
+           .out = product_ + slab * per_row_slab_ + (first_column + first) * kCell,
+           .to_second_slab = second * kPairSlab,
+           .to_second_out = second * per_row_slab_,
+           .accumulates = depth.begin > 0,
+           .ahead = w_cells_,
+           .offsets = fetches_.from_chunk(first / most)});
     }
-    pairs_->multiply_cells({.rows = {w_cells_, chunk_ * kCell, notes, round_up(chunk_, kCell)},
-                            .split = split,
-                            .terms = depth.size(),
-                            .slab = x_sum_ + pair_slab(slab, pass),
-                            .out = out,
-                            .to_second_slab = second * kPairSlab,
-                            .to_second_out = second * per_row_slab_,
-                            .accumulates = depth.begin > 0,
-                            .ahead = w_cells_,
-                            .offsets = &fetches_[slab / at_once * each]});
   }
+}
+
+paired::CellRows<float> BlockProducts::w_group(Index first) const {
+  float* const values = w_cells_ + first * kRowPitch;
+  return {values, kGroup * kCell, values + kGroup * kPassDepth, kCell};
+}
+
+void BlockProducts::equalise_w(const WeightSums& sums, Range columns, Index depth) {
+  constexpr Index kRowsAhead = 4;
+  for (Index first = columns.begin; first < columns.end; first += kGroup) {
+    const Index count = std::min(kGroup, columns.end - first);
+    for (Index i = 0; i < count; ++i) {
+      for (int term = 0; streams_x_ && term < sums.all.terms(); ++term) {
+        const float* const later = sums.all.term(term, first + i + kRowsAhead);
+        for (Index k = 0; later != nullptr && k < depth; k += kCell)
+          __builtin_prefetch(later + k, 0, 2);
+      }
+      sums.all.write(first + i, w_rows_ + i * kRowPitch);
+      sums.unmeasured.measure(first + i);
+    }
+    pairs_->equalise_rows(w_group(first - columns.begin),
+                          {w_rows_, kRowPitch, kCell, count, depth});
+  }
+}
+
+// The calls for the panels share out the pieces, and the next pass's terms unless x streams. Each
+// also prefetches for the one after it.
+void BlockProducts::list_fetches(Index pass, Index first_column, Index call) {
+  const Index at_once = panel_rows_ / kCell;
+  const Index calls = ceil_div(x_.part_rows(), panel_rows_);
+  const bool wraps = pass + 1 == length(w_sums_);
+  const Index next_pass = wraps ? 0 : pass + 1;
+  const Index next_column = first_column + (wraps ? chunk_ : 0);
+  const auto fetch = [&](const float* start, Index floats) {
+    if (start != nullptr) fetches_.add(start - w_cells_, floats);
+  };
+  const bool is_last = call + 1 == calls;
+  const Index slab = is_last ? 0 : (call + 1) * at_once;
+  if (streams_x_) {
+    fetch(x_sum_ + pair_slab(slab, is_last ? next_pass : pass), at_once * kPairSlab);
+  } else {
+    const Sum& next = w_sums_[next_pass].all;
+    for (Index i = chunk_ * call / calls; i < chunk_ * (call + 1) / calls; ++i) {
+      for (int term = 0; term < next.terms(); ++term)
+        fetch(next.term(term, next_column + i), kPassDepth);
+    }
+  }
+  const Index pieces = length(pieces_);
+  for (Index i = pieces * call / calls; i < pieces * (call + 1) / calls; ++i)
+    fetch(pieces_[i], kPassDepth);
+  const Index column = is_last ? next_column : first_column;
+  for (Index i = 0; (is_last ? next_pass : pass) == 0 && i < at_once; ++i)
+    fetch(product_ + (slab + i) * per_row_slab_ + column * kCell, chunk_ * kCell);
 }
 
 Index BlockProducts::pair_slab(Index slab, Index pass) const {

@@ -7,7 +7,7 @@
 
 #include <span>
 
-#include "cpu/contraction/paired/kernels.h"
+#include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/streamed/kernels.h"
 #include "cpu/contraction/streamed/operand.h"
 
@@ -15,6 +15,12 @@ namespace tailfuse::cpu::streamed {
 
 // Up to so many rows are multiplied by dot products.
 inline constexpr Index kMostDotRows = 8;
+
+// Whether a pass over so many rows of x, and the next, are too large to wait in L2 for pairs. Their
+// panels are then prefetched, and each serves many more rows of w.
+inline bool streams_x(Index rows, Index l2_bytes) {
+  return 4 * rows * kPassDepth * Index{sizeof(float)} > l2_bytes;
+}
 
 class BlockProducts {
  public:
@@ -54,6 +60,9 @@ class BlockProducts {
   void run(const Sweep& sweep, const Sweep& next);
   void multiply_pass(StreamedProduct& task, const Sweep& sweep, Index pass, Index first_column);
   void multiply_pairs(const Sweep& sweep, Index pass, Index first_column);
+  void equalise_w(const WeightSums& sums, Range columns, Index depth);
+  void list_fetches(Index pass, Index first_column, Index call);
+  paired::CellRows<float> w_group(Index first) const;
 
   Index pair_slab(Index slab, Index pass) const;
   void prepare_x(const Sweep& sweep);
@@ -69,7 +78,8 @@ class BlockProducts {
   const std::vector<StrassenProduct>& products_;
   Index sweep_depth_;
   Index panel_rows_;
-  Index chunk_;  // The rows of w that the micro-kernel takes at once.
+  bool streams_x_ = false;
+  Index chunk_ = 0;  // The rows of w that go through the panels of x together.
   BlockOperand& x_;
   BlockOperand& w_;
   float* y_ = nullptr;
@@ -79,11 +89,11 @@ class BlockProducts {
   std::vector<Sum> x_sums_;           // Of the next sweep.
   std::vector<const float*> pieces_;  // Of x and y, to prefetch during the current pass.
   std::vector<float> peaks_;          // A cell for each row of a part.
-  std::vector<Index> fetches_;
+  paired::FetchList fetches_{kernels_.vector_width};
   Scratch work_;
   float* w_rows_ = nullptr;   // [row of a chunk][depth of a pass]
   float* x_rows_ = nullptr;   // [16][depth of a pass]
-  float* w_cells_ = nullptr;  // For pairs, the same equalised, and then their notes.
+  float* w_cells_ = nullptr;  // For pairs, the same equalised, in groups.
   float* x_sum_ = nullptr;    // [panel][depth][row of the panel], or for pairs [pass][slab]
   float* next_x_sum_ = nullptr;
   float* product_ = nullptr;   // [slab of 16 columns][slab of 16 rows][column][row]

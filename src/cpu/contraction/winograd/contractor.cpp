@@ -1,5 +1,4 @@
 #include "cpu/contraction/winograd/contractor.h"
-#include "cpu/contraction/paired/inside.h"
 #include "cpu/dispatch.h"
 
 namespace tailfuse::cpu::winograd {
@@ -277,14 +276,11 @@ void PatchContractor::multiply_points(Index count, float* out, Index out_per_poi
   next_point_ += count;
 }
 
-// The chunks of rows prefetch the next weights, in pieces as long as a row.
+// The chunks of rows prefetch the next weights.
 void PatchContractor::share_out_fetches() {
-  fetches_.resize(split_.chunks * paired::fetches_per_chunk(layout_.kernels().vector_width));
-  for (int i = 0; i < length(fetches_); ++i) {
-    fetches_[i] =
-        i % slabs_.size() * weights_per_slab_ +
-        std::min(i / slabs_.size() * contraction_.depth, weights_per_tap_ - contraction_.depth);
-  }
+  for (Index slab = 0; slab < slabs_.size(); ++slab)
+    fetches_.add(slab * weights_per_slab_, weights_per_tap_);
+  fetches_.share_out(split_.chunks, contraction_.depth);
 }
 
 void PatchContractor::multiply_in_pairs(Index number, float* out) {
@@ -305,7 +301,7 @@ void PatchContractor::multiply_in_pairs(Index number, float* out) {
                             .to_second_out = second * rows_.size() * kCell,
                             .accumulates = j > 0,
                             .ahead = weights + next,
-                            .offsets = fetches_.data()});
+                            .offsets = fetches_.from_chunk(0)});
   }
 }
 

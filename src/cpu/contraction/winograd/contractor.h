@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cpu/contraction/direct/contractor.h"
+#include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/winograd/algorithm.h"
 #include "cpu/contraction/winograd/input.h"
 #include "cpu/contraction/winograd/screen.h"
@@ -74,7 +75,7 @@ class PatchContractor final : public Contractor {
   std::vector<Patch> patches_;  // The same, less those that fail the screen.
   std::vector<Tap> taps_;
   std::vector<CellRun> runs_;
-  std::vector<Index> fetches_;
+  paired::FetchList fetches_{layout_.kernels().vector_width};
 
   Range rows_;   // Of the current products.
   Range slabs_;  // Likewise.
