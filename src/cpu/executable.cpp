@@ -17,6 +17,16 @@ constexpr Index kHugeFloats = Index{8} << 20;
 // huge.
 constexpr double kCreditOfGentleMethods = 8;
 
+// Whether the stage's inputs push its result out of the caches, as a huge one's single input does.
+bool crowds_caches(const ir::Graph& graph, const Stage& stage) {
+  const Step& last = stage.steps.back();
+  Index floats = element_count(graph[last.node].shape);
+  if (last.open || !last.stored || 2 * floats < kHugeOutput) return false;
+  for (const Step& step : stage.steps)
+    floats += step.action == Action::load ? element_count(graph[step.node].shape) : 0;
+  return floats >= 2 * kHugeOutput;
+}
+
 }  // namespace
 
 // It serves one call at a time.
@@ -45,6 +55,11 @@ class Executable::Call {
       } else {
         places_.push_back({id, -1, plan_.workspaces[place.buffer - given].offset + place.offset});
       }
+    }
+    for (const Stage& stage : plan_.stages) {
+      if (!crowds_caches(graph_, stage)) continue;
+      const Id result = stage.steps.back().node;
+      if (plan_.placements[result].buffer < given) resources_.tensors[result].is_huge = true;
     }
     for (const Relay& relay : plan_.relays) {
       relays_.emplace_back(plan_, relay, resources_);
