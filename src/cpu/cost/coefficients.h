@@ -15,6 +15,7 @@ struct Coefficients {
     double past_half_l2 = 1.5;   // more again,
     double past_l2 = 2;          // and more again.
     double l2_reach = 1.5;       // Factor, for that.
+    double wide_past_l1 = 0.9;   // For a tail on a core with wide units, in place of `past_l1`.
     double moved = 11;           // For a cell between a tensor and a tile.
     double moved_distant = 2.4;  // More for it.
     double transposed = 15;      // More for a cell stored across rows, between L2 and streaming.
@@ -29,7 +30,7 @@ struct Coefficients {
     double team = 8000;         // To start the threads, and to wait for them.
     double even_wait = 0.1;     // Factor: the part of a task spent waiting, with one each,
     double uneven_wait = 0.16;  // and otherwise.
-    double step = 500;          // To dispatch one step for one tile.
+    double step = 1000;         // To dispatch one step for one tile.
     double instruction = 0.56;  // For each that the op table counts, on one vector.
     double intake = 1.5;        // At least, for an op of an intake on one cell.
     double merged = 20;         // For each float of a partial result.
@@ -46,7 +47,7 @@ struct Coefficients {
     double l2_reach = 0.8;         // Factor: for the trays and the weights.
     double starts = 1.5;           // Factor: how often each thread starts anew.
     double wait = 0.3;             // Factor: the part of a turn spent waiting.
-    double least_positions = 160;  // Factor: those of a tile.
+    double least_positions = 100;  // Factor: those of a tile.
   } relay;
   struct {
     double slowdown = 1.15;       // Factor: of the micro-kernel against the peak.
@@ -178,12 +179,12 @@ struct Coefficients {
     double past_l2 = 0.1;        // and the part more where the packed rows are far.
     double l2_reach = 0.6;       // Factor, for that.
     double least_rows = 4;       // Factor: the rows' time that a chunk costs at least.
-    double panel = 150;          // For each panel of each pass,
+    double panel = 250;          // For each panel of each pass,
     double chunk = 15;           // more for each chunk of rows,
-    double finish = 4;           // more for each row,
+    double finish = 7;           // more for each row,
     double finish_past_l2 = 6;   // and more again.
-    double tile = 900;           // For each tile.
-    double row = 15;             // To pack a row for a pass,
+    double tile = 1700;          // For each tile.
+    double row = 28;             // To pack a row for a pass,
     double scale = 2;            // more for each vector of it,
     double gather = 5;           // and more again unless it lies in one piece.
     double run = 8;              // For each piece that it has then.
@@ -194,7 +195,7 @@ struct Coefficients {
     double write_distant = 16;   // and more again if they are packed ahead.
     double read_past_l2 = 1.5;   // For each line of packed weights,
     double read_distant = 4;     // and more for it.
-    double call = 12000;         // For each call.
+    double call = 18000;         // For each call.
   } pairs;
   struct {
     double slowdown = 1.03;  // Factor: of their micro-kernel against that of the other pairs.

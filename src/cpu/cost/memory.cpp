@@ -12,6 +12,12 @@ double cycles_per_cell(double footprint, const Machine& machine) {
          k.line * spilled(footprint, kSharedCacheBytes);
 }
 
+double tail_cycles_per_cell(double footprint, const Machine& machine) {
+  const auto& k = machine.costs->memory;
+  const double hidden = machine.has_wide_units ? k.past_l1 - k.wide_past_l1 : 0;
+  return cycles_per_cell(footprint, machine) - hidden * spilled(footprint, real(machine.l1_bytes));
+}
+
 double transfer_cycles(const Extents& extents, const Shape& strides, double tensor_floats,
                        const Machine& machine) {
   const auto& k = machine.costs->memory;

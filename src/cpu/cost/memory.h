@@ -48,6 +48,8 @@ inline double spilled(double footprint, double capacity) {
 
 // For one pass over cells, by the cache that they fit.
 double cycles_per_cell(double footprint, const Machine& machine);
+// The same for a step of a tail, which reads its cells in order.
+double tail_cycles_per_cell(double footprint, const Machine& machine);
 
 // For moving a box of `extents` to or from a tensor.
 double transfer_cycles(const Extents& extents, const Shape& strides, double tensor_floats,

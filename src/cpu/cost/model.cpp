@@ -87,7 +87,8 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
     most = std::max(most, cells(stage, s));
   }
   const double footprint = std::reduce(slot_cells.begin(), slot_cells.end()) * kCellBytes;
-  const double pass = cycles_per_cell(footprint * (is_one_pass(stage) ? k.one_pass : 1), machine_);
+  const double pass =
+      tail_cycles_per_cell(footprint * (is_one_pass(stage) ? k.one_pass : 1), machine_);
 
   double tail = 0;
   for (int s = 0; s < length(stage.steps); ++s) {
