@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "base/cpu_info.h"
+#include "cpu/contraction/streamed/products.h"
 #include "ir/text_form.h"
 #include "support/harness.h"
 
@@ -280,6 +282,40 @@ TEST(Strassen, FaintRowsAndColumnsKeepTheirRelativeAccuracy) {
       for (Index k = 0; k < 100; ++k) in[operand][300 + k] *= 1e-5f;
     };
     EXPECT_GT(run_forced(text, fade).retreats(), 0);
+  }
+}
+
+// The columns and the depth end in a short chunk, a short group and a short pass.
+TEST(Strassen, PairsAreRightWithTooManyRowsForTheCache) {
+  using namespace cpu::streamed;
+  constexpr Index kColumns = 370;
+  constexpr Index kDepth = 580;
+  Index rows = 37;
+  while (!streams_x(rows / 2, cpu_info().l2_bytes)) rows += 64;
+  Random random(0);
+  Arrays in =
+      random_inputs(ir::parse(layer("linear", {rows, kDepth}, {kColumns, kDepth}), "test"), random);
+  std::vector<float> x = in[0].values();
+  std::vector<float> w = in[1].values();
+  const Shape strides = {kDepth, 1};
+  for (const cpu::Kernels* kernels : all_kernels()) {
+    BlockOperand xs(*kernels, 1, kDepth);
+    BlockOperand ws(*kernels, 1, kDepth);
+    xs.reset({x.data(), &strides}, std::array{Range{0, rows}});
+    ws.reset({w.data(), &strides}, std::array{Range{0, kColumns}});
+    const Buffer y = allocate(xs.padded_rows() * ws.padded_rows());
+    BlockProducts(*kernels, 1, true, cpu::kPassDepth, xs, ws).multiply(y.get(), {});
+    double worst = 0;
+    for (Index i = 0; i < rows * kColumns; i += 7) {
+      const Index row = i / kColumns;
+      const Index column = i % kColumns;
+      double sum = 0;
+      for (Index k = 0; k < kDepth; ++k)
+        sum += double{x[row * kDepth + k]} * w[column * kDepth + k];
+      const float got = y.get()[(column / 16 * xs.padded_rows() + row) * 16 + column % 16];
+      worst = std::max(worst, error_ratio(got, sum));
+    }
+    EXPECT_LT(worst, 1) << kernels->name;
   }
 }
 

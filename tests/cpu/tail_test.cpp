@@ -144,5 +144,24 @@ TEST(Tail, HugeResultsAreRightAtEveryAlignment) {
   }
 }
 
+// So do smaller ones, where the stage reads enough besides.
+TEST(Tail, ResultsOfManyLargeInputsAreRightAtEveryAlignment) {
+  const Shape shape = {3, 900'016};
+  const Index count = element_count(shape);
+  std::vector<float> x(count + 2);
+  for (int i = 0; i < length(x); ++i) x[i] = static_cast<float>(i % 251 - 100);
+  const Program program = compile(
+      Graph::parse(concat("a = input f32", shape, "\nb = input f32", shape, "\nc = input f32",
+                          shape, "\nd = sub(a, b)\ny = mul(d, c)\nreturn y")));
+  const Buffer memory = allocate(count + 16);
+  for (const Index offset : {0, 5}) {
+    float* const y = memory.get() + offset;
+    program.run({{&x[0], shape}, {&x[1], shape}, {&x[2], shape}}, {{y, shape}});
+    Index wrong = 0;
+    for (Index i = 0; i < count; ++i) wrong += y[i] != (x[i] - x[i + 1]) * x[i + 2] ? 1 : 0;
+    EXPECT_EQ(wrong, 0) << "from float " << offset;
+  }
+}
+
 }  // namespace
 }  // namespace tailfuse::testing
