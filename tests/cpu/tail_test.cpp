@@ -121,6 +121,18 @@ TEST(Stage, LongerChainThanOneStageHolds) {
   expect_matches_reference(text + "return v250");
 }
 
+// The last maps shift their cells to the lines of each row, with operands of every kind.
+TEST(Tail, LongRowsMayEndAnywhereInACell) {
+  for (Index columns = 513; columns < 528; ++columns) {
+    const std::string inputs = concat("x = input f32", Shape{2, 3, columns}, "\ng = input f32",
+                                      Shape{columns}, "\nr = input f32[3, 1]\n");
+    for (const char* tail : {"y = mul(x, g)", "a = sub(x, r)\ny = tanh(a)", "y = softmax(x)",
+                             "y = layer_norm(x, g, g)", "y = batch_norm(x)"}) {
+      expect_matches_reference(concat(inputs, tail, "\nreturn y"));
+    }
+  }
+}
+
 // Results of this size go past the caches, in strips, whether or not their rows start on a line.
 TEST(Tail, HugeResultsAreRightAtEveryAlignment) {
   constexpr Index kRows = 1300;

@@ -31,6 +31,11 @@ struct Plane {
   std::int64_t ahead_per_cell = 0;
 };
 
+// The floats from `at` to the next start of a cache line.
+[[gnu::always_inline]] inline std::int64_t floats_to_line(const float* at) {
+  return static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(at) / sizeof(float) % kCell);
+}
+
 // Where one output position starts in the packed input and in the tile.
 struct Row {
   std::int64_t input = 0;

@@ -8,11 +8,6 @@ namespace tailfuse::cpu::TAILFUSE_ISA {
 
 #if defined(__AVX__)
 
-// The floats from `out` to the next start of a line.
-TAILFUSE_INLINE Index floats_to_line(const float* out) {
-  return static_cast<Index>(-reinterpret_cast<std::uintptr_t>(out) / sizeof(float) % kCell);
-}
-
 TAILFUSE_INLINE void stream_line(float* out, const float* in) {
   TAILFUSE_UNROLL
   for (int lane = 0; lane < kCell; lane += kWidth) stream(out + lane, Vec::load(in + lane));

@@ -18,7 +18,7 @@ static Index count_passes(const Stage& stage) {
 }
 
 // The first of the maps in a row with which a stage without a contraction ends. Returns the number
-// of steps if there are not several.
+// of steps if there is none.
 static int first_in_strips(const StageCall& call) {
   const std::vector<Step>& steps = call.stage.steps;
   const int last = length(steps) - 1;
@@ -32,7 +32,7 @@ static int first_in_strips(const StageCall& call) {
       break;
     first = before;
   }
-  return first < last ? first : length(steps);
+  return steps[last].action == Action::map ? first : length(steps);
 }
 
 Interpreter::Interpreter(const StageCall& call, float* const* trays)
@@ -44,7 +44,7 @@ Interpreter::Interpreter(const StageCall& call, float* const* trays)
       sizes_(call.meters.size()),
       reader_(layout_, call.intake),
       lookahead_(count_passes(call.stage)),
-      strips_(layout_),
+      strips_(layout_, lookahead_),
       first_in_strips_(first_in_strips(call)) {}
 
 void Interpreter::start_call() {
@@ -111,8 +111,9 @@ void Interpreter::run_tile() {
     }
     const Step& step = call_.stage.steps[s];
     if (empty || (step.kept && box == states_[s].tile.box)) continue;
-    if (s >= first_in_strips_ && !step.kept) {
-      if (s + 1 < length(states_)) continue;
+    const bool is_last = s + 1 == length(states_);
+    if (s >= first_in_strips_ && !step.kept && !is_last) continue;
+    if (s >= first_in_strips_ && !step.kept && (s > first_in_strips_ || is_ragged(box))) {
       run_strips(box);
     } else {
       compute(s, box);
@@ -139,8 +140,23 @@ void Interpreter::run_strips(const Box& box) {
     strips_.add(call_.graph[steps[s].node].op, std::span(operands).first(steps[s].operands.size()));
     before = s;
   }
-  const StepState& last = states_.back();
-  strips_.run(last.tile, last.is_borrowed && call_.tensors.back().is_huge, lookahead_);
+  StepState& last = states_.back();
+  const Tensor& result = call_.tensors.back();
+  const bool lands_ragged = is_ragged(box) && strips_.starts_anywhere();
+  if (lands_ragged) {
+    last.tile = layout_.in_memory(box, result);
+    last.is_borrowed = true;
+  }
+  strips_.run(last.tile, lands_ragged, last.is_borrowed && result.is_huge);
+}
+
+// Whether the last step stores long rows that end within a cell.
+bool Interpreter::is_ragged(const Box& box) const {
+  const Tensor& result = call_.tensors.back();
+  const int lane = layout_.lane_axis();
+  return call_.stage.steps.back().stored && box[lane].size() >= kLongRow &&
+         (*result.strides)[lane] == 1 && result.channel_offsets == nullptr &&
+         !layout_.lies_in_cells(box, result) && box == owned_box(length(states_) - 1);
 }
 
 Box Interpreter::owned_box(int s) const {

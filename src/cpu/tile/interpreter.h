@@ -53,6 +53,7 @@ class Interpreter {
   void run_tiles(const Box& tiles, int level);
   void run_tile();
   void run_strips(const Box& box);
+  bool is_ragged(const Box& box) const;
   bool has_rows_after(int s, const Box& box) const;
   bool borrows(int s, const Box& box) const;
   Box owned_box(int s) const;

@@ -9,7 +9,7 @@ namespace tailfuse::cpu {
 
 class Strips {
  public:
-  explicit Strips(const TileLayout& layout) : layout_(layout) {}
+  Strips(const TileLayout& layout, Lookahead& lookahead) : layout_(layout), lookahead_(lookahead) {}
 
   void start(const Box& box) {
     box_ = box;
@@ -17,8 +17,11 @@ class Strips {
   }
   // A null operand is the result of the map before.
   void add(Op op, std::span<const Tile* const> operands);
+  // Whether a cell of every operand may start at any lane. Then `out` may lie in a tensor whose
+  // rows end within a cell.
+  bool starts_anywhere() const;
   // With `streams`, the results go past the caches where they fill whole lines.
-  void run(const Tile& out, bool streams, Lookahead& lookahead);
+  void run(const Tile& out, bool is_ragged, bool streams);
 
  private:
   struct Map {
@@ -28,12 +31,25 @@ class Strips {
     Plane plane{};
   };
 
-  void run_from(int level, Box box, const Tile& out, bool streams, Lookahead& lookahead);
-  void run_plane(const Box& box, const Tile& out, bool streams, Lookahead& lookahead);
+  // So many cells of so many rows. It starts `shift` lanes into the first cell.
+  struct Strip {
+    Range rows;
+    Range cells;
+    Index shift = 0;
+  };
+
+  void run_from(int level, Box box);
+  void run_plane(const Box& box);
+  void run_ragged_row(Index row, Index lanes);
+  void run_strip(const Strip& strip, float* out, bool streams);
 
   const TileLayout& layout_;
+  Lookahead& lookahead_;
   Box box_{};
   std::vector<Map> maps_;
+  const Tile* out_ = nullptr;
+  bool is_ragged_ = false;
+  bool streams_ = false;
 };
 
 }  // namespace tailfuse::cpu
