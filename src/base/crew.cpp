@@ -46,12 +46,12 @@ std::uint32_t await_change(const std::atomic<std::uint32_t>& word, std::uint32_t
 
 }  // namespace
 
-void Crew::share(const Work& work) {
-  work_ = &work;
-  entry_ = kOpen;
+void Crew::share(Index count, const SharedLoop::Body& body) {
+  loop_.start(count, body);
+  entry_.store(kOpen, std::memory_order_release);
   round_ += 2;
   round_.notify_all();
-  work(0);
+  loop_.work(0);
   for (std::uint32_t inside = entry_ -= kOpen; inside != 0;) inside = await_change(entry_, inside);
 }
 
@@ -62,11 +62,12 @@ void Crew::dismiss() {
 
 void Crew::serve(int worker) {
   for (std::uint32_t round = 0; ((round = await_change(round_, round)) & kDismissed) == 0;) {
+    loop_.prefetch(worker);
     std::uint32_t entry = entry_;
     while ((entry & kOpen) != 0 && !entry_.compare_exchange_weak(entry, entry + kOneInside)) {
     }
     if ((entry & kOpen) == 0) continue;
-    (*work_)(worker);
+    loop_.work(worker);
     if (entry_.fetch_sub(kOneInside) == kOneInside) entry_.notify_one();
   }
 }

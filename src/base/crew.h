@@ -5,17 +5,18 @@
 
 #include <atomic>
 #include <cstdint>
-#include <functional>
+
+#include "base/shared_loop.h"
 
 namespace tailfuse {
 
 class Crew {
  public:
-  using Work = std::function<void(int worker)>;
+  explicit Crew(int threads) : loop_(threads) {}
 
-  // The leader calls work(0), and each thread that comes by before that returns calls it too.
-  // `work` must not throw.
-  void share(const Work& work);
+  // The leader works on the loop, and so does each thread that comes by before it has finished.
+  void share(Index count, const SharedLoop::Body& body);
+  const SharedLoop& loop() const { return loop_; }
   void dismiss();
 
   // What the other threads do until they are dismissed.
@@ -25,7 +26,7 @@ class Crew {
   // Both are as wide as a futex.
   alignas(64) std::atomic<std::uint32_t> round_ = 0;
   std::atomic<std::uint32_t> entry_ = 0;  // Whether it is open, and twice the threads inside.
-  const Work* work_ = nullptr;
+  SharedLoop loop_;
 };
 
 }  // namespace tailfuse

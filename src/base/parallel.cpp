@@ -1,10 +1,7 @@
 #include "base/parallel.h"
 
-#include <array>
-#include <atomic>
 #include <cstdlib>
 #include <exception>
-#include <memory_resource>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -26,38 +23,6 @@ namespace tailfuse {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-
-constexpr Index kMostBatches = 1 << 16;  // Of a loop's items.
-
-// The batches that a worker has yet to start. Other workers only shorten it.
-class alignas(64) Stretch {
- public:
-  void reset(Index begin, Index end) { ends_ = begin << 32 | end; }
-
-  // An eighth, and so ever less towards the end. Nothing is left once that is empty.
-  std::pair<Index, Index> take_some() {
-    for (Index ends = ends_; begin_of(ends) < end_of(ends);) {
-      const Index count = std::max<Index>((end_of(ends) - begin_of(ends)) / 8, 1);
-      if (ends_.compare_exchange_weak(ends, ends + (count << 32)))
-        return {begin_of(ends), begin_of(ends) + count};
-    }
-    return {};
-  }
-
-  void give_half_to(Stretch& idle) {
-    for (Index ends = ends_; begin_of(ends) < end_of(ends);) {
-      const Index middle = (begin_of(ends) + end_of(ends)) / 2;
-      if (ends_.compare_exchange_weak(ends, begin_of(ends) << 32 | middle))
-        return idle.reset(middle, end_of(ends));
-    }
-  }
-
- private:
-  static Index begin_of(Index ends) { return ends >> 32; }
-  static Index end_of(Index ends) { return ends & 0xFFFFFFFF; }
-
-  std::atomic<Index> ends_ = 0;
-};
 
 // The crew that this thread leads, while that waits for work.
 thread_local std::pair<Crew*, int> idle_crew{};
@@ -130,7 +95,7 @@ int thread_count(int requested) {
 
 void keep_threads_for(int threads, const std::function<void()>& body) {
   if (threads <= 1) return body();
-  Crew crew;
+  Crew crew(threads);
   std::exception_ptr error;
   const auto work = [&](int worker) {
     if (worker > 0) return crew.serve(worker);
@@ -155,47 +120,17 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
     }
     return;
   }
-  // Each worker starts on a stretch of its own, which is likely where it left the last loop's
-  // results in its cache. Then it takes over the far half of another's.
-  const Index each = ceil_div(count, kMostBatches);
-  const Index batches = ceil_div(count, each);
-  const Index sharers = std::min<Index>(threads, batches);
-  alignas(Stretch) std::array<std::byte, 128 * sizeof(Stretch)> room;
-  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
-  std::pmr::vector<Stretch> stretches(sharers, &memory);
-  for (Index i = 0; i < sharers; ++i)
-    stretches[i].reset(ceil_div(batches * i, sharers), ceil_div(batches * (i + 1), sharers));
-  std::atomic<bool> failed{false};
-  std::exception_ptr error;
-  Interruption* const interruption = Interruption::current();
-  const auto work = [&](int worker) {
-    if (worker >= sharers) return;
-    const Interruption::Cover cover(interruption);
-    try {
-      Stretch& own = stretches[worker];
-      for (Index other = 0; other < sharers && !failed;) {
-        if (const auto [begin, end] = own.take_some(); begin < end) {
-          for (Index item = begin * each; item < std::min(end * each, count); ++item) {
-            check_interruption();
-            body(item, worker);
-          }
-          other = 0;
-        } else if (++other < sharers) {
-          stretches[(worker + other) % sharers].give_half_to(own);
-        }
-      }
-    } catch (...) {
-      if (!failed.exchange(true)) error = std::current_exception();
-    }
-  };
   const auto led = std::exchange(idle_crew, {});
   if (led.second == threads) {
-    led.first->share(std::cref(work));
-  } else {
-    run_team(threads, std::cref(work));
+    led.first->share(count, body);
+    idle_crew = led;
+    return led.first->loop().rethrow_any_error();
   }
+  SharedLoop loop(threads);
+  loop.start(count, body);
+  run_team(threads, [&](int worker) { loop.work(worker); });
   idle_crew = led;
-  if (error) std::rethrow_exception(error);
+  loop.rethrow_any_error();
 }
 
 }  // namespace tailfuse

@@ -6,7 +6,8 @@ namespace tailfuse::cpu {
 
 StageRun::StageRun(const Schedule& plan, const Kernels& kernels, Ladder::Rung& rung,
                    std::vector<std::pair<int, const Meter*>> meters, CallResources& resources)
-    : rung_(rung),
+    : run_task_([this](Index task, int worker) { run_task(task, worker); }),
+      rung_(rung),
       resources_(resources),
       intake_(plan.graph, rung.stage.intake, resources.tensors),
       call_{.graph = plan.graph,
@@ -87,13 +88,30 @@ Interpreter& StageRun::interpreter(int worker) {
   return *own;
 }
 
+// The leader has just written all this. Between distant cores, waiting for each line in turn would
+// take a microsecond.
+void StageRun::prefetch(int worker) const {
+  const auto fetch = [](const void* begin, std::size_t bytes) {
+    const char* const first = static_cast<const char*>(begin);
+    for (std::size_t i = 0; i < bytes; i += kCell * sizeof(float)) __builtin_prefetch(first + i);
+    __builtin_prefetch(first + bytes - 1);
+  };
+  fetch(this, sizeof *this);
+  __builtin_prefetch(&resources_.arenas[worker], 1);
+  fetch(call_.tensors.data(), call_.tensors.size() * sizeof(Tensor));
+}
+
+void StageRun::run_task(Index task, int worker) {
+  prefetch(worker);
+  const Arena::Use use(resources_.arenas[worker]);
+  interpreter(worker).run(first_task_ + task);
+}
+
 void StageRun::run() {
   open_reductions();
   const auto run_tasks = [&](Range tasks) {
-    parallel_for(tasks.size(), resources_.threads(), [&](Index task, int worker) {
-      const Arena::Use use(resources_.arenas[worker]);
-      interpreter(worker).run(tasks.begin + task);
-    });
+    first_task_ = tasks.begin;
+    parallel_for(tasks.size(), resources_.threads(), run_task_);
   };
   if (call_.stage.bands.empty()) run_tasks({0, tasks_});
   for (const Range band : call_.stage.bands) run_tasks(band);

@@ -47,15 +47,19 @@ class StageRun {
 
  private:
   Interpreter& interpreter(int worker);
+  void prefetch(int worker) const;
+  void run_task(Index task, int worker);
   std::span<const float> find_bias();
   const PackedWeights* find_weights(const WeightPacker& packer);
 
+  const std::function<void(Index, int)> run_task_;
   Ladder::Rung& rung_;
   CallResources& resources_;
   IntakeOperands intake_;
   StageCall call_;
   std::vector<Id> nodes_;  // Of the steps.
   Index tasks_;
+  Index first_task_ = 0;                                    // Of the band that is running.
   std::vector<std::unique_ptr<Interpreter>> interpreters_;  // For each thread.
 
   Id weights_ = -1;
