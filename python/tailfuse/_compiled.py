@@ -1,7 +1,7 @@
 """One graph of fixed shapes, compiled, with any weights that it owns."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,8 @@ from tailfuse._timeline import Timeline, current_timeline
 
 def shape_of(tensor: Any, name: str) -> tuple[int, ...]:
     if type(tensor) is np.ndarray:
-        return cast(tuple[int, ...], tensor.shape)
+        shape: tuple[int, ...] = tensor.shape  # `cast` would build its type on every call.
+        return shape
     what = f"input {name}"
     if _tensors.is_lazy(tensor):
         return tuple(tensor.shape)
