@@ -8,16 +8,20 @@
 namespace tailfuse::rewrite {
 namespace {
 
+constexpr Index kLeastWide = 16;  // So many channels stay innermost.
+
 // The copies of the input must cost less than Winograd saves, and little must be lost where the
 // error budget does not let it run.
 bool splitting_pays(const Editor& editor, const Node& node) {
   constexpr double kMostPadding = 1.45;
   constexpr double kMostProducts = 0.6;
   constexpr double kLeastSavedPerInput = 64;
-  constexpr double kLeastFlops = 1e8;
   constexpr Index kLeastPositions = 256;
   constexpr double kPatch = 4;  // Outputs along an axis.
   const Shape kernel = editor[node.operands[1]].shape;
+  // Threads share the copies of one narrow sample by channels, and its convolution by rows. Unless
+  // it is large, they then spend what is saved on fetching from each other's caches.
+  const double least_flops = node.shape[0] == 1 && kernel[1] < kLeastWide ? 1e9 : 1e8;
   double padding = 1;
   double products = 1;
   auto uses = static_cast<double>(kernel[0]);  // Of an input.
@@ -32,7 +36,7 @@ bool splitting_pays(const Editor& editor, const Node& node) {
   }
   return padding <= kMostPadding && products <= kMostProducts &&
          uses * (0.75 - products) >= kLeastSavedPerInput &&
-         ir::flops(editor.graph(), node) >= kLeastFlops &&
+         ir::flops(editor.graph(), node) >= least_flops &&
          element_count(node.shape) / kernel[0] >= kLeastPositions;
 }
 
@@ -80,7 +84,6 @@ Id phases_as_channels(Editor& editor, Id id, const Shape& stride, bool channels_
 }  // namespace
 
 std::optional<Id> split_stride(Editor& editor, const Node& node) {
-  constexpr Index kLeastWide = 16;  // So many channels stay innermost.
   const Attributes& at = node.attributes;
   if (node.op != Op::conv || at.groups > 1 || element_count(at.stride) == 1 ||
       element_count(at.dilation) > 1 || element_count(node.shape) == 0 ||

@@ -96,8 +96,12 @@ TEST(Phases, StayWhereChannelsWouldNotPay) {
             .notes,
         "; ");
   };
-  EXPECT_TRUE(notes(strided("conv", {1, 3, 224, 224}, {64, 3, 7, 7}, "stride=2, padding=3"))
-                  .starts_with("split_stride"));
+  const auto stem = [&](const Shape& x) {
+    return notes(strided("conv", x, {64, 3, 7, 7}, "stride=2, padding=3"));
+  };
+  EXPECT_TRUE(stem({2, 3, 224, 224}).starts_with("split_stride"));
+  EXPECT_TRUE(stem({1, 3, 640, 640}).starts_with("split_stride"));
+  EXPECT_EQ(stem({1, 3, 224, 224}), "");
   EXPECT_EQ(notes(strided("conv", {1, 128, 56, 56}, {128, 128, 3, 3}, "stride=2, padding=1")), "");
   EXPECT_EQ(notes(strided("conv", {1, 3, 224, 224}, {768, 3, 16, 16}, "stride=16")), "");
   EXPECT_TRUE(notes(strided("conv_transpose", {1, 64, 80, 80}, {64, 1, 2, 2}, "stride=2"))
