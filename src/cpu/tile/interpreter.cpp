@@ -111,9 +111,9 @@ void Interpreter::run_tile() {
     }
     const Step& step = call_.stage.steps[s];
     if (empty || (step.kept && box == states_[s].tile.box)) continue;
-    const bool is_last = s + 1 == length(states_);
-    if (s >= first_in_strips_ && !step.kept && !is_last) continue;
-    if (s >= first_in_strips_ && !step.kept && (s > first_in_strips_ || is_ragged(box))) {
+    const bool may_be_in_strips = s >= first_in_strips_ && !step.kept;
+    if (may_be_in_strips && s + 1 < length(states_)) continue;
+    if (may_be_in_strips && (s > first_in_strips_ || is_ragged(box))) {
       run_strips(box);
     } else {
       compute(s, box);
@@ -153,10 +153,9 @@ void Interpreter::run_strips(const Box& box) {
 // Whether the last step stores long rows that end within a cell.
 bool Interpreter::is_ragged(const Box& box) const {
   const Tensor& result = call_.tensors.back();
-  const int lane = layout_.lane_axis();
-  return call_.stage.steps.back().stored && box[lane].size() >= kLongRow &&
-         (*result.strides)[lane] == 1 && result.channel_offsets == nullptr &&
-         !layout_.lies_in_cells(box, result) && box == owned_box(length(states_) - 1);
+  return call_.stage.steps.back().stored && box[layout_.lane_axis()].size() >= kLongRow &&
+         layout_.has_adjacent_lanes(result) && !layout_.lies_in_cells(box, result) &&
+         box == owned_box(length(states_) - 1);
 }
 
 Box Interpreter::owned_box(int s) const {

@@ -70,9 +70,12 @@ class TileLayout {
 
   // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
   Tile make(const Box& box, const Shape& shape, Scratch& scratch) const;
+  bool has_adjacent_lanes(Tensor tensor) const {
+    return (*tensor.strides)[lane_axis_] == 1 && tensor.channel_offsets == nullptr;
+  }
   // Whether this box of the tensor lies in memory as cells, and if so, that tile.
   bool lies_in_cells(const Box& box, Tensor tensor) const {
-    return (*tensor.strides)[lane_axis_] == 1 && tensor.channel_offsets == nullptr &&
+    return has_adjacent_lanes(tensor) &&
            (box[lane_axis_].size() % kCell == 0 || (lane_axis_ == 1 && tensor.has_spare_channels));
   }
   Tile in_memory(const Box& box, Tensor tensor) const;
