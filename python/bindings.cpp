@@ -184,7 +184,7 @@ void reference_map(std::string_view op, const std::vector<Row<const double>>& op
 
 void bind_graph(nb::module_& m) {
   auto attributes_class = nb::class_<Attributes>(m, "Attributes").def(nb::init<>());
-  ir::for_each_attribute(
+  ir::for_each_attribute<Attributes>(
       [&](const char* name, auto field) { attributes_class.def_rw(name, field); });
 
   using tooling::NodeInfo;
@@ -231,6 +231,26 @@ void bind_graph(nb::module_& m) {
       .def("nodes", &tooling::nodes)
       .def("output_ids", &tooling::output_ids)
       .def("with_batch", &tooling::with_batch)
+      .def("__len__", [](const Graph& g) { return tooling::node_count(g); })
+      .def_prop_ro("dimensions", [](const Graph& g) { return tooling::dimensions(g).names; })
+      .def_prop_ro("sizes", [](const Graph& g) { return tooling::dimensions(g).sizes; })
+      .def_prop_ro("requirements",
+                   [](const Graph& g) {
+                     const ir::Dimensions& all = tooling::dimensions(g);
+                     std::vector<std::string> texts;
+                     texts.reserve(all.requirements.size());
+                     for (const auto& each : all.requirements)
+                       texts.push_back(each.text(all.names));
+                     return texts;
+                   })
+      .def("admits",
+           [](const Graph& g, const Shape& sizes) {
+             const ir::Dimensions& own = tooling::dimensions(g);
+             return sizes.size() == own.sizes.size() && own.unmet_by(sizes) == nullptr;
+           })
+      .def("extent_names", &tooling::extent_names)
+      .def("at", nb::overload_cast<const Graph&, const Shape&, bool>(&tooling::at), "sizes"_a,
+           "keeps_dimensions"_a)
       .def(
           "reference",
           [](const Graph& g, const Arrays<const float>& inputs, int output,
@@ -286,6 +306,10 @@ void bind_program(nb::module_& m) {
   nb::class_<Program>(m, "Program")
       .def("run", &run, "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a,
            "weights"_a.none(), "held"_a = nb::none(), "profile"_a = nb::none())
+      .def("at", nb::overload_cast<const Program&, const Shape&>(&tooling::at),
+           nb::call_guard<nb::gil_scoped_release>())
+      .def("for_inputs", &tooling::for_inputs, nb::call_guard<nb::gil_scoped_release>())
+      .def("output_shapes", &tooling::output_shapes)
       .def("explain", &Program::explain)
       .def(
           "explain_call",
@@ -295,6 +319,7 @@ void bind_program(nb::module_& m) {
           },
           "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a, "held"_a = nb::none());
 
+  m.def("shapes_kept", &tooling::shapes_kept);
   m.def("compile", [](const Graph& graph, const std::string& precision,
                       const std::map<std::string, bool>& rewrites, bool freeze,
                       const std::string& rounding, const tooling::CudaTuning& tuning) {
@@ -343,6 +368,7 @@ NB_MODULE(_core, m) {
     }
   });
   tailfuse::bind_graph(m);
+  tailfuse::bind_sizes(m);
   tailfuse::bind_program(m);
   tailfuse::bind_machine(m);
   tailfuse::bind_cuda(m);

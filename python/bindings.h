@@ -5,5 +5,6 @@
 namespace tailfuse {
 
 void bind_cuda(nanobind::module_& m);
+void bind_sizes(nanobind::module_& m);
 
 }  // namespace tailfuse

@@ -19,13 +19,13 @@ struct Value {
   int id = -1;
 };
 
-// One input or output of a graph.
+// One input or output of a graph. Any dimensions have their example sizes in its shape.
 struct Port {
   std::string name;
   Shape shape;
 };
 
-// A computation on float32 tensors of fixed shapes. Every method throws Error on bad arguments
+// A computation on float32 tensors. Every method throws Error on bad arguments
 // and leaves the graph as it was.
 class Graph {
  public:
@@ -39,6 +39,9 @@ class Graph {
   std::string text() const;
 
   Value input(std::string name, Shape shape);
+  // Each axis with a name may have any extent in a call, and `example` has one that works. An empty
+  // name stands for a fixed extent. Axes of one name have the same.
+  Value input(std::string name, Shape example, const std::vector<std::string>& dimensions);
   // An input that `freeze` may assume never changes.
   Value param(std::string name, Shape shape);
   // A number, as an operand of a pointwise op.
@@ -47,6 +50,8 @@ class Graph {
   void output(Value value);
 
   Shape shape(Value value) const;
+  // For each axis, its dimension or a formula of dimensions, or "" where its extent is fixed.
+  std::vector<std::string> dimensions(Value value) const;
   std::vector<Port> inputs() const;  // Inputs and params, in the order they were declared.
   std::vector<Port> outputs() const;
 

@@ -18,6 +18,10 @@ class Model {
 
   std::vector<Port> inputs() const;  // The inputs, and the params that are not stored.
   std::vector<Port> outputs() const;
+  // As Graph::dimensions, for one of those.
+  std::vector<std::string> dimensions(const Port& port) const;
+  // As Program::output_shapes, for the tensors that inputs() lists.
+  std::vector<Shape> output_shapes(const std::vector<Shape>& inputs) const;
 
   // As Program::run, with the tensors that inputs() and outputs() list.
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,

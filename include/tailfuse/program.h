@@ -43,6 +43,7 @@ struct RunOptions {
 class Program {
  public:
   // Tensors come in the graph's order, with any strides. An output may not overlap another tensor.
+  // The inputs' shapes give the sizes of any dimensions.
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
            const RunOptions& options = {}) const;
 
@@ -50,7 +51,11 @@ class Program {
   Profile profile(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                   const RunOptions& options = {}) const;
 
-  // Rewrites, stages, tiles, FLOPs and bytes for row-major tensors, as text for people.
+  // For inputs of these shapes. It throws if the graph does not take them.
+  std::vector<Shape> output_shapes(const std::vector<Shape>& inputs) const;
+
+  // Rewrites, stages, tiles, FLOPs and bytes for row-major tensors, as text for people. Any
+  // dimensions have their example sizes.
   std::string explain() const;
 
  private:

@@ -1,7 +1,8 @@
-"""One graph of fixed shapes, compiled, with any weights that it owns."""
+"""One graph, compiled, with any weights that it owns."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,19 @@ def shape_of(tensor: Any, name: str) -> tuple[int, ...]:
     return tuple(_tensors.view(tensor, what).shape)
 
 
+class Bound(NamedTuple):
+    """A program at one size of each dimension."""
+
+    program: _core.Program
+    shapes: Sequence[Sequence[int]]  # Of its outputs.
+
+
+def _bind(program: _core.Program, weights: Sequence[Any], *shapes: Sequence[int]) -> Bound:
+    passed = iter(shapes)
+    bound = program.for_inputs([next(passed) if x is None else x.shape for x in weights])
+    return Bound(bound, bound.output_shapes())
+
+
 class Compiled:
     def __init__(
         self,
@@ -38,41 +52,54 @@ class Compiled:
         input_names, output_names = names or (network.input_names, network.output_names)
         self._labels = [f"input {name}" for name in input_names]
         self._output_labels = [f"output {name}" for name in output_names]
-        self._shapes = [node.shape for node in _graphs.outputs(network.graph)]
-
-        self._weights = [network.weights.get(x.name) for x in _graphs.sources(network.graph)]
+        self._names = input_names
+        sources = _graphs.sources(network.graph)
+        self._weights = [network.weights.get(x.name) for x in sources]
         self._held = _core.HeldInputs()
         for position, array in enumerate(self._weights):
             if array is not None:
                 self._held.hold(position, array)
         self._uploads: dict[int, tuple[list[Any], list[Any]]] = {}  # Views and owners, by GPU.
 
-        self._params = [i for i, node in enumerate(network.passed()) if node.op == "param"]
-        frozen = options.freeze or network.is_frozen
+        passed = [node for node in sources if node.name not in network.weights]
+        self._params = [i for i, node in enumerate(passed) if node.op == "param"]
+        frozen = options.freeze or (bool(network.weights) and not self._params)
         self._frozen = FrozenWeights[Kept]() if frozen and self._params else None
         self._cpu_cache = cpu_cache
         self._network = network
-        self._program = options.compile(network.graph, freeze=frozen)
+        program = options.compile(network.graph, freeze=frozen)
+        self.bind = functools.partial(_bind, program, self._weights)
+        self._latest = Bound(program, program.output_shapes())
+        self._is_fixed = not network.graph.dimensions
+        self._bound = functools.lru_cache(_core.shapes_kept(len(network.graph)))(self.bind)
 
-    def run(self, given: Sequence[Any], out: Any, stream: int | None) -> Any:
+    def run(
+        self, given: Sequence[Any], out: Any, stream: int | None, bound: Bound | None = None
+    ) -> Any:
+        """`bound` is what `bind` has made of the inputs' shapes."""
+        if bound is None:
+            bound = (
+                self._latest if self._is_fixed else self._bound(*map(shape_of, given, self._names))
+            )
+            self._latest = bound
         first = given[0] if given else None
         if stream is not None or (type(first) is not np.ndarray and _cuda.is_cuda(first)):
-            results = self._run_on_gpu(given, out, stream)
+            results = self._run_on_gpu(bound, given, out, stream)
         else:
             cache = self._cpu_cache  # Without one, a frozen program uses its own.
             if self._frozen:
                 given, cache = self._with_frozen(given, _tensors.view, on_cpu=True)
             arrays = list(map(_tensors.readable, given, self._labels))
-            results = self._results(out)
+            results = self._results(bound, out)
             timeline = current_timeline.get()
             profile = self._begin_run(timeline) if timeline else None
-            self._program.run(arrays, results, 0, cache, self._held, profile)
+            bound.program.run(arrays, results, 0, cache, self._held, profile)
         if out is not None:
             return out
         return results[0] if len(results) == 1 else tuple(results)
 
     def explain(self) -> str:
-        return self._program.explain()
+        return self._latest.program.explain()
 
     def _begin_run(self, timeline: Timeline) -> _core.Profile:
         origins = self._network.origins
@@ -97,16 +124,18 @@ class Compiled:
         copies = {self._params[i]: copy for i, copy in kept.copies.items()}
         return [copies.get(i, x) for i, x in enumerate(given)], kept.cache
 
-    def _run_on_gpu(self, given: Sequence[Any], out: Any, stream: int | None) -> Sequence[Any]:
+    def _run_on_gpu(
+        self, bound: Bound, given: Sequence[Any], out: Any, stream: int | None
+    ) -> Sequence[Any]:
         if not given:
             raise Error("a stream was given, but there is no input to say on which GPU")
         call = _cuda.Call(given[0], self._labels[0], stream)
         given, cache = self._with_frozen(given, call.view, on_cpu=False)
         passed = iter(list(map(call.view, given, self._labels)))
-        results = [call.empty(shape) for shape in self._shapes] if out is None else self._out(out)
+        results = [call.empty(shape) for shape in bound.shapes] if out is None else self._out(out)
         outputs = list(map(call.view, results, self._output_labels))
         weights = self._weights_on(int(given[0].__dlpack_device__()[1]))
-        call.run(self._program, [view or next(passed) for view in weights], outputs, cache)
+        call.run(bound.program, [view or next(passed) for view in weights], outputs, cache)
         return results
 
     def _weights_on(self, device: int) -> list[Any]:
@@ -124,13 +153,15 @@ class Compiled:
 
     def _out(self, out: Any) -> Sequence[Any]:
         given = out if isinstance(out, tuple | list) else (out,)
-        if len(given) != len(self._shapes):
-            raise Error(f"the graph has {len(self._shapes)} outputs but out holds {len(given)}")
+        if len(given) != len(self._output_labels):
+            raise Error(
+                f"the graph has {len(self._output_labels)} outputs but out holds {len(given)}"
+            )
         for tensor, what in zip(given, self._output_labels, strict=True):
             _tensors.begin_write(tensor, what)
         return given
 
-    def _results(self, out: Any) -> list[NDArray[np.float32]]:
+    def _results(self, bound: Bound, out: Any) -> list[NDArray[np.float32]]:
         if out is None:
-            return [_core.empty(shape, ()) for shape in self._shapes]
+            return [_core.empty(shape, ()) for shape in bound.shapes]
         return list(map(_tensors.writable, self._out(out), self._output_labels))

@@ -14,6 +14,7 @@ from tailfuse import _core, _files
 from tailfuse._core import Error
 
 _LARGEST_FILE = 64 << 20
+_SOURCES = ("input", "param")
 _KEEP_BYTES = "surrogateescape"
 
 
@@ -34,7 +35,7 @@ def read_graph(path: str | os.PathLike[str]) -> _core.Graph:
 
 def sources(graph: _core.Graph) -> list[_core.Node]:
     """Inputs and params, in the order that the engine takes them."""
-    return [node for node in graph.nodes() if node.op in ("input", "param")]
+    return [node for node in graph.nodes() if node.op in _SOURCES]
 
 
 def outputs(graph: _core.Graph) -> list[_core.Node]:
@@ -53,6 +54,18 @@ class Network:
     def passed(self) -> list[_core.Node]:
         """The sources that a call passes."""
         return [node for node in sources(self.graph) if node.name not in self.weights]
+
+    def ports(self) -> list[list[tuple[str, list[int | str]]]]:
+        """Those that a call passes, and then the outputs. An open extent is its formula."""
+        nodes = self.graph.nodes()
+        passed = [i for i, x in enumerate(nodes) if x.op in _SOURCES and x.name not in self.weights]
+        return [
+            [
+                (nodes[i].name, [text or n for text, n in zip(texts, nodes[i].shape, strict=True)])
+                for i, texts in zip(ids, self.graph.extent_names(ids), strict=True)
+            ]
+            for ids in (passed, self.graph.output_ids())
+        ]
 
     @property
     def is_frozen(self) -> bool:

@@ -2,21 +2,35 @@
 
 #include <cstdlib>
 
+#include "ir/dimensions.h"
+
 namespace tailfuse {
 namespace {
+
+void check_shape(const char* role, const ir::Graph& graph, Id id, const Shape& given) {
+  const Shape& shape = graph[id].shape;
+  if (given == shape) return;
+  std::string why;
+  if (given.size() == shape.size() && !graph.dimensions.empty()) {
+    const auto axis = std::ranges::mismatch(given, shape).in1 - given.begin();
+    const std::string name = ir::extent_names(graph, {id})[0][axis];
+    why =
+        concat(": axis ", axis, " must be ", name.empty() ? "" : name + ", which is ", shape[axis]);
+  }
+  fail(role, " ", graph.name(id), " has shape ", given, " but the graph expects ", shape, why);
+}
 
 template <class T>
 void check_tensors(const char* role, const ir::Graph& graph, const std::vector<Id>& ids,
                    std::vector<TensorView<T>>& tensors) {
-  require(tensors.size() == ids.size(), "the graph has ", ids.size(), " ", role, "s but ",
-          tensors.size(), " were given");
+  require_count(role, ids.size(), tensors.size());
   for (int i = 0; i < length(ids); ++i) {
     TensorView<T>& tensor = tensors[i];
     const auto reject = [&](const auto&... why) {
       fail(role, " ", graph.name(ids[i]), " ", why...);
     };
     const Shape& shape = graph[ids[i]].shape;
-    if (tensor.shape != shape) reject("has shape ", tensor.shape, " but the graph expects ", shape);
+    check_shape(role, graph, ids[i], tensor.shape);
     if (tensor.strides.empty()) tensor.strides = dense_strides(shape);
     if (tensor.strides.size() != shape.size())
       reject("has strides ", tensor.strides, " for shape ", shape);
@@ -72,6 +86,16 @@ bool may_overlap_itself(const Output& output) {
 }
 
 }  // namespace
+
+void require_count(const char* role, std::size_t wanted, std::size_t given) {
+  require(given == wanted, "the graph has ", wanted, " ", role, "s but ", given, " were given");
+}
+
+void check_input_shapes(const ir::Graph& graph, const std::vector<Shape>& shapes) {
+  require_count("input", graph.sources().size(), shapes.size());
+  for (int i = 0; i < length(shapes); ++i)
+    check_shape("input", graph, graph.sources()[i], shapes[i]);
+}
 
 std::vector<Input> checked_inputs(const ir::Graph& graph, std::vector<Input> inputs) {
   check_tensors("input", graph, graph.sources(), inputs);

@@ -7,6 +7,9 @@
 
 namespace tailfuse {
 
+void require_count(const char* role, std::size_t wanted, std::size_t given);
+void check_input_shapes(const ir::Graph& graph, const std::vector<Shape>& shapes);
+
 // Returns the inputs with explicit strides, or throws if they do not fit the graph.
 std::vector<Input> checked_inputs(const ir::Graph& graph, std::vector<Input> inputs);
 

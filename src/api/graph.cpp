@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "api/out_of_memory.h"
+#include "ir/dimensions.h"
 #include "ir/limits.h"
 #include "ir/text_form.h"
 
@@ -54,6 +55,24 @@ Value Graph::input(std::string name, Shape shape) {
   return add_source(*graph_, Op::input, std::move(name), std::move(shape));
 }
 
+Value Graph::input(std::string name, Shape example, const std::vector<std::string>& dimensions) {
+  require(dimensions.size() == example.size(), name, " has shape ", example, " but ",
+          dimensions.size(), " names for its axes");
+  ir::Dimensions all = graph_->dimensions;
+  Node node{.op = Op::input, .attributes = {.shape = example}, .name = std::move(name)};
+  for (int axis = 0; axis < length(example); ++axis) {
+    if (dimensions[axis].empty()) continue;
+    int index = ir::find_dimension(all, dimensions[axis]);
+    if (index < 0) index = ir::add_dimension(all, dimensions[axis], example[axis]);
+    require(all.sizes[index] == example[axis], node.name, " has ", example[axis], " on axis ", axis,
+            ", but the example of dimension ", dimensions[axis], " is ", all.sizes[index]);
+    node.formulas.push_back({&Attributes::shape, axis, ir::Formula::dimension(index)});
+  }
+  const Id id = graph_->add_checked(std::move(node));
+  graph_->dimensions = std::move(all);
+  return {id};
+}
+
 Value Graph::param(std::string name, Shape shape) {
   return add_source(*graph_, Op::param, std::move(name), std::move(shape));
 }
@@ -79,6 +98,11 @@ void Graph::output(Value value) {
 Shape Graph::shape(Value value) const {
   graph_->check_id(value.id);
   return (*graph_)[value.id].shape;
+}
+
+std::vector<std::string> Graph::dimensions(Value value) const {
+  graph_->check_id(value.id);
+  return ir::extent_names(*graph_, {value.id})[0];
 }
 
 std::vector<Port> Graph::inputs() const { return ports(*graph_, graph_->sources()); }

@@ -5,6 +5,7 @@
 #include "api/access.h"
 #include "api/tooling.h"
 #include "base/input_file.h"
+#include "ir/dimensions.h"
 #include "ir/limits.h"
 
 namespace tailfuse {
@@ -27,6 +28,11 @@ struct Model::State {
   std::vector<int> passed;       // Where the caller's inputs go among them.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+
+  void require_inputs(std::size_t given) const {
+    require(given == passed.size(), "the model has ", passed.size(),
+            " inputs that are not stored, but ", given, " were given");
+  }
 };
 
 Model Model::load(const std::string& path, const Options& options) {
@@ -42,6 +48,7 @@ Model Model::load(const std::string& path, const Options& options) {
 
   // Freezing covers every param, so those that the caller may change become inputs.
   Graph frozen;
+  Access::ir(frozen).dimensions = source.dimensions;
   std::vector<Input> arguments;
   std::vector<int> passed;
   std::vector<Port> inputs;
@@ -74,10 +81,27 @@ Model Model::load(const std::string& path, const Options& options) {
 std::vector<Port> Model::inputs() const { return state_->inputs; }
 std::vector<Port> Model::outputs() const { return state_->outputs; }
 
+std::vector<std::string> Model::dimensions(const Port& port) const {
+  const ir::Graph& graph = Access::ir(state_->program);
+  for (const auto* ids : {&graph.sources(), &graph.outputs()}) {
+    for (const Id id : *ids) {
+      if (graph.name(id) == port.name) return ir::extent_names(graph, {id})[0];
+    }
+  }
+  fail("the model has no input or output named ", port.name);
+}
+
+std::vector<Shape> Model::output_shapes(const std::vector<Shape>& inputs) const {
+  state_->require_inputs(inputs.size());
+  std::vector<Shape> all;
+  for (const Input& argument : state_->arguments) all.push_back(argument.shape);
+  for (int i = 0; i < length(inputs); ++i) all[state_->passed[i]] = inputs[i];
+  return state_->program.output_shapes(all);
+}
+
 void Model::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                 int threads) const {
-  require(inputs.size() == state_->passed.size(), "the model has ", state_->passed.size(),
-          " inputs that are not stored, but ", inputs.size(), " were given");
+  state_->require_inputs(inputs.size());
   std::vector<Input> arguments = state_->arguments;
   for (int i = 0; i < length(inputs); ++i) arguments[state_->passed[i]] = inputs[i];
   state_->program.run(arguments, outputs, {.threads = threads});

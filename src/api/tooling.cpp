@@ -6,6 +6,8 @@
 #include "base/cpu_info.h"
 #include "base/parallel.h"
 #include "cpu/dispatch.h"
+#include "ir/dimensions.h"
+#include "ir/traced.h"
 #include "reference/reference.h"
 
 namespace tailfuse::tooling {
@@ -30,6 +32,8 @@ std::vector<NodeInfo> nodes(const Graph& graph) {
   return result;
 }
 
+int node_count(const Graph& graph) { return Access::ir(graph).size(); }
+
 std::vector<int> output_ids(const Graph& graph) { return Access::ir(graph).outputs(); }
 
 Graph with_batch(const Graph& graph, std::int64_t batch) {
@@ -37,6 +41,48 @@ Graph with_batch(const Graph& graph, std::int64_t batch) {
   Access::ir(result) = ir::with_batch(Access::ir(graph), batch);
   return result;
 }
+
+const ir::Dimensions& dimensions(const Graph& graph) { return Access::ir(graph).dimensions; }
+
+std::vector<std::vector<std::string>> extent_names(const Graph& graph,
+                                                   const std::vector<int>& ids) {
+  for (const int id : ids) Access::ir(graph).check_id(id);
+  return ir::extent_names(Access::ir(graph), ids);
+}
+
+Graph at(const Graph& graph, const Shape& sizes, bool keeps_dimensions) {
+  require(sizes.size() == dimensions(graph).sizes.size(), "the graph has ",
+          dimensions(graph).sizes.size(), " dimensions, not ", sizes.size());
+  Graph result;
+  ir::Graph& own = Access::ir(result) = ir::checked_at(Access::ir(graph), sizes);
+  if (!keeps_dimensions) own.drop_dimensions();
+  return result;
+}
+
+Graph settled(const ir::TracedGraph& graph) {
+  Graph result;
+  Access::ir(result) = ir::settled(graph);
+  return result;
+}
+
+Program at(const Program& program, const Shape& sizes) { return Access::at(program, sizes); }
+
+Program for_inputs(const Program& program, const std::vector<Shape>& shapes) {
+  const ir::Graph& graph = Access::ir(program);
+  require_count("input", graph.sources().size(), shapes.size());
+  Program bound =
+      at(program, ir::sizes_from(graph, [&](int i) -> const Shape& { return shapes[i]; }));
+  check_input_shapes(Access::ir(bound), shapes);
+  return bound;
+}
+
+std::vector<Shape> output_shapes(const Program& program) {
+  std::vector<Shape> shapes;
+  for (const Id id : Access::ir(program).outputs()) shapes.push_back(Access::ir(program)[id].shape);
+  return shapes;
+}
+
+std::size_t shapes_kept(int nodes) { return std::clamp(2048 / std::max(nodes, 1), 12, 64); }
 
 std::string weights_file(const Graph& graph) { return Access::ir(graph).weights_file(); }
 

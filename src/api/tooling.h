@@ -10,7 +10,7 @@
 
 #include "base/interruption.h"  // For Ctrl-C.
 #include "base/pool.h"          // For outputs, and to report its use.
-#include "ir/attributes.h"      // For binding them by name.
+#include "ir/graph.h"           // For tracing sizes.
 #include "tailfuse/program.h"
 
 namespace tailfuse::tooling {
@@ -30,8 +30,24 @@ struct NodeInfo {
 };
 
 std::vector<NodeInfo> nodes(const Graph& graph);
+int node_count(const Graph& graph);
 std::vector<int> output_ids(const Graph& graph);
 Graph with_batch(const Graph& graph, std::int64_t batch);
+
+const ir::Dimensions& dimensions(const Graph& graph);
+// As Graph::dimensions, for several nodes at once.
+std::vector<std::vector<std::string>> extent_names(const Graph& graph, const std::vector<int>& ids);
+// With other example sizes. Unless it keeps its dimensions, its shapes are then fixed.
+Graph at(const Graph& graph, const Shape& sizes, bool keeps_dimensions);
+Graph settled(const ir::TracedGraph& graph);
+
+// For just these sizes, or with these shapes of its inputs. It shares its rewrites with `program`,
+// which does not keep it. Both throw if the graph does not take them.
+Program at(const Program& program, const Shape& sizes);
+Program for_inputs(const Program& program, const std::vector<Shape>& shapes);
+std::vector<Shape> output_shapes(const Program& program);
+// For how many shapes the plans of a graph of so many nodes are worth their memory.
+std::size_t shapes_kept(int nodes);
 
 std::string weights_file(const Graph& graph);  // "" if there is none.
 void set_weights_file(Graph& graph, const std::string& name);

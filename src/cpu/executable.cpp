@@ -83,6 +83,7 @@ class Executable::Call {
     for (const auto [id, buffer, offset] : places_)
       resources_.tensors[id].data = (buffer < 0 ? memory.get() : buffers[buffer]) + offset;
     resources_.frozen = frozen;
+    if (frozen != nullptr) resources_.call = frozen->next_call();
     report_ = {};
     user_ = std::this_thread::get_id();
     Ledger ledger(graph_, accounts_);

@@ -6,6 +6,7 @@
 
 #include "cpu/accuracy/accounts.h"
 #include "cpu/accuracy/ladder.h"
+#include "cpu/contraction/weight_store.h"
 #include "cpu/stopwatch.h"
 
 namespace tailfuse::cpu {

@@ -6,7 +6,6 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/executable.h"
-#include "ir/text_form.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -29,10 +28,74 @@ bool same_bits(const float* kept, const float* data, Index count, Index stride) 
   return true;
 }
 
+Shape places_of(const std::vector<int>& sources, const std::vector<Input>& inputs) {
+  Shape places;
+  places.reserve(sources.size() * (1 + kMaxRank));
+  for (const int source : sources) {
+    places.push_back(reinterpret_cast<std::intptr_t>(inputs[source].data));
+    places.insert(places.end(), inputs[source].strides.begin(), inputs[source].strides.end());
+  }
+  return places;
+}
+
+std::vector<float> vectors_of(const std::vector<int>& sources, const std::vector<Input>& inputs) {
+  std::vector<float> values;
+  for_each_vector(sources, inputs, [&](const float* data, Index count, Index stride) {
+    for (Index i = 0; i < count; ++i) values.push_back(data[i * stride]);
+  });
+  return values;
+}
+
+template <class T>
+void append_bytes(std::string& text, const std::vector<T>& values) {
+  text += std::to_string(values.size()) + ':';
+  if (!values.empty())
+    text.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
+}
+
+// All that makes the node what it is, but for its operands and its names.
+std::string signature(const Node& node) {
+  std::string text;
+  Shape numbers = {static_cast<Index>(node.op), length(node.operands),
+                   std::bit_cast<Index>(node.value)};
+  ir::for_each_attribute<Attributes>([&](const char*, auto field) {
+    const auto& value = node.attributes.*field;
+    if constexpr (std::is_same_v<decltype(value), const Shape&>) {
+      numbers.push_back(length(value));
+      numbers.insert(numbers.end(), value.begin(), value.end());
+    } else {
+      numbers.push_back(std::bit_cast<Index>(static_cast<double>(value)));
+    }
+  });
+  append_bytes(text, numbers);
+  return text;
+}
+
 }  // namespace
 
-Prelude::Prelude(rewrite::Constants constants)
-    : constants_(std::move(constants)), text_(ir::print(constants_.graph)) {}
+Prelude::Prelude(rewrite::Constants constants) : constants_(std::move(constants)) {
+  constexpr std::size_t kLongestRecipe = 1 << 14;
+  const ir::Graph& graph = constants_.graph;
+  std::vector<Recipe> recipes(graph.size());
+  for (Id id = 0, source = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    Recipe& own = recipes[id] = {signature(node)};
+    text_ += own.text;
+    append_bytes(text_, node.operands);
+    if (node.kind() == Kind::source) own.sources = {constants_.sources[source++]};
+    bool is_exact = node.kind() != Kind::reduce && node.kind() != Kind::window &&
+                    node.kind() != Kind::contraction;
+    for (const Id operand : node.operands) {
+      is_exact = is_exact && !recipes[operand].text.empty() && own.text.size() < kLongestRecipe;
+      if (!is_exact) break;
+      own.text += recipes[operand].text;
+      std::ranges::copy(recipes[operand].sources, std::back_inserter(own.sources));
+    }
+    if (!is_exact) own = {};
+  }
+  append_bytes(text_, graph.outputs());
+  for (const Id output : graph.outputs()) recipes_.push_back(recipes[output]);
+}
 
 std::vector<Shape> Prelude::strides() const {
   std::vector<Shape> all;
@@ -46,42 +109,77 @@ std::string Prelude::describe() const {
   return count == 0 ? "" : concat("values computed once from frozen params: ", count, "\n");
 }
 
-std::shared_ptr<Frozen> FrozenStore::get(const Prelude& prelude, const std::vector<Input>& inputs,
-                                         const Kernels& kernels, int threads) {
-  const auto& [graph, sources] = prelude.constants_;
-  Shape key;
-  key.reserve(sources.size() * (1 + kMaxRank));
-  for (const int source : sources) {
-    key.push_back(reinterpret_cast<std::intptr_t>(inputs[source].data));
-    key.insert(key.end(), inputs[source].strides.begin(), inputs[source].strides.end());
-  }
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Frozen>& kept = kept_[prelude.text_][key];
-  bool current = kept != nullptr;
-  Index first = 0;
-  for_each_vector(sources, inputs, [&](const float* data, Index count, Index stride) {
-    current = current && same_bits(kept->vectors.data() + first, data, count, stride);
-    first += count;
-  });
-  if (current) return kept;
+Constant::Constant(Index size, std::shared_ptr<WeightStore> store)
+    : floats(size), data(allocate(size)), packed(std::move(store)) {}
 
-  kept.reset();
-  auto made = std::make_shared<Frozen>();
-  for_each_vector(sources, inputs, [&](const float* data, Index count, Index stride) {
-    for (Index i = 0; i < count; ++i) made->vectors.push_back(data[i * stride]);
+Constant::~Constant() { packed->forget({data.get(), data.get() + floats}); }
+
+std::shared_ptr<const Frozen> FrozenStore::get(const Prelude& prelude,
+                                               const std::vector<Input>& inputs,
+                                               const Kernels& kernels, int threads) {
+  constexpr std::size_t kMostKept = 32;
+  const std::vector<int>& sources = prelude.constants_.sources;
+  Shape places = places_of(sources, inputs);
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(kept_, [&](const auto& each) {
+    return each->places == places && each->prelude == prelude.text_;
   });
-  std::vector<Shape> strides;
-  std::vector<float*> buffers;
-  for (const int source : sources) {
-    strides.push_back(inputs[source].strides);
-    buffers.push_back(const_cast<float*>(inputs[source].data));  // No plan writes to a source.
+  if (found != kept_.end()) {
+    bool current = true;
+    const float* kept = (*found)->vectors.data();
+    for_each_vector(sources, inputs, [&](const float* data, Index count, Index stride) {
+      current = current && same_bits(kept, data, count, stride);
+      kept += count;
+    });
+    kept_.splice(kept_.begin(), kept_, found);
+    if (current) return kept_.front();
+    // The model has trained, so its other weights may have moved too.
+    kept_.clear();
+    by_recipe_.clear();
+    packed_.reset();
   }
-  std::ranges::move(prelude.strides(), std::back_inserter(strides));
-  for (const Id id : graph.outputs())
-    buffers.push_back(made->constants.emplace_back(allocate(element_count(graph[id].shape))).get());
-  Executable(make_schedule(graph, strides, machine_for(kernels, threads)), kernels)
-      .run(buffers, threads, nullptr);
-  return kept = std::move(made);
+  if (!packed_) packed_ = std::make_shared<WeightStore>();
+  Frozen made{prelude.text_, std::move(places), vectors_of(sources, inputs), {}, packed_};
+  compute(prelude, inputs, kernels, threads, made);
+  kept_.push_front(std::make_shared<const Frozen>(std::move(made)));
+  if (kept_.size() > kMostKept) kept_.pop_back();
+  return kept_.front();
+}
+
+// Those without a recipe have a plan of their own, which is so the same whatever is kept already.
+void FrozenStore::compute(const Prelude& prelude, const std::vector<Input>& inputs,
+                          const Kernels& kernels, int threads, Frozen& made) {
+  const ir::Graph& graph = prelude.constants_.graph;
+  std::erase_if(by_recipe_, [](const auto& each) { return each.second.expired(); });
+  std::vector<std::string> keys;
+  std::array<std::vector<int>, 2> missing;
+  for (const auto& [text, sources] : prelude.recipes_) {
+    const int output = length(keys);
+    std::string& key = keys.emplace_back(text);
+    append_bytes(key, places_of(sources, inputs));
+    append_bytes(key, vectors_of(sources, inputs));
+    const auto found = by_recipe_.find(key);
+    auto& own =
+        made.constants.emplace_back(found != by_recipe_.end() ? found->second.lock() : nullptr);
+    if (own) continue;
+    own = std::make_shared<Constant>(element_count(graph[graph.outputs()[output]].shape), packed_);
+    missing[text.empty() ? 1 : 0].push_back(output);
+  }
+  for (const std::vector<int>& outputs : missing) {
+    if (outputs.empty()) continue;
+    const auto [some, sources] = rewrite::needed_for(prelude.constants_, outputs);
+    std::vector<Shape> strides;
+    std::vector<float*> buffers;
+    for (const int source : sources) {
+      strides.push_back(inputs[source].strides);
+      buffers.push_back(const_cast<float*>(inputs[source].data));  // No plan writes to a source.
+    }
+    for (const Id id : some.outputs()) strides.push_back(dense_strides(some[id].shape));
+    for (const int output : outputs) buffers.push_back(made.constants[output]->data.get());
+    Executable(make_schedule(some, strides, machine_for(kernels, threads)), kernels)
+        .run(buffers, threads, nullptr);
+  }
+  for (const int output : missing[0]) by_recipe_[keys[output]] = made.constants[output];
 }
 
 }  // namespace tailfuse::cpu

@@ -1,11 +1,12 @@
 // What `freeze` keeps from call to call on the CPU.
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 
-#include "cpu/contraction/weights.h"
+#include "cpu/contraction/weight_store.h"
 #include "rewrite/freeze.h"
 
 namespace tailfuse::cpu {
@@ -22,28 +23,55 @@ class Prelude {
  private:
   friend class FrozenStore;
 
+  // How a result is made, if it has the same bits in any plan. Otherwise the text is empty.
+  struct Recipe {
+    std::string text{};
+    std::vector<int> sources{};  // In the order of the text, by position in the whole graph.
+  };
+
   rewrite::Constants constants_;
-  std::string text_;  // Programs for other input shapes mostly have the same.
+  std::string text_;
+  std::vector<Recipe> recipes_;
+};
+
+// A result of a prelude. Its packed forms end with it.
+struct Constant {
+  Constant(Index size, std::shared_ptr<WeightStore> store);
+  ~Constant();
+  Constant(const Constant&) = delete;
+  Constant& operator=(const Constant&) = delete;
+
+  Index floats;
+  Buffer data;
+  std::shared_ptr<WeightStore> packed;
 };
 
 struct Frozen {
-  std::vector<Buffer> constants;
-  WeightStore packed;
+  std::string prelude{};
+  Shape places{};  // The addresses and strides of its sources.
   // The vectors that went into the constants. Batch norm's statistics move whenever the model
   // trains, and are few, so each call compares them.
-  std::vector<float> vectors;
+  std::vector<float> vectors{};
+  std::vector<std::shared_ptr<Constant>> constants{};
+  std::shared_ptr<WeightStore> packed{};
 };
 
+// Other shapes may be rewritten otherwise, and so have another prelude. Those share the constants
+// that they have in common, and all packed weights.
 class FrozenStore {
  public:
   // Runs the prelude on these inputs, unless it has done so.
-  std::shared_ptr<Frozen> get(const Prelude& prelude, const std::vector<Input>& inputs,
-                              const Kernels& kernels, int threads);
+  std::shared_ptr<const Frozen> get(const Prelude& prelude, const std::vector<Input>& inputs,
+                                    const Kernels& kernels, int threads);
 
  private:
+  void compute(const Prelude& prelude, const std::vector<Input>& inputs, const Kernels& kernels,
+               int threads, Frozen& made);
+
   std::mutex mutex_;
-  // By the prelude's text, and then by the addresses and strides of its sources.
-  std::map<std::string, std::map<Shape, std::shared_ptr<Frozen>>> kept_;
+  std::list<std::shared_ptr<const Frozen>> kept_;  // Latest first.
+  std::map<std::string, std::weak_ptr<Constant>> by_recipe_;
+  std::shared_ptr<WeightStore> packed_;
 };
 
 }  // namespace tailfuse::cpu

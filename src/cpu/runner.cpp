@@ -42,36 +42,18 @@ std::vector<std::string_view> option_names() {
   return names;
 }
 
-Runner::Runner(const ir::Graph& graph, const Options& options, Tuning tuning, int cores,
-               bool may_split)
-    : graph_(graph),
-      policy_{.forced = options.rewrites, .otherwise = Use::if_it_pays, .frozen = options.freeze},
-      tuning_(std::move(tuning)),
-      cores_(cores),
-      guarded_(rewrite(true)),
-      kernels_(tuning_.kernels != nullptr ? *tuning_.kernels : best_kernels()) {
+Runner::Runner(const ir::Graph& graph, const Family& family, int cores, const Shape* cuts)
+    : graph_(graph), family_(family), cores_(cores), cuts_(cuts != nullptr ? *cuts : Shape{}) {
+  const Policy& policy = family.policy;
   // Each part would fold and pack the weights again, unless they are frozen.
-  if (may_split && (options.freeze || options.rewrites.contains("split_batch")))
-    split_ = split_batch(graph, cores, policy_.use("split_batch"));
-  if (split_) part_ = std::make_unique<const Runner>(split_->part, options, tuning_, 1, false);
-}
-
-Runner::Rewritten Runner::rewrite(bool allow_guards) const {
-  Rewritten made{rewrite::run(graph_, policy_.forced, allow_guards,
-                              {.frozen = policy_.frozen,
-                               .budgeted = true,
-                               .interprets = true,
-                               .has_winograd = policy_.use("winograd") != Use::never})};
-  if (policy_.frozen) made.prelude = Prelude(rewrite::split_off_constants(made.graph));
-  return made;
-}
-
-const Runner::Rewritten& Runner::rewritten(const Key& key) const {
-  if (key.guards_hold) return guarded_;
-  const auto kept = caches_.use();
-  const std::scoped_lock lock(kept->unguarded_mutex);
-  if (!kept->unguarded) kept->unguarded = rewrite(false);
-  return *kept->unguarded;
+  if (cuts == nullptr && (policy.frozen || policy.forced.contains("split_batch"))) {
+    if (auto split = split_batch(graph, cores, policy.use("split_batch"))) {
+      parts_ = split->parts;
+      part_ = family.runner_for(std::move(*split));
+      return;
+    }
+  }
+  guarded_ = family.rewritten(graph, cuts_, true);
 }
 
 // Empty outputs need no work, and the rewritten graph does not have them.
@@ -84,14 +66,14 @@ Runner::Key Runner::key_of(const std::vector<Input>& inputs, const std::vector<O
   for (const Output& output : outputs) {
     if (element_count(output.shape) > 0) std::ranges::copy(output.strides, end);
   }
-  key.guards_hold = std::ranges::all_of(guarded_.guards, [&](const rewrite::Guard& guard) {
+  key.guards_hold = std::ranges::all_of(guarded_->guards, [&](const rewrite::Guard& guard) {
     return inputs[guard.source].data == nullptr || meets(inputs[guard.source], guard.condition);
   });
   return key;
 }
 
 // Of the sources and outputs of the rewritten graph.
-std::vector<Shape> Runner::strides_of(const Key& key) const {
+std::vector<Shape> Runner::strides_of(const Key& key, const Rewritten& rewritten) const {
   std::vector<Shape> strides;
   auto next = key.strides.begin();
   const auto take = [&](Id id) {
@@ -99,34 +81,32 @@ std::vector<Shape> Runner::strides_of(const Key& key) const {
     next += length(graph_[id].shape);
   };
   for (const Id id : graph_.sources()) take(id);
-  std::ranges::move(rewritten(key).prelude.strides(), std::back_inserter(strides));
+  std::ranges::move(rewritten.prelude.strides(), std::back_inserter(strides));
   for (const Id id : graph_.outputs()) {
     if (element_count(graph_[id].shape) > 0) take(id);
   }
-  if (rewritten(key).probed) strides.push_back({0});
+  if (rewritten.probed) strides.push_back({0});
   return strides;
 }
 
-std::shared_ptr<const Executable> Runner::executable(const Key& key) const {
+std::shared_ptr<const Runner::Planned> Runner::planned(const Key& key) const {
   constexpr std::size_t kMostKept = 16;
   constexpr std::size_t kMostReady = 4;
-  const auto kept = caches_.use();
-  const std::scoped_lock lock(kept->mutex);
-  auto& all = kept->executables;
-  const auto found = std::ranges::find_if(all, [&](const auto& each) { return each.first == key; });
-  if (found != all.end()) {
-    all.splice(all.begin(), all, found);
-  } else {
-    Policy policy = policy_;
-    policy.probed = rewritten(key).probed;
-    Machine machine = machine_for(kernels_, key.threads);
+  const auto make = [&] {
+    const auto chosen = key.guards_hold ? guarded_ : family_.rewritten(graph_, cuts_, false);
+    Policy policy = family_.policy;
+    policy.probed = chosen->probed;
+    Machine machine = machine_for(family_.kernels, key.threads);
     machine.cores = cores_;
-    Schedule plan = tuning_.planner(rewritten(key).graph, strides_of(key), machine, policy);
-    all.emplace_front(key, std::make_shared<Executable>(std::move(plan), kernels_));
-    if (all.size() > kMostKept) all.pop_back();
-  }
-  if (all.size() > kMostReady) std::next(all.begin(), kMostReady)->second->rest();
-  return all.front().second;
+    Schedule plan = family_.tuning.planner(chosen->graph.at(graph_.dimensions.sizes),
+                                           strides_of(key, *chosen), machine, policy);
+    return std::shared_ptr<const Planned>(
+        new Planned{key, chosen, {std::move(plan), family_.kernels}});
+  };
+  const auto kept = plans_.use();
+  auto found = kept->get([&](const Planned& each) { return each.key == key; }, make, kMostKept);
+  if (const auto older = kept->at(kMostReady)) older->executable.rest();
+  return found;
 }
 
 // Returns false if the probe has failed, or the folds are over budget.
@@ -134,35 +114,35 @@ bool Runner::attempt(const Key& key, const std::vector<Input>& inputs,
                      const std::vector<Output>& outputs, const ForkSafe<FrozenStore>* store,
                      Stopwatch::Lane timing) const {
   // Until the end, as an executable's tables and the packed weights have locks too.
-  const auto kept = caches_.use();
+  const auto kept = plans_.use();
   const auto weights = store != nullptr ? std::optional(store->use()) : std::nullopt;
-  const Rewritten& chosen = rewritten(key);
+  const std::shared_ptr<const Planned> plan = planned(key);
+  const Rewritten& chosen = *plan->rewritten;
   std::vector<float*> buffers;
   buffers.reserve(chosen.graph.sources().size() + outputs.size() + 1);
   for (const Input& input : inputs)
     buffers.push_back(const_cast<float*>(input.data));  // No plan writes to a source.
-  std::shared_ptr<Frozen> frozen;
+  std::shared_ptr<const Frozen> frozen;
   if (weights) {
-    frozen = (*weights)->get(chosen.prelude, inputs, kernels_, key.threads);
-    for (const Buffer& constant : frozen->constants) buffers.push_back(constant.get());
+    frozen = (*weights)->get(chosen.prelude, inputs, family_.kernels, key.threads);
+    for (const auto& constant : frozen->constants) buffers.push_back(constant->data.get());
   }
   for (const Output& output : outputs) {
     if (element_count(output.shape) > 0) buffers.push_back(output.data);
   }
   float probe = 0;
   if (chosen.probed) buffers.push_back(&probe);
-  const std::shared_ptr<const Executable> planned = executable(key);
   const Report report =
-      planned->run(buffers, key.threads, frozen ? &frozen->packed : nullptr, timing);
-  if (tuning_.observer) tuning_.observer(planned->plan(), report);
+      plan->executable.run(buffers, key.threads, frozen ? frozen->packed.get() : nullptr, timing);
+  if (family_.tuning.observer) family_.tuning.observer(plan->executable.plan(), report);
   return std::isfinite(probe) && report.folds_hold;
 }
 
 void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
                  const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
-  if (split_) {
-    const ir::Graph& own = split_->part;
-    return parallel_for(split_->parts, thread_count(threads), [&](Index index, int worker) {
+  if (part_) {
+    const ir::Graph& own = part_->graph_;
+    return parallel_for(parts_, thread_count(threads), [&](Index index, int worker) {
       part_->run(part_of(inputs, own, own.sources(), index),
                  part_of(outputs, own, own.outputs(), index), 1, frozen, {timing.watch, worker});
     });
@@ -176,16 +156,17 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
 std::string Runner::explain(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                             int threads) const {
   threads = thread_count(threads);
-  std::string text = concat("kernels: ", kernels_.name, " on ", threads,
+  std::string text = concat("kernels: ", family_.kernels.name, " on ", threads,
                             threads == 1 ? " thread\n" : " threads\n");
-  if (split_)
-    text += concat("split_batch: ", split_->parts,
-                   " parts, each of which one thread runs as follows\n");
+  if (part_)
+    text += concat("split_batch: ", parts_, " parts, each of which one thread runs as follows\n");
   const Runner& each = part_ ? *part_ : *this;
   const Key key = each.key_of(part_of(inputs, each.graph_, each.graph_.sources(), 0), outputs,
                               part_ ? 1 : threads);
-  return text + rewrite::describe(each.rewritten(key)) + each.rewritten(key).prelude.describe() +
-         describe(each.executable(key)->plan());
+  const auto kept = each.plans_.use();
+  const auto plan = each.planned(key);
+  return text + rewrite::describe(*plan->rewritten) + plan->rewritten->prelude.describe() +
+         describe(plan->executable.plan());
 }
 
 }  // namespace tailfuse::cpu

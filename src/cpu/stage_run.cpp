@@ -70,16 +70,15 @@ std::span<const float> StageRun::find_bias() {
 const PackedWeights* StageRun::find_weights(const WeightPacker& packer) {
   const Stage& stage = call_.stage;
   const auto pack = [&] { return stage.method().pack(stage, packer, resources_.threads()); };
-  if (!stage.layer().frozen)
-    return stage.method().packs(stage) ? &(for_this_call_ = pack()) : nullptr;
+  if (!stage.method().packs(stage)) return nullptr;
+  if (!stage.layer().frozen) return &(for_this_call_ = pack());
   const std::pair<std::uint64_t, const float*> from = {resources_.frozen->serial(),
                                                        packer.weights().data};
-  if (from != frozen_from_) {
-    frozen_ =
-        stage.method().packs(stage) ? &resources_.frozen->get(packer.identity(), pack) : nullptr;
-    frozen_from_ = from;
-  }
-  return frozen_;
+  frozen_ = from == frozen_from_ ? latest_frozen_.lock() : nullptr;
+  if (!frozen_) latest_frozen_ = frozen_ = resources_.frozen->get(packer, resources_.call, pack);
+  frozen_from_ = from;
+  frozen_->call.store(resources_.call, std::memory_order_relaxed);
+  return &frozen_->weights;
 }
 
 Interpreter& StageRun::interpreter(int worker) {
@@ -138,6 +137,7 @@ void StageRun::merge_reductions() {
 void StageRun::finish() {
   operands_.reset();
   for_this_call_ = {};
+  frozen_.reset();
   for (Arena& arena : resources_.arenas) arena.end_stage();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/accuracy/ladder.h"
+#include "cpu/contraction/weight_store.h"
 #include "cpu/tile/interpreter.h"
 
 namespace tailfuse::cpu {
@@ -16,6 +17,7 @@ struct CallResources {
   std::vector<Arena> arenas;    // For each thread,
   std::vector<Trays> trays;     // as are those of the relay that is running.
   WeightStore* frozen = nullptr;
+  std::uint64_t call = 0;  // As that store counts.
 
   int threads() const { return length(arenas); }
 };
@@ -69,7 +71,8 @@ class StageRun {
   std::optional<WeightPacker> packer_;
   std::optional<ContractionOperands> operands_;
   PackedWeights for_this_call_;
-  const PackedWeights* frozen_ = nullptr;
+  std::shared_ptr<WeightStore::Form> frozen_;  // Between calls, the store may drop it.
+  std::weak_ptr<WeightStore::Form> latest_frozen_;
   std::pair<std::uint64_t, const float*> frozen_from_{};  // Which store, and which weights.
 };
 

@@ -1,28 +1,51 @@
 #pragma once
 
+#include "ir/size.h"
 #include "tailfuse/types.h"
 
 namespace tailfuse::ir {
 
-// Calls visit(name, pointer to member) for each attribute.
-template <class Visit>
+// As Attributes, where those that may follow a dimension are sizes.
+struct TracedAttributes {
+  Shape window{};
+  Shape stride{};
+  Shape padding{};
+  Shape output_padding{};
+  Shape dilation{};
+  Shape axes{};
+  Sizes shape{};
+  Size groups = 1;
+  double eps = Attributes{}.eps;
+  bool keepdim = false;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+  Sizes start{};
+  Sizes before{};
+  Sizes after{};
+  double fill = 0;
+
+  bool operator==(const TracedAttributes&) const = default;
+};
+
+// Calls visit(name, pointer to member...) for each attribute, with a pointer into each struct.
+template <class... Structs, class Visit>
 void for_each_attribute(Visit visit) {
-  visit("window", &Attributes::window);
-  visit("stride", &Attributes::stride);
-  visit("padding", &Attributes::padding);
-  visit("output_padding", &Attributes::output_padding);
-  visit("dilation", &Attributes::dilation);
-  visit("axes", &Attributes::axes);
-  visit("start", &Attributes::start);
-  visit("before", &Attributes::before);
-  visit("after", &Attributes::after);
-  visit("fill", &Attributes::fill);
-  visit("shape", &Attributes::shape);
-  visit("groups", &Attributes::groups);
-  visit("eps", &Attributes::eps);
-  visit("keepdim", &Attributes::keepdim);
-  visit("ceil_mode", &Attributes::ceil_mode);
-  visit("count_include_pad", &Attributes::count_include_pad);
+  visit("window", &Structs::window...);
+  visit("stride", &Structs::stride...);
+  visit("padding", &Structs::padding...);
+  visit("output_padding", &Structs::output_padding...);
+  visit("dilation", &Structs::dilation...);
+  visit("axes", &Structs::axes...);
+  visit("start", &Structs::start...);
+  visit("before", &Structs::before...);
+  visit("after", &Structs::after...);
+  visit("fill", &Structs::fill...);
+  visit("shape", &Structs::shape...);
+  visit("groups", &Structs::groups...);
+  visit("eps", &Structs::eps...);
+  visit("keepdim", &Structs::keepdim...);
+  visit("ceil_mode", &Structs::ceil_mode...);
+  visit("count_include_pad", &Structs::count_include_pad...);
 }
 
 }  // namespace tailfuse::ir

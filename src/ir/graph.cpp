@@ -8,45 +8,66 @@
 
 namespace tailfuse::ir {
 
-Id Graph::add(Node node) {
+const Requirement* Dimensions::unmet_by(const Shape& others) const {
+  const auto found = std::ranges::find_if(
+      requirements, [&](const Requirement& each) { return !each.holds(others); });
+  return found == requirements.end() ? nullptr : &*found;
+}
+
+template <class Extent>
+void BasicGraph<Extent>::infer_shape(Node& node) const try {
+  infer(*this, node);
+} catch (const Error& error) {
+  fail(info(node.op).name, ": ", error.what());
+}
+
+template <class Extent>
+Id BasicGraph<Extent>::add(Node node) {
   for (const Id operand : node.operands) check_id(operand);
-  try {
-    infer(*this, node);
-  } catch (const Error& error) {
-    fail(info(node.op).name, ": ", error.what());
-  }
+  infer_shape(node);
+  return add_inferred(std::move(node));
+}
+
+template <class Extent>
+Id BasicGraph<Extent>::add_inferred(Node node) {
   if (node.kind() == Kind::source) sources_.push_back(size());
   if (!node.name.empty()) names_.insert(node.name);
   nodes_.push_back(std::move(node));
   return size() - 1;
 }
 
-Id Graph::add_checked(Node node) {
+template <class Extent>
+Id BasicGraph<Extent>::add_checked(Node node) {
   require(size() < kMaxNodes, "the graph exceeds the limit of ", kMaxNodes, " nodes");
   if (node.kind() == Kind::source || !node.name.empty()) check_new_name(node.name);
   const OpInfo& op = info(node.op);
   require(node.operands.size() <= kMaxListEntries, op.name, ": a list exceeds the limit of ",
           kMaxListEntries, " entries");
-  for_each_attribute([&](const char* attribute, auto field) {
-    require(node.attributes.*field == Attributes{}.*field || op.takes(attribute), op.name,
+  using Own = decltype(node.attributes);
+  const Own defaults{};
+  for_each_attribute<Own>([&](const char* attribute, auto field) {
+    require(op.takes(attribute) || node.attributes.*field == defaults.*field, op.name,
             ": has no attribute ", attribute);
   });
   node.origin = size();
   return add(std::move(node));
 }
 
-void Graph::add_output(Id id) {
+template <class Extent>
+void BasicGraph<Extent>::add_output(Id id) {
   check_id(id);
   require(nodes_[id].op != Op::constant, "a number cannot be an output");
   outputs_.push_back(id);
 }
 
-void Graph::set_weights_file(std::string name) {
+template <class Extent>
+void BasicGraph<Extent>::set_weights_file(std::string name) {
   if (!name.empty()) check_file_name(name);
   weights_file_ = std::move(name);
 }
 
-void Graph::store_at(Id param, Index offset) {
+template <class Extent>
+void BasicGraph<Extent>::store_at(Id param, Index offset) {
   check_id(param);
   require(nodes_[param].op == Op::param, "only a param can be stored, and ", name(param),
           " is none");
@@ -54,34 +75,40 @@ void Graph::store_at(Id param, Index offset) {
           " must be between 0 and 2^48, not ", offset);
   require(offset % Index{sizeof(float)} == 0, name(param), " is misaligned: its offset ", offset,
           " is no multiple of 4");
+  require(nodes_[param].formulas.empty(), name(param), " is stored, so its shape must be fixed");
   nodes_[param].offset = offset;
 }
 
-void Graph::rename(Id id, const std::string& name) {
+template <class Extent>
+void BasicGraph<Extent>::rename(Id id, const std::string& name) {
   check_id(id);
   check_new_name(name);
   names_.insert(nodes_[id].name = name);
 }
 
-void Graph::check_new_name(const std::string& name) const {
+template <class Extent>
+void BasicGraph<Extent>::check_new_name(const std::string& name) const {
   require(name.size() <= kMaxNameBytes, "a name of ", name.size(), " bytes exceeds the limit of ",
           kMaxNameBytes);
   require(is_valid_name(name), "'", name, "' is not a valid name");
   require(!names_.contains(name), name, " is defined twice");
 }
 
-void Graph::check_id(Id id) const {
+template <class Extent>
+void BasicGraph<Extent>::check_id(Id id) const {
   require(id >= 0 && id < size(), "value ", id, " does not belong to this graph");
 }
 
-std::string Graph::name(Id id) const {
+template <class Extent>
+std::string BasicGraph<Extent>::name(Id id) const {
   if (!nodes_[id].name.empty()) return nodes_[id].name;
-  std::string made_up = concat('t', id);
+  std::string made_up = 't' + std::to_string(id);
   while (names_.contains(made_up)) made_up += '_';
   return made_up;
 }
 
-std::vector<std::vector<Id>> Graph::users() const {
+template <class Extent>
+std::vector<std::vector<Id>> BasicGraph<Extent>::users() const {
   std::vector<std::vector<Id>> users(nodes_.size());
   for (Id id = 0; id < size(); ++id) {
     for (const Id operand : nodes_[id].operands) users[operand].push_back(id);
@@ -89,9 +116,37 @@ std::vector<std::vector<Id>> Graph::users() const {
   return users;
 }
 
-Id Graph::view_root(Id id) const {
+template <class Extent>
+Id BasicGraph<Extent>::view_root(Id id) const {
   while (nodes_[id].kind() == Kind::view) id = nodes_[id].operands[0];
   return id;
+}
+
+template class BasicGraph<Index>;
+template class BasicGraph<Size>;
+
+Graph Graph::at(const Shape& sizes) const {
+  Graph result = *this;
+  result.dimensions.sizes = sizes;
+  std::vector<bool> is_new(nodes_.size());
+  for (Id id = 0; id < size(); ++id) {
+    Node& node = result.nodes_[id];
+    for (const auto& [list, index, formula] : node.formulas) {
+      (list != nullptr ? (node.attributes.*list)[index] : node.attributes.groups) =
+          formula.evaluate<Index>(sizes);
+    }
+    if (node.formulas.empty() &&
+        std::ranges::none_of(node.operands, [&](Id operand) { return is_new[operand]; }))
+      continue;
+    result.infer_shape(node);
+    is_new[id] = node.shape != nodes_[id].shape;
+  }
+  return result;
+}
+
+void Graph::drop_dimensions() {
+  dimensions = {};
+  for (Node& node : nodes_) node.formulas.clear();
 }
 
 double flops(const Graph& graph, const Node& node) {
@@ -108,6 +163,7 @@ Graph with_batch(const Graph& graph, Index batch) {
   Index original = -1;
   for (Id id = 0; id < graph.size(); ++id) {
     Node node = graph[id];
+    node.formulas.clear();
     if (node.op == Op::input && node.rank() > 0) {
       if (original < 0) original = node.shape[0];
       if (node.shape[0] == original) node.attributes.shape[0] = batch;

@@ -1,11 +1,14 @@
-// The graph IR: nodes in topological order, each one float32 tensor of a known shape.
+// The graph IR: nodes in topological order, each one float32 tensor of a known shape. A graph with
+// dimensions has those shapes at one size of each, and formulas that give it at any others.
 #pragma once
 
+#include <bitset>
+#include <deque>
 #include <string>
 #include <unordered_set>
 #include <vector>
 
-#include "base/sizes.h"
+#include "ir/attributes.h"
 #include "ir/op.h"
 
 namespace tailfuse::ir {
@@ -26,30 +29,59 @@ struct Folding {
   bool gentle = false;  // Its error is no larger than that of the ops that it stands for.
 };
 
-struct Node {
+// An entry of an attribute that follows the dimensions.
+struct Entry {
+  Shape Attributes::* list = nullptr;  // Null stands for `groups`.
+  int index = 0;
+  Formula formula{};
+};
+
+// Extent is Index or Size.
+template <class Extent>
+struct BasicNode {
   Op op = Op::input;
   std::vector<Id> operands{};
   // Graph::add spells out every list and makes axes non-negative. On a primitive reduction,
   // `groups` > 1 also combines each group of axis 1, and every channel gets its group's result.
-  Attributes attributes{};
+  std::conditional_t<std::is_same_v<Extent, Size>, TracedAttributes, Attributes> attributes{};
   double value = 0;  // Of a constant.
   std::string name{};
   Draw draw{};
-  Shape shape{};
+  std::vector<Extent> shape{};
   Index offset = -1;  // Of a stored param: where in the graph's weights file it starts, in bytes.
   Folding folding{};
   Id origin = -1;  // The node of the user's graph that it stands for, or is a part of.
+  std::vector<Entry> formulas{};      // Sizes carry their own.
+  std::bitset<kMaxRank> open_axes{};  // After rewriting, those whose extents follow dimensions.
 
   Kind kind() const { return info(op).kind; }
   int rank() const { return length(shape); }
 };
 
-class Graph {
+using Node = BasicNode<Index>;
+using TracedNode = BasicNode<Size>;
+
+struct Dimensions {
+  std::vector<std::string> names{};
+  Shape sizes{};
+  std::vector<Requirement> requirements{};
+
+  bool empty() const { return names.empty(); }
+  // The first that other sizes do not meet, or null.
+  const Requirement* unmet_by(const Shape& others) const;
+};
+
+template <class Extent>
+class BasicGraph {
  public:
+  using Node = BasicNode<Extent>;
+
   // Checks the node and infers its shape.
   Id add(Node node);
   // The same for a node from outside: also checks its name, its attributes and the limits.
   Id add_checked(Node node);
+  // For a node of another graph, whose operands have the same shapes here.
+  Id add_inferred(Node node);
   void add_output(Id id);
   // Names the file beside the graph's own that holds its stored params. "" stands for none.
   void set_weights_file(std::string name);
@@ -57,6 +89,8 @@ class Graph {
   void rename(Id id, const std::string& name);
 
   const Node& operator[](Id id) const { return nodes_[id]; }
+  // The graph is then good only for taking its other nodes.
+  Node take(Id id) { return std::move(nodes_[id]); }
   Id size() const { return length(nodes_); }
   const std::vector<Id>& sources() const { return sources_; }
   const std::vector<Id>& outputs() const { return outputs_; }
@@ -70,14 +104,34 @@ class Graph {
   Id view_root(Id id) const;
   void check_id(Id id) const;
 
+  Trace* trace = nullptr;  // Of its sizes, if any follow dimensions.
+
+ protected:
+  void infer_shape(Node& node) const;
+
+  // A rewrite reads nodes while it adds others.
+  std::conditional_t<std::is_same_v<Extent, Size>, std::deque<Node>, std::vector<Node>> nodes_;
+
  private:
   void check_new_name(const std::string& name) const;
 
-  std::vector<Node> nodes_;
   std::vector<Id> sources_;
   std::vector<Id> outputs_;
   std::unordered_set<std::string> names_;
   std::string weights_file_;
+};
+
+using TracedGraph = BasicGraph<Size>;
+
+class Graph : public BasicGraph<Index> {
+ public:
+  // The same graph at other sizes, which must meet its requirements. It throws if an op refuses
+  // them.
+  Graph at(const Shape& sizes) const;
+  // Its shapes stay as they are.
+  void drop_dimensions();
+
+  Dimensions dimensions;
 };
 
 // Of a contraction, a multiply-add counting as two. A transposed convolution counts input
@@ -85,7 +139,8 @@ class Graph {
 double flops(const Graph& graph, const Node& node);
 
 // The axis of a contraction's result that holds its output channels.
-inline int channel_axis(const Node& product) {
+template <class Extent>
+int channel_axis(const BasicNode<Extent>& product) {
   return product.op == Op::linear ? product.rank() - 1 : 1;
 }
 
@@ -95,11 +150,13 @@ inline double terms_per_output(const Graph& graph, const Node& product) {
          static_cast<double>(product.shape[channel_axis(product)]);
 }
 
-// The same graph with `batch` as the leading extent of each input that has the first one's.
+// The same graph, at its present sizes, with `batch` as the leading extent of each input that has
+// the first one's.
 Graph with_batch(const Graph& graph, Index batch);
 
 // Checks `node` against its operands, spells out its attributes and sets its shape.
-void infer(const Graph& graph, Node& node);
+template <class Extent>
+void infer(const BasicGraph<Extent>& graph, BasicNode<Extent>& node);
 
 }  // namespace tailfuse::ir
 

@@ -8,39 +8,51 @@ namespace {
 
 constexpr Index kMaxAttribute = Index{1} << 31;
 
-void check_shape(const Shape& shape) {
+template <class Extent>
+void check_shape(const std::vector<Extent>& shape) {
   require(length(shape) <= kMaxRank, "rank ", shape.size(), " exceeds the limit of ", kMaxRank);
   Index count = 1;
-  for (const Index extent : shape) {
-    require(extent >= 0, "shape ", shape, " has a negative extent");
-    count = checked_product(count, std::max<Index>(extent, 1));
+  for (const Extent& extent : shape) {
+    require(example(extent) >= 0, "shape ", shape, " has a negative extent");
+    count = checked_product(count, std::max<Index>(example(extent), 1));
   }
 }
 
+// At any size.
+bool is_one(Index extent) { return extent == 1; }
+bool is_one(const Size& extent) { return extent.formula() == 1; }
+
 // Gives `list` one entry for each spatial axis.
-void spell_out(const char* name, Shape& list, int axes, Index least) {
-  if (list.size() <= 1) list = Shape(axes, list.empty() ? least : list[0]);
+template <class Extent>
+void spell_out(const char* name, std::vector<Extent>& list, int axes, Index least) {
+  if (list.size() <= 1) list = std::vector<Extent>(axes, list.empty() ? least : list[0]);
   require(length(list) == axes, name, " has ", list.size(), " entries for ", axes, " spatial axes");
-  for (const Index entry : list) {
+  for (const Extent& entry : list) {
     require(entry >= least && entry <= kMaxAttribute, name, " must be between ", least,
             " and 2^31, not ", entry);
   }
 }
 
+// Each shape makes its checks again, so with sizes these require nothing. Only what decides a
+// result's formula does.
+template <class Extent>
 class Inference {
- public:
-  Inference(const Graph& graph, Node& node) : graph_(graph), node_(node), at_(node.attributes) {}
+  using Extents = std::vector<Extent>;
 
-  Shape shape() {
+ public:
+  Inference(const BasicGraph<Extent>& graph, BasicNode<Extent>& node)
+      : graph_(graph), node_(node), at_(node.attributes) {}
+
+  Extents shape() {
     check_operands();
     if (node_.kind() == Kind::source) return at_.shape;
     if (node_.kind() == Kind::constant) return {};
     if (node_.kind() == Kind::map) return broadcast();
+    if (node_.op == Op::reshape) return reshape();
+    const auto paused = pause();
     if (node_.kind() == Kind::reduce) return reduce();
     if (node_.kind() == Kind::gather) return node_.op == Op::upsample ? upsample() : pad();
     switch (node_.op) {
-      case Op::reshape:
-        return reshape();
       case Op::permute:
         return permute();
       case Op::broadcast:
@@ -62,7 +74,7 @@ class Inference {
       case Op::adaptive_max_pool:
         return adaptive_pool();
       case Op::span_sum: {
-        Shape result = operand(0);
+        Extents result = operand(0);
         result[at_.axes[0]] = length(at_.window);
         return result;
       }
@@ -79,8 +91,22 @@ class Inference {
   }
 
  private:
-  const Shape& operand(int i) const { return graph_[node_.operands[i]].shape; }
-  std::string name(int i) const { return graph_.name(node_.operands[i]); }
+  // It is looked up only for a message.
+  struct Name {
+    const BasicGraph<Extent>& graph;
+    Id id;
+    friend std::ostream& operator<<(std::ostream& out, const Name& name) {
+      return out << name.graph.name(name.id);
+    }
+  };
+
+  const Extents& operand(int i) const { return graph_[node_.operands[i]].shape; }
+  Name name(int i) const { return {graph_, node_.operands[i]}; }
+
+  std::optional<Trace::Pause> pause() const {
+    if (graph_.trace == nullptr) return std::nullopt;
+    return std::optional<Trace::Pause>(std::in_place, *graph_.trace);
+  }
 
   void check_operands() const {
     const OpInfo& op = info(node_.op);
@@ -96,7 +122,7 @@ class Inference {
     require(numbers == 0 || numbers < count, "at least one operand must be a tensor");
   }
 
-  void expect_from(int first, const Shape& expected) const {
+  void expect_from(int first, const Extents& expected) const {
     for (int i = first; i < length(node_.operands); ++i) {
       require(operand(i) == expected, name(i), " has shape ", operand(i), " but must be ",
               expected);
@@ -121,55 +147,62 @@ class Inference {
     std::ranges::sort(at_.axes);
   }
 
-  Shape broadcast() const {
-    Shape result;
-    for (int i = 0; i < length(node_.operands); ++i) {
-      const Shape& shape = operand(i);
+  Extents broadcast() const {
+    Extents result = operand(0);
+    for (int i = 1; i < length(node_.operands); ++i) {
+      const Extents& shape = operand(i);
       if (shape.size() > result.size())
         result.insert(result.begin(), shape.size() - result.size(), 1);
-      const Shape so_far = result;
       for (int back = 1; back <= length(shape); ++back) {
-        Index& extent = result[result.size() - back];
-        const Index own = shape[shape.size() - back];
-        require(own == extent || own == 1 || extent == 1, name(i), " of shape ", shape,
-                " does not broadcast with ", so_far);
-        if (extent == 1) extent = own;
+        const Extent& extent = result[result.size() - back];
+        const Extent& own = shape[shape.size() - back];
+        require(is_one(own) || is_one(extent) || own == extent || own == 1 || extent == 1, name(i),
+                " of shape ", shape, " does not broadcast with ", result);
+      }
+      for (int back = 1; back <= length(shape); ++back) {
+        Extent& extent = result[result.size() - back];
+        const Extent& own = shape[shape.size() - back];
+        if (!is_one(own) && (is_one(extent) || (own != extent && extent == 1))) extent = own;
       }
     }
     return result;
   }
 
-  Shape reshape() const {
-    Shape result = at_.shape;
-    const auto free = std::ranges::find(result, -1);
+  Extents reshape() const {
+    Extents result = at_.shape;
+    const auto free = std::ranges::find(result, Extent{-1});
     if (free != result.end()) *free = 1;
     check_shape(result);
-    const Index count = element_count(operand(0));
-    if (free != result.end() && element_count(result) > 0) *free = count / element_count(result);
+    const Extent count = element_count(operand(0));
+    if (free != result.end() && std::ranges::count(result, Extent{0}) == 0)
+      *free = count / element_count(result);
+    const auto paused = pause();
     require(element_count(result) == count, name(0), " of shape ", operand(0),
             " does not fit shape ", at_.shape);
     return result;
   }
 
-  Shape permute() {
+  Extents permute() {
     require(at_.axes.size() == operand(0).size(), "axes ", at_.axes, " must list all ",
             operand(0).size(), " axes of ", name(0));
     resolve_axes();
-    Shape result;
+    Extents result;
     for (const Index axis : at_.axes) result.push_back(operand(0)[axis]);
     return result;
   }
 
-  Shape widen() const {
-    const Shape& x = operand(0);
-    const auto fits = [](Index own, Index wanted) { return own == wanted || own == 1; };
+  Extents widen() const {
+    const Extents& x = operand(0);
+    const auto fits = [](const Extent& own, const Extent& wanted) {
+      return own == wanted || own == 1;
+    };
     require(std::ranges::equal(x, at_.shape, fits), name(0), " of shape ", x,
             " does not broadcast to ", at_.shape, " axis by axis");
     return at_.shape;
   }
 
-  Shape slice() {
-    const Shape& x = operand(0);
+  Extents slice() {
+    const Extents& x = operand(0);
     if (at_.start.empty()) at_.start.assign(x.size(), 0);
     if (at_.stride.empty()) at_.stride.assign(x.size(), 1);
     require(at_.start.size() == x.size() && at_.shape.size() == x.size() &&
@@ -178,14 +211,14 @@ class Inference {
             name(0));
     check_shape(at_.shape);
     for (int axis = 0; axis < length(x); ++axis) {
-      const Index start = at_.start[axis];
+      const Extent& start = at_.start[axis];
       const Index stride = at_.stride[axis];
       require(stride != 0 && stride >= -kMaxAttribute && stride <= kMaxAttribute,
               "stride must be within 2^31 of 0 and not 0, but is ", stride);
       const bool inside = start >= 0 && start < x[axis];
-      const Index room = !inside      ? 0
-                         : stride > 0 ? (x[axis] - 1 - start) / stride + 1
-                                      : start / -stride + 1;
+      const Extent room = !inside      ? 0
+                          : stride > 0 ? (x[axis] - 1 - start) / stride + 1
+                                       : start / -stride + 1;
       require(at_.shape[axis] <= room && start >= 0 && start <= x[axis], at_.shape[axis],
               " elements from ", start, " in steps of ", stride, " leave axis ", axis, " of ",
               name(0), ", which has ", x[axis]);
@@ -193,13 +226,13 @@ class Inference {
     return at_.shape;
   }
 
-  Shape join_operands() {
+  Extents join_operands() {
     require(at_.axes.size() == 1, "axes must have one entry, not ", at_.axes.size());
     resolve_axes();
     const Index axis = at_.axes[0];
-    Shape result = operand(0);
+    Extents result = operand(0);
     for (int i = 1; i < length(node_.operands); ++i) {
-      Shape others = operand(i);
+      Extents others = operand(i);
       if (others.size() == result.size()) others[axis] = result[axis];
       require(others == result, name(i), " of shape ", operand(i), " does not join ", name(0),
               " of shape ", operand(0), " along axis ", axis);
@@ -224,17 +257,17 @@ class Inference {
     return first;
   }
 
-  Shape pad() {
+  Extents pad() {
     const int count = std::max(length(at_.before), length(at_.after));
     const int first = first_gathered_axis(count);
     spell_out("before", at_.before, count, 0);
     spell_out("after", at_.after, count, 0);
-    Shape result = operand(0);
+    Extents result = operand(0);
     for (int i = 0; i < count; ++i) {
-      Index& extent = result[first + i];
-      const Index most = node_.op == Op::reflect_pad    ? extent - 1
-                         : node_.op == Op::circular_pad ? extent
-                                                        : kMaxAttribute;
+      Extent& extent = result[first + i];
+      const Extent most = node_.op == Op::reflect_pad    ? extent - 1
+                          : node_.op == Op::circular_pad ? extent
+                                                         : kMaxAttribute;
       require(std::max(at_.before[i], at_.after[i]) <= most, "axis ", first + i, " of ", name(0),
               " has ", extent, " elements, so it takes a padding of at most ", most);
       extent += at_.before[i] + at_.after[i];
@@ -242,22 +275,23 @@ class Inference {
     return result;
   }
 
-  Shape upsample() { return resized(first_gathered_axis(length(at_.shape))); }
+  Extents upsample() { return resized(first_gathered_axis(length(at_.shape))); }
 
   // With `shape` as the extents from axis `first` on.
-  Shape resized(int first) {
+  Extents resized(int first) {
     spell_out("shape", at_.shape, length(at_.shape), 1);
-    Shape result = operand(0);
+    Extents result = operand(0);
     for (int i = 0; i < length(at_.shape); ++i) {
-      checked_product(result[first + i], at_.shape[i]);  // The index arithmetic needs this product.
+      // The index arithmetic needs this product.
+      checked_product(example(result[first + i]), example(at_.shape[i]));
       result[first + i] = at_.shape[i];
     }
     return result;
   }
 
-  Shape linear() const {
-    const Shape& w = operand(1);
-    Shape result = operand(0);
+  Extents linear() const {
+    const Extents& w = operand(1);
+    Extents result = operand(0);
     require(w.size() == 2, name(1), " must have rank 2, not shape ", w);
     require(element_count(w) > 0, name(1), " of shape ", w, " is empty");
     require(!result.empty(), name(0), " must have rank 1 or more");
@@ -268,9 +302,9 @@ class Inference {
     return result;
   }
 
-  Shape convolution() {
-    const Shape& x = operand(0);
-    const Shape& w = operand(1);
+  Extents convolution() {
+    const Extents& x = operand(0);
+    const Extents& w = operand(1);
     const bool transposed = node_.op == Op::conv_transpose;
     const int spatial = length(w) - 2;
     require(spatial >= 1 && spatial <= 3, name(1), " must have rank 3 to 5, not shape ", w);
@@ -279,8 +313,8 @@ class Inference {
             w.size());
     require(at_.groups >= 1 && w[0] % at_.groups == 0, "the ", w[0], " filters of ", name(1),
             " do not divide into ", at_.groups, " groups");
-    const Index all_groups = w[1] * at_.groups;
-    const Index expected = transposed ? w[0] : all_groups;
+    const Extent all_groups = w[1] * at_.groups;
+    const Extent expected = transposed ? w[0] : all_groups;
     require(x[1] == expected, name(0), " has ", x[1], " channels but ", name(1), " expects ",
             expected);
     spell_out("stride", at_.stride, spatial, 1);
@@ -288,10 +322,10 @@ class Inference {
     spell_out("dilation", at_.dilation, spatial, 1);
     if (transposed) spell_out("output_padding", at_.output_padding, spatial, 0);
 
-    Shape result = {x[0], transposed ? all_groups : w[0]};
+    Extents result = {x[0], transposed ? all_groups : w[0]};
     for (int i = 0; i < spatial; ++i) {
-      const Index in = x[2 + i];
-      const Index span = checked_product(at_.dilation[i], w[2 + i] - 1) + 1;
+      const Extent in = x[2 + i];
+      const Extent span = checked_product(at_.dilation[i], w[2 + i] - 1) + 1;
       require(in > 0, name(0), " of shape ", x, " has an empty spatial axis");
       if (transposed) {
         require(at_.output_padding[i] < std::max(at_.stride[i], at_.dilation[i]), "output_padding ",
@@ -300,7 +334,7 @@ class Inference {
                          2 * at_.padding[i]);
         require(result.back() > 0, "padding ", at_.padding, " leaves no output on axis ", 2 + i);
       } else {
-        const Index padded = in + 2 * at_.padding[i];
+        const Extent padded = in + 2 * at_.padding[i];
         require(padded >= span, "the kernel spans ", span, " on axis ", 2 + i, " but ", name(0),
                 " has only ", padded, " with padding");
         result.push_back((padded - span) / at_.stride[i] + 1);
@@ -319,7 +353,7 @@ class Inference {
     return first;
   }
 
-  Shape pool() {
+  Extents pool() {
     const int spatial = length(at_.window);
     const int first = first_pooled_axis("window", spatial);
     if (at_.stride.empty()) at_.stride = at_.window;
@@ -327,34 +361,34 @@ class Inference {
     spell_out("stride", at_.stride, spatial, 1);
     spell_out("padding", at_.padding, spatial, 0);
     if (node_.op != Op::avg_pool) spell_out("dilation", at_.dilation, spatial, 1);
-    Shape result = operand(0);
+    Extents result = operand(0);
     for (int i = 0; i < spatial; ++i) {
-      const Index in = result[first + i];
+      const Extent in = result[first + i];
       const Index stride = at_.stride[i];
       const Index dilation = at_.dilation.empty() ? 1 : at_.dilation[i];
       require(2 * at_.padding[i] <= at_.window[i], "padding ", at_.padding,
               " must be at most half the window ", at_.window);
-      const Index room = in + 2 * at_.padding[i] - checked_product(dilation, at_.window[i] - 1) - 1;
-      Index out = (at_.ceil_mode ? ceil_div(room, stride) : floor_div(room, stride)) + 1;
+      Index slack = 2 * at_.padding[i] - checked_product(dilation, at_.window[i] - 1) - 1;
       // No window starts in the right padding.
-      if (at_.ceil_mode && (out - 1) * stride >= in + at_.padding[i]) --out;
+      if (at_.ceil_mode) slack = std::min(slack + stride, at_.padding[i]) - 1;
+      const Extent out = floor_div(in + slack, stride) + 1;
       require(out > 0, "window ", at_.window, " does not fit ", name(0), " of shape ", operand(0));
       result[first + i] = out;
     }
     return result;
   }
 
-  Shape adaptive_pool() { return resized(first_pooled_axis("shape", length(at_.shape))); }
+  Extents adaptive_pool() { return resized(first_pooled_axis("shape", length(at_.shape))); }
 
-  Shape reduce() {
-    const Shape& x = operand(0);
+  Extents reduce() {
+    const Extents& x = operand(0);
     if (at_.axes.empty() && at_.groups == 1) {
       at_.axes.resize(x.size());
       std::iota(at_.axes.begin(), at_.axes.end(), 0);
     }
     resolve_axes();
     std::ranges::sort(at_.axes);
-    Shape result;
+    Extents result;
     for (int axis = 0; axis < length(x); ++axis) {
       const bool reduced = contains(at_.axes, axis);
       require(!reduced || x[axis] > 0, "axis ", axis, " of ", name(0), " is empty");
@@ -363,11 +397,11 @@ class Inference {
     return result;
   }
 
-  Shape norm() {
-    const Shape& x = operand(0);
+  Extents norm() {
+    const Extents& x = operand(0);
     require(std::isfinite(at_.eps) && at_.eps >= 0, "eps must be finite and not negative, not ",
             at_.eps);
-    Shape affine;
+    Extents affine;
     if (node_.op == Op::layer_norm) {
       resolve_axes_or_last();
       for (const Index axis : at_.axes) affine.push_back(x[axis]);
@@ -382,16 +416,20 @@ class Inference {
     return x;
   }
 
-  const Graph& graph_;
-  Node& node_;
-  Attributes& at_;
+  const BasicGraph<Extent>& graph_;
+  BasicNode<Extent>& node_;
+  decltype(BasicNode<Extent>::attributes)& at_;
 };
 
 }  // namespace
 
-void infer(const Graph& graph, Node& node) {
+template <class Extent>
+void infer(const BasicGraph<Extent>& graph, BasicNode<Extent>& node) {
   node.shape = Inference(graph, node).shape();
   check_shape(node.shape);
 }
+
+template void infer(const BasicGraph<Index>&, Node&);
+template void infer(const TracedGraph&, TracedNode&);
 
 }  // namespace tailfuse::ir

@@ -1,7 +1,7 @@
 #include "ir/op.h"
 
+#include <algorithm>
 #include <array>
-#include <string>
 
 namespace tailfuse::ir {
 namespace {
@@ -17,8 +17,12 @@ constexpr std::array kOps = std::to_array<OpInfo>(
 }  // namespace
 
 bool OpInfo::takes(std::string_view attribute) const {
-  return (' ' + std::string(attributes) + ' ').find(' ' + std::string(attribute) + ' ') !=
-         std::string::npos;
+  for (std::string_view rest = attributes; !rest.empty();) {
+    const std::string_view word = rest.substr(0, rest.find(' '));
+    if (word == attribute) return true;
+    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+  }
+  return false;
 }
 
 std::span<const OpInfo> all_ops() { return kOps; }

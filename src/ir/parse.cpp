@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ir/attributes.h"
+#include "ir/dimensions.h"
 #include "ir/limits.h"
 #include "ir/text_form.h"
 
@@ -17,19 +17,6 @@ constexpr std::string_view kBlanks = " \t";
 constexpr std::string_view kPunctuation = "=()[],~@";
 constexpr std::string_view kTokenEnds = " \t=()[],~@#";
 constexpr std::size_t kLongestQuote = 40;
-
-// Quotes a token for a message, without letting a binary file garble the terminal.
-std::string quote(std::string_view token) {
-  if (token.empty()) return "the end of the line";
-  std::string shown = "'";
-  for (const char c : token.substr(0, kLongestQuote)) {
-    constexpr std::string_view kHex = "0123456789abcdef";
-    const auto byte = static_cast<unsigned char>(c);
-    shown += byte >= ' ' && byte <= '~' ? std::string(1, c)
-                                        : concat("\\x", kHex[byte / 16], kHex[byte % 16]);
-  }
-  return shown + (token.size() > kLongestQuote ? "...'" : "'");
-}
 
 template <class T>
 bool read_number(std::string_view token, T& value) {
@@ -73,6 +60,19 @@ class Tokens {
     token_ = rest_.substr(0, next_length());
     rest_.remove_prefix(token_.size());
     return taken;
+  }
+
+  // The text up to a comment, or to a comma or a closing bracket that is no part of a formula.
+  std::string_view next_formula() {
+    const std::string_view all(token_.data(), token_.size() + rest_.size());
+    std::size_t end = 0;
+    for (int depth = 0; end < all.size(); ++end) {
+      depth += all[end] == '(' ? 1 : all[end] == ')' ? -1 : 0;
+      if (depth < 0 || all[end] == ',' || all[end] == ']' || all[end] == '#') break;
+    }
+    rest_ = all.substr(end);
+    next();
+    return all.substr(0, end);
   }
 
   bool accept(std::string_view token) {
@@ -150,6 +150,9 @@ class Parser {
       version(tokens);
     } else if (first == "weights" && tokens.peek() != "=") {
       weights(tokens);
+    } else if ((first == "dim" || first == "require") && tokens.peek() != "=") {
+      require(version_ > 1, "a ", first, " line needs the first line `tfg 2`");
+      first == "dim" ? dimension(tokens) : requirement(tokens);
     } else if (first == "return") {
       do {
         require(length(graph_.outputs()) < kMaxListEntries, "the graph exceeds the limit of ",
@@ -164,17 +167,68 @@ class Parser {
 
   Graph finish() {
     require(!graph_.outputs().empty(), "the graph has no return line");
+    if (!graph_.dimensions.empty()) check_dimensions(graph_);
     return std::move(graph_);
   }
 
  private:
-  void version(Tokens& tokens) const {
-    require(graph_.size() == 0 && graph_.weights_file().empty(),
+  void version(Tokens& tokens) {
+    require(graph_.size() == 0 && graph_.weights_file().empty() && graph_.dimensions.empty(),
             "the version line must come first");
-    Index version = 0;
-    tokens.read(version);
-    require(version == kFormatVersion, "this is format version ", version,
-            ", but this release reads version ", kFormatVersion);
+    tokens.read(version_);
+    require(version_ >= 1 && version_ <= kFormatVersion, "this is format version ", version_,
+            ", but this release reads versions 1 to ", kFormatVersion);
+  }
+
+  void dimension(Tokens& tokens) {
+    const std::string_view name = tokens.next();
+    tokens.expect("=");
+    Index size = 0;
+    tokens.read(size);
+    add_dimension(graph_.dimensions, name, size);
+  }
+
+  void requirement(Tokens& tokens) {
+    Dimensions& dimensions = graph_.dimensions;
+    require(length(dimensions.requirements) < kMaxListEntries, "the graph exceeds the limit of ",
+            kMaxListEntries, " requirements");
+    dimensions.requirements.push_back(parse_requirement(tokens.next_formula(), finder(false)));
+    require(dimensions.requirements.back().holds(dimensions.sizes),
+            "it does not hold at the sizes of the dim lines");
+  }
+
+  FindDimension finder(bool may_add) {
+    return [this, may_add](std::string_view name) {
+      const int index = find_dimension(graph_.dimensions, name);
+      require(index >= 0 || may_add, "dimension ", quote(name), " is not defined");
+      return index >= 0 ? index : add_dimension(graph_.dimensions, name, 1);
+    };
+  }
+
+  // Of `list`, or of `groups` if that is null.
+  void read_entry(Tokens& tokens, Node& node, Shape Attributes::* list) {
+    Attributes& at = node.attributes;
+    Index& value = list != nullptr ? (at.*list).emplace_back() : at.groups;
+    if (version_ == 1) return tokens.read(value);
+    const Formula formula =
+        parse_formula(tokens.next_formula(), finder(node.kind() == Kind::source));
+    value = formula.evaluate<Index>(graph_.dimensions.sizes);
+    if (!formula.is_constant())
+      node.formulas.push_back({list, list != nullptr ? length(at.*list) - 1 : 0, formula});
+  }
+
+  void read_sizes(Tokens& tokens, Node& node, Shape Attributes::* list) {
+    if (tokens.accept("[")) return tokens.read_list("]", [&] { read_entry(tokens, node, list); });
+    read_entry(tokens, node, list);
+  }
+
+  // One entry of a pad's list stands for all axes.
+  static void spread_formulas(Node& node) {
+    const int axes = std::max(length(node.attributes.before), length(node.attributes.after));
+    for (const Entry& entry : std::vector(node.formulas)) {
+      if (entry.list == nullptr || length(node.attributes.*entry.list) > 1) continue;
+      for (int i = 1; i < axes; ++i) node.formulas.push_back({entry.list, i, entry.formula});
+    }
   }
 
   void weights(Tokens& tokens) {
@@ -207,11 +261,11 @@ class Parser {
     fail("expected a name but found ", quote(name));
   }
 
-  static Node source(Tokens& tokens) {
+  Node source(Tokens& tokens) {
     Node node{.op = tokens.next() == "input" ? Op::input : Op::param};
     if (!tokens.accept("f32")) fail("the element type must be f32, not ", quote(tokens.peek()));
     tokens.expect("[");
-    tokens.read_list("]", [&] { tokens.read(node.attributes.shape.emplace_back()); });
+    tokens.read_list("]", [&] { read_entry(tokens, node, &Attributes::shape); });
     if (tokens.accept("~")) node.draw = draw(tokens);
     return node;
   }
@@ -245,9 +299,17 @@ class Parser {
       if (tokens.accept("=")) {
         require(info(node.op).takes(word), name, ": has no attribute ", quote(word));
         require(given.insert(word).second, name, ": ", word, " is given twice");
-        for_each_attribute([&](std::string_view attribute, auto field) {
-          if (attribute == word) tokens.read(node.attributes.*field);
-        });
+        for_each_attribute<Attributes, TracedAttributes>(
+            [&](std::string_view attribute, auto field, auto as_traced) {
+              if (attribute != word) return;
+              if constexpr (std::is_same_v<decltype(as_traced), Sizes TracedAttributes::*>) {
+                read_sizes(tokens, node, field);
+              } else if constexpr (std::is_same_v<decltype(as_traced), Size TracedAttributes::*>) {
+                read_entry(tokens, node, nullptr);
+              } else {
+                tokens.read(node.attributes.*field);
+              }
+            });
         return;
       }
       require(given.empty(), name, ": operands come before attributes, but ", quote(word),
@@ -257,14 +319,28 @@ class Parser {
                                   ? graph_.add_checked({.op = Op::constant, .value = value})
                                   : find(word));
     });
+    spread_formulas(node);
     return node;
   }
 
+  Index version_ = 1;
   Graph graph_;
   std::unordered_map<std::string_view, Id> ids_;
 };
 
 }  // namespace
+
+std::string quote(std::string_view token) {
+  if (token.empty()) return "the end of the line";
+  std::string shown = "'";
+  for (const char c : token.substr(0, kLongestQuote)) {
+    constexpr std::string_view kHex = "0123456789abcdef";
+    const auto byte = static_cast<unsigned char>(c);
+    shown += byte >= ' ' && byte <= '~' ? std::string(1, c)
+                                        : concat("\\x", kHex[byte / 16], kHex[byte % 16]);
+  }
+  return shown + (token.size() > kLongestQuote ? "...'" : "'");
+}
 
 bool is_valid_name(std::string_view name) {
   const auto is_letter = [](char c) {

@@ -34,6 +34,22 @@ Attributes without_defaults(const Node& node) {
   return at;
 }
 
+// A list, or `groups` if that is null, with the formulas that it has.
+std::optional<std::string> with_formulas(const Graph& graph, const Node& node,
+                                         Shape Attributes::* list) {
+  if (graph.dimensions.empty() || std::ranges::count(node.formulas, list, &Entry::list) == 0)
+    return std::nullopt;
+  std::vector<std::string> entries(1);
+  if (list != nullptr) {
+    entries.clear();
+    for (const Index value : node.attributes.*list) entries.push_back(show(value));
+  }
+  for (const Entry& entry : node.formulas) {
+    if (entry.list == list) entries[entry.index] = entry.formula.text(graph.dimensions.names);
+  }
+  return list != nullptr ? concat("[", join(entries), "]") : entries[0];
+}
+
 }  // namespace
 
 std::string print_definition(const Graph& graph, Id id) {
@@ -41,11 +57,12 @@ std::string print_definition(const Graph& graph, Id id) {
   const std::string_view op = info(node.op).name;
   if (node.kind() == Kind::source) {
     const Draw& draw = node.draw;
-    return concat(op, " f32", node.shape,
-                  draw.distribution.empty() ? ""
-                                            : concat(" ~ ", draw.distribution, "(", show(draw.a),
-                                                     ", ", show(draw.b), ")"),
-                  node.offset < 0 ? "" : concat(" @ ", node.offset));
+    return concat(
+        op, " f32", with_formulas(graph, node, &Attributes::shape).value_or(show(node.shape)),
+        draw.distribution.empty()
+            ? ""
+            : concat(" ~ ", draw.distribution, "(", show(draw.a), ", ", show(draw.b), ")"),
+        node.offset < 0 ? "" : concat(" @ ", node.offset));
   }
   std::vector<std::string> arguments;
   arguments.reserve(node.operands.size());
@@ -54,16 +71,25 @@ std::string print_definition(const Graph& graph, Id id) {
                                                           : graph.name(operand));
   }
   const Attributes at = without_defaults(node);
-  for_each_attribute([&](const char* name, auto field) {
-    if (!is_same(at.*field, Attributes{}.*field))
-      arguments.push_back(concat(name, "=", show(at.*field)));
+  for_each_attribute<Attributes>([&](const char* name, auto field) {
+    std::optional<std::string> text;
+    if constexpr (std::is_same_v<decltype(field), Shape Attributes::*>) {
+      text = with_formulas(graph, node, field);
+    } else if constexpr (std::is_same_v<decltype(field), Index Attributes::*>) {
+      text = with_formulas(graph, node, nullptr);
+    }
+    if (text || !is_same(at.*field, Attributes{}.*field))
+      arguments.push_back(concat(name, "=", text.value_or(show(at.*field))));
   });
   return concat(op, "(", join(arguments), ")");
 }
 
 std::string print(const Graph& graph) {
-  std::string text = concat("tfg ", kFormatVersion, "\n");
+  const auto& [names, sizes, requirements] = graph.dimensions;
+  std::string text = concat("tfg ", names.empty() ? 1 : kFormatVersion, "\n");
   if (!graph.weights_file().empty()) text += concat("weights \"", graph.weights_file(), "\"\n");
+  for (int i = 0; i < length(names); ++i) text += concat("dim ", names[i], " = ", sizes[i], "\n");
+  for (const Requirement& each : requirements) text += concat("require ", each.text(names), "\n");
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].op == Op::constant) continue;
     text += concat(graph.name(id), " = ", print_definition(graph, id), "\n");

@@ -3,10 +3,10 @@
 namespace tailfuse::rewrite {
 
 std::optional<Node> affine_map(const Editor& editor, Id id) {
-  Node f = editor[id];
-  if (f.op != Op::mul && f.op != Op::add && f.op != Op::sub && f.op != Op::mul_add &&
-      f.op != Op::sub_mul)
+  const Op op = editor[id].op;
+  if (op != Op::mul && op != Op::add && op != Op::sub && op != Op::mul_add && op != Op::sub_mul)
     return std::nullopt;
+  Node f = editor[id];
   if ((f.op == Op::mul || f.op == Op::add) && editor[f.operands[0]].shape != f.shape)
     std::swap(f.operands[0], f.operands[1]);
   if (!editor.has_one_user(id) || editor[f.operands[0]].shape != f.shape) return std::nullopt;

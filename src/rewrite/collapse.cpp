@@ -4,10 +4,9 @@ namespace tailfuse::rewrite {
 namespace {
 
 // Output channels are multiplied sixteen at a time.
-double work(const ir::Graph& graph, const Node& product) {
-  const Index channels = product.shape[channel_axis(product)];
-  return ir::flops(graph, product) * static_cast<double>(round_up(channels, 16)) /
-         static_cast<double>(channels);
+Size work(const TracedGraph& graph, const Node& product) {
+  const Size& channels = product.shape[channel_axis(product)];
+  return flops_of(graph, product) / channels * (ceil_div(channels, 16) * 16);
 }
 
 }  // namespace
@@ -34,22 +33,22 @@ Id add_span_sum(Editor& editor, Id x, int axis, const std::vector<Span>& spans, 
 
 std::optional<Id> replace_if_cheaper(Editor& editor, Id old, const Node& collapsed,
                                      std::string_view what) {
-  constexpr double kPerElementSummed = 24;
-  constexpr double kForTheStages = 2e6;
+  constexpr Index kPerElementSummed = 24;
+  constexpr Index kForTheStages = 2'000'000;
   // What it replaces could have used a fast algorithm, which about halves the work.
-  constexpr double kLeastGain = 2.5;
+  constexpr Index kLeastGainInHalves = 5;
   const Id id = editor.add({.op = collapsed.op,
                             .operands = collapsed.operands,
                             .attributes = collapsed.attributes,
                             .folding = collapsed.folding});
-  const Node before = editor[old];
-  double after = work(editor.graph(), editor[id]) + kForTheStages;
+  const Node& before = editor[old];
+  Size after = work(editor.graph(), editor[id]) + kForTheStages;
   for (int i = 0; i < 2; ++i) {
     if (collapsed.operands[i] != before.operands[i])
-      after +=
-          kPerElementSummed * static_cast<double>(element_count(editor[before.operands[i]].shape));
+      after += kPerElementSummed * element_count(editor[before.operands[i]].shape);
   }
-  if (!editor.is_forced() && after * kLeastGain > work(editor.graph(), before)) return std::nullopt;
+  if (!editor.is_forced() && after * kLeastGainInHalves > 2 * work(editor.graph(), before))
+    return std::nullopt;
   editor.unwatch(old);
   editor.watch(id);
   editor.note(concat("the ", what, " moves into the operands of ", ir::info(before.op).name));

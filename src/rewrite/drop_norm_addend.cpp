@@ -12,11 +12,11 @@ std::optional<Id> drop_norm_addend(Editor& editor, const Node& node) {
   if (shared.groups > 1 && shared.groups < node.shape[1]) shared.axes.push_back(1);
 
   const auto without_addend = [&](Id id) {
-    const Node sum = editor[id];
+    const Node& sum = editor[id];
     if ((sum.op != Op::add && sum.op != Op::sub) || !editor.has_one_user(id)) return id;
     for (int kept = 0; kept < (sum.op == Op::add ? 2 : 1); ++kept) {
       const Id addend = sum.operands[1 - kept];
-      const Node x = editor[sum.operands[kept]];
+      const Node& x = editor[sum.operands[kept]];
       if (x.op != Op::constant && x.shape == node.shape &&
           !varies_along(editor[addend], node.rank(), shared.axes) &&
           editor.ensure(addend, Condition::finite)) {

@@ -21,11 +21,10 @@ bool same(const Node& a, const Node& b) {
 }
 
 // Counts the uses by non-empty outputs, by the probe, and by the nodes that those need.
-std::vector<int> live_uses(const ir::Graph& graph, const std::vector<Id>& watched) {
+std::vector<int> live_uses(const TracedGraph& graph, const std::vector<Id>& watched) {
   std::vector<int> uses(graph.size());
   for (const Id id : watched) ++uses[id];
-  for (const Id output : graph.outputs())
-    uses[output] += element_count(graph[output].shape) > 0 ? 1 : 0;
+  for (const Id output : graph.outputs()) uses[output] += is_empty(graph[output]) ? 0 : 1;
   for (Id id = graph.size() - 1; id >= 0; --id) {
     if (uses[id] == 0) continue;
     for (const Id operand : graph[id].operands) ++uses[operand];
@@ -36,39 +35,41 @@ std::vector<int> live_uses(const ir::Graph& graph, const std::vector<Id>& watche
 }  // namespace
 
 void Editor::apply(Rule rule, Draft& draft) {
-  copy_live_nodes(rule, draft);
-  copy_live_nodes(nullptr, draft);
+  if (copy_live_nodes(rule, draft)) copy_live_nodes(nullptr, draft);
 }
 
-void Editor::copy_live_nodes(Rule rule, Draft& draft) {
-  const ir::Graph& old = draft.result.graph;
+bool Editor::copy_live_nodes(Rule rule, Draft& draft) {
+  TracedGraph& old = draft.graph;
   const std::vector<int> uses = live_uses(old, draft.watched);
   Editor editor(draft);
+  bool has_changed = false;
   std::vector<Id> moved(old.size(), -1);
   for (Id id = 0; id < old.size(); ++id) {
-    Node node = old[id];
-    if (uses[id] == 0 && node.kind() != Kind::source) continue;
+    if (uses[id] == 0 && old[id].kind() != Kind::source) continue;
+    Node node = old.take(id);
     for (Id& operand : node.operands) operand = moved[operand];
-    if (!node.operands.empty())
-      editor.at_stake_ = element_count(editor.graph_[node.operands[0]].shape);
+    if (!node.operands.empty()) editor.at_stake_ = node.operands[0];
     editor.origin_ = editor.contraction_origin_ = node.origin;
     for (const Id operand : node.operands) {
       if (node.kind() != Kind::contraction && editor.graph_[operand].kind() == Kind::contraction)
         editor.contraction_origin_ = editor.graph_[operand].origin;
     }
     const std::optional<Id> replacement = rule != nullptr ? rule(editor, node) : std::nullopt;
-    moved[id] = replacement ? *replacement : editor.add(std::move(node));
+    moved[id] = replacement ? *replacement : editor.add(std::move(node), true);
+    has_changed = has_changed || replacement || editor.graph_.size() != id + 1;
     editor.users_[moved[id]] += uses[id];
   }
   for (const Id output : old.outputs()) {
-    if (element_count(old[output].shape) > 0) editor.graph_.add_output(moved[output]);
+    if (moved[output] >= 0 && !is_empty(editor.graph_[moved[output]]))
+      editor.graph_.add_output(moved[output]);
   }
   for (const Id id : draft.watched) editor.watch(moved[id]);
   draft.watched.assign(editor.watched_.begin(), editor.watched_.end());
-  draft.result.graph = std::move(editor.graph_);
+  draft.graph = std::move(editor.graph_);
+  return has_changed;
 }
 
-Id Editor::add(Node node) {
+Id Editor::add(Node node, bool is_inferred) {
   if (node.kind() != Kind::source) {
     const auto [first, last] = by_hash_.equal_range(hash(node));
     for (auto entry = first; entry != last; ++entry) {
@@ -80,7 +81,7 @@ Id Editor::add(Node node) {
     node.origin = node.kind() == Kind::contraction ? contraction_origin_ : origin_;
   users_.push_back(0);
   made_of_params_.push_back(is_made_of_params(node, made_of_params_));
-  return graph_.add(std::move(node));
+  return is_inferred ? graph_.add_inferred(std::move(node)) : graph_.add(std::move(node));
 }
 
 Id Editor::add(Op op, std::vector<Id> operands, Attributes attributes) {
@@ -89,14 +90,14 @@ Id Editor::add(Op op, std::vector<Id> operands, Attributes attributes) {
 
 Id Editor::constant(double value) { return add({.op = Op::constant, .value = value}); }
 
-Id Editor::reshape(Id id, const Shape& shape) {
+Id Editor::reshape(Id id, const Sizes& shape) {
   while (graph_[id].op == Op::reshape) id = graph_[id].operands[0];
   return graph_[id].shape == shape ? id : add(Op::reshape, {id}, {.shape = shape});
 }
 
 bool Editor::may_alter_operands(const Node& node) const {
   return draft_.allow_guards && node.kind() == Kind::contraction &&
-         !draft_.target.rounds_operands && element_count(graph_[node.operands[0]].shape) > 0;
+         !draft_.target.rounds_operands && !is_empty(graph_[node.operands[0]]);
 }
 
 bool Editor::ensure(Id id, Condition condition) {
@@ -108,17 +109,18 @@ bool Editor::ensure(Id id, Condition condition) {
     const auto position =
         std::ranges::lower_bound(graph_.sources(), root) - graph_.sources().begin();
     const Guard guard{static_cast<int>(position), condition};
-    std::vector<Guard>& guards = draft_.result.guards;
+    std::vector<Guard>& guards = draft_.guards;
     if (std::ranges::count(guards, guard) == 0) guards.push_back(guard);
     return true;
   }
-  // A probe adds a few small stages, which pay only beside much larger ones.
-  if (!is_forced() && !is_frozen(id) &&
-      at_stake_ < std::max(Index{1} << 17, 1024 * element_count(graph_[id].shape)))
-    return false;
   // Trained networks do have negative scales and large shifts, and a failed probe repeats them
   // whole.
   if (!is_forced() && condition != Condition::finite && draft_.contractions > 2) return false;
+  // A probe adds a few small stages, which pay only beside much larger ones.
+  if (!is_forced() && !is_frozen(id)) {
+    const Size at_stake = element_count(graph_[at_stake_].shape);
+    if (at_stake < 1024 * element_count(graph_[id].shape) || at_stake < 1 << 17) return false;
+  }
   if (condition == Condition::positive_and_finite) id = add(Op::log, {id});
   if (condition == Condition::moderate) id = add(Op::exp, {add(Op::abs, {id})});
   watch(id);
@@ -136,6 +138,16 @@ bool varies_along(const Node& operand, int rank, const Shape& axes) {
     const Index own = axis - (rank - operand.rank());
     return own >= 0 && operand.shape[own] != 1;
   });
+}
+
+bool is_empty(const Node& node) { return std::ranges::count(node.shape, Size{0}) > 0; }
+
+Size flops_of(const TracedGraph& graph, const Node& contraction) {
+  const Sizes& weights = graph[contraction.operands[1]].shape;
+  const Node& visited =
+      contraction.op == Op::conv_transpose ? graph[contraction.operands[0]] : contraction;
+  return 2 * element_count(visited.shape) *
+         element_count(Sizes(weights.begin() + 1, weights.end()));
 }
 
 Shape axis_range(int first, int end) {

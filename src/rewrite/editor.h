@@ -1,6 +1,9 @@
 // What a rule works with. A pass copies the graph node by node, and offers each node to the rule
 // with its operands already copied; the rule may add other nodes and name one as the replacement.
 // No node is ever changed, so a rule cannot harm a value's other users.
+//
+// Extents are sizes, so one rewriting serves all shapes at which the rules would decide the same.
+// A rule fixes a size only where it cannot do without its value.
 #pragma once
 
 #include <optional>
@@ -8,13 +11,20 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ir/traced.h"
 #include "rewrite/rewrite.h"
 
 namespace tailfuse::rewrite {
 
+using ir::Size, ir::Sizes, ir::TracedGraph;
+using Attributes = ir::TracedAttributes;
+using Node = ir::TracedNode;
+
 // A rewriting in progress.
 struct Draft {
-  Result result;
+  TracedGraph graph;
+  std::vector<Guard> guards{};
+  std::vector<std::string> notes{};
   bool allow_guards = false;
   Target target{};
   int contractions = 0;
@@ -30,9 +40,8 @@ class Editor {
   // Replaces the graph, dropping what no output needs.
   static void apply(Rule rule, Draft& draft);
 
-  // By value, because adding a node moves the others.
-  Node operator[](Id id) const { return graph_[id]; }
-  const ir::Graph& graph() const { return graph_; }
+  const Node& operator[](Id id) const { return graph_[id]; }
+  const TracedGraph& graph() const { return graph_; }
   // A node that a rule has just made counts no users yet.
   bool has_one_user(Id id) const { return users_[id] <= 1 && !is_watched(id); }
   bool is_forced() const { return draft_.forced; }
@@ -48,30 +57,32 @@ class Editor {
   bool may_alter_operands(const Node& node) const;
 
   // Each of these returns an equal node instead, if there is one.
-  Id add(Node node);
+  Id add(Node node) { return add(std::move(node), false); }
   Id add(Op op, std::vector<Id> operands, Attributes attributes = {});
   Id constant(double value);
-  Id reshape(Id id, const Shape& shape);
+  Id reshape(Id id, const Sizes& shape);
 
   // Whether the value is known to meet the condition, or each call will now check that it does.
   bool ensure(Id id, Condition condition);
   // Has the probe fail unless every element of the value is finite.
   void watch(Id id) { watched_.insert(id); }
   void unwatch(Id id) { watched_.erase(id); }
-  void note(std::string text) { draft_.result.notes.push_back(std::move(text)); }
+  void note(std::string text) { draft_.notes.push_back(std::move(text)); }
 
  private:
-  explicit Editor(Draft& draft) : draft_(draft) {}
-  static void copy_live_nodes(Rule rule, Draft& draft);
+  explicit Editor(Draft& draft) : draft_(draft) { graph_.trace = draft.graph.trace; }
+  // Returns whether it has done more than copy.
+  static bool copy_live_nodes(Rule rule, Draft& draft);
+  Id add(Node node, bool is_inferred);
   bool is_watched(Id id) const { return watched_.contains(id); }
 
   Draft& draft_;
   std::set<Id> watched_;
-  Index at_stake_ = 0;  // The elements that the present node reads.
+  Id at_stake_ = -1;  // What the present node reads.
   // Of new nodes: the present one's, and for a contraction that of the one which it replaces.
   Id origin_ = -1;
   Id contraction_origin_ = -1;
-  ir::Graph graph_;
+  TracedGraph graph_;
   std::vector<int> users_;
   std::vector<bool> made_of_params_;
   std::unordered_multimap<std::size_t, Id> by_hash_;
@@ -82,6 +93,11 @@ bool varies_along(const Node& operand, int rank, const Shape& axes);
 
 // Whether a map's operand changes along any axis of the contraction's result but that one.
 bool varies_within_channel(const Node& operand, const Node& product);
+
+bool is_empty(const Node& node);
+
+// As ir::flops.
+Size flops_of(const TracedGraph& graph, const Node& contraction);
 
 // The axes from `first` up to `end`.
 Shape axis_range(int first, int end);

@@ -12,8 +12,9 @@ namespace {
 
 // One spatial axis of a convolution and of the pool after it.
 struct Axis {
-  Index input, taps, stride, padding, dilation;
-  Index window, pool_stride, pooled;
+  Size input, pooled;
+  Index taps, stride, padding, dilation;
+  Index window, pool_stride;
 };
 
 // The same axis of the forward convolution that replaces both.
@@ -49,10 +50,10 @@ std::optional<Merged> merge_transposed(const Axis& a) {
   merged.padding = std::max<Index>(0, floor_div((a.taps - 1) * a.dilation - a.padding, a.stride));
   const Index last = (a.window - 1 + a.padding) / a.stride;
   // Taps of zeros, before the others or after them, give it as many outputs as the pool has.
-  const Index reach = (a.pooled - 1) * merged.stride;
-  merged.padding = std::max(merged.padding, reach + last + 1 - a.input);
+  const Index spare = (a.input - (a.pooled - 1) * merged.stride).fixed();
+  merged.padding = std::max(merged.padding, last + 1 - spare);
   const Index size =
-      std::max(merged.padding + last + 1, a.input + 2 * merged.padding - reach - merged.stride + 1);
+      std::max(merged.padding + last + 1, spare + 2 * merged.padding - merged.stride + 1);
   if (size > kMostSpans) return std::nullopt;
   for (Index e = -merged.padding; e < size - merged.padding; ++e) {
     const Index low = a.padding - e * a.stride;
@@ -76,13 +77,13 @@ std::optional<Node> pooled_convolution(Editor& editor, const Node& conv, const N
   const Attributes& at = conv.attributes;
   for (int axis = 2; axis < conv.rank(); ++axis) {
     const Axis both{.input = editor[conv.operands[0]].shape[axis],
-                    .taps = editor[w].shape[axis],
+                    .pooled = pool.shape[axis],
+                    .taps = editor[w].shape[axis].fixed(),
                     .stride = at.stride[axis - 2],
                     .padding = at.padding[axis - 2],
                     .dilation = at.dilation[axis - 2],
                     .window = axis < first ? 1 : pool.attributes.window[axis - first],
-                    .pool_stride = axis < first ? 1 : pool.attributes.stride[axis - first],
-                    .pooled = pool.shape[axis]};
+                    .pool_stride = axis < first ? 1 : pool.attributes.stride[axis - first]};
     const std::optional<Merged> merged = transposed ? merge_transposed(both) : merge_forward(both);
     if (!merged) return std::nullopt;
     w = add_span_sum(editor, w, axis, merged->taps, merged->step);
@@ -99,12 +100,12 @@ Node pooled_linear(Editor& editor, Node linear, const Node& pool) {
   const auto pool_along = [&](int operand, const Shape& window, const Shape& stride) {
     if (element_count(window) == 1 && element_count(stride) == 1) return;
     Id& id = linear.operands[operand];
-    Shape shape = editor[id].shape;
+    Sizes shape = editor[id].shape;
     shape.insert(shape.begin(), 1);  // A pool needs an axis before those that it covers.
     id = editor.add(Op::avg_pool, {operand == 0 ? id : editor.reshape(id, shape)},
                     {.window = window, .stride = stride});
     shape = editor[id].shape;
-    if (operand > 0) id = editor.reshape(id, Shape(shape.begin() + 1, shape.end()));
+    if (operand > 0) id = editor.reshape(id, Sizes(shape.begin() + 1, shape.end()));
   };
   Shape window = pool.attributes.window;
   Shape stride = pool.attributes.stride;
@@ -119,7 +120,7 @@ Node pooled_linear(Editor& editor, Node linear, const Node& pool) {
 
 std::optional<Id> fold_avg_pool(Editor& editor, const Node& node) {
   if (node.op != Op::avg_pool || !editor.may_alter_operands(node.operands[0])) return std::nullopt;
-  const Node product = editor[node.operands[0]];
+  const Node& product = editor[node.operands[0]];
   const Attributes& at = node.attributes;
   for (int i = 0, axis = node.rank() - length(at.window); i < length(at.window); ++i, ++axis) {
     if (at.padding[i] > 0 ||

@@ -6,13 +6,15 @@ namespace tailfuse::rewrite {
 std::optional<Id> fold_bias(Editor& editor, const Node& node) {
   if (node.op != Op::add && node.op != Op::sub) return std::nullopt;
   for (int i = 0; i < (node.op == Op::add ? 2 : 1); ++i) {
-    const Node product = editor[node.operands[i]];
+    const Node& product = editor[node.operands[i]];
     if (product.kind() != Kind::contraction || !editor.has_one_user(node.operands[i])) continue;
     const int channel = channel_axis(product);
-    const Node addend = editor[node.operands[1 - i]];
+    const Node& addend = editor[node.operands[1 - i]];
     if (product.shape != node.shape || varies_within_channel(addend, product)) continue;
     // With as many channels as elements, it saves nothing.
-    if (element_count(node.shape) == node.shape[channel]) continue;
+    Sizes others = node.shape;
+    others[channel] = 1;
+    if (element_count(others) == 1) continue;
 
     Id bias = node.operands[1 - i];
     if (addend.op != Op::constant) bias = editor.reshape(bias, {addend.shape[channel]});

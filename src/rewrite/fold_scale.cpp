@@ -12,14 +12,14 @@ constexpr Index kLeastOutputs = 1 << 18;
 // One factor for each output channel, applied to the weights.
 Id scale_weights(Editor& editor, const Node& product, Id factors) {
   const Id w = product.operands[1];
-  const Shape shape = editor[w].shape;
-  const Index groups = product.attributes.groups;
-  Shape view = shape;
-  Shape along(shape.size(), 1);
+  const Sizes& shape = editor[w].shape;
+  const Size& groups = product.attributes.groups;
+  Sizes view = shape;
+  Sizes along(shape.size(), 1);
   if (product.op != Op::conv_transpose) {
     along[0] = shape[0];
   } else {  // w is [group, in, out, ...].
-    view[0] /= groups;
+    view[0] = view[0] / groups;
     view.insert(view.begin(), groups);
     along[1] = shape[1];
     along.insert(along.begin(), groups);
@@ -34,26 +34,25 @@ Id scale_weights(Editor& editor, const Node& product, Id factors) {
 std::optional<Id> fold_scale(Editor& editor, const Node& node) {
   if (node.op != Op::mul) return std::nullopt;
   for (int i = 0; i < 2; ++i) {
+    if (!editor.may_alter_operands(node.operands[i])) continue;
     Node product = editor[node.operands[i]];
     const Id factor = node.operands[1 - i];
-    if (!editor.may_alter_operands(node.operands[i]) || product.shape != node.shape ||
-        varies_within_channel(editor[factor], product))
-      continue;
-    const Index weights = element_count(editor[product.operands[1]].shape);
+    if (product.shape != node.shape || varies_within_channel(editor[factor], product)) continue;
+    const Size weights = element_count(editor[product.operands[1]].shape);
     const bool is_free = product.op != Op::linear && editor.is_frozen(product.operands[1]) &&
                          editor.is_frozen(factor);
+    const Size outputs = element_count(node.shape);
     if (!editor.is_forced() && !is_free &&
-        element_count(node.shape) / kLeastOutputsPerWeight <
-            std::max(weights, kLeastOutputs / kLeastOutputsPerWeight))
+        (outputs < kLeastOutputsPerWeight * weights || outputs < kLeastOutputs))
       continue;
 
     const bool is_number = editor[factor].op == Op::constant;
-    const Index count = element_count(editor[factor].shape);
+    const Size count = element_count(editor[factor].shape);
     const auto times_factor = [&](Id id) {
-      const Shape ones(editor[id].rank(), 1);
+      const Sizes ones(editor[id].rank(), 1);
       const Id scaled = editor.add(
           Op::mul,
-          {id, is_number ? factor : editor.reshape(factor, count > 1 ? Shape{count} : ones)});
+          {id, is_number ? factor : editor.reshape(factor, count > 1 ? Sizes{count} : ones)});
       editor.watch(scaled);
       return scaled;
     };

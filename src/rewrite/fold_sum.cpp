@@ -11,9 +11,9 @@ void sum_positions(Editor& editor, Node& conv, int axis) {
   Attributes& at = conv.attributes;
   const int i = axis - 2;
   const bool transposed = conv.op == Op::conv_transpose;
-  const Index extent = editor[conv.operands[0]].shape[axis];
-  const Index outputs = conv.shape[axis];
-  Index taps = editor[conv.operands[1]].shape[axis];
+  const Index extent = editor[conv.operands[0]].shape[axis].fixed();
+  const Index outputs = conv.shape[axis].fixed();
+  Index taps = editor[conv.operands[1]].shape[axis].fixed();
 
   std::vector<Span> spans(taps);
   for (Index tap = 0; tap < taps; ++tap) {
@@ -43,9 +43,9 @@ void sum_positions(Editor& editor, Node& conv, int axis) {
 // a product with it, is over twice as large as with independent ones. For n channels, that is where
 // (n mean)^2 > 4 n (variance + mean^2). A variance shares its mean's pass over the weights.
 void watch_alikeness(Editor& editor, Id mean_of_weights) {
-  const Node mean = editor[mean_of_weights];
+  const Node& mean = editor[mean_of_weights];
   const Id w = mean.operands[0];
-  const auto channels = static_cast<double>(editor[w].shape[mean.attributes.axes[0]]);
+  const auto channels = static_cast<double>(editor[w].shape[mean.attributes.axes[0]].fixed());
   const Id variance = editor.add(Op::centred_variance, {w, mean_of_weights}, mean.attributes);
   const Id square = editor.add(Op::mul, {mean_of_weights, mean_of_weights});
   const Id left = editor.add(Op::mul_add, {square, editor.constant(1 - channels / 4), variance});
@@ -71,36 +71,37 @@ std::optional<Id> fold_sum(Editor& editor, const Node& node) {
 
   const bool has_bias = operands.size() > 2;
   Attributes rest{.keepdim = true};
-  double samples = 1;
+  Size samples = 1;
   double positions = 1;
   for (const Index axis : node.attributes.axes) {
-    const Index extent = product.shape[axis];
+    const Size& extent = product.shape[axis];
     if (extent == 1) continue;
     if (axis == channel_axis(product) && product.attributes.groups == 1) {
       reduce(1, product.op == Op::conv_transpose ? 1 : 0);
       if (has_bias) reduce(2, 0);
     } else if (axis == 0 || product.op == Op::linear) {
       reduce(0, axis);
-      samples *= static_cast<double>(extent);
+      samples *= extent;
     } else if (axis > 1 && editor[operands[1]].shape[axis] <= kMostSpans) {
       sum_positions(editor, product, static_cast<int>(axis));
-      positions *= static_cast<double>(extent);
+      positions *= static_cast<double>(extent.fixed());
     } else {
       rest.axes.push_back(axis);
     }
   }
   if (operands == editor[node.operands[0]].operands) return std::nullopt;
   if (node.op == Op::mean) scale(0, 1 / positions);
-  if (node.op == Op::sum && has_bias) scale(2, samples * positions);
+  if (node.op == Op::sum && has_bias) scale(2, static_cast<double>(samples.fixed()) * positions);
 
-  const Node before = editor[node.operands[0]];
+  const Node& before = editor[node.operands[0]];
   const bool sums_only_channels = operands[0] == before.operands[0];
   product.folding = folded_again(before.folding, {.growth = 1, .gentle = sums_only_channels});
   std::optional<Id> mean_of_weights;
   if (sums_only_channels && editor.is_budgeted()) {
     mean_of_weights = editor.add(Op::mean, {before.operands[1]}, editor[operands[1]].attributes);
     operands[1] = *mean_of_weights;
-    if (node.op == Op::sum) scale(1, static_cast<double>(before.shape[channel_axis(before)]));
+    if (node.op == Op::sum)
+      scale(1, static_cast<double>(before.shape[channel_axis(before)].fixed()));
   }
   const std::optional<Id> folded =
       replace_if_cheaper(editor, node.operands[0], product, ir::info(node.op).name);

@@ -9,10 +9,10 @@ std::optional<Id> fold_upsample(Editor& editor, const Node& node) {
   constexpr Index kLeastOutputsPerTap = 8;  // Unless frozen, they are summed on each call.
   if (node.op != Op::conv || node.attributes.groups > 1 || !editor.may_alter_operands(node))
     return std::nullopt;
-  const Node upsample = editor[node.operands[0]];
+  const Node& upsample = editor[node.operands[0]];
   if (upsample.op != Op::upsample) return std::nullopt;
-  const Shape x = editor[upsample.operands[0]].shape;
-  const Shape kernel = editor[node.operands[1]].shape;
+  const Sizes& x = editor[upsample.operands[0]].shape;
+  const Sizes& kernel = editor[node.operands[1]].shape;
   const bool pays = editor.is_frozen(node.operands[1]) ||
                     element_count(node.shape) / kLeastOutputsPerTap >= element_count(kernel);
   if (x[1] != upsample.shape[1] || !(pays || editor.is_forced())) return std::nullopt;
@@ -26,8 +26,8 @@ std::optional<Id> fold_upsample(Editor& editor, const Node& node) {
   Id& w = result.operands[1] = editor.add(Op::permute, {node.operands[1]}, {.axes = axes});
   const Attributes& at = node.attributes;
   for (int axis = 2; axis < node.rank(); ++axis) {
-    const Index factor = upsample.shape[axis] / x[axis];
-    const Index taps = kernel[axis];
+    const Index factor = (upsample.shape[axis] / x[axis]).fixed();
+    const Index taps = kernel[axis].fixed();
     if (factor * x[axis] != upsample.shape[axis] || at.stride[axis - 2] > 1 ||
         at.dilation[axis - 2] > 1 || at.padding[axis - 2] >= taps || taps + factor > kMostSpans)
       return std::nullopt;

@@ -5,9 +5,9 @@
 namespace tailfuse::rewrite {
 namespace {
 
-Id add_moved(ir::Graph& graph, Node node, const std::vector<Id>& moved) {
+Id add_moved(ir::Graph& graph, ir::Node node, const std::vector<Id>& moved) {
   for (Id& operand : node.operands) operand = moved[operand];
-  return graph.add(std::move(node));
+  return graph.add_inferred(std::move(node));
 }
 
 // Marks the operands of marked nodes too, unless the node is one to stop at.
@@ -20,18 +20,6 @@ void mark_operands(const ir::Graph& graph, std::vector<bool>& marked, Stops stop
 }
 
 }  // namespace
-
-bool is_made_of_params(const Node& node, const std::vector<bool>& known) {
-  return node.op != Op::input &&
-         std::ranges::all_of(node.operands, [&](Id operand) { return known[operand]; });
-}
-
-std::vector<bool> made_of_params(const ir::Graph& graph) {
-  std::vector<bool> known;
-  known.reserve(graph.size());
-  for (Id id = 0; id < graph.size(); ++id) known.push_back(is_made_of_params(graph[id], known));
-  return known;
-}
 
 Constants split_off_constants(ir::Graph& graph) {
   const std::vector<bool> constant = made_of_params(graph);
@@ -46,6 +34,7 @@ Constants split_off_constants(ir::Graph& graph) {
   mark_operands(graph, leaves, [](Id) { return false; });
 
   ir::Graph rest;
+  rest.dimensions = graph.dimensions;
   Constants constants;
   std::vector<Id> in_rest(graph.size());
   std::vector<Id> in_constants(graph.size());
@@ -54,7 +43,7 @@ Constants split_off_constants(ir::Graph& graph) {
     in_rest[id] = rest.add(graph[id]);
   }
   for (Id id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
+    const ir::Node& node = graph[id];
     if (leaves[id]) in_constants[id] = add_moved(constants.graph, node, in_constants);
     if (!stays[id] || node.kind() == Kind::source) continue;
     if (is_result(id)) constants.graph.add_output(in_constants[id]);
@@ -64,6 +53,23 @@ Constants split_off_constants(ir::Graph& graph) {
   for (const Id output : graph.outputs()) rest.add_output(in_rest[output]);
   graph = std::move(rest);
   return constants;
+}
+
+Constants needed_for(const Constants& all, const std::vector<int>& outputs) {
+  const ir::Graph& graph = all.graph;
+  std::vector<bool> needed(graph.size());
+  for (const int output : outputs) needed[graph.outputs()[output]] = true;
+  mark_operands(graph, needed, [](Id) { return false; });
+  Constants some;
+  std::vector<Id> moved(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (needed[id]) moved[id] = add_moved(some.graph, graph[id], moved);
+  }
+  for (int i = 0; i < length(all.sources); ++i) {
+    if (needed[graph.sources()[i]]) some.sources.push_back(all.sources[i]);
+  }
+  for (const int output : outputs) some.graph.add_output(moved[graph.outputs()[output]]);
+  return some;
 }
 
 }  // namespace tailfuse::rewrite

@@ -30,13 +30,13 @@ std::optional<Id> hoist_avg_pool(Editor& editor, const Node& node) {
   const Attributes& at = node.attributes;
   const int first = node.rank() - length(at.window);
   std::vector<bool> early(at.window.size());
-  Index shrinks = 1;
+  bool shrinks = false;
   for (int i = 0; i < length(early); ++i) {
     early[i] =
         (at.padding[i] == 0 || !at.count_include_pad) && is_uniform_along(editor, f, first + i);
-    if (early[i]) shrinks *= std::max<Index>(f.shape[first + i] / node.shape[first + i], 1);
+    shrinks = shrinks || (early[i] && f.shape[first + i] >= 2 * node.shape[first + i]);
   }
-  if (shrinks < 2 || !ensure_commutes_with_mean(editor, f)) return std::nullopt;
+  if (!shrinks || !ensure_commutes_with_mean(editor, f)) return std::nullopt;
 
   editor.note(concat("the pool runs before ", ir::info(f.op).name));
   const Id pooled = pool_along(editor, f.operands[0], at, early, true);

@@ -11,7 +11,7 @@ enum class Slope : std::uint8_t { unknown, rising, falling };
 
 Slope slope_of_scaling(Editor& editor, Id factor) {
   if (editor.ensure(factor, Condition::positive_and_finite)) return Slope::rising;
-  const Node number = editor[factor];
+  const Node& number = editor[factor];
   return number.op == Op::constant && static_cast<float>(number.value) < 0 &&
                  editor.ensure(factor, Condition::finite)
              ? Slope::falling
@@ -20,11 +20,11 @@ Slope slope_of_scaling(Editor& editor, Id factor) {
 
 // Whether no value is infinite, whatever the graph's inputs are.
 bool is_bounded(const Editor& editor, Id id, double factor = 1) {
-  const Node node = editor[id];
+  const Node& node = editor[id];
   if (node.op == Op::tanh || node.op == Op::sigmoid || node.op == Op::hardsigmoid)
     return std::abs(factor) < 1e30;
   if (node.op != Op::mul) return false;
-  const Node scale = editor[node.operands[1]];
+  const Node& scale = editor[node.operands[1]];
   return scale.op == Op::constant &&
          is_bounded(editor, node.operands[0], factor * std::max(std::abs(scale.value), 1.0));
 }
@@ -69,7 +69,7 @@ Slope slope(Editor& editor, const Node& f, int position) {
 int pooled_operand(const Editor& editor, const Node& f, const Shape& axes) {
   int found = -1;
   for (int i = 0; i < length(f.operands); ++i) {
-    const Node operand = editor[f.operands[i]];
+    const Node& operand = editor[f.operands[i]];
     if (!varies_along(operand, f.rank(), axes)) continue;
     if (found >= 0 || operand.shape != f.shape) return -1;
     found = i;
@@ -92,7 +92,7 @@ std::optional<Id> hoist_max_pool(Editor& editor, const Node& node) {
   Id x = node.operands[0];
   bool flipped = false;
   while (editor[x].kind() == Kind::map && editor.has_one_user(x)) {
-    const Node f = editor[x];
+    const Node& f = editor[x];
     const int position = pooled_operand(editor, f, axes);
     const Slope direction = position < 0 ? Slope::unknown : slope(editor, f, position);
     if (direction == Slope::unknown) break;

@@ -7,17 +7,18 @@ namespace tailfuse::rewrite {
 namespace {
 
 Id with_rank(Editor& editor, Id id, int rank) {
-  Node node = editor[id];
+  const Node& node = editor[id];
   if (node.op == Op::constant || node.rank() >= rank) return id;
-  node.shape.insert(node.shape.begin(), rank - node.rank(), 1);
-  return editor.reshape(id, node.shape);
+  Sizes shape = node.shape;
+  shape.insert(shape.begin(), rank - node.rank(), 1);
+  return editor.reshape(id, shape);
 }
 
 Id lower_map(Editor& editor, Node node) {
-  const Node last = editor[node.operands.back()];
+  const Node& last = editor[node.operands.back()];
   const bool scales = (node.op == Op::mul || node.op == Op::div) && last.op == Op::constant;
   if (node.op == Op::copy || (scales && last.value == 1)) return node.operands[0];
-  const Shape shape = node.shape;
+  const Sizes shape = node.shape;
   for (Id& operand : node.operands) operand = with_rank(editor, operand, std::max(node.rank(), 1));
   return editor.reshape(editor.add(node), shape);
 }
@@ -53,8 +54,9 @@ Id lower_reduction(Editor& editor, const Node& node) {
   const Id largest = editor.add(Op::max, {x}, over);
   const bool has_room =
       editor.is_interpreted() && node.op == Op::softmax && over.axes == Shape{editor[x].rank() - 1};
-  if (element_count(editor[x].shape) <=
-      (has_room ? kShortLastAxis : kShortRow) * element_count(editor[largest].shape))
+  Size row = 1;
+  for (const Index axis : over.axes) row *= editor[x].shape[axis];
+  if (row <= (has_room ? kShortLastAxis : kShortRow))
     return lower_short_rows(editor, node.op, x, largest);
   Id total = editor.add(Op::centred_sum_exp, {x, largest}, over);
   if (node.op == Op::logsumexp) return editor.add(Op::add, {editor.add(Op::log, {total}), largest});
@@ -76,7 +78,7 @@ Id lower_norm(Editor& editor, const Node& node) {
   const Id padded = editor.add(Op::add, {variance, editor.constant(node.attributes.eps)});
   std::vector<Id> operands = {editor.add(Op::sub_mul, {x, mean, editor.add(Op::rsqrt, {padded})})};
 
-  Shape affine(node.rank(), 1);
+  Sizes affine(node.rank(), 1);
   for (const Index axis : node.op == Op::layer_norm ? over.axes : Shape{1})
     affine[axis] = node.shape[axis];
   for (int i = 1; i < length(node.operands); ++i)
@@ -110,13 +112,13 @@ std::optional<Id> lower(Editor& editor, const Node& node) {
       return editor.reshape(node.operands[0], node.shape);
     case Op::concat: {
       std::vector<Id> parts = node.operands;
-      std::erase_if(parts, [&](Id part) { return element_count(editor[part].shape) == 0; });
+      std::erase_if(parts, [&](Id part) { return is_empty(editor[part]); });
       if (parts.empty()) return std::nullopt;
       return parts.size() == 1 ? parts[0] : editor.add(Op::concat, parts, node.attributes);
     }
     case Op::slice:
       if (node.shape != editor[node.operands[0]].shape ||
-          !std::ranges::all_of(node.attributes.start, [](Index first) { return first == 0; }))
+          !std::ranges::all_of(node.attributes.start, [](const Size& first) { return first == 0; }))
         return std::nullopt;
       return node.operands[0];
     case Op::adaptive_avg_pool:

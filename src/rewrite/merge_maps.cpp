@@ -15,8 +15,8 @@ bool is_about(const Node& node, double value) {
 // The x in a map of x and then these numbers, if nothing else reads that map.
 std::optional<Id> inside(const Editor& editor, Id id, Op op,
                          std::initializer_list<double> numbers) {
+  if (editor[id].op != op || !editor.has_one_user(id)) return std::nullopt;
   Node node = editor[id];
-  if (node.op != op || !editor.has_one_user(id)) return std::nullopt;
   if ((op == Op::add || op == Op::mul) && editor[node.operands[0]].op == Op::constant)
     std::swap(node.operands[0], node.operands[1]);
   int i = 0;
@@ -36,7 +36,7 @@ std::optional<Id> merge_product(Editor& editor, Id a, Id b) {
   if (inside(editor, a, Op::hardsigmoid, {}) == b) return editor.add(Op::hardswish, {b});
   if (!is_about(editor[b], 1.0 / 6)) return std::nullopt;
   if (const std::optional<Id> x = inside_ramp(editor, a)) return editor.add(Op::hardsigmoid, {*x});
-  const Node product = editor[a];
+  const Node& product = editor[a];
   for (int i = 0; i < 2 && product.op == Op::mul && editor.has_one_user(a); ++i) {
     if (inside_ramp(editor, product.operands[i]) == product.operands[1 - i])
       return editor.add(Op::hardswish, {product.operands[1 - i]});
@@ -46,9 +46,9 @@ std::optional<Id> merge_product(Editor& editor, Id a, Id b) {
 
 // Two large factors are left alone: a variance that is spelled out may count on equal roundings.
 std::optional<Id> merge_sum(Editor& editor, Id a, Id b) {
-  const Node product = editor[a];
+  const Node& product = editor[a];
   for (int i = 0; i < 2 && product.op == Op::mul && editor.has_one_user(a); ++i) {
-    const Node scale = editor[product.operands[1 - i]];
+    const Node& scale = editor[product.operands[1 - i]];
     if (editor[product.operands[i]].shape == product.shape && scale.shape != product.shape)
       return editor.add(Op::mul_add, {product.operands[i], product.operands[1 - i], b});
   }

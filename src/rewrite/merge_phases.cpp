@@ -11,7 +11,7 @@ bool merging_pays(const Editor& editor, const Node& node) {
   constexpr double kMostPadding = 1.4;
   constexpr Index kLeastTerms = 16;
   constexpr Index kLeastPositions = 128;
-  const Shape kernel = editor[node.operands[1]].shape;
+  const Shape kernel = fixed(editor[node.operands[1]].shape);
   double padding = 1;
   for (int axis = 2; axis < node.rank(); ++axis)
     padding *= static_cast<double>(round_up(kernel[axis], node.attributes.stride[axis - 2])) /
@@ -23,13 +23,13 @@ bool merging_pays(const Editor& editor, const Node& node) {
 
 // [in, out, taps * stride...] becomes [out * phases, in, taps...], with the taps reversed.
 Id weights_by_phase(Editor& editor, Id w, const Shape& stride) {
-  const Shape kernel = editor[w].shape;
-  Shape split = {kernel[0], kernel[1]};
-  Shape merged = {kernel[1] * element_count(stride), kernel[0]};
+  const Sizes& kernel = editor[w].shape;
+  Sizes split = {kernel[0], kernel[1]};
+  Sizes merged = {kernel[1] * element_count(stride), kernel[0]};
   Shape order = {1, 0};
   Attributes reversal{.stride = {1, 1}, .start = {0, 0}};
   for (int i = 0; i < length(stride); ++i) {
-    const Index taps = kernel[i + 2] / stride[i];
+    const Size taps = kernel[i + 2] / stride[i];
     merged.push_back(taps);
     split.insert(split.end(), {taps, stride[i]});
     reversal.stride.insert(reversal.stride.end(), {-1, 1});
@@ -44,10 +44,10 @@ Id weights_by_phase(Editor& editor, Id w, const Shape& stride) {
 }
 
 Id shuffled(Editor& editor, Id y, const Shape& stride) {
-  const Shape shape = editor[y].shape;
+  const Sizes& shape = editor[y].shape;
   const int spatial = length(stride);
-  Shape merged = {shape[0], shape[1] / element_count(stride)};
-  Shape split = merged;
+  Sizes merged = {shape[0], shape[1] / element_count(stride)};
+  Sizes split = merged;
   Shape order = {0, 1};
   split.insert(split.end(), stride.begin(), stride.end());
   for (int i = 0; i < spatial; ++i) {
@@ -64,29 +64,28 @@ Id shuffled(Editor& editor, Id y, const Shape& stride) {
 std::optional<Id> merge_phases(Editor& editor, const Node& node) {
   const Attributes& at = node.attributes;
   if (node.op != Op::conv_transpose || at.groups > 1 || element_count(at.stride) == 1 ||
-      element_count(at.dilation) > 1 || element_count(node.shape) == 0 ||
-      !editor.may_alter_operands(node) || !(editor.is_forced() || merging_pays(editor, node)))
+      element_count(at.dilation) > 1 || is_empty(node) || !editor.may_alter_operands(node) ||
+      !(editor.is_forced() || merging_pays(editor, node)))
     return std::nullopt;
-  const Shape x = editor[node.operands[0]].shape;
+  const Sizes& x = editor[node.operands[0]].shape;
   Id w = node.operands[1];
   Node result{.op = Op::conv, .operands = {node.operands[0]}, .folding = node.folding};
-  Shape zeros;
-  Shape start = {0, 0};
+  Sizes zeros;
+  Sizes start = {0, 0};
   for (int i = 0; i < length(at.stride); ++i) {
-    const Index size = editor[w].shape[i + 2];
+    const Index size = editor[w].shape[i + 2].fixed();
     const Index stride = at.stride[i];
     if (size < stride) return std::nullopt;
     const Index taps = ceil_div(size, stride);
     zeros.push_back(taps * stride - size);
     // Steps of a stride that neither end needs.
-    const Index spare =
-        std::min(at.padding[i] / stride,
-                 x[i + 2] + taps - 1 - ceil_div(at.padding[i] + node.shape[i + 2], stride));
+    const Size at_end = x[i + 2] + taps - 1 - ceil_div(at.padding[i] + node.shape[i + 2], stride);
+    const Index spare = std::min(at.padding[i] / stride, at_end.fixed());
     if (spare >= taps) return std::nullopt;
     result.attributes.padding.push_back(taps - 1 - spare);
     start.push_back(at.padding[i] - spare * stride);
   }
-  const Shape none(zeros.size());
+  const Sizes none(zeros.size());
   if (zeros != none) w = editor.add(Op::pad, {w}, {.before = none, .after = zeros});
   result.operands.push_back(weights_by_phase(editor, w, at.stride));
   Id y = editor.add(result);
@@ -96,7 +95,7 @@ std::optional<Id> merge_phases(Editor& editor, const Node& node) {
     y = editor.add(Op::slice, {y}, {.shape = node.shape, .start = start});
   editor.note("the phases of conv_transpose become channels");
   if (node.operands.size() < 3) return y;
-  Shape channels(node.rank(), 1);
+  Sizes channels(node.rank(), 1);
   channels[1] = node.shape[1];
   return editor.add(Op::add, {y, editor.reshape(node.operands[2], channels)});
 }

@@ -41,7 +41,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
 
 // The sum of all watched values. It comes last, so that it changes no other stage.
 void add_probe(Draft& draft) {
-  ir::Graph& graph = draft.result.graph;
+  TracedGraph& graph = draft.graph;
   const std::vector<bool> constant = made_of_params(graph);
   // Under `freeze`, these are then summed once.
   std::stable_partition(draft.watched.begin(), draft.watched.end(),
@@ -55,7 +55,6 @@ void add_probe(Draft& draft) {
     total = total ? graph.add({.op = Op::add, .operands = {*total, sum}}) : sum;
   }
   if (total) graph.add_output(*total);
-  draft.result.probed = total.has_value();
 }
 
 }  // namespace
@@ -76,12 +75,11 @@ Interval interval_of(Condition condition) {
 
 Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bool allow_guards,
            Target target) {
-  Draft draft{.result = {.graph = graph, .guards = {}, .notes = {}},
-              .allow_guards = allow_guards,
-              .target = target};
+  ir::Trace trace;
+  Draft draft{.graph = ir::traced(graph, trace), .allow_guards = allow_guards, .target = target};
   for (Id id = 0; id < graph.size(); ++id)
     draft.contractions += graph[id].kind() == Kind::contraction ? 1 : 0;
-  std::vector<std::string>& notes = draft.result.notes;
+  std::vector<std::string>& notes = draft.notes;
   for (const Pass& pass : kPasses) {
     const auto option = forced.find(std::string(pass.name));
     draft.forced = option != forced.end();
@@ -92,7 +90,8 @@ Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bo
     for (int i = first_note; i < length(notes); ++i) notes[i] = concat(pass.name, ": ", notes[i]);
   }
   add_probe(draft);
-  return std::move(draft.result);
+  return {ir::settled(draft.graph), std::move(draft.guards), !draft.watched.empty(),
+          std::move(notes)};
 }
 
 std::string describe(const Result& result) {

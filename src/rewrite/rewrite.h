@@ -32,6 +32,7 @@ struct Guard {
 struct Result {
   // Has the same sources, and the outputs that are not empty. Holds no composite op. Reductions
   // keep their axes, and a map's tensor operands all have its rank, which is at least 1.
+  // Its requirements say at which other sizes the rewrites would give the same.
   ir::Graph graph;
   std::vector<Guard> guards;
   // Whether the graph has one more output, of one element: the probe. It is finite only if what the

@@ -6,7 +6,7 @@ namespace tailfuse::rewrite {
 namespace {
 
 Id permute(Editor& editor, Id x, Shape axes) {
-  const Node own = editor[x];
+  const Node& own = editor[x];
   if (own.op == Op::constant) return x;
   if (own.op == Op::permute) {
     x = own.operands[0];
@@ -22,7 +22,7 @@ std::optional<Id> sink_permute(Editor& editor, const Node& node) {
   const bool is_map = node.kind() == Kind::map;
   if (!is_map && (node.kind() != Kind::reduce || node.attributes.groups > 1)) return std::nullopt;
   for (int i = 0; i < (is_map ? length(node.operands) : 1); ++i) {
-    const Node view = editor[node.operands[i]];
+    const Node& view = editor[node.operands[i]];
     if (view.op != Op::permute || (is_map && view.shape != node.shape)) continue;
     const Id x = view.operands[0];
     // It can join the stage of x only if its other large operands are ready by then.

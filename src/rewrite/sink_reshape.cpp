@@ -8,10 +8,10 @@ namespace tailfuse::rewrite {
 namespace {
 
 // For each axis of `fine`, the axis of `coarse` that it is merged into.
-std::optional<Shape> merged_into(const Shape& fine, const Shape& coarse) {
+std::optional<Shape> merged_into(const Sizes& fine, const Sizes& coarse) {
   Shape target;
   for (int axis = 0; axis < length(coarse); ++axis) {
-    Index product = 1;
+    Size product = 1;
     for (; product < coarse[axis]; target.push_back(axis)) product *= fine[target.size()];
     if (product != coarse[axis]) return std::nullopt;
   }
@@ -22,9 +22,9 @@ std::optional<Shape> merged_into(const Shape& fine, const Shape& coarse) {
 // Among the pooled axes the reshape may only add some of extent 1, as PyTorch does to pool in one
 // dimension.
 std::optional<Id> sink_past_pool(Editor& editor, const Node& node) {
-  const Node view = editor[node.operands[0]];
+  const Node& view = editor[node.operands[0]];
   if (view.op != Op::reshape || node.attributes.window.empty()) return std::nullopt;
-  const Shape base = editor[view.operands[0]].shape;
+  const Sizes& base = editor[view.operands[0]].shape;
   Attributes at = node.attributes;
   int own = length(base) - 1;
   for (int i = length(at.window) - 1, axis = view.rank() - 1; i >= 0; --i, --axis) {
@@ -53,10 +53,10 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
   if (!is_map && !is_linear && !is_reduction) return std::nullopt;
 
   for (int i = 0; i < (is_map ? length(node.operands) : 1); ++i) {
-    const Node view = editor[node.operands[i]];
+    const Node& view = editor[node.operands[i]];
     if (view.op != Op::reshape || (is_map && view.shape != node.shape)) continue;
     const Id x = view.operands[0];
-    const Shape fine = editor[x].shape;
+    const Sizes& fine = editor[x].shape;
     const std::optional<Shape> target = merged_into(fine, view.shape);
     if (!target || fine.empty()) continue;
 
@@ -74,9 +74,9 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
     }
     if (is_reduction && moved.attributes.axes.empty()) continue;
     for (Id& operand : moved.operands) {
-      const Node own = editor[operand];
+      const Node& own = editor[operand];
       if (own.op == Op::constant) continue;
-      Shape shape = fine;
+      Sizes shape = fine;
       for (int axis = 0; axis < length(fine); ++axis) {
         if (own.shape[(*target)[axis]] == 1) shape[axis] = 1;
       }

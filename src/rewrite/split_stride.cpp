@@ -18,10 +18,7 @@ bool splitting_pays(const Editor& editor, const Node& node) {
   constexpr double kLeastSavedPerInput = 64;
   constexpr Index kLeastPositions = 256;
   constexpr double kPatch = 4;  // Outputs along an axis.
-  const Shape kernel = editor[node.operands[1]].shape;
-  // Threads share the copies of one narrow sample by channels, and its convolution by rows. Unless
-  // it is large, they then spend what is saved on fetching from each other's caches.
-  const double least_flops = node.shape[0] == 1 && kernel[1] < kLeastWide ? 1e9 : 1e8;
+  const Shape kernel = fixed(editor[node.operands[1]].shape);
   double padding = 1;
   double products = 1;
   auto uses = static_cast<double>(kernel[0]);  // Of an input.
@@ -34,22 +31,26 @@ bool splitting_pays(const Editor& editor, const Node& node) {
     products *= (kPatch + taps - 1) / kPatch * stride / size;
     uses *= size / stride;
   }
-  return padding <= kMostPadding && products <= kMostProducts &&
-         uses * (0.75 - products) >= kLeastSavedPerInput &&
-         ir::flops(editor.graph(), node) >= least_flops &&
+  if (padding > kMostPadding || products > kMostProducts ||
+      uses * (0.75 - products) < kLeastSavedPerInput)
+    return false;
+  // Threads share the copies of one narrow sample by channels, and its convolution by rows. Unless
+  // it is large, they then spend what is saved on fetching from each other's caches.
+  const bool is_narrow = kernel[1] < kLeastWide && node.shape[0] == 1;
+  return flops_of(editor.graph(), node) >= (is_narrow ? 1'000'000'000 : 100'000'000) &&
          element_count(node.shape) / kernel[0] >= kLeastPositions;
 }
 
 // Pads or cuts each spatial axis to so many strides.
-Id in_whole_strides(Editor& editor, Id id, const Shape& before, const Shape& steps,
+Id in_whole_strides(Editor& editor, Id id, const Sizes& before, const Sizes& steps,
                     const Shape& stride) {
-  const Shape shape = editor[id].shape;
-  const Shape none(steps.size());
-  Shape after;
-  Shape end = {shape[0], shape[1]};
+  const Sizes& shape = editor[id].shape;
+  const Sizes none(steps.size());
+  Sizes after;
+  Sizes end = {shape[0], shape[1]};
   for (int i = 0; i < length(steps); ++i) {
     end.push_back(steps[i] * stride[i]);
-    after.push_back(std::max<Index>(end.back() - before[i] - shape[i + 2], 0));
+    after.push_back(std::max<Size>(end.back() - before[i] - shape[i + 2], 0));
   }
   if (before != none || after != none)
     id = editor.add(Op::pad, {id}, {.before = before, .after = after});
@@ -59,10 +60,10 @@ Id in_whole_strides(Editor& editor, Id id, const Shape& before, const Shape& ste
 
 // The copy that this takes has either the channels or the last axis innermost.
 Id phases_as_channels(Editor& editor, Id id, const Shape& stride, bool channels_last) {
-  const Shape shape = editor[id].shape;
+  const Sizes& shape = editor[id].shape;
   const int rank = length(shape);
-  Shape split = {shape[0], shape[1]};
-  Shape merged = {shape[0], shape[1] * element_count(stride)};
+  Sizes split = {shape[0], shape[1]};
+  Sizes merged = {shape[0], shape[1] * element_count(stride)};
   Shape order = {0, 1};
   for (int i = 0; i < length(stride); ++i) {
     merged.push_back(shape[i + 2] / stride[i]);
@@ -86,20 +87,21 @@ Id phases_as_channels(Editor& editor, Id id, const Shape& stride, bool channels_
 std::optional<Id> split_stride(Editor& editor, const Node& node) {
   const Attributes& at = node.attributes;
   if (node.op != Op::conv || at.groups > 1 || element_count(at.stride) == 1 ||
-      element_count(at.dilation) > 1 || element_count(node.shape) == 0 ||
-      !editor.may_alter_operands(node) || !(editor.is_forced() || splitting_pays(editor, node)))
+      element_count(at.dilation) > 1 || is_empty(node) || !editor.may_alter_operands(node) ||
+      !(editor.is_forced() || splitting_pays(editor, node)))
     return std::nullopt;
-  const Shape kernel = editor[node.operands[1]].shape;
-  Shape taps;
-  Shape steps;
+  const Shape kernel = fixed(editor[node.operands[1]].shape);
+  Sizes taps;
+  Sizes steps;
   for (int axis = 2; axis < node.rank(); ++axis) {
     if (kernel[axis] < at.stride[axis - 2]) return std::nullopt;
     taps.push_back(ceil_div(kernel[axis], at.stride[axis - 2]));
     steps.push_back(node.shape[axis] + taps.back() - 1);
   }
   Node result{.op = Op::conv, .operands = node.operands, .folding = node.folding};
-  const Id x = in_whole_strides(editor, node.operands[0], at.padding, steps, at.stride);
-  const Id w = in_whole_strides(editor, node.operands[1], Shape(taps.size()), taps, at.stride);
+  const Id x =
+      in_whole_strides(editor, node.operands[0], ir::constant_sizes(at.padding), steps, at.stride);
+  const Id w = in_whole_strides(editor, node.operands[1], Sizes(taps.size()), taps, at.stride);
   if (w != node.operands[1]) editor.watch(x);
   if (x != node.operands[0]) editor.watch(w);
   result.operands[0] = phases_as_channels(editor, x, at.stride, kernel[1] >= kLeastWide);

@@ -131,8 +131,8 @@ TEST(TextForm, AFillOfNegativeZeroKeepsItsSign) {
 }
 
 TEST(TextForm, RefusesANewerVersion) {
-  EXPECT_EQ(error_in("tfg 2"),
-            "net.tfg:1: this is format version 2, but this release reads version 1");
+  EXPECT_EQ(error_in("tfg 3"),
+            "net.tfg:1: this is format version 3, but this release reads versions 1 to 2");
 }
 
 TEST(TextForm, DamagedTextCompilesOrIsRefused) {

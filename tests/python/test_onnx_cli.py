@@ -103,7 +103,7 @@ def test_bench_uses_the_real_weights(name, capsys):
     [
         ("explain net.onnx", "net.onnx: its symbolic dimensions need sizes: add --dim rows=N"),
         ("bench net.onnx --dim row=3", "no symbolic dimension is named row; it has batch, rows"),
-        ("explain 82 --dim rows=3", "only an ONNX model has symbolic dimensions"),
+        ("explain 82 --dim rows=3", "no symbolic dimension is named rows; it has none"),
         ("explain shaped.onnx", "only a call can give the rank of input x"),
         ("run net.onnx w.npy", "has shape [40, 30] but the graph expects [batch, rows, 40]"),
         ("run shaped.onnx x.npy real.npy", "input shape has dtype float64 but must be int64"),

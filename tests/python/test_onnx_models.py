@@ -62,24 +62,19 @@ def test_symbolic_dimensions_and_every_way_to_call():
     assert "[2, 5]" in program.explain()
 
 
-def test_plans_are_reused_and_bounded(monkeypatch):
+def test_one_translation_serves_every_batch(monkeypatch):
     translated = []
 
-    def translate(model, given, real=plans.translate):
-        translated.append(real(model, given))
+    def translate(*given, real=plans.translate):
+        translated.append(real(*given))
         return translated[-1]
 
     monkeypatch.setattr(plans, "translate", translate)
     program = tailfuse.load("net.onnx")
-    for batch in (1, 2, 1, 2):
-        program(random(batch, 3, 4, 4))
-    first, second = (each.weights for each in translated)
-    large = [name for name, array in first.items() if array.size > 8]
-    assert [np.shares_memory(first[name], second[name]) for name in large] == [True, True]
-    for batch in (*range(3, 30), 1):
+    for batch in (*range(1, 80), 1):
         x = random(batch, 3, 4, 4)
         assert_near(program(x), expected(x))
-    assert len(translated) == 30
+    assert len(translated) == 1
 
 
 def test_packed_weights_are_shared_between_shapes():

@@ -79,7 +79,8 @@ def _own_file(case: Case) -> tuple[str, dict[str, int]] | None:
         return None
     model = problems.read(case.problem.name)
     assert isinstance(model, Model)
-    pairs = list(zip(model.inputs, (x.shape for x in case.passed()), strict=True))
+    ports = [port for port in model.inputs if not port.is_setting]
+    pairs = list(zip(ports, (x.shape for x in case.passed()), strict=True))
     if not all(port.accepts(shape) for port, shape in pairs):
         return None
     extents = (pair for port, shape in pairs for pair in zip(port.dims or (), shape, strict=True))
@@ -99,6 +100,19 @@ def _onnx_file(entry: Entry) -> tuple[str, dict[str, int]]:
 
 def _arrays(case: Case) -> list[Any]:
     return [x.numpy() for x in case.tensors() if hasattr(x, "numpy")]
+
+
+def _feed(entry: Entry) -> list[Any]:
+    """For the ONNX file that a peer runs. A problem's own takes its settings too."""
+    case, arrays = entry.case, _arrays(entry.case)
+    if not entry.onnx_file or not isinstance(case, GraphCase) or not case.problem.settings:
+        return arrays
+    from tailfuse.onnx import sizes
+
+    model = problems.read(case.problem.name)
+    assert isinstance(model, Model)
+    values = sizes.setting_values(model, case.problem.settings)
+    return [values[port.name] if port.is_setting else arrays.pop(0) for port in model.inputs]
 
 
 def onnxruntime_session(path: str | Path, threads: int, extents: Mapping[str, int]) -> Any:
@@ -125,9 +139,7 @@ def _onnxruntime(entry: Entry) -> Bind:
     path, extents = _onnx_file(entry)
     session = onnxruntime_session(path, entry.protocol.threads, extents)
     names = [port.name for port in session.get_inputs()]
-    return lambda: functools.partial(
-        session.run, None, dict(zip(names, _arrays(entry.case), strict=True))
-    )
+    return lambda: functools.partial(session.run, None, dict(zip(names, _feed(entry), strict=True)))
 
 
 def _openvino(entry: Entry) -> Bind:
@@ -137,13 +149,13 @@ def _openvino(entry: Entry) -> Bind:
     core, (path, extents) = openvino.Core(), _onnx_file(entry)
     model = core.read_model(path)
     if extents:
-        model.reshape({i: list(x.shape) for i, x in enumerate(_arrays(entry.case))})
+        model.reshape({i: list(x.shape) for i, x in enumerate(_feed(entry))})
     request = core.compile_model(model, "CPU", hints).create_infer_request()
 
     def infer(feed: list[Any]) -> Any:
         return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
 
-    return lambda: functools.partial(infer, _arrays(entry.case))
+    return lambda: functools.partial(infer, _feed(entry))
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailfuse import _core
 from tailfuse._core import Error
@@ -70,11 +70,18 @@ class Benchmark:
         return Budget(batch, gflop, self.machine.free_bytes, copies)
 
     def fit(
-        self, name: str, batch: int | None, gflop: float | None, dims: Mapping[str, int]
+        self,
+        name: str,
+        batch: int | None,
+        gflop: float | None,
+        dims: Mapping[str, int],
+        settings: Mapping[str, Any],
     ) -> Problem:
         budget = self.budget(name, batch, gflop)
         if not contenders.is_model_file(name):
-            return sizing.fit(lambda size: sizing.describe_graph(name, size, dims), budget)
+            return sizing.fit(
+                lambda size: sizing.describe_graph(name, size, dims, settings), budget
+            )
         contenders.require(["torch"], name)
         Path(name).open("rb").close()  # For the usual error if it is missing.
         try:

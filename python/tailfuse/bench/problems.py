@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,15 +34,45 @@ def read(problem: str) -> Network | Model:
     return _program.read(problem)
 
 
+def refuse_sizes(path: str, dims: object, settings: object) -> None:
+    """For a KernelBench-style file."""
+    if dims or settings:
+        raise Error(f"{path}: a .py file has no symbolic dimensions or settings for --dim or --set")
+
+
+def _at(problem: str, source: Network, batch: int | None, dims: Mapping[str, int]) -> Network:
+    """A graph with dimensions, at fixed sizes. A batch that is fixed already stays as it is."""
+    graph = source.graph
+    sizes = dict(zip(graph.dimensions, graph.sizes, strict=True))
+    if unknown := [name for name in dims if name not in sizes]:
+        has = f"it has {', '.join(sizes) or 'none'}"
+        raise Error(f"{problem}: no symbolic dimension is named {unknown[0]}; {has}")
+    sizes |= dims
+    inputs = [i for i, node in enumerate(graph.nodes()) if node.op == "input"]
+    for names in graph.extent_names(inputs) if batch else ():
+        if batch and names and names[0] in sizes:
+            sizes[names[0]] = batch
+    try:
+        return Network(graph.at(list(sizes.values()), keeps_dimensions=False), source.weights)
+    except Error as error:
+        raise Error(f"{problem}: {error}") from error
+
+
 def sized(
-    problem: str, source: Network | Model, batch: int | None, dims: Mapping[str, int] | None
+    problem: str,
+    source: Network | Model,
+    batch: int | None,
+    dims: Mapping[str, int] | None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Network:
     if isinstance(source, Model):
-        from tailfuse.onnx import translate
+        from tailfuse.onnx import sizing
 
-        return translate.at_size(source, batch, dims)
-    if dims:
-        raise Error(f"{problem}: only an ONNX model has symbolic dimensions for --dim to set")
+        return sizing.at_size(source, batch, dims, settings)
+    if settings:
+        raise Error(f"{problem}: only an ONNX model has settings for --set to give")
+    if dims or source.graph.dimensions:
+        source = _at(problem, source, batch, dims or {})
     if batch is None or batch == batch_of(source.graph):
         return source
     try:
@@ -53,9 +84,12 @@ def sized(
 
 
 def network(
-    problem: str, batch: int | None = None, dims: Mapping[str, int] | None = None
+    problem: str,
+    batch: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Network:
-    return sized(problem, read(problem), batch, dims)
+    return sized(problem, read(problem), batch, dims, settings)
 
 
 def find(problem: str, batch: int | None = None) -> _core.Graph:

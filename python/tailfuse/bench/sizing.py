@@ -1,11 +1,12 @@
 """A problem at one size, and the batch that the user, a budget of work and the memory allow."""
 
 import contextlib
+import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailfuse import _core, _graphs
 from tailfuse._core import Error
@@ -40,11 +41,12 @@ class Problem:
     reduced: str | None = None  # Why the batch is not the one asked for.
     has_weights: bool = False  # Of its own, in files that each worker reads.
     dims: Mapping[str, int] = field(default_factory=dict)  # An ONNX model's symbolic extents.
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def network(self) -> Network:
         assert self.graph_text is not None
         if self.has_weights:
-            return problems.network(self.name, self.batch, self.dims)
+            return problems.network(self.name, self.batch, self.dims, self.settings)
         return Network(_core.Graph.parse(self.graph_text.encode(), "<problem>"))
 
     def bytes_needed(self, torch_copies: int) -> int:
@@ -62,16 +64,23 @@ class Budget(NamedTuple):
     torch_copies: int
 
 
-def describe_graph(name: str, batch: int | None, dims: Mapping[str, int] | None = None) -> Problem:
+def describe_graph(
+    name: str,
+    batch: int | None,
+    dims: Mapping[str, int] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Problem:
     def size(nodes: list[_core.Node]) -> int:
         return sum(4 * math.prod(node.shape) for node in nodes)
 
     source = problems.read(name)
-    network = problems.sized(name, source, batch, dims)
+    network = problems.sized(name, source, batch, dims, settings)
     graph = network.graph
     original = (
         source.graph.text().encode() if isinstance(source, Network) else Path(name).read_bytes()
     )
+    if settings:  # Other values make another problem.
+        original += json.dumps(settings, sort_keys=True).encode()
     sources, outputs = _graphs.sources(graph), _graphs.outputs(graph)
     batch = problems.batch_of(graph)
     inputs = [node for node in sources if node.op == "input"] or sources
@@ -92,6 +101,7 @@ def describe_graph(name: str, batch: int | None, dims: Mapping[str, int] | None 
         reference_bytes=check.bytes_needed(graph),
         has_weights=bool(network.weights),
         dims=dims or {},
+        settings=settings or {},
     )
 
 

@@ -1,6 +1,7 @@
 """The `tailfuse` command."""
 
 import argparse
+import json
 import math
 import os
 import sys
@@ -45,6 +46,20 @@ def _extent(text: str) -> tuple[str, int]:
     return name, _positive(extent)
 
 
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = text.rpartition("=")
+    try:
+        if name:
+            return name, json.loads(
+                f"[{value}]" if "," in value and "[" not in value else value.lower()
+            )
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not NAME=VALUE, with a number, a list, true or false"
+    )
+
+
 def _command(
     commands: Any, name: str, action: Callable[[argparse.Namespace], None], purpose: str
 ) -> _Add:
@@ -53,15 +68,23 @@ def _command(
     return parser.add_argument
 
 
-def _add_sizes(add: _Add) -> None:
-    add("--batch", type=_positive, metavar="N", help="batch size (default: its own, or else 1)")
+def _add_sizes(add: _Add, batch: str = "its own, or else 1") -> None:
+    add("--batch", type=_positive, metavar="N", help=f"batch size (default: {batch})")
     add(
         "--dim",
         type=_extent,
         action="append",
         default=[],
         metavar="NAME=N",
-        help="the size of an ONNX model's symbolic dimension",
+        help="the size of a symbolic dimension",
+    )
+    add(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="the value of an ONNX model's setting, such as sr=16000 or scales=1,1,2,2",
     )
 
 
@@ -165,7 +188,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("model", metavar="FILE.onnx")
     add("graph", metavar="FILE.tfg", help="FILE.safetensors goes beside it")
-    _add_sizes(add)
+    _add_sizes(add, "any, if the model takes any")
     add("--force", action="store_true", help=_FORCE)
 
     _command(

@@ -84,7 +84,9 @@ def _run(arguments: argparse.Namespace) -> Benchmark:
     with Launcher(arguments.timeout, measure.preloads(entrants, names)) as launcher:
         benchmark = Benchmark(protocol, entrants, launcher, bundle)
         sized = [
-            benchmark.fit(name, arguments.batch, arguments.gflop, dict(arguments.dim))
+            benchmark.fit(
+                name, arguments.batch, arguments.gflop, dict(arguments.dim), dict(arguments.set)
+            )
             for name in names
         ]
         _require_unread(arguments, [*names, *filter(contenders.is_model_file, against)])

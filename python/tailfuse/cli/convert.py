@@ -4,11 +4,12 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from tailfuse import _files, _graphs, _program, _stored
+from tailfuse import _files, _program, _stored
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse.bench import problems
 from tailfuse.cli import overwriting, terminal
+from tailfuse.onnx.model import Model
 
 
 def _require_replaceable(model: str, network: Network, target: Path) -> None:
@@ -29,11 +30,19 @@ def main(arguments: argparse.Namespace) -> None:
         raise Error(f"{target}: a graph's name must end in .tfg")
     _files.require_writable(target)
     with terminal.interruptible():
-        network = problems.network(arguments.model, arguments.batch, dict(arguments.dim))
+        model = problems.read(arguments.model)
+        assert isinstance(model, Model)
+        from tailfuse.onnx import sizing
+
+        network, remark = sizing.dynamic(
+            model, arguments.batch, dict(arguments.dim), dict(arguments.set)
+        )
+    if remark:
+        terminal.warn(f"{arguments.model}: {remark}")
     if not arguments.force:
         _require_replaceable(arguments.model, network, target)
     written = _stored.save(network, target)
-    for role, nodes in (("input", network.passed()), ("output", _graphs.outputs(network.graph))):
-        for node in nodes:
-            terminal.say(f"{role} {node.name}: f32{node.shape}")
+    for role, ports in zip(("input", "output"), network.ports(), strict=True):
+        for name, shape in ports:
+            terminal.say(f"{role} {name}: f32[{', '.join(map(str, shape))}]")
     terminal.say(f"wrote {' and '.join(map(str, reversed(written)))}")

@@ -52,10 +52,13 @@ def _explain_file(arguments: argparse.Namespace) -> None:
 
 def explain(arguments: argparse.Namespace) -> None:
     if contenders.is_model_file(arguments.problem):
+        problems.refuse_sizes(arguments.problem, arguments.dim, arguments.set)
         _explain_file(arguments)
         return
     with terminal.interruptible():
-        network = problems.network(arguments.problem, arguments.batch, dict(arguments.dim))
+        network = problems.network(
+            arguments.problem, arguments.batch, dict(arguments.dim), dict(arguments.set)
+        )
         graph = network.graph
         program = Options(precision=arguments.precision).compile(graph, freeze=network.is_frozen)
         text = _cuda.explain(program, graph) if arguments.device == "cuda" else program.explain()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import tailfuse
 from tailfuse import _files, _graphs, _trace_file
-from tailfuse._core import Error
 from tailfuse._options import Options
 from tailfuse._profile import Profile
 from tailfuse._program import Program
@@ -15,13 +14,13 @@ from tailfuse.cli import describe, overwriting, terminal
 
 def _measure(arguments: argparse.Namespace) -> Profile:
     if contenders.is_model_file(arguments.problem):
-        if arguments.dim:
-            cause = "only an ONNX model has symbolic dimensions for --dim to set"
-            raise Error(f"{arguments.problem}: {cause}")
+        problems.refuse_sizes(arguments.problem, arguments.dim, arguments.set)
         with describe.model_case(arguments.problem, arguments.batch, "cpu") as (model, inputs):
             return tailfuse.profile(model, *inputs, options={"freeze": arguments.freeze})
     with terminal.interruptible():
-        network = problems.network(arguments.problem, arguments.batch, dict(arguments.dim))
+        network = problems.network(
+            arguments.problem, arguments.batch, dict(arguments.dim), dict(arguments.set)
+        )
         arrays = problems.draw_inputs(network.graph, network.weights)
         sources = zip(_graphs.sources(network.graph), arrays, strict=True)
         inputs = [array for node, array in sources if node.name not in network.weights]

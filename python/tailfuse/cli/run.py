@@ -71,7 +71,7 @@ def main(arguments: argparse.Namespace) -> None:
             fault = f"has {len(names)} outputs, which need a .safetensors file"
             raise Error(f"{target}: the graph {fault}")
         if isinstance(source, Network):
-            ports = [Input(x.name, np.dtype(np.float32), x.shape) for x in source.passed()]
+            ports = [Input(name, np.dtype(np.float32), shape) for name, shape in source.ports()[0]]
         else:
             ports = list(source.inputs)
         inputs, paths = _read_inputs(arguments.inputs, ports)

@@ -1,10 +1,8 @@
 """Builds an engine graph. Each front end adds what it must know of a value."""
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, Protocol, TypeVar
-
-from tailfuse import _core
 
 
 class Shaped(Protocol):
@@ -13,17 +11,6 @@ class Shaped(Protocol):
 
 
 V = TypeVar("V", bound=Shaped)
-
-
-def add_op(
-    graph: _core.Graph, op: str, operands: Iterable[int | float], attributes: Mapping[str, Any]
-) -> int:
-    """An int among the operands is a value's id, and a float is a number."""
-    ids = [graph.constant(x) if isinstance(x, float) else x for x in operands]
-    named = _core.Attributes()
-    for name, value in attributes.items():
-        setattr(named, name, value)
-    return graph.apply(op, ids, named)
 
 
 class BaseBuilder(abc.ABC, Generic[V]):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tailfuse import _core
 from tailfuse.frontend.builder import BaseBuilder, V
 
 _HARMLESS_SHIFT = 32  # Rounding x * scale, which then nearly cancels, costs under 4e-6.
@@ -55,6 +56,12 @@ def gather(b: BaseBuilder[V], op: str, x: V, count: int, **attributes: Any) -> V
 def is_upsampling(sources: Any, extent: int) -> bool:
     """Whether the engine's `upsample` reads an axis of this extent at these indices."""
     return np.array_equal(sources, np.arange(len(sources)) * extent // len(sources))
+
+
+def repeats(extent: int, outputs: int) -> int | None:
+    """How many times the one extent goes into the other, if that is a whole number."""
+    factor = _core.example(outputs) // max(_core.example(extent), 1)
+    return factor if factor and outputs == factor * extent else None
 
 
 def depth_to_space(b: BaseBuilder[V], x: V, r: int, *, channels_first: bool = True) -> V:

@@ -9,7 +9,8 @@ import numpy as np
 
 from tailfuse import _core
 from tailfuse._core import Error
-from tailfuse.frontend.builder import BaseBuilder, add_op
+from tailfuse.frontend.builder import BaseBuilder
+from tailfuse.frontend.sizes import Dimensions
 from tailfuse.onnx.model import Array, Node, Shape
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -29,6 +30,8 @@ class Tensor:
     array: Array | None = None  # Of a param.
     origin: str = ""  # The name of the node that it was made for.
     erf_of: "Tensor | None" = None  # The engine has no erf, but GELU is spelled with one.
+    # If only constants and dimensions have gone into it, this fixes those and returns its values.
+    known: Callable[[], Array] | None = None
 
     @property
     def ndim(self) -> int:
@@ -67,7 +70,8 @@ class Builder(BaseBuilder[Value]):
         self.model_opset = opset
         self.inputs: list[Tensor] = []
         self._recognise = recognise
-        self._draft = _core.Graph()  # It checks each op and infers its shape.
+        self.dimensions = Dimensions()
+        self._draft = self.dimensions.trace.draft()  # It checks each op and infers its shape.
         self._params: dict[int, Tensor] = {}
 
     @property
@@ -94,8 +98,8 @@ class Builder(BaseBuilder[Value]):
         """An empty result is a param, as it needs no work."""
         held = [x if isinstance(x, float) else self.tensor(x) for x in operands if x is not None]
         ids = [x if isinstance(x, float) else x.id for x in held]
-        index = add_op(self._draft, op, ids, attributes)
-        shape = tuple(self._draft.shape(index))
+        index = self._draft.apply(op, ids, attributes)
+        shape = self._draft.shape(index)
         if 0 in shape:
             return self.tensor(np.empty(shape, np.float32))
         made = Tensor(index, op, shape, held, attributes, origin=self.node.name)
@@ -104,7 +108,7 @@ class Builder(BaseBuilder[Value]):
     def map(self, op: str, *operands: Value | float) -> Tensor:
         """A known scalar becomes a number, which rewrites can see into."""
         values = [x for x in operands if not isinstance(x, float | int)]
-        anchor = max(values, key=lambda x: (x.ndim, isinstance(x, Tensor), x.size))
+        anchor = max(values, key=lambda x: (x.ndim, math.inf if isinstance(x, Tensor) else x.size))
 
         def operand(x: Value | float) -> Value | float:
             if isinstance(x, Tensor) or x is anchor:
@@ -116,7 +120,7 @@ class Builder(BaseBuilder[Value]):
         return self.apply(op, *map(operand, operands))
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
-        if x.shape == tuple(shape):
+        if _core.alike(x.shape, shape):
             return x
         if not isinstance(x, Tensor):
             return x.reshape(shape)

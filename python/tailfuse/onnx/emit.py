@@ -6,9 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailfuse import _core
 from tailfuse._graphs import Network
-from tailfuse.frontend.builder import add_op
 from tailfuse.onnx.builder import Builder, Tensor, Value
 from tailfuse.onnx.model import Array
 
@@ -46,7 +44,7 @@ def _owner(array: Array) -> int:
 
 def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str]) -> Network:
     """Every input comes first, needed or not."""
-    graph, names, weights = _core.Graph(), Names(), {}
+    graph, names, weights = builder.dimensions.trace.draft(), Names(), {}
     ids = {x: graph.input(names.add(x.name), x.shape) for x in builder.inputs}
     arrays = [(name, x) for name, x in values.items() if isinstance(x, np.ndarray)]
     known_as = {_owner(array): name for name, array in reversed(arrays)}
@@ -61,10 +59,10 @@ def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str
             ids[tensor] = graph.param(name, tensor.shape)
         elif tensor.op != "input":
             operands = [ids[x] if isinstance(x, Tensor) else x for x in tensor.operands]
-            ids[tensor] = add_op(graph, tensor.op, operands, tensor.attributes)
+            ids[tensor] = graph.apply(tensor.op, operands, tensor.attributes)
     for result in results:
         graph.output(ids[result])
-    return Network(graph, weights, {i: x.origin for x, i in ids.items() if x.origin})
+    return Network(graph.graph(), weights, {i: x.origin for x, i in ids.items() if x.origin})
 
 
 def with_output_names(network: Network, wanted: Sequence[str]) -> Network:

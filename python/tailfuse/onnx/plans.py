@@ -1,4 +1,4 @@
-"""A model's compiled graphs, one for each of the latest shapes that it was called with."""
+"""A model's translations, and its plans for the latest shapes that it was called with."""
 
 import functools
 from collections.abc import Sequence
@@ -8,82 +8,96 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailfuse import _core
-from tailfuse._compiled import Compiled, shape_of
+from tailfuse._compiled import Bound, Compiled, shape_of
 from tailfuse._core import Error
 from tailfuse._locks import new_lock
 from tailfuse._options import Options
 from tailfuse.onnx import sizes
 from tailfuse.onnx.model import Array, Input, Model, Shape
-from tailfuse.onnx.support import LARGEST_SETTING
 from tailfuse.onnx.translate import translate
 
-_MOST_PLANS = 8
+_MOST_VARIANTS = 8
 _SMALL = 1 << 14  # Elements.
 
 
 def _setting(port: Input, given: Any) -> tuple[Shape, bytes]:
-    try:
-        array = np.asarray(given)
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"input {port.name} must be a list or an array on the CPU: {error}") from error
-    if array.size and not np.can_cast(array.dtype, port.dtype, "same_kind"):
-        raise Error(f"input {port.name} has dtype {array.dtype} but must be {port.dtype}")
-    if array.size > LARGEST_SETTING:
-        limit = f"may hold {LARGEST_SETTING} values, not {array.size}"
-        raise Error(f"input {port.name} is read while planning, and so {limit}")
-    converted = array.astype(port.dtype)
-    if port.dtype.kind in "iu" and (lost := array[converted != array]).size:
-        raise Error(f"input {port.name} holds {lost[0]}, which does not fit {port.dtype}")
-    return array.shape, converted.tobytes()
+    array = sizes.setting(port, given)
+    return array.shape, array.tobytes()
 
 
 def _given(port: Input, part: Any) -> Shape | Array:
     """What one part of a plan's key says of its input."""
     shape: Shape = part[0] if port.is_setting else part
-    if not port.accepts(shape):
-        fault = f"has shape {list(shape)} but the model expects {port.shown()}"
-        raise Error(f"input {port.name} {fault}")
+    sizes.check(port, shape)
     return np.frombuffer(part[1], port.dtype).reshape(shape) if port.is_setting else shape
 
 
 class _Packing:
-    """Packed weights that some plans share. It finds them by address, so it keeps those in use."""
+    """Packed weights that variants share. It finds them by address, so it keeps those in use."""
 
     def __init__(self) -> None:
         self.cache = _core.WeightCache()
-        self.plans = 0
+        self.variants = 0
         self._arrays: dict[object, Array] = {}
 
     def adopt(self, array: Array) -> Array:
         """Each translation derives its own small constants, such as a batch norm's scale."""
-        key = (array.shape, array.tobytes()) if array.size <= _SMALL else id(array)
+        key = (array.shape, array.tobytes()) if array.size <= _SMALL else _core.places([array])
         return self._arrays.setdefault(key, array)
 
 
-class _Plan(NamedTuple):
+class _Variant(NamedTuple):
+    """One translation. It serves the shapes at which each of its rules would decide the same."""
+
+    settings: list[object]
     compiled: Compiled
     packing: _Packing
 
 
-class _Compiler:
+class _Plan(NamedTuple):
+    variant: _Variant
+    bound: Bound
+
+
+class _Variants:
     def __init__(self, model: Model, options: Options) -> None:
         self._model = model
         self._options = options
         self._lock = new_lock()
         self._packing = _Packing()
+        self._kept: list[_Variant] = []  # The latest first. It is replaced, and never changed.
 
     def __call__(self, *key: Any) -> _Plan:
         ports = self._model.inputs
-        network = translate(self._model, list(map(_given, ports, key)))
+        given = list(map(_given, ports, key))
+        settings = [part for port, part in zip(ports, key, strict=True) if port.is_setting]
+        shapes = [each for each in given if isinstance(each, tuple)]
+        for variant in self._kept:
+            if variant.settings == settings:
+                try:
+                    bound = variant.compiled.bind(*shapes)
+                    break
+                except Error:  # If the shapes are wrong, translating says why.
+                    pass
+        else:
+            variant = self._translate(given, settings)
+            bound = variant.compiled.bind(*shapes)
+        others = [each for each in self._kept if each is not variant]
+        self._kept = [variant, *others[: _MOST_VARIANTS - 1]]
+        return _Plan(variant, bound)
+
+    def _translate(self, given: list[Shape | Array], settings: list[object]) -> _Variant:
+        model = self._model
+        network = translate(model, given, sizes.symbols(model, given))
         with self._lock:
-            if self._packing.plans == _MOST_PLANS:  # It never forgets, so it must be replaced.
+            if self._packing.variants == _MOST_VARIANTS:  # It never forgets, so it is replaced.
                 self._packing = _Packing()
             packing = self._packing
-            packing.plans += 1
+            packing.variants += 1
             weights = {name: packing.adopt(array) for name, array in network.weights.items()}
-        names = [port.name for port in ports if not port.is_setting], self._model.output_names
+        names = [port.name for port in model.inputs if not port.is_setting], model.output_names
         network = replace(network, weights=weights)
-        return _Plan(Compiled(network, self._options, names, packing.cache), packing)
+        return _Variant(settings, Compiled(network, self._options, names, packing.cache), packing)
 
 
 class Plans:
@@ -91,7 +105,8 @@ class Plans:
         self._names = model.input_names
         self._model = model
         self._has_settings = any(port.is_setting for port in model.inputs)
-        self._plan = functools.lru_cache(_MOST_PLANS)(_Compiler(model, options))
+        kept = _core.shapes_kept(sum(1 for _ in model.body.walk()))
+        self._plan = functools.lru_cache(kept)(_Variants(model, options))
         self._latest: _Plan | None = None
         if sizes.are_fixed(model):  # Whatever is wrong with it then shows at once.
             self._latest = self._plan(*sizes.input_shapes(model))
@@ -103,15 +118,16 @@ class Plans:
             key = [_setting(p, x) if p.is_setting else shape_of(x, p.name) for p, x in pairs]
             given = [x for port, x in pairs if not port.is_setting]
         self._latest = plan = self._plan(*key)
-        return plan.compiled.run(given, out, stream)
+        return plan.variant.compiled.run(given, out, stream, plan.bound)
 
     def explain(self) -> str:
         if self._latest:
-            return self._latest.compiled.explain()
+            return self._latest.bound.program.explain()
         try:
+            sizes.setting_values(self._model, {})
             shapes = sizes.input_shapes(self._model)
         except Error as error:
             raise Error(
                 f"{self._model.source}: its plan depends on a call; make one first"
             ) from error
-        return self._plan(*shapes).compiled.explain()
+        return self._plan(*shapes).bound.program.explain()

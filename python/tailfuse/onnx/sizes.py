@@ -1,9 +1,54 @@
-"""Shapes for a model's inputs where no call gives them."""
+"""Shapes and settings for a model's inputs where no call gives them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx.model import Model, Shape
+from tailfuse.onnx.model import Array, Input, Model, Shape
+from tailfuse.onnx.support import LARGEST_SETTING
+
+
+def declared(port: Input, rank: int) -> Sequence[int | str]:
+    """Its dimensions in a call, which gives the rank if the model does not."""
+    return [f"{port.name}_{axis}" for axis in range(rank)] if port.dims is None else port.dims
+
+
+def symbols(model: Model, given: Sequence[Shape | Array]) -> list[str]:
+    """The names of its tensors' symbolic dimensions."""
+    pairs = zip(model.inputs, given, strict=True)
+    dims = (
+        dim for x, shape in pairs if isinstance(shape, tuple) for dim in declared(x, len(shape))
+    )
+    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
+
+
+def setting(port: Input, given: Any) -> Array:
+    try:
+        array = np.asarray(given)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"input {port.name} must be a list or an array on the CPU: {error}") from error
+    if array.size and not np.can_cast(array.dtype, port.dtype, "same_kind"):
+        raise Error(f"input {port.name} has dtype {array.dtype} but must be {port.dtype}")
+    if array.size > LARGEST_SETTING:
+        limit = f"may hold {LARGEST_SETTING} values, not {array.size}"
+        raise Error(f"input {port.name} is read while planning, and so {limit}")
+    converted = array.astype(port.dtype)
+    if port.dtype.kind in "iu" and (lost := array[converted != array]).size:
+        raise Error(f"input {port.name} holds {lost[0]}, which does not fit {port.dtype}")
+    return converted
+
+
+def check(port: Input, shape: Shape) -> None:
+    if not port.accepts(shape):
+        fault = f"has shape {list(shape)} but the model expects {port.shown()}"
+        if port.dims is not None and len(port.dims) == len(shape):
+            axis = [
+                not isinstance(d, str) and d != n for d, n in zip(port.dims, shape, strict=True)
+            ].index(True)
+            fault += f": axis {axis} must be {port.dims[axis]}"
+        raise Error(f"input {port.name} {fault}")
 
 
 def are_fixed(model: Model) -> bool:
@@ -13,31 +58,61 @@ def are_fixed(model: Model) -> bool:
     )
 
 
+def _tensor_dims(model: Model) -> list[Sequence[int | str]]:
+    if unranked := [x.name for x in model.inputs if x.dims is None and not x.is_setting]:
+        raise Error(f"{model.source}: only a call can give the rank of input {unranked[0]}")
+    return [x.dims or () for x in model.inputs if not x.is_setting]
+
+
+def batch_names(model: Model) -> set[str]:
+    return {dims[0] for dims in _tensor_dims(model) if dims and isinstance(dims[0], str)}
+
+
+def names(model: Model) -> list[str]:
+    every = (dim for dims in _tensor_dims(model) for dim in dims)
+    return list(dict.fromkeys(dim for dim in every if isinstance(dim, str)))
+
+
+def setting_values(model: Model, given: Mapping[str, Any]) -> dict[str, Array]:
+    """Of all its settings. One number does for a list of one."""
+    ports = {x.name: x for x in model.inputs if x.is_setting}
+    if unknown := [name for name in given if name not in ports]:
+        has = f"it has {', '.join(ports) or 'none'}"
+        raise Error(f"{model.source}: no setting is named {unknown[0]}; {has}")
+    if missing := [name for name in ports if name not in given]:
+        flags = " ".join(f"--set {name}=VALUE" for name in missing)
+        raise Error(f"{model.source}: its settings need values: add {flags}")
+    values = {}
+    for name, port in ports.items():
+        value = setting(port, given[name])
+        values[name] = value.reshape(value.shape or [1] * len(port.dims or ()))
+        check(port, values[name].shape)
+    return values
+
+
 def input_shapes(
     model: Model, batch: int | None = None, dims: Mapping[str, int] | None = None
 ) -> list[Shape]:
-    """`dims` gives symbolic extents by name. The batch is axis 0, and if it is symbolic, 1."""
-    declared = []
-    for x in model.inputs:
-        if x.is_setting or x.dims is None:
-            needs = "values" if x.is_setting else "rank"
-            raise Error(f"{model.source}: only a call can give the {needs} of input {x.name}")
-        declared.append(x.dims)
-    names = list(dict.fromkeys(n for shape in declared for n in shape if isinstance(n, str)))
+    """Of its tensors. `dims` gives symbolic extents by name.
+
+    The batch is axis 0, and if it is symbolic, 1.
+    """
+    tensors = _tensor_dims(model)
+    symbolic = names(model)
     extents = dict(dims or {})
-    if unknown := [name for name in extents if name not in names]:
-        has = f"it has {', '.join(names) or 'none'}"
+    if unknown := [name for name in extents if name not in symbolic]:
+        has = f"it has {', '.join(symbolic) or 'none'}"
         raise Error(f"{model.source}: no symbolic dimension is named {unknown[0]}; {has}")
-    firsts = [shape[0] for shape in declared if shape]
+    firsts = [shape[0] for shape in tensors if shape]
     if batch and not firsts:
         raise Error(f"{model.source}: the batch cannot be {batch}: no input has a batch axis")
     for first in firsts:
         if isinstance(first, str):
             extents[first] = batch or extents.get(first, 1)
-    if missing := [name for name in names if name not in extents]:
+    if missing := [name for name in symbolic if name not in extents]:
         flags = " ".join(f"--dim {name}=N" for name in missing)
         raise Error(f"{model.source}: its symbolic dimensions need sizes: add {flags}")
-    shapes = [[extents[n] if isinstance(n, str) else n for n in shape] for shape in declared]
+    shapes = [[extents[n] if isinstance(n, str) else n for n in shape] for shape in tensors]
     if batch and isinstance(firsts[0], int):
         shapes = [[batch, *shape[1:]] if shape[:1] == firsts[:1] else shape for shape in shapes]
     return list(map(tuple, shapes))

@@ -1,14 +1,17 @@
-"""A model as a graph, for one shape of each input."""
+"""A model as a graph, for one shape of each input and all others that translate alike."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from tailfuse._core import Error
 from tailfuse._graphs import Network
-from tailfuse.onnx import emit, evaluate, patterns, sizes, standard
-from tailfuse.onnx.builder import Builder
+from tailfuse.onnx import emit, evaluate, extents, patterns, sizes, standard
+from tailfuse.onnx.builder import Builder, Tensor
+from tailfuse.onnx.extents import Extents
 from tailfuse.onnx.model import Array, Model, Node, Shape
 from tailfuse.onnx.ops import FOLDS, RULES
 
@@ -16,14 +19,18 @@ from tailfuse.onnx.ops import FOLDS, RULES
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-def _results(builder: Builder, node: Node, values: dict[str, Any]) -> Sequence[Any]:
-    inputs = [values[name] if name else None for name in node.inputs]
-    if node.op == "If":
-        branch = node.attributes["then_branch" if values[node.inputs[0]].item() else "else_branch"]
-        values.update(branch.constants)
-        for inner in branch.nodes:
-            run_node(builder, inner, values)
-        return [values[name] for name in branch.outputs]
+def _fixed(x: Any) -> Any:
+    """The elements of a known value that follows dimensions, which are then fixed."""
+    if isinstance(x, Extents):
+        return x.fixed()
+    return x.known() if isinstance(x, Tensor) and x.known else x
+
+
+def _is_open(x: Any) -> bool:
+    return isinstance(x, Extents) or (isinstance(x, Tensor) and x.known is not None)
+
+
+def _by_rule(builder: Builder, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
     known = all(x is None or isinstance(x, np.ndarray) for x in inputs)
     if node.op in FOLDS and (known or node.op not in RULES):
         return FOLDS[node.op].apply(builder, node, inputs)
@@ -32,6 +39,43 @@ def _results(builder: Builder, node: Node, values: dict[str, Any]) -> Sequence[A
     if known and not rule.folds:
         return evaluate.results(rule, node, builder.model_opset, inputs)
     return rule.apply(builder, node, inputs)
+
+
+def _with_open_inputs(builder: Builder, node: Node, inputs: list[Any]) -> Sequence[Any]:
+    """It fixes as few of them as the node allows."""
+    if node.op in ("Shape", "Size"):
+        return _by_rule(builder, node, inputs)
+    apply = functools.partial(_by_rule, builder, node)
+    has_extents = any(isinstance(x, Extents) for x in inputs)
+    if has_extents and (followed := extents.results(node, inputs, apply)) is not None:
+        return followed
+    rule = RULES.get(node.op) or FOLDS.get(node.op)
+    parts = rule.parts(node) if rule else []
+    in_engine = node.op in RULES and node.op not in ("Cast", "CastLike")
+
+    def given(x: Any, part: str | None) -> Any:
+        if rule and isinstance(x, Extents):
+            return x if part in rule.sizes else x.fixed()
+        return x if rule and in_engine and part not in rule.known else _fixed(x)
+
+    results = apply(list(itertools.starmap(given, itertools.zip_longest(inputs, parts))))
+    if all(_is_open(x) or not isinstance(x, Tensor) for x in inputs):
+        again = functools.cache(lambda: apply(list(map(_fixed, inputs))))
+        for i, result in enumerate(results):
+            if isinstance(result, Tensor) and not result.known:
+                result.known = functools.partial(lambda i: np.asarray(again()[i]), i)
+    return results
+
+
+def _results(builder: Builder, node: Node, values: dict[str, Any]) -> Sequence[Any]:
+    inputs = [values[name] if name else None for name in node.inputs]
+    if node.op == "If":
+        branch = node.attributes["then_branch" if _fixed(inputs[0]).item() else "else_branch"]
+        values.update(branch.constants)
+        for inner in branch.nodes:
+            run_node(builder, inner, values)
+        return [values[name] for name in branch.outputs]
+    return (_with_open_inputs if any(map(_is_open, inputs)) else _by_rule)(builder, node, inputs)
 
 
 def run_node(builder: Builder, node: Node, values: dict[str, Any]) -> None:
@@ -49,21 +93,40 @@ def run_node(builder: Builder, node: Node, values: dict[str, Any]) -> None:
         values[name] = np.asarray(result) if isinstance(result, np.generic) else result
 
 
-def translate(model: Model, given: Sequence[Shape | Array]) -> Network:
-    """`given` has each tensor's shape and each setting's values. The graph takes the tensors."""
+def translate(
+    model: Model, given: Sequence[Shape | Array], stays_open: Container[str] = ()
+) -> Network:
+    """`given` has each tensor's shape and each setting's values. The graph takes the tensors.
+
+    The symbolic dimensions that `stays_open` names become the graph's own, with these examples.
+    """
     builder = Builder(model.opset, patterns.recognise)
+    dimensions, names = builder.dimensions, emit.Names()
+    own_name = functools.cache(names.add)
     values: dict[str, Any] = dict(model.body.constants)
+    places: dict[int, str] = {}  # Of each dimension.
     try:
         for port, each in zip(model.inputs, given, strict=True):
-            values[port.name] = builder.input(port.name, each) if isinstance(each, tuple) else each
+            if not isinstance(each, tuple):
+                values[port.name] = each
+                continue
+            shape = list(each)
+            for axis, dim in enumerate(sizes.declared(port, len(each))):
+                if isinstance(dim, str) and dim in stays_open:
+                    shape[axis], number = dimensions.extent(own_name(dim), each[axis])
+                    if number is not None:
+                        places.setdefault(
+                            number, f"input {port.name} has {each[axis]} on axis {axis}"
+                        )
+            values[port.name] = builder.input(port.name, tuple(shape))
         for node in model.body.nodes:
+            dimensions.trace.take_latest()
             run_node(builder, node, values)
-        return emit.network(builder, values, model.body.outputs)
+        ends = {
+            name: x.fixed() for name in model.body.outputs if isinstance(x := values[name], Extents)
+        }
+        return emit.network(builder, values | ends, model.body.outputs)
     except Error as error:
-        raise Error(f"{model.source}: {error}") from error
-
-
-def at_size(model: Model, batch: int | None, dims: Mapping[str, int] | None) -> Network:
-    """The graph as the command line shows and saves it."""
-    network = translate(model, sizes.input_shapes(model, batch, dims))
-    return emit.with_output_names(network, model.output_names)
+        used = [places[i] for i, is_used in enumerate(dimensions.trace.take_latest()) if is_used]
+        cause = f", where {' and '.join(used)}" if used else ""
+        raise Error(f"{model.source}: {error}{cause}") from error

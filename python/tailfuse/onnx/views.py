@@ -1,13 +1,16 @@
 """Rearranging a value, whether it is known or the engine computes it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from tailfuse._core import Error
+from tailfuse._core import Error, alike
 from tailfuse.frontend import recipes
+from tailfuse.frontend.sizes import Span, always, is_open
 from tailfuse.onnx.builder import Builder, Tensor, Value, number, require_modest
+from tailfuse.onnx.extents import Extents
+from tailfuse.onnx.model import Array
 
 _MOST_OPERANDS = 1024
 PADS = {  # ONNX and NumPy name these modes alike.
@@ -20,6 +23,8 @@ PADS = {  # ONNX and NumPy name these modes alike.
 
 def ints(values: Any) -> list[int]:
     """A list from an attribute, or from the input that took its place in a later opset."""
+    if isinstance(values, Extents):
+        return list(values.items)
     return [] if values is None else [int(each) for each in np.ravel(values)]
 
 
@@ -53,32 +58,39 @@ def lined_up(b: Builder, y: Value, rank: int, axis: int | None) -> Any:
     return b.reshape(y, [*y.shape, *[1] * (rank - y.ndim - resolve(axis, rank))])
 
 
+def _is_for_engine(x: Value, sizes: Iterable[int]) -> bool:
+    """A known value goes there too, where that keeps a dimension open."""
+    return isinstance(x, Tensor) or (x.dtype == np.float32 and any(map(is_open, sizes)))
+
+
 def zeros(b: Builder, shape: Sequence[int]) -> Value:
     return broadcast(b, np.zeros((), np.float32), shape)
 
 
 def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
     x = b.reshape(x, [*[1] * (len(shape) - x.ndim), *x.shape])
-    if x.shape == tuple(shape):
+    if alike(x.shape, shape):
         return x
-    if isinstance(x, Tensor):
+    if _is_for_engine(x, shape):
         return b.apply("broadcast", x, shape=shape)
     require_modest(shape)
-    return np.broadcast_to(x, shape)
+    return np.broadcast_to(cast(Array, x), tuple(map(int, shape)))
 
 
-def select(b: Builder, x: Value, picks: dict[int, range]) -> Value:
+def select(b: Builder, x: Value, picks: Mapping[int, Span]) -> Value:
     """Keep these indices along these axes."""
-    spans = [picks.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
-    shape = tuple(map(len, spans))
-    if spans == list(map(range, x.shape)):
+    spans = [picks.get(axis) or Span(0, extent) for axis, extent in enumerate(x.shape)]
+    starts, shape = [span.start for span in spans], tuple(span.length for span in spans)
+    if all(map(Span.is_all_of, spans, x.shape)):
         return x
     if 0 in shape:
         return np.empty(shape, x.dtype)
-    if not isinstance(x, Tensor):
-        return x[tuple(slice(s.start, None if s.stop < 0 else s.stop, s.step) for s in spans)]
-    steps = [span.step if len(span) > 1 else 1 for span in spans]
-    return b.apply("slice", x, start=[s.start for s in spans], shape=shape, stride=steps)
+    if _is_for_engine(x, [*starts, *shape]):
+        steps = [1 if always(span.length, 1) else span.step for span in spans]
+        return b.apply("slice", x, start=starts, shape=shape, stride=steps)
+    rest: Any = x
+    rest = rest[tuple(slice(span.start, None, span.step) for span in spans)]
+    return cast(Value, rest[tuple(map(slice, shape))])
 
 
 def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
@@ -86,7 +98,7 @@ def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
     if len(arrays) == len(parts):
         require_modest([sum(x.size for x in arrays)])
         return np.concatenate(arrays, axis)
-    parts = [x for x in parts if x.shape[axis]] or parts[:1]
+    parts = [x for x in parts if not always(x.shape[axis], 0)] or parts[:1]
     while len(parts) > 1:
         starts = range(0, len(parts), _MOST_OPERANDS)
         groups = [parts[start : start + _MOST_OPERANDS] for start in starts]
@@ -105,23 +117,27 @@ def pad(
     """Over the last axes. A negative amount crops, before anything is added."""
     leading = [0] * (x.ndim - len(before))
     ends = list(zip([*leading, *before], [*leading, *after], strict=True))
-    kept = [range(max(-lo, 0), n + min(hi, 0)) for n, (lo, hi) in zip(x.shape, ends, strict=True)]
-    if any(span.start > span.stop for span in kept):
+    widths = [(lo if lo >= 0 else 0, hi if hi >= 0 else 0) for lo, hi in ends]
+    kept = [
+        Span(added[0] - lo, n + lo + hi - sum(added))
+        for n, (lo, hi), added in zip(x.shape, ends, widths, strict=True)
+    ]
+    if any(span.length < 0 for span in kept):
         shape = [n + lo + hi for n, (lo, hi) in zip(x.shape, ends, strict=True)]
         if min(shape) < 0:
             raise Error(f"pads {[*before, *after]} remove more than shape {list(x.shape)} holds")
         return broadcast(b, np.array(fill, x.dtype), shape)  # What one end adds, the other crops.
     x = select(b, x, dict(enumerate(kept)))
-    widths = [(max(lo, 0), max(hi, 0)) for lo, hi in ends]
-    if not any(map(any, widths)):
+    if all(alike(pair, [0, 0]) for pair in widths):
         return x
-    if not isinstance(x, Tensor) or not x.size:
+    if not isinstance(x, Tensor) or 0 in x.shape:
+        widths = [(int(lo), int(hi)) for lo, hi in widths]
         require_modest([n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)])
         array = np.empty(x.shape, x.dtype) if isinstance(x, Tensor) else x
         if mode == "constant":
             return np.pad(array, widths, constant_values=fill)
         return np.pad(array, widths, mode)
-    while not any(widths[0]):
+    while alike(widths[0], [0, 0]):
         del widths[0]
     before, after = ([pair[side] for pair in widths] for side in (0, 1))
     filling = {"fill": number(fill)} if mode == "constant" else {}

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailfuse import _core
-from tailfuse.frontend.builder import BaseBuilder, add_op
+from tailfuse.frontend.builder import BaseBuilder
+from tailfuse.frontend.sizes import Dimensions
 from tailfuse.torch import strides
 from tailfuse.torch.strides import Layout, Sizes
 
@@ -42,7 +43,7 @@ Operand = Value | float
 
 
 def _operand(x: Operand) -> int | float:
-    if not isinstance(x, Value | int | float):
+    if not isinstance(x, Value | int | float | _core.Size):
         raise Unsupported(f"it has an operand of type {type(x).__name__}")
     return x.id if isinstance(x, Value) else float(x)
 
@@ -56,13 +57,14 @@ def as_one_op(y: Value, *operands: Operand) -> Value:
 class Builder(BaseBuilder[Value]):
     def __init__(self, *, on_gpu: bool = False) -> None:
         self.on_gpu = on_gpu  # Eager picks some strides differently there.
-        self.graph = _core.Graph()
+        self.dimensions = Dimensions()
+        self.draft = self.dimensions.trace.draft()
         self.masks: list[Mask] = []
         self.sources: list[Layout] = []
         self.applied: list[int] = []  # The id of each op.
 
     def source(self, layout: Layout, *, frozen: bool = False) -> Value:
-        declare = self.graph.param if frozen else self.graph.input
+        declare = self.draft.param if frozen else self.draft.input
         self.sources.append(layout)
         return Value(declare(f"in{len(self.sources) - 1}", layout.shape), layout)
 
@@ -74,11 +76,11 @@ class Builder(BaseBuilder[Value]):
         """The result is contiguous."""
         given = [_operand(x) for x in operands if x is not None]
         try:
-            result = add_op(self.graph, op, given, attributes)
+            result = self.draft.apply(op, given, attributes)
         except _core.Error as error:
             raise Unsupported(str(error)) from error
         self.applied.append(result)
-        shape = tuple(self.graph.shape(result))
+        shape = self.draft.shape(result)
         return Value(result, Layout(shape, strides.contiguous(shape)))
 
     def map(self, op: str, *operands: Operand) -> Value:

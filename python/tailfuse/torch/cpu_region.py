@@ -14,8 +14,10 @@ from tailfuse._timeline import current_timeline
 from tailfuse.torch import names
 from tailfuse.torch.frozen import Weights
 from tailfuse.torch.recording import current_report
-from tailfuse.torch.region import Plan, Region
+from tailfuse.torch.region import Region
 from tailfuse.torch.strides import Layout
+from tailfuse.torch.translate import Plan
+from tailfuse.torch.variants import Variants
 
 _SMALLEST_POOLED = 1 << 20  # In elements. Below it, PyTorch's allocator keeps its pages warm.
 
@@ -45,12 +47,10 @@ def _outputs(results: Sequence[Any]) -> list[Any]:
 class CpuRegion(Region):
     def __init__(self, graph: fx.Graph, options: Options) -> None:
         super().__init__(graph, options, on_gpu=False)
+        self._variants = Variants(graph, options)
 
-    def _translate(self, args: tuple[Any, ...]) -> Plan:
-        plan = super()._translate(args)
-        if plan.graph.output_ids():  # Or else only sizes are asked for.
-            plan.chosen = self._options.compile(plan.graph, freeze=plan.frozen)
-        return plan
+    def _make_plan(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Plan:
+        return self._variants.plan(args, set(self._frozen), key[1])
 
     def _run(
         self, plan: Plan, args: Sequence[Any], changing: Sequence[Any], weights: Weights | None

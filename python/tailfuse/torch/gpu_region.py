@@ -14,10 +14,11 @@ from tailfuse import _core
 from tailfuse._options import Options
 from tailfuse._tensors import is_lazy
 from tailfuse.torch import gpu, race, rounding
-from tailfuse.torch.builder import Mask
+from tailfuse.torch.builder import Builder, Mask
 from tailfuse.torch.recording import current_report
-from tailfuse.torch.region import Plan, Region, tensors_among
+from tailfuse.torch.region import Region, tensors_among
 from tailfuse.torch.strides import Layout
+from tailfuse.torch.translate import Plan, described, translate
 from tailfuse.torch.verdict import Verdict
 
 _OTHER_PRECISION = "eager would not follow the precision"
@@ -76,6 +77,11 @@ class GpuRegion(Region):
                 else:
                     return results
         return super().__call__(*args)
+
+    def _make_plan(self, _key: tuple[Any, ...], args: tuple[Any, ...]) -> Plan:
+        """Each shape has kernels of its own, so nothing is gained by leaving a size open."""
+        arguments = list(map(described, args))
+        return translate(self._graph, Builder(on_gpu=True), arguments, set(self._frozen))
 
     def _flags(self) -> bool:
         """Whether PyTorch's flags let eager round the contraction."""

@@ -27,6 +27,7 @@ from tailfuse.torch.support import (
     why_unsupported,
     writes,
 )
+from tailfuse.torch.variants import TRACED
 
 
 @dataclass
@@ -150,6 +151,7 @@ class _Partitioner:
         moved = {node: graph.placeholder(node.name) for node in inputs}
         for node in inputs:
             moved[node].meta[STATISTIC] = STATISTIC in node.meta
+            moved[node].meta[TRACED] = node.meta.get("val")
         for node in sorted(group.nodes | group.views, key=self._position.__getitem__):
             moved[node] = graph.node_copy(node, moved.__getitem__)
         graph.output([moved[node] for node in outputs])

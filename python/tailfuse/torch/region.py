@@ -4,7 +4,6 @@ import abc
 import functools
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,32 +16,12 @@ from tailfuse._locks import new_lock
 from tailfuse._options import Options
 from tailfuse._tensors import is_lazy, resolved
 from tailfuse.torch import names
-from tailfuse.torch.builder import Builder, Mask, Unsupported, Value
-from tailfuse.torch.conform import as_traced, for_pytorch
+from tailfuse.torch.builder import Unsupported
+from tailfuse.torch.conform import for_pytorch
 from tailfuse.torch.frozen import Weights, frozen_positions, layout_key
 from tailfuse.torch.recording import current_report, record_fallbacks
-from tailfuse.torch.rules import RULES, VIEWS
-from tailfuse.torch.strides import Layout
-from tailfuse.torch.support import SIZE_QUERIES, is_fallback
-
-_MOST_PLANS = 64
-
-
-@dataclass
-class Plan:
-    """The region at one set of sizes and strides."""
-
-    graph: _core.Graph
-    frozen: bool
-    sources: list[Layout]  # The tensors among the arguments, then the masks.
-    results: list[Layout | Mask | int | float]
-    masks: list[Mask]
-    origins: dict[int, fx.Node]  # Of each op in the graph.
-    chosen: Any = None  # What the device's region has made of it.
-
-    def with_masks(self, results: list[Any], drawn: list[torch.Tensor]) -> list[Any]:
-        """The backward pass asks for them."""
-        return [drawn[self.masks.index(x)].bool() if isinstance(x, Mask) else x for x in results]
+from tailfuse.torch.support import is_fallback
+from tailfuse.torch.translate import Plan
 
 
 def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
@@ -58,6 +37,7 @@ class Region(abc.ABC):
         self._weights: FrozenWeights[Weights] = FrozenWeights()
         self._lock = new_lock()
         self._plans: OrderedDict[tuple[object, ...], Plan | Unsupported] = OrderedDict()
+        self._most_plans = _core.shapes_kept(len(graph.nodes))
         # The positions of the arguments. Dynamo guards the types that decide which are frozen.
         self._frozen: list[int] = []
         self._changing: list[int] | None = None
@@ -66,6 +46,9 @@ class Region(abc.ABC):
     def _run(
         self, plan: Plan, args: Sequence[Any], changing: Sequence[Any], weights: Weights | None, /
     ) -> Any: ...
+
+    @abc.abstractmethod
+    def _make_plan(self, key: tuple[Any, ...], args: tuple[Any, ...], /) -> Plan: ...
 
     def _flags(self) -> object:
         """What a plan depends on, beside the arguments."""
@@ -98,48 +81,18 @@ class Region(abc.ABC):
 
     def _plan_for(self, key: tuple[object, ...], args: tuple[Any, ...]) -> Plan | Unsupported:
         with self._lock:
-            if key not in self._plans:
-                try:
-                    self._plans[key] = self._translate(args)
-                except Unsupported as refusal:
-                    self._plans[key] = Unsupported(str(refusal))  # Its traceback would hold `args`.
-                if len(self._plans) > _MOST_PLANS:
-                    self._plans.popitem(last=False)
-            self._plans.move_to_end(key)
-            return self._plans[key]
-
-    def _translate(self, args: tuple[Any, ...]) -> Plan:
-        builder = Builder(on_gpu=self._on_gpu)
-        frozen = set(self._frozen)
-        values: dict[fx.Node, Any] = {}
-        origins: dict[int, fx.Node] = {}
-        for i, node in enumerate(self._graph.nodes):
-            if node.op == "placeholder":
-                x = args[i]
-                is_tensor = isinstance(x, torch.Tensor)
-                values[node] = (
-                    builder.source(Layout(tuple(x.shape), x.stride()), frozen=i in frozen)
-                    if is_tensor
-                    else x
-                )
-                continue
-            operands, named = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-            if node.op == "output":
-                results = operands[0]
-            elif node.target in VIEWS:
-                values[node] = RULES[node.target](builder, *operands, **named)
-            elif node.target in RULES:
-                result = RULES[node.target](builder, *operands, **named)
-                values[node] = as_traced(result, node.meta.get("val"))
-            else:
-                values[node] = SIZE_QUERIES.get(node.target, node.target)(*operands, **named)
-            origins |= dict.fromkeys(builder.applied[len(origins) :], node)
-
-        tensors = [x for x in results if isinstance(x, Value)]
-        for tensor in tensors:
-            builder.graph.output(tensor.id)
-        layouts = [x.layout if isinstance(x, Value) else x for x in results]
-        return Plan(builder.graph, bool(frozen), builder.sources, layouts, builder.masks, origins)
+            if (found := self._plans.get(key)) is not None:
+                self._plans.move_to_end(key)
+                return found
+        try:  # Calls with other shapes need not wait for this.
+            found = self._make_plan(key, args)
+        except Unsupported as refusal:
+            found = Unsupported(str(refusal))  # Its traceback would hold `args`.
+        with self._lock:
+            found = self._plans.setdefault(key, found)
+            if len(self._plans) > self._most_plans:
+                self._plans.popitem(last=False)
+        return found
 
     def _eager(self) -> fx.GraphModule:
         if self._module is None:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tailfuse import _core
+
 Sizes = tuple[int, ...]
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -18,6 +20,9 @@ class Layout(NamedTuple):
 
     def tensor(self, device: str = "meta") -> torch.Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=torch.float32, device=device)
+
+    def example(self) -> "Layout":
+        return Layout(*(tuple(map(_core.example, each)) for each in self))
 
 
 def has_example(x: Any) -> bool:
@@ -76,7 +81,7 @@ def contiguous(shape: Sizes) -> Sizes:
     return dense(shape, range(len(shape) - 1, -1, -1))
 
 
-def _channels_last(shape: Sizes) -> Sizes:
+def channels_last(shape: Sizes) -> Sizes:
     return dense(shape, _channels_last_order(len(shape)))
 
 
@@ -98,14 +103,14 @@ def looks_channels_last(layout: Layout) -> bool:
 
 
 def same_format(shape: Sizes, like: Layout) -> Sizes:
-    return _channels_last(shape) if looks_channels_last(like) else contiguous(shape)
+    return channels_last(shape) if looks_channels_last(like) else contiguous(shape)
 
 
 def batch_norm(x: Layout) -> Sizes:
     if has(x, contiguous(x.shape)):
         return contiguous(x.shape)
-    if len(x.shape) in (4, 5) and has(x, _channels_last(x.shape)):
-        return _channels_last(x.shape)
+    if len(x.shape) in (4, 5) and has(x, channels_last(x.shape)):
+        return channels_last(x.shape)
     return same_format(x.shape, x)
 
 
@@ -119,7 +124,7 @@ def pointwise(shape: Sizes, operands: Sequence[Layout]) -> Sizes:
     """What TensorIterator decides: the operands' order of axes, the earlier operand first."""
     rank = len(shape)
     if all(operand.shape == shape for operand in operands):
-        for usual in (contiguous(shape), *([_channels_last(shape)] if rank == 4 else [])):
+        for usual in (contiguous(shape), *([channels_last(shape)] if rank == 4 else [])):
             if all(has(operand, usual) for operand in operands):
                 return usual
         first = operands[0]
@@ -159,6 +164,29 @@ def _iterated(shape: Sizes, operands: Sequence[Layout]) -> Sizes:
     return dense(shape, axes)
 
 
+def viewed(x: Layout, shape: Sizes) -> Sizes:
+    """Of `reshape`: a view's where one is possible, and otherwise a contiguous copy's."""
+    if 0 in x.shape:
+        return x.strides if x.shape == shape else contiguous(shape)
+    if not x.shape:
+        return contiguous(shape)
+    found, axis = [0] * len(shape), len(shape) - 1
+    step, run, taken = x.strides[-1], 1, 1
+    for own in reversed(range(len(x.shape))):
+        run *= x.shape[own]
+        if own and (x.strides[own - 1] == run * step or x.shape[own - 1] == 1):
+            continue
+        # An evenly spaced run of elements ends here, and must be whole axes of the view.
+        while axis >= 0 and (taken != run or shape[axis] == 1):
+            found[axis] = taken * step
+            taken *= shape[axis]
+            axis -= 1
+        if taken != run:
+            return contiguous(shape)
+        step, run, taken = x.strides[own - 1], 1, 1
+    return tuple(found)
+
+
 def _as_2d(layout: Layout) -> Layout:
     (a, b, width), (along_a, along_b, along_width) = layout
     return Layout((a, b, 1, width), (along_a, along_b, width * along_width, along_width))
@@ -177,15 +205,16 @@ def convolution(shape: Sizes, x: Layout, weight: Layout, *geometry: Any) -> Size
         return dense(shape, (1, 2, 0)) if last else contiguous(shape)
     if not looks_channels_last(x) and not looks_channels_last(weight):
         return contiguous(shape)
-    # It depends on the library that PyTorch would pick. The pages of these are never touched.
-    tensors = x.tensor("cpu"), weight.tensor("cpu")
+    # It depends on the library that PyTorch would pick. The pages of these are never touched. At
+    # other sizes than the example's, the traced order of axes holds in any case.
+    tensors = x.example().tensor("cpu"), weight.example().tensor("cpu")
     library = torch._C._select_conv_backend(*tensors, None, *geometry)
     chosen = torch._C._conv_determine_backend_memory_format(*tensors, library)
-    return contiguous(shape) if chosen == torch.contiguous_format else _channels_last(shape)
+    return contiguous(shape) if chosen == torch.contiguous_format else channels_last(shape)
 
 
 def cudnn_convolution(shape: Sizes, x: Layout, weight: Layout) -> Sizes:
     if len(shape) == 3:
         return convolution(shape, x, weight)
     last = looks_channels_last(x) or looks_channels_last(weight)
-    return _channels_last(shape) if last else contiguous(shape)
+    return channels_last(shape) if last else contiguous(shape)

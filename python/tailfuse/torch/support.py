@@ -1,5 +1,6 @@
 """Which nodes of an ATen graph the engine runs, and why not the others."""
 
+import math
 import operator
 from collections.abc import Container
 from typing import Any
@@ -17,7 +18,7 @@ aten = torch.ops.aten
 SIZE_QUERIES: dict[Any, Any] = {
     aten.sym_size.int: lambda x, dim: x.shape[dim],
     aten.sym_stride.int: lambda x, dim: x.layout.strides[dim],
-    aten.sym_numel.default: lambda x: torch.Size(x.shape).numel(),
+    aten.sym_numel.default: lambda x: math.prod(x.shape),
 }
 # Their results share their input's memory, although their schemas do not say so.
 ALIASING = (

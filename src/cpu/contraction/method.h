@@ -96,7 +96,8 @@ class Method {
   // A method that gains only a few percent gives way there to one with at most this error.
   double error_before_norm = INFINITY;
   int family = 0;
-  Shape packing{};  // Two of one class with the same pack the same bytes.
+  bool shuts_out_later = false;  // Of its algorithm's offer, if the policy allows this one.
+  Shape packing{};               // Two of one class with the same pack the same bytes.
   std::array<Grid, kMaxRank> grid{};
   bool has_blocks = false;  // It computes a whole task at once, and tiles only serve the tail.
   bool rounds_by_tile = false;

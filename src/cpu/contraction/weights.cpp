@@ -90,38 +90,19 @@ bool WeightPacker::are_finite(const float* packed, Index floats) const {
   return std::isfinite(range.most());
 }
 
-Shape WeightPacker::identity() const {
-  const Method& method = *contraction_.method;
+Shape WeightPacker::layer() const {
   Shape key = {reinterpret_cast<std::intptr_t>(weights_.data), transposed_ ? 1 : 0,
-               contraction_.groups, contraction_.depth_step,
-               reinterpret_cast<std::intptr_t>(&typeid(method))};
+               contraction_.groups};
   key.insert(key.end(), shape_.begin(), shape_.end());
   key.insert(key.end(), weights_.strides->begin(), weights_.strides->end());
-  key.insert(key.end(), method.packing.begin(), method.packing.end());
   return key;
 }
 
-const PackedWeights& WeightStore::get(const Shape& identity,
-                                      const std::function<PackedWeights()>& pack) {
-  const std::scoped_lock lock(mutex_);
-  PackedWeights& packed = packed_[identity];
-  if (!packed.data) packed = pack();
-  return packed;
-}
-
-std::shared_ptr<const budget::WeightSquares> WeightStore::squares(const ir::Graph& graph,
-                                                                  const Node& contraction,
-                                                                  Tensor weights) {
-  const Shape& shape = graph[contraction.operands[1]].shape;
-  Shape key = {reinterpret_cast<std::intptr_t>(weights.data), static_cast<Index>(contraction.op),
-               contraction.attributes.groups};
-  key.insert(key.end(), shape.begin(), shape.end());
-  key.insert(key.end(), weights.strides->begin(), weights.strides->end());
-  const std::scoped_lock lock(mutex_);
-  auto& kept = squares_[key];
-  if (!kept)
-    kept = std::make_shared<budget::WeightSquares>(weight_squares(graph, contraction, weights, 1));
-  return kept;
+Shape WeightPacker::form() const {
+  const Method& method = *contraction_.method;
+  Shape key = {contraction_.depth_step, reinterpret_cast<std::intptr_t>(&typeid(method))};
+  key.insert(key.end(), method.packing.begin(), method.packing.end());
+  return key;
 }
 
 }  // namespace tailfuse::cpu

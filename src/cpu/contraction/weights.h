@@ -1,12 +1,6 @@
 // Weights in the micro-kernel's order: [slab of 16 outputs][depth step][tap][input channel][16].
 #pragma once
 
-#include <atomic>
-#include <functional>
-#include <map>
-#include <memory>
-#include <mutex>
-
 #include "budget/gains.h"
 #include "cpu/tile/tile.h"
 
@@ -39,8 +33,9 @@ class WeightPacker {
   PackedWeights pack_all(int threads) const;
   bool are_finite(const float* packed, Index floats) const;
 
-  // Equal for two packers that make the same bytes, as long as the weights do not change.
-  Shape identity() const;
+  // Both are equal for two packers that make the same bytes, as long as the weights do not change.
+  Shape layer() const;
+  Shape form() const;
 
  private:
   void pack_lanes(float* panel, Index pitch, const float* from, Index channels, Index lanes) const;
@@ -50,25 +45,6 @@ class WeightPacker {
   const Shape& shape_;
   Tensor weights_;
   bool transposed_;
-};
-
-// Frozen weights, packed on first use.
-class WeightStore {
- public:
-  // No other store has the same, unlike with an address.
-  std::uint64_t serial() const { return serial_; }
-  const PackedWeights& get(const Shape& identity, const std::function<PackedWeights()>& pack);
-  // Those of a contraction's weights, which must be frozen too.
-  std::shared_ptr<const budget::WeightSquares> squares(const ir::Graph& graph,
-                                                       const Node& contraction, Tensor weights);
-
- private:
-  static inline std::atomic<std::uint64_t> latest_serial = 0;
-
-  std::uint64_t serial_ = ++latest_serial;
-  std::mutex mutex_;
-  std::map<Shape, PackedWeights> packed_;
-  std::map<Shape, std::shared_ptr<const budget::WeightSquares>> squares_;
 };
 
 }  // namespace tailfuse::cpu

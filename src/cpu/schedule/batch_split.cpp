@@ -1,5 +1,7 @@
 #include "cpu/schedule/batch_split.h"
 
+#include <utility>
+
 #include "cpu/cost/memory.h"
 
 namespace tailfuse::cpu {
@@ -99,6 +101,38 @@ std::optional<Index> count_parts(const ir::Graph& graph, const std::vector<bool>
   return best;
 }
 
+bool is_cut(const Node& node, bool is_batched) {
+  return is_batched && (node.kind() == Kind::source || node.kind() == Kind::view) &&
+         node.op != Op::permute && node.attributes.shape[batch_axis(node)] != -1;
+}
+
+bool is_along_batch(const Node& node, const ir::Entry& entry) {
+  return entry.list == &Attributes::shape && entry.index == batch_axis(node);
+}
+
+// The sizes at which the graph is its own part, if there are any.
+std::optional<Shape> sizes_of_part(const ir::Graph& graph, const Node& input,
+                                   const std::vector<bool>& batched, Index parts) {
+  const Shape& whole = graph.dimensions.sizes;
+  if (whole.empty() || input.formulas.empty()) return std::nullopt;
+  const int dimension = input.formulas[0].formula.as_dimension();
+  if (dimension < 0) return std::nullopt;
+  Shape sizes = whole;
+  sizes[dimension] /= parts;
+  if (sizes[dimension] == 0 || graph.dimensions.unmet_by(sizes) != nullptr) return std::nullopt;
+  for (Id id = 0; id < graph.size(); ++id) {
+    bool awaits_cut = is_cut(graph[id], batched[id]);
+    for (const ir::Entry& entry : graph[id].formulas) {
+      const bool shrinks = is_along_batch(graph[id], entry) && std::exchange(awaits_cut, false);
+      if (entry.formula.evaluate<Index>(sizes) * (shrinks ? parts : 1) !=
+          entry.formula.evaluate<Index>(whole))
+        return std::nullopt;
+    }
+    if (awaits_cut) return std::nullopt;
+  }
+  return sizes;
+}
+
 }  // namespace
 
 std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use) {
@@ -112,13 +146,16 @@ std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use
       use == Use::wherever_possible ? batch : count_parts(graph, *batched, batch, cores);
   if (!parts) return std::nullopt;
 
+  if (const auto sizes = sizes_of_part(graph, graph[*first], *batched, *parts))
+    return BatchSplit{graph.at(*sizes), *parts};
   BatchSplit split{.part = {}, .parts = *parts};
+  split.part.dimensions = graph.dimensions;
   for (Id id = 0; id < graph.size(); ++id) {
     Node node = graph[id];
-    if ((*batched)[id] && (node.kind() == Kind::source || node.kind() == Kind::view) &&
-        node.op != Op::permute) {
-      node.attributes.shape = node.shape;
-      node.attributes.shape[batch_axis(node)] /= *parts;
+    if (is_cut(node, (*batched)[id])) {
+      const int axis = batch_axis(node);
+      split.cuts.insert(split.cuts.end(), {id, axis, node.attributes.shape[axis] /= *parts});
+      std::erase_if(node.formulas, [&](const auto& each) { return is_along_batch(node, each); });
     }
     split.part.add(std::move(node));
   }

@@ -13,6 +13,9 @@ namespace tailfuse::cpu {
 struct BatchSplit {
   ir::Graph part;  // Axis 0 of each output, and of each source that is cut, is shorter.
   Index parts = 0;
+  // Each node that is cut, with the axis and its extent. It is empty if the part is the whole graph
+  // at a smaller size of a dimension.
+  Shape cuts{};
 };
 
 // Nothing if the graph mixes samples, or if `use` asks for a gain and none is expected.

@@ -21,7 +21,10 @@ Methods shortlist(const Methods& methods, const Stage& stage, const Machine& mac
                   double limit) {
   constexpr int kOfEachFamily = 5;
   std::multimap<double, std::shared_ptr<const Method>> ranked;
-  for (const auto& method : methods) ranked.emplace(method->rough_cycles(stage, machine), method);
+  for (const auto& method : methods) {
+    ranked.emplace(method->rough_cycles(stage, machine), method);
+    if (method->shuts_out_later) break;
+  }
   Methods kept;
   std::map<int, int> counts;
   for (const auto& [cycles, method] : ranked) {

@@ -52,7 +52,10 @@ struct Schedule : plan::Plan {
   }
 
   bool freezes(const Node& contraction) const {
-    return policy.frozen && graph[graph.view_root(contraction.operands[1])].op == Op::param;
+    const Node* weights = &graph[contraction.operands[1]];
+    while (weights->kind() == Kind::view && weights->formulas.empty())
+      weights = &graph[weights->operands[0]];
+    return policy.frozen && weights->op == Op::param && weights->formulas.empty();
   }
 };
 

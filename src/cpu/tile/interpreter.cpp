@@ -1,5 +1,6 @@
 #include "cpu/tile/interpreter.h"
 
+#include <functional>
 #include <utility>
 
 #include "base/interruption.h"

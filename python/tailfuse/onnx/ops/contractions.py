@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
-
 from tailfuse._core import Error
+from tailfuse.frontend import sizes
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Value
 from tailfuse.onnx.ops.table import rule
@@ -41,10 +40,10 @@ def conv(
     strides: Ints = None,
 ) -> Value:
     axes = spatial_axes(x.shape, _kernel(w, kernel_shape), auto_pad, strides, dilations, pads)
-    if not x.size or not w.size:
+    if 0 in x.shape or 0 in w.shape:
         shape = [x.shape[0], w.shape[0], *output_extents(axes)]
         return _of_nothing(b, x, w.shape[1] * group, bias, shape)
-    even = [min(axis.before, axis.after) for axis in axes]
+    even = [min(axis.before, axis.after) if axis.has_fixed_padding else 0 for axis in axes]
     before = [axis.before - both for axis, both in zip(axes, even, strict=True)]
     after = [axis.after - both for axis, both in zip(axes, even, strict=True)]
     x = views.pad(b, x, before, after)
@@ -86,7 +85,7 @@ def conv_transpose(
         extra.append(min(max(padding[-1] - far, 0), axis.stride - 1))
         before.append(padding[-1] - axis.before)
         after.append(padding[-1] - extra[-1] - far)
-    if not x.size or not w.size or not all(extents):
+    if 0 in x.shape or 0 in w.shape or not all(extents):
         return _of_nothing(b, x, w.shape[0], bias, [x.shape[0], w.shape[1] * group, *extents])
     grows = max(after) > 0  # What is added holds the bias too.
     y = b.apply(
@@ -125,7 +124,7 @@ def gemm(
 
 
 def linear(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
-    if w.size or x.shape[-1:] != w.shape[1:]:
+    if 0 not in w.shape or x.shape[-1:] != w.shape[1:]:
         return b.apply("linear", x, w, bias)
     shape = [*x.shape[:-1], w.shape[0]]
     return views.zeros(b, shape) if bias is None else views.broadcast(b, bias, shape)
@@ -133,9 +132,9 @@ def linear(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
 
 def _batched_product(b: Builder, x: Value, y: Value) -> Value:
     """A 1x1 convolution with a group for each matrix: x's rows are positions, and y the weights."""
-    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    batch = sizes.broadcast(x.shape[:-2], y.shape[:-2])
     groups, (rows, depth), columns = math.prod(batch), x.shape[-2:], y.shape[-1]
-    if not groups * rows * depth * columns:
+    if 0 in (*batch, rows, depth, columns):
         return views.zeros(b, [*batch, rows, columns])
     x, y = (views.swap_last(b, views.broadcast(b, v, [*batch, *v.shape[-2:]])) for v in (x, y))
     x = b.reshape(x, [1, groups * depth, rows])

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx import views
+from tailfuse.onnx import extents, views
 from tailfuse.onnx.builder import Builder, Value, require_modest
+from tailfuse.onnx.extents import Known
 from tailfuse.onnx.model import Array
 from tailfuse.onnx.ops.table import FOLDS, each, rule
 
@@ -130,7 +131,7 @@ def constant(
     raise Error("it has no value")
 
 
-@fold("ConstantOfShape")
+@fold("ConstantOfShape", sizes=["shape"])
 def constant_of_shape(b: Builder, shape: Array, *, value: Array | None = None) -> Value:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
     return views.broadcast(b, fill, views.ints(shape))
@@ -147,10 +148,10 @@ def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Any:
 
 
 @fold("Shape")
-def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Known:
+    return extents.of(x.shape[start:end], (len(x.shape[start:end]),))
 
 
 @fold("Size")
-def size(b: Builder, x: Value) -> Array:
-    return np.array(x.size, np.int64)
+def size(b: Builder, x: Value) -> Known:
+    return extents.of([x.size], ())

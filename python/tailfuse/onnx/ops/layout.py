@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.frontend import recipes
+from tailfuse.frontend import recipes, sizes
+from tailfuse.frontend.sizes import Span, always
 from tailfuse.onnx import sampling, views
 from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
 from tailfuse.onnx.model import Array
 from tailfuse.onnx.ops.table import each, require_one_of, rule
 
 
-@rule("Reshape", known=["shape"], folds=True)
+@rule("Reshape", known=["shape"], sizes=["shape"], folds=True)
 def reshape(b: Builder, x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     extents = [
         x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(views.ints(shape))
@@ -23,9 +24,9 @@ def reshape(b: Builder, x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     if extents.count(-1) == 1:  # An empty axis on both sides cancels, as it would at any extent.
         cancels = 0 in extents and not allowzero
         size, rest = (math.prod(filter(None, s) if cancels else s) for s in (x.shape, extents))
-        if rest < 0 and size % rest == 0:
+        if 0 not in extents or cancels:
             extents[extents.index(-1)] = size // -rest
-    if math.prod(extents) != x.size or min(extents, default=0) < 0:
+    if any(n < 0 for n in extents) or math.prod(extents) != x.size:
         raise Error(f"shape {list(x.shape)} does not fit {views.ints(shape)}")
     return b.reshape(x, extents)
 
@@ -38,9 +39,8 @@ def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
 
 @rule("Squeeze", known=["axes"], folds=True)
 def squeeze(b: Builder, x: Value, axes: Any = None) -> Value:
-    ones = [axis for axis, extent in enumerate(x.shape) if extent == 1]
-    dropped = views.resolve_set(axes, x.ndim) or ones
-    if not set(dropped) <= set(ones):
+    dropped = views.resolve_set(axes, x.ndim) or [i for i, n in enumerate(x.shape) if n == 1]
+    if any(x.shape[axis] != 1 for axis in dropped):
         raise Error(f"axes {dropped} of shape {list(x.shape)} do not all have extent 1")
     return b.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in dropped])
 
@@ -57,16 +57,16 @@ def transpose(b: Builder, x: Value, *, perm: list[int] | None = None) -> Value:
     return b.permute(x, perm or range(x.ndim)[::-1])
 
 
-@rule("Expand", known=["shape"], folds=True)
+@rule("Expand", known=["shape"], sizes=["shape"], folds=True)
 def expand(b: Builder, x: Value, shape: Array) -> Value:
-    return views.broadcast(b, x, np.broadcast_shapes(x.shape, tuple(views.ints(shape))))
+    return views.broadcast(b, x, sizes.broadcast(x.shape, views.ints(shape)))
 
 
-@rule("Tile", known=["repeats"], folds=True)
+@rule("Tile", known=["repeats"], sizes=["repeats"], folds=True)
 def tile(b: Builder, x: Value, repeats: Array) -> Value:
     for axis, count in zip(range(x.ndim), views.ints(repeats), strict=True):
         before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        if count != 1:
+        if not always(count, 1):
             x = b.reshape(x, [*before, 1, extent, *after])
             x = views.broadcast(b, x, [*before, count, extent, *after])
             x = b.reshape(x, [*before, count * extent, *after])
@@ -78,7 +78,7 @@ def concat(b: Builder, first: Value, *rest: Value, axis: int) -> Value:
     return views.concat(b, [first, *rest], views.resolve(axis, first.ndim))
 
 
-@rule("Slice", known=["starts", "ends", "axes", "steps"], folds=True)
+@rule("Slice", known=["starts", "ends", "axes", "steps"], sizes=["starts", "ends"], folds=True)
 def slice_(
     b: Builder, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Value:
@@ -90,37 +90,44 @@ def slice_(
     picks = {}
     for axis, start, end, step in bounds:
         # Unlike Python, a backward slice that starts before the first element takes it.
-        picks[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+        extent = x.shape[axis]
+        picks[axis] = Span.of(extent, start if step > 0 else max(start, -extent), end, step)
     return views.select(b, x, picks)
 
 
-@rule("Split", known=["split"], folds=True, outputs=None)
+@rule("Split", known=["split"], sizes=["split"], folds=True, outputs=None)
 def split_(
     b: Builder, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> list[Value]:
     axis = views.resolve(axis, x.ndim)
     extent, count = x.shape[axis], len(b.node.outputs)
     part = -(-extent // (num_outputs or count))
-    sizes = views.ints(split) or [*[part] * (count - 1), extent - part * (count - 1)]
-    if sum(sizes) != extent or min(sizes) < 0:
-        raise Error(f"parts {sizes} do not make up an extent of {extent}")
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [views.select(b, x, {axis: range(*pair)}) for pair in bounds]
+    parts = views.ints(split) or [*[part] * (count - 1), extent - part * (count - 1)]
+    if any(n < 0 for n in parts) or sum(parts) != extent:
+        raise Error(f"parts {parts} do not make up an extent of {extent}")
+    spans = map(Span, itertools.accumulate(parts, initial=0), parts)
+    return [views.select(b, x, {axis: span}) for span in spans]
 
 
 @rule("Gather", known=["indices"], folds=True)
 def gather(b: Builder, x: Value, indices: Array, *, axis: int = 0) -> Any:
     axis = views.resolve(axis, x.ndim)
     extent, shape = x.shape[axis], [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
-    if (outside := indices[(indices < -extent) | (indices >= extent)]).size:
+    ends = [int(indices.min()), int(indices.max())] if indices.size else []
+    if outside := [index for index in ends if not -extent <= index < extent]:
         raise Error(f"index {outside[0]} is out of range for an extent of {extent}")
     if not isinstance(x, Tensor):
         require_modest(shape)
         return np.take(x, indices, axis)
-    return b.reshape(sampling.sample(b, x, axis, indices.reshape(-1, 1) % extent), shape)
+    if indices.size == 1:
+        taken = views.select(b, x, {axis: Span(ends[0] + extent * (ends[0] < 0), 1)})
+    else:
+        column = indices.reshape(-1, 1)
+        taken = sampling.sample(b, x, axis, column % extent if ends and ends[0] < 0 else column)
+    return b.reshape(taken, shape)
 
 
-@rule("Pad", known=["pads", "value", "axes"], folds=True)
+@rule("Pad", known=["pads", "value", "axes"], sizes=["pads"], folds=True)
 def pad(
     b: Builder, x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
 ) -> Value:
@@ -135,10 +142,12 @@ def pad(
     if mode == "constant":
         fill = 0 if value is None or not np.size(value) else np.reshape(value, ())
         return views.pad(b, x, before, after, fill=fill)
-    x = views.pad(b, x, [min(n, 0) for n in before], [min(n, 0) for n in after])
+    x = views.pad(b, x, *([0 if n >= 0 else n for n in side] for side in (before, after)))
     for axis, extent in enumerate(x.shape):
         ends = before[axis], after[axis] = max(before[axis], 0), max(after[axis], 0)
-        if mode != "edge" and max(ends) >= max(extent, 1):  # The engine goes round only once.
+        # The engine goes round only once.
+        if mode != "edge" and any(n >= extent and n > 0 for n in ends):
+            extent, ends = int(extent), (int(ends[0]), int(ends[1]))
             require_modest([extent + sum(ends)])
             indices = np.pad(np.arange(extent), ends, "reflect" if mode == "reflect" else "wrap")
             x, before[axis], after[axis] = sampling.sample(b, x, axis, indices[:, None]), 0, 0

@@ -76,7 +76,11 @@ def rms_norm(
     b: Builder, x: Value, weight: Value, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Value:
     axes = list(range(views.resolve(axis, x.ndim), x.ndim))
-    return recipes.rms_norm(b, x, weight, axes, epsilon) if x.size else b.map("mul", x, weight)
+    return (
+        recipes.rms_norm(b, x, weight, axes, epsilon)
+        if 0 not in x.shape
+        else b.map("mul", x, weight)
+    )
 
 
 @rule("LpNormalization")

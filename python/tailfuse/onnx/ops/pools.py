@@ -26,7 +26,9 @@ class _Pool:
 
     def as_pytorch(self) -> dict[str, Any] | None:
         """The attributes of the engine's pool with these windows, if it has one."""
-        fits = all(self.outputs) and all(self.each("extent"))
+        fits = (
+            all(self.outputs) and all(self.each("extent")) and all(self.each("has_fixed_padding"))
+        )
         if fits and all(a.before == a.after and 2 * a.before <= a.taps for a in self.axes):
             return {**self.steps, "padding": self.each("before"), "ceil_mode": self.ceil_mode}
         return None

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from tailfuse._core import Error
+from tailfuse.frontend.sizes import Span
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import LARGEST, Builder, Value
 from tailfuse.onnx.model import Array, Node
@@ -17,7 +16,7 @@ _ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 
 
 def _entry(b: Builder, x: Value, index: int) -> Value:
-    return b.reshape(views.select(b, x, {0: range(index, index + 1)}), x.shape[1:])
+    return b.reshape(views.select(b, x, {0: Span(index, 1)}), x.shape[1:])
 
 
 def _stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
@@ -26,7 +25,7 @@ def _stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 
 def _part(b: Builder, x: Value, index: int, size: int) -> Value:
-    return views.select(b, x, {x.ndim - 1: range(index * size, (index + 1) * size)})
+    return views.select(b, x, {x.ndim - 1: Span(index * size, size)})
 
 
 def _step(b: Builder, sums: Value, carry: Value, peepholes: Value | None) -> tuple[Value, Value]:
@@ -82,7 +81,7 @@ def lstm(
         return b.permute(value, [1, 0, 2]) if layout else value
 
     x, size = steps_first(x), r.shape[2]
-    extent, batch, _ = x.shape
+    extent, batch = int(x.shape[0]), x.shape[1]
     steps, *others = set(views.ints(sequence_lens)) or {extent}
     if others:
         raise Error("sequences of different lengths are not supported")
@@ -90,11 +89,11 @@ def lstm(
         raise Error(f"it has {steps} steps of {extent}, and is unrolled for up to {_MOST_STEPS}")
     if r.shape != (len(backwards), 4 * size, hidden_size or size):
         raise Error(f"R has shape {list(r.shape)}, which does not fit its direction and size")
-    zeros = np.zeros((len(backwards), batch, size), np.float32)
+    zeros = views.zeros(b, [len(backwards), batch, size])
     if not steps:  # As in ONNX Runtime, the initial states do not come out.
         shape = [batch, extent, len(backwards)] if layout else [extent, len(backwards), batch]
         return [views.zeros(b, [*shape, size]), steps_first(zeros), steps_first(zeros)]
-    x = views.select(b, x, {0: range(steps)})
+    x = views.select(b, x, {0: Span(0, steps)})
     first_h, first_c = (zeros if s is None else steps_first(s) for s in (initial_h, initial_c))
 
     outputs, last_h, last_c = [], [], []
@@ -110,7 +109,7 @@ def lstm(
             sums = b.map("add", linear(b, hidden, recurrence), _entry(b, from_inputs, t))
             hidden, carry = _step(b, sums, carry, peeping)
             states[t] = hidden
-        past_the_end = [zeros[d]] * (extent - steps)
+        past_the_end = [_entry(b, zeros, d)] * (extent - steps)
         outputs.append(_stack(b, [*(states[t] for t in range(steps)), *past_the_end], layout))
         last_h.append(hidden)
         last_c.append(carry)

@@ -9,11 +9,16 @@ import numpy as np
 
 from tailfuse._core import Error
 from tailfuse.frontend import recipes
+from tailfuse.frontend.sizes import is_open
 from tailfuse.onnx import sampling, views
 from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.model import Array
 from tailfuse.onnx.ops.table import require_one_of, rule
 
+_MOST_EXACT = 1 << 22  # Below this, float32 tells positions apart to a quarter.
+# With these, an axis that grows by a whole factor is sampled alike around each of its elements.
+_SHORT = 5  # The taps of its middle element stay inside it.
+_PERIODIC = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -28,6 +33,15 @@ class _Axis:
     outputs: int
     scale: float
     roi: tuple[float, float] = (0.0, 1.0)
+
+    def stand_in(self, transformation: str) -> "_Axis | None":
+        """A short axis that is sampled alike, if this one is open and grows by a whole factor."""
+        if not is_open(self.extent) or transformation not in _PERIODIC or self.scale % 1:
+            return None
+        factor = int(self.scale)
+        if factor > sampling.MOST_PHASES or self.outputs != self.extent * factor:
+            return None
+        return _Axis(_SHORT, _SHORT * factor, factor)
 
     def positions(self, transformation: str) -> Any:
         """Where each output lies in the input."""
@@ -76,18 +90,28 @@ class _Filter:
         return indices.clip(0, axis.extent - 1), weights / weights.sum(axis=1, keepdims=True)
 
 
+def _scaled(extent: int, scale: float) -> int:
+    if is_open(extent) and scale.is_integer() and (scale == 1 or extent * int(scale) < _MOST_EXACT):
+        return extent * int(scale)
+    return int(np.float32(extent * scale))
+
+
+def _ratio(extent: int, outputs: int) -> float:
+    return (recipes.repeats(extent, outputs) or outputs / extent) if extent else math.nan
+
+
 def _axes(x: Value, chosen: list[int], scales: Any, sizes: Any, policy: str) -> dict[int, _Axis]:
     extents = [x.shape[axis] for axis in chosen]
     outputs, scales = views.ints(sizes), [] if scales is None else np.ravel(scales).tolist()
     if sorted((len(outputs), len(scales))) != [0, len(chosen)]:
         raise Error(f"it needs either scales or sizes, with {len(chosen)} entries")
-    if min(outputs, default=0) < 0 or not all(0 < each < math.inf for each in scales):
+    if any(n < 0 for n in outputs) or not all(0 < each < math.inf for each in scales):
         raise Error(f"its scales must be positive and its sizes not negative: {outputs or scales}")
     if scales:  # In float32, where 10 * 0.7 is 7.
-        outputs = [int(np.float32(n * scale)) for n, scale in zip(extents, scales, strict=True)]
+        outputs = list(map(_scaled, extents, scales))
     else:
         require_one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
-        scales = [size / n if n else math.nan for size, n in zip(outputs, extents, strict=True)]
+        scales = list(map(_ratio, extents, outputs))
         if policy != "stretch":
             ratios = [scale for scale in scales if not math.isnan(scale)] or [1]
             scales = [(min if policy == "not_larger" else max)(ratios)] * len(chosen)
@@ -95,12 +119,12 @@ def _axes(x: Value, chosen: list[int], scales: Any, sizes: Any, policy: str) -> 
     return dict(zip(chosen, map(_Axis, extents, outputs, scales), strict=True))
 
 
-def _nearest(b: Builder, x: Value, sources: dict[int, Array]) -> Value:
-    """One upsample takes the axes that round as it does."""
-    shape = list(x.shape)
+def _nearest(b: Builder, x: Value, sources: dict[int, Array], factors: dict[int, int]) -> Value:
+    """One upsample takes the axes that round as it does, as those with factors do."""
+    shape = [n * factors.get(axis, 1) for axis, n in enumerate(x.shape)]
     for axis, indices in sources.items():
         shape[axis] = len(indices)
-        if not indices.size or not recipes.is_upsampling(indices, x.shape[axis]):
+        if not indices.size or not recipes.is_upsampling(indices, int(x.shape[axis])):
             x = sampling.sample(b, x, axis, indices[:, None])
     changed = [axis for axis in range(x.ndim) if shape[axis] != x.shape[axis]]
     if not changed:
@@ -108,7 +132,7 @@ def _nearest(b: Builder, x: Value, sources: dict[int, Array]) -> Value:
     return recipes.gather(b, "upsample", x, x.ndim - changed[0], shape=shape[changed[0] :])
 
 
-@rule("Resize", known=["roi", "scales", "sizes"])
+@rule("Resize", known=["roi", "scales", "sizes"], sizes=["sizes"])
 def resize(
     b: Builder,
     x: Value,
@@ -136,18 +160,35 @@ def resize(
     shape = [resized[i].outputs if i in resized else n for i, n in enumerate(x.shape)]
     if 0 in shape:
         return np.empty(shape, x.dtype)
-    if not x.size:
+    if 0 in x.shape:
         raise Error(f"shape {list(x.shape)} has no elements to fill {shape} from")
     interpolation = _Filter(
         cubic_coeff_a if mode == "cubic" else None, bool(antialias), bool(exclude_outside)
     )
-    sources, before, after = {}, [0] * x.ndim, [0] * x.ndim
+    sources, factors, before, after = {}, {}, [0] * x.ndim, [0] * x.ndim
+
+    def nearest(axis: _Axis, positions: Array) -> Array:
+        rounding = ("ceil" if axis.scale < 1 else "floor") if early else nearest_mode
+        # The scale is a float32, and 6 / 1.2 must not round down to 4.
+        indices = _ROUNDINGS[rounding](positions.astype(np.float32).astype(np.float64))
+        return indices.astype(np.int64).clip(0, axis.extent - 1)
+
     # The last axis first: its strided writes cost least while the tensor is still small.
     for i, (index, axis) in sorted(enumerate(resized.items()), key=lambda each: -each[1][0]):
         if transformation == "tf_crop_and_resize" and roi is not None and roi.size:
             axis.roi = float(roi[i]), float(roi[i + len(resized)])
-        if (axis.outputs, axis.scale, axis.roi) == (axis.extent, 1, (0, 1)):
+        if (axis.scale, axis.roi, axis.outputs) == (1, (0, 1), axis.extent):
             continue
+        if short := axis.stand_in(transformation):
+            at, factor = short.positions(transformation), int(axis.scale)
+            if mode == "nearest" and recipes.is_upsampling(nearest(short, at), _SHORT):
+                factors[index] = factor
+                continue
+            if mode != "nearest" and not exclude_outside:
+                taps, weights = interpolation.taps(short, at.reshape(_SHORT, -1)[_SHORT // 2])
+                x = sampling.enlarge(b, x, index, taps - _SHORT // 2, weights)
+                continue
+        axis.extent, axis.outputs = int(axis.extent), int(axis.outputs)
         positions = axis.positions(transformation)
         if transformation == "tf_crop_and_resize":
             inside = (positions >= 0) & (positions <= axis.extent - 1)
@@ -156,11 +197,8 @@ def resize(
         if mode != "nearest":
             x = sampling.sample(b, x, index, *interpolation.taps(axis, positions))
             continue
-        rounding = ("ceil" if axis.scale < 1 else "floor") if early else nearest_mode
-        # The scale is a float32, and 6 / 1.2 must not round down to 4.
-        nearest = _ROUNDINGS[rounding](positions.astype(np.float32).astype(np.float64))
-        sources[index] = nearest.astype(np.int64).clip(0, axis.extent - 1)
-    return views.pad(b, _nearest(b, x, sources), before, after, fill=extrapolation_value)
+        sources[index] = nearest(axis, positions)
+    return views.pad(b, _nearest(b, x, sources, factors), before, after, fill=extrapolation_value)
 
 
 @rule("Upsample", known=["scales"])

@@ -24,6 +24,7 @@ _signature_of = functools.cache(inspect.signature)
 class Rule:
     function: Callable[..., Any]  # Returns a value, or a list of them.
     known: Sequence[str] = ()  # The parameters whose values it reads.
+    sizes: Sequence[str] = ()  # Those of them that may be `Extents`.
     folds: bool = False  # Given known inputs, of any type, it returns known outputs itself.
     outputs: int | None = 1  # None for any number.
     limit: Callable[[Node], str | None] = lambda _: None  # What of a node it does not support.
@@ -37,8 +38,12 @@ class Rule:
         results = self.function(builder, *inputs, **node.attributes)
         return results if isinstance(results, list) else [results]
 
+    def parts(self, node: Node) -> list[str]:
+        """The parameters that the node's first inputs go to."""
+        return list(self._signature.parameters)[1 : 1 + len(node.inputs)]
+
     def known_inputs(self, node: Node) -> dict[str, str]:
-        pairs = zip(list(self._signature.parameters)[1:], node.inputs, strict=False)
+        pairs = zip(self.parts(node), node.inputs, strict=False)
         return {part: name for part, name in pairs if name and part in self.known}
 
     def mismatch(self, node: Node) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailfuse._core import Error
+from tailfuse.frontend.sizes import is_open
 from tailfuse.onnx.ops.table import require_one_of
 
 Ints = Sequence[int] | None
@@ -26,15 +27,23 @@ class Axis:
     def room(self) -> int:
         return self.before + self.extent + self.after - self.span
 
+    @property
+    def has_fixed_padding(self) -> bool:
+        return not is_open(self.before) and not is_open(self.after)
+
     def share(self, total: int, auto_pad: str) -> None:
         """The odd one goes after for SAME_UPPER, and otherwise before."""
         self.before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         self.after = total - self.before
 
     def outputs(self, ceil_mode: bool = False) -> int:
-        count = (self.room + ceil_mode * (self.stride - 1)) // self.stride + 1
-        starts_outside = (count - 1) * self.stride >= self.before + self.extent
-        return count - (ceil_mode and starts_outside)
+        if not ceil_mode:
+            return self.room // self.stride + 1
+        # One window is dropped if it starts past the input.
+        over = self.room + self.stride - self.before - self.extent
+        if over <= self.stride:
+            return (self.room + self.stride - 1 - max(over, 0)) // self.stride + 1
+        return (self.room + self.stride - 1) // self.stride
 
 
 def output_extents(axes: Sequence[Axis], ceil_mode: bool = False) -> list[int]:
@@ -71,7 +80,7 @@ def spatial_axes(
     axes = list(map(Axis, shape[2:], kernel, strides, dilations, pads[:rank], pads[rank:]))
     for axis in axes:
         if auto_pad != "NOTSET":
-            last_start = (axis.extent - 1) // axis.stride * axis.stride
-            total = max(last_start + axis.span - axis.extent, 0)
+            total = (axis.extent - 1) // axis.stride * axis.stride + axis.span - axis.extent
+            total = total if axis.span >= axis.stride else max(total, 0)
             axis.share(0 if auto_pad == "VALID" else total, auto_pad)
     return axes

@@ -1,17 +1,20 @@
 """Ops that move values and compute nothing: joins, pads, upsampling and shuffles."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from tailfuse.frontend import recipes
+from tailfuse.frontend.sizes import is_open
 from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Unsupported, Value
 from tailfuse.torch.rules.pointwise import clone
 from tailfuse.torch.rules.table import Rule, aten, each, rule
-from tailfuse.torch.rules.views import cut, reshaped
+from tailfuse.torch.rules.views import cut, reshape, unsqueeze
+
+_LONGEST_CHECKED = 1 << 16
 
 
 def _like(y: Value, x: Value, keeps_format: bool = True) -> Value:
@@ -20,12 +23,7 @@ def _like(y: Value, x: Value, keeps_format: bool = True) -> Value:
 
 def _joined(b: Builder, parts: Sequence[Value], dim: int) -> Value:
     y = b.apply("concat", *parts, axes=[dim])
-    formats = {
-        strides.same_format(y.shape, part.layout)
-        for part in parts
-        if len(part.shape) == len(y.shape)
-    }
-    return y.with_strides(formats.pop()) if len(formats) == 1 else y
+    return _like(y, parts[0], all(strides.looks_channels_last(part.layout) for part in parts))
 
 
 @rule(aten.cat.default)
@@ -41,9 +39,9 @@ def _stack(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
     rank = len(tensors[0].shape)
     dim %= rank + 1
     if dim == rank:
-        return _joined(b, [reshaped(torch.unsqueeze, b, x, dim) for x in tensors], dim)
+        return _joined(b, [unsqueeze(b, x, dim) for x in tensors], dim)
     shape = [*tensors[0].shape[:dim], len(tensors), *tensors[0].shape[dim:]]
-    return reshaped(torch.Tensor.reshape, b, _joined(b, tensors, dim), shape)
+    return reshape(b, _joined(b, tensors, dim), shape)
 
 
 def _pad(op: str, b: Builder, x: Value, pad: Sequence[int], **attributes: Any) -> Value:
@@ -57,7 +55,7 @@ def _constant_pad(b: Builder, x: Value, pad: Sequence[int], value: float = 0) ->
     for i in range(len(pad) // 2):
         extent = x.shape[-1 - i]
         kept = cut(b, kept, -1 - i, max(-pad[2 * i], 0), extent + min(pad[2 * i + 1], 0))
-    if max(pad, default=0) <= 0:
+    if all(n <= 0 for n in pad):
         return clone(b, kept)
     return _like(_pad("pad", b, kept, [max(n, 0) for n in pad], fill=value), x)
 
@@ -70,15 +68,30 @@ each(_edge_pad, {getattr(aten, f"reflection_pad{n}d").default: "reflect_pad" for
 each(_edge_pad, {getattr(aten, f"replication_pad{n}d").default: "replicate_pad" for n in (1, 2, 3)})
 
 
+@functools.lru_cache(64)
+def _picks_alike(shift: float, extent: int, wanted: int, scale: float | None) -> bool:
+    """PyTorch finds the source in float32, and the engine in integers."""
+    step = np.float32(1 / scale if scale else extent / wanted)
+    sources = ((np.arange(wanted) + shift).astype(np.float32) * step).astype(int)
+    return recipes.is_upsampling(np.minimum(sources, extent - 1), extent)
+
+
+def _repeats_alike(shift: float, extent: int, wanted: int, scale: float | None) -> bool:
+    """With a whole factor, one long axis answers for all shorter ones."""
+    factor = recipes.repeats(extent, wanted) if is_open(extent) else None
+    if not factor or scale not in (None, factor) or extent > (most := _LONGEST_CHECKED // factor):
+        return False
+    return _picks_alike(shift, most, most * factor, scale)
+
+
 def _upsample(
     shift: float, b: Builder, x: Value, size: Sequence[int], *scales: float | None
 ) -> Value:
     given = (*scales, None, None, None)
     for extent, wanted, scale in zip(x.shape[2:], size, given, strict=False):
-        # PyTorch finds the source in float32, and the engine in integers.
-        step = np.float32(1 / scale if scale else extent / wanted)
-        sources = ((np.arange(wanted) + shift).astype(np.float32) * step).astype(int)
-        if not recipes.is_upsampling(np.minimum(sources, extent - 1), extent):
+        if _repeats_alike(shift, extent, wanted, scale):
+            continue
+        if not _picks_alike(shift, int(extent), int(wanted), scale):
             raise Unsupported(
                 f"from {extent} to {wanted}, it picks other pixels than the engine would"
             )

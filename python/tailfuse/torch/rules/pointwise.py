@@ -72,7 +72,8 @@ def clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None
     y = b.apply("copy", x)
     if memory_format in (None, torch.preserve_format):
         return y.with_strides(strides.preserved(x.layout))
-    return y.with_strides(torch.empty_like(x.layout.tensor(), memory_format=memory_format).stride())
+    is_plain = memory_format == torch.contiguous_format
+    return y if is_plain else y.with_strides(strides.channels_last(y.shape))
 
 
 @rule(aten.copy.default)

@@ -1,5 +1,7 @@
 #include "cpu/contraction/winograd/algorithm.h"
 
+#include <map>
+
 #include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/winograd/contractor.h"
 
@@ -50,22 +52,50 @@ std::unique_ptr<Contractor> Winograd::contractor(const TileLayout& layout, const
   return std::make_unique<PatchContractor>(layout, stage, operands, *this);
 }
 
+namespace {
+
+// Each form packs its own weights. So where the positions follow dimensions, the forms are ranked
+// for a stage of one middling size, and every shape takes the first that is accurate enough.
+std::optional<Stage> typical(const Node& node, const Stage& stage) {
+  constexpr std::array<Index, 3> kExtentByRank = {2304, 48, 24};
+  if (node.op == Op::linear || (node.open_axes >> 2).none()) return std::nullopt;
+  Stage made = stage;
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    if (axis == 1 || (axis > 0 && !node.open_axes[axis])) continue;
+    Sliding& sliding = made.steps[0].sliding[axis];
+    const bool is_transposed = sliding.mode == Sliding::Mode::transposed;
+    const Index extent = axis == 0 ? 1 : kExtentByRank.at(stage.rank() - 3);
+    const Index span = (sliding.kernel - 1) * sliding.dilation + 1 - 2 * sliding.padding;
+    const Index fine = std::max<Index>((extent - 1) * sliding.stride + span, 1);
+    sliding.input = is_transposed ? extent : fine;
+    made.domain[axis] = sliding.output = is_transposed ? fine : extent;
+  }
+  return made;
+}
+
+}  // namespace
+
 Methods offer(const Schedule& plan, const Stage& stage) {
   const Contraction& layer = stage.layer();
   Methods methods;
   if (layer.groups > 1 && layer.group_channels % kCell != 0) return methods;
   constexpr Index kMostPairedTerms = 512;  // They make one serial sum.
-  const std::vector<Form> forms = accurate_forms(stage.steps[0].sliding);
+  const std::optional<Stage> stand_in = typical(plan.graph[stage.steps[0].node], stage);
+  const std::vector<Form> forms = accurate_forms((stand_in ? *stand_in : stage).steps[0].sliding);
+  std::multimap<double, std::shared_ptr<const Method>> ranked;
   // With wide units its operands come too slowly for pairs, which read the input twice as often.
   const bool may_pay =
       !plan.machine.has_wide_units || plan.policy.use("paired_products") == Use::wherever_possible;
   for (const bool pairs :
        paired::variants(plan, may_pay && layer.groups == 1 && layer.depth % kCell == 0 &&
                                   layer.depth > kCell && layer.depth <= kMostPairedTerms)) {
-    for (const Form& form : forms)
-      methods.push_back(
-          std::make_shared<Winograd>(stage, form, pairs ? plan.machine.vector_width : 0));
+    for (const Form& form : forms) {
+      auto method = std::make_shared<Winograd>(stage, form, pairs ? plan.machine.vector_width : 0);
+      method->shuts_out_later = stand_in.has_value();
+      ranked.emplace(stand_in ? method->rough_cycles(*stand_in, plan.machine) : 0, method);
+    }
   }
+  for (const auto& [cycles, method] : ranked) methods.push_back(method);
   return methods;
 }
 

@@ -1,0 +1,85 @@
+"""A region's ATen ops as a graph of the engine's."""
+
+import operator
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from tailfuse import _core
+from tailfuse.frontend.sizes import is_open
+from tailfuse.torch.builder import Builder, Mask, Value
+from tailfuse.torch.conform import as_traced
+from tailfuse.torch.rules import RULES, VIEWS
+from tailfuse.torch.strides import Layout
+from tailfuse.torch.support import SIZE_QUERIES
+
+# The arithmetic that leaves a size open.
+_ON_SIZES: dict[Any, Any] = {
+    **{op: op for op in (operator.add, operator.sub, operator.mul, operator.neg, operator.getitem)},
+    **{op: op for op in (operator.floordiv, operator.mod, operator.eq, operator.ne)},
+    **{op: op for op in (operator.lt, operator.le, operator.gt, operator.ge)},
+    torch.sym_max: max,
+    torch.sym_min: min,
+    **SIZE_QUERIES,
+}
+
+
+@dataclass
+class Plan:
+    """The region at one set of sizes and strides."""
+
+    graph: _core.Graph
+    frozen: bool
+    sources: list[Layout]  # The tensors among the arguments, then the masks.
+    results: list[Layout | Mask | int | float]
+    masks: list[Mask]
+    origins: dict[int, fx.Node]  # Of each op in the graph.
+    chosen: Any = None  # What the device's region has made of it.
+
+    def with_masks(self, results: list[Any], drawn: list[torch.Tensor]) -> list[Any]:
+        """The backward pass asks for them."""
+        return [drawn[self.masks.index(x)].bool() if isinstance(x, Mask) else x for x in results]
+
+
+def described(argument: Any) -> Any:
+    is_tensor = isinstance(argument, torch.Tensor)
+    return Layout(tuple(argument.shape), argument.stride()) if is_tensor else argument
+
+
+def _call(builder: Builder, node: fx.Node, operands: Any, named: Any) -> Any:
+    target: Any = node.target
+    if target in RULES:
+        result = RULES[target](builder, *operands, **named)
+        return result if target in VIEWS else as_traced(result, node.meta.get("val"))
+    if target in _ON_SIZES:
+        return _ON_SIZES[target](*operands, **named)
+    return target(*pytree.tree_map(lambda x: int(x) if is_open(x) else x, operands), **named)
+
+
+def translate(
+    graph: fx.Graph, builder: Builder, arguments: Sequence[Any], frozen: Collection[int]
+) -> Plan:
+    """A tensor among the arguments is its layout."""
+    values: dict[fx.Node, Any] = {}
+    origins: dict[int, fx.Node] = {}
+    for i, node in enumerate(graph.nodes):
+        if node.op == "placeholder":
+            x = arguments[i]
+            values[node] = builder.source(x, frozen=i in frozen) if isinstance(x, Layout) else x
+            continue
+        operands, named = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        if node.op == "output":
+            results = operands[0]
+        else:
+            values[node] = _call(builder, node, operands, named)
+        origins |= dict.fromkeys(builder.applied[len(origins) :], node)
+    for x in results:
+        if isinstance(x, Value):
+            builder.draft.output(x.id)
+    layouts = [x.layout if isinstance(x, Value) else x for x in results]
+    made = builder.draft.graph()
+    return Plan(made, bool(frozen), builder.sources, layouts, builder.masks, origins)

@@ -1,0 +1,96 @@
+"""A region's translations on the CPU. Each serves all shapes at which its rules decide alike."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from tailfuse import _core
+from tailfuse._options import Options
+from tailfuse.torch.builder import Builder, Mask, Value
+from tailfuse.torch.strides import Layout
+from tailfuse.torch.translate import Plan, described, translate
+
+TRACED = "tailfuse_traced"  # In a placeholder's `meta`: the symbolic value that tracing had for it.
+_MOST_VARIANTS = 8
+
+
+def _numbers(value: Any) -> Sequence[Any]:
+    return (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
+
+
+class _Variant:
+    def __init__(
+        self, graph: fx.Graph, options: Options, args: Sequence[Any], frozen: Collection[int]
+    ) -> None:
+        builder = Builder()
+        self._places: list[int] = []  # Where each dimension is among the arguments' numbers.
+        self._pattern: list[Any] = []
+        placeholders = graph.find_nodes(op="placeholder")
+        arguments = [
+            described(x) if i in frozen else self._opened(builder, x, node.meta.get(TRACED))
+            for i, (node, x) in enumerate(zip(placeholders, args, strict=True))
+        ]
+        self._plan = plan = translate(graph, builder, arguments, frozen)
+        if plan.graph.output_ids():  # Or else only sizes are asked for.
+            plan.chosen = options.compile(plan.graph, freeze=plan.frozen)
+
+    def _opened(self, builder: Builder, argument: Any, traced: Any) -> Any:
+        """With a dimension for each number that tracing has left open."""
+        numbers, symbols = list(_numbers(argument)), _numbers(traced)
+        for i, symbol in enumerate(symbols if len(symbols) == len(numbers) else ()):
+            if isinstance(symbol, torch.SymInt) and type(numbers[i]) is int:
+                numbers[i], index = builder.dimensions.extent(str(symbol), numbers[i])
+                if index == len(self._places):
+                    self._places.append(len(self._pattern) + i)
+        self._pattern += numbers
+        if not isinstance(argument, torch.Tensor):
+            return numbers[0]
+        return Layout(tuple(numbers[: argument.dim()]), tuple(numbers[argument.dim() :]))
+
+    def bind(self, numbers: tuple[Any, ...]) -> Plan | None:
+        """Given those of all arguments that are not frozen."""
+        if len(numbers) != len(self._pattern):
+            return None
+        plan, sizes = self._plan, [numbers[place] for place in self._places]
+        if _core.evaluate(self._pattern, sizes) != numbers or not plan.graph.admits(sizes):
+            return None
+        if not sizes:
+            return plan
+        try:
+            program = plan.chosen and plan.chosen.at(sizes)
+        except _core.Error:  # Translating at these sizes says why.
+            return None
+
+        def at(x: Any) -> Any:
+            if isinstance(x, Layout):
+                return Layout(_core.evaluate(x.shape, sizes), _core.evaluate(x.strides, sizes))
+            if isinstance(x, Mask):
+                return Mask(Value(x.value.id, at(x.value.layout)), x.keep)
+            return _core.evaluate([x], sizes)[0]
+
+        results, masks = list(map(at, plan.results)), list(map(at, plan.masks))
+        return Plan(plan.graph, plan.frozen, [], results, masks, plan.origins, program)
+
+
+class Variants:
+    def __init__(self, graph: fx.Graph, options: Options) -> None:
+        self._graph = graph
+        self._options = options
+        self._kept: list[tuple[object, _Variant]] = []  # Latest first, and replaced as a whole.
+
+    def plan(self, args: Sequence[Any], frozen: Collection[int], weights_key: object) -> Plan:
+        numbers = tuple(n for i, x in enumerate(args) if i not in frozen for n in _numbers(x))
+        for entry in self._kept:
+            if entry[0] == weights_key and (plan := entry[1].bind(numbers)):
+                break
+        else:
+            entry = weights_key, _Variant(self._graph, self._options, args, frozen)
+            plan = entry[1].bind(numbers)
+            assert plan is not None
+        self._kept = [
+            entry,
+            *[each for each in self._kept if each is not entry][: _MOST_VARIANTS - 1],
+        ]
+        return plan

@@ -1,0 +1,46 @@
+// Frozen weights, packed on first use.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "cpu/contraction/weights.h"
+
+namespace tailfuse::cpu {
+
+// It keeps the two forms of each layer that were used last, and any more that one call uses.
+class WeightStore {
+ public:
+  struct Form {
+    Shape key;
+    PackedWeights weights{};
+    std::mutex mutex{};                   // Held while it is packed.
+    std::atomic<std::uint64_t> call = 0;  // The latest that has used it.
+  };
+
+  // No other store has the same, unlike with an address.
+  std::uint64_t serial() const { return serial_; }
+  std::uint64_t next_call() { return ++calls_; }
+
+  std::shared_ptr<Form> get(const WeightPacker& packer, std::uint64_t call,
+                            const std::function<PackedWeights()>& pack);
+  // Those of a contraction's weights, which must be frozen too.
+  std::shared_ptr<const budget::WeightSquares> squares(const ir::Graph& graph,
+                                                       const Node& contraction, Tensor weights);
+  // Drops what it has of the weights in this memory.
+  void forget(std::span<const float> memory);
+
+ private:
+  static inline std::atomic<std::uint64_t> latest_serial = 0;
+  std::uint64_t serial_ = ++latest_serial;
+  std::atomic<std::uint64_t> calls_ = 0;
+  std::mutex mutex_;
+  // The keys start with the weights' address.
+  std::map<Shape, std::vector<std::shared_ptr<Form>>> layers_;
+  std::map<Shape, std::shared_ptr<const budget::WeightSquares>> squares_;
+};
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,53 @@
+// What the runners of one graph share, whatever sizes its dimensions have.
+#pragma once
+
+#include <functional>
+
+#include "base/fork.h"
+#include "base/latest.h"
+#include "cpu/executable.h"
+#include "cpu/frozen.h"
+#include "cpu/schedule/batch_split.h"
+#include "rewrite/rewrite.h"
+
+namespace tailfuse::cpu {
+
+// Lets tests run a program on any kernels and schedules, and see how each fared.
+struct Tuning {
+  const Kernels* kernels = nullptr;  // By default the best.
+  std::function<decltype(make_schedule)> planner = make_schedule;
+  std::function<void(const Schedule&, const Report&)> observer{};
+};
+
+// It serves all sizes that meet its graph's requirements.
+struct Rewritten : rewrite::Result {
+  Prelude prelude{};
+  bool allows_guards = false;
+  Shape cuts{};  // As in BatchSplit.
+};
+
+class Runner;
+
+class Family {
+ public:
+  Family(const Options& options, Tuning chosen);
+
+  std::shared_ptr<const Rewritten> rewritten(const ir::Graph& graph, const Shape& cuts,
+                                             bool allow_guards) const;
+  // For each part of a split batch. Batches of several sizes have parts of one.
+  std::shared_ptr<const Runner> runner_for(BatchSplit split) const;
+
+  const Policy policy;
+  const Tuning tuning;
+  const Kernels& kernels;
+
+ private:
+  struct Part;
+  struct Caches {
+    Latest<Rewritten> rewritten;
+    Latest<Part> parts;
+  };
+  ForkSafe<Caches> caches_;
+};
+
+}  // namespace tailfuse::cpu
