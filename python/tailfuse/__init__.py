@@ -5,12 +5,25 @@ from typing import Any
 
 from tailfuse import _extras
 from tailfuse._core import Error, empty_cache
+from tailfuse._ports import Port
 from tailfuse._profile import Profile
 from tailfuse._program import Program, load
 from tailfuse._report import Report
+from tailfuse.onnx.session import InferenceSession
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Profile", "Program", "Report", "empty_cache", "explain", "load", "profile"]
+__all__ = [
+    "Error",
+    "InferenceSession",
+    "Port",
+    "Profile",
+    "Program",
+    "Report",
+    "empty_cache",
+    "explain",
+    "load",
+    "profile",
+]
 
 
 def explain(

@@ -52,6 +52,7 @@ class Compiled:
         self._frozen = FrozenWeights[Kept]() if frozen and self._params else None
         self._cpu_cache = cpu_cache
         self._network = network
+        self._threads = int(options.threads or 0)
         self._program = options.compile(network.graph, freeze=frozen)
 
     def run(self, given: Sequence[Any], out: Any, stream: int | None) -> Any:
@@ -66,7 +67,7 @@ class Compiled:
             results = self._results(out)
             timeline = current_timeline.get()
             profile = self._begin_run(timeline) if timeline else None
-            self._program.run(arrays, results, 0, cache, self._held, profile)
+            self._program.run(arrays, results, self._threads, cache, self._held, profile)
         if out is not None:
             return out
         return results[0] if len(results) == 1 else tuple(results)

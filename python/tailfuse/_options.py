@@ -2,10 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any, Self
 
 from tailfuse import _core
 from tailfuse._core import Error
+
+MOST_THREADS = 1024  # The core's limit.
+
+
+def _is_thread_count(value: Any) -> bool:
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    return is_whole and 1 <= int(value) <= MOST_THREADS
 
 
 @dataclass(frozen=True)
@@ -15,6 +23,7 @@ class Options:
     rewrites: Mapping[str, bool] = field(default_factory=dict)
     freeze: bool = False
     strict: bool = False
+    threads: int | None = None  # Unset, it is OpenMP's default.
 
     @classmethod
     def parse(cls, given: Mapping[str, Any] | None) -> Self:
@@ -26,6 +35,14 @@ class Options:
                 raise Error(f"unknown option {name!r}; the options are {', '.join(known)}")
         options = cls(**{name: value for name, value in (given or {}).items() if value is not None})
         options._check()
+        return options
+
+    @classmethod
+    def parse_for_pytorch(cls, given: Mapping[str, Any] | None) -> Self:
+        options = cls.parse(given)
+        if options.threads is not None:
+            remedy = "under PyTorch, set the count with torch.set_num_threads"
+            raise Error(f"option threads is for tailfuse.load; {remedy}")
         return options
 
     def compile(
@@ -40,6 +57,9 @@ class Options:
         for name in ("freeze", "strict"):
             if not isinstance(getattr(self, name), bool):
                 raise Error(f"option {name} must be True or False, not {getattr(self, name)!r}")
+        if self.threads is not None and not _is_thread_count(self.threads):
+            allowed = f"a whole number from 1 to {MOST_THREADS}"
+            raise Error(f"option threads must be {allowed}, not {self.threads!r}")
         if not isinstance(self.precision, str | None):
             raise Error(f"option precision must be 'fp32' or 'tf32', not {self.precision!r}")
         if not isinstance(self.rounding, str | None):

@@ -5,16 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tailfuse import _core, _cuda, _extras, _graphs, _stored, _timeline
+from tailfuse import _core, _cuda, _extras, _files, _foreign, _graphs, _ports, _stored, _timeline
 from tailfuse._compiled import Compiled
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse._options import Options
+from tailfuse._ports import Port
 from tailfuse._profile import Profile
 from tailfuse.onnx.model import Model
 
 if TYPE_CHECKING:
     from tailfuse.onnx.plans import Plans
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
 class Program:
@@ -48,6 +51,16 @@ class Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source, self._options)
+
+    @property
+    def inputs(self) -> list[Port]:
+        """What a call passes, in order."""
+        return _ports.inputs(self._source)
+
+    @property
+    def outputs(self) -> list[Port]:
+        """What a call returns, in order."""
+        return _ports.outputs(self._source)
 
     def explain(self) -> str:
         """Describe the rewrites, stages, tiles, FLOPs and bytes, for row-major tensors.
@@ -86,16 +99,38 @@ def is_onnx(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() == ".onnx"
 
 
-def read(path: str | os.PathLike[str]) -> Network | Model:
-    if not is_onnx(path):
-        return _stored.with_weights(_graphs.read_graph(path), Path(path))
+def _read_graph(path: str | os.PathLike[str]) -> _core.Graph:
+    try:
+        return _graphs.read_graph(path)
+    except Error:
+        if Path(path).is_file():  # A pipe can be read only once.
+            with open(path, "rb") as file:
+                if what := _foreign.described(file, Path(path).suffix):
+                    raise Error(f"{_files.shown(path)}: {what}") from None
+        raise
+
+
+def read_onnx(source: Source, folder: Path | None = None) -> Model:
+    """Whatever its name. `folder` holds the external data of a model that is given as bytes."""
     _extras.require("onnx", ["onnx"], "an ONNX model")
-    from tailfuse.onnx.reading import read_model
+    from tailfuse.onnx import reading
 
-    return read_model(Path(path))
+    if isinstance(source, str | os.PathLike):
+        return reading.read_model(Path(source))
+    if not isinstance(source, bytes | bytearray | memoryview):
+        given = type(source).__name__
+        remedy = ": pass model.SerializeToString()" if given == "ModelProto" else ""
+        raise Error(f"a model is given as a path or as ONNX's bytes, not as {given}{remedy}")
+    return reading.read_bytes(bytes(source), folder)
 
 
-def load(path: str | os.PathLike[str], *, options: Mapping[str, Any] | None = None) -> Program:
-    """Compile a `.tfg` graph or an `.onnx` model."""
+def read(source: Source) -> Network | Model:
+    if isinstance(source, str | os.PathLike) and not is_onnx(source):
+        return _stored.with_weights(_read_graph(source), Path(source))
+    return read_onnx(source)
+
+
+def load(path: Source, *, options: Mapping[str, Any] | None = None) -> Program:
+    """Compile a `.tfg` graph, an `.onnx` model, or an ONNX model's bytes."""
     chosen = Options.parse(options)
     return Program(read(path), chosen)

@@ -1,7 +1,8 @@
 """A model once it is read: plain data, which can be pickled."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,14 @@ class Node:
 
     @property
     def branches(self) -> list["Body"]:
+        if not self.attributes or Body not in map(type, self.attributes.values()):
+            return []
         return [each for each in self.attributes.values() if isinstance(each, Body)]
 
     def reads(self) -> Iterator[str]:
         """Its inputs, and what its branches read."""
-        yield from filter(None, self.inputs)
-        for branch in self.branches:
-            yield from branch.reads()
+        own = filter(None, self.inputs)
+        return chain(own, *map(Body.reads, branches)) if (branches := self.branches) else own
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,7 @@ class Body:
     outputs: Sequence[str]
 
     def reads(self) -> Iterator[str]:
-        yield from self.outputs
-        for node in self.nodes:
-            yield from node.reads()
+        return chain(self.outputs, chain.from_iterable(map(Node.reads, self.nodes)))
 
     def walk(self) -> Iterator[Node]:
         """Every node, each after those of its branches."""
@@ -76,6 +76,9 @@ class Model:
     opset: int
     inputs: Sequence[Input]
     body: Body
+    # Older pickles lack these, and so take the defaults.
+    output_dims: Sequence[Sequence[int | str] | None] = ()  # As declared, like an input's.
+    outline: bytes = field(default=b"", repr=False)  # The file without its large tensors.
 
     @property
     def input_names(self) -> list[str]:

@@ -1,39 +1,37 @@
-"""An `.onnx` file as a `Model`."""
+"""An `.onnx` file, or its bytes, as a `Model`."""
 
+import io
 import os
+import stat
 from pathlib import Path
+from typing import BinaryIO
 
-import onnx
-import onnx.version_converter
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from tailfuse import _files
+from tailfuse import _files, _foreign
 from tailfuse._core import Error
-from tailfuse.onnx import scopes, simplify, support, tensors
+from tailfuse.onnx import messages, outline, scopes, simplify, support, tensors
+from tailfuse.onnx.messages import pb
 from tailfuse.onnx.model import Input, Model
 
 _LARGEST_FILE = (2 << 30) - 1  # Protobuf's limit.
 _OLDEST_OPSET = 6  # The converter's step from 6 to 7 refuses symbolic shapes and most broadcasts.
-# What onnx's C++ raises for a model that it cannot follow.
-_ONNX_FAILURES = (
-    RuntimeError,
-    ValueError,
-    IndexError,
-    onnx.checker.ValidationError,
-    onnx.shape_inference.InferenceError,
-    onnx.version_converter.ConvertError,
-)
+_LFS_POINTER = b"version https://git-lfs"
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size > _LARGEST_FILE:
-            raise Error("an ONNX file holds less than 2 GiB; larger weights go in external data")
-        data = file.read(_LARGEST_FILE)
-    if data.startswith(b"version https://git-lfs"):
+def _size(file: BinaryIO) -> int:
+    if (size := file.seek(0, os.SEEK_END)) > _LARGEST_FILE:
+        raise Error("an ONNX file holds less than 2 GiB; larger weights go in external data")
+    file.seek(0)
+    if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
         raise Error("it is a Git LFS pointer, not the model: run `git lfs pull`")
+    return size
+
+
+def _parse(data: bytes) -> pb.ModelProto:
+    proto = pb.ModelProto()
     try:
-        proto = onnx.load_model_from_string(data)
+        proto.ParseFromString(data)
     except DecodeError as error:
         raise Error("damaged, cut short, or not an ONNX model") from error
     if not proto.graph.output:
@@ -41,26 +39,32 @@ def _parse(path: Path) -> onnx.ModelProto:
     return proto
 
 
-def _opset(proto: onnx.ModelProto) -> int:
+def _opset(proto: pb.ModelProto) -> int:
     if (opset := scopes.own_opset(proto.opset_import)) is not None:
         return opset
     if not any(node.domain in scopes.OWN_DOMAINS for node in proto.graph.node):
-        return int(onnx.defs.onnx_opset_version())
+        return int(messages.package().defs.onnx_opset_version())
     if proto.ir_version >= 3:
         raise Error("damaged, cut short, or not an ONNX model: it names no opset")
-    return int(proto.opset_import.add(version=1).version)  # As before opsets had names.
+    return 1  # As before opsets had names.
 
 
-def _upgraded(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    if opset >= _OLDEST_OPSET:
-        return proto
+def _upgraded(file: BinaryIO, opset: int) -> pb.ModelProto:
+    """The converter takes the whole model, with its weights."""
+    onnx = messages.package()
+    file.seek(0)
+    proto = _parse(file.read())
+    if scopes.own_opset(proto.opset_import) is None:
+        proto.opset_import.add(version=opset)
     try:
-        return onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
-    except _ONNX_FAILURES as error:
+        upgraded: pb.ModelProto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
+    except messages.failures() as error:
         raise Error(f"onnx cannot convert it from opset {opset}: {error}") from error
+    return upgraded
 
 
-def _input(info: onnx.ValueInfoProto) -> Input:
+def port(info: pb.ValueInfoProto) -> Input:
+    """An input or an output, as the model declares it."""
     tensor = info.type.tensor_type
     dims = [
         dim.dim_value
@@ -73,19 +77,34 @@ def _input(info: onnx.ValueInfoProto) -> Input:
     )
 
 
-def _read(path: Path) -> Model:
-    proto = _parse(path)
-    opset = _opset(proto)
-    graph, opset = _upgraded(proto, opset).graph, max(opset, _OLDEST_OPSET)
-    body = scopes.read(graph, proto.functions, opset, path.parent)
-    inputs = [_input(each) for each in graph.input if each.name not in body.constants]
-    model = Model(_files.shown(path), opset, inputs, simplify.pruned(body))
-    types = [each.type.tensor_type.elem_type or onnx.TensorProto.FLOAT for each in graph.output]
-    return simplify.folded(support.checked(model, list(map(tensors.dtype, types))))
+def _unfolded(store: tensors.Store, source: str) -> Model:
+    data = outline.read(store.file, _size(store.file))
+    proto = _parse(data)
+    graph, opset = proto.graph, _opset(proto)
+    if opset < _OLDEST_OPSET:
+        graph, opset = _upgraded(store.file, opset).graph, _OLDEST_OPSET
+    body = scopes.read(graph, proto.functions, opset, store)
+    inputs = [port(each) for each in graph.input if each.name not in body.constants]
+    output_dims = [port(each).dims for each in graph.output]
+    model = Model(source, opset, inputs, simplify.pruned(body), output_dims, data)
+    types = [each.type.tensor_type.elem_type or pb.TensorProto.FLOAT for each in graph.output]
+    return support.checked(model, list(map(tensors.dtype, types)))
+
+
+def _read(file: BinaryIO, folder: Path | None, source: str) -> Model:
+    try:
+        return simplify.folded(_unfolded(tensors.Store(file, folder), source))
+    except Error as error:
+        raise Error(f"{source}: {_foreign.described(file) or error}") from error
 
 
 def read_model(path: Path) -> Model:
-    try:
-        return _read(path)
-    except Error as error:
-        raise Error(f"{_files.shown(path)}: {error}") from error
+    with path.open("rb") as file:
+        is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        seekable = file if is_regular else io.BytesIO(file.read(_LARGEST_FILE + 1))
+        return _read(seekable, path.parent, _files.shown(path))
+
+
+def read_bytes(data: bytes, folder: Path | None = None) -> Model:
+    """`folder` holds any external data."""
+    return _read(io.BytesIO(data), folder, "<bytes>")

@@ -1,12 +1,16 @@
 """Work that is the same for every shape, done once, so that all plans share its results."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from tailfuse.onnx import translate
 from tailfuse.onnx.builder import Builder
-from tailfuse.onnx.model import Body, Model, Node
+from tailfuse.onnx.model import Array, Body, Model, Node
+
+_BLOCK = 256  # Rows and columns that are transposed at once, within the cache.
+_SKEW = 16  # Elements. Rows that lie a power of two apart would evict each other.
 
 
 def pruned(body: Body) -> Body:
@@ -14,12 +18,14 @@ def pruned(body: Body) -> Body:
     needed, nodes = set(body.outputs), []
     for node in reversed(body.nodes):
         if not needed.isdisjoint(node.outputs):
-            attributes = {
-                name: pruned(each) if isinstance(each, Body) else each
-                for name, each in node.attributes.items()
-            }
-            nodes.append(replace(node, attributes=attributes))
-            needed.update(nodes[-1].reads())
+            if node.branches:
+                attributes = {
+                    name: pruned(each) if isinstance(each, Body) else each
+                    for name, each in node.attributes.items()
+                }
+                node = replace(node, attributes=attributes)
+            nodes.append(node)
+            needed.update(node.reads())
     constants = {name: array for name, array in body.constants.items() if name in needed}
     return Body(nodes[::-1], constants, body.outputs)
 
@@ -28,20 +34,52 @@ def _transposes_its_weights(node: Node) -> bool:
     return node.op == "MatMul" or (node.op == "Gemm" and not node.attributes.get("transB"))
 
 
+def _column_major(matrix: Array) -> Array:
+    """Up to four times as fast as NumPy's own copy."""
+    if matrix.flags.f_contiguous or matrix.size <= _BLOCK * _BLOCK:
+        return np.asfortranarray(matrix)
+    result = np.empty(matrix.shape, matrix.dtype, order="F")
+    scratch = np.empty((_BLOCK, _BLOCK + _SKEW), matrix.dtype)
+    for column in range(0, matrix.shape[1], _BLOCK):
+        for row in range(0, matrix.shape[0], _BLOCK):
+            place = np.s_[row : row + _BLOCK, column : column + _BLOCK]
+            block = matrix[place]
+            near = scratch[: block.shape[0], : block.shape[1]]
+            near[...] = block
+            result[place] = near
+    return result
+
+
+def _laid_out(array: Array, *, by_column: bool) -> Array:
+    if array.ndim != 2 or (array.flags.c_contiguous and not by_column):
+        return np.asarray(array, order="C")
+    return _column_major(array) if by_column else _column_major(array.T).T
+
+
 def folded(model: Model) -> Model:
-    """With the arithmetic on constants done."""
-    constants, nodes = dict(model.body.constants), []
+    """With the arithmetic on constants done. `model` must be pruned, and loses its constants.
+
+    Each is dropped as soon as it has served, so that the weights are never held twice.
+    """
+    constants, nodes = cast(dict[str, Array], model.body.constants), []
     builder = Builder(model.opset)
+    last_reader = {name: node for node in model.body.nodes for name in node.inputs}
+    kept = set(model.body.outputs)
+    kept.update(name for node in model.body.nodes for x in node.branches for name in x.reads())
     for node in model.body.nodes:
-        if not node.branches and all(name in constants for name in node.reads()):
+        if all(map(constants.__contains__, filter(None, node.inputs))) and not node.branches:
             translate.run_node(builder, node, constants)
+            for name in node.inputs:
+                if last_reader[name] is node and name not in kept:
+                    constants.pop(name, None)
         else:
             nodes.append(node)
-    body = pruned(Body(nodes, constants, model.body.outputs))
+            kept.update(node.inputs)
     # The engine reads a linear layer's weights by output, and is fastest on contiguous rows.
-    by_column = {node.inputs[1] for node in body.nodes if _transposes_its_weights(node)}
-    constants = {
-        name: np.asarray(array, order="F" if name in by_column and array.ndim == 2 else "C")
-        for name, array in body.constants.items()
+    by_column = {node.inputs[1] for node in nodes if _transposes_its_weights(node)}
+    arranged = {
+        name: _laid_out(constants.pop(name), by_column=name in by_column)
+        for name in list(constants)
+        if name in kept
     }
-    return replace(model, body=replace(body, constants=constants))
+    return replace(model, body=Body(nodes, arranged, model.body.outputs))

@@ -19,11 +19,12 @@ from tailfuse.onnx.ops import FOLDS, RULES
 
 LARGEST_SETTING = 64  # Elements.
 _COMPUTED = "on a computed tensor"
+_INPUTS_READ = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
 
 
 def _read_for_values(node: Node) -> Sequence[str]:
     """The inputs whose elements matter, and not only their shapes or types."""
-    return node.inputs[: {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}.get(node.op)]
+    return node.inputs[: _INPUTS_READ.get(node.op)]
 
 
 def _must_be_known(node: Node) -> dict[str, str]:
@@ -31,7 +32,7 @@ def _must_be_known(node: Node) -> dict[str, str]:
     if node.op == "If":
         return dict(zip(["condition"], node.inputs, strict=False))
     rule = RULES.get(node.op)
-    return rule.known_inputs(node) if rule else {}
+    return rule.known_inputs(node) if rule and rule.known else {}
 
 
 def _may_be_setting(port: Input) -> bool:
@@ -42,6 +43,8 @@ def _may_be_setting(port: Input) -> bool:
 
 
 def _with_settings(model: Model) -> Model:
+    if not any(map(_may_be_setting, model.inputs)):
+        return model
     wanted: set[str] = set()
     for node in reversed(list(model.body.walk())):
         wanted.update(_must_be_known(node).values())
@@ -57,47 +60,53 @@ def _with_settings(model: Model) -> Model:
     return replace(model, inputs=inputs)
 
 
-def _reads_known(node: Node, known: set[str]) -> bool:
-    return known.issuperset(filter(None, _read_for_values(node)))
+class _Checker:
+    def __init__(self, known: set[str], used: set[str]) -> None:
+        self._known = known
+        self._used = used
+        self._forms: set[object] = set()  # Those that fit their rule's signature.
 
+    def faults(self, body: Body) -> Iterator[str]:
+        known = self._known
+        known.update(body.constants)
+        for node in body.nodes:
+            folds = known.issuperset(filter(None, _read_for_values(node)))
+            if (fault := self._fault(node, folds)) is not None:
+                yield f"{node.op} {fault}".strip()
+            for branch in (branches := node.branches):
+                yield from self.faults(branch)
+            for i, name in enumerate(node.outputs if folds else ()):
+                if not branches or all(known.issuperset(x.outputs[i : i + 1]) for x in branches):
+                    known.add(name)
 
-def _fault(node: Node, known: set[str], used: set[str]) -> str | None:
-    """None if the node is supported; otherwise why not, which is "" if its op has no rule."""
-    for part, name in _must_be_known(node).items():
-        if name not in known:
-            return f"with its {part} computed from a tensor"
-    if node.op == "If":
-        return None if len(node.branches) == 2 and len(node.inputs) == 1 else "malformed"
-    folds = _reads_known(node, known)
-    if (rule := (FOLDS if folds and node.op in FOLDS else RULES).get(node.op)) is None:
-        if folds and standard.has(node):
-            return standard.mismatch(node)
-        return _COMPUTED if node.op in FOLDS else ""
-    if node.op == "Cast" and not folds and node.attributes.get("to") != np.float32:
-        return f"to {node.attributes.get('to')} {_COMPUTED}"
-    if rule.outputs and not used.isdisjoint(node.outputs[rule.outputs :]):
-        return f"with more than {rule.outputs} output"
-    return rule.mismatch(node)
-
-
-def _faults(body: Body, known: set[str], used: set[str]) -> Iterator[str]:
-    known.update(body.constants)
-    for node in body.nodes:
-        if (fault := _fault(node, known, used)) is not None:
-            yield f"{node.op} {fault}".strip()
-        for branch in node.branches:
-            yield from _faults(branch, known, used)
-        for i, name in enumerate(node.outputs):
-            results = [x for branch in node.branches for x in branch.outputs[i : i + 1]]
-            if _reads_known(node, known) and known.issuperset(results):
-                known.add(name)
+    def _fault(self, node: Node, folds: bool) -> str | None:
+        """None if the node is supported; otherwise why not, which is "" if its op has no rule."""
+        for part, name in _must_be_known(node).items():
+            if name not in self._known:
+                return f"with its {part} computed from a tensor"
+        if node.op == "If":
+            return None if len(node.branches) == 2 and len(node.inputs) == 1 else "malformed"
+        if (rule := (FOLDS if folds and node.op in FOLDS else RULES).get(node.op)) is None:
+            if folds and standard.has(node):
+                return standard.mismatch(node)
+            return _COMPUTED if node.op in FOLDS else ""
+        if node.op == "Cast" and not folds and node.attributes.get("to") != np.float32:
+            return f"to {node.attributes.get('to')} {_COMPUTED}"
+        if rule.outputs and not self._used.isdisjoint(node.outputs[rule.outputs :]):
+            return f"with more than {rule.outputs} output"
+        form = node.op, folds, len(node.inputs), *node.attributes
+        if form in self._forms:
+            return rule.limit(node)
+        if (fault := rule.mismatch(node)) is None:
+            self._forms.add(form)
+        return fault
 
 
 def checked(model: Model, output_types: Sequence[np.dtype[Any]]) -> Model:
     """Mark the model's settings, or raise with everything about it that is unsupported."""
     model = _with_settings(model)
     known = {x.name for x in model.inputs if x.is_setting}
-    counts = Counter(_faults(model.body, known, set(model.body.reads())))
+    counts = Counter(_Checker(known, set(model.body.reads())).faults(model.body))
     ops = [op if count == 1 else f"{op} ({count} nodes)" for op, count in sorted(counts.items())]
     faults = [f"unsupported ops: {', '.join(ops)}"] if ops else []
     types = [(f"input {x.name}", x.dtype) for x in model.inputs if not x.is_setting]

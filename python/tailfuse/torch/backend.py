@@ -47,7 +47,7 @@ def backend(
 ) -> Callable[..., Any]:
     if mode not in _MODES:
         raise Error(f"unknown mode {mode!r}; the modes are {', '.join(filter(None, _MODES))}")
-    chosen = Options.parse(options)
+    chosen = Options.parse_for_pytorch(options)
     timing = Timing.OFF if chosen.strict else _MODES[mode]
     return compile_graph(module, example_inputs, chosen, timing)
 

@@ -46,7 +46,7 @@ def trial(
     before_graph: Callable[[Sequence[Any]], None] = lambda _: None,
 ) -> Iterator[Trial]:
     """`before_graph` is shown the arguments of each compiled graph that is about to run."""
-    chosen = Options.parse(options)
+    chosen = Options.parse_for_pytorch(options)
     timing = Timing.OFF if chosen.strict else Timing.BEST_TILE
 
     def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:

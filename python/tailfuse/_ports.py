@@ -1,0 +1,55 @@
+"""A program's inputs and outputs, as its caller sees them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from tailfuse import _core, _graphs
+from tailfuse._graphs import Network
+from tailfuse._locks import importing
+from tailfuse.onnx.model import Model
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a program."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...] | None  # A symbolic extent is its name. None if the rank is open.
+
+
+def _of_graph(node: _core.Node) -> Port:
+    return Port(node.name, _FLOAT32, tuple(node.shape))
+
+
+def _shape(dims: Sequence[int | str] | None) -> tuple[int | str, ...] | None:
+    return None if dims is None else tuple(dims)
+
+
+def inputs(source: Network | Model) -> list[Port]:
+    if isinstance(source, Network):
+        return list(map(_of_graph, source.passed()))
+    return [Port(x.name, x.dtype, _shape(x.dims)) for x in source.inputs]
+
+
+def outputs(source: Network | Model) -> list[Port]:
+    """Where a model declares no shape, onnx infers one if it can."""
+    if isinstance(source, Network):
+        return list(map(_of_graph, _graphs.outputs(source.graph)))
+    names = source.output_names
+    shapes = list(source.output_dims or [None] * len(names))
+    if None in shapes and source.outline and find_spec("onnx"):
+        with importing:
+            from tailfuse.onnx import inference, reading
+
+        inferred = [reading.port(each).dims for each in inference.outputs(source.outline)]
+        shapes = [
+            found if own is None else own for own, found in zip(shapes, inferred, strict=True)
+        ]
+    return [Port(name, _FLOAT32, _shape(dims)) for name, dims in zip(names, shapes, strict=True)]
