@@ -26,21 +26,38 @@ __all__ = [
 ]
 
 
+def _model(given: Callable[..., Any] | None, named: dict[str, Any]) -> Callable[..., Any]:
+    """Where it is given by position, the keyword `model` is free for one of its inputs."""
+    model: Callable[..., Any] | None = named.pop("model", None) if given is None else given
+    if not callable(model):
+        raise Error(f"the model must be a module or a function, not {type(model).__name__}")
+    return model
+
+
 def explain(
-    model: Callable[..., Any], *inputs: Any, options: Mapping[str, Any] | None = None, **named: Any
+    model: Callable[..., Any] | None = None,
+    /,
+    *inputs: Any,
+    options: Mapping[str, Any] | None = None,
+    **named: Any,
 ) -> Report:
     """Report what `torch.compile(model, backend="tailfuse")` does with these inputs.
 
+    Keywords other than `options` go to the model.
     It runs a copy: the model, the inputs and the random state stay as they are.
     """
     _extras.require("torch", ["torch"], "explain")
     from tailfuse.torch.explain import explain_model
 
-    return explain_model(model, inputs, named, options)
+    return explain_model(_model(model, named), inputs, named, options)
 
 
 def profile(
-    model: Callable[..., Any], *inputs: Any, options: Mapping[str, Any] | None = None, **named: Any
+    model: Callable[..., Any] | None = None,
+    /,
+    *inputs: Any,
+    options: Mapping[str, Any] | None = None,
+    **named: Any,
 ) -> Profile:
     """Time each stage of `torch.compile(model, backend="tailfuse")`, and each op left to PyTorch.
 
@@ -49,4 +66,4 @@ def profile(
     _extras.require("torch", ["torch"], "profile")
     from tailfuse.torch.profile import profile_model
 
-    return profile_model(model, inputs, named, options)
+    return profile_model(_model(model, named), inputs, named, options)

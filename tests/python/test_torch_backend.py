@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -310,8 +311,12 @@ def test_rewrites_option_reaches_the_engine():
 def test_modes_change_nothing_on_the_cpu_and_an_unknown_one_is_refused():
     model, x = Net().eval(), image()
     expected = fused(model)(x)
-    for mode in ("reduce-overhead", "max-autotune"):
-        assert torch.equal(torch.compile(model, backend="tailfuse", mode=mode)(x), expected)
+    beside = {"fullgraph": True, "dynamic": False}
+    if "name" in inspect.signature(torch.compile).parameters:
+        beside["name"] = "mine"
+    for mode in torch._inductor.list_mode_options():
+        fast = torch.compile(model, backend="tailfuse", mode=mode, **beside)
+        assert torch.equal(fast(x), expected)
     with pytest.raises(Exception, match="unknown mode 'fastest'"):
         torch.compile(model, backend="tailfuse", mode="fastest")(x)
 

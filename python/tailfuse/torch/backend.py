@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
+import torch._inductor
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import SkipFrame, TorchDynamoException
@@ -13,24 +14,26 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tailfuse._core import Error
 from tailfuse._options import Options
-from tailfuse.torch import addressing, overlap
+from tailfuse.torch import addressing, origins, overlap
 from tailfuse.torch.conform import for_pytorch
 from tailfuse.torch.frozen import mark_statistics
 from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
 from tailfuse.torch.race import Timing
-from tailfuse.torch.recording import record_fallbacks
+from tailfuse.torch.recording import current_report, record_fallbacks
 from tailfuse.torch.tracing import Tracing, mend_call
 
 aten = torch.ops.aten
 
-_MODES = {
-    None: Timing.BEST_TILE,
-    "default": Timing.BEST_TILE,
-    "reduce-overhead": Timing.BEST_TILE,
-    "max-autotune": Timing.SEVERAL_TILES,
-    "max-autotune-no-cudagraphs": Timing.SEVERAL_TILES,
-}
+
+def _timing(mode: str | None) -> Timing:
+    """The modes are those that the installed PyTorch knows."""
+    if mode is None:
+        return Timing.BEST_TILE
+    modes = torch._inductor.list_mode_options()
+    if not isinstance(mode, str) or mode not in modes:
+        raise Error(f"unknown mode {mode!r}; the modes are {', '.join(modes)}")
+    return Timing.SEVERAL_TILES if modes[mode].get("max_autotune") else Timing.BEST_TILE
 
 
 def _glu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
@@ -44,12 +47,10 @@ def backend(
     *,
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
+    name: str | None = None,  # A label of `torch.compile`'s, for its own logs.
 ) -> Callable[..., Any]:
-    if mode not in _MODES:
-        raise Error(f"unknown mode {mode!r}; the modes are {', '.join(filter(None, _MODES))}")
-    chosen = Options.parse_for_pytorch(options)
-    timing = Timing.OFF if chosen.strict else _MODES[mode]
-    return compile_graph(module, example_inputs, chosen, timing)
+    timing, chosen = _timing(mode), Options.parse_for_pytorch(options)
+    return compile_graph(module, example_inputs, chosen, Timing.OFF if chosen.strict else timing)
 
 
 class _Compilers:
@@ -83,6 +84,8 @@ class _Compilers:
 
         def run(*args: Any) -> Any:
             record_fallbacks(fallbacks)
+            if (report := current_report.get()) and (modules := origins.current_modules.get()):
+                return origins.run(fused, args, report, modules)
             return fused.forward(*args)
 
         return make_boxed_func(run)

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from tailfuse._options import Options
-from tailfuse.torch import gpu
+from tailfuse.torch import gpu, names, origins
 from tailfuse.torch.conform import copy_node
 from tailfuse.torch.cpu_region import CpuRegion
 from tailfuse.torch.frozen import STATISTIC
@@ -48,6 +48,7 @@ class _Partitioner:
 
     def __init__(self, module: fx.GraphModule, options: Options, timing: Timing) -> None:
         self.fallbacks: list[tuple[str, str]] = []
+        self._left: list[fx.Node] = []  # The nodes of those.
         self._module = module
         self._options = options
         self._timing = timing
@@ -91,6 +92,7 @@ class _Partitioner:
             self._steps.append(node)
             if is_fallback(node):
                 self.fallbacks.append((str(node.target), why))
+                self._left.append(node)
 
     def _is_bookkeeping(self, node: fx.Node) -> bool:
         if node.target is operator.getitem:
@@ -141,9 +143,13 @@ class _Partitioner:
             region: Any = self._region(step, inputs, outputs)
             region.__name__ = f"tailfuse_region_{number}"  # The graph's code calls it by that.
             call = graph.call_function(region, tuple(moved[x] for x in inputs))
+            call.meta[origins.REGION] = origins.of(step.nodes)
             for i, node in enumerate(outputs):
                 moved[node] = graph.call_function(operator.getitem, (call, i))
-        return fx.GraphModule(self._module, graph)
+        module = fx.GraphModule(self._module, graph)
+        module.meta[origins.FALLBACKS] = [origins.of([node]) for node in self._left]
+        module.meta[origins.READERS] = names.readers(self._module.graph)
+        return module
 
     def _region(self, group: _Group, inputs: list[fx.Node], outputs: list[fx.Node]) -> Region:
         graph = fx.Graph()

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
+import os
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -35,6 +36,17 @@ def _call(model: Callable[..., Any], inputs: Sequence[Any], named: Mapping[str, 
 class Trial(NamedTuple):
     model: Callable[..., Any]  # The copy.
     prepare: Callable[[], Callable[[], Any]]  # One call, with a copy of the inputs for it alone.
+    breaks: Collection[str]  # The place and the cause of each graph break so far.
+
+
+def _break_after(module: fx.GraphModule) -> dict[str, str]:
+    """By its place, if a break ends this graph."""
+    reason = getattr(module, "compile_subgraph_reason", None)
+    if reason is None or not reason.graph_break or not reason.user_stack:
+        return {}
+    frame, cause = reason.user_stack[-1], str(reason.reason).strip().partition("\n")[0]
+    place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    return {place: f"{place} ({cause})"}
 
 
 @contextlib.contextmanager
@@ -48,8 +60,10 @@ def trial(
     """`before_graph` is shown the arguments of each compiled graph that is about to run."""
     chosen = Options.parse_for_pytorch(options)
     timing = Timing.OFF if chosen.strict else Timing.BEST_TILE
+    breaks: dict[str, str] = {}
 
     def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        breaks.update(_break_after(module))
         graph = compile_graph(module, example_inputs, replace(chosen, strict=False), timing)
 
         def run(*args: Any) -> Any:
@@ -83,6 +97,6 @@ def trial(
             torch.random.fork_rng(devices=gpus),
             torch.no_grad(),
         ):
-            yield Trial(model, prepare)
+            yield Trial(model, prepare, breaks.values())
     finally:
         torch._dynamo.reset_code(call.__code__)
