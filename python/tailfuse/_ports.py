@@ -48,7 +48,7 @@ def outputs(source: Network | Model) -> list[Port]:
         with importing:
             from tailfuse.onnx import inference, reading
 
-        inferred = [reading.port(each).dims for each in inference.outputs(source.outline)]
+        inferred = [reading.port(each).dims for each in inference.outputs(source)]
         shapes = [
             found if own is None else own for own, found in zip(shapes, inferred, strict=True)
         ]

@@ -107,6 +107,12 @@ def test_a_weight_cannot_be_fed():
         "(float[n, 2] x) => (float[] y) { y = Concat<axis = 0>(x, x) }",
         "(float[-1, 2, 3] x) => (float[-1, 5, 3] y) { y = Relu(x) }",
         "(float[] x, bool b, int32[1] i) => (float[] y) { y = Relu(x) }",
+        """(float[n, 2] x) => (float[n, m] y) {
+            half = Constant<value = int64[2] {0, 1}>()
+            flipped = Abs(half)
+            pads = Concat<axis = 0>(half, flipped)
+            y = Pad(x, pads)
+        }""",
         "(float[n, 2] x) => (float[n, 2] x) { y = Relu(x) }",
     ],
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tailfuse.onnx import inference
 from tailfuse.onnx.messages import pb
+from tailfuse.onnx.model import Model
 
 Dims = list[int | str | None]
 
@@ -67,11 +68,11 @@ def _merged(declared: Dims | None, inferred: Dims | None) -> Dims | None:
 
 
 class Description:
-    def __init__(self, outline: bytes) -> None:
+    def __init__(self, model: Model) -> None:
         self.extents: dict[str, int] = {}  # Of the named dimensions that a session fixes.
-        self._outline = outline
+        self._model = model
         self._inferred: list[pb.ValueInfoProto] | None = None
-        proto = pb.ModelProto.FromString(outline)
+        proto = pb.ModelProto.FromString(model.outline)
         self._graph = graph = proto.graph
         self.weights = [each.name for each in graph.initializer]
         weights = set(self.weights)
@@ -102,5 +103,5 @@ class Description:
         if declared is not None and all(isinstance(extent, int) for extent in declared):
             return declared
         if self._inferred is None:
-            self._inferred = inference.outputs(self._outline, self.extents)
+            self._inferred = inference.outputs(self._model, self.extents)
         return _merged(declared, _dims(self._inferred[index], self.extents))

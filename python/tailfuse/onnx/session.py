@@ -54,7 +54,7 @@ class InferenceSession:
         model = read_onnx(path_or_bytes, session_options.data_folder(sess_options))
         from tailfuse.onnx import description, overrides
 
-        self._described = described = description.Description(model.outline)
+        self._described = described = description.Description(model)
         names = {n: None for x in described.inputs for n in x.shape if isinstance(n, str)}
         described.extents.update(overrides.fixed_extents(sess_options, described.weights, [*names]))
         self._program = Program(_with_extents(model, described.extents), options)

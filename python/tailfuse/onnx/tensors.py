@@ -35,9 +35,10 @@ def dtype(element_type: int) -> np.dtype[Any]:
     if element_type in _COMMON:
         return _COMMON[element_type][0]
     try:
-        return np.dtype(messages.package().helper.tensor_dtype_to_np_dtype(element_type))
+        found: np.dtype[Any] = messages.package().helper.tensor_dtype_to_np_dtype(element_type)
     except KeyError:  # A sequence, a map or an optional.
         return np.dtype(object)
+    return found
 
 
 def _from_span(tensor: pb.TensorProto, file: BinaryIO, offset: int, length: int) -> Array:
