@@ -67,6 +67,7 @@ class Compiled:
         self._frozen = FrozenWeights[Kept]() if frozen and self._params else None
         self._cpu_cache = cpu_cache
         self._network = network
+        self._threads = int(options.threads or 0)
         program = options.compile(network.graph, freeze=frozen)
         self.bind = functools.partial(_bind, program, self._weights)
         self._latest = Bound(program, program.output_shapes())
@@ -93,7 +94,7 @@ class Compiled:
             results = self._results(bound, out)
             timeline = current_timeline.get()
             profile = self._begin_run(timeline) if timeline else None
-            bound.program.run(arrays, results, 0, cache, self._held, profile)
+            bound.program.run(arrays, results, self._threads, cache, self._held, profile)
         if out is not None:
             return out
         return results[0] if len(results) == 1 else tuple(results)
