@@ -78,7 +78,7 @@ void measure(const Layer& layer, const char* role, const cpu::Machine& machine, 
     const cpu::Stage& stage = each.plan().stages[0];
     if (const double cycles = *least++ * clock; std::isfinite(cycles)) {
       std::cout << std::llround(cycles) << '\t' << stage.method().describe(stage) << '\t'
-                << join(stage.tile, " ") << '\t' << join(stage.task, " ") << '\n';
+                << join(Shape(stage.tile), " ") << '\t' << join(Shape(stage.task), " ") << '\n';
     }
   }
 }

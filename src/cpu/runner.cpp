@@ -96,6 +96,7 @@ std::shared_ptr<const Runner::Planned> Runner::planned(const Key& key) const {
     const auto chosen = key.guards_hold ? guarded_ : family_.rewritten(graph_, cuts_, false);
     Policy policy = family_.policy;
     policy.probed = chosen->probed;
+    policy.hurries = !graph_.dimensions.empty();
     Machine machine = machine_for(family_.kernels, key.threads);
     machine.cores = cores_;
     Schedule plan = family_.tuning.planner(chosen->graph.at(graph_.dimensions.sizes),

@@ -19,6 +19,7 @@ StageRun::StageRun(const Schedule& plan, const Kernels& kernels, Ladder::Rung& r
       interpreters_(resources.threads()) {
   const Stage& stage = rung.stage;
   call_.tensors.resize(stage.steps.size());
+  nodes_.reserve(stage.steps.size());
   call_.partials.reserve(stage.steps.size());
   for (const Step& step : stage.steps) {
     nodes_.push_back(step.node);
@@ -29,7 +30,9 @@ StageRun::StageRun(const Schedule& plan, const Kernels& kernels, Ladder::Rung& r
   std::vector<Range> ranges;
   for (int axis = 0; axis < stage.rank(); ++axis) {
     const Index tiles = stage.tile_counts[axis];
-    for (Index tile = 0; tile < tiles && tiles * length(nodes_) <= kMostRanges; ++tile) {
+    if (tiles * length(nodes_) > kMostRanges) continue;
+    call_.ranges[axis].reserve(tiles * length(nodes_));
+    for (Index tile = 0; tile < tiles; ++tile) {
       needed_ranges(plan.graph, stage, axis, tile, ranges);
       call_.ranges[axis].insert(call_.ranges[axis].end(), ranges.begin(), ranges.end());
     }

@@ -19,7 +19,7 @@ double bytes_in_memory(const Schedule& plan, Id id, const std::vector<Sliding>& 
 
 StageProfile summarise(const Schedule& plan, const Stage& stage) {
   const ir::Graph& graph = plan.graph;
-  StageProfile entry{.shape = stage.domain};
+  StageProfile entry{.shape = Shape(stage.domain)};
   std::vector<Id> nodes = stage.contraction ? stage.intake.nodes : std::vector<Id>{};
   if (stage.intake.source >= 0) {
     const bool is_plain = stage.contraction && stage.intake.nodes.empty();

@@ -1,5 +1,6 @@
 #include "ir/graph.h"
 
+#include <numeric>
 #include <utility>
 
 #include "ir/attributes.h"
@@ -29,11 +30,24 @@ Id BasicGraph<Extent>::add(Node node) {
 }
 
 template <class Extent>
-Id BasicGraph<Extent>::add_inferred(Node node) {
-  if (node.kind() == Kind::source) sources_.push_back(size());
-  if (!node.name.empty()) names_.insert(node.name);
+Id BasicGraph<Extent>::add_from(const BasicGraph& other, Id id) {
+  if (!names_) names_ = other.names_;
+  return append(other.nodes_[id]);
+}
+
+template <class Extent>
+Id BasicGraph<Extent>::append(std::shared_ptr<Node> node) {
+  if (node->kind() == Kind::source) sources_.push_back(size());
+  if (!node->name.empty()) add_name(node->name);
   nodes_.push_back(std::move(node));
   return size() - 1;
+}
+
+template <class Extent>
+void BasicGraph<Extent>::add_name(const std::string& name) {
+  if (has_name(name)) return;
+  if (names_.use_count() != 1) names_ = std::make_shared<Names>(names_ ? *names_ : Names());
+  names_->insert(name);
 }
 
 template <class Extent>
@@ -56,7 +70,7 @@ Id BasicGraph<Extent>::add_checked(Node node) {
 template <class Extent>
 void BasicGraph<Extent>::add_output(Id id) {
   check_id(id);
-  require(nodes_[id].op != Op::constant, "a number cannot be an output");
+  require(nodes_[id]->op != Op::constant, "a number cannot be an output");
   outputs_.push_back(id);
 }
 
@@ -69,21 +83,21 @@ void BasicGraph<Extent>::set_weights_file(std::string name) {
 template <class Extent>
 void BasicGraph<Extent>::store_at(Id param, Index offset) {
   check_id(param);
-  require(nodes_[param].op == Op::param, "only a param can be stored, and ", name(param),
+  require(nodes_[param]->op == Op::param, "only a param can be stored, and ", name(param),
           " is none");
   require(offset >= 0 && offset <= kMaxElements, "the offset of ", name(param),
           " must be between 0 and 2^48, not ", offset);
   require(offset % Index{sizeof(float)} == 0, name(param), " is misaligned: its offset ", offset,
           " is no multiple of 4");
-  require(nodes_[param].formulas.empty(), name(param), " is stored, so its shape must be fixed");
-  nodes_[param].offset = offset;
+  require(nodes_[param]->formulas.empty(), name(param), " is stored, so its shape must be fixed");
+  own(param).offset = offset;
 }
 
 template <class Extent>
 void BasicGraph<Extent>::rename(Id id, const std::string& name) {
   check_id(id);
   check_new_name(name);
-  names_.insert(nodes_[id].name = name);
+  add_name(own(id).name = name);
 }
 
 template <class Extent>
@@ -91,7 +105,7 @@ void BasicGraph<Extent>::check_new_name(const std::string& name) const {
   require(name.size() <= kMaxNameBytes, "a name of ", name.size(), " bytes exceeds the limit of ",
           kMaxNameBytes);
   require(is_valid_name(name), "'", name, "' is not a valid name");
-  require(!names_.contains(name), name, " is defined twice");
+  require(!has_name(name), name, " is defined twice");
 }
 
 template <class Extent>
@@ -101,24 +115,31 @@ void BasicGraph<Extent>::check_id(Id id) const {
 
 template <class Extent>
 std::string BasicGraph<Extent>::name(Id id) const {
-  if (!nodes_[id].name.empty()) return nodes_[id].name;
+  if (!nodes_[id]->name.empty()) return nodes_[id]->name;
   std::string made_up = 't' + std::to_string(id);
-  while (names_.contains(made_up)) made_up += '_';
+  while (has_name(made_up)) made_up += '_';
   return made_up;
 }
 
 template <class Extent>
-std::vector<std::vector<Id>> BasicGraph<Extent>::users() const {
-  std::vector<std::vector<Id>> users(nodes_.size());
-  for (Id id = 0; id < size(); ++id) {
-    for (const Id operand : nodes_[id].operands) users[operand].push_back(id);
+Users BasicGraph<Extent>::users() const {
+  Users users;
+  std::vector<int>& starts = users.starts_;
+  starts.resize(nodes_.size() + 1);
+  for (const auto& node : nodes_) {
+    for (const Id operand : node->operands) ++starts[operand];
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  users.all_.resize(starts.back());
+  for (Id id = size() - 1; id >= 0; --id) {
+    for (const Id operand : nodes_[id]->operands) users.all_[--starts[operand]] = id;
   }
   return users;
 }
 
 template <class Extent>
 Id BasicGraph<Extent>::view_root(Id id) const {
-  while (nodes_[id].kind() == Kind::view) id = nodes_[id].operands[0];
+  while (nodes_[id]->kind() == Kind::view) id = nodes_[id]->operands[0];
   return id;
 }
 
@@ -130,23 +151,29 @@ Graph Graph::at(const Shape& sizes) const {
   result.dimensions.sizes = sizes;
   std::vector<bool> is_new(nodes_.size());
   for (Id id = 0; id < size(); ++id) {
-    Node& node = result.nodes_[id];
+    const auto has_changed = [&](const Entry& entry) {
+      return entry.formula.evaluate<Index>(sizes) !=
+             entry.formula.evaluate<Index>(dimensions.sizes);
+    };
+    if (std::ranges::none_of(nodes_[id]->operands, [&](Id operand) { return is_new[operand]; }) &&
+        std::ranges::none_of(nodes_[id]->formulas, has_changed))
+      continue;
+    Node& node = result.own(id);
     for (const auto& [list, index, formula] : node.formulas) {
       (list != nullptr ? (node.attributes.*list)[index] : node.attributes.groups) =
           formula.evaluate<Index>(sizes);
     }
-    if (node.formulas.empty() &&
-        std::ranges::none_of(node.operands, [&](Id operand) { return is_new[operand]; }))
-      continue;
     result.infer_shape(node);
-    is_new[id] = node.shape != nodes_[id].shape;
+    is_new[id] = node.shape != nodes_[id]->shape;
   }
   return result;
 }
 
 void Graph::drop_dimensions() {
   dimensions = {};
-  for (Node& node : nodes_) node.formulas.clear();
+  for (Id id = 0; id < size(); ++id) {
+    if (!nodes_[id]->formulas.empty()) own(id).formulas.clear();
+  }
 }
 
 double flops(const Graph& graph, const Node& node) {

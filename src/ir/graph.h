@@ -3,7 +3,7 @@
 #pragma once
 
 #include <bitset>
-#include <deque>
+#include <memory>
 #include <string>
 #include <unordered_set>
 #include <vector>
@@ -71,6 +71,20 @@ struct Dimensions {
   const Requirement* unmet_by(const Shape& others) const;
 };
 
+// Each node's users, once for each use.
+class Users {
+ public:
+  std::span<const Id> operator[](Id id) const {
+    return std::span(all_).subspan(starts_[id], starts_[id + 1] - starts_[id]);
+  }
+
+ private:
+  template <class Extent>
+  friend class BasicGraph;
+  std::vector<int> starts_;
+  std::vector<Id> all_;
+};
+
 template <class Extent>
 class BasicGraph {
  public:
@@ -81,16 +95,18 @@ class BasicGraph {
   // The same for a node from outside: also checks its name, its attributes and the limits.
   Id add_checked(Node node);
   // For a node of another graph, whose operands have the same shapes here.
-  Id add_inferred(Node node);
+  Id add_inferred(Node node) { return append(std::make_shared<Node>(std::move(node))); }
+  // The same for one whose operands also have the same ids. It costs no copy.
+  Id add_from(const BasicGraph& other, Id id);
   void add_output(Id id);
   // Names the file beside the graph's own that holds its stored params. "" stands for none.
   void set_weights_file(std::string name);
   void store_at(Id param, Index offset);
   void rename(Id id, const std::string& name);
 
-  const Node& operator[](Id id) const { return nodes_[id]; }
-  // The graph is then good only for taking its other nodes.
-  Node take(Id id) { return std::move(nodes_[id]); }
+  const Node& operator[](Id id) const { return *nodes_[id]; }
+  // The graph is then good only for taking its other nodes, and must have no copy.
+  Node take(Id id) { return std::move(*nodes_[id]); }
   Id size() const { return length(nodes_); }
   const std::vector<Id>& sources() const { return sources_; }
   const std::vector<Id>& outputs() const { return outputs_; }
@@ -98,8 +114,7 @@ class BasicGraph {
 
   // The node's own name, or a made-up one that no other node has.
   std::string name(Id id) const;
-  // Each node's users, once for each use.
-  std::vector<std::vector<Id>> users() const;
+  Users users() const;
   // The first node at or above `id` that is no view.
   Id view_root(Id id) const;
   void check_id(Id id) const;
@@ -109,15 +124,23 @@ class BasicGraph {
  protected:
   void infer_shape(Node& node) const;
 
-  // A rewrite reads nodes while it adds others.
-  std::conditional_t<std::is_same_v<Extent, Size>, std::deque<Node>, std::vector<Node>> nodes_;
+  // To be changed, as this graph's own.
+  Node& own(Id id) { return *(nodes_[id] = std::make_shared<Node>(*nodes_[id])); }
+
+  // Copies of a graph share its nodes, and a node stays where it is while others are added.
+  std::vector<std::shared_ptr<Node>> nodes_;
 
  private:
+  using Names = std::unordered_set<std::string>;
+
+  Id append(std::shared_ptr<Node> node);
+  bool has_name(const std::string& name) const { return names_ && names_->contains(name); }
+  void add_name(const std::string& name);
   void check_new_name(const std::string& name) const;
 
   std::vector<Id> sources_;
   std::vector<Id> outputs_;
-  std::unordered_set<std::string> names_;
+  std::shared_ptr<Names> names_;
   std::string weights_file_;
 };
 

@@ -18,7 +18,7 @@ class Agenda {
   std::optional<Id> next();
   void finish(Id id);
 
-  const std::vector<Id>& users(Id id) const { return users_[id]; }
+  std::span<const Id> users(Id id) const { return users_[id]; }
   // Planned already: the node is a constant, or in memory if anything later needs it.
   bool is_done(Id id) const { return done_[id]; }
   // No stage computes it as a step, so it is done as soon as its operands are.
@@ -26,7 +26,7 @@ class Agenda {
 
  private:
   const ir::Graph& graph_;
-  std::vector<std::vector<Id>> users_;
+  ir::Users users_;
   std::vector<bool> done_;
   std::vector<bool> passive_;
   std::vector<int> missing_;            // For each node, its operands that are not done.

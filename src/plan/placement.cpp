@@ -75,6 +75,7 @@ class Boundary {
 
   Plan place() && {
     const int sources = length(old_.sources());
+    plan_.placements.reserve(old_.size());
     plan_.first_workspace = sources + length(old_.outputs());
     for (int i = 0; i < sources; ++i) homes_[old_.sources()[i]] = {i, strides_[i]};
     for (int i = 0; i < length(old_.outputs()); ++i)
@@ -177,10 +178,14 @@ class Boundary {
     for (int i = 0; i < length(wanted); ++i) claim(join.operands[i], wanted[i]);
   }
 
-  Id add(Node node, Placement placement) {
-    if (node.kind() == Kind::contraction) plan_.last_contraction = plan_.graph.size();
+  Id placed(Id id, Placement placement) {
+    if (plan_.graph[id].kind() == Kind::contraction) plan_.last_contraction = id;
     plan_.placements.push_back(std::move(placement));
-    return plan_.graph.add(std::move(node));
+    return id;
+  }
+
+  Id add(Node node, Placement placement) {
+    return placed(plan_.graph.add(std::move(node)), std::move(placement));
   }
 
   Id add_copy(Id id, Placement placement) {
@@ -212,6 +217,12 @@ class Boundary {
   }
 
   void copy_node(Id id) {
+    const Kind kind = old_[id].kind();
+    if (kind != Kind::join && kind != Kind::view &&
+        std::ranges::all_of(old_[id].operands, [&](Id each) { return moved_[each] == each; })) {
+      moved_[id] = placed(plan_.graph.add_from(old_, id), std::move(homes_[id]));
+      return;
+    }
     Node node = old_[id];
     for (Id& operand : node.operands) operand = moved_[operand];
     if (node.kind() == Kind::join) {

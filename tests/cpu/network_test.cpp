@@ -185,7 +185,7 @@ TEST(Bands, ChangeNoBitUnderWinograd) {
   cpu::Schedule plan =
       plan_for(text + "return y4", cpu::machine_for(kernels, 1), {.forced = {{"winograd", true}}});
   for (cpu::Stage& stage : plan.stages) {
-    Shape tile = stage.domain;
+    Axes tile = stage.domain;
     tile[2] = 1;
     cpu::set_tile(plan.graph, tile, stage);
   }

@@ -87,7 +87,7 @@ cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strid
     const bool is_relayed = plan.relay_of(s) != nullptr;
     if (stage.contraction)
       upset_contraction(plan, is_relayed ? cpu::Policy{} : policy, machine, random, stage);
-    Shape tile = stage.domain;
+    Axes tile = stage.domain;
     for (Index& extent : tile)
       extent = random.between(1, random.one_in(2) ? extent : ceil_div(extent, 3));
     if (is_relayed) tile[0] = 1;

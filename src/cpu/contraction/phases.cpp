@@ -17,6 +17,7 @@ std::vector<Phase> phases_along(const Sliding& sliding, Range out, Range input, 
   for (Index o = out.begin; o < out.end; ++o) {
     const Taps taps = sliding.taps(o);
     Phase& phase = by_taps[{taps.first, taps.count}];
+    if (phase.rows.size() == 1) phase.rows.reserve(out.end - o + 1);
     for (Index j = 0; phase.rows.empty() && j < taps.count; ++j) {
       phase.runs.push_back({.input = j * sliding.input_step() * pitch.input,
                             .weights = (taps.first + j * sliding.tap_step()) * pitch.weights});
@@ -32,6 +33,7 @@ std::vector<Phase> phases_along(const Sliding& sliding, Range out, Range input, 
 
 Phase cross(const Phase& outer, const Phase& inner) {
   Phase both;
+  both.runs.reserve(outer.runs.size() * inner.runs.size());
   for (const TapRun& a : outer.runs) {
     for (const TapRun& b : inner.runs)
       both.runs.push_back({a.input + b.input, a.weights + b.weights});
@@ -43,7 +45,17 @@ Phase cross(const Phase& outer, const Phase& inner) {
   return both;
 }
 
+std::vector<Phase> cross(const std::vector<Phase>& outer, const std::vector<Phase>& inner) {
+  std::vector<Phase> all;
+  all.reserve(outer.size() * inner.size());
+  for (const Phase& a : outer) {
+    for (const Phase& b : inner) all.push_back(cross(a, b));
+  }
+  return all;
+}
+
 void merge_neighbouring_taps(std::vector<TapRun>& runs, Index depth) {
+  if (runs.size() < 2) return;
   std::vector<TapRun> merged;
   for (const TapRun& run : runs) {
     if (!merged.empty() && run.input == merged.back().input + merged.back().taps * depth &&
@@ -94,16 +106,20 @@ PhaseTable::Key PhaseTable::key(const Box& out, const Box& input) const {
 }
 
 const std::vector<Phase>& PhaseTable::find(const Box& out, const Box& input, Index per_channel) {
-  const std::scoped_lock lock(mutex_);
   const Key wanted = key(out, input);
-  auto found = known_.find(wanted);
-  if (found == known_.end()) found = known_.emplace(wanted, build(out, input, per_channel)).first;
-  return found->second;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = known_.find(wanted); found != known_.end()) return found->second;
+  }
+  // To wait for another thread that builds the same would take longer.
+  std::vector<Phase> built = build(out, input, per_channel);
+  const std::scoped_lock lock(mutex_);
+  return known_.try_emplace(wanted, std::move(built)).first->second;
 }
 
 std::vector<Phase> PhaseTable::build(const Box& out, const Box& input, Index per_channel) const {
   const Contraction& contraction = stage_.layer();
-  std::vector<Phase> phases = {{.runs = {TapRun{}}, .rows = {Row{}}}};
+  std::vector<Phase> phases;
   Pitch pitch{.input = contraction.depth_step * per_channel,
               .weights = contraction.depth_step * kCell,
               .out = kCell};
@@ -112,14 +128,14 @@ std::vector<Phase> PhaseTable::build(const Box& out, const Box& input, Index per
     const Sliding& sliding = stage_.steps[0].sliding[axis];
     if (!contraction.in_place.empty()) pitch.input = contraction.in_place[axis];
     if (!contraction.through.empty()) pitch.out = contraction.through[axis];
-    std::vector<Phase> wider;
-    for (const Phase& outer : phases_along(sliding, out[axis], input[axis], pitch)) {
-      for (const Phase& inner : phases) wider.push_back(cross(outer, inner));
+    if (!sliding.is_identity() || out[axis].size() != 1) {
+      std::vector<Phase> along = phases_along(sliding, out[axis], input[axis], pitch);
+      phases = phases.empty() ? std::move(along) : cross(along, phases);
     }
-    phases = std::move(wider);
     pitch = {pitch.input * input[axis].size(), pitch.weights * sliding.kernel,
              pitch.out * out[axis].size()};
   }
+  if (phases.empty()) phases = {{.runs = {TapRun{}}, .rows = {Row{}}}};
   // A short last depth step would leave gaps between its taps.
   if (per_channel == 1 && contraction.depth % contraction.depth_step == 0) {
     for (Phase& phase : phases) {

@@ -18,7 +18,7 @@ double tail_cycles_per_cell(double footprint, const Machine& machine) {
   return cycles_per_cell(footprint, machine) - hidden * spilled(footprint, real(machine.l1_bytes));
 }
 
-double transfer_cycles(const Extents& extents, const Shape& strides, double tensor_floats,
+double transfer_cycles(const Extents& extents, std::span<const Index> strides, double tensor_floats,
                        const Machine& machine) {
   const auto& k = machine.costs->memory;
   const double distant = spilled(tensor_floats * sizeof(float), k.shared_reach * kSharedCacheBytes);

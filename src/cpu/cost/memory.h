@@ -52,7 +52,7 @@ double cycles_per_cell(double footprint, const Machine& machine);
 double tail_cycles_per_cell(double footprint, const Machine& machine);
 
 // For moving a box of `extents` to or from a tensor.
-double transfer_cycles(const Extents& extents, const Shape& strides, double tensor_floats,
+double transfer_cycles(const Extents& extents, std::span<const Index> strides, double tensor_floats,
                        const Machine& machine);
 
 }  // namespace tailfuse::cpu

@@ -1,6 +1,7 @@
 #include "cpu/cost/model.h"
 
 #include <numeric>
+#include <utility>
 
 namespace tailfuse::cpu {
 namespace {
@@ -34,10 +35,14 @@ Shape task_extents(Index tiles) {
 }  // namespace
 
 CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& machine)
-    : graph_(plan.graph), machine_(machine), ranges_(stage.rank()) {
+    : graph_(plan.graph), machine_(machine), slot_cells_(stage.slots) {
+  strides_.reserve(stage.steps.size());
   for (const Step& step : stage.steps) {
     const bool moves = (step.action == Action::load && !step.kept) || (step.stored && !step.open);
-    strides_.push_back(moves ? strides_in(plan, stage, step.node) : Shape{});
+    const Shape& placed = plan.placements[step.node].strides;
+    strides_.push_back(!moves           ? Axes()
+                       : placed.empty() ? Axes(strides_in(plan, stage, step.node))
+                                        : Axes(placed));
   }
   const auto note_lines = [&](Id id) {
     const int buffer = plan.placements[id].buffer;
@@ -61,8 +66,10 @@ CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& ma
 
 // A tile from the middle has halos on both sides, and is not the short last one.
 void CostModel::find_typical_tile(const Stage& stage) const {
-  for (int axis = 0; axis < stage.rank(); ++axis)
-    needed_ranges(graph_, stage, axis, (stage.tile_counts[axis] - 1) / 2, ranges_[axis]);
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    if (std::exchange(tile_[axis], stage.tile[axis]) != stage.tile[axis] || ranges_[axis].empty())
+      needed_ranges(graph_, stage, axis, (stage.tile_counts[axis] - 1) / 2, ranges_[axis]);
+  }
 }
 
 Piece CostModel::piece(const Stage& stage) const {
@@ -81,12 +88,12 @@ double CostModel::cells(const Stage& stage, int step) const {
 
 double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
   const auto& k = machine_.costs->stage;
-  std::vector<double> slot_cells(stage.slots);
+  std::ranges::fill(slot_cells_, 0);
   for (int s = 0; s < length(stage.steps); ++s) {
-    double& most = slot_cells[stage.steps[s].slot];
+    double& most = slot_cells_[stage.steps[s].slot];
     most = std::max(most, cells(stage, s));
   }
-  const double footprint = std::reduce(slot_cells.begin(), slot_cells.end()) * kCellBytes;
+  const double footprint = std::reduce(slot_cells_.begin(), slot_cells_.end()) * kCellBytes;
   const double pass =
       tail_cycles_per_cell(footprint * (is_one_pass(stage) ? k.one_pass : 1), machine_);
 

@@ -16,7 +16,7 @@ class CostModel {
  public:
   CostModel(const Schedule& plan, const Stage& stage, const Machine& machine);
 
-  // The stage may differ from the constructor's in its method and its tile.
+  // The stage may differ from the constructor's in its tile.
   Estimate estimate(const Stage& stage) const;
   // With blocks, it takes this task where the other looks for the best.
   Estimate estimate(const Stage& stage, const Extents& task) const;
@@ -34,11 +34,14 @@ class CostModel {
 
   const ir::Graph& graph_;
   Machine machine_;
-  std::vector<Shape> strides_;  // For each step, of what it loads or stores.
+  std::vector<Axes> strides_;  // For each step, of what it loads or stores.
   Shape input_strides_;
   double cached_lines_ = 0;   // Of workspaces that it touches, and that the cores' own caches hold.
   double intake_cycles_ = 0;  // For each cell of the input.
-  mutable std::vector<std::vector<Range>> ranges_;  // Scratch: a typical tile, by axis and step.
+  // A typical tile by axis and step, and the extents of the tile that it is for.
+  mutable std::array<std::vector<Range>, kMaxRank> ranges_;
+  mutable Extents tile_{};
+  mutable std::vector<double> slot_cells_;  // Scratch.
 };
 
 }  // namespace tailfuse::cpu

@@ -20,6 +20,8 @@ Index choose_depth_step(const Contraction& contraction, const Machine& machine) 
 Methods shortlist(const Methods& methods, const Stage& stage, const Machine& machine,
                   double limit) {
   constexpr int kOfEachFamily = 5;
+  if (methods.size() == 1)
+    return methods[0]->rough_cycles(stage, machine) < limit ? methods : Methods{};
   std::multimap<double, std::shared_ptr<const Method>> ranked;
   for (const auto& method : methods) {
     ranked.emplace(method->rough_cycles(stage, machine), method);
@@ -37,6 +39,7 @@ Methods shortlist(const Methods& methods, const Stage& stage, const Machine& mac
 
 std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy& policy) {
   std::vector<Offer> all;
+  all.reserve(algorithms().size());
   for (const Algorithm& algorithm : algorithms()) {
     if (stage.layer().is_planar && algorithm.option != nullptr) continue;
     const Use use = algorithm.option != nullptr ? policy.use(algorithm.option) : Use::if_it_pays;
@@ -59,7 +62,7 @@ void adopt(const Schedule& plan, std::shared_ptr<const Method> method, Stage& st
   const Shape& strides = plan.placements[stage.intake.source].strides;
   const bool in_place =
       method->reads_in_place && stage.intake.nodes.empty() && strides[stage.lane_axis] == 1;
-  contraction.in_place = in_place ? strides : Shape{};
+  contraction.in_place = in_place ? Axes(strides) : Axes();
   contraction.depth_step = method->steps_through_depth
                                ? choose_depth_step(contraction, plan.machine)
                                : contraction.depth;
@@ -69,19 +72,31 @@ void adopt(const Schedule& plan, std::shared_ptr<const Method> method, Stage& st
 void choose_method(const Schedule& plan, const Machine& machine, const Policy& policy,
                    Stage& stage) {
   if (!stage.contraction) return choose_tile(plan, machine, stage);
-  Stage trial = stage;
-  stage.contraction->method = nullptr;
+  std::optional<Choice> best;
   double least = INFINITY;
-  for (const Offer& offer : offers(plan, trial, policy)) {
+  for (const Offer& offer : offers(plan, stage, policy)) {
     if (offer.is_forced) least = INFINITY;
-    for (const auto& method : shortlist(offer.methods, trial, machine, least * machine.threads)) {
-      adopt(plan, method, trial);
-      choose_tile(plan, machine, trial);
-      if (stage.layer().method && trial.cycles >= least) continue;
-      least = trial.cycles;
-      stage = trial;
+    for (const auto& method : shortlist(offer.methods, stage, machine, least * machine.threads)) {
+      adopt(plan, method, stage);
+      choose_tile(plan, machine, stage);
+      if (best && stage.cycles >= least) continue;
+      least = stage.cycles;
+      best = choice_of(stage);
     }
   }
+  if (best.value().method != stage.layer().method) follow(plan, best.value(), stage);
+}
+
+Choice choice_of(const Stage& stage) {
+  return {stage.layer().method, stage.tile, stage.task, stage.layer().loops, stage.cycles};
+}
+
+void follow(const Schedule& plan, const Choice& choice, Stage& stage) {
+  adopt(plan, choice.method, stage);
+  set_tile(plan.graph, choice.tile, stage);
+  stage.task = choice.task;
+  stage.contraction.value().loops = choice.loops;
+  stage.cycles = choice.cycles;
 }
 
 }  // namespace tailfuse::cpu

@@ -7,6 +7,7 @@ namespace tailfuse::cpu {
 namespace {
 
 constexpr int kMaxSteps = 96;  // Bounds the scratch memory of a tile, and the time to plan it.
+constexpr int kUsualSteps = 4;
 constexpr int kUndecided = -1;
 
 bool allows_lane_axis(const ir::Graph& graph, const Node& node, int axis) {
@@ -36,6 +37,7 @@ class Fusion {
   Fusion(const Schedule& plan, const Progress& progress, Id first_open, int lane_axis)
       : plan_(plan), graph_(plan.graph), progress_(progress), first_open_(first_open) {
     stage_.lane_axis = lane_axis;
+    stage_.steps.reserve(kUsualSteps);
   }
 
   Stage grow(Id seed) && {
@@ -104,10 +106,10 @@ class Fusion {
   int step_for(Id operand) {
     if (const int step = find(operand); step >= 0) return step;
     const bool constant = graph_[operand].op == Op::constant;
-    const Shape ones(stage_.domain.size(), 1);
+    const Axes ones(stage_.domain.size(), 1);
     stage_.steps.push_back({.action = constant ? Action::constant : Action::load,
                             .node = operand,
-                            .domain = constant ? ones : graph_[operand].shape,
+                            .domain = constant ? ones : Axes(graph_[operand].shape),
                             .scale = ones});
     return length(stage_.steps) - 1;
   }
@@ -117,7 +119,7 @@ class Fusion {
     Step step{.action = Action::map,
               .node = id,
               .domain = node.shape,
-              .scale = Shape(node.shape.size(), 1)};
+              .scale = Axes(node.shape.size(), 1)};
     if (node.kind() == Kind::contraction) {
       step.action = Action::contract;
       step.sliding = sliding_axes(graph_, node);
@@ -130,7 +132,7 @@ class Fusion {
     } else {
       for (const Id operand : node.operands) {
         step.operands.push_back(step_for(operand));
-        const Shape& scale = stage_.steps[step.operands.back()].scale;
+        const Axes& scale = stage_.steps[step.operands.back()].scale;
         for (int axis = 0; axis < node.rank(); ++axis)
           step.scale[axis] = std::max(step.scale[axis], scale[axis]);
       }

@@ -3,7 +3,7 @@
 namespace tailfuse::cpu {
 namespace {
 
-using Users = std::vector<std::vector<Id>>;
+using ir::Users;
 
 constexpr int kLongestIntake = 8;
 

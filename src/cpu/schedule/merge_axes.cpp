@@ -72,6 +72,11 @@ bool change_node(const ir::Graph& graph, Change change, Node& node) {
 
 std::optional<StridedGraph> changed(const ir::Graph& graph, const std::vector<Shape>& strides,
                                     Change change) {
+  // Most networks have such a node, and are spared the copying.
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::conv || graph[id].rank() != change.rank) continue;
+    if (change.groups > 0 || graph[graph[id].operands[1]].shape.back() > 1) return std::nullopt;
+  }
   StridedGraph result;
   std::vector<Id> ends = graph.sources();
   std::ranges::copy(graph.outputs(), std::back_inserter(ends));

@@ -41,8 +41,19 @@ void adopt(const Schedule& plan, std::shared_ptr<const Method> method, Stage& st
 void choose_method(const Schedule& plan, const Machine& machine, const Policy& policy,
                    Stage& stage);
 
+// What that has decided for a stage with a contraction. It also suits any stage that is alike.
+struct Choice {
+  std::shared_ptr<const Method> method;
+  Axes tile;
+  Axes task;
+  Loops loops;
+  double cycles;
+};
+Choice choice_of(const Stage& stage);
+void follow(const Schedule& plan, const Choice& choice, Stage& stage);
+
 // A box of about so many rows and columns in a linear layer's output, whose rows have many axes.
-Shape matrix_box(const Shape& domain, Index rows, Index columns);
+Axes matrix_box(const Axes& domain, Index rows, Index columns);
 
 // Gives the stage the cheapest tile that a local search finds.
 void choose_tile(const Schedule& plan, const Machine& machine, Stage& stage);
@@ -50,10 +61,10 @@ void choose_tile(const Schedule& plan, const Machine& machine, Stage& stage);
 void tile_for_threads(const Schedule& plan, const Machine& machine, Stage& stage);
 
 // Gives the stage this tile, enlarged as far as its steps require.
-void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage);
+void set_tile(const ir::Graph& graph, const Axes& tile, Stage& stage);
 
 // The same, with the choices and the cost that follow from the tile.
-void force_tile(const Schedule& plan, const Machine& machine, const Shape& tile, Stage& stage);
+void force_tile(const Schedule& plan, const Machine& machine, const Axes& tile, Stage& stage);
 
 // Lets a contraction write its tiles straight to the buffer of the stage's result, if the tail has
 // no windows and the result has whole cells side by side. The lines are then fetched while the

@@ -14,8 +14,10 @@ struct Policy {
   std::map<std::string, bool> forced{};  // The option `rewrites`.
   Use otherwise = Use::never;            // For what that does not name.
   bool writes_through = true;
-  bool frozen = false;           // Packing a param costs nothing, for it happens once.
-  bool probed = false;           // The last output is only tested for being finite.
+  bool frozen = false;  // Packing a param costs nothing, for it happens once.
+  bool probed = false;  // The last output is only tested for being finite.
+  bool hurries =
+      false;  // Shapes may change on each call, so a search must cost less than it gains.
   double most_error = INFINITY;  // Of a method.
   bool takes_any_tiles = false;  // A convolution may have to keep those of its bands.
 

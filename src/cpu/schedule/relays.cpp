@@ -62,18 +62,23 @@ class RelayFinder {
         graph_(plan.graph),
         forced_(forced),
         machine_(plan.machine.with_all_cores()),
-        by_rows_(plan.stages.size()) {
-    for (int s = 0; s < length(plan.stages); ++s) note_accesses(s);
-  }
+        by_rows_(plan.stages.size()) {}
 
   // From the last stage backwards, it finds the most that the stages from each one on can save.
   void run() {
+    if (!forced_ &&
+        std::ranges::none_of(plan_.stages, [&](const Stage& each) { return stores_much(each); }))
+      return;
     const int count = length(plan_.stages);
+    for (int s = 0; s < count; ++s) note_accesses(s);
     std::vector<double> saved(count + 1);
     std::vector<std::optional<Relay>> starting(count);
     for (int first = count - 1; first >= 0; --first) {
       saved[first] = saved[first + 1];
+      bool may_save = forced_;
       for (int last = first + 1; last < std::min(first + kLongestRelay, count); ++last) {
+        may_save = may_save || stores_much(plan_.stages[last - 1]);
+        if (!may_save) continue;
         std::optional<Relay> relay = outline(first, last);
         const double own = relay ? saved_cycles(*relay) : 0;
         if (own <= 0 || own + saved[last + 1] <= saved[first] || is_gauged(*relay)) continue;
@@ -147,20 +152,38 @@ class RelayFinder {
            !(stage.contraction && stage.layer().is_linear);
   }
 
+  // With less than this in a tray, nothing spills.
+  bool stores_much(const Stage& stage) const {
+    return std::ranges::any_of(stage.steps, [&](const Step& step) {
+      if (!step.stored || graph_[step.node].rank() <= kRowAxis) return false;
+      const Shape& shape = graph_[step.node].shape;
+      const double bytes = real(shape[0] * shape[kRowAxis]) *
+                           real(plan_.placements[step.node].strides[kRowAxis]) * sizeof(float);
+      return spilled(bytes / machine_.cores, real(machine_.l2_bytes)) > 0 ||
+             spilled(bytes, kSharedCacheBytes) > 0;
+    });
+  }
+
   // With a tray for all that the stages store, but for the last.
   std::optional<Relay> outline(int first, int last) {
     Relay relay{first, last};
     const Index samples = plan_.stages[last].domain[0];
+    const auto stays_inside = [&](const Step& step) {
+      if (!step.stored) return true;
+      const Home& home = home_of(step.node);
+      return home.may_be_carried && home.first_stage >= first && home.last_stage <= last &&
+             home.last_writer < home.first_reader;
+    };
     for (int s = first; s <= last; ++s) {
       const Stage& stage = plan_.stages[s];
-      if (!may_be_link(stage) || stage.domain[0] != samples) return std::nullopt;
-      for (const Step& step : stage.steps) {
-        if (s == last || !step.stored || relay.tray_of(step.node) >= 0) continue;
-        const Home& home = home_of(step.node);
-        if (!home.may_be_carried || home.first_stage < first || home.last_stage > last ||
-            home.last_writer >= home.first_reader)
-          return std::nullopt;
-        relay.trays.push_back({home.values, graph_[step.node].shape[kRowAxis],
+      if (!may_be_link(stage) || stage.domain[0] != samples ||
+          (s < last && !std::ranges::all_of(stage.steps, stays_inside)))
+        return std::nullopt;
+    }
+    for (int s = first; s < last; ++s) {
+      for (const Step& step : plan_.stages[s].steps) {
+        if (!step.stored || relay.tray_of(step.node) >= 0) continue;
+        relay.trays.push_back({home_of(step.node).values, graph_[step.node].shape[kRowAxis],
                                plan_.placements[step.node].strides[kRowAxis]});
       }
     }
@@ -193,7 +216,7 @@ class RelayFinder {
     for (int s = relay.first; s <= relay.last; ++s) {
       if (!by_rows_[s].steps.empty()) continue;
       Stage& stage = by_rows_[s] = plan_.stages[s];
-      Shape tile = stage.domain;
+      Axes tile = stage.domain;
       tile[0] = tile[kRowAxis] = 1;
       const auto least = static_cast<Index>(machine_.costs->relay.least_positions);
       tile[kRowAxis] = std::min(ceil_div(least, element_count(tile) / tile[1]),

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cpu/schedule/passes.h"
+#include "cpu/schedule/precedents.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -73,16 +74,17 @@ class Scheduler {
 
   // Weighs closing every reduction inside a tile against opening them from one of them on. What
   // a stage lacks of `whole` counts too.
-  Stage best_reach(Id seed, const Stage& whole, bool is_planar) const {
+  Stage best_reach(Id seed, const Stage& whole, bool is_planar) {
     // How results round depends on this choice, on the method, and on some tiles.
     const Machine all_cores = plan_.machine.with_all_cores();
     const auto finished = [&](Stage stage) {
-      choose_method(plan_, all_cores, policy_, stage);
+      precedents_.choose(plan_, stage);
       if (stage.steps.size() < whole.steps.size() || std::ranges::any_of(stage.steps, &Step::open))
         stage.cycles += deferred_cycles(whole, stage, all_cores);
       return stage;
     };
-    const Stage closed = is_planar ? fuse(plan_, progress_, seed, graph_.size(), true) : whole;
+    const Stage planar = is_planar ? fuse(plan_, progress_, seed, graph_.size(), true) : Stage{};
+    const Stage& closed = is_planar ? planar : whole;
     Stage best = finished(closed);
     for (const Step& step : closed.steps) {
       if (step.action != Action::reduce || step.operands.size() > 1) continue;
@@ -107,7 +109,7 @@ class Scheduler {
            });
   }
 
-  Stage best_stage(Id seed) const {
+  Stage best_stage(Id seed) {
     const Stage whole = fuse(plan_, progress_, seed, graph_.size(), false);
     Stage best = best_reach(seed, whole, false);
     if (may_be_planar(whole) && !is_forced(best)) {
@@ -120,13 +122,15 @@ class Scheduler {
   }
 
   bool is_forced(const Stage& stage) const {
-    return std::ranges::any_of(offers(plan_, stage, policy_), &Offer::is_forced);
+    return !policy_.forced.empty() &&
+           std::ranges::any_of(offers(plan_, stage, policy_), &Offer::is_forced);
   }
 
   Schedule& plan_;
   const ir::Graph& graph_;
   const Policy& policy_;
   Progress progress_;
+  Precedents precedents_;
 };
 
 }  // namespace

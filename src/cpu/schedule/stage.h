@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/axes.h"
 #include "cpu/contraction/method.h"
 
 namespace tailfuse::cpu {
@@ -26,10 +27,10 @@ struct Step {
   bool open = false;
   // The tiles divide `domain` among them, `share` to each. It is the node's shape, or for an open
   // reduction that of its operand.
-  Shape domain{};
-  Shape share{};
-  Shape lead{};            // By how much the first tile falls short of its share.
-  Shape scale{};           // How far the windows before this step have shrunk each axis.
+  Axes domain{};
+  Axes share{};
+  Axes lead{};             // By how much the first tile falls short of its share.
+  Axes scale{};            // How far the windows before this step have shrunk each axis.
   int slot = -1;           // Which of a thread's scratch buffers holds the result.
   int overwrites = -1;     // The operand step whose place the result takes, if any.
   bool kept = false;       // Nothing overwrites the result, so the next tile may reuse it.
@@ -61,8 +62,8 @@ struct Contraction {
   bool is_planar = false;  // The lanes hold positions along the last axis, and not channels.
   bool frozen = false;     // Its weights are packed once for all calls.
   // The strides of the input and of the result, where it uses them as they lie in memory.
-  Shape in_place{};
-  Shape through{};
+  Axes in_place{};
+  Axes through{};
   Finish finish{};
   std::shared_ptr<const Method> method{};
   Loops loops{};
@@ -75,10 +76,10 @@ struct Stage {
   int lane_axis = 0;
   bool has_whole_rows = false;  // In its tiles, the slabs of a position lie side by side.
   int slots = 0;
-  Shape domain{};  // The shape that the first computed step makes or reads.
-  Shape tile{};
-  Shape tile_counts{};
-  Shape task{};  // So many tiles along each axis share work, and so stay on one thread.
+  Axes domain{};  // The shape that the first computed step makes or reads.
+  Axes tile{};
+  Axes tile_counts{};
+  Axes task{};  // So many tiles along each axis share work, and so stay on one thread.
   std::vector<Range> bands{};  // If there are any, the tasks of each end before the next start.
   double cycles = 0;           // The cost model's estimate.
 

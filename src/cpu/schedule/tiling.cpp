@@ -17,8 +17,8 @@ Index lead_along(const Stage& stage, int axis) {
 }
 
 // The least tile extent on each axis. Larger extents are multiples of it, or the whole axis.
-Shape granules(const ir::Graph& graph, const Stage& stage) {
-  Shape granule(stage.domain.size(), 1);
+Axes granules(const ir::Graph& graph, const Stage& stage) {
+  Axes granule(stage.domain.size(), 1);
   granule[stage.lane_axis] = kCell;
   for (const Step& step : stage.steps) {
     const Node& node = graph[step.node];
@@ -47,22 +47,22 @@ Shape granules(const ir::Graph& graph, const Stage& stage) {
   return granule;
 }
 
-void apply_tile(const Shape& tile, Stage& stage) {
-  stage.tile = tile;
-  stage.tile_counts.assign(tile.size(), 1);
-  stage.task.assign(tile.size(), 1);
+void cut_axis(int axis, Index extent, Stage& stage) {
+  const bool is_cut = extent < stage.domain[axis];
+  const Index lead = is_cut ? lead_along(stage, axis) : 0;
+  stage.tile[axis] = extent;
+  Index& count = stage.tile_counts[axis] = 1;
   for (Step& step : stage.steps) {
-    step.share = step.domain;
-    step.lead.assign(tile.size(), 0);
-    for (int axis = 0; axis < stage.rank(); ++axis) {
-      if (tile[axis] >= stage.domain[axis]) continue;
-      step.share[axis] = std::max<Index>(1, tile[axis] / step.scale[axis]);
-      if (step.domain[axis] == stage.domain[axis]) step.lead[axis] = lead_along(stage, axis);
-      if (!step.stored) continue;
-      Index& count = stage.tile_counts[axis];
-      count = std::max(count, owner_count(step, axis));
-    }
+    step.share[axis] = is_cut ? std::max<Index>(1, extent / step.scale[axis]) : step.domain[axis];
+    step.lead[axis] = step.domain[axis] == stage.domain[axis] ? lead : 0;
+    if (is_cut && step.stored) count = std::max(count, owner_count(step, axis));
   }
+}
+
+void apply_tile(const Axes& tile, Stage& stage) {
+  stage.tile = stage.tile_counts = stage.task = Axes(tile.size(), 1);
+  for (Step& step : stage.steps) step.share = step.lead = stage.task;
+  for (int axis = 0; axis < stage.rank(); ++axis) cut_axis(axis, tile[axis], stage);
 }
 
 void follow(const Estimate& estimate, Stage& stage) {
@@ -77,36 +77,30 @@ class Search {
       : stage_(stage),
         model_(plan, stage, machine),
         threads_(machine.threads),
-        granule_(granules(plan.graph, stage)),
-        extents_(stage.rank()) {
+        granule_(granules(plan.graph, stage)) {
+    apply_tile(stage.domain, stage);
+    seen_.reserve(48);
     for (int axis = 0; axis < stage.rank(); ++axis) {
       const Index whole = stage.domain[axis];
       const Index covered = whole + lead_along(stage, axis);
       // About twice the last each time, and evened out so that the last tile is not a sliver.
-      for (Index wanted = granule_[axis]; extents_[axis].empty() || extents_[axis].back() < whole;
-           wanted *= 2) {
+      Index* const extents = extents_[axis].data();
+      Index& count = counts_[axis];
+      for (Index wanted = granule_[axis]; count == 0 || extents[count - 1] < whole; wanted *= 2) {
         const Index even =
             std::min(round_up(ceil_div(covered, ceil_div(covered, wanted)), granule_[axis]), whole);
-        if (!contains(extents_[axis], even)) extents_[axis].push_back(even);
+        if (count == 0 || extents[count - 1] != even) extents[count++] = even;
       }
     }
   }
 
-  void run() {
-    // Grow from the least tile, by the best doubling each time even where that is a loss.
-    Shape choice(extents_.size(), 0);
-    Candidate best{choice, cost(choice)};
-    for (int losses = 0; losses < kPatience;) {
-      const Candidate next = best_neighbour(choice, false);
-      if (next.choice.empty()) break;
-      choice = next.choice;
-      losses = next.cycles < best.cycles ? 0 : losses + 1;
-      if (losses == 0) best = next;
-    }
-    // Then trade one axis against another.
-    for (Candidate next = best_neighbour(best.choice, true); next.cycles < best.cycles;
-         next = best_neighbour(best.choice, true)) {
-      best = next;
+  // With a hint, a stage that is too short to pay for more takes the best tile near that.
+  void run(const Axes& hint) {
+    Candidate best;
+    if (length(hint) == stage_.rank()) best = climb(nearest(hint));
+    if (best.cycles > kCyclesWorthSearching) {
+      const Candidate found = climb(grow());
+      if (found.cycles < best.cycles || best.choice.empty()) best = found;
     }
     cost(best.choice);
     if (threads_ >= kManyThreads) fill_last_round();
@@ -115,14 +109,57 @@ class Search {
  private:
   static constexpr int kPatience = 4;
   static constexpr int kManyThreads = 4;
+  static constexpr double kCyclesWorthSearching = 1e6;
 
   struct Candidate {
-    Shape choice{};  // An index into each axis's extents.
+    Axes choice{};  // An index into each axis's extents.
     double cycles = INFINITY;
   };
 
-  double cost(const Shape& choice) {
-    Shape tile(choice.size());
+  // From the least tile, by the best doubling each time even where that is a loss.
+  Candidate grow() {
+    Axes choice(stage_.rank(), 0);
+    Candidate best{choice, cost(choice)};
+    for (int losses = 0; losses < kPatience;) {
+      const Candidate next = best_neighbour(choice, false);
+      if (next.choice.empty()) break;
+      choice = next.choice;
+      losses = next.cycles < best.cycles ? 0 : losses + 1;
+      if (losses == 0) best = next;
+    }
+    return best;
+  }
+
+  // It also trades one axis against another.
+  Candidate climb(Candidate best) {
+    for (Candidate next = best_neighbour(best.choice, true); next.cycles < best.cycles;
+         next = best_neighbour(best.choice, true)) {
+      best = next;
+    }
+    return best;
+  }
+
+  // With as many tiles along each axis.
+  Candidate nearest(const Axes& counts) {
+    Axes choice = counts;
+    for (int axis = 0; axis < stage_.rank(); ++axis) {
+      const auto all = std::span(extents_[axis]).first(counts_[axis]);
+      const Index wanted = ceil_div(stage_.domain[axis], counts[axis]);
+      choice[axis] = std::ranges::lower_bound(all, wanted) - all.begin();
+    }
+    return {choice, known_cost(choice)};
+  }
+
+  // Unlike `cost`, it may leave the stage with another tile.
+  double known_cost(const Axes& choice) {
+    std::uint64_t key = 0;
+    for (const Index index : choice) key = key << 8 | index;
+    const auto found = std::ranges::find_if(seen_, [&](auto each) { return each.first == key; });
+    return (found != seen_.end() ? *found : seen_.emplace_back(key, cost(choice))).second;
+  }
+
+  double cost(const Axes& choice) {
+    Axes tile = choice;
     for (int axis = 0; axis < length(choice); ++axis) tile[axis] = extents_[axis][choice[axis]];
     return cost_of(tile);
   }
@@ -132,8 +169,8 @@ class Search {
   void fill_last_round() {
     const Index tasks = stage_.task_count();
     if (tasks > Index{4} * threads_) return;
-    const Shape found = stage_.tile;
-    Shape best = found;
+    const Axes found = stage_.tile;
+    Axes best = found;
     double least = stage_.cycles;
     const auto cut = [&](Index axis, Index count) {
       const Index whole = stage_.domain[axis];
@@ -143,7 +180,7 @@ class Search {
     for (const Index lanes :
          {found[lane], cut(lane, 2 * ceil_div(stage_.domain[lane], found[lane]))}) {
       for (int axis = 0; axis < stage_.rank(); ++axis) {
-        Shape tile = found;
+        Axes tile = found;
         tile[lane] = lanes;
         Index others = 1;
         for (int a = 0; a < stage_.rank(); ++a)
@@ -160,23 +197,25 @@ class Search {
     cost_of(best);
   }
 
-  double cost_of(const Shape& tile) {
-    apply_tile(tile, stage_);
+  double cost_of(const Axes& tile) {
+    for (int axis = 0; axis < stage_.rank(); ++axis) {
+      if (tile[axis] != stage_.tile[axis]) cut_axis(axis, tile[axis], stage_);
+    }
     follow(model_.estimate(stage_), stage_);
     return stage_.cycles;
   }
 
-  Candidate best_neighbour(const Shape& from, bool may_shrink) {
+  Candidate best_neighbour(const Axes& from, bool may_shrink) {
     constexpr int kNone = -1;
     Candidate best;
     for (int up = length(from) - 1; up >= kNone; --up) {
-      if (up != kNone && from[up] + 1 == length(extents_[up])) continue;
+      if (up != kNone && from[up] + 1 == counts_[up]) continue;
       for (int down = kNone; down < (may_shrink ? length(from) : 0); ++down) {
         if (down == up || (down != kNone && from[down] == 0)) continue;
-        Shape choice = from;
+        Axes choice = from;
         if (up != kNone) ++choice[up];
         if (down != kNone) --choice[down];
-        if (const double cycles = cost(choice); cycles < best.cycles) best = {choice, cycles};
+        if (const double cycles = known_cost(choice); cycles < best.cycles) best = {choice, cycles};
       }
     }
     return best;
@@ -185,14 +224,17 @@ class Search {
   Stage& stage_;
   CostModel model_;
   int threads_;
-  Shape granule_;
-  std::vector<Shape> extents_;
+  Axes granule_;
+  static_assert(kMaxElements <= Index{1} << 48);
+  std::array<std::array<Index, 52>, kMaxRank> extents_;  // Ascending.
+  Extents counts_{};                                     // Of those.
+  std::vector<std::pair<std::uint64_t, double>> seen_;  // Choices, a byte for each axis, and costs.
 };
 
 }  // namespace
 
-Shape matrix_box(const Shape& domain, Index rows, Index columns) {
-  Shape box = domain;
+Axes matrix_box(const Axes& domain, Index rows, Index columns) {
+  Axes box = domain;
   box.back() = std::min(columns, domain.back());
   for (int axis = length(box) - 2; axis >= 0; --axis) {
     box[axis] = ceil_div(domain[axis], ceil_div(domain[axis], std::max<Index>(rows, 1)));
@@ -202,7 +244,11 @@ Shape matrix_box(const Shape& domain, Index rows, Index columns) {
 }
 
 void choose_tile(const Schedule& plan, const Machine& machine, Stage& stage) {
-  if (!stage.has_blocks()) return Search(plan, machine, stage).run();
+  if (!stage.has_blocks()) {
+    Axes hint = stage.tile_counts;  // That of another method.
+    if (hint.empty() && !plan.stages.empty()) hint = plan.stages.back().tile_counts;
+    return Search(plan, machine, stage).run(plan.policy.hurries ? hint : Axes());
+  }
 
   // Small, square tiles leave a free choice of block.
   constexpr Index kTileFloats = 16384;
@@ -218,13 +264,13 @@ void tile_for_threads(const Schedule& plan, const Machine& machine, Stage& stage
   if (machine.threads != machine.cores && !bears_on_rounding) choose_tile(plan, machine, stage);
 }
 
-void force_tile(const Schedule& plan, const Machine& machine, const Shape& tile, Stage& stage) {
+void force_tile(const Schedule& plan, const Machine& machine, const Axes& tile, Stage& stage) {
   set_tile(plan.graph, tile, stage);
   follow(CostModel(plan, stage, machine).estimate(stage), stage);
 }
 
-void set_tile(const ir::Graph& graph, const Shape& tile, Stage& stage) {
-  Shape valid = granules(graph, stage);
+void set_tile(const ir::Graph& graph, const Axes& tile, Stage& stage) {
+  Axes valid = granules(graph, stage);
   for (int axis = 0; axis < stage.rank(); ++axis) {
     valid[axis] = std::min(round_up(tile[axis], valid[axis]), stage.domain[axis]);
   }

@@ -211,7 +211,7 @@ void Interpreter::place(int s, const Box& box) {
   } else if (s == 0 && result_ != nullptr) {
     state.tile = layout_.in_memory(box, *result_);
   } else if (!step.absorbed) {
-    state.tile = layout_.make(box, step.open ? node.shape : step.domain, slots_[step.slot]);
+    state.tile = layout_.make(box, step.open ? Axes(node.shape) : step.domain, slots_[step.slot]);
   }
 }
 

@@ -4,7 +4,7 @@
 
 namespace tailfuse::cpu {
 
-Tile TileLayout::make(const Box& box, const Shape& shape, Scratch& scratch) const {
+Tile TileLayout::make(const Box& box, const Axes& shape, Scratch& scratch) const {
   Tile tile{.box = box};
   Index floats = kCell;
   for (int level = rank_ - 1; level >= 0; --level) {

@@ -69,7 +69,7 @@ class TileLayout {
   }
 
   // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
-  Tile make(const Box& box, const Shape& shape, Scratch& scratch) const;
+  Tile make(const Box& box, const Axes& shape, Scratch& scratch) const;
   bool has_adjacent_lanes(Tensor tensor) const {
     return (*tensor.strides)[lane_axis_] == 1 && tensor.channel_offsets == nullptr;
   }

@@ -33,7 +33,7 @@ Stage grow(const Progress& progress, Id seed, const std::function<bool(Id)>& acc
     candidates.insert(progress.agenda.users(id).begin(), progress.agenda.users(id).end());
   }
   for (Step& step : stage.steps) {
-    const std::vector<Id>& users = progress.agenda.users(step.node);
+    const std::span<const Id> users = progress.agenda.users(step.node);
     step.stored = computes(step) && (progress.plan.placements[step.node].buffer >= 0 ||
                                      users.empty() || !std::ranges::all_of(users, has));
   }

@@ -76,7 +76,11 @@ void PairContractor::restart() {
 }
 
 void PairContractor::place_rows() {
+  std::size_t rows = 0;
+  for (const Phase& phase : phases_.all()) rows += phase.rows.size();
   outs_.clear();
+  outs_.reserve(rows);
+  starts_.reserve(rows);
   for (const Phase& phase : phases_.all()) {
     for (const Row& row : phase.rows) outs_.push_back(row.out);
   }

@@ -27,7 +27,7 @@ class Streamed final : public Method {
   }
 
   std::string describe(const Stage& stage) const override {
-    Shape block = stage.domain;
+    Axes block = stage.domain;
     for (int a = 0; a < stage.rank(); ++a)
       block[a] = std::min(block[a], stage.tile[a] * stage.task[a]);
     if (levels_ == 0) return concat("streamed weights, in blocks of ", block);
@@ -107,6 +107,11 @@ class Streamed final : public Method {
         .loops = {.depth = std::max<Index>(fits / kPassDepth, 1) * kPassDepth}};
   }
 
+  double rough_cycles(const Stage& stage, const Machine& machine) const override {
+    const double products = real(element_count(stage.domain)) * real(stage.layer().depth);
+    return levels_ > 0 ? 0 : products / machine.vector_width / 2;
+  }
+
   bool packs(const Stage&) const override { return false; }
 
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
@@ -129,6 +134,13 @@ Methods offer_levels(const Schedule& plan, const Stage& stage, int least, int mo
                        std::ranges::count(stage.steps, Action::window, &Step::action) == 0;
   Methods methods;
   const Index rows = element_count(stage.domain) / std::max<Index>(stage.domain.back(), 1);
+  // No level pays on smaller parts, which take long to find out.
+  constexpr Index kLeastRows = 32;
+  constexpr Index kLeastChannels = 128;
+  if (plan.policy.hurries && plan.policy.use("strassen") != Use::wherever_possible) {
+    const Index channels = std::min(stage.layer().depth, stage.domain.back());
+    while (most > 0 && (rows < kLeastRows << most || channels < kLeastChannels << most)) --most;
+  }
   for (const bool pairs : paired::variants(plan, least > 0 && rows > kMostDotRows)) {
     for (int levels = least; applies && levels <= most; ++levels)
       methods.push_back(std::make_shared<Streamed>(stage.layer(), levels, pairs));

@@ -83,7 +83,7 @@ bool BlockContractor::looks_hopeless() const {
 void BlockContractor::repair() {
   Shape counts(layout_.rank());
   for (int axis = 0; axis < layout_.rank(); ++axis) counts[axis] = block_.box[axis].size();
-  const Shape piece = matrix_box(counts, 64, 256);
+  const Axes piece = matrix_box(counts, 64, 256);
   for (int axis = 0; axis < layout_.rank(); ++axis)
     counts[axis] = ceil_div(counts[axis], piece[axis]);
   Shape index(layout_.rank(), 0);

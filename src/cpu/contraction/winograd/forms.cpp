@@ -33,24 +33,37 @@ std::optional<Cut> cut(const Sliding& sliding, Index outputs) {
              .first_input = first + 2 - taps};
 }
 
-double growth_along(const Cut& axis) {
-  const auto n = static_cast<int>(axis.points());
+// The variance at the worst output, for each tap.
+constexpr double variance_of(int outputs, int taps) {
+  const int n = outputs + taps - 1;
   const Matrix input = input_matrix(n);
-  const Matrix weight = evaluation_matrix(n, static_cast<int>(axis.taps));
-  const Matrix output = evaluation_matrix(n, static_cast<int>(axis.outputs));
+  const Matrix weight = evaluation_matrix(n, taps);
+  const Matrix output = evaluation_matrix(n, outputs);
   const auto energy = [](const auto& row) {
     double sum = 0;
     for (const double x : row) sum += x * x;
     return sum;
   };
   double worst = 0;
-  for (Index j = 0; j < axis.outputs; ++j) {
+  for (int j = 0; j < outputs; ++j) {
     double variance = 0;
     for (int i = 0; i < n; ++i)
       variance += output[i][j] * output[i][j] * energy(weight[i]) * energy(input[i]);
     worst = std::max(worst, variance);
   }
-  return std::sqrt(worst / static_cast<double>(axis.taps));
+  return worst / taps;
+}
+
+double growth_along(const Cut& axis) {
+  static constexpr auto kVariances = [] {
+    std::array<std::array<double, kMostPoints>, kMostPoints> all{};
+    for (int outputs = 2; outputs < kMostPoints; ++outputs) {
+      for (int taps = 2; outputs + taps - 1 <= kMostPoints; ++taps)
+        all[outputs][taps] = variance_of(outputs, taps);
+    }
+    return all;
+  }();
+  return std::sqrt(kVariances[axis.outputs][axis.taps]);
 }
 
 // Adds every way to finish `form`, which has the first axes.
