@@ -115,16 +115,31 @@ class Pool {
         best = block;
     }
     if (best == idle_.end()) {
-      // The new block can serve whatever the smaller ones did, so it takes their place.
-      shrink_to(
-          std::min(usage_.idle - std::min(usage_.idle, bytes), limit_ - std::min(limit_, bytes)));
-      return map_huge_pages(bytes);
+      float* const data = map_huge_pages(bytes);
+      if (data != nullptr) move_idle_pages({reinterpret_cast<char*>(data), bytes});
+      shrink_to(limit_ - std::min(limit_, bytes));
+      return data;
     }
     auto* const data = reinterpret_cast<float*>(best->data);
     *best = {best->data + bytes, best->bytes - bytes};
     if (best->bytes == 0) idle_.erase(best);
     usage_.idle -= bytes;
     return data;
+  }
+
+  // A new block can serve whatever the smaller ones did, so it takes their place. And as their
+  // pages are warm, a buffer that grows a little from call to call pays only for what is new.
+  void move_idle_pages(Block to) {
+    while (to.bytes > 0 && !idle_.empty()) {
+      Block& from = idle_.front();
+      // One at a time, since no call can move parts of two mappings.
+      if (mremap(from.data, kHugePage, kHugePage, MREMAP_MAYMOVE | MREMAP_FIXED, to.data) ==
+          MAP_FAILED)
+        munmap(from.data, kHugePage);
+      for (Block* each : {&from, &to}) *each = {each->data + kHugePage, each->bytes - kHugePage};
+      usage_.idle -= kHugePage;
+      if (from.bytes == 0) idle_.erase(idle_.begin());
+    }
   }
 
   // Takes them off the list.

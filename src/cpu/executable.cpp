@@ -292,7 +292,9 @@ Report Executable::run(std::span<float* const> buffers, int threads, WeightStore
   const auto run_call = [&] { report = own.front().run(buffers, frozen, timing); };
   keep_threads_for(keeps_threads_ ? threads : 1, std::cref(run_call));
   const std::scoped_lock lock(mutex_);
-  idle_.splice(idle_.begin(), own, own.begin());
+  // Most new shapes never come again, and the next one can use this memory while it is warm.
+  if (std::exchange(has_run_, true) || !plan_.policy.hurries)
+    idle_.splice(idle_.begin(), own, own.begin());
   return report;
 }
 

@@ -45,6 +45,7 @@ class Executable {
   mutable std::deque<Ladder> ladders_;  // For each stage; they lock themselves.
   mutable std::mutex mutex_;
   mutable std::list<Call> idle_;
+  mutable bool has_run_ = false;
 };
 
 }  // namespace tailfuse::cpu

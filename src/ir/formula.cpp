@@ -264,6 +264,14 @@ bool Requirement::is_certain() const {
   return least > 0 || most < 0 || formula_.common_divisor() > 1;
 }
 
+bool Requirement::implies(const Requirement& other) const {
+  // The other's value where this one's is 0.
+  const Index value = other.formula_.constant_ - formula_.constant_;
+  if (relation_ == Relation::unequal || other.relation_ == Relation::equal) return false;
+  if (other.relation_ == Relation::at_least) return value >= 0;
+  return relation_ == Relation::equal ? value != 0 : value > 0;
+}
+
 std::string Requirement::text(std::span<const std::string> names) const {
   std::vector<Formula::Term> added;
   for (const Formula::Term& term : formula_.terms()) {

@@ -106,6 +106,8 @@ class Requirement {
   const Formula& formula() const { return formula_; }
   bool holds(const Shape& sizes) const;
   bool is_certain() const;  // Where no dimension is 0.
+  // The other's formula must differ only in its constant.
+  bool implies(const Requirement& other) const;
   std::string text(std::span<const std::string> names) const;
   auto operator<=>(const Requirement&) const = default;
 

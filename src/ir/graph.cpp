@@ -32,13 +32,13 @@ Id BasicGraph<Extent>::add(Node node) {
 template <class Extent>
 Id BasicGraph<Extent>::add_from(const BasicGraph& other, Id id) {
   if (!names_) names_ = other.names_;
-  return append(other.nodes_[id]);
+  return append(other.nodes_[id], names_ != other.names_);
 }
 
 template <class Extent>
-Id BasicGraph<Extent>::append(std::shared_ptr<Node> node) {
+Id BasicGraph<Extent>::append(std::shared_ptr<Node> node, bool may_add_name) {
   if (node->kind() == Kind::source) sources_.push_back(size());
-  if (!node->name.empty()) add_name(node->name);
+  if (may_add_name && !node->name.empty()) add_name(node->name);
   nodes_.push_back(std::move(node));
   return size() - 1;
 }

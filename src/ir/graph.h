@@ -105,8 +105,11 @@ class BasicGraph {
   void rename(Id id, const std::string& name);
 
   const Node& operator[](Id id) const { return *nodes_[id]; }
-  // The graph is then good only for taking its other nodes, and must have no copy.
-  Node take(Id id) { return std::move(*nodes_[id]); }
+  // Gives a node the operands that it has in another graph. This one must have no copy, and is then
+  // good only for `add_from`.
+  void renumber_operands(Id id, const std::vector<Id>& moved) {
+    for (Id& operand : nodes_[id]->operands) operand = moved[operand];
+  }
   Id size() const { return length(nodes_); }
   const std::vector<Id>& sources() const { return sources_; }
   const std::vector<Id>& outputs() const { return outputs_; }
@@ -133,7 +136,7 @@ class BasicGraph {
  private:
   using Names = std::unordered_set<std::string>;
 
-  Id append(std::shared_ptr<Node> node);
+  Id append(std::shared_ptr<Node> node, bool may_add_name = true);
   bool has_name(const std::string& name) const { return names_ && names_->contains(name); }
   void add_name(const std::string& name);
   void check_new_name(const std::string& name) const;

@@ -8,6 +8,7 @@
 
 #include <ostream>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "ir/formula.h"
@@ -119,9 +120,9 @@ class Trace {
 
   const std::vector<std::string>& names() const { return names_; }
   const Shape& values() const { return values_; }
-  const std::set<Requirement>& requirements() const { return requirements_; }
+  std::vector<Requirement> requirements() const;
   // What was compared last, which says whose fault an error may be. It is then forgotten.
-  Formula take_latest() { return std::exchange(latest_, {}); }
+  Formula take_latest();
 
   // While it lives, nothing is required. It is for checks that are made again for each shape.
   class Pause {
@@ -142,7 +143,8 @@ class Trace {
   std::vector<std::string> names_;
   Shape values_;
   std::set<Requirement> requirements_;
-  Formula latest_;
+  std::set<std::tuple<Formula, Formula, Requirement::Relation>> compared_;  // Most are, many times.
+  std::pair<Formula, Formula> latest_;
   bool is_paused_ = false;
 };
 

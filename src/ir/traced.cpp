@@ -81,9 +81,7 @@ Graph settled(const TracedGraph& graph) {
   }
   copy_ends(graph, result);
   if (const Trace* const trace = graph.trace) {
-    result.dimensions = {trace->names(),
-                         trace->values(),
-                         {trace->requirements().begin(), trace->requirements().end()}};
+    result.dimensions = {trace->names(), trace->values(), trace->requirements()};
   }
   return result;
 }

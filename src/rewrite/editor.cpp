@@ -34,6 +34,10 @@ std::vector<int> live_uses(const TracedGraph& graph, const std::vector<Id>& watc
 
 }  // namespace
 
+Editor::Editor(Draft& draft) : draft_(draft), by_hash_(2 * draft.graph.size() + 1, -1) {
+  graph_.trace = draft.graph.trace;
+}
+
 void Editor::apply(Rule rule, Draft& draft) {
   if (copy_live_nodes(rule, draft)) copy_live_nodes(nullptr, draft);
 }
@@ -46,8 +50,8 @@ bool Editor::copy_live_nodes(Rule rule, Draft& draft) {
   std::vector<Id> moved(old.size(), -1);
   for (Id id = 0; id < old.size(); ++id) {
     if (uses[id] == 0 && old[id].kind() != Kind::source) continue;
-    Node node = old.take(id);
-    for (Id& operand : node.operands) operand = moved[operand];
+    old.renumber_operands(id, moved);
+    const Node& node = old[id];
     if (!node.operands.empty()) editor.at_stake_ = node.operands[0];
     editor.origin_ = editor.contraction_origin_ = node.origin;
     for (const Id operand : node.operands) {
@@ -55,7 +59,8 @@ bool Editor::copy_live_nodes(Rule rule, Draft& draft) {
         editor.contraction_origin_ = editor.graph_[operand].origin;
     }
     const std::optional<Id> replacement = rule != nullptr ? rule(editor, node) : std::nullopt;
-    moved[id] = replacement ? *replacement : editor.add(std::move(node), true);
+    const std::optional<Id> found = replacement ? replacement : editor.find_equal(node);
+    moved[id] = found ? *found : editor.enter(editor.graph_.add_from(old, id));
     has_changed = has_changed || replacement || editor.graph_.size() != id + 1;
     editor.users_[moved[id]] += uses[id];
   }
@@ -69,19 +74,28 @@ bool Editor::copy_live_nodes(Rule rule, Draft& draft) {
   return has_changed;
 }
 
-Id Editor::add(Node node, bool is_inferred) {
-  if (node.kind() != Kind::source) {
-    const auto [first, last] = by_hash_.equal_range(hash(node));
-    for (auto entry = first; entry != last; ++entry) {
-      if (same(graph_[entry->second], node)) return entry->second;
-    }
-    by_hash_.emplace(hash(node), graph_.size());
+std::optional<Id> Editor::find_equal(const Node& node) const {
+  if (node.kind() == Kind::source) return std::nullopt;
+  for (Id id = by_hash_[hash(node) % by_hash_.size()]; id >= 0; id = earlier_[id]) {
+    if (same(graph_[id], node)) return id;
   }
-  if (node.origin < 0)
-    node.origin = node.kind() == Kind::contraction ? contraction_origin_ : origin_;
+  return std::nullopt;
+}
+
+Id Editor::enter(Id id) {
+  const Node& node = graph_[id];
+  const bool may_repeat = node.kind() != Kind::source;
+  earlier_.push_back(may_repeat ? std::exchange(by_hash_[hash(node) % by_hash_.size()], id) : -1);
   users_.push_back(0);
   made_of_params_.push_back(is_made_of_params(node, made_of_params_));
-  return is_inferred ? graph_.add_inferred(std::move(node)) : graph_.add(std::move(node));
+  return id;
+}
+
+Id Editor::add(Node node) {
+  if (const std::optional<Id> equal = find_equal(node)) return *equal;
+  if (node.origin < 0)
+    node.origin = node.kind() == Kind::contraction ? contraction_origin_ : origin_;
+  return enter(graph_.add(std::move(node)));
 }
 
 Id Editor::add(Op op, std::vector<Id> operands, Attributes attributes) {

@@ -8,7 +8,6 @@
 
 #include <optional>
 #include <set>
-#include <unordered_map>
 #include <utility>
 
 #include "ir/traced.h"
@@ -57,7 +56,7 @@ class Editor {
   bool may_alter_operands(const Node& node) const;
 
   // Each of these returns an equal node instead, if there is one.
-  Id add(Node node) { return add(std::move(node), false); }
+  Id add(Node node);
   Id add(Op op, std::vector<Id> operands, Attributes attributes = {});
   Id constant(double value);
   Id reshape(Id id, const Sizes& shape);
@@ -70,10 +69,11 @@ class Editor {
   void note(std::string text) { draft_.notes.push_back(std::move(text)); }
 
  private:
-  explicit Editor(Draft& draft) : draft_(draft) { graph_.trace = draft.graph.trace; }
+  explicit Editor(Draft& draft);
   // Returns whether it has done more than copy.
   static bool copy_live_nodes(Rule rule, Draft& draft);
-  Id add(Node node, bool is_inferred);
+  std::optional<Id> find_equal(const Node& node) const;
+  Id enter(Id id);  // A node that the graph has just got.
   bool is_watched(Id id) const { return watched_.contains(id); }
 
   Draft& draft_;
@@ -85,7 +85,9 @@ class Editor {
   TracedGraph graph_;
   std::vector<int> users_;
   std::vector<bool> made_of_params_;
-  std::unordered_multimap<std::size_t, Id> by_hash_;
+  // The latest node with each hash, and for each node the one before it.
+  std::vector<Id> by_hash_;
+  std::vector<Id> earlier_;
 };
 
 // Whether a map's operand, broadcast to `rank`, changes along any of `axes`.

@@ -132,6 +132,17 @@ def _affine(b: Builder, result: Tensor) -> Tensor | None:
     return None
 
 
+# By the last op of each.
+_PATTERNS = {
+    "mul": [_gated, _affine],
+    "add": [_affine],
+    "div": [_layer_norm],
+    "reshape": [_group_norm],
+}
+
+
 def recognise(b: Builder, tensor: Tensor) -> Tensor:
-    found = (pattern(b, tensor) for pattern in (_gated, _group_norm, _layer_norm, _affine))
-    return next(filter(None, found), tensor)
+    for pattern in _PATTERNS.get(tensor.op, ()):
+        if found := pattern(b, tensor):
+            return found
+    return tensor
