@@ -58,7 +58,7 @@ void upset_contraction(const cpu::Schedule& plan, const cpu::Policy& policy,
   if (stage.method().steps_through_depth)
     contraction.depth_step = random.between(ceil_div(contraction.depth, 4), contraction.depth);
   contraction.loops.depth = random.between(1, 3) * cpu::kPassDepth;
-  if (random.one_in(3)) contraction.in_place.clear();
+  if (random.one_in(3)) contraction.in_place = {};
   contraction.loops.packs_ahead = random.one_in(2) || !stage.method().may_pack_by_tile;
   contraction.loops.rows = random.between(1, 40);
   contraction.loops.slabs = random.between(1, machine.panel_slabs);

@@ -14,7 +14,7 @@ aten = torch.ops.aten
 DOUBTFUL = "tailfuse_doubtful"  # In a node's `meta`: PyTorch's result needs checking.
 
 
-def _traced_order(traced: Any) -> list[int] | None:
+def traced_order(traced: Any) -> list[int] | None:
     if not isinstance(traced, torch.Tensor) or not strides.has_example(traced):
         return None
     layout = strides.example_layout(traced)
@@ -25,7 +25,7 @@ def as_traced(result: Any, traced: Any) -> Any:
     """A rule's result. Its strides are the traced ones at the example's sizes, but not at all."""
     if isinstance(result, tuple):
         return tuple(map(as_traced, result, traced or [None] * len(result)))
-    if not isinstance(result, Value) or (order := _traced_order(traced)) is None:
+    if not isinstance(result, Value) or (order := traced_order(traced)) is None:
         return result
     wanted = strides.dense(result.shape, order)
     return result if strides.has(result.layout, wanted) else result.with_strides(wanted)
@@ -57,7 +57,7 @@ def copy_node(graph: fx.Graph, node: fx.Node, moved: dict[fx.Node, fx.Node]) -> 
         copy.target = torch.reshape
     elif copy.target is aten._unsafe_view.default:
         copy.target = _reshape_unseen
-    if DOUBTFUL not in node.meta or (order := _traced_order(node.meta.get("val"))) is None:
+    if DOUBTFUL not in node.meta or (order := traced_order(node.meta.get("val"))) is None:
         return copy
     # `bernoulli_` fills memory in order, where its functional form fills a contiguous tensor.
     if copy.target is aten.bernoulli.p and order != sorted(order, reverse=True):

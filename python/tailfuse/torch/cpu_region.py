@@ -45,12 +45,12 @@ def _outputs(results: Sequence[Any]) -> list[Any]:
 
 
 class CpuRegion(Region):
-    def __init__(self, graph: fx.Graph, options: Options) -> None:
+    def __init__(self, graph: fx.Graph, options: Options, variants: Variants) -> None:
         super().__init__(graph, options, on_gpu=False)
-        self._variants = Variants(graph, options)
+        self._variants = variants
 
     def _make_plan(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Plan:
-        return self._variants.plan(args, set(self._frozen), key[1])
+        return self._variants.plan(args, frozenset(self._frozen), key[1])
 
     def _run(
         self, plan: Plan, args: Sequence[Any], changing: Sequence[Any], weights: Weights | None
@@ -69,7 +69,9 @@ class CpuRegion(Region):
             inputs, outputs = _inputs([*changing, *masks], pinned), _outputs(results)
             profile = None
             if (timeline := current_timeline.get()) is not None:
-                name = names.namer(plan.origins, list(map(id, args)), timeline.owners)
+                nodes = list(self._graph.nodes)
+                origins = {op: nodes[position] for op, position in plan.origins.items()}
+                name = names.namer(origins, list(map(id, args)), timeline.owners)
                 profile = timeline.begin_run(plan.graph, name)
             program.run(inputs, outputs, threads, cache, held, profile)
             if (report := current_report.get()) is not None:

@@ -27,7 +27,7 @@ from tailfuse.torch.support import (
     why_unsupported,
     writes,
 )
-from tailfuse.torch.variants import TRACED
+from tailfuse.torch.variants import TRACED, Variants, signature
 
 
 @dataclass
@@ -57,6 +57,7 @@ class _Partitioner:
         self._views: set[fx.Node] = set()
         self._group = _Group()
         self._steps: list[fx.Node | _Group] = []
+        self._variants: dict[str, Variants] = {}
         self._waiting: dict[fx.Node, None] = {}  # Views of the open group's results.
 
     def run(self) -> fx.GraphModule:
@@ -163,7 +164,11 @@ class _Partitioner:
         graph.output([moved[node] for node in outputs])
         if group.device is not None and gpu.is_gpu(group.device):
             return GpuRegion(graph, self._options, group.device, self._timing)
-        return CpuRegion(graph, self._options)
+        return CpuRegion(
+            graph,
+            self._options,
+            self._variants.setdefault(signature(graph), Variants(graph, self._options)),
+        )
 
 
 def partition(

@@ -37,7 +37,7 @@ class Plan:
     sources: list[Layout]  # The tensors among the arguments, then the masks.
     results: list[Layout | Mask | int | float]
     masks: list[Mask]
-    origins: dict[int, fx.Node]  # Of each op in the graph.
+    origins: dict[int, int]  # For each op in the graph, its node's position in the region.
     chosen: Any = None  # What the device's region has made of it.
 
     def with_masks(self, results: list[Any], drawn: list[torch.Tensor]) -> list[Any]:
@@ -65,7 +65,7 @@ def translate(
 ) -> Plan:
     """A tensor among the arguments is its layout."""
     values: dict[fx.Node, Any] = {}
-    origins: dict[int, fx.Node] = {}
+    origins: dict[int, int] = {}
     for i, node in enumerate(graph.nodes):
         if node.op == "placeholder":
             x = arguments[i]
@@ -76,7 +76,7 @@ def translate(
             results = operands[0]
         else:
             values[node] = _call(builder, node, operands, named)
-        origins |= dict.fromkeys(builder.applied[len(origins) :], node)
+        origins |= dict.fromkeys(builder.applied[len(origins) :], i)
     for x in results:
         if isinstance(x, Value):
             builder.draft.output(x.id)

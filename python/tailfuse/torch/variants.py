@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils import _pytree as pytree
 
 from tailfuse import _core
 from tailfuse._options import Options
 from tailfuse.torch.builder import Builder, Mask, Value
+from tailfuse.torch.conform import traced_order
 from tailfuse.torch.strides import Layout
 from tailfuse.torch.translate import Plan, described, translate
 
@@ -18,6 +20,23 @@ _MOST_VARIANTS = 8
 
 def _numbers(value: Any) -> Sequence[Any]:
     return (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
+
+
+def signature(graph: fx.Graph) -> str:
+    """Regions with the same one translate alike, as the blocks of a network often do."""
+    positions = {node: f"%{i}" for i, node in enumerate(graph.nodes)}
+    return repr(
+        [
+            _numbers(node.meta[TRACED])
+            if node.op == "placeholder"
+            else (
+                node.target,
+                fx.map_arg((node.args, node.kwargs), positions.__getitem__),
+                list(map(traced_order, pytree.tree_leaves(node.meta.get("val")))),
+            )
+            for node in graph.nodes
+        ]
+    )
 
 
 class _Variant:
@@ -75,22 +94,29 @@ class _Variant:
 
 
 class Variants:
+    """It serves all regions of one signature, whichever weights they have."""
+
     def __init__(self, graph: fx.Graph, options: Options) -> None:
         self._graph = graph
         self._options = options
         self._kept: list[tuple[object, _Variant]] = []  # Latest first, and replaced as a whole.
+        self._latest: tuple[object, Plan] | None = None
 
     def plan(self, args: Sequence[Any], frozen: Collection[int], weights_key: object) -> Plan:
         numbers = tuple(n for i, x in enumerate(args) if i not in frozen for n in _numbers(x))
+        fixed = frozen, weights_key
+        if (latest := self._latest) and latest[0] == (fixed, numbers):
+            return latest[1]
         for entry in self._kept:
-            if entry[0] == weights_key and (plan := entry[1].bind(numbers)):
+            if entry[0] == fixed and (plan := entry[1].bind(numbers)):
                 break
         else:
-            entry = weights_key, _Variant(self._graph, self._options, args, frozen)
+            entry = fixed, _Variant(self._graph, self._options, args, frozen)
             plan = entry[1].bind(numbers)
             assert plan is not None
         self._kept = [
             entry,
             *[each for each in self._kept if each is not entry][: _MOST_VARIANTS - 1],
         ]
+        self._latest = (fixed, numbers), plan
         return plan
