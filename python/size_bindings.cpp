@@ -108,8 +108,7 @@ void bind_size(nb::module_& m) {
   m.def("example", [](nb::handle size) { return to_size(size).example(); });
   m.def("alike", [](const nb::sequence& a, const nb::sequence& b) {
     bool same = nb::len(a) == nb::len(b);
-    for (std::size_t i = 0; same && i < nb::len(a); ++i)
-      same = to_size(a[i]).formula() == to_size(b[i]).formula();
+    for (std::size_t i = 0; same && i < nb::len(a); ++i) same = alike(to_size(a[i]), to_size(b[i]));
     return same;
   });
   m.def("evaluate", [](const nb::sequence& sizes, const Shape& dimensions) {

@@ -32,8 +32,9 @@ bool crowds_caches(const ir::Graph& graph, const Stage& stage) {
 // It serves one call at a time.
 class Executable::Call {
  public:
-  Call(const Executable& owner, int threads)
-      : owner_(owner),
+  Call(const Executable& owner, int threads, bool is_kept)
+      : is_kept_(is_kept),
+        owner_(owner),
         plan_(owner.plan_),
         graph_(plan_.graph),
         accounts_(owner.accounts_),
@@ -76,6 +77,7 @@ class Executable::Call {
   }
 
   int threads() const { return resources_.threads(); }
+  bool is_kept() const { return is_kept_; }
   std::thread::id user() const { return user_; }
 
   Report run(std::span<float* const> buffers, WeightStore* frozen, Stopwatch::Lane timing) {
@@ -100,6 +102,8 @@ class Executable::Call {
         take_readings(s, ledger.readings());
         const Stage& stage = run_stage(s, ledger);
         timing.note(plan_, s, stage, start, timing.now() - start);
+        if (!is_kept_)
+          runs_[s] = {};  // The next stage gets its memory, which is still in the cache.
       }
       if (ledger.is_lost()) {
         ledger.start_over();
@@ -255,6 +259,7 @@ class Executable::Call {
     return run;
   }
 
+  bool is_kept_;  // For later calls.
   const Executable& owner_;
   const Schedule& plan_;
   const ir::Graph& graph_;
@@ -280,6 +285,8 @@ Executable::~Executable() = default;
 Report Executable::run(std::span<float* const> buffers, int threads, WeightStore* frozen,
                        Stopwatch::Lane timing) const {
   std::list<Call> own;  // After an exception, it is dropped.
+  // Most new shapes never come again.
+  const bool is_kept = !plan_.policy.hurries || has_run_.exchange(true);
   {
     const std::scoped_lock lock(mutex_);
     // Its caches hold the one that this thread has used.
@@ -287,14 +294,12 @@ Report Executable::run(std::span<float* const> buffers, int threads, WeightStore
     if (found == idle_.end()) found = idle_.begin();
     if (found != idle_.end()) own.splice(own.end(), idle_, found);
   }
-  if (own.empty() || own.front().threads() != threads) own.emplace_front(*this, threads);
+  if (own.empty() || own.front().threads() != threads) own.emplace_front(*this, threads, is_kept);
   Report report;
   const auto run_call = [&] { report = own.front().run(buffers, frozen, timing); };
   keep_threads_for(keeps_threads_ ? threads : 1, std::cref(run_call));
   const std::scoped_lock lock(mutex_);
-  // Most new shapes never come again, and the next one can use this memory while it is warm.
-  if (std::exchange(has_run_, true) || !plan_.policy.hurries)
-    idle_.splice(idle_.begin(), own, own.begin());
+  if (own.front().is_kept()) idle_.splice(idle_.begin(), own, own.begin());
   return report;
 }
 

@@ -1,6 +1,7 @@
 // A plan, ready to run on the CPU.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <list>
 
@@ -45,7 +46,7 @@ class Executable {
   mutable std::deque<Ladder> ladders_;  // For each stage; they lock themselves.
   mutable std::mutex mutex_;
   mutable std::list<Call> idle_;
-  mutable bool has_run_ = false;
+  mutable std::atomic<bool> has_run_ = false;
 };
 
 }  // namespace tailfuse::cpu

@@ -9,6 +9,7 @@ StageRun::StageRun(const Schedule& plan, const Kernels& kernels, Ladder::Rung& r
     : run_task_([this](Index task, int worker) { run_task(task, worker); }),
       rung_(rung),
       resources_(resources),
+      phases_(rung.stage),
       intake_(plan.graph, rung.stage.intake, resources.tensors),
       call_{.graph = plan.graph,
             .stage = rung.stage,
@@ -53,7 +54,7 @@ void StageRun::prepare() {
   if (!packer_) return;
   packer_->move_to(tensors[weights_].data);
   const int addend = call_.stage.layer().finish.addend;
-  ContractionOperands& operands = operands_.emplace(intake_, *packer_, rung_.phases);
+  ContractionOperands& operands = operands_.emplace(intake_, *packer_, phases_);
   call_.contraction = &operands;
   operands.bias = find_bias();
   if (addend >= 0) operands.addend = call_.tensors[addend];

@@ -57,6 +57,7 @@ class StageRun {
   const std::function<void(Index, int)> run_task_;
   Ladder::Rung& rung_;
   CallResources& resources_;
+  PhaseTable phases_;
   IntakeOperands intake_;
   StageCall call_;
   std::vector<Id> nodes_;  // Of the steps.

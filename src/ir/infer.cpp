@@ -20,7 +20,7 @@ void check_shape(const std::vector<Extent>& shape) {
 
 // At any size.
 bool is_one(Index extent) { return extent == 1; }
-bool is_one(const Size& extent) { return extent.formula() == 1; }
+bool is_one(const Size& extent) { return alike(extent, 1); }
 
 // Gives `list` one entry for each spatial axis.
 template <class Extent>

@@ -61,6 +61,9 @@ class Size {
   friend bool operator<(const Size& a, const Size& b) { return !(a >= b); }
   friend bool operator>(const Size& a, const Size& b) { return !(b >= a); }
 
+  // Whether they are equal at all sizes, as far as their formulas show. It requires nothing.
+  friend bool alike(const Size& a, const Size& b) { return a.formula_ == b.formula_; }
+
   // Their namesakes take integers.
   friend Size sum(const Size& a, const Size& b) { return a + b; }
   friend Size product(const Size& a, const Size& b) { return a * b; }

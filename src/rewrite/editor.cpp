@@ -150,7 +150,7 @@ bool varies_within_channel(const Node& operand, const Node& product) {
 bool varies_along(const Node& operand, int rank, const Shape& axes) {
   return std::ranges::any_of(axes, [&](Index axis) {
     const Index own = axis - (rank - operand.rank());
-    return own >= 0 && operand.shape[own] != 1;
+    return own >= 0 && !alike(operand.shape[own], 1);
   });
 }
 

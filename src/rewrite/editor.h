@@ -90,7 +90,7 @@ class Editor {
   std::vector<Id> earlier_;
 };
 
-// Whether a map's operand, broadcast to `rank`, changes along any of `axes`.
+// Whether a map's operand, broadcast to `rank`, may change along any of `axes`.
 bool varies_along(const Node& operand, int rank, const Shape& axes);
 
 // Whether a map's operand changes along any axis of the contraction's result but that one.

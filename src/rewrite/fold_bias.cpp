@@ -14,7 +14,7 @@ std::optional<Id> fold_bias(Editor& editor, const Node& node) {
     // With as many channels as elements, it saves nothing.
     Sizes others = node.shape;
     others[channel] = 1;
-    if (element_count(others) == 1) continue;
+    if (alike(element_count(others), 1)) continue;
 
     Id bias = node.operands[1 - i];
     if (addend.op != Op::constant) bias = editor.reshape(bias, {addend.shape[channel]});

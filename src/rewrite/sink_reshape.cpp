@@ -11,9 +11,15 @@ namespace {
 std::optional<Shape> merged_into(const Sizes& fine, const Sizes& coarse) {
   Shape target;
   for (int axis = 0; axis < length(coarse); ++axis) {
+    // Where the formulas show it, nothing is required of the sizes.
+    std::size_t end = target.size();
     Size product = 1;
-    for (; product < coarse[axis]; target.push_back(axis)) product *= fine[target.size()];
-    if (product != coarse[axis]) return std::nullopt;
+    while (!alike(product, coarse[axis]) && end < fine.size()) product *= fine[end++];
+    if (!alike(product, coarse[axis])) {
+      for (end = target.size(), product = 1; product < coarse[axis];) product *= fine[end++];
+      if (product != coarse[axis]) return std::nullopt;
+    }
+    target.resize(end, axis);
   }
   target.resize(fine.size(), length(coarse) - 1);
   return target;
@@ -78,7 +84,9 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
       if (own.op == Op::constant) continue;
       Sizes shape = fine;
       for (int axis = 0; axis < length(fine); ++axis) {
-        if (own.shape[(*target)[axis]] == 1) shape[axis] = 1;
+        if (alike(own.shape[(*target)[axis]], 1) ||
+            own.shape[(*target)[axis]] != view.shape[(*target)[axis]])
+          shape[axis] = 1;
       }
       operand = editor.reshape(operand, shape);
     }

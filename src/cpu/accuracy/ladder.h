@@ -10,13 +10,12 @@ namespace tailfuse::cpu {
 class Ladder {
  public:
   struct Rung {
-    explicit Rung(const Stage& chosen) : stage(chosen), phases(chosen) {}
+    explicit Rung(const Stage& chosen) : stage(chosen) {}
 
     // A patch's worst output matters less where it is summed with its neighbours.
     double error_that_counts(budget::Exposure exposure) const;
 
     const Stage& stage;
-    PhaseTable phases;
   };
 
   Ladder(const Schedule& plan, const Stage& stage) : plan_(plan), top_(stage) {}

@@ -21,10 +21,10 @@ bool is_one_pass(const Stage& stage) {
          (count == 1 || count == std::ranges::count(stage.steps, Action::map, &Step::action));
 }
 
-// Some ways to share `tiles` evenly among tasks.
-Shape task_extents(Index tiles) {
+// Some ways to share `tiles` evenly among at most so many tasks.
+Shape task_extents(Index tiles, Index most) {
   Shape extents;
-  for (Index tasks = 1; extents.empty() || extents.back() > 1;
+  for (Index tasks = 1; extents.empty() || (extents.back() > 1 && tasks <= most);
        tasks += std::max<Index>(1, tasks / 4 * 2)) {
     if (const Index extent = ceil_div(tiles, tasks); !contains(extents, extent))
       extents.push_back(extent);
@@ -35,7 +35,10 @@ Shape task_extents(Index tiles) {
 }  // namespace
 
 CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& machine)
-    : graph_(plan.graph), machine_(machine), slot_cells_(stage.slots) {
+    : graph_(plan.graph),
+      machine_(machine),
+      hurries_(plan.policy.hurries),
+      slot_cells_(stage.slots) {
   strides_.reserve(stage.steps.size());
   for (const Step& step : stage.steps) {
     const bool moves = (step.action == Action::load && !step.kept) || (step.stored && !step.open);
@@ -173,29 +176,37 @@ Estimate CostModel::estimate(const Stage& stage, const Extents& task) const {
   return with_blocks(stage, task, tile_cycles(stage, {}));
 }
 
+// From all rows down, shrinking the outer axes first.
+Estimate CostModel::best_blocks(const Stage& stage, Index most_tasks) const {
+  const int lane = stage.lane_axis;
+  const double per_tile = tile_cycles(stage, {});
+  const Shape along_lanes = task_extents(stage.tile_counts[lane], most_tasks);
+  Estimate best;
+  best.task.fill(1);
+  Extents task{};
+  std::ranges::copy(stage.tile_counts, task.begin());
+  for (int axis = 0; axis < std::max(lane, 1); ++axis) {
+    for (const Index extent : task_extents(stage.tile_counts[axis], most_tasks)) {
+      task[axis] = extent;
+      for (const Index lane_tiles : along_lanes) {
+        task[lane] = lane_tiles;
+        const Estimate next = with_blocks(stage, task, per_tile);
+        if (next.cycles < best.cycles) best = next;
+      }
+    }
+  }
+  return best;
+}
+
 Estimate CostModel::estimate(const Stage& stage) const {
   find_typical_tile(stage);
+  if (stage.has_blocks()) {
+    const Estimate few = hurries_ ? best_blocks(stage, Index{2} * machine_.threads) : Estimate{};
+    return few.cycles <= kCyclesWorthSearching ? few : best_blocks(stage, kMaxElements);
+  }
   const int lane = stage.lane_axis;
   Estimate best;
   best.task.fill(1);
-  if (stage.has_blocks()) {
-    // From all rows down, shrinking the outer axes first.
-    const double per_tile = tile_cycles(stage, {});
-    Extents task{};
-    std::ranges::copy(stage.tile_counts, task.begin());
-    for (int axis = 0; axis < std::max(lane, 1); ++axis) {
-      for (const Index extent : task_extents(stage.tile_counts[axis])) {
-        task[axis] = extent;
-        for (const Index lane_tiles : task_extents(stage.tile_counts[lane])) {
-          task[lane] = lane_tiles;
-          const Estimate next = with_blocks(stage, task, per_tile);
-          if (next.cycles < best.cycles) best = next;
-        }
-      }
-    }
-    return best;
-  }
-
   Cost cost;
   if (stage.contraction) {
     Piece tile = piece(stage);

@@ -5,6 +5,9 @@
 
 namespace tailfuse::cpu {
 
+// A policy that hurries takes a rough search's word for a stage that is shorter than this.
+inline constexpr double kCyclesWorthSearching = 2e6;
+
 // A stage's time with its tile, and the choices that follow from that tile.
 struct Estimate {
   double cycles = INFINITY;
@@ -25,6 +28,7 @@ class CostModel {
   // For one tile. The contraction's part is given.
   double tile_cycles(const Stage& stage, const Cost& cost) const;
   double crossing_cycles(const Stage& stage) const;
+  Estimate best_blocks(const Stage& stage, Index most_tasks) const;
   Estimate with_blocks(const Stage& stage, const Extents& task, double per_tile) const;
   // How many tiles' time the stage takes, over the tiles of a task.
   double rounds(const Stage& stage, const Extents& task) const;
@@ -34,6 +38,7 @@ class CostModel {
 
   const ir::Graph& graph_;
   Machine machine_;
+  bool hurries_;
   std::vector<Axes> strides_;  // For each step, of what it loads or stores.
   Shape input_strides_;
   double cached_lines_ = 0;   // Of workspaces that it touches, and that the cores' own caches hold.

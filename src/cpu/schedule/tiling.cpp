@@ -97,9 +97,9 @@ class Search {
   // With a hint, a stage that is too short to pay for more takes the best tile near that.
   void run(const Axes& hint) {
     Candidate best;
-    if (length(hint) == stage_.rank()) best = climb(nearest(hint));
+    if (length(hint) == stage_.rank()) best = climb(nearest(hint), false);
     if (best.cycles > kCyclesWorthSearching) {
-      const Candidate found = climb(grow());
+      const Candidate found = climb(grow(), true);
       if (found.cycles < best.cycles || best.choice.empty()) best = found;
     }
     cost(best.choice);
@@ -109,7 +109,6 @@ class Search {
  private:
   static constexpr int kPatience = 4;
   static constexpr int kManyThreads = 4;
-  static constexpr double kCyclesWorthSearching = 1e6;
 
   struct Candidate {
     Axes choice{};  // An index into each axis's extents.
@@ -121,7 +120,7 @@ class Search {
     Axes choice(stage_.rank(), 0);
     Candidate best{choice, cost(choice)};
     for (int losses = 0; losses < kPatience;) {
-      const Candidate next = best_neighbour(choice, false);
+      const Candidate next = best_neighbour(choice, false, false);
       if (next.choice.empty()) break;
       choice = next.choice;
       losses = next.cycles < best.cycles ? 0 : losses + 1;
@@ -130,12 +129,10 @@ class Search {
     return best;
   }
 
-  // It also trades one axis against another.
-  Candidate climb(Candidate best) {
-    for (Candidate next = best_neighbour(best.choice, true); next.cycles < best.cycles;
-         next = best_neighbour(best.choice, true)) {
+  // With `trades`, a step may double one axis and halve another.
+  Candidate climb(Candidate best, bool trades) {
+    for (Candidate next; (next = best_neighbour(best.choice, true, trades)).cycles < best.cycles;)
       best = next;
-    }
     return best;
   }
 
@@ -205,13 +202,14 @@ class Search {
     return stage_.cycles;
   }
 
-  Candidate best_neighbour(const Axes& from, bool may_shrink) {
+  Candidate best_neighbour(const Axes& from, bool may_shrink, bool trades) {
     constexpr int kNone = -1;
     Candidate best;
     for (int up = length(from) - 1; up >= kNone; --up) {
       if (up != kNone && from[up] + 1 == counts_[up]) continue;
       for (int down = kNone; down < (may_shrink ? length(from) : 0); ++down) {
         if (down == up || (down != kNone && from[down] == 0)) continue;
+        if (!trades && up != kNone && down != kNone) continue;
         Axes choice = from;
         if (up != kNone) ++choice[up];
         if (down != kNone) --choice[down];
