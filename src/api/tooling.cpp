@@ -82,7 +82,7 @@ std::vector<Shape> output_shapes(const Program& program) {
   return shapes;
 }
 
-std::size_t shapes_kept(int nodes) { return std::clamp(2048 / std::max(nodes, 1), 12, 64); }
+std::size_t shapes_kept(int nodes) { return std::clamp(2048 / std::max(nodes, 1), 10, 64); }
 
 std::string weights_file(const Graph& graph) { return Access::ir(graph).weights_file(); }
 

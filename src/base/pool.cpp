@@ -1,5 +1,6 @@
 #include "base/pool.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -184,11 +185,30 @@ Buffer allocate(Index floats) {
   const std::size_t bytes = (needed + unit - 1) / unit * unit;
   float* data = Pool::instance().take(bytes);
   if (data == nullptr) throw OutOfMemory(concat("out of memory: ", needed, " bytes are needed"));
-  return {data, ReturnToPool{bytes}};
+  return {data, ReturnToPool{bytes, needed}};
+}
+
+Buffer borrow(Index floats) {
+  constexpr Index kLeastBorrowed = 1 << 13;
+  constexpr Index kLeastPooled = kSmallestPooled / sizeof(float);
+  return allocate(kPooling && floats >= kLeastBorrowed ? std::max(floats, kLeastPooled) : floats);
+}
+
+void release_slack(const Buffer& buffer) {
+  const auto [bytes, needed] = buffer.get_deleter();
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t kept = (needed + kCacheLine + page - 1) / page * page;
+  if (is_pooled(bytes) && kept < bytes)
+    madvise(reinterpret_cast<char*>(buffer.get()) + kept, bytes - kept, MADV_DONTNEED);
 }
 
 PoolUsage pool_usage() { return Pool::instance().usage(); }
 
-void release_idle_buffers() { Pool::instance().release(); }
+void release_idle_buffers() {
+  Pool::instance().release();
+#ifdef __GLIBC__
+  malloc_trim(0);  // Small buffers and old plans have gone back to the heap.
+#endif
+}
 
 }  // namespace tailfuse

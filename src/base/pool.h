@@ -11,6 +11,7 @@ namespace tailfuse {
 
 struct ReturnToPool {
   std::size_t bytes = 0;
+  std::size_t needed = 0;  // Of those.
   void operator()(float* data) const noexcept;
 };
 
@@ -19,6 +20,13 @@ using Buffer = std::unique_ptr<float, ReturnToPool>;
 
 // Throws OutOfMemory.
 Buffer allocate(Index floats);
+
+// For the length of a call. Unless it is tiny, it comes from the pool, as buffers of ever other
+// sizes would leave holes all over the heap.
+Buffer borrow(Index floats);
+
+// For a buffer that is kept: the system gets back the unused end of its last huge page.
+void release_slack(const Buffer& buffer);
 
 struct PoolUsage {
   std::size_t idle = 0;

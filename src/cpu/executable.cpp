@@ -81,7 +81,7 @@ class Executable::Call {
   std::thread::id user() const { return user_; }
 
   Report run(std::span<float* const> buffers, WeightStore* frozen, Stopwatch::Lane timing) {
-    const Buffer memory = plan_.workspaces.empty() ? Buffer() : allocate(plan_.workspace_floats);
+    const Buffer memory = plan_.workspaces.empty() ? Buffer() : borrow(plan_.workspace_floats);
     for (const auto [id, buffer, offset] : places_)
       resources_.tensors[id].data = (buffer < 0 ? memory.get() : buffers[buffer]) + offset;
     resources_.frozen = frozen;

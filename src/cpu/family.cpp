@@ -22,7 +22,7 @@ Family::Family(const Options& options, Tuning chosen)
 
 std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const Shape& cuts,
                                                    bool allow_guards) const {
-  constexpr std::size_t kMostKept = 16;
+  constexpr std::size_t kMostKept = 8;
   const auto fits = [&](const Rewritten& each) {
     return each.allows_guards == allow_guards && each.cuts == cuts &&
            each.graph.dimensions.unmet_by(graph.dimensions.sizes) == nullptr;
@@ -43,7 +43,7 @@ std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const
 }
 
 std::shared_ptr<const Runner> Family::runner_for(BatchSplit split) const {
-  constexpr std::size_t kMostKept = 8;
+  constexpr std::size_t kMostKept = 6;
   const Shape cuts = split.cuts;
   const Shape sizes = split.part.dimensions.sizes;
   const auto part = caches_.use()->parts.get(

@@ -179,6 +179,7 @@ void FrozenStore::compute(const Prelude& prelude, const std::vector<Input>& inpu
     Executable(make_schedule(some, strides, machine_for(kernels, threads)), kernels)
         .run(buffers, threads, nullptr);
   }
+  for (const auto& constant : made.constants) release_slack(constant->data);
   for (const int output : missing[0]) by_recipe_[keys[output]] = made.constants[output];
 }
 

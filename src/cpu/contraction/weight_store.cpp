@@ -23,7 +23,10 @@ std::shared_ptr<WeightStore::Form> WeightStore::get(const WeightPacker& packer, 
     }
   }
   const std::scoped_lock lock(form->mutex);
-  if (!form->weights.data) form->weights = pack();
+  if (!form->weights.data) {
+    form->weights = pack();
+    release_slack(form->weights.data);
+  }
   return form;
 }
 
