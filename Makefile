@@ -33,7 +33,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n $(JOBS) --dist worksteal
 PORTABLE16 := $(if $(shell grep -sw -m1 avx512vl /proc/cpuinfo),OFF,ON)
 SANITIZED_GRAPHS := 120
 
-.PHONY: run bench bench-level1 bench-level2 bench-layers bench-networks bench-shipped \
+.PHONY: run bench bench-level1 bench-level2 bench-layers bench-networks bench-shipped bench-traffic \
         microbench choices fit-costs check test lint lint-quick format \
         test-cpp test-neon test-install test-clang test-python test-cuda test-long test-oldest-torch \
         test-threads test-spills test-sweeps test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
@@ -76,6 +76,10 @@ bench-networks: .venv/package.done .venv/networks.done
 bench-shipped: .venv/package.done .venv/networks.done
 	$(BIN)/python bench/shipped.py build/shipped > build/shipped.md
 	mv build/shipped.md docs/shipped.md
+
+bench-traffic: .venv/package.done .venv/serving.done
+	$(BIN)/python bench/traffic/run.py build/shipped > build/traffic.md
+	mv build/traffic.md docs/traffic.md
 
 # Tables of timings that are in bench/costs already are kept. ARGS=--write adopts the fit.
 fit-costs: .venv/package.done .venv/dev.done build/release/build.ninja
@@ -189,7 +193,7 @@ test-python: .venv/package.done .venv/dev.done emulator test-install
 	scripts/apt-install locales
 	$(PYTEST)
 
-test-long: .venv/package.done .venv/networks.done test-neon test-clang test-threads test-wheel fuzz \
+test-long: .venv/package.done .venv/serving.done test-neon test-clang test-threads test-wheel fuzz \
            test-oldest-torch rehearse-gpu-check test-sweeps
 	$(MAKE) test-cpp PORTABLE16=ON SANITIZED_GRAPHS=400
 	$(PYTEST) -m 'long or slow'
@@ -253,6 +257,10 @@ build/release/build.ninja: Makefile .venv/build.done .venv/cuda.done .venv/oldes
 	touch $@
 
 .venv/networks.done: requirements/networks.txt .venv/dev.done
+	$(PIP) -r $<
+	touch $@
+
+.venv/serving.done: requirements/serving.txt .venv/networks.done
 	$(PIP) -r $<
 	touch $@
 

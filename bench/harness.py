@@ -15,6 +15,7 @@ from tailfuse.bench import launcher, machine
 Call = Callable[[], Any]
 Times = dict[str, float]  # Seconds for a call, by contender.
 
+PLAIN = dict(os.environ)  # For a process with the usual allocator.
 _TITLES = {"torch": "PyTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 _SECONDS_TO_SETTLE = 0.01
 

@@ -1,7 +1,11 @@
 """Files of other frameworks that get taken for models, and what to do with each."""
 
 import os
+from pathlib import Path
 from typing import BinaryIO
+
+from tailfuse import _files
+from tailfuse._core import Error
 
 _ZIP = b"PK\x03\x04"
 _OLD_CHECKPOINT = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"  # A pickle of torch.save's number.
@@ -38,3 +42,11 @@ def described(file: BinaryIO, suffix: str = "") -> str | None:
     end = file.read(_END_BYTES) if head.startswith(_ZIP) else b""
     found = (what for member, what in _MEMBERS.items() if member in end)
     return next(found, _SUFFIXES.get(suffix.lower()))
+
+
+def refuse(path: Path) -> None:
+    """Raises if the file is one of these."""
+    if path.is_file():  # A pipe can be read only once.
+        with path.open("rb") as file:
+            if what := described(file, path.suffix):
+                raise Error(f"{_files.shown(path)}: {what}") from None

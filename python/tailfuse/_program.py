@@ -103,10 +103,7 @@ def _read_graph(path: str | os.PathLike[str]) -> _core.Graph:
     try:
         return _graphs.read_graph(path)
     except Error:
-        if Path(path).is_file():  # A pipe can be read only once.
-            with open(path, "rb") as file:
-                if what := _foreign.described(file, Path(path).suffix):
-                    raise Error(f"{_files.shown(path)}: {what}") from None
+        _foreign.refuse(Path(path))
         raise
 
 

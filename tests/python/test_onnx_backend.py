@@ -60,6 +60,18 @@ def run(model, inputs, folder: Path):
     return results if isinstance(results, tuple) else (results,)
 
 
+def opened(case):
+    """With a symbolic dimension for each axis, but for those of small inputs such as scales."""
+    model = onnx.ModelProto.FromString(case.SerializeToString())
+    exponents = {node.input[1] for node in model.graph.node if node.op_type == "Pow"}
+    for info in (each for each in model.graph.input if each.name not in exponents):
+        dims = info.type.tensor_type.shape.dim
+        if len(dims) > 1 and info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            for axis, dim in enumerate(dims):
+                dim.dim_param = f"{info.name}{axis}"
+    return model
+
+
 def check(name, results, outputs):
     for got, expected in zip(results, outputs, strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4, err_msg=name, strict=True)
@@ -79,6 +91,7 @@ def test_op(op, tmp_path):
                 run(model, inputs, tmp_path)
             continue
         check(name, run(model, inputs, tmp_path), outputs)
+        check(f"{name}, opened", run(opened(model), inputs, tmp_path), outputs)
         passed += 1
     assert passed
 

@@ -221,8 +221,8 @@ def test_a_file_of_pytorch_is_named_as_such(name, save, message, capsys):
     for given in (name, Path(name).read_bytes()):
         with pytest.raises(tailfuse.Error, match=f"^({name}|<bytes>): it is {message}"):
             tailfuse.load(given)
-    for command in ("explain", "run", "profile", "bench"):
-        assert main([command, name]) == 1
+    for command, *more in (["explain"], ["run"], ["profile"], ["bench"], ["convert", "net.tfg"]):
+        assert main([command, name, *more]) == 1
         assert f"{name}: it is {message.partition('.*')[0]}" in " ".join(
             capsys.readouterr().err.split()
         )

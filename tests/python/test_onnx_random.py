@@ -227,3 +227,41 @@ def test_random_networks(seeds, tmp_path):
         assert_near(program(x), expected, f"seed {seed}: {text}")
         if seed % 3 == 0 and "Concat<axis=0>" not in plain and "Slice" not in plain:
             assert_near(program(x[:0]), expected[:0], f"seed {seed}, with no samples: {text}")
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(100), pytest.param(range(100, 3000), marks=pytest.mark.long)], ids=str
+)
+def test_random_networks_at_other_sizes(seeds, tmp_path):
+    """Each translation is first made for another shape than those that it must then serve."""
+    served = 0
+    for seed in seeds:
+        network = Network(seed)
+        plain, _ = network.texts()
+        batch, channels, *positions = network.shapes["x"]
+        head = f"(float[n, {channels}, {', '.join(f'p{i}' for i in range(len(positions)))}] x)"
+        path = save(
+            tmp_path / "net.onnx", head + plain[plain.index(" =>") :], 19, **network.constants
+        )
+        program = tailfuse.load(path)
+        program(random(batch, channels, *positions))
+        for _ in range(3):
+            x = random(
+                network.pick(1, 2, 3),
+                channels,
+                *(n + network.pick(0, 0, 1, 2, 6) for n in positions),
+            )
+            try:
+                alone = tailfuse.load(path)(x)
+            except tailfuse.Error:
+                with pytest.raises(tailfuse.Error):
+                    program(x)
+                continue
+            np.testing.assert_array_equal(program(x), alone, f"seed {seed}: {plain}", strict=True)
+            fixed = f"(float{list(x.shape)} x){plain[plain.index(' =>') :]}"
+            expected = tailfuse.load(save(tmp_path / "fixed.onnx", fixed, 19, **network.constants))(
+                x
+            )
+            assert_near(alone, expected, f"seed {seed}: {plain}")
+            served += 1
+    assert served > len(seeds)

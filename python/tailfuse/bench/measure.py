@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tailfuse import _core
 from tailfuse._core import Error
-from tailfuse.bench import contenders, engines, jobs, machine, manifests, sizing
+from tailfuse.bench import contenders, engines, jobs, machine, manifests, problems, sizing
 from tailfuse.bench.answers import Answer
 from tailfuse.bench.contenders import Contender
 from tailfuse.bench.launcher import Failure, Launcher
@@ -82,6 +82,7 @@ class Benchmark:
             return sizing.fit(
                 lambda size: sizing.describe_graph(name, size, dims, settings), budget
             )
+        problems.refuse_sizes(name, dims, settings)
         contenders.require(["torch"], name)
         Path(name).open("rb").close()  # For the usual error if it is missing.
         try:

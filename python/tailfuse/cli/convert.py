@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from tailfuse import _files, _program, _stored
+from tailfuse import _files, _foreign, _program, _stored
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse.bench import problems
@@ -25,6 +25,7 @@ def _require_replaceable(model: str, network: Network, target: Path) -> None:
 def main(arguments: argparse.Namespace) -> None:
     target = Path(arguments.graph)
     if not _program.is_onnx(arguments.model):
+        _foreign.refuse(Path(arguments.model))
         raise Error(f"{arguments.model}: a model's name must end in .onnx")
     if target.suffix.lower() != ".tfg":
         raise Error(f"{target}: a graph's name must end in .tfg")

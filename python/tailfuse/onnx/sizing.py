@@ -13,7 +13,7 @@ from tailfuse.onnx.model import Model
 from tailfuse.onnx.translate import translate
 
 _BATCH = 2  # With 1, a translation could take the axis for one that broadcasts.
-_MOST_TRIALS = 48
+_MOST_TRIALS = 60
 
 
 def at_size(
@@ -34,7 +34,9 @@ def _examples(free: Sequence[str], batches: set[str]) -> Iterator[dict[str, int]
     others = [name for name in free if name not in batches]
     for tied in range(len(others) + 1):
         for chosen in itertools.combinations(others, tied):
-            for size in (256, _BATCH, 512, 16384)[: 4 if tied else 1]:
+            for size in (256, _BATCH, 512, 16384, 6720)[
+                : 5 if tied else 1
+            ]:  # 6720 = 64 * 3 * 5 * 7
                 own = {
                     name: size if name in chosen else 256 + 64 * i for i, name in enumerate(others)
                 }

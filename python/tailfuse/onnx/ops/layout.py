@@ -120,7 +120,7 @@ def gather(b: Builder, x: Value, indices: Array, *, axis: int = 0) -> Any:
         require_modest(shape)
         return np.take(x, indices, axis)
     if indices.size == 1:
-        taken = views.select(b, x, {axis: Span(ends[0] + extent * (ends[0] < 0), 1)})
+        taken = views.select(b, x, {axis: Span(ends[0] + (extent if ends[0] < 0 else 0), 1)})
     else:
         column = indices.reshape(-1, 1)
         taken = sampling.sample(b, x, axis, column % extent if ends and ends[0] < 0 else column)
