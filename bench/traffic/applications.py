@@ -1,6 +1,7 @@
 """Published programs with their own traffic: RapidOCR, and two models of transformers."""
 
 import functools
+import gc
 import random
 import statistics
 import time
@@ -85,6 +86,7 @@ def time_sentences() -> Times:
     fast, lengths = _compiled(model), random.Random(0).sample(range(8, 200), LENGTHS + 1)
     first, *sentences = (torch.randint(1000, 20000, (1, n)) for n in lengths)
     torch.testing.assert_close(fast(first)[0], model(first)[0], rtol=1e-4, atol=1e-4)
+    gc.collect()
     runs = {"eager": model, "tailfuse": fast, "seen": fast}
     total = dict.fromkeys(runs, 0.0)
     for turn in range(0, LENGTHS, _TURN):
@@ -109,14 +111,15 @@ def time_tokens() -> Times:
         counts = {"min_new_tokens": count, "max_new_tokens": count}
         return model.generate(prompt, **counts, do_sample=False, pad_token_id=0)
 
-    for length in (3, 5):
+    for length in (3, 16):
         prompt = torch.randint(1000, 20000, (1, length))
         if not torch.equal(generate(eager, prompt, 5), generate(fast, prompt, 5)):
             raise RuntimeError("eager and tailfuse generate different tokens")
+    gc.collect()  # What compiling has left would take half a second in some later call.
     runs = {"eager": eager, "tailfuse": fast, "seen": fast}
     turns: dict[str, list[float]] = {name: [] for name in runs}
     for turn in range(3):
-        prompt = torch.randint(1000, 20000, (1, 12 + TOKENS * turn))
+        prompt = torch.randint(1000, 20000, (1, 24 + TOKENS * turn))
         for name, model in runs.items():
             turns[name].append(seconds(functools.partial(generate, model, prompt)) / TOKENS)
     return {name: statistics.mean(times) for name, times in turns.items()}

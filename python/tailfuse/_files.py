@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
@@ -43,7 +42,7 @@ def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
         require_writable(path)
     require_distinct(paths)
     targets = [Path(os.path.realpath(path)) for path in paths]
-    drafts = [target.with_name(f".{secrets.token_hex(8)}.part") for target in targets]
+    drafts = [target.with_name(f".{os.urandom(8).hex()}.part") for target in targets]
     try:
         for draft, target in zip(drafts, targets, strict=True):
             draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)

@@ -104,6 +104,11 @@ class Kept:
         pinned = self.storages and self.pin()
         return pinned is not None and self._stamp(weights) == self._stamped and self._watch.holds()
 
+    def has_same_values(self) -> bool:
+        """As far as it can tell without the weights' stamp."""
+        pinned = self.pin()
+        return pinned is not None and (self._watch is None or self._watch.holds())
+
     def _stamp(self, weights: Sequence[Any]) -> object:
         """Each weight's address, layout and count of writes."""
         return _core.places(weights) if self._are_arrays else list(map(_place, weights))

@@ -68,7 +68,7 @@ class Timeline:
     def spans(self) -> Iterator[Span]:
         for region, run in enumerate(self._runs, 1):
             nodes, stages = run.graph.nodes(), run.profile.stages
-            abreast = len({stage.thread for stage in stages})
+            abreast = len({stage.thread for stage in stages} - {-1})
             for stage in stages:
                 contraction_first = sorted(stage.values, key=lambda i: nodes[i].flops == 0)
                 names = (run.name(i, nodes[i]) for i in contraction_first)
@@ -84,7 +84,7 @@ class Timeline:
                     flops=stage.flops,
                     bytes=stage.bytes,
                     thread=stage.thread,
-                    abreast=abreast,
+                    abreast=1 if stage.thread < 0 else abreast,
                 )
         yield from self.outside
 

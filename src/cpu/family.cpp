@@ -8,10 +8,13 @@
 namespace tailfuse::cpu {
 
 struct Family::Part {
-  Part(BatchSplit given, const Family& family)
-      : split(std::move(given)), runner(split.part, family, 1, &split.cuts) {}
+  Part(BatchPart given, const ir::Graph& whole, const Family& family, int cores)
+      : part(std::move(given)),
+        graph(graph_of(part, whole)),
+        runner(graph, family, cores, &part.cuts) {}
 
-  BatchSplit split;
+  BatchPart part;
+  ir::Graph graph;
   Runner runner;
 };
 
@@ -42,16 +45,13 @@ std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const
   return caches_.use()->rewritten.get(fits, make, kMostKept);
 }
 
-std::shared_ptr<const Runner> Family::runner_for(BatchSplit split) const {
+std::shared_ptr<const Runner> Family::runner_for(const BatchPart& part, const ir::Graph& whole,
+                                                 int cores) const {
   constexpr std::size_t kMostKept = 6;
-  const Shape cuts = split.cuts;
-  const Shape sizes = split.part.dimensions.sizes;
-  const auto part = caches_.use()->parts.get(
-      [&](const Part& each) {
-        return each.split.cuts == cuts && each.split.part.dimensions.sizes == sizes;
-      },
-      [&] { return std::make_shared<const Part>(std::move(split), *this); }, kMostKept);
-  return {part, &part->runner};
+  const auto found = caches_.use()->parts.get(
+      [&](const Part& each) { return each.part == part && each.runner.cores() == cores; },
+      [&] { return std::make_shared<const Part>(part, whole, *this, cores); }, kMostKept);
+  return {found, &found->runner};
 }
 
 }  // namespace tailfuse::cpu

@@ -23,7 +23,7 @@ struct Tuning {
 struct Rewritten : rewrite::Result {
   Prelude prelude{};
   bool allows_guards = false;
-  Shape cuts{};  // As in BatchSplit.
+  Shape cuts{};  // As in BatchPart.
 };
 
 class Runner;
@@ -35,7 +35,8 @@ class Family {
   std::shared_ptr<const Rewritten> rewritten(const ir::Graph& graph, const Shape& cuts,
                                              bool allow_guards) const;
   // For each part of a split batch. Batches of several sizes have parts of one.
-  std::shared_ptr<const Runner> runner_for(BatchSplit split) const;
+  std::shared_ptr<const Runner> runner_for(const BatchPart& part, const ir::Graph& whole,
+                                           int cores) const;
 
   const Policy policy;
   const Tuning tuning;

@@ -20,14 +20,18 @@ bool meets(const Input& input, rewrite::Condition condition) {
   return true;
 }
 
-// The tensors of part `index` of a batch, where the part's graph has the nodes `ids` for them.
+// The tensors of part `index` of a batch, where the part's graph has the nodes `ids` for them. The
+// index kLast stands for the end of the batch.
+constexpr Index kLast = -1;
 template <class View>
 std::vector<View> part_of(std::vector<View> tensors, const ir::Graph& part,
                           const std::vector<Id>& ids, Index index) {
   for (int i = 0; i < length(tensors); ++i) {
     const Shape& shape = part[ids[i]].shape;
-    if (std::exchange(tensors[i].shape, shape) != shape && index > 0)
-      tensors[i].data += index * shape[0] * tensors[i].strides[0];
+    const Shape whole = std::exchange(tensors[i].shape, shape);
+    if (whole != shape && index != 0)
+      tensors[i].data +=
+          (index == kLast ? whole[0] - shape[0] : index * shape[0]) * tensors[i].strides[0];
   }
   return tensors;
 }
@@ -49,7 +53,8 @@ Runner::Runner(const ir::Graph& graph, const Family& family, int cores, const Sh
   if (cuts == nullptr && (policy.frozen || policy.forced.contains("split_batch"))) {
     if (auto split = split_batch(graph, cores, policy.use("split_batch"))) {
       parts_ = split->parts;
-      part_ = family.runner_for(std::move(*split));
+      part_ = family.runner_for(split->part, graph, 1);
+      if (split->rest) rest_ = family.runner_for(*split->rest, graph, cores);
       return;
     }
   }
@@ -141,6 +146,11 @@ bool Runner::attempt(const Key& key, const std::vector<Input>& inputs,
 
 void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
                  const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
+  if (rest_) {
+    const ir::Graph& own = rest_->graph_;
+    rest_->run(part_of(inputs, own, own.sources(), kLast),
+               part_of(outputs, own, own.outputs(), kLast), threads, frozen, timing);
+  }
   if (part_) {
     const ir::Graph& own = part_->graph_;
     return parallel_for(parts_, thread_count(threads), [&](Index index, int worker) {
@@ -159,14 +169,20 @@ std::string Runner::explain(const std::vector<Input>& inputs, const std::vector<
   threads = thread_count(threads);
   std::string text = concat("kernels: ", family_.kernels.name, " on ", threads,
                             threads == 1 ? " thread\n" : " threads\n");
-  if (part_)
-    text += concat("split_batch: ", parts_, " parts, each of which one thread runs as follows\n");
-  const Runner& each = part_ ? *part_ : *this;
-  const Key key = each.key_of(part_of(inputs, each.graph_, each.graph_.sources(), 0), outputs,
-                              part_ ? 1 : threads);
-  const auto kept = each.plans_.use();
-  const auto plan = each.planned(key);
-  return text + rewrite::describe(*plan->rewritten) + plan->rewritten->prelude.describe() +
+  if (!part_) return text + explain_part(inputs, outputs, threads);
+  text += concat("split_batch: ", parts_, " parts, each of which one thread runs as follows\n",
+                 part_->explain_part(inputs, outputs, 1));
+  if (!rest_) return text;
+  return concat(text, "split_batch: all threads run the rest as follows\n",
+                rest_->explain_part(inputs, outputs, threads));
+}
+
+std::string Runner::explain_part(const std::vector<Input>& inputs,
+                                 const std::vector<Output>& outputs, int threads) const {
+  const Key key = key_of(part_of(inputs, graph_, graph_.sources(), 0), outputs, threads);
+  const auto kept = plans_.use();
+  const auto plan = planned(key);
+  return rewrite::describe(*plan->rewritten) + plan->rewritten->prelude.describe() +
          describe(plan->executable.plan());
 }
 

@@ -20,6 +20,7 @@ class Runner {
   // An input without data is taken to pass its guards.
   std::string explain(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                       int threads) const;
+  int cores() const { return cores_; }
 
  private:
   // What a schedule depends on, beside the graph.
@@ -39,6 +40,8 @@ class Runner {
 
   Key key_of(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
              int threads) const;
+  std::string explain_part(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+                           int threads) const;
   std::vector<Shape> strides_of(const Key& key, const Rewritten& rewritten) const;
   std::shared_ptr<const Planned> planned(const Key& key) const;
   bool attempt(const Key& key, const std::vector<Input>& inputs, const std::vector<Output>& outputs,
@@ -50,6 +53,7 @@ class Runner {
   Shape cuts_;
   Index parts_ = 0;
   std::shared_ptr<const Runner> part_;  // If the batch is split, this runs each part instead.
+  std::shared_ptr<const Runner> rest_;
   std::shared_ptr<const Rewritten> guarded_;
   ForkSafe<Latest<Planned>> plans_;
 };

@@ -105,10 +105,12 @@ class BasicGraph {
   void rename(Id id, const std::string& name);
 
   const Node& operator[](Id id) const { return *nodes_[id]; }
-  // Gives a node the operands that it has in another graph. This one must have no copy, and is then
-  // good only for `add_from`.
+  // Gives a node the operands that it has in another graph. This one is then good only for
+  // `add_from`.
   void renumber_operands(Id id, const std::vector<Id>& moved) {
-    for (Id& operand : nodes_[id]->operands) operand = moved[operand];
+    if (std::ranges::all_of(nodes_[id]->operands, [&](Id each) { return moved[each] == each; }))
+      return;
+    for (Id& operand : own(id).operands) operand = moved[operand];
   }
   Id size() const { return length(nodes_); }
   const std::vector<Id>& sources() const { return sources_; }
@@ -128,7 +130,10 @@ class BasicGraph {
   void infer_shape(Node& node) const;
 
   // To be changed, as this graph's own.
-  Node& own(Id id) { return *(nodes_[id] = std::make_shared<Node>(*nodes_[id])); }
+  Node& own(Id id) {
+    if (nodes_[id].use_count() > 1) nodes_[id] = std::make_shared<Node>(*nodes_[id]);
+    return *nodes_[id];
+  }
 
   // Copies of a graph share its nodes, and a node stays where it is while others are added.
   std::vector<std::shared_ptr<Node>> nodes_;

@@ -16,7 +16,8 @@ Agenda::Agenda(const ir::Graph& graph, const std::vector<Id>& also_passive)
 
 std::optional<Id> Agenda::next() {
   while (!ready_.empty()) {
-    const Id id = ready_.extract(ready_.begin()).value().second;
+    const Id id = ready_.top().second;
+    ready_.pop();
     if (done_[id]) continue;
     if (!passive_[id]) return id;
     finish(id);

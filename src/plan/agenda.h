@@ -2,7 +2,7 @@
 #pragma once
 
 #include <optional>
-#include <set>
+#include <queue>
 #include <utility>
 
 #include "ir/graph.h"
@@ -29,8 +29,9 @@ class Agenda {
   ir::Users users_;
   std::vector<bool> done_;
   std::vector<bool> passive_;
-  std::vector<int> missing_;            // For each node, its operands that are not done.
-  std::set<std::pair<int, Id>> ready_;  // By priority, then in the graph's order.
+  std::vector<int> missing_;         // For each node, its operands that are not done.
+  using Ready = std::pair<int, Id>;  // By priority, then in the graph's order.
+  std::priority_queue<Ready, std::vector<Ready>, std::greater<>> ready_;
 };
 
 }  // namespace tailfuse::plan

@@ -4,15 +4,17 @@
 #include <numeric>
 #include <utility>
 
+#include "base/axes.h"
+
 namespace tailfuse::plan {
 namespace {
 
 std::optional<Placement> through_view(const Node& view, const Shape& base_shape, Placement at) {
-  const Shape base = at.strides;
+  const Axes base = at.strides;
   if (view.op == Op::reshape) {
-    const std::optional<Shape> strides = reshaped_strides(base_shape, base, view.shape);
+    std::optional<Shape> strides = reshaped_strides(base_shape, at.strides, view.shape);
     if (!strides) return std::nullopt;
-    at.strides = *strides;
+    at.strides = std::move(*strides);
   }
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.op == Op::permute) at.strides[axis] = base[view.attributes.axes[axis]];
@@ -58,7 +60,7 @@ bool same_place(const Shape& shape, const Placement& a, const Placement& b) {
 
 class Boundary {
  public:
-  Boundary(const ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts)
+  Boundary(ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts)
       : old_(graph),
         strides_(strides),
         uses_(graph.size()),
@@ -205,12 +207,13 @@ class Boundary {
   }
 
   Id add_view(Node view, const Shape& preferred) {
-    const Shape base_shape = plan_.graph[view.operands[0]].shape;
+    const Shape& base_shape = plan_.graph[view.operands[0]].shape;
     Placement& base = plan_.placements[view.operands[0]];
     const bool suits = view.op == Op::slice || (view.op == Op::permute && view.rank() > 2 &&
                                                 view.attributes.axes.back() == 1);
     if (base.strides.empty()) base.strides = suits ? preferred : dense_strides(base_shape);
-    if (auto place = through_view(view, base_shape, base)) return add(std::move(view), *place);
+    if (auto place = through_view(view, base_shape, base))
+      return placed(plan_.graph.add_inferred(std::move(view)), std::move(*place));
     view.operands[0] = add_copy(view.operands[0], {-1, dense_strides(base_shape)});
     const Shape strides = dense_strides(view.shape);
     return add(std::move(view), {-1, strides});
@@ -218,8 +221,8 @@ class Boundary {
 
   void copy_node(Id id) {
     const Kind kind = old_[id].kind();
-    if (kind != Kind::join && kind != Kind::view &&
-        std::ranges::all_of(old_[id].operands, [&](Id each) { return moved_[each] == each; })) {
+    if (kind != Kind::join && kind != Kind::view) {
+      old_.renumber_operands(id, moved_);
       moved_[id] = placed(plan_.graph.add_from(old_, id), std::move(homes_[id]));
       return;
     }
@@ -235,7 +238,7 @@ class Boundary {
                      : add(std::move(node), homes_[id]);
   }
 
-  const ir::Graph& old_;
+  ir::Graph& old_;  // It gives its nodes to the plan.
   const std::vector<Shape>& strides_;
   std::vector<int> uses_;
   std::vector<bool> channels_last_;
@@ -246,7 +249,7 @@ class Boundary {
 
 }  // namespace
 
-Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts) {
+Plan place_boundary(ir::Graph graph, const std::vector<Shape>& strides, Layouts layouts) {
   return Boundary(graph, strides, layouts).place();
 }
 

@@ -44,7 +44,7 @@ enum class Layouts : std::uint8_t { row_major, channels_last };
 
 // Starts a plan: places the sources, the outputs, the joins and their views, and adds a copy
 // wherever strides cannot express a reshape or a value cannot be written where it is wanted.
-Plan place_boundary(const ir::Graph& graph, const std::vector<Shape>& strides, Layouts layouts);
+Plan place_boundary(ir::Graph graph, const std::vector<Shape>& strides, Layouts layouts);
 
 // The strides that `id` has, or would get if a stage stored it that likes this axis innermost. With
 // `waits`, the stage has a reduction that spans tiles.

@@ -5,7 +5,7 @@
 
 #include "api/access.h"
 #include "base/pool.h"
-#include "cpu/family.h"
+#include "cpu/runner.h"
 #include "ir/dimensions.h"
 #include "ir/text_form.h"
 #include "support/random_graph.h"
@@ -159,6 +159,36 @@ TEST(Dimensions, ALayerKeepsTwoPackedFormsOverManyShapes) {
   const std::size_t largest = w.size() * sizeof(float) * 64 / 9;
   EXPECT_GT(pool_usage().in_use, before);
   EXPECT_LE(pool_usage().in_use - before, 2 * largest);
+}
+
+TEST(Dimensions, OddBatchesUseThePlansOfEvenOnes) {
+  std::string text =
+      "tfg 2\ndim n = 2\ny0 = input f32[n, 32, 24, 24]\nw = param f32[32, 32, 3, 3]\n";
+  for (int i = 0; i < 3; ++i) text += concat("y", i + 1, " = conv(y", i, ", w, padding=1)\n");
+  const ir::Graph graph = ir::parse(text + "return y3", "test");
+  std::atomic<int> plans = 0;
+  cpu::Tuning tuning;
+  tuning.planner = [&](const auto&... given) {
+    ++plans;
+    return cpu::make_schedule(given...);
+  };
+  const cpu::Family family({.freeze = true}, tuning);
+  const ForkSafe<cpu::FrozenStore> store;
+  Random random(3);
+  const Array w = random_inputs(graph, random)[1];
+  for (const Index batch : {2, 4, 3, 5}) {
+    const ir::Graph bound = graph.at({batch});
+    const Arrays inputs = {random_inputs(bound, random)[0], w};
+    const Shape shape = {batch, 32, 24, 24};
+    std::vector<float> got(element_count(shape));
+    cpu::Runner(bound, family, 2)
+        .run({inputs[0].input(), w.input()}, {{got.data(), shape, dense_strides(shape)}}, 1,
+             &store);
+    const Graph whole = public_graph(bound);
+    const Array expected = run(compile(whole), whole, inputs)[0];
+    for (Index i = 0; i < length(got); ++i) ASSERT_LE(error_ratio(got[i], expected[i]), 1);
+  }
+  EXPECT_EQ(plans, 3);
 }
 
 TEST(Dimensions, EightThreadsGetTheBitsThatEachWouldAlone) {

@@ -88,8 +88,32 @@ def test_frozen_weights_keep_two_forms_over_many_shapes():
     fast = torch.compile(conv, backend="tailfuse", dynamic=True, options={"freeze": True})
     before = _core.memory_use().in_use
     for _ in range(100):
-        fast(torch.randn(1, 128, rng.randint(2, 20), rng.randint(81, 100)))
+        fast(torch.randn(1, 128, rng.randint(2, 20), rng.randint(21, 40)))
     assert 0 < _core.memory_use().in_use - before <= 2 * 64 / 9 * conv.weight.nbytes
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_dynamos_graphs_of_one_function_share_their_packed_weights(inference):
+    def function(x):
+        return conv(x).relu() if x.shape[2] > 8 else conv(x).tanh()
+
+    def check(function, height):
+        fast = torch.compile(function, backend="tailfuse", options={"freeze": True})
+        x = torch.randn(1, 128, height, 16)
+        torch.testing.assert_close(fast(x), function(x), rtol=1e-4, atol=1e-4)
+        return _core.memory_use().in_use
+
+    with torch.inference_mode(inference), torch.no_grad():
+        conv = nn.Conv2d(128, 128, 1)
+        assert len({check(function, height) for height in (12, 14, 8)}) == 1
+        assert len(_debug_get_cache_entry_list(function.__code__)) == 3
+        conv.weight.mul_(2)
+        for height in (8, 12, 14):
+            check(function, height)
+        conv.weight.data[5, 7] = 3  # Nothing notices this, but whatever is compiled anew sees it.
+        check(lambda x: conv(x).relu(), 12)
+        torch.compiler.reset()
+        check(function, 12)
 
 
 @pytest.mark.parametrize("name", ["conv", "rows", "slices"])

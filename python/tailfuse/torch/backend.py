@@ -16,7 +16,7 @@ from tailfuse._core import Error
 from tailfuse._options import Options
 from tailfuse.torch import addressing, origins, overlap
 from tailfuse.torch.conform import for_pytorch
-from tailfuse.torch.frozen import mark_statistics
+from tailfuse.torch.frozen import forget_frames, mark_statistics
 from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
 from tailfuse.torch.race import Timing
@@ -51,6 +51,9 @@ def backend(
 ) -> Callable[..., Any]:
     timing, chosen = _timing(mode), Options.parse_for_pytorch(options)
     return compile_graph(module, example_inputs, chosen, Timing.OFF if chosen.strict else timing)
+
+
+backend.reset = forget_frames  # type: ignore[attr-defined]  # `torch.compiler.reset` calls it.
 
 
 class _Compilers:

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,17 @@ from tailfuse.torch import gpu
 STATISTIC = "tailfuse_statistic"
 
 _version_of = operator.attrgetter("_version")
+_latest: "weakref.WeakValueDictionary[object, Weights]" = weakref.WeakValueDictionary()
+
+
+def current_frame() -> int | None:
+    """Dynamo's number for the function that it is compiling. A reset starts them anew."""
+    compile_id = torch._guards.CompileContext.current_compile_id()
+    return compile_id.frame_id if compile_id else None
+
+
+def forget_frames() -> None:
+    _latest.clear()
 
 
 def mark_statistics(graph: fx.Graph) -> None:
@@ -68,6 +80,23 @@ class Weights(Kept):
                 self.held.hold(positions[place] - 1, self.copies[i])
             else:
                 self.held.borrow(positions[place] - 1, to_dlpack(x))
+
+    def share_cache(self, function: object, weights: Sequence[Any]) -> None:
+        """Dynamo has a graph for each kind of shape that a function meets. They pack only once."""
+        if any(map(is_lazy, weights)):  # Each has its own copy, and the cache goes by address.
+            return
+        stamps = (
+            (id(x.untyped_storage()), x.data_ptr(), None if x.is_inference() else x._version)
+            for x in weights
+        )
+        key = function, frozenset(zip(stamps, layout_key(weights), strict=True))
+        other = _latest.get(key)
+        if other and other.has_same_values() and other._copied() == self._copied():
+            self.cache = other.cache
+        _latest[key] = self
+
+    def _copied(self) -> set[int]:
+        return {copy.ctypes.data for copy in self.copies.values()}
 
     def is_current(self, weights: Sequence[Any]) -> bool:
         return self._is_alike(*weights) and super().is_current(weights)

@@ -18,7 +18,7 @@ from tailfuse._tensors import is_lazy, resolved
 from tailfuse.torch import names
 from tailfuse.torch.builder import Unsupported
 from tailfuse.torch.conform import for_pytorch
-from tailfuse.torch.frozen import Weights, frozen_positions, layout_key
+from tailfuse.torch.frozen import Weights, current_frame, frozen_positions, layout_key
 from tailfuse.torch.recording import current_report, record_fallbacks
 from tailfuse.torch.support import is_fallback
 from tailfuse.torch.translate import Plan
@@ -35,6 +35,7 @@ class Region(abc.ABC):
         self._on_gpu = on_gpu
         self._module: fx.GraphModule | None = None
         self._weights: FrozenWeights[Weights] = FrozenWeights()
+        self._frame = current_frame()
         self._lock = new_lock()
         self._plans: OrderedDict[tuple[object, ...], Plan | Unsupported] = OrderedDict()
         self._most_plans = _core.shapes_kept(len(graph.nodes))
@@ -74,10 +75,14 @@ class Region(abc.ABC):
         return names.region_title(self._graph)
 
     def _weights_among(self, args: Sequence[Any]) -> Weights:
-        return self._weights.kept_for(
-            [args[i] for i in self._frozen],
-            lambda: Weights(args, self._frozen, on_cpu=not self._on_gpu),
-        )
+        frozen = [args[i] for i in self._frozen]
+        return self._weights.kept_for(frozen, lambda: self._keep(args, frozen))
+
+    def _keep(self, args: Sequence[Any], frozen: Sequence[Any]) -> Weights:
+        weights = Weights(args, self._frozen, on_cpu=not self._on_gpu)
+        if self._frame is not None and not self._on_gpu:
+            weights.share_cache((self._frame, repr(self._options)), frozen)
+        return weights
 
     def _plan_for(self, key: tuple[object, ...], args: tuple[Any, ...]) -> Plan | Unsupported:
         with self._lock:

@@ -13,11 +13,20 @@ struct Pitch {
 };
 
 std::vector<Phase> phases_along(const Sliding& sliding, Range out, Range input, Pitch pitch) {
+  if (sliding.is_identity()) {
+    std::vector<Phase> phases(1);
+    phases[0].runs.emplace_back();
+    phases[0].rows.reserve(out.size());
+    for (Index o = out.begin; o < out.end; ++o)
+      phases[0].rows.push_back({(o - input.begin) * pitch.input, (o - out.begin) * pitch.out});
+    return phases;
+  }
   std::map<std::pair<Index, Index>, Phase> by_taps;
   for (Index o = out.begin; o < out.end; ++o) {
     const Taps taps = sliding.taps(o);
     Phase& phase = by_taps[{taps.first, taps.count}];
     if (phase.rows.size() == 1) phase.rows.reserve(out.end - o + 1);
+    phase.runs.reserve(taps.count);
     for (Index j = 0; phase.rows.empty() && j < taps.count; ++j) {
       phase.runs.push_back({.input = j * sliding.input_step() * pitch.input,
                             .weights = (taps.first + j * sliding.tap_step()) * pitch.weights});
@@ -55,17 +64,17 @@ std::vector<Phase> cross(const std::vector<Phase>& outer, const std::vector<Phas
 }
 
 void merge_neighbouring_taps(std::vector<TapRun>& runs, Index depth) {
-  if (runs.size() < 2) return;
-  std::vector<TapRun> merged;
-  for (const TapRun& run : runs) {
-    if (!merged.empty() && run.input == merged.back().input + merged.back().taps * depth &&
-        run.weights == merged.back().weights + merged.back().taps * depth * kCell) {
-      ++merged.back().taps;
+  Index count = 0;
+  for (const TapRun run : runs) {
+    TapRun* const last = count > 0 ? &runs[count - 1] : nullptr;
+    if (last != nullptr && run.input == last->input + last->taps * depth &&
+        run.weights == last->weights + last->taps * depth * kCell) {
+      ++last->taps;
     } else {
-      merged.push_back(run);
+      runs[count++] = run;
     }
   }
-  runs = std::move(merged);
+  runs.resize(count);
 }
 
 Index line_length(const Phase& phase, Index depth) {

@@ -66,8 +66,9 @@ std::optional<std::vector<bool>> batched_nodes(const ir::Graph& graph, Index bat
 }
 
 // As few samples to a part as pay for reading all weights again, shared evenly among the cores.
+// The parts make up so many `samples` of the batch.
 std::optional<Index> count_parts(const ir::Graph& graph, const std::vector<bool>& batched,
-                                 Index batch, int cores) {
+                                 Index batch, Index samples, int cores) {
   constexpr int kLeastContractions = 3;  // With fewer, tiles already do all this.
   // For each weight, the FLOPs of a part at which reading it costs nothing, and at which it costs
   // little if it comes from a cache.
@@ -89,9 +90,11 @@ std::optional<Index> count_parts(const ir::Graph& graph, const std::vector<bool>
     weights += real(element_count(graph[graph[id].operands[1]].shape));
   }
   if (contractions < kLeastContractions) return std::nullopt;
+  flops *= real(samples) / real(batch);
+  largest *= real(samples) / real(batch);
   std::optional<Index> best;
-  for (Index parts = 2; parts <= std::min(batch, kMostParts); ++parts) {
-    if (batch % parts != 0 || (parts % cores != 0 && parts < kEnoughRounds * cores)) continue;
+  for (Index parts = 2; parts <= std::min(samples, kMostParts); ++parts) {
+    if (samples % parts != 0 || (parts % cores != 0 && parts < kEnoughRounds * cores)) continue;
     const double each = flops / real(parts);
     const bool needs_ample = weights * sizeof(float) > 3 * kSharedCacheBytes ||
                              (best && largest / real(*best) <= kSharedCacheBytes);
@@ -110,22 +113,24 @@ bool is_along_batch(const Node& node, const ir::Entry& entry) {
   return entry.list == &Attributes::shape && entry.index == batch_axis(node);
 }
 
-// The sizes at which the graph is its own part, if there are any.
+// The sizes at which the graph is its own part of so many samples, if there are any.
 std::optional<Shape> sizes_of_part(const ir::Graph& graph, const Node& input,
-                                   const std::vector<bool>& batched, Index parts) {
+                                   const std::vector<bool>& batched, Index samples) {
   const Shape& whole = graph.dimensions.sizes;
   if (whole.empty() || input.formulas.empty()) return std::nullopt;
   const int dimension = input.formulas[0].formula.as_dimension();
   if (dimension < 0) return std::nullopt;
   Shape sizes = whole;
-  sizes[dimension] /= parts;
-  if (sizes[dimension] == 0 || graph.dimensions.unmet_by(sizes) != nullptr) return std::nullopt;
+  const Index batch = input.shape[0];
+  if (std::exchange(sizes[dimension], samples) != batch ||
+      graph.dimensions.unmet_by(sizes) != nullptr)
+    return std::nullopt;
   for (Id id = 0; id < graph.size(); ++id) {
     bool awaits_cut = is_cut(graph[id], batched[id]);
     for (const ir::Entry& entry : graph[id].formulas) {
       const bool shrinks = is_along_batch(graph[id], entry) && std::exchange(awaits_cut, false);
-      if (entry.formula.evaluate<Index>(sizes) * (shrinks ? parts : 1) !=
-          entry.formula.evaluate<Index>(whole))
+      const auto extent = entry.formula.evaluate<Index>(whole);
+      if (entry.formula.evaluate<Index>(sizes) != (shrinks ? extent / batch * samples : extent))
         return std::nullopt;
     }
     if (awaits_cut) return std::nullopt;
@@ -142,25 +147,47 @@ std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use
   const Index batch = graph[*first].shape[0];
   const auto batched = batch > 1 ? batched_nodes(graph, batch) : std::nullopt;
   if (!batched) return std::nullopt;
+  const auto sizes_for = [&](Index samples) {
+    return sizes_of_part(graph, graph[*first], *batched, samples);
+  };
   const std::optional<Index> parts =
-      use == Use::wherever_possible ? batch : count_parts(graph, *batched, batch, cores);
-  if (!parts) return std::nullopt;
-
-  if (const auto sizes = sizes_of_part(graph, graph[*first], *batched, *parts))
-    return BatchSplit{graph.at(*sizes), *parts};
-  BatchSplit split{.part = {}, .parts = *parts};
-  split.part.dimensions = graph.dimensions;
-  for (Id id = 0; id < graph.size(); ++id) {
-    Node node = graph[id];
-    if (is_cut(node, (*batched)[id])) {
-      const int axis = batch_axis(node);
-      split.cuts.insert(split.cuts.end(), {id, axis, node.attributes.shape[axis] /= *parts});
-      std::erase_if(node.formulas, [&](const auto& each) { return is_along_batch(node, each); });
-    }
-    split.part.add(std::move(node));
+      use == Use::wherever_possible ? batch : count_parts(graph, *batched, batch, batch, cores);
+  if (!parts) {
+    const Index rest = batch % cores;
+    const auto rest_sizes = rest > 0 && rest < batch ? sizes_for(rest) : std::nullopt;
+    const auto fewer =
+        rest_sizes ? count_parts(graph, *batched, batch, batch - rest, cores) : std::nullopt;
+    const auto sizes = fewer ? sizes_for((batch - rest) / *fewer) : std::nullopt;
+    if (!rest_sizes || !fewer || !sizes) return std::nullopt;
+    return BatchSplit{{*sizes}, *fewer, BatchPart{*rest_sizes}};
   }
-  for (const Id output : graph.outputs()) split.part.add_output(output);
+  if (const auto sizes = sizes_for(batch / *parts)) return BatchSplit{{*sizes}, *parts};
+  BatchSplit split{{graph.dimensions.sizes}, *parts};
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (!is_cut(graph[id], (*batched)[id])) continue;
+    const int axis = batch_axis(graph[id]);
+    Shape& cuts = split.part.cuts;
+    cuts.insert(cuts.end(), {id, axis, graph[id].attributes.shape[axis] / *parts});
+  }
   return split;
+}
+
+ir::Graph graph_of(const BatchPart& part, const ir::Graph& whole) {
+  if (part.cuts.empty()) return whole.at(part.sizes);
+  ir::Graph graph;
+  graph.dimensions = whole.dimensions;
+  auto cut = part.cuts.begin();
+  for (Id id = 0; id < whole.size(); ++id) {
+    Node node = whole[id];
+    if (cut != part.cuts.end() && cut[0] == id) {
+      node.attributes.shape[cut[1]] = cut[2];
+      std::erase_if(node.formulas, [&](const auto& each) { return is_along_batch(node, each); });
+      cut += 3;
+    }
+    graph.add(std::move(node));
+  }
+  for (const Id output : whole.outputs()) graph.add_output(output);
+  return graph;
 }
 
 }  // namespace tailfuse::cpu

@@ -10,15 +10,28 @@
 
 namespace tailfuse::cpu {
 
-struct BatchSplit {
-  ir::Graph part;  // Axis 0 of each output, and of each source that is cut, is shorter.
-  Index parts = 0;
+// Axis 0 of each of its outputs, and of each source that is cut, is shorter than in the whole
+// graph.
+struct BatchPart {
+  Shape sizes{};  // Of the dimensions.
   // Each node that is cut, with the axis and its extent. It is empty if the part is the whole graph
   // at a smaller size of a dimension.
   Shape cuts{};
+
+  bool operator==(const BatchPart&) const = default;
+};
+
+struct BatchSplit {
+  BatchPart part;
+  Index parts = 0;
+  // The last samples, if the cores cannot share them evenly. All threads run them together. So
+  // where the batch is a dimension, its sizes share plans.
+  std::optional<BatchPart> rest{};
 };
 
 // Nothing if the graph mixes samples, or if `use` asks for a gain and none is expected.
 std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use);
+
+ir::Graph graph_of(const BatchPart& part, const ir::Graph& whole);
 
 }  // namespace tailfuse::cpu

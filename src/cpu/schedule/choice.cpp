@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "cpu/cost/model.h"
+
 namespace tailfuse::cpu {
 namespace {
 
@@ -33,6 +35,35 @@ Methods shortlist(const Methods& methods, const Stage& stage, const Machine& mac
     if (cycles < limit && counts[method->family]++ < kOfEachFamily) kept.push_back(method);
   }
   return kept;
+}
+
+// Methods without blocks or patches like much the same tiles. One tile then shows which of them is
+// worth a search, unless the stage is long.
+void keep_best_plain(const Schedule& plan, const Machine& machine, std::vector<Offer>& offers,
+                     Stage& stage) {
+  const auto is_plain = [&](const std::shared_ptr<const Method>& method) {
+    for (int axis = 0; axis < stage.rank(); ++axis) {
+      if (axis != stage.lane_axis && method->grid[axis].span > 1) return false;
+    }
+    return !method->has_blocks && !method->shuts_out_later;
+  };
+  Index count = 0;
+  for (const Offer& offer : offers) count += std::ranges::count_if(offer.methods, is_plain);
+  if (count < 2 || offers.back().is_forced) return;
+  const Method* best = nullptr;
+  double least = INFINITY;
+  for (const Offer& offer : offers) {
+    for (const auto& method : offer.methods) {
+      if (!is_plain(method)) continue;
+      adopt(plan, method, stage);
+      guess_tile(plan, machine, stage);
+      if (stage.cycles < least) std::tie(best, least) = std::pair(method.get(), stage.cycles);
+    }
+  }
+  if (least > 2 * kCyclesWorthSearching) return;
+  for (Offer& offer : offers)
+    std::erase_if(offer.methods,
+                  [&](const auto& each) { return is_plain(each) && each.get() != best; });
 }
 
 }  // namespace
@@ -74,7 +105,9 @@ void choose_method(const Schedule& plan, const Machine& machine, const Policy& p
   if (!stage.contraction) return choose_tile(plan, machine, stage);
   std::optional<Choice> best;
   double least = INFINITY;
-  for (const Offer& offer : offers(plan, stage, policy)) {
+  std::vector<Offer> all = offers(plan, stage, policy);
+  if (policy.hurries) keep_best_plain(plan, machine, all, stage);
+  for (const Offer& offer : all) {
     if (offer.is_forced) least = INFINITY;
     for (const auto& method : shortlist(offer.methods, stage, machine, least * machine.threads)) {
       adopt(plan, method, stage);

@@ -57,6 +57,8 @@ Axes matrix_box(const Axes& domain, Index rows, Index columns);
 
 // Gives the stage the cheapest tile that a local search finds.
 void choose_tile(const Schedule& plan, const Machine& machine, Stage& stage);
+// Gives it the tile from which a policy that hurries starts that search. It has no blocks.
+void guess_tile(const Schedule& plan, const Machine& machine, Stage& stage);
 // Chooses again, for a stage that was tiled for all cores, unless that could change its results.
 void tile_for_threads(const Schedule& plan, const Machine& machine, Stage& stage);
 

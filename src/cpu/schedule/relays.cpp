@@ -240,7 +240,8 @@ class RelayFinder {
       saved += own * (k.past_l2 * spilled(own * kCellBytes, l2) +
                       k.distant * spilled(bytes, kSharedCacheBytes));
     }
-    if (saved == 0 && !forced_) return 0;
+    constexpr double kCyclesToFindOut = 5e4;
+    if (saved <= (plan_.policy.hurries ? kCyclesToFindOut : 0) && !forced_) return 0;
     const std::span<const Stage> stages = by_rows(relay);
     if (std::ranges::any_of(stages, [](const Stage& stage) { return stage.tile[0] > 1; })) return 0;
     if (forced_) return length(stages) - 1;

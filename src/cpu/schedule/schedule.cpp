@@ -135,13 +135,12 @@ class Scheduler {
 
 }  // namespace
 
-Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
-                       const Machine& machine, const Policy& policy) {
-  const auto merged =
-      policy.use("merge_axes") != Use::never ? merge_axes(graph, strides) : std::nullopt;
+Schedule make_schedule(ir::Graph graph, const std::vector<Shape>& strides, const Machine& machine,
+                       const Policy& policy) {
+  auto merged = policy.use("merge_axes") != Use::never ? merge_axes(graph, strides) : std::nullopt;
   Schedule plan{
-      plan::place_boundary(merged ? merged->graph : graph, merged ? merged->strides : strides,
-                           plan::Layouts::channels_last),
+      plan::place_boundary(std::move(merged ? merged->graph : graph),
+                           merged ? merged->strides : strides, plan::Layouts::channels_last),
       machine, policy};
   Scheduler(plan).run();
   drop_unprofitable_methods(plan);

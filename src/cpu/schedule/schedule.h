@@ -60,8 +60,8 @@ struct Schedule : plan::Plan {
 };
 
 // `strides` holds those of the graph's sources, then those of its outputs.
-Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
-                       const Machine& machine, const Policy& policy = {});
+Schedule make_schedule(ir::Graph graph, const std::vector<Shape>& strides, const Machine& machine,
+                       const Policy& policy = {});
 
 // The strides that `id` has, or would get if `stage` stored it.
 Shape strides_in(const Schedule& plan, const Stage& stage, Id id);

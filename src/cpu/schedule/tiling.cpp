@@ -97,7 +97,7 @@ class Search {
   // With a hint, a stage that is too short to pay for more takes the best tile near that.
   void run(const Axes& hint) {
     Candidate best;
-    if (length(hint) == stage_.rank()) best = climb(nearest(hint), false);
+    if (!hint.empty()) best = climb(nearest(hint), false);
     if (best.cycles > kCyclesWorthSearching) {
       const Candidate found = climb(grow(), true);
       if (found.cycles < best.cycles || best.choice.empty()) best = found;
@@ -229,6 +229,13 @@ class Search {
   std::vector<std::pair<std::uint64_t, double>> seen_;  // Choices, a byte for each axis, and costs.
 };
 
+// Those of another method, or else of the stage before.
+Axes hinted_counts(const Schedule& plan, const Stage& stage) {
+  if (!stage.tile_counts.empty()) return stage.tile_counts;
+  const bool has_like = !plan.stages.empty() && plan.stages.back().rank() == stage.rank();
+  return has_like ? plan.stages.back().tile_counts : Axes(stage.domain.size(), 1);
+}
+
 }  // namespace
 
 Axes matrix_box(const Axes& domain, Index rows, Index columns) {
@@ -241,11 +248,17 @@ Axes matrix_box(const Axes& domain, Index rows, Index columns) {
   return box;
 }
 
+void guess_tile(const Schedule& plan, const Machine& machine, Stage& stage) {
+  Axes tile = hinted_counts(plan, stage);
+  for (int axis = 0; axis < stage.rank(); ++axis)
+    tile[axis] = ceil_div(stage.domain[axis], tile[axis]);
+  force_tile(plan, machine, tile, stage);
+}
+
 void choose_tile(const Schedule& plan, const Machine& machine, Stage& stage) {
   if (!stage.has_blocks()) {
-    Axes hint = stage.tile_counts;  // That of another method.
-    if (hint.empty() && !plan.stages.empty()) hint = plan.stages.back().tile_counts;
-    return Search(plan, machine, stage).run(plan.policy.hurries ? hint : Axes());
+    const Axes hint = plan.policy.hurries ? hinted_counts(plan, stage) : Axes();
+    return Search(plan, machine, stage).run(hint);
   }
 
   // Small, square tiles leave a free choice of block.

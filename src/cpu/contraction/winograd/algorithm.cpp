@@ -78,7 +78,7 @@ std::optional<Stage> typical(const Node& node, const Stage& stage) {
 Methods offer(const Schedule& plan, const Stage& stage) {
   const Contraction& layer = stage.layer();
   Methods methods;
-  if (layer.groups > 1 && layer.group_channels % kCell != 0) return methods;
+  if (layer.taps == 1 || (layer.groups > 1 && layer.group_channels % kCell != 0)) return methods;
   constexpr Index kMostPairedTerms = 512;  // They make one serial sum.
   const std::optional<Stage> stand_in = typical(plan.graph[stage.steps[0].node], stage);
   const std::vector<Form> forms = accurate_forms((stand_in ? *stand_in : stage).steps[0].sliding);
