@@ -4,7 +4,6 @@ import sys
 from typing import Any, cast
 
 import numpy as np
-from numpy.ma import MaskedArray  # `np.ma` would be an import within a call: see `_locks`.
 from numpy.typing import NDArray
 
 from tailfuse._core import Error
@@ -38,7 +37,8 @@ def resolved(tensor: Any) -> Any:
 
 def view(tensor: Any, what: str) -> Array:
     """The tensor as a NumPy array, which is a copy only if the tensor is lazy."""
-    if isinstance(tensor, MaskedArray):
+    # Importing that module would take a fifth of the time to the first result.
+    if isinstance(tensor, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise Error(f"{what} is a masked array; fill it first")
     array: Any
     if isinstance(tensor, np.ndarray | np.generic):

@@ -65,8 +65,8 @@ def test_symbolic_dimensions_and_every_way_to_call():
 def test_one_translation_serves_every_batch(monkeypatch):
     translated = []
 
-    def translate(*given, real=plans.translate):
-        translated.append(real(*given))
+    def translate(*given, real=plans.translate, **named):
+        translated.append(real(*given, **named))
         return translated[-1]
 
     monkeypatch.setattr(plans, "translate", translate)

@@ -64,8 +64,8 @@ SPECIAL = [
 def translations(monkeypatch):
     made = []
 
-    def translate(*given, real=plans.translate):
-        made.append(real(*given))
+    def translate(*given, real=plans.translate, **named):
+        made.append(real(*given, **named))
         return made[-1]
 
     monkeypatch.setattr(plans, "translate", translate)
@@ -187,6 +187,61 @@ def test_settings_come_from_flags(tmp_path, capsys, monkeypatch):
     ):
         assert main(["explain", "net.onnx", *more]) == 1
         assert cause in capsys.readouterr().err
+
+
+class Reader(nn.Module):
+    """With a value that skips the loops, and states that come out."""
+
+    def __init__(self):
+        super().__init__()
+        self.front = nn.Conv1d(4, 6, 3, padding=1)
+        self.lstm = nn.LSTM(6, 3, 2, batch_first=True, bidirectional=True)
+
+    def forward(self, x):
+        rows = self.front(x).relu().transpose(1, 2)
+        y, (h, c) = self.lstm(rows)
+        return y + rows + (h * c).sum(0).repeat(1, 2)[:, None]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_recurrent_layers_take_any_length_without_new_translations(tmp_path, translations):
+    path = export(Reader(), torch.zeros(2, 4, 8), tmp_path / "net.onnx", dynamo=False, axes=(0, 2))
+    program = tailfuse.load(path)
+    program(random(2, 4, 21))
+    before = len(translations)
+    for shape in ((3, 4, 2), (2, 4, 16), (5, 4, 39), (2, 4, 5000)):
+        assert_near(program(x := random(*shape)), in_onnxruntime(path, x))
+    assert len(translations) == before
+    assert program.explain().count("a loop, whose last stretch") == 4
+    assert any("LSTM" in "".join(row.names) for row in program.profile(x[..., :20]).rows)
+    for shape in ((1, 4, 7), (2, 4, 1)):
+        x, out = random(*shape), np.empty((shape[0], shape[2], 6), np.float32)
+        assert program(x, out=out) is out
+        assert_near(out, in_onnxruntime(path, x))
+    assert program(random(0, 4, 9)).shape == (0, 9, 6)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("layout", [0, 1])
+def test_a_loop_gives_what_the_unrolled_layer_does(direction, layout, tmp_path):
+    ways = 1 + (direction == "bidirectional")
+    sizes = {"w": (12, 5), "r": (12, 3), "b": (24,), "p": (9,)}
+    weights = {name: random(ways, *shape) for name, shape in sizes.items()}
+    x, h, c = (random(*shape) for shape in ((23, 2, 5), (ways, 2, 3), (ways, 2, 3)))
+    x, h, c = (each.swapaxes(0, layout) for each in (x, h, c))
+    attributes = f'direction="{direction}", layout={layout}, hidden_size=3'
+
+    def results(dims):
+        ports = f"float{dims} x, float{list(h.shape)} h, float{list(c.shape)} c"
+        body = f"y, last_h, last_c = LSTM<{attributes}>(x, w, r, b, , h, c, p)"
+        text = f"({ports}) => (float[] y, float[] last_h, float[] last_c) {{ {body} }}"
+        program = tailfuse.load(save(tmp_path / "net.onnx", text, **weights))
+        return program(x, h, c), "a loop" in program.explain()
+
+    (got, loops), (expected, loops_too) = results("[m, n, 5]"), results(list(x.shape))
+    assert (loops, loops_too) == (True, False)
+    for pair in zip(got, expected, strict=True):
+        assert_near(*pair)
 
 
 class Blocks(nn.Module):

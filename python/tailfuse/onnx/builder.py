@@ -11,7 +11,7 @@ from tailfuse import _core
 from tailfuse._core import Error
 from tailfuse.frontend.builder import BaseBuilder
 from tailfuse.frontend.sizes import Dimensions
-from tailfuse.onnx.model import Array, Node, Shape
+from tailfuse.onnx.model import Array, Model, Node, Shape
 
 LARGEST = float(np.finfo(np.float32).max)
 _LARGEST_KNOWN = 1 << 29  # Elements: as many as an ONNX file itself can hold.
@@ -49,6 +49,16 @@ class Tensor:
 Value = Tensor | Array  # An array is known while translating.
 
 
+@dataclass(eq=False)
+class Loop:
+    """A recurrent layer whose number of steps follows a dimension."""
+
+    model: Model  # It takes a stretch of the sequence, and the states.
+    operands: Sequence[Tensor]  # The whole sequence, and the first states.
+    results: Sequence[Tensor]  # The first state at each step, and the last states.
+    is_backward: bool
+
+
 def number(value: Any) -> float:
     """A float32 by its shortest decimal, so that a graph shows 0.1 where the model has that."""
     single = np.float32(np.asarray(value).item())
@@ -63,12 +73,14 @@ def require_modest(shape: Sequence[int]) -> None:
 class Builder(BaseBuilder[Value]):
     node: Node  # The one being translated.
     takes_any_type = False
+    may_loop = False  # Or else recurrent layers are unrolled.
 
     def __init__(
         self, opset: int, recognise: Callable[["Builder", Tensor], Tensor] = lambda _, x: x
     ) -> None:
         self.model_opset = opset
         self.inputs: list[Tensor] = []
+        self.loops: list[Loop] = []
         self._recognise = recognise
         self.dimensions = Dimensions()
         self._draft = self.dimensions.trace.draft()  # It checks each op and infers its shape.
@@ -82,6 +94,18 @@ class Builder(BaseBuilder[Value]):
         index = self._draft.input(f"input{len(self.inputs)}", shape)
         self.inputs.append(Tensor(index, "input", shape, name=name))
         return self.inputs[-1]
+
+    def loop(
+        self, model: Model, operands: Sequence[Value], *, is_backward: bool
+    ) -> Sequence[Tensor]:
+        sequence, *states = held = list(map(self.tensor, operands))
+        shapes = [(sequence.shape[0], *states[0].shape), *(state.shape for state in states)]
+        results = [
+            Tensor(self._draft.input(f"loop{len(self.loops)}_{i}", shape), "loop", shape, held)
+            for i, shape in enumerate(shapes)
+        ]
+        self.loops.append(Loop(model, held, results, is_backward))
+        return results
 
     def tensor(self, value: Value) -> Tensor:
         """A known value becomes a param."""

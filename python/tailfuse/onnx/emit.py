@@ -1,13 +1,14 @@
-"""The graph of the tensors that a model's outputs need."""
+"""The graph of the tensors that a model's outputs need, in pieces if it has loops."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tailfuse._graphs import Network
-from tailfuse.onnx.builder import Builder, Tensor, Value
+from tailfuse.onnx.builder import Builder, Loop, Tensor, Value
 from tailfuse.onnx.model import Array
 
 _RESERVED = ("false", "inf", "nan", "return", "tfg", "true", "weights", "__metadata__")
@@ -28,10 +29,12 @@ class Names:
         return name
 
 
-def _needed(outputs: Sequence[Tensor]) -> list[Tensor]:
+def _needed(outputs: Sequence[Tensor], given: Container[Tensor] = ()) -> list[Tensor]:
     found, pending = set(outputs), list(outputs)
     while pending:
-        fresh = {x for x in pending.pop().operands if isinstance(x, Tensor)} - found
+        tensor = pending.pop()
+        operands = () if tensor in given else tensor.operands
+        fresh = {x for x in operands if isinstance(x, Tensor)} - found
         found |= fresh
         pending += fresh
     return sorted(found, key=lambda tensor: tensor.id)
@@ -42,27 +45,72 @@ def _owner(array: Array) -> int:
     return id(array.base if isinstance(array.base, np.ndarray) else array)
 
 
-def network(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str]) -> Network:
-    """Every input comes first, needed or not."""
+def _network(
+    builder: Builder,
+    sources: Sequence[Tensor],
+    results: Sequence[Tensor],
+    name_of: Callable[[Tensor, Array], str],
+) -> Network:
+    """Every source comes first, needed or not."""
     graph, names, weights = builder.dimensions.trace.draft(), Names(), {}
-    ids = {x: graph.input(names.add(x.name), x.shape) for x in builder.inputs}
+    ids: dict[Tensor, int] = {}
+    for x in sources:
+        ids.setdefault(x, graph.input(names.add(x.name or x.op), x.shape))
+    origins = {}
+    for tensor in _needed(results, ids):
+        if tensor in ids:
+            continue
+        if tensor.array is not None:
+            name = names.add(name_of(tensor, tensor.array))
+            weights[name] = np.require(tensor.array, requirements="A")
+            ids[tensor] = graph.param(name, tensor.shape)
+        else:
+            operands = [ids[x] if isinstance(x, Tensor) else x for x in tensor.operands]
+            ids[tensor] = graph.apply(tensor.op, operands, tensor.attributes)
+            origins[ids[tensor]] = tensor.origin
+    for result in results:
+        graph.output(ids[result])
+    return Network(graph.graph(), weights, origins)
+
+
+class Piece(NamedTuple):
+    """It takes the model's inputs, and then the results of all earlier pieces and loops."""
+
+    network: Network
+    loops: Sequence[
+        tuple[Loop, list[int]]
+    ] = ()  # They follow it, with operands at these positions.
+
+
+def pieces(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str]) -> list[Piece]:
     arrays = [(name, x) for name, x in values.items() if isinstance(x, np.ndarray)]
     known_as = {_owner(array): name for name, array in reversed(arrays)}
     results = [builder.tensor(values[name]) for name in outputs]
     returned_as = dict(zip(results, outputs, strict=True))
-    for tensor in _needed(results):
-        if tensor.array is not None:
-            name = names.add(
-                returned_as.get(tensor) or known_as.get(_owner(tensor.array), "constant")
-            )
-            weights[name] = np.require(tensor.array, requirements="A")
-            ids[tensor] = graph.param(name, tensor.shape)
-        elif tensor.op != "input":
-            operands = [ids[x] if isinstance(x, Tensor) else x for x in tensor.operands]
-            ids[tensor] = graph.apply(tensor.op, operands, tensor.attributes)
-    for result in results:
-        graph.output(ids[result])
-    return Network(graph.graph(), weights, {i: x.origin for x, i in ids.items() if x.origin})
+
+    def name_of(tensor: Tensor, array: Array) -> str:
+        return returned_as.get(tensor) or known_as.get(_owner(array), "constant")
+
+    levels: dict[Tensor, int] = {}  # How many loops, one after the other, each has to wait for.
+    for tensor in _needed(results) if builder.loops else ():
+        before = (levels[x] for x in tensor.operands if isinstance(x, Tensor))
+        levels[tensor] = max(before, default=0) + (tensor.op == "loop")
+    sources, made = list(builder.inputs), []
+    for level in range(1, max(levels.values(), default=0) + 1):
+        loops = [x for x in builder.loops if level in map(levels.get, x.results)]
+        later = [x for tensor in levels if levels[tensor] >= level for x in tensor.operands]
+        wanted = [x for loop in loops for x in loop.operands]
+        wanted += (
+            x
+            for x in (*later, *results)
+            if isinstance(x, Tensor) and levels[x] < level and x.operands and x not in sources
+        )
+        wanted = list(dict.fromkeys(wanted))
+        network = _network(builder, sources, wanted, name_of)
+        places = [[len(sources) + wanted.index(x) for x in loop.operands] for loop in loops]
+        made.append(Piece(network, list(zip(loops, places, strict=True))))
+        sources += [*wanted, *(x for loop in loops for x in loop.results)]
+    return [*made, Piece(_network(builder, sources, results, name_of))]
 
 
 def with_output_names(network: Network, wanted: Sequence[str]) -> Network:

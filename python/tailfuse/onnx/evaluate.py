@@ -43,7 +43,7 @@ def results(rule: Rule, node: Node, opset: int, inputs: Sequence[Any]) -> list[A
     made = rule.apply(builder, node, inputs)[: len(node.outputs)]
     values: dict[str, Any] = {str(i): x for i, x in enumerate(made)}
     if computed := [name for name, x in values.items() if isinstance(x, Tensor)]:
-        network = emit.network(builder, values, computed)
+        network = emit.pieces(builder, values, computed)[0].network
         found = dense_reference.evaluate(network.graph, list(network.weights.values()))
         values.update(zip(computed, found, strict=True))
     return [_as_type(x, inputs[0].dtype) for x in values.values()]

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailfuse import _core
+from tailfuse import _core, _cuda
 from tailfuse._compiled import Bound, Compiled, shape_of
 from tailfuse._core import Error
 from tailfuse._locks import new_lock
 from tailfuse._options import Options
 from tailfuse.onnx import sizes
+from tailfuse.onnx.loops import Pieces, Repeated
 from tailfuse.onnx.model import Array, Input, Model, Shape
 from tailfuse.onnx.translate import translate
 
@@ -50,19 +51,23 @@ class _Variant(NamedTuple):
     """One translation. It serves the shapes at which each of its rules would decide the same."""
 
     settings: list[object]
-    compiled: Compiled
+    pieces: Pieces
     packing: _Packing
 
 
 class _Plan(NamedTuple):
     variant: _Variant
-    bound: Bound
+    bounds: list[Bound]
+
+    def explain(self) -> str:
+        return self.variant.pieces.explain(self.bounds)
 
 
 class _Variants:
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: Model, options: Options, *, may_loop: bool) -> None:
         self._model = model
         self._options = options
+        self._may_loop = may_loop
         self._lock = new_lock()
         self._packing = _Packing()
         self._kept: list[_Variant] = []  # The latest first. It is replaced, and never changed.
@@ -75,54 +80,79 @@ class _Variants:
         for variant in self._kept:
             if variant.settings == settings:
                 try:
-                    bound = variant.compiled.bind(*shapes)
+                    bounds = variant.pieces.bind(*shapes)
                     break
                 except Error:  # If the shapes are wrong, translating says why.
                     pass
         else:
             variant = self._translate(given, settings)
-            bound = variant.compiled.bind(*shapes)
+            bounds = variant.pieces.bind(*shapes)
         others = [each for each in self._kept if each is not variant]
         self._kept = [variant, *others[: _MOST_VARIANTS - 1]]
-        return _Plan(variant, bound)
+        return _Plan(variant, bounds)
 
     def _translate(self, given: list[Shape | Array], settings: list[object]) -> _Variant:
         model = self._model
-        network = translate(model, given, sizes.symbols(model, given))
+        pieces = translate(model, given, sizes.symbols(model, given), may_loop=self._may_loop)
         with self._lock:
             if self._packing.variants == _MOST_VARIANTS:  # It never forgets, so it is replaced.
                 self._packing = _Packing()
             packing = self._packing
             packing.variants += 1
-            weights = {name: packing.adopt(array) for name, array in network.weights.items()}
-        names = [port.name for port in model.inputs if not port.is_setting], model.output_names
-        network = replace(network, weights=weights)
-        return _Variant(settings, Compiled(network, self._options, names, packing.cache), packing)
+            networks = [
+                replace(x, weights={name: packing.adopt(each) for name, each in x.weights.items()})
+                for x, _ in pieces
+            ]
+        inputs = [port.name for port in model.inputs if not port.is_setting]
+        compiled = []
+        for network in networks:
+            outputs = model.output_names if network is networks[-1] else network.output_names
+            names = [*inputs, *network.input_names[len(inputs) :]], outputs
+            compiled.append(Compiled(network, self._options, names, packing.cache))
+        loops = [
+            [
+                Repeated(Plans(loop.model, self._options, may_loop=False), places, loop.is_backward)
+                for loop, places in piece.loops
+            ]
+            for piece in pieces[:-1]
+        ]
+        return _Variant(settings, Pieces(compiled, loops), packing)
 
 
 class Plans:
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: Model, options: Options, *, may_loop: bool = True) -> None:
         self._names = model.input_names
         self._model = model
         self._has_settings = any(port.is_setting for port in model.inputs)
-        kept = _core.shapes_kept(sum(1 for _ in model.body.walk()))
-        self._plan = functools.lru_cache(kept)(_Variants(model, options))
+        ops = [node.op for node in model.body.walk()]
+        variants = _Variants(model, options, may_loop=may_loop)
+        self._plan = functools.lru_cache(_core.shapes_kept(len(ops)))(variants)
+        # Loops cut their tensors with NumPy.
+        self._on_gpu = (
+            Plans(model, options, may_loop=False)
+            if may_loop and "LSTM" in ops and not sizes.are_fixed(model)
+            else None
+        )
         self._latest: _Plan | None = None
         if sizes.are_fixed(model):  # Whatever is wrong with it then shows at once.
             self._latest = self._plan(*sizes.input_shapes(model))
 
     def run(self, given: Sequence[Any], out: Any, stream: int | None) -> Any:
+        if self._on_gpu and (stream is not None or any(map(_cuda.is_cuda, given))):
+            results = self._on_gpu.run(given, out, stream)
+            self._latest = self._on_gpu._latest
+            return results
         key: Any = map(shape_of, given, self._names)
         if self._has_settings:
             pairs = list(zip(self._model.inputs, given, strict=True))
             key = [_setting(p, x) if p.is_setting else shape_of(x, p.name) for p, x in pairs]
             given = [x for port, x in pairs if not port.is_setting]
         self._latest = plan = self._plan(*key)
-        return plan.variant.compiled.run(given, out, stream, plan.bound)
+        return plan.variant.pieces.run(given, out, stream, plan.bounds)
 
     def explain(self) -> str:
         if self._latest:
-            return self._latest.bound.program.explain()
+            return self._latest.explain()
         try:
             sizes.setting_values(self._model, {})
             shapes = sizes.input_shapes(self._model)
@@ -130,4 +160,4 @@ class Plans:
             raise Error(
                 f"{self._model.source}: its plan depends on a call; make one first"
             ) from error
-        return self._plan(*shapes).bound.program.explain()
+        return self._plan(*shapes).explain()

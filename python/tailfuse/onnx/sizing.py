@@ -26,7 +26,8 @@ def at_size(
     shapes = iter(sizes.input_shapes(model, batch, dims))
     values = sizes.setting_values(model, settings or {})
     given = [values[x.name] if x.is_setting else next(shapes) for x in model.inputs]
-    return emit.with_output_names(translate(model, given, stays_open), model.output_names)
+    (whole,) = translate(model, given, stays_open)
+    return emit.with_output_names(whole.network, model.output_names)
 
 
 def _examples(free: Sequence[str], batches: set[str]) -> Iterator[dict[str, int]]:

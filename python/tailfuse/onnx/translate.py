@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse._graphs import Network
 from tailfuse.onnx import emit, evaluate, extents, patterns, sizes, standard
 from tailfuse.onnx.builder import Builder, Tensor
 from tailfuse.onnx.extents import Extents
@@ -94,13 +93,19 @@ def run_node(builder: Builder, node: Node, values: dict[str, Any]) -> None:
 
 
 def translate(
-    model: Model, given: Sequence[Shape | Array], stays_open: Container[str] = ()
-) -> Network:
+    model: Model,
+    given: Sequence[Shape | Array],
+    stays_open: Container[str] = (),
+    *,
+    may_loop: bool = False,
+) -> list[emit.Piece]:
     """`given` has each tensor's shape and each setting's values. The graph takes the tensors.
 
     The symbolic dimensions that `stays_open` names become the graph's own, with these examples.
+    Without loops there is one piece.
     """
     builder = Builder(model.opset, patterns.recognise)
+    builder.may_loop = may_loop
     dimensions, names = builder.dimensions, emit.Names()
     own_name = functools.cache(names.add)
     values: dict[str, Any] = dict(model.body.constants)
@@ -125,7 +130,7 @@ def translate(
         ends = {
             name: x.fixed() for name in model.body.outputs if isinstance(x := values[name], Extents)
         }
-        return emit.network(builder, values | ends, model.body.outputs)
+        return emit.pieces(builder, values | ends, model.body.outputs)
     except Error as error:
         used = [places[i] for i, is_used in enumerate(dimensions.trace.take_latest()) if is_used]
         cause = f", where {' and '.join(used)}" if used else ""

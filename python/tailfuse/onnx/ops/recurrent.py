@@ -1,13 +1,15 @@
-"""Recurrent layers, unrolled over their steps."""
+"""Recurrent layers: unrolled over their steps, or as loops if their number follows a dimension."""
 
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tailfuse._core import Error
-from tailfuse.frontend.sizes import Span
+from tailfuse.frontend.sizes import Span, is_open
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import LARGEST, Builder, Value
-from tailfuse.onnx.model import Array, Node
+from tailfuse.onnx.model import Array, Body, Input, Model, Node
 from tailfuse.onnx.ops.contractions import linear
 from tailfuse.onnx.ops.table import require_one_of, rule
 
@@ -41,6 +43,17 @@ def _step(b: Builder, sums: Value, carry: Value, peepholes: Value | None) -> tup
     admitted = b.map("mul", gate(0, carry), b.map("tanh", _part(b, sums, 3, size)))
     carry = b.map("add", b.map("mul", gate(2, carry), carry), admitted)
     return b.map("mul", gate(1, carry), b.map("tanh", carry)), carry
+
+
+def _stretch(b: Builder, weights: dict[str, Array], *, is_backward: bool) -> Model:
+    """One direction of the layer, for a few steps."""
+    single, state = np.dtype(np.float32), [1, "batch", weights["r"].shape[2]]
+    ports = [Input("x", single, ["steps", "batch", weights["w"].shape[2]])]
+    ports += (Input(name, single, state) for name in ("h", "c"))
+    names = ["x", "w", "r", "b" * ("b" in weights), "", "h", "c", "p" * ("p" in weights)]
+    attributes = {"direction": "reverse" if is_backward else "forward"}
+    node = Node("LSTM", b.node.name, names, ["y", "last_h", "last_c"], attributes)
+    return Model(b.node.name, b.opset, ports, Body([node], weights, node.outputs))
 
 
 def _unusual(node: Node) -> str | None:
@@ -81,20 +94,45 @@ def lstm(
         return b.permute(value, [1, 0, 2]) if layout else value
 
     x, size = steps_first(x), r.shape[2]
-    extent, batch = int(x.shape[0]), x.shape[1]
+    if r.shape != (len(backwards), 4 * size, hidden_size or size):
+        raise Error(f"R has shape {list(r.shape)}, which does not fit its direction and size")
+    batch = x.shape[1]
+    zeros = views.zeros(b, [len(backwards), batch, size])
+    first_h, first_c = (zeros if s is None else steps_first(s) for s in (initial_h, initial_c))
+    given = {"w": w, "r": r, "b": biases, "p": peepholes}
+    weights = {name: each for name, each in given.items() if isinstance(each, np.ndarray)}
+    if (
+        b.may_loop
+        and is_open(x.shape[0])
+        and sequence_lens is None
+        and all(name in weights or each is None for name, each in given.items())
+        and x.shape[0] > 1
+        and x.shape[2:] == w.shape[2:]
+        and first_h.shape == first_c.shape == zeros.shape
+    ):
+        loops = [
+            b.loop(
+                _stretch(b, {k: each[d : d + 1] for k, each in weights.items()}, is_backward=way),
+                [x, *(views.select(b, state, {0: Span(d, 1)}) for state in (first_h, first_c))],
+                is_backward=way,
+            )
+            for d, way in enumerate(backwards)
+        ]
+        y, h, c = (
+            views.concat(b, [each[i] for each in loops], 1 if i == 0 else 0) for i in range(3)
+        )
+        return [b.permute(y, [2, 0, 1, 3]) if layout else y, steps_first(h), steps_first(c)]
+
+    extent = int(x.shape[0])
     steps, *others = set(views.ints(sequence_lens)) or {extent}
     if others:
         raise Error("sequences of different lengths are not supported")
     if not 0 <= steps <= min(extent, _MOST_STEPS):
         raise Error(f"it has {steps} steps of {extent}, and is unrolled for up to {_MOST_STEPS}")
-    if r.shape != (len(backwards), 4 * size, hidden_size or size):
-        raise Error(f"R has shape {list(r.shape)}, which does not fit its direction and size")
-    zeros = views.zeros(b, [len(backwards), batch, size])
     if not steps:  # As in ONNX Runtime, the initial states do not come out.
         shape = [batch, extent, len(backwards)] if layout else [extent, len(backwards), batch]
         return [views.zeros(b, [*shape, size]), steps_first(zeros), steps_first(zeros)]
     x = views.select(b, x, {0: Span(0, steps)})
-    first_h, first_c = (zeros if s is None else steps_first(s) for s in (initial_h, initial_c))
 
     outputs, last_h, last_c = [], [], []
     for d, is_backward in enumerate(backwards):
