@@ -25,6 +25,14 @@ std::optional<Shape> merged_into(const Sizes& fine, const Sizes& coarse) {
   return target;
 }
 
+// An extent of 1 counts as broadcast along a dimension, even where that is 1 too.
+bool is_broadcast(const Sizes& own, const Sizes& result) {
+  for (int axis = 0; own.size() == result.size() && axis < length(own); ++axis) {
+    if (alike(own[axis], 1) && !alike(result[axis], 1)) return true;
+  }
+  return own != result;
+}
+
 // Among the pooled axes the reshape may only add some of extent 1, as PyTorch does to pool in one
 // dimension.
 std::optional<Id> sink_past_pool(Editor& editor, const Node& node) {
@@ -60,7 +68,7 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
 
   for (int i = 0; i < (is_map ? length(node.operands) : 1); ++i) {
     const Node& view = editor[node.operands[i]];
-    if (view.op != Op::reshape || (is_map && view.shape != node.shape)) continue;
+    if (view.op != Op::reshape || (is_map && is_broadcast(view.shape, node.shape))) continue;
     const Id x = view.operands[0];
     const Sizes& fine = editor[x].shape;
     const std::optional<Shape> target = merged_into(fine, view.shape);
