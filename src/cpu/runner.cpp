@@ -20,21 +20,36 @@ bool meets(const Input& input, rewrite::Condition condition) {
   return true;
 }
 
-// The tensors of part `index` of a batch, where the part's graph has the nodes `ids` for them. The
-// index kLast stands for the end of the batch.
-constexpr Index kLast = -1;
+// The tensors of one part of a batch after another.
 template <class View>
-std::vector<View> part_of(std::vector<View> tensors, const ir::Graph& part,
-                          const std::vector<Id>& ids, Index index) {
-  for (int i = 0; i < length(tensors); ++i) {
-    const Shape& shape = part[ids[i]].shape;
-    const Shape whole = std::exchange(tensors[i].shape, shape);
-    if (whole != shape && index != 0)
-      tensors[i].data +=
-          (index == kLast ? whole[0] - shape[0] : index * shape[0]) * tensors[i].strides[0];
+class Parts {
+ public:
+  // The part's graph has the nodes `ids` for them.
+  Parts(const std::vector<View>& whole, const ir::Graph& part, const std::vector<Id>& ids)
+      : whole_(whole), own_(whole) {
+    for (int i = 0; i < length(own_); ++i) {
+      if (own_[i].shape == part[ids[i]].shape) continue;
+      own_[i].shape = part[ids[i]].shape;
+      cut_.push_back(i);
+    }
   }
-  return tensors;
-}
+
+  const std::vector<View>& at(Index index) {
+    for (const int i : cut_) move(i, index * own_[i].shape[0]);
+    return own_;
+  }
+  const std::vector<View>& last() {
+    for (const int i : cut_) move(i, whole_[i].shape[0] - own_[i].shape[0]);
+    return own_;
+  }
+
+ private:
+  void move(int i, Index rows) { own_[i].data = whole_[i].data + rows * own_[i].strides[0]; }
+
+  const std::vector<View>& whole_;
+  std::vector<View> own_;
+  std::vector<int> cut_;
+};
 
 }  // namespace
 
@@ -148,14 +163,18 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
                  const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
   if (rest_) {
     const ir::Graph& own = rest_->graph_;
-    rest_->run(part_of(inputs, own, own.sources(), kLast),
-               part_of(outputs, own, own.outputs(), kLast), threads, frozen, timing);
+    rest_->run(Parts(inputs, own, own.sources()).last(), Parts(outputs, own, own.outputs()).last(),
+               threads, frozen, timing);
   }
   if (part_) {
     const ir::Graph& own = part_->graph_;
-    return parallel_for(parts_, thread_count(threads), [&](Index index, int worker) {
-      part_->run(part_of(inputs, own, own.sources(), index),
-                 part_of(outputs, own, own.outputs(), index), 1, frozen, {timing.watch, worker});
+    // A network has hundreds of inputs, so each worker copies their shapes only once.
+    std::vector<std::optional<Parts<Input>>> by_worker(thread_count(threads));
+    return parallel_for(parts_, length(by_worker), [&](Index index, int worker) {
+      auto& given = by_worker[worker];
+      if (!given) given.emplace(inputs, own, own.sources());
+      part_->run(given->at(index), Parts(outputs, own, own.outputs()).at(index), 1, frozen,
+                 {timing.watch, worker});
     });
   }
   Key key = key_of(inputs, outputs, thread_count(threads));
@@ -179,7 +198,7 @@ std::string Runner::explain(const std::vector<Input>& inputs, const std::vector<
 
 std::string Runner::explain_part(const std::vector<Input>& inputs,
                                  const std::vector<Output>& outputs, int threads) const {
-  const Key key = key_of(part_of(inputs, graph_, graph_.sources(), 0), outputs, threads);
+  const Key key = key_of(Parts(inputs, graph_, graph_.sources()).at(0), outputs, threads);
   const auto kept = plans_.use();
   const auto plan = planned(key);
   return rewrite::describe(*plan->rewritten) + plan->rewritten->prelude.describe() +

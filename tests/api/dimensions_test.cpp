@@ -161,7 +161,7 @@ TEST(Dimensions, ALayerKeepsTwoPackedFormsOverManyShapes) {
   EXPECT_LE(pool_usage().in_use - before, 2 * largest);
 }
 
-TEST(Dimensions, OddBatchesUseThePlansOfEvenOnes) {
+TEST(Dimensions, TwoPlansServeAllSizesOfABatch) {
   std::string text =
       "tfg 2\ndim n = 2\ny0 = input f32[n, 32, 24, 24]\nw = param f32[32, 32, 3, 3]\n";
   for (int i = 0; i < 3; ++i) text += concat("y", i + 1, " = conv(y", i, ", w, padding=1)\n");
@@ -176,7 +176,7 @@ TEST(Dimensions, OddBatchesUseThePlansOfEvenOnes) {
   const ForkSafe<cpu::FrozenStore> store;
   Random random(3);
   const Array w = random_inputs(graph, random)[1];
-  for (const Index batch : {2, 4, 3, 5}) {
+  for (const Index batch : {2, 4, 3, 7}) {
     const ir::Graph bound = graph.at({batch});
     const Arrays inputs = {random_inputs(bound, random)[0], w};
     const Shape shape = {batch, 32, 24, 24};
@@ -188,7 +188,7 @@ TEST(Dimensions, OddBatchesUseThePlansOfEvenOnes) {
     const Array expected = run(compile(whole), whole, inputs)[0];
     for (Index i = 0; i < length(got); ++i) ASSERT_LE(error_ratio(got[i], expected[i]), 1);
   }
-  EXPECT_EQ(plans, 3);
+  EXPECT_EQ(plans, 2);
 }
 
 TEST(Dimensions, EightThreadsGetTheBitsThatEachWouldAlone) {

@@ -66,9 +66,10 @@ std::optional<std::vector<bool>> batched_nodes(const ir::Graph& graph, Index bat
 }
 
 // As few samples to a part as pay for reading all weights again, shared evenly among the cores.
-// The parts make up so many `samples` of the batch.
+// The parts make up so many `samples` of the batch. If that is a dimension, they are as small as
+// costs little, so that its sizes share a plan.
 std::optional<Index> count_parts(const ir::Graph& graph, const std::vector<bool>& batched,
-                                 Index batch, Index samples, int cores) {
+                                 const Node& input, Index samples, int cores) {
   constexpr int kLeastContractions = 3;  // With fewer, tiles already do all this.
   // For each weight, the FLOPs of a part at which reading it costs nothing, and at which it costs
   // little if it comes from a cache.
@@ -90,14 +91,15 @@ std::optional<Index> count_parts(const ir::Graph& graph, const std::vector<bool>
     weights += real(element_count(graph[graph[id].operands[1]].shape));
   }
   if (contractions < kLeastContractions) return std::nullopt;
-  flops *= real(samples) / real(batch);
-  largest *= real(samples) / real(batch);
+  flops *= real(samples) / real(input.shape[0]);
+  largest *= real(samples) / real(input.shape[0]);
+  const bool is_open = !input.formulas.empty() && input.formulas[0].index == 0;
   std::optional<Index> best;
   for (Index parts = 2; parts <= std::min(samples, kMostParts); ++parts) {
     if (samples % parts != 0 || (parts % cores != 0 && parts < kEnoughRounds * cores)) continue;
     const double each = flops / real(parts);
     const bool needs_ample = weights * sizeof(float) > 3 * kSharedCacheBytes ||
-                             (best && largest / real(*best) <= kSharedCacheBytes);
+                             (best && !is_open && largest / real(*best) <= kSharedCacheBytes);
     if (each < std::max(kLeastFlops, (needs_ample ? kAmpleFlops : kModestFlops) * weights)) break;
     best = parts;
   }
@@ -151,12 +153,13 @@ std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use
     return sizes_of_part(graph, graph[*first], *batched, samples);
   };
   const std::optional<Index> parts =
-      use == Use::wherever_possible ? batch : count_parts(graph, *batched, batch, batch, cores);
+      use == Use::wherever_possible ? batch
+                                    : count_parts(graph, *batched, graph[*first], batch, cores);
   if (!parts) {
     const Index rest = batch % cores;
     const auto rest_sizes = rest > 0 && rest < batch ? sizes_for(rest) : std::nullopt;
-    const auto fewer =
-        rest_sizes ? count_parts(graph, *batched, batch, batch - rest, cores) : std::nullopt;
+    const auto fewer = rest_sizes ? count_parts(graph, *batched, graph[*first], batch - rest, cores)
+                                  : std::nullopt;
     const auto sizes = fewer ? sizes_for((batch - rest) / *fewer) : std::nullopt;
     if (!rest_sizes || !fewer || !sizes) return std::nullopt;
     return BatchSplit{{*sizes}, *fewer, BatchPart{*rest_sizes}};
