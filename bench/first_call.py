@@ -37,20 +37,20 @@ def first_call(problem: str, backend: str) -> float:
 
 
 def new_shape(problem: str) -> float:
-    """What a call at a new batch size spends on translating and planning, at the published size."""
+    """What a call at a new batch size spends on binding and planning, at the published size."""
     from tailfuse.torch.cpu_region import CpuRegion
 
     model, x = compiled(problem, "tailfuse", problems.batch_of(problems.find(problem)) or 1)
-    translate, spent = CpuRegion._translate, []
+    make_plan, spent = CpuRegion._make_plan, []
 
-    def timed(region: CpuRegion, args: tuple[object, ...]) -> object:
+    def timed(region: CpuRegion, key: tuple[object, ...], args: tuple[object, ...]) -> object:
         start = time.perf_counter()
-        plan = translate(region, args)
+        plan = make_plan(region, key, args)
         plan.chosen.explain()  # Makes the core choose its stages and tiles.
         spent.append(time.perf_counter() - start)
         return plan
 
-    CpuRegion._translate = timed
+    CpuRegion._make_plan = timed
     for fewer in range(1 + REPEATS):
         model(x[fewer:])
     return statistics.median(spent[1:])

@@ -1,13 +1,16 @@
 // Runs a whole network from a .tfg graph and its stored weights, and prints its outputs.
 //
-//   network net.tfg [INPUT...]
+//   network net.tfg [--dim NAME=N]... [INPUT...]
 //
-// Each INPUT is a file of raw float32 values, row-major. An input without one is all ones.
+// A dimension without a --dim has its example size. Each INPUT is a file of raw float32 values,
+// row-major. An input without one is all ones.
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <map>
 #include <numeric>
+#include <set>
 #include <vector>
 
 #include <tailfuse/tailfuse.h>
@@ -31,20 +34,45 @@ void read(const std::string& path, Tensor& into) {
   }
 }
 
+std::vector<tailfuse::Shape> input_shapes(const tailfuse::Model& model,
+                                          const std::map<std::string, long>& sizes) {
+  std::vector<tailfuse::Shape> shapes;
+  std::set<std::string> known;
+  for (const tailfuse::Port& port : model.inputs()) {
+    tailfuse::Shape& shape = shapes.emplace_back(port.shape);
+    const std::vector<std::string> names = model.dimensions(port);
+    for (std::size_t axis = 0; axis < names.size(); ++axis) {
+      if (sizes.contains(names[axis])) shape[axis] = sizes.at(names[axis]);
+    }
+    known.insert(names.begin(), names.end());
+  }
+  for (const auto& [name, size] : sizes) {
+    if (!known.contains(name)) throw std::runtime_error("no dimension is named " + name);
+  }
+  return shapes;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 2) throw std::runtime_error("usage: network net.tfg [INPUT...]");
-  const std::vector<std::string> files(argv + 2, argv + argc);
+  if (argc < 2) throw std::runtime_error("usage: network net.tfg [--dim NAME=N]... [INPUT...]");
+  std::vector<std::string> files(argv + 2, argv + argc);
+  std::map<std::string, long> sizes;
+  for (; files.size() > 1 && files[0] == "--dim"; files.erase(files.begin(), files.begin() + 2)) {
+    const std::size_t sign = files[1].find('=');
+    if (sign == 0 || sign == std::string::npos) throw std::runtime_error("--dim takes NAME=N");
+    sizes[files[1].substr(0, sign)] = std::stol(files[1].substr(sign + 1));
+  }
 
   const tailfuse::Model model = tailfuse::Model::load(argv[1]);
+  const std::vector<tailfuse::Shape> shapes = input_shapes(model, sizes);
   std::vector<Tensor> x, y;
   std::vector<tailfuse::Input> inputs;
   std::vector<tailfuse::Output> outputs;
-  for (const tailfuse::Port& port : model.inputs())
-    inputs.push_back({x.emplace_back(ones(port.shape)).data(), port.shape});
-  for (const tailfuse::Port& port : model.outputs())
-    outputs.push_back({y.emplace_back(ones(port.shape)).data(), port.shape});
+  for (const tailfuse::Shape& shape : model.output_shapes(shapes))
+    outputs.push_back({y.emplace_back(ones(shape)).data(), shape});
+  for (const tailfuse::Shape& shape : shapes)
+    inputs.push_back({x.emplace_back(ones(shape)).data(), shape});
 
   if (files.size() > x.size()) throw std::runtime_error("there are more files than inputs");
   for (std::size_t i = 0; i < files.size(); ++i) read(files[i], x[i]);

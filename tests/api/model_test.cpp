@@ -55,6 +55,20 @@ TEST_F(StoredModel, TakesOnlyWhatIsNotStoredAndOutlivesItsFiles) {
             "the model has 2 inputs that are not stored, but 0 were given");
 }
 
+TEST_F(StoredModel, TakesAnySizeOfItsDimensions) {
+  std::ofstream(graph_path()) << "tfg 2\nweights \"my net.bin\"\nw = param f32[1, 2] @ 16\n"
+                                 "x = input f32[n, 2]\np = linear(x, w)\n"
+                                 "y = concat(p, p, axes=0)\nreturn y";
+  const Model model = Model::load(graph_path());
+  EXPECT_EQ(model.dimensions(model.inputs()[0]), (std::vector<std::string>{"n", ""}));
+  EXPECT_EQ(model.dimensions(model.outputs()[0]), (std::vector<std::string>{"2 * n", ""}));
+  EXPECT_EQ(model.output_shapes({{2, 2}}), (std::vector<Shape>{{4, 1}}));
+  const std::vector<float> x = {1, 10, 3, 0};
+  std::vector<float> y(4);
+  model.run({{x.data(), {2, 2}}}, {{y.data(), {4, 1}}});
+  EXPECT_EQ(y, (std::vector<float>{21, 3, 21, 3}));
+}
+
 TEST_F(StoredModel, FreezesPassedParamsOnlyOnRequest) {
   for (const bool freeze : {false, true}) {
     const Model model = Model::load(graph_path(), {.freeze = freeze});

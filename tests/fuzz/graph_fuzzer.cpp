@@ -6,6 +6,7 @@
 #include <random>
 #include <stdexcept>
 
+#include "ir/dimensions.h"
 #include "ir/text_form.h"
 
 namespace tailfuse::ir {
@@ -38,7 +39,7 @@ void check_same(Node a, Node b) {
 void check_graph(const Graph& graph) {
   const Graph again = parse(print(graph), "printed");
   check(again.size() == graph.size() && again.outputs() == graph.outputs() &&
-            again.weights_file() == graph.weights_file(),
+            again.weights_file() == graph.weights_file() && print(again) == print(graph),
         "the round trip changes the graph");
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -50,6 +51,17 @@ void check_graph(const Graph& graph) {
   }
 }
 
+template <class Make>
+void check_unless_refused(Make make) {
+  Graph graph;
+  try {
+    graph = make();
+  } catch (const Error&) {
+    return;
+  }
+  check_graph(graph);
+}
+
 void try_text(std::string_view text) {
   Graph graph;
   try {
@@ -58,12 +70,12 @@ void try_text(std::string_view text) {
     return check_message(error.what());
   }
   check_graph(graph);
-  try {
-    graph = with_batch(graph, 3);
-  } catch (const Error&) {
-    return;
+  check_unless_refused([&] { return with_batch(graph, 3); });
+  if (graph.dimensions.empty()) return;
+  for (const Index size : {Index{1}, Index{8}, kMaxElements}) {
+    check_unless_refused(
+        [&] { return checked_at(graph, Shape(graph.dimensions.sizes.size(), size)); });
   }
-  check_graph(graph);
 }
 
 // Most changes of single bytes only break the syntax. This one reaches shape inference.

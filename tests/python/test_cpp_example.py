@@ -22,11 +22,14 @@ def test_converted_model_runs_without_python(tmp_path):
     ).eval()
     x = torch.randn(2, 3, 20, 20)
     source, graph, image = (tmp_path / name for name in ("net.onnx", "my né t.tfg", "x.f32"))
-    torch.onnx.export(model, (x,), source)
+    axes = {0: torch.export.Dim("batch"), 3: torch.export.Dim("width", min=8)}
+    torch.onnx.export(model, (x,), source, dynamic_shapes=(axes,))
     assert cli.main(["convert", str(source), str(graph)]) == 0
+    x = torch.randn(3, 3, 20, 27)
     x.numpy().tofile(image)
 
-    done = subprocess.run([NETWORK, graph, image], env={}, capture_output=True, text=True)
+    command = [NETWORK, graph, "--dim", "batch=3", "--dim", "width=27", image]
+    done = subprocess.run(command, env={}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     got = np.array(done.stdout.split()[1:], float)
     expected = model.double()(x.double()).detach().numpy().ravel()
@@ -35,8 +38,11 @@ def test_converted_model_runs_without_python(tmp_path):
     weights = graph.with_suffix(".safetensors")
     tensors = safetensors.numpy.load(weights.read_bytes()) | {"step": np.array(3)}
     safetensors.numpy.save_file(tensors, weights, {"format": "pt"})
-    again = subprocess.run([NETWORK, graph, image], capture_output=True, text=True)
+    again = subprocess.run(command, capture_output=True, text=True)
     assert again.stdout == done.stdout
+
+    done = subprocess.run([NETWORK, graph, "--dim", "width=2"], capture_output=True, text=True)
+    assert "input x has 2 on axis 3 (width)" in done.stderr
 
     weights.write_bytes(b"")
     done = subprocess.run([NETWORK, graph], capture_output=True, text=True)

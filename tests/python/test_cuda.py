@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_like_eager, fused, model_of, network
+from onnx_helpers import assert_near, in_onnxruntime, random, save
 from torch import nn
 
 import tailfuse
@@ -110,6 +111,16 @@ def test_load_takes_and_returns_dlpack_tensors(program):
     np.testing.assert_allclose(result.numpy(), np.maximum(x @ w.T, 0), atol=1e-4, rtol=1e-4)
     assert program(Foreign(-x), Foreign(w), out=result) is result
     np.testing.assert_allclose(result.numpy(), np.maximum(-x @ w.T, 0), atol=1e-4, rtol=1e-4)
+
+
+def test_an_onnx_model_with_a_recurrent_layer_takes_new_shapes(tmp_path):
+    text = "(float[steps, n, 4] x) => (float[] y) { y = LSTM<hidden_size=3>(x, w, r) }"
+    path = save(tmp_path / "net.onnx", text, w=random(1, 12, 4), r=random(1, 12, 3))
+    program = tailfuse.load(path)
+    for shape in ((2, 2, 4), (3, 1, 4)):
+        x = random(*shape)
+        assert_near(program(Foreign(x)).numpy(), in_onnxruntime(path, x))
+        assert_near(program(x), in_onnxruntime(path, x))
 
 
 def test_load_names_what_is_wrong(program):

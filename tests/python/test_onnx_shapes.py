@@ -189,6 +189,13 @@ def test_settings_come_from_flags(tmp_path, capsys, monkeypatch):
         assert cause in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["explain", "profile", "bench"])
+def test_a_python_file_takes_no_sizes_by_name(command, tmp_path, capsys):
+    (path := tmp_path / "model.py").write_text("")
+    assert main([command, str(path), "--dim", "n=3"]) == 1
+    assert "model.py: a .py file has no symbolic dimensions" in capsys.readouterr().err
+
+
 class Reader(nn.Module):
     """With a value that skips the loops, and states that come out."""
 

@@ -14,10 +14,9 @@ struct Policy {
   std::map<std::string, bool> forced{};  // The option `rewrites`.
   Use otherwise = Use::never;            // For what that does not name.
   bool writes_through = true;
-  bool frozen = false;  // Packing a param costs nothing, for it happens once.
-  bool probed = false;  // The last output is only tested for being finite.
-  bool hurries =
-      false;  // Shapes may change on each call, so a search must cost less than it gains.
+  bool frozen = false;           // Packing a param costs nothing, for it happens once.
+  bool probed = false;           // The last output is only tested for being finite.
+  bool hurries = false;          // Shapes may change on each call, so a search must be short.
   double most_error = INFINITY;  // Of a method.
   bool takes_any_tiles = false;  // A convolution may have to keep those of its bands.
 
