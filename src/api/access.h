@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/cuda_tooling.h"
-#include "ir/graph.h"
+#include "ir/binder.h"
 #include "tailfuse/program.h"
 
 namespace tailfuse {
@@ -18,7 +18,8 @@ struct WeightStore;
 
 struct Access {
   static ir::Graph& ir(const Graph& graph) { return *graph.graph_; }
-  static const ir::Graph& ir(const Program& program);
+  static const ir::Graph& ir(const Program& program);  // At its example sizes.
+  static const ir::Ends& ends(const Program& program);
   static auto& state(const WeightCache& cache) { return *cache.state_; }
   static const auto& state(const Program& program) { return *program.state_; }
   static Program compile(const Graph& graph, const Options& options,

@@ -7,9 +7,9 @@
 namespace tailfuse {
 namespace {
 
-void check_shape(const char* role, const ir::Graph& graph, Id id, const Shape& given) {
-  const Shape& shape = graph[id].shape;
-  if (given == shape) return;
+void check_shape(const char* role, const ir::Graph& graph, Id id, const Axes& shape,
+                 const Shape& given) {
+  if (shape == given) return;
   std::string why;
   if (given.size() == shape.size() && !graph.dimensions.empty()) {
     const auto axis = std::ranges::mismatch(given, shape).in1 - given.begin();
@@ -22,15 +22,15 @@ void check_shape(const char* role, const ir::Graph& graph, Id id, const Shape& g
 
 template <class T>
 void check_tensors(const char* role, const ir::Graph& graph, const std::vector<Id>& ids,
-                   std::vector<TensorView<T>>& tensors) {
+                   const std::vector<Axes>& shapes, std::vector<TensorView<T>>& tensors) {
   require_count(role, ids.size(), tensors.size());
   for (int i = 0; i < length(ids); ++i) {
     TensorView<T>& tensor = tensors[i];
     const auto reject = [&](const auto&... why) {
       fail(role, " ", graph.name(ids[i]), " ", why...);
     };
-    const Shape& shape = graph[ids[i]].shape;
-    check_shape(role, graph, ids[i], tensor.shape);
+    const Shape& shape = tensor.shape;
+    check_shape(role, graph, ids[i], shapes[i], shape);
     if (tensor.strides.empty()) tensor.strides = dense_strides(shape);
     if (tensor.strides.size() != shape.size())
       reject("has strides ", tensor.strides, " for shape ", shape);
@@ -91,20 +91,22 @@ void require_count(const char* role, std::size_t wanted, std::size_t given) {
   require(given == wanted, "the graph has ", wanted, " ", role, "s but ", given, " were given");
 }
 
-void check_input_shapes(const ir::Graph& graph, const std::vector<Shape>& shapes) {
+void check_input_shapes(const ir::Graph& graph, const ir::Ends& ends,
+                        const std::vector<Shape>& shapes) {
   require_count("input", graph.sources().size(), shapes.size());
   for (int i = 0; i < length(shapes); ++i)
-    check_shape("input", graph, graph.sources()[i], shapes[i]);
+    check_shape("input", graph, graph.sources()[i], ends.sources[i], shapes[i]);
 }
 
-std::vector<Input> checked_inputs(const ir::Graph& graph, std::vector<Input> inputs) {
-  check_tensors("input", graph, graph.sources(), inputs);
+std::vector<Input> checked_inputs(const ir::Graph& graph, const ir::Ends& ends,
+                                  std::vector<Input> inputs) {
+  check_tensors("input", graph, graph.sources(), ends.sources, inputs);
   return inputs;
 }
 
-std::vector<Output> checked_outputs(const ir::Graph& graph, std::vector<Output> outputs,
-                                    const std::vector<Input>& inputs) {
-  check_tensors("output", graph, graph.outputs(), outputs);
+std::vector<Output> checked_outputs(const ir::Graph& graph, const ir::Ends& ends,
+                                    std::vector<Output> outputs, const std::vector<Input>& inputs) {
+  check_tensors("output", graph, graph.outputs(), ends.outputs, outputs);
   std::vector<Span> taken;
   taken.reserve(inputs.size() + outputs.size());
   for (const Input& input : inputs) taken.emplace_back(input);

@@ -3,19 +3,22 @@
 
 #include "api/cuda_tooling.h"
 #include "cuda/policy.h"
-#include "ir/graph.h"
+#include "ir/binder.h"
 
 namespace tailfuse {
 
 void require_count(const char* role, std::size_t wanted, std::size_t given);
-void check_input_shapes(const ir::Graph& graph, const std::vector<Shape>& shapes);
+// In all three, the graph gives the names, and the ends give the shapes.
+void check_input_shapes(const ir::Graph& graph, const ir::Ends& ends,
+                        const std::vector<Shape>& shapes);
 
 // Returns the inputs with explicit strides, or throws if they do not fit the graph.
-std::vector<Input> checked_inputs(const ir::Graph& graph, std::vector<Input> inputs);
+std::vector<Input> checked_inputs(const ir::Graph& graph, const ir::Ends& ends,
+                                  std::vector<Input> inputs);
 
 // The same for outputs, which must also overlap neither an input, each other nor themselves.
-std::vector<Output> checked_outputs(const ir::Graph& graph, std::vector<Output> outputs,
-                                    const std::vector<Input>& inputs);
+std::vector<Output> checked_outputs(const ir::Graph& graph, const ir::Ends& ends,
+                                    std::vector<Output> outputs, const std::vector<Input>& inputs);
 
 // Both throw on a bad value.
 void check_options(const Options& options);

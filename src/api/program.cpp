@@ -25,13 +25,15 @@ namespace {
 
 // What a program has in common at all sizes of its dimensions.
 struct Common {
-  Common(Options chosen, const tooling::CudaTuning& tuning, const cpu::Tuning& cpu_tuning)
+  Common(const ir::Graph& graph, Options chosen, const tooling::CudaTuning& tuning,
+         const cpu::Tuning& cpu_tuning)
       : options(std::move(chosen)),
-        family(options, cpu_tuning),
+        family(graph, options, cpu_tuning),
         gpu_policy(cuda_policy(options, tuning)) {}
 
   // The program's own cache, which starts afresh when it is given other params.
-  WeightCache own_weights(const ir::Graph& graph, const std::vector<Input>& inputs) const {
+  WeightCache own_weights(const std::vector<Input>& inputs) const {
+    const ir::Graph& graph = family.graph();
     std::vector<const float*> params;
     params.reserve(inputs.size());
     for (int i = 0; i < length(inputs); ++i) {
@@ -62,42 +64,47 @@ struct Common {
 
 // At one size of each dimension.
 struct Program::State {
-  State(ir::Graph source, std::shared_ptr<const Common> shared, bool takes_any)
-      : graph(std::move(source)),
-        common(std::move(shared)),
-        takes_other_sizes(takes_any && !graph.dimensions.empty()),
-        cpu_runner(graph, common->family, common->cores) {}
+  State(std::shared_ptr<const Common> shared, const Shape& sizes, bool takes_any)
+      : common(std::move(shared)),
+        takes_other_sizes(takes_any && !sizes.empty()),
+        cpu_runner(common->family, {sizes}, common->cores, true) {}
+
+  const ir::Graph& graph() const { return common->family.graph(); }  // At its example sizes.
+  const ir::Ends& ends() const { return cpu_runner.ends(); }
 
   const cuda::Runner& cuda_runner() const {
     const auto kept = caches.use();
     const std::scoped_lock lock(kept->mutex);
-    if (!kept->runner) kept->runner.emplace(graph, common->options.rewrites, common->gpu_policy);
+    if (!kept->runner) {
+      kept->graph = graph().at(ends().sizes);
+      kept->runner.emplace(kept->graph, common->options.rewrites, common->gpu_policy);
+    }
     return *kept->runner;
   }
 
   std::shared_ptr<const State> at(const Shape& sizes) const {
-    return std::make_shared<State>(ir::checked_at(graph, sizes), common, false);
+    return std::make_shared<State>(common, sizes, false);
   }
 
   // Null if it is this one.
   template <class ShapeOf>
   std::shared_ptr<const State> fitting(std::size_t inputs, ShapeOf shape_of) const {
     if (!takes_other_sizes) return nullptr;
-    require_count("input", graph.sources().size(), inputs);
-    const Shape sizes = ir::sizes_from(graph, shape_of);
-    if (sizes == graph.dimensions.sizes) return nullptr;
-    return caches.use()->others.get(
-        [&](const State& each) { return each.graph.dimensions.sizes == sizes; },
-        [&] { return at(sizes); }, tooling::shapes_kept(graph.size()));
+    require_count("input", graph().sources().size(), inputs);
+    const Shape sizes = ir::sizes_from(graph(), shape_of);
+    if (sizes == ends().sizes) return nullptr;
+    return caches.use()->others.get([&](const State& each) { return each.ends().sizes == sizes; },
+                                    [&] { return at(sizes); },
+                                    tooling::shapes_kept(graph().size()));
   }
 
-  const ir::Graph graph;
   const std::shared_ptr<const Common> common;
   const bool takes_other_sizes;
   const cpu::Runner cpu_runner;
 
   struct Caches {
     std::mutex mutex;
+    ir::Graph graph;  // The GPU's runner refers to it.
     std::optional<cuda::Runner> runner;
     Latest<State> others;
   };
@@ -110,23 +117,26 @@ Program Access::compile(const Graph& graph, const Options& options,
   require(!ir(graph).outputs().empty(), "the graph has no outputs");
   Program program;
   program.state_ = std::make_shared<Program::State>(
-      ir(graph), std::make_shared<Common>(options, tuning, cpu_tuning), true);
+      std::make_shared<Common>(ir(graph), options, tuning, cpu_tuning), ir(graph).dimensions.sizes,
+      true);
   return program;
 } catch (const std::bad_alloc&) {
   fail_for_memory("compiling", ir(graph));
 }
 
 Program Access::at(const Program& program, const Shape& sizes) try {
-  require(sizes.size() == state(program).graph.dimensions.sizes.size(), "the graph has ",
-          state(program).graph.dimensions.sizes.size(), " dimensions, not ", sizes.size());
+  const std::size_t count = ends(program).sizes.size();
+  require(sizes.size() == count, "the graph has ", count, " dimensions, not ", sizes.size());
   Program bound;
   bound.state_ = state(program).at(sizes);
   return bound;
 } catch (const std::bad_alloc&) {
-  fail_for_memory("compiling", state(program).graph);
+  fail_for_memory("compiling", ir(program));
 }
 
-const ir::Graph& Access::ir(const Program& program) { return state(program).graph; }
+const ir::Graph& Access::ir(const Program& program) { return state(program).graph(); }
+
+const ir::Ends& Access::ends(const Program& program) { return state(program).ends(); }
 
 cuda::WeightStore& Access::cuda_store(WeightCache& weights) { return state(weights).cuda_store; }
 
@@ -147,7 +157,7 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
   std::vector<Input> own = inputs;
   tooling::run(*this, own, outputs, options);
 } catch (const std::bad_alloc&) {
-  fail_for_memory("running", state_->graph);
+  fail_for_memory("running", state_->graph());
 }
 
 Profile Program::profile(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
@@ -166,12 +176,13 @@ void tooling::run(const Program& program, std::vector<Input>& inputs, std::vecto
   const auto other = Access::state(program).fitting(
       inputs.size(), [&](int i) -> const Shape& { return inputs[i].shape; });
   const auto& state = other ? *other : Access::state(program);
-  const std::vector<Input>& in = inputs = checked_inputs(state.graph, std::move(inputs));
-  const std::vector<Output> out = checked_outputs(state.graph, std::move(outputs), in);
+  const std::vector<Input>& in = inputs =
+      checked_inputs(state.graph(), state.ends(), std::move(inputs));
+  const std::vector<Output> out =
+      checked_outputs(state.graph(), state.ends(), std::move(outputs), in);
   std::optional<WeightCache> frozen;
   if (state.common->options.freeze)
-    frozen =
-        options.weights != nullptr ? *options.weights : state.common->own_weights(state.graph, in);
+    frozen = options.weights != nullptr ? *options.weights : state.common->own_weights(in);
   if (options.cuda) {
     return state.cuda_runner().run(in, out, *options.cuda,
                                    frozen ? &Access::state(*frozen).cuda_store : nullptr);
@@ -181,29 +192,28 @@ void tooling::run(const Program& program, std::vector<Input>& inputs, std::vecto
                        {watch ? &*watch : nullptr});
   if (watch) *profile = std::move(*watch).finish(thread_count(options.threads));
 } catch (const std::bad_alloc&) {
-  fail_for_memory("running", Access::state(program).graph);
+  const auto& state = Access::state(program);
+  state.common->family.show({state.ends().sizes},
+                            [](const ir::Graph& graph) { fail_for_memory("running", graph); });
 }
 
 std::vector<Shape> Program::output_shapes(const std::vector<Shape>& inputs) const try {
   const auto other =
       state_->fitting(inputs.size(), [&](int i) -> const Shape& { return inputs[i]; });
-  const ir::Graph& graph = (other ? *other : *state_).graph;
-  check_input_shapes(graph, inputs);
-  std::vector<Shape> shapes;
-  for (const Id id : graph.outputs()) shapes.push_back(graph[id].shape);
-  return shapes;
+  const ir::Ends& ends = (other ? *other : *state_).ends();
+  check_input_shapes(state_->graph(), ends, inputs);
+  return ends.output_shapes();
 } catch (const std::bad_alloc&) {
-  fail_for_memory("compiling", state_->graph);
+  fail_for_memory("compiling", state_->graph());
 }
 
 std::string Program::explain() const {
   std::vector<Input> inputs;
   std::vector<Output> outputs;
-  const ir::Graph& graph = state_->graph;
-  for (const Id id : graph.sources())
-    inputs.push_back({nullptr, graph[id].shape, dense_strides(graph[id].shape)});
-  for (const Id id : graph.outputs())
-    outputs.push_back({nullptr, graph[id].shape, dense_strides(graph[id].shape)});
+  for (const Axes& shape : state_->ends().sources)
+    inputs.push_back({nullptr, Shape(shape), dense_strides(Shape(shape))});
+  for (const Shape& shape : state_->ends().output_shapes())
+    outputs.push_back({nullptr, shape, dense_strides(shape)});
   return tooling::explain(*this, inputs, outputs, 0);
 }
 

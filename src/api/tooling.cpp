@@ -72,14 +72,12 @@ Program for_inputs(const Program& program, const std::vector<Shape>& shapes) {
   require_count("input", graph.sources().size(), shapes.size());
   Program bound =
       at(program, ir::sizes_from(graph, [&](int i) -> const Shape& { return shapes[i]; }));
-  check_input_shapes(Access::ir(bound), shapes);
+  check_input_shapes(graph, Access::ends(bound), shapes);
   return bound;
 }
 
 std::vector<Shape> output_shapes(const Program& program) {
-  std::vector<Shape> shapes;
-  for (const Id id : Access::ir(program).outputs()) shapes.push_back(Access::ir(program)[id].shape);
-  return shapes;
+  return Access::ends(program).output_shapes();
 }
 
 std::size_t shapes_kept(int nodes) { return std::clamp(2048 / std::max(nodes, 1), 10, 64); }
@@ -136,7 +134,7 @@ std::vector<double> reference(const Graph& graph, const std::vector<Input>& inpu
   const ir::Graph& ir = Access::ir(graph);
   require(output >= 0 && output < length(ir.outputs()), "the graph has no output ", output);
   const Id id = ir.outputs()[output];
-  reference::Evaluator evaluator(ir, checked_inputs(ir, inputs));
+  reference::Evaluator evaluator(ir, checked_inputs(ir, ir::Ends(ir), inputs));
   std::vector<double> values;
   values.reserve(positions.size());
   for (const Index position : positions) {

@@ -7,21 +7,17 @@
 
 namespace tailfuse::cpu {
 
-struct Family::Part {
-  Part(BatchPart given, const ir::Graph& whole, const Family& family, int cores)
-      : part(std::move(given)),
-        graph(graph_of(part, whole)),
-        runner(graph, family, cores, &part.cuts) {}
-
-  BatchPart part;
-  ir::Graph graph;
-  Runner runner;
-};
-
-Family::Family(const Options& options, Tuning chosen)
+Family::Family(ir::Graph graph, const Options& options, Tuning chosen)
     : policy{.forced = options.rewrites, .otherwise = Use::if_it_pays, .frozen = options.freeze},
       tuning(std::move(chosen)),
-      kernels(tuning.kernels != nullptr ? *tuning.kernels : best_kernels()) {}
+      kernels(tuning.kernels != nullptr ? *tuning.kernels : best_kernels()),
+      binder_(std::move(graph)) {}
+
+void Family::show(const BatchPart& part, const std::function<void(const ir::Graph&)>& look) const {
+  binder_.show(part.sizes, [&](const ir::Graph& whole) {
+    part.cuts.empty() ? look(whole) : look(with_cuts(whole, part.cuts));
+  });
+}
 
 std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const Shape& cuts,
                                                    bool allow_guards) const {
@@ -45,13 +41,11 @@ std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const
   return caches_.use()->rewritten.get(fits, make, kMostKept);
 }
 
-std::shared_ptr<const Runner> Family::runner_for(const BatchPart& part, const ir::Graph& whole,
-                                                 int cores) const {
+std::shared_ptr<const Runner> Family::runner_for(const BatchPart& part, int cores) const {
   constexpr std::size_t kMostKept = 6;
-  const auto found = caches_.use()->parts.get(
-      [&](const Part& each) { return each.part == part && each.runner.cores() == cores; },
-      [&] { return std::make_shared<const Part>(part, whole, *this, cores); }, kMostKept);
-  return {found, &found->runner};
+  return caches_.use()->parts.get(
+      [&](const Runner& each) { return each.serves(part, cores); },
+      [&] { return std::make_shared<const Runner>(*this, part, cores, false); }, kMostKept);
 }
 
 }  // namespace tailfuse::cpu

@@ -8,6 +8,7 @@
 #include "cpu/executable.h"
 #include "cpu/frozen.h"
 #include "cpu/schedule/batch_split.h"
+#include "ir/binder.h"
 #include "rewrite/rewrite.h"
 
 namespace tailfuse::cpu {
@@ -30,24 +31,25 @@ class Runner;
 
 class Family {
  public:
-  Family(const Options& options, Tuning chosen);
+  Family(ir::Graph graph, const Options& options, Tuning chosen);
 
+  const ir::Graph& graph() const { return binder_.graph(); }  // At its example sizes.
+  void show(const BatchPart& part, const std::function<void(const ir::Graph&)>& look) const;
   std::shared_ptr<const Rewritten> rewritten(const ir::Graph& graph, const Shape& cuts,
                                              bool allow_guards) const;
   // For each part of a split batch. Batches of several sizes have parts of one.
-  std::shared_ptr<const Runner> runner_for(const BatchPart& part, const ir::Graph& whole,
-                                           int cores) const;
+  std::shared_ptr<const Runner> runner_for(const BatchPart& part, int cores) const;
 
   const Policy policy;
   const Tuning tuning;
   const Kernels& kernels;
 
  private:
-  struct Part;
   struct Caches {
     Latest<Rewritten> rewritten;
-    Latest<Part> parts;
+    Latest<Runner> parts;
   };
+  ir::Binder binder_;
   ForkSafe<Caches> caches_;
 };
 

@@ -24,12 +24,11 @@ bool meets(const Input& input, rewrite::Condition condition) {
 template <class View>
 class Parts {
  public:
-  // The part's graph has the nodes `ids` for them.
-  Parts(const std::vector<View>& whole, const ir::Graph& part, const std::vector<Id>& ids)
+  Parts(const std::vector<View>& whole, const std::vector<Axes>& shapes)
       : whole_(whole), own_(whole) {
     for (int i = 0; i < length(own_); ++i) {
-      if (own_[i].shape == part[ids[i]].shape) continue;
-      own_[i].shape = part[ids[i]].shape;
+      if (shapes[i] == own_[i].shape) continue;
+      own_[i].shape = Shape(shapes[i]);
       cut_.push_back(i);
     }
   }
@@ -61,19 +60,21 @@ std::vector<std::string_view> option_names() {
   return names;
 }
 
-Runner::Runner(const ir::Graph& graph, const Family& family, int cores, const Shape* cuts)
-    : graph_(graph), family_(family), cores_(cores), cuts_(cuts != nullptr ? *cuts : Shape{}) {
+Runner::Runner(const Family& family, BatchPart served, int cores, bool may_split)
+    : family_(family), cores_(cores), served_(std::move(served)) {
   const Policy& policy = family.policy;
-  // Each part would fold and pack the weights again, unless they are frozen.
-  if (cuts == nullptr && (policy.frozen || policy.forced.contains("split_batch"))) {
-    if (auto split = split_batch(graph, cores, policy.use("split_batch"))) {
-      parts_ = split->parts;
-      part_ = family.runner_for(split->part, graph, 1);
-      if (split->rest) rest_ = family.runner_for(*split->rest, graph, cores);
-      return;
-    }
-  }
-  guarded_ = family.rewritten(graph, cuts_, true);
+  std::optional<BatchSplit> split;
+  family.show(served_, [&](const ir::Graph& graph) {
+    ends_ = ir::Ends(graph);
+    // Each part would fold and pack the weights again, unless they are frozen.
+    if (may_split && (policy.frozen || policy.forced.contains("split_batch")))
+      split = split_batch(graph, cores, policy.use("split_batch"));
+    if (!split) guarded_ = family.rewritten(graph, served_.cuts, true);
+  });
+  if (!split) return;
+  parts_ = split->parts;
+  part_ = family.runner_for(split->part, 1);
+  if (split->rest) rest_ = family.runner_for(*split->rest, cores);
 }
 
 // Empty outputs need no work, and the rewritten graph does not have them.
@@ -96,14 +97,14 @@ Runner::Key Runner::key_of(const std::vector<Input>& inputs, const std::vector<O
 std::vector<Shape> Runner::strides_of(const Key& key, const Rewritten& rewritten) const {
   std::vector<Shape> strides;
   auto next = key.strides.begin();
-  const auto take = [&](Id id) {
-    strides.emplace_back(next, next + length(graph_[id].shape));
-    next += length(graph_[id].shape);
+  const auto take = [&](const Axes& shape) {
+    strides.emplace_back(next, next + length(shape));
+    next += length(shape);
   };
-  for (const Id id : graph_.sources()) take(id);
+  for (const Axes& shape : ends_.sources) take(shape);
   std::ranges::move(rewritten.prelude.strides(), std::back_inserter(strides));
-  for (const Id id : graph_.outputs()) {
-    if (element_count(graph_[id].shape) > 0) take(id);
+  for (const Axes& shape : ends_.outputs) {
+    if (element_count(shape) > 0) take(shape);
   }
   if (rewritten.probed) strides.push_back({0});
   return strides;
@@ -113,14 +114,19 @@ std::shared_ptr<const Runner::Planned> Runner::planned(const Key& key) const {
   constexpr std::size_t kMostKept = 16;
   constexpr std::size_t kMostReady = 4;
   const auto make = [&] {
-    const auto chosen = key.guards_hold ? guarded_ : family_.rewritten(graph_, cuts_, false);
+    auto chosen = guarded_;
+    if (!key.guards_hold) {
+      family_.show(served_, [&](const ir::Graph& graph) {
+        chosen = family_.rewritten(graph, served_.cuts, false);
+      });
+    }
     Policy policy = family_.policy;
     policy.probed = chosen->probed;
-    policy.hurries = !graph_.dimensions.empty();
+    policy.hurries = !ends_.sizes.empty();
     Machine machine = machine_for(family_.kernels, key.threads);
     machine.cores = cores_;
-    Schedule plan = family_.tuning.planner(chosen->graph.at(graph_.dimensions.sizes),
-                                           strides_of(key, *chosen), machine, policy);
+    Schedule plan = family_.tuning.planner(chosen->graph.at(ends_.sizes), strides_of(key, *chosen),
+                                           machine, policy);
     return std::shared_ptr<const Planned>(
         new Planned{key, chosen, {std::move(plan), family_.kernels}});
   };
@@ -162,20 +168,25 @@ bool Runner::attempt(const Key& key, const std::vector<Input>& inputs,
 void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
                  const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
   if (rest_) {
-    const ir::Graph& own = rest_->graph_;
-    rest_->run(Parts(inputs, own, own.sources()).last(), Parts(outputs, own, own.outputs()).last(),
-               threads, frozen, timing);
+    const ir::Ends& own = rest_->ends_;
+    rest_->run(Parts(inputs, own.sources).last(), Parts(outputs, own.outputs).last(), threads,
+               frozen, timing);
   }
   if (part_) {
-    const ir::Graph& own = part_->graph_;
+    const ir::Ends& own = part_->ends_;
     // A network has hundreds of inputs, so each worker copies their shapes only once.
     std::vector<std::optional<Parts<Input>>> by_worker(thread_count(threads));
-    return parallel_for(parts_, length(by_worker), [&](Index index, int worker) {
+    parallel_for(parts_, length(by_worker), [&](Index index, int worker) {
       auto& given = by_worker[worker];
-      if (!given) given.emplace(inputs, own, own.sources());
-      part_->run(given->at(index), Parts(outputs, own, own.outputs()).at(index), 1, frozen,
+      if (!given) given.emplace(inputs, own.sources);
+      part_->run(given->at(index), Parts(outputs, own.outputs).at(index), 1, frozen,
                  {timing.watch, worker});
     });
+    // Its plan has run many times, but its shape has come only once.
+    if (ends_.sizes.empty() || part_->has_served_.exchange(true)) return;
+    const auto kept = part_->plans_.use();
+    if (const auto latest = kept->at(0)) latest->executable.rest();
+    return;
   }
   Key key = key_of(inputs, outputs, thread_count(threads));
   if (attempt(key, inputs, outputs, frozen, timing)) return;
@@ -198,7 +209,7 @@ std::string Runner::explain(const std::vector<Input>& inputs, const std::vector<
 
 std::string Runner::explain_part(const std::vector<Input>& inputs,
                                  const std::vector<Output>& outputs, int threads) const {
-  const Key key = key_of(Parts(inputs, graph_, graph_.sources()).at(0), outputs, threads);
+  const Key key = key_of(Parts(inputs, ends_.sources).at(0), outputs, threads);
   const auto kept = plans_.use();
   const auto plan = planned(key);
   return rewrite::describe(*plan->rewritten) + plan->rewritten->prelude.describe() +

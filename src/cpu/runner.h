@@ -12,15 +12,17 @@ std::vector<std::string_view> option_names();
 // The tensors that it is given fit the graph, and have explicit strides.
 class Runner {
  public:
-  // It plans for so many cores, whatever the threads of a call. A part of a batch has `cuts`.
-  Runner(const ir::Graph& graph, const Family& family, int cores, const Shape* cuts = nullptr);
+  // It plans for so many cores, whatever the threads of a call. It fails if the graph cannot take
+  // the sizes.
+  Runner(const Family& family, BatchPart served, int cores, bool may_split);
 
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
            const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing = {}) const;
   // An input without data is taken to pass its guards.
   std::string explain(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                       int threads) const;
-  int cores() const { return cores_; }
+  const ir::Ends& ends() const { return ends_; }
+  bool serves(const BatchPart& part, int cores) const { return part == served_ && cores == cores_; }
 
  private:
   // What a schedule depends on, beside the graph.
@@ -47,15 +49,16 @@ class Runner {
   bool attempt(const Key& key, const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                const ForkSafe<FrozenStore>* store, Stopwatch::Lane timing) const;
 
-  const ir::Graph& graph_;
   const Family& family_;
   int cores_;
-  Shape cuts_;
+  BatchPart served_;
+  ir::Ends ends_;
   Index parts_ = 0;
   std::shared_ptr<const Runner> part_;  // If the batch is split, this runs each part instead.
   std::shared_ptr<const Runner> rest_;
   std::shared_ptr<const Rewritten> guarded_;
   ForkSafe<Latest<Planned>> plans_;
+  mutable std::atomic<bool> has_served_ = false;  // As the part of a whole batch.
 };
 
 }  // namespace tailfuse::cpu

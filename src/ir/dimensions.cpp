@@ -90,11 +90,14 @@ Shape sizes_from(const Graph& graph, const std::function<const Shape&(int)>& sha
   return sizes;
 }
 
-Graph checked_at(const Graph& graph, const Shape& sizes) {
+Graph checked_at(Graph graph, const Shape& sizes) {
   const Requirement* unmet = nullptr;
   try {
     unmet = graph.dimensions.unmet_by(sizes);
-    if (unmet == nullptr) return graph.at(sizes);
+    if (unmet == nullptr) {
+      graph.resize(sizes);
+      return graph;
+    }
   } catch (const Error& error) {
     fail(whose_fault(graph, sizes, failed_comparison(graph, sizes)),
          ", which the graph cannot take: ", error.what());

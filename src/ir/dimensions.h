@@ -17,7 +17,7 @@ void check_dimensions(const Graph& graph);
 Shape sizes_from(const Graph& graph, const std::function<const Shape&(int)>& shape_of);
 
 // As Graph::at, but it checks the requirements too, and its errors name the inputs and the axes.
-Graph checked_at(const Graph& graph, const Shape& sizes);
+Graph checked_at(Graph graph, const Shape& sizes);
 
 // For each axis of each node, its formula as text, or "" where it is fixed.
 std::vector<std::vector<std::string>> extent_names(const Graph& graph, const std::vector<Id>& ids);

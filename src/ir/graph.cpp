@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/axes.h"
 #include "ir/attributes.h"
 #include "ir/limits.h"
 #include "ir/text_form.h"
@@ -148,25 +149,29 @@ template class BasicGraph<Size>;
 
 Graph Graph::at(const Shape& sizes) const {
   Graph result = *this;
-  result.dimensions.sizes = sizes;
+  result.resize(sizes);
+  return result;
+}
+
+void Graph::resize(const Shape& sizes) {
+  const Shape before = std::exchange(dimensions.sizes, sizes);
   std::vector<bool> is_new(nodes_.size());
   for (Id id = 0; id < size(); ++id) {
     const auto has_changed = [&](const Entry& entry) {
-      return entry.formula.evaluate<Index>(sizes) !=
-             entry.formula.evaluate<Index>(dimensions.sizes);
+      return entry.formula.evaluate<Index>(sizes) != entry.formula.evaluate<Index>(before);
     };
     if (std::ranges::none_of(nodes_[id]->operands, [&](Id operand) { return is_new[operand]; }) &&
         std::ranges::none_of(nodes_[id]->formulas, has_changed))
       continue;
-    Node& node = result.own(id);
+    Node& node = own(id);
     for (const auto& [list, index, formula] : node.formulas) {
       (list != nullptr ? (node.attributes.*list)[index] : node.attributes.groups) =
           formula.evaluate<Index>(sizes);
     }
-    result.infer_shape(node);
-    is_new[id] = node.shape != nodes_[id]->shape;
+    const Axes old = node.shape;
+    infer_shape(node);
+    is_new[id] = old != node.shape;
   }
-  return result;
 }
 
 void Graph::drop_dimensions() {

@@ -159,6 +159,8 @@ class Graph : public BasicGraph<Index> {
   // The same graph at other sizes, which must meet its requirements. It throws if an op refuses
   // them.
   Graph at(const Shape& sizes) const;
+  // The same in place. If it throws, the shapes are void, but the formulas still hold.
+  void resize(const Shape& sizes);
   // Its shapes stay as they are.
   void drop_dimensions();
 

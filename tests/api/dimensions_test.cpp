@@ -82,6 +82,28 @@ TEST(Dimensions, RandomGraphsMatchReferenceWhicheverShapesCameBefore) {
   EXPECT_GT(others, count / 2);
 }
 
+TEST(Dimensions, ABinderShowsWhatACopyWouldBe) {
+  Index shown = 0;
+  const Index count = from_environment("TAILFUSE_GRAPHS", 400);
+  for (Index seed = 0; seed < count; ++seed) {
+    Random random(seed);
+    const ir::Binder binder(opened(random_graph(random), random));
+    for (int trial = 0; trial < 6; ++trial) {
+      Shape sizes = binder.graph().dimensions.sizes;
+      for (Index& size : sizes) size = random.pick<Index>({size, size, 0, 1, size + 1, 3 * size});
+      ir::Graph copy;
+      const std::string error = error_of([&] { copy = ir::checked_at(binder.graph(), sizes); });
+      const auto compare = [&](const ir::Graph& graph) {
+        ++shown;
+        EXPECT_EQ(ir::print(graph), ir::print(copy));
+        for (Id id = 0; id < graph.size(); ++id) EXPECT_EQ(graph[id].shape, copy[id].shape);
+      };
+      ASSERT_EQ(error_of([&] { binder.show(sizes, compare); }), error);
+    }
+  }
+  EXPECT_GT(shown, count);
+}
+
 TEST(Dimensions, OneRewritingIsWhatEachOfItsShapesWouldGet) {
   Index served = 0;
   const Index count = from_environment("TAILFUSE_GRAPHS", 400);
@@ -172,7 +194,7 @@ TEST(Dimensions, TwoPlansServeAllSizesOfABatch) {
     ++plans;
     return cpu::make_schedule(given...);
   };
-  const cpu::Family family({.freeze = true}, tuning);
+  const cpu::Family family(graph, {.freeze = true}, tuning);
   const ForkSafe<cpu::FrozenStore> store;
   Random random(3);
   const Array w = random_inputs(graph, random)[1];
@@ -181,7 +203,7 @@ TEST(Dimensions, TwoPlansServeAllSizesOfABatch) {
     const Arrays inputs = {random_inputs(bound, random)[0], w};
     const Shape shape = {batch, 32, 24, 24};
     std::vector<float> got(element_count(shape));
-    cpu::Runner(bound, family, 2)
+    cpu::Runner(family, {{batch}}, 2, true)
         .run({inputs[0].input(), w.input()}, {{got.data(), shape, dense_strides(shape)}}, 1,
              &store);
     const Graph whole = public_graph(bound);

@@ -50,7 +50,7 @@ class CpuRegion(Region):
         self._variants = variants
 
     def _make_plan(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Plan:
-        return self._variants.plan(args, frozenset(self._frozen), key[1])
+        return self._variants.plan(args, self._frozen, *key[:2])
 
     def _run(
         self, plan: Plan, args: Sequence[Any], changing: Sequence[Any], weights: Weights | None

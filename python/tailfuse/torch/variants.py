@@ -102,11 +102,16 @@ class Variants:
         self._kept: list[tuple[object, _Variant]] = []  # Latest first, and replaced as a whole.
         self._latest: tuple[object, Plan] | None = None
 
-    def plan(self, args: Sequence[Any], frozen: Collection[int], weights_key: object) -> Plan:
-        numbers = tuple(n for i, x in enumerate(args) if i not in frozen for n in _numbers(x))
-        fixed = frozen, weights_key
-        if (latest := self._latest) and latest[0] == (fixed, numbers):
+    def plan(
+        self, args: Sequence[Any], frozen: Collection[int], layouts: Sequence[Any], weights: object
+    ) -> Plan:
+        """`layouts` and `weights` are the keys of the arguments that change and of the others."""
+        fixed = frozen, weights
+        if (latest := self._latest) and latest[0] == (fixed, layouts):
             return latest[1]
+        numbers: tuple[Any, ...] = ()
+        for each in layouts:
+            numbers += (*each[0], *each[1]) if type(each) is tuple else (each,)
         for entry in self._kept:
             if entry[0] == fixed and (plan := entry[1].bind(numbers)):
                 break
@@ -118,5 +123,5 @@ class Variants:
             entry,
             *[each for each in self._kept if each is not entry][: _MOST_VARIANTS - 1],
         ]
-        self._latest = (fixed, numbers), plan
+        self._latest = (fixed, layouts), plan
         return plan

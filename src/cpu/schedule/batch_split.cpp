@@ -175,14 +175,13 @@ std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use
   return split;
 }
 
-ir::Graph graph_of(const BatchPart& part, const ir::Graph& whole) {
-  if (part.cuts.empty()) return whole.at(part.sizes);
+ir::Graph with_cuts(const ir::Graph& whole, const Shape& cuts) {
   ir::Graph graph;
   graph.dimensions = whole.dimensions;
-  auto cut = part.cuts.begin();
+  auto cut = cuts.begin();
   for (Id id = 0; id < whole.size(); ++id) {
     Node node = whole[id];
-    if (cut != part.cuts.end() && cut[0] == id) {
+    if (cut != cuts.end() && cut[0] == id) {
       node.attributes.shape[cut[1]] = cut[2];
       std::erase_if(node.formulas, [&](const auto& each) { return is_along_batch(node, each); });
       cut += 3;

@@ -32,6 +32,6 @@ struct BatchSplit {
 // Nothing if the graph mixes samples, or if `use` asks for a gain and none is expected.
 std::optional<BatchSplit> split_batch(const ir::Graph& graph, int cores, Use use);
 
-ir::Graph graph_of(const BatchPart& part, const ir::Graph& whole);
+ir::Graph with_cuts(const ir::Graph& whole, const Shape& cuts);
 
 }  // namespace tailfuse::cpu
