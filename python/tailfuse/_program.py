@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tailfuse import _core, _cuda, _extras, _files, _foreign, _graphs, _ports, _stored, _timeline
+from tailfuse import _core, _cuda, _extras, _files, _foreign, _graphs, _ports, _timeline
 from tailfuse._compiled import Compiled
 from tailfuse._core import Error
 from tailfuse._graphs import Network
+from tailfuse._locks import importing
 from tailfuse._options import Options
 from tailfuse._ports import Port
 from tailfuse._profile import Profile
@@ -123,6 +124,9 @@ def read_onnx(source: Source, folder: Path | None = None) -> Model:
 
 def read(source: Source) -> Network | Model:
     if isinstance(source, str | os.PathLike) and not is_onnx(source):
+        with importing:  # It takes milliseconds, which an ONNX model can save.
+            from tailfuse import _stored
+
         return _stored.with_weights(_read_graph(source), Path(source))
     return read_onnx(source)
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 
 #include "cpu/contraction/weights.h"
 
@@ -39,7 +40,10 @@ class WeightStore {
   std::atomic<std::uint64_t> calls_ = 0;
   std::mutex mutex_;
   // The keys start with the weights' address.
-  std::map<Shape, std::vector<std::shared_ptr<Form>>> layers_;
+  struct ByAddress {
+    std::size_t operator()(const Shape& key) const noexcept { return key[0]; }
+  };
+  std::unordered_map<Shape, std::vector<std::shared_ptr<Form>>, ByAddress> layers_;
   std::map<Shape, std::shared_ptr<const budget::WeightSquares>> squares_;
 };
 

@@ -91,8 +91,10 @@ bool WeightPacker::are_finite(const float* packed, Index floats) const {
 }
 
 Shape WeightPacker::layer() const {
-  Shape key = {reinterpret_cast<std::intptr_t>(weights_.data), transposed_ ? 1 : 0,
-               contraction_.groups};
+  Shape key;
+  key.reserve(3 + 2 * shape_.size());
+  key.assign(
+      {reinterpret_cast<std::intptr_t>(weights_.data), transposed_ ? 1 : 0, contraction_.groups});
   key.insert(key.end(), shape_.begin(), shape_.end());
   key.insert(key.end(), weights_.strides->begin(), weights_.strides->end());
   return key;

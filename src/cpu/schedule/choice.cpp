@@ -38,7 +38,7 @@ Methods shortlist(const Methods& methods, const Stage& stage, const Machine& mac
 }
 
 // Methods without blocks or patches like much the same tiles. One tile then shows which of them is
-// worth a search, unless the stage is long.
+// worth a search, unless the stage is long. Nor do blocks pay then, if packing costs nothing.
 void keep_best_plain(const Schedule& plan, const Machine& machine, std::vector<Offer>& offers,
                      Stage& stage) {
   const auto is_plain = [&](const std::shared_ptr<const Method>& method) {
@@ -62,8 +62,9 @@ void keep_best_plain(const Schedule& plan, const Machine& machine, std::vector<O
   }
   if (least > 2 * kCyclesWorthSearching) return;
   for (Offer& offer : offers)
-    std::erase_if(offer.methods,
-                  [&](const auto& each) { return is_plain(each) && each.get() != best; });
+    std::erase_if(offer.methods, [&](const auto& each) {
+      return each->has_blocks ? stage.layer().frozen : is_plain(each) && each.get() != best;
+    });
 }
 
 }  // namespace

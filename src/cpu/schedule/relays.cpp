@@ -10,6 +10,7 @@ namespace tailfuse::cpu {
 namespace {
 
 constexpr int kLongestRelay = 8;
+constexpr double kCyclesToFindOut = 5e4;
 
 // Values that share memory: one that is stored, or a join and its operands.
 struct Home {
@@ -66,9 +67,7 @@ class RelayFinder {
 
   // From the last stage backwards, it finds the most that the stages from each one on can save.
   void run() {
-    if (!forced_ &&
-        std::ranges::none_of(plan_.stages, [&](const Stage& each) { return stores_much(each); }))
-      return;
+    if (!forced_ && !may_save_enough()) return;
     const int count = length(plan_.stages);
     for (int s = 0; s < count; ++s) note_accesses(s);
     std::vector<double> saved(count + 1);
@@ -77,7 +76,7 @@ class RelayFinder {
       saved[first] = saved[first + 1];
       bool may_save = forced_;
       for (int last = first + 1; last < std::min(first + kLongestRelay, count); ++last) {
-        may_save = may_save || stores_much(plan_.stages[last - 1]);
+        may_save = may_save || spilling_cycles(plan_.stages[last - 1]) > 0;
         if (!may_save) continue;
         std::optional<Relay> relay = outline(first, last);
         const double own = relay ? saved_cycles(*relay) : 0;
@@ -152,16 +151,34 @@ class RelayFinder {
            !(stage.contraction && stage.layer().is_linear);
   }
 
-  // With less than this in a tray, nothing spills.
-  bool stores_much(const Stage& stage) const {
-    return std::ranges::any_of(stage.steps, [&](const Step& step) {
-      if (!step.stored || graph_[step.node].rank() <= kRowAxis) return false;
+  // What each core loses if a value of so many floats goes through memory.
+  double spilling_cycles(double floats) const {
+    const auto& k = machine_.costs->relay;
+    const double bytes = floats * sizeof(float);
+    const double own = bytes / machine_.cores;
+    return own / kCellBytes *
+           (k.past_l2 * spilled(own, real(machine_.l2_bytes)) +
+            k.distant * spilled(bytes, kSharedCacheBytes));
+  }
+
+  // The same for all that a stage stores.
+  double spilling_cycles(const Stage& stage) const {
+    double cycles = 0;
+    for (const Step& step : stage.steps) {
       const Shape& shape = graph_[step.node].shape;
-      const double bytes = real(shape[0] * shape[kRowAxis]) *
-                           real(plan_.placements[step.node].strides[kRowAxis]) * sizeof(float);
-      return spilled(bytes / machine_.cores, real(machine_.l2_bytes)) > 0 ||
-             spilled(bytes, kSharedCacheBytes) > 0;
-    });
+      if (!step.stored || length(shape) <= kRowAxis) continue;
+      cycles += spilling_cycles(real(shape[0] * shape[kRowAxis]) *
+                                real(plan_.placements[step.node].strides[kRowAxis]));
+    }
+    return cycles;
+  }
+
+  double least_worth_finding() const { return plan_.policy.hurries ? kCyclesToFindOut : 0; }
+
+  bool may_save_enough() const {
+    double most = 0;
+    for (int s = 0; s + 1 < length(plan_.stages); ++s) most += spilling_cycles(plan_.stages[s]);
+    return most > least_worth_finding();
   }
 
   // With a tray for all that the stages store, but for the last.
@@ -234,14 +251,11 @@ class RelayFinder {
     double saved = 0;
     double lines = 0;
     for (const Tray& tray : relay.trays) {
-      const double bytes = samples * real(tray.rows * tray.pitch) * sizeof(float);
-      const double own = bytes / kCellBytes / machine_.cores;
-      lines += own;
-      saved += own * (k.past_l2 * spilled(own * kCellBytes, l2) +
-                      k.distant * spilled(bytes, kSharedCacheBytes));
+      const double floats = samples * real(tray.rows * tray.pitch);
+      lines += floats / kCell / machine_.cores;
+      saved += spilling_cycles(floats);
     }
-    constexpr double kCyclesToFindOut = 5e4;
-    if (saved <= (plan_.policy.hurries ? kCyclesToFindOut : 0) && !forced_) return 0;
+    if (saved <= least_worth_finding() && !forced_) return 0;
     const std::span<const Stage> stages = by_rows(relay);
     if (std::ranges::any_of(stages, [](const Stage& stage) { return stage.tile[0] > 1; })) return 0;
     if (forced_) return length(stages) - 1;
