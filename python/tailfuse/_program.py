@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tailfuse import _core, _cuda, _extras, _files, _foreign, _graphs, _ports, _timeline
+from tailfuse import _core, _cuda, _extras, _foreign, _graphs, _ports, _timeline
 from tailfuse._compiled import Compiled
 from tailfuse._core import Error
 from tailfuse._graphs import Network

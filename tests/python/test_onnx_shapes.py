@@ -169,7 +169,8 @@ def test_a_converted_graph_keeps_its_dimensions_everywhere(tmp_path, capsys, mon
 
 def test_settings_come_from_flags(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    branches = "then_branch=a () => (float[] r) { r = Relu(x) }, else_branch=b () => (float[] r) { r = Resize(x, , scales) }"
+    branches = """then_branch=a () => (float[] r) { r = Relu(x) },
+        else_branch=b () => (float[] r) { r = Resize(x, , scales) }"""
     head = "(float[n, 4, 2, 2] x, int64 rate, float[4] scales) => (float[] y)"
     model(tmp_path, f"fast = Greater(rate, c1) y = If<{branches}>(fast)", head)
     flags = ["--set", "rate=1", "--set", "scales=1,1,2,2"]
