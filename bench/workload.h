@@ -43,7 +43,7 @@ inline std::vector<cpu::Schedule> with_other_tiles(const cpu::Schedule& from) {
     for (const bool grows : {false, true}) {
       cpu::Schedule plan = from;
       cpu::Stage& stage = plan.stages[0];
-      Shape extents = old.has_blocks() ? old.task : old.tile;
+      Axes extents = old.has_blocks() ? old.task : old.tile;
       extents[axis] = grows ? 2 * extents[axis] : ceil_div(extents[axis], 2);
       if (old.has_blocks()) {
         stage.task[axis] = std::min(extents[axis], stage.tile_counts[axis]);

@@ -108,6 +108,7 @@ Graph checked_at(Graph graph, const Shape& sizes) {
 
 std::vector<std::vector<std::string>> extent_names(const Graph& graph, const std::vector<Id>& ids) {
   std::vector<std::vector<std::string>> names;
+  names.reserve(ids.size());
   for (const Id id : ids) names.emplace_back(graph[id].shape.size());
   if (graph.dimensions.empty()) return names;
   Trace trace;

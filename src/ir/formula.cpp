@@ -148,7 +148,7 @@ Formula Formula::divided_by(Index divisor) const {
     }
   }
   const Index multiples = floor_div(constant_, divisor);
-  const Formula outside(std::move(whole), multiples);
+  Formula outside(std::move(whole), multiples);
   if (rest.empty()) return outside;
   for (Term& term : rest) term.coefficient /= common;
   const Formula above(std::move(rest), sum(constant_, product(multiples, -divisor)) / common);

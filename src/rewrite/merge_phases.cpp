@@ -77,13 +77,13 @@ std::optional<Id> merge_phases(Editor& editor, const Node& node) {
     const Index stride = at.stride[i];
     if (size < stride) return std::nullopt;
     const Index taps = ceil_div(size, stride);
-    zeros.push_back(taps * stride - size);
+    zeros.emplace_back(taps * stride - size);
     // Steps of a stride that neither end needs.
     const Size at_end = x[i + 2] + taps - 1 - ceil_div(at.padding[i] + node.shape[i + 2], stride);
     const Index spare = std::min(at.padding[i] / stride, at_end.fixed());
     if (spare >= taps) return std::nullopt;
     result.attributes.padding.push_back(taps - 1 - spare);
-    start.push_back(at.padding[i] - spare * stride);
+    start.emplace_back(at.padding[i] - spare * stride);
   }
   const Sizes none(zeros.size());
   if (zeros != none) w = editor.add(Op::pad, {w}, {.before = none, .after = zeros});

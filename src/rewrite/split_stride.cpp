@@ -95,7 +95,7 @@ std::optional<Id> split_stride(Editor& editor, const Node& node) {
   Sizes steps;
   for (int axis = 2; axis < node.rank(); ++axis) {
     if (kernel[axis] < at.stride[axis - 2]) return std::nullopt;
-    taps.push_back(ceil_div(kernel[axis], at.stride[axis - 2]));
+    taps.emplace_back(ceil_div(kernel[axis], at.stride[axis - 2]));
     steps.push_back(node.shape[axis] + taps.back() - 1);
   }
   Node result{.op = Op::conv, .operands = node.operands, .folding = node.folding};

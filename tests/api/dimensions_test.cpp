@@ -218,9 +218,9 @@ TEST(Dimensions, EightThreadsGetTheBitsThatEachWouldAlone) {
   Random random(2);
   const Array w = random_inputs(Access::ir(graph), random)[1];
   const Program shared = compile(graph, {.freeze = true});
-  std::vector<std::jthread> servers;
+  std::array<std::jthread, 8> servers;
   for (Index server = 0; server < 8; ++server) {
-    servers.emplace_back([&, server] {
+    servers[server] = std::jthread([&, server] {
       for (Index call = 0; call < 12; ++call) {
         const Shape shape = {1 + call % 2, 16, 3 + 2 * server, 3 + call * call % 17};
         expect_same_bits(run_at(shared, w, shape),
@@ -248,9 +248,9 @@ TEST(Dimensions, NoCallWaitsForThePlanOfAnother) {
       Access::compile(convolution_of_any_picture(2), {.freeze = true}, {}, tuning);
   const Array w({2, 2, 3, 3});
   {
-    std::vector<std::jthread> servers;
+    std::array<std::jthread, 8> servers;
     for (Index server = 0; server < 8; ++server)
-      servers.emplace_back([&, server] { run_at(program, w, {1, 2, 5, 5 + server}); });
+      servers[server] = std::jthread([&, server] { run_at(program, w, {1, 2, 5, 5 + server}); });
   }
   EXPECT_TRUE(all_at_once);
 }

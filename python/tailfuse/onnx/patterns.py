@@ -1,6 +1,7 @@
 """Ops that exporters spell out, recognised as each tensor is made, so the engine sees one op."""
 
 import math
+from collections.abc import Callable
 
 from tailfuse.onnx.builder import Builder, Tensor
 
@@ -133,7 +134,7 @@ def _affine(b: Builder, result: Tensor) -> Tensor | None:
 
 
 # By the last op of each.
-_PATTERNS = {
+_PATTERNS: dict[str, list[Callable[[Builder, Tensor], Tensor | None]]] = {
     "mul": [_gated, _affine],
     "add": [_affine],
     "div": [_layer_norm],

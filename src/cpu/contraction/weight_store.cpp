@@ -9,11 +9,11 @@ std::shared_ptr<WeightStore::Form> WeightStore::get(const WeightPacker& packer, 
   constexpr std::size_t kMostForms = 2;
   std::shared_ptr<Form> form;
   {
-    Shape key = packer.form();
+    const Shape key = packer.form();
     const std::scoped_lock lock(mutex_);
     auto& forms = layers_[packer.layer()];
     const auto found = std::ranges::find(forms, key, &Form::key);
-    form = found != forms.end() ? *found : forms.emplace_back(new Form{std::move(key)});
+    form = found != forms.end() ? *found : forms.emplace_back(new Form{key});
     form->call = call;
     while (forms.size() > kMostForms) {
       const auto oldest =

@@ -47,7 +47,7 @@ def _step(b: Builder, sums: Value, carry: Value, peepholes: Value | None) -> tup
 
 def _stretch(b: Builder, weights: dict[str, Array], *, is_backward: bool) -> Model:
     """One direction of the layer, for a few steps."""
-    single, state = np.dtype(np.float32), [1, "batch", weights["r"].shape[2]]
+    single, state = np.dtype(np.float32), (1, "batch", weights["r"].shape[2])
     ports = [Input("x", single, ["steps", "batch", weights["w"].shape[2]])]
     ports += (Input(name, single, state) for name in ("h", "c"))
     names = ["x", "w", "r", "b" * ("b" in weights), "", "h", "c", "p" * ("p" in weights)]
