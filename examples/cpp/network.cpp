@@ -71,6 +71,7 @@ int main(int argc, char** argv) try {
   std::vector<tailfuse::Output> outputs;
   for (const tailfuse::Shape& shape : model.output_shapes(shapes))
     outputs.push_back({y.emplace_back(ones(shape)).data(), shape});
+  inputs.reserve(shapes.size());
   for (const tailfuse::Shape& shape : shapes)
     inputs.push_back({x.emplace_back(ones(shape)).data(), shape});
 
