@@ -73,10 +73,13 @@ TEST(AllocationFailure, AProgramReportsItAndStillWorks) {
   std::vector<float> result(72);
   const std::vector<Input> inputs = {{values.data(), {2, 3, 8, 8}}, {values.data(), {4, 3, 3, 3}}};
   const std::vector<Output> outputs = {{result.data(), {2, 4, 3, 3}}};
-  const Graph graph = Graph::parse(kText);
+  const Graph fixed = Graph::parse(kText);
+  const Graph open = Graph::parse(
+      concat("tfg 2\ndim k = 5\nx = input f32[2, 3, 8, k]", kText.substr(kText.find('\n'))));
 
-  for (const bool winograd : {false, true}) {
-    const Options options{.rewrites = {{"winograd", winograd}}, .freeze = true};
+  for (const auto& each : {std::pair(fixed, false), {fixed, true}, {open, false}}) {
+    const Graph& graph = each.first;
+    const Options options{.rewrites = {{"winograd", each.second}}, .freeze = true};
     compile(graph, options).run(inputs, outputs);
     const std::vector<float> expected = result;
     // First calls plan and pack. Later ones only allocate what a run needs.

@@ -13,7 +13,7 @@ std::shared_ptr<WeightStore::Form> WeightStore::get(const WeightPacker& packer, 
     const std::scoped_lock lock(mutex_);
     auto& forms = layers_[packer.layer()];
     const auto found = std::ranges::find(forms, key, &Form::key);
-    form = found != forms.end() ? *found : forms.emplace_back(new Form{key});
+    form = found != forms.end() ? *found : forms.emplace_back(std::shared_ptr<Form>(new Form{key}));
     form->call = call;
     while (forms.size() > kMostForms) {
       const auto oldest =
