@@ -130,7 +130,7 @@ TEST(Dimensions, ErrorsNameTheLineAndTheCause) {
             "3: w is stored, so its shape must be fixed"},
            {"tfg 2\nx = input f32[" + std::string(99, '(') + "]",
             "2: a formula exceeds the limit of 64 levels"}}) {
-    EXPECT_EQ(error_of([&] { ir::parse(text, "net.tfg"); }), "net.tfg:" + message);
+    EXPECT_EQ(error_of([source = text] { ir::parse(source, "net.tfg"); }), "net.tfg:" + message);
   }
 }
 
