@@ -143,6 +143,15 @@ def test_a_folded_sum_reads_the_weights_in_one_stage(reduce):
     assert plan.count("over [1000, 1024]") == 1
 
 
+@pytest.mark.parametrize("layers", [1, 3])
+def test_a_sum_over_rows_adds_up_no_error_that_they_share(layers):
+    torch.manual_seed(0)
+    hidden = [part for _ in range(layers) for part in (nn.Linear(512, 512), nn.Tanh())]
+    model, x = nn.Sequential(*hidden, of(lambda y: y.sum(0))), 0.6 * torch.randn(2048, 512).sign()
+    exact = in_float64(model, x)
+    assert (fused(model, freeze=True)(x) - exact).norm() < 3 * (model(x) - exact).norm()
+
+
 def check_draws(seeds):
     fast_plans = 0
     for seed in seeds:

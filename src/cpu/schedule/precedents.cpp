@@ -24,7 +24,8 @@ void Precedents::describe(const Schedule& plan, Id id) {
 }
 
 void Precedents::describe(const Schedule& plan, const Stage& stage) {
-  key_.assign({stage.lane_axis, stage.layer().frozen ? 1 : 0, length(stage.steps),
+  key_.assign({stage.lane_axis, stage.layer().frozen ? 1 : 0,
+               plan.summed[stage.steps[0].node] ? 1 : 0, length(stage.steps),
                length(stage.intake.nodes)});
   for (const Step& step : stage.steps) {
     describe(plan, step.node);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "budget/sums.h"
 #include "cpu/schedule/passes.h"
 #include "cpu/schedule/precedents.h"
 
@@ -142,6 +143,7 @@ Schedule make_schedule(ir::Graph graph, const std::vector<Shape>& strides, const
       plan::place_boundary(std::move(merged ? merged->graph : graph),
                            merged ? merged->strides : strides, plan::Layouts::channels_last),
       machine, policy};
+  plan.summed = budget::summed_over_positions(plan.graph);
   Scheduler(plan).run();
   drop_unprofitable_methods(plan);
   find_relays(plan, policy.use("carry_rows"));

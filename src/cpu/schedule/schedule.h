@@ -37,6 +37,7 @@ struct Schedule : plan::Plan {
   std::vector<Stage> stages{};
   std::vector<Relay> relays{};
   Index workspace_floats = 0;
+  std::vector<bool> summed{};  // For each node, as budget::summed_over_positions has it.
 
   // Or null.
   const Relay* relay_of(int stage) const {

@@ -126,8 +126,10 @@ Methods offer(const Schedule& plan, const Stage& stage) {
   if (stage.layer().groups > 1 || plan.graph[stage.steps[0].node].op == Op::conv_transpose ||
       stage.layer().depth * stage.layer().taps < kLeastTerms)
     return {};
-  // A few rows wait for their weights, however they multiply them.
-  if (element_count(stage.domain) < kLeastRows * stage.layer().group_channels &&
+  // A few rows wait for their weights, however they multiply them. And a weight loses the same
+  // bits beside all inputs of one size, so a sum over the rows would add up their errors.
+  if ((element_count(stage.domain) < kLeastRows * stage.layer().group_channels ||
+       plan.summed[stage.steps[0].node]) &&
       plan.policy.use("paired_products") != Use::wherever_possible)
     return {};
   return {std::make_shared<Paired>(plan, stage)};
