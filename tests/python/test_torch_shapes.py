@@ -51,7 +51,14 @@ def test_a_region_is_translated_once_for_each_of_dynamos_graphs(name, layout, tr
         with torch.random.fork_rng():
             got = fast(x)
         torch.testing.assert_close(got, function(x), rtol=1e-4, atol=1e-4, check_stride=True)
-    assert len(translations) == len(_debug_get_cache_entry_list(function.__code__)) < 3
+    graphs = len(_debug_get_cache_entry_list(function.__code__))
+    assert len(translations) == graphs < len(SHAPES)
+
+    torch.compiler.reset()
+    plain = torch.compile(function, backend="aot_eager", dynamic=True)
+    for shape in SHAPES:
+        plain(torch.randn(shape).contiguous(memory_format=layout))
+    assert graphs <= len(_debug_get_cache_entry_list(function.__code__))
 
 
 @torch.no_grad()
