@@ -2,13 +2,12 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from tailfuse import _files, _profile_table, _trace_file
+from tailfuse._locks import importing
 from tailfuse._profile_table import Row
 from tailfuse._timeline import Span, Timeline
 
@@ -38,10 +37,6 @@ def _rows(call: Timeline) -> dict[object, Row]:
     return {key: _total(spans) for key, spans in groups.items()}
 
 
-def _median(values: Iterable[float]) -> float:
-    return float(np.median(list(values)))
-
-
 class Profile:
     """Where the time of a call goes. Print it for a table.
 
@@ -50,17 +45,20 @@ class Profile:
     """
 
     def __init__(self, calls: Sequence[Timeline]) -> None:
+        with importing:  # It takes milliseconds, which a start can save.
+            import statistics
+
         middle = sorted(calls, key=lambda call: call.seconds)[len(calls) // 2]
         tables = [_rows(call) for call in calls]
         rows = [
-            replace(row, seconds=_median(t[key].seconds for t in tables if key in t))
+            replace(row, seconds=statistics.median(t[key].seconds for t in tables if key in t))
             for key, row in tables[calls.index(middle)].items()
         ]
         self.rows = sorted(rows, key=lambda row: -row.seconds)
         self.seconds = middle.seconds
         self._spans = list(middle.spans())
         self._calls, self._threads = len(calls), middle.threads
-        self._rest = _median(
+        self._rest = statistics.median(
             max(call.seconds - sum(row.seconds for row in table.values()), 0)
             for call, table in zip(calls, tables, strict=True)
         )
