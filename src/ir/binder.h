@@ -1,5 +1,5 @@
-// Shows a graph at one set of sizes after another. It changes a spare copy in place, which takes a
-// fifth of the time that making and freeing a new one would.
+// Shows a graph at one set of sizes after another. It changes a spare copy in place, so that a new
+// shape need not copy and free the nodes.
 #pragma once
 
 #include <atomic>

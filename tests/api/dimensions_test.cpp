@@ -31,6 +31,10 @@ ir::Graph opened(const ir::Graph& fixed, Random& random) {
   return graph;
 }
 
+ir::Graph random_open_graph(Index seed, Random& random) {
+  return opened(seed % 2 == 0 ? random_graph(random) : random_linear_tail(random), random);
+}
+
 Graph public_graph(const ir::Graph& graph) {
   Graph made;
   Access::ir(made) = graph;
@@ -48,8 +52,7 @@ TEST(Dimensions, RandomGraphsMatchReferenceWhicheverShapesCameBefore) {
   const Index count = from_environment("TAILFUSE_GRAPHS", 400);
   for (Index seed = 0; seed < count; ++seed) {
     Random random(seed);
-    const ir::Graph graph =
-        opened(seed % 2 == 0 ? random_graph(random) : random_linear_tail(random), random);
+    const ir::Graph graph = random_open_graph(seed, random);
     Options options{.rewrites = random_rewrites(random), .freeze = random.one_in(2)};
     if (random.one_in(3)) options.rewrites["split_batch"] = true;
     if (random.one_in(3)) options.rewrites["winograd"] = true;
@@ -109,8 +112,7 @@ TEST(Dimensions, OneRewritingIsWhatEachOfItsShapesWouldGet) {
   const Index count = from_environment("TAILFUSE_GRAPHS", 400);
   for (Index seed = 0; seed < count; ++seed) {
     Random random(seed);
-    const ir::Graph graph =
-        opened(seed % 2 == 0 ? random_graph(random) : random_linear_tail(random), random);
+    const ir::Graph graph = random_open_graph(seed, random);
     const auto forced = random.one_in(2) ? random_rewrites(random) : std::map<std::string, bool>();
     const auto rewritten = [&](const ir::Graph& from) {
       return rewrite::run(from, forced, true,

@@ -105,3 +105,17 @@ def fresh_compiler():
     # Past its recompile limit Dynamo silently runs a function in eager, and any test would pass.
     torch.compiler.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def onnx_translations(monkeypatch):
+    from tailfuse.onnx import plans
+
+    made = []
+
+    def translate(*given, real=plans.translate, **named):
+        made.append(real(*given, **named))
+        return made[-1]
+
+    monkeypatch.setattr(plans, "translate", translate)
+    return made

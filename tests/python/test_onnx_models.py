@@ -22,7 +22,6 @@ import tailfuse
 from gpu_tools import emulation
 from tailfuse import _core
 from tailfuse._cuda import CudaArray
-from tailfuse.onnx import plans
 from tailfuse.onnx.ops import FOLDS, RULES
 
 NET = """(float[batch, 3, height, width] x) => (float[batch, 5] y) {
@@ -62,19 +61,12 @@ def test_symbolic_dimensions_and_every_way_to_call():
     assert "[2, 5]" in program.explain()
 
 
-def test_one_translation_serves_every_batch(monkeypatch):
-    translated = []
-
-    def translate(*given, real=plans.translate, **named):
-        translated.append(real(*given, **named))
-        return translated[-1]
-
-    monkeypatch.setattr(plans, "translate", translate)
+def test_one_translation_serves_every_batch(onnx_translations):
     program = tailfuse.load("net.onnx")
     for batch in (*range(1, 80), 1):
         x = random(batch, 3, 4, 4)
         assert_near(program(x), expected(x))
-    assert len(translated) == 1
+    assert len(onnx_translations) == 1
 
 
 def test_packed_weights_are_shared_between_shapes():

@@ -12,7 +12,6 @@ from torch import nn
 import tailfuse
 from tailfuse import _core
 from tailfuse.cli import main
-from tailfuse.onnx import plans
 
 PICTURE = "(float[n, 4, h, w] x) => (float[] y)"
 SHAPES = [(2, 4, 8, 12), (1, 4, 9, 7), (3, 4, 4, 4), (5, 4, 13, 22), (1, 4, 12, 12)]
@@ -60,24 +59,12 @@ SPECIAL = [
 ]
 
 
-@pytest.fixture
-def translations(monkeypatch):
-    made = []
-
-    def translate(*given, real=plans.translate, **named):
-        made.append(real(*given, **named))
-        return made[-1]
-
-    monkeypatch.setattr(plans, "translate", translate)
-    return made
-
-
 def model(folder, body, head=PICTURE):
     return save(folder / "net.onnx", f"{head} {{ {body} }}", **CONSTANTS)
 
 
 @pytest.mark.parametrize("body", OPEN)
-def test_one_translation_serves_all_shapes_and_converts(body, tmp_path, translations):
+def test_one_translation_serves_all_shapes_and_converts(body, tmp_path, onnx_translations):
     path = model(tmp_path, body)
     assert main(["convert", str(path), str(tmp_path / "net.tfg")]) == 0
     loaded, converted = tailfuse.load(path), tailfuse.load(tmp_path / "net.tfg")
@@ -85,18 +72,18 @@ def test_one_translation_serves_all_shapes_and_converts(body, tmp_path, translat
         x = random(*shape)
         assert_near(loaded(x), in_onnxruntime(path, x), str(shape))
         assert_near(converted(x), in_onnxruntime(path, x), str(shape))
-    assert len(translations) == 1
+    assert len(onnx_translations) == 1
 
 
 @pytest.mark.parametrize("body", SPECIAL)
 def test_a_structure_that_depends_on_a_size_has_a_variant_for_each(
-    body, tmp_path, translations, capsys
+    body, tmp_path, onnx_translations, capsys
 ):
     path = model(tmp_path, body)
     program = tailfuse.load(path)
     for shape in SHAPES:
         assert_near(program(x := random(*shape)), in_onnxruntime(path, x))
-    assert len(translations) == len({shape[3] for shape in SHAPES})
+    assert len(onnx_translations) == len({shape[3] for shape in SHAPES})
     assert main(["convert", str(path), str(tmp_path / "net.tfg")]) == 1
     assert capsys.readouterr().err.endswith("depends on their sizes: add --dim w=N\n")
     assert main(["convert", str(path), str(tmp_path / "net.tfg"), "--dim", "w=7"]) == 0
@@ -119,7 +106,7 @@ def test_variants_share_their_packed_weights(tmp_path):
     assert _core.memory_use().in_use == before
 
 
-def test_dimensions_of_one_name_may_differ(tmp_path, translations):
+def test_dimensions_of_one_name_may_differ(tmp_path, onnx_translations):
     path = model(
         tmp_path, "y = Concat<axis=0>(x, z)", "(float[n, 2] x, float[n, 2] z) => (float[] y)"
     )
@@ -127,7 +114,7 @@ def test_dimensions_of_one_name_may_differ(tmp_path, translations):
     for rows in ((2, 2), (2, 3), (4, 4), (5, 1), (0, 2)):
         parts = [random(n, 2) for n in rows]
         np.testing.assert_array_equal(program(*parts), np.concatenate(parts))
-    assert len(translations) == 3
+    assert len(onnx_translations) == 3
 
 
 UNET = "p = MaxPool<kernel_shape=[2, 3], strides=[2, 3]>(x) u = Resize(p, , doubling) y = Add(x, u)"
@@ -212,14 +199,14 @@ class Reader(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_recurrent_layers_take_any_length_without_new_translations(tmp_path, translations):
+def test_recurrent_layers_take_any_length_without_new_translations(tmp_path, onnx_translations):
     path = export(Reader(), torch.zeros(2, 4, 8), tmp_path / "net.onnx", dynamo=False, axes=(0, 2))
     program = tailfuse.load(path)
     program(random(2, 4, 21))
-    before = len(translations)
+    before = len(onnx_translations)
     for shape in ((3, 4, 2), (2, 4, 16), (5, 4, 39), (2, 4, 5000)):
         assert_near(program(x := random(*shape)), in_onnxruntime(path, x))
-    assert len(translations) == before
+    assert len(onnx_translations) == before
     assert program.explain().count("a loop, whose last stretch") == 4
     assert any("LSTM" in "".join(row.names) for row in program.profile(x[..., :20]).rows)
     for shape in ((1, 4, 7), (2, 4, 1)):
@@ -267,7 +254,7 @@ class Blocks(nn.Module):
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
-def test_an_export_serves_eight_threads_with_the_bits_of_one(dynamo, tmp_path, translations):
+def test_an_export_serves_eight_threads_with_the_bits_of_one(dynamo, tmp_path, onnx_translations):
     path = export(
         Blocks(), torch.zeros(2, 4, 8, 12), tmp_path / "net.onnx", dynamo=dynamo, axes=(0, 2, 3)
     )
@@ -276,6 +263,6 @@ def test_an_export_serves_eight_threads_with_the_bits_of_one(dynamo, tmp_path, t
     assert_near(shared(inputs[0]), in_onnxruntime(path, inputs[0]))
     with ThreadPoolExecutor(8) as servers:
         results = list(servers.map(shared, inputs))
-    assert len(translations) == 1
+    assert len(onnx_translations) == 1
     for x, y in zip(inputs[::3], results[::3], strict=True):
         np.testing.assert_array_equal(y, tailfuse.load(path)(x))

@@ -77,9 +77,8 @@ class Piece(NamedTuple):
     """It takes the model's inputs, and then the results of all earlier pieces and loops."""
 
     network: Network
-    loops: Sequence[
-        tuple[Loop, list[int]]
-    ] = ()  # They follow it, with operands at these positions.
+    # They follow it, with operands at these positions.
+    loops: Sequence[tuple[Loop, list[int]]] = ()
 
 
 def pieces(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str]) -> list[Piece]:

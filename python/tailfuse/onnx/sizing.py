@@ -13,6 +13,7 @@ from tailfuse.onnx.model import Model
 from tailfuse.onnx.translate import translate
 
 _BATCH = 2  # With 1, a translation could take the axis for one that broadcasts.
+_TIED_SIZES = (256, _BATCH, 512, 16384, 64 * 3 * 5 * 7)
 _MOST_TRIALS = 60
 
 
@@ -35,9 +36,7 @@ def _examples(free: Sequence[str], batches: set[str]) -> Iterator[dict[str, int]
     others = [name for name in free if name not in batches]
     for tied in range(len(others) + 1):
         for chosen in itertools.combinations(others, tied):
-            for size in (256, _BATCH, 512, 16384, 6720)[
-                : 5 if tied else 1
-            ]:  # 6720 = 64 * 3 * 5 * 7
+            for size in _TIED_SIZES if tied else _TIED_SIZES[:1]:
                 own = {
                     name: size if name in chosen else 256 + 64 * i for i, name in enumerate(others)
                 }

@@ -109,9 +109,8 @@ class Variants:
         fixed = frozen, weights
         if (latest := self._latest) and latest[0] == (fixed, layouts):
             return latest[1]
-        numbers: tuple[Any, ...] = ()
-        for each in layouts:
-            numbers += (*each[0], *each[1]) if type(each) is tuple else (each,)
+        frozen = frozenset(frozen)
+        numbers = tuple(n for i, x in enumerate(args) if i not in frozen for n in _numbers(x))
         for entry in self._kept:
             if entry[0] == fixed and (plan := entry[1].bind(numbers)):
                 break
