@@ -229,6 +229,7 @@ void bind_graph(nb::module_& m) {
       .def("store_at", &tooling::store_at)
       .def("read_weights", &read_weights)
       .def("nodes", &tooling::nodes)
+      .def("sources", &tooling::sources)
       .def("output_ids", &tooling::output_ids)
       .def("with_batch", &tooling::with_batch)
       .def("__len__", [](const Graph& g) { return tooling::node_count(g); })
@@ -371,5 +372,6 @@ NB_MODULE(_core, m) {
   tailfuse::bind_sizes(m);
   tailfuse::bind_program(m);
   tailfuse::bind_machine(m);
+  tailfuse::bind_wire(m);
   tailfuse::bind_cuda(m);
 }

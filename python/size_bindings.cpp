@@ -29,11 +29,6 @@ nb::object to_python(const Size& size, const std::shared_ptr<Trace>& trace) {
   return size.is_constant() ? nb::int_(size.example()) : nb::cast(HeldSize{size, trace});
 }
 
-nb::object checked(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
 // It fixes a size.
 Index to_index(nb::handle value) {
   Index index = 0;
@@ -157,6 +152,20 @@ class Draft {
     return graph_.add_checked(std::move(node));
   }
 
+  // An op of another draft of the same trace. `moved` has the ids that its operands have here.
+  Id copy(const Draft& other, Id id, const nb::dict& moved) {
+    other.graph_.check_id(id);
+    ir::TracedNode node = other.graph_[id];
+    for (Id& operand : node.operands) {
+      const ir::TracedNode& old = other.graph_[operand];
+      operand = old.op == Op::constant ? graph_.add_checked({.op = old.op, .value = old.value})
+                                       : nb::cast<Id>(moved[nb::int_(operand)]);
+      graph_.check_id(operand);
+    }
+    node.origin = graph_.size();
+    return graph_.add_inferred(std::move(node));
+  }
+
   nb::tuple shape(Id id) const {
     graph_.check_id(id);
     nb::list extents;
@@ -213,6 +222,7 @@ void bind_sizes(nb::module_& m) {
       .def("param", [](Draft& self, std::string name,
                        nb::handle shape) { return self.source(Op::param, std::move(name), shape); })
       .def("apply", &Draft::apply)
+      .def("copy", &Draft::copy)
       .def("shape", &Draft::shape)
       .def("output", &Draft::output)
       .def("graph", &Draft::graph);

@@ -1,15 +1,19 @@
 """Runs a convolution or linear layer and its tail of activations, pools and norms as one kernel."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from tailfuse import _extras
 from tailfuse._core import Error, empty_cache
+from tailfuse._locks import importing
 from tailfuse._ports import Port
-from tailfuse._profile import Profile
 from tailfuse._program import Program, load
-from tailfuse._report import Report
 from tailfuse.onnx.session import InferenceSession
+
+if TYPE_CHECKING:
+    from tailfuse._profile import Profile
+    from tailfuse._report import Report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +28,20 @@ __all__ = [
     "load",
     "profile",
 ]
+# Serving needs neither, and starts sooner without them.
+_ON_DEMAND = {"Profile": "tailfuse._profile", "Report": "tailfuse._report"}
+
+
+def __getattr__(name: str) -> type:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'tailfuse' has no attribute {name!r}")
+    with importing:
+        found: type = getattr(import_module(_ON_DEMAND[name]), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_ON_DEMAND]
 
 
 def _model(given: Callable[..., Any] | None, named: dict[str, Any]) -> Callable[..., Any]:
@@ -40,7 +58,7 @@ def explain(
     *inputs: Any,
     options: Mapping[str, Any] | None = None,
     **named: Any,
-) -> Report:
+) -> "Report":
     """Report what `torch.compile(model, backend="tailfuse")` does with these inputs.
 
     Keywords other than `options` go to the model.
@@ -58,7 +76,7 @@ def profile(
     *inputs: Any,
     options: Mapping[str, Any] | None = None,
     **named: Any,
-) -> Profile:
+) -> "Profile":
     """Time each stage of `torch.compile(model, backend="tailfuse")`, and each op left to PyTorch.
 
     It makes several calls on the CPU. Like `explain`, it runs a copy.

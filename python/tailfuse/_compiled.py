@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core, _cuda, _graphs, _tensors
+from tailfuse import _core, _cuda, _tensors
 from tailfuse._core import Error
 from tailfuse._frozen import FrozenWeights, Kept
 from tailfuse._graphs import Network
@@ -53,7 +53,7 @@ class Compiled:
         self._labels = [f"input {name}" for name in input_names]
         self._output_labels = [f"output {name}" for name in output_names]
         self._names = input_names
-        sources = _graphs.sources(network.graph)
+        sources = network.graph.sources()
         self._weights = [network.weights.get(x.name) for x in sources]
         self._held = _core.HeldInputs()
         for position, array in enumerate(self._weights):

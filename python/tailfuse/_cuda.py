@@ -159,6 +159,6 @@ def explain(program: _core.Program, graph: _core.Graph) -> str:
         device = _core.cuda_device(0)
     except Error:
         device = _core.CudaDevice()
-    inputs = [(0, node.shape, ()) for node in _graphs.sources(graph)]
+    inputs = [(0, node.shape, ()) for node in graph.sources()]
     outputs = [(0, node.shape, ()) for node in _graphs.outputs(graph)]
     return f"device: {device.name}\n{_core.explain_cuda(program, inputs, outputs, device)}"

@@ -10,11 +10,6 @@ from pathlib import Path
 from tailfuse._core import Error
 
 
-def shown(path: str | os.PathLike[str]) -> str:
-    """As valid text, whatever bytes the name has."""
-    return os.fspath(path).encode(errors="backslashreplace").decode()
-
-
 def _take_permissions(draft: Path, old: Path) -> None:
     """The mode and the access list, and the owner and the group as far as this user may."""
     status = old.stat()

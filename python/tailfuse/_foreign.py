@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from tailfuse import _files
+from tailfuse import _paths
 from tailfuse._core import Error
 
 _ZIP = b"PK\x03\x04"
@@ -49,4 +49,4 @@ def refuse(path: Path) -> None:
     if path.is_file():  # A pipe can be read only once.
         with path.open("rb") as file:
             if what := described(file, path.suffix):
-                raise Error(f"{_files.shown(path)}: {what}") from None
+                raise Error(f"{_paths.shown(path)}: {what}") from None

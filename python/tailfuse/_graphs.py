@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core, _files
+from tailfuse import _core, _paths
 from tailfuse._core import Error
 
 _LARGEST_FILE = 64 << 20
@@ -19,7 +19,7 @@ _KEEP_BYTES = "surrogateescape"
 
 
 def read_graph(path: str | os.PathLike[str]) -> _core.Graph:
-    name = _files.shown(path)
+    name = _paths.shown(path)
     if Path(path).suffix.lower() == ".py":
         raise Error(f"{name}: this takes a .tfg graph or an .onnx model, not a .py file")
     with open(path, "rb") as file:
@@ -33,17 +33,12 @@ def read_graph(path: str | os.PathLike[str]) -> _core.Graph:
     return _core.Graph.parse(text, name)
 
 
-def sources(graph: _core.Graph) -> list[_core.Node]:
-    """Inputs and params, in the order that the engine takes them."""
-    return [node for node in graph.nodes() if node.op in _SOURCES]
-
-
 def outputs(graph: _core.Graph) -> list[_core.Node]:
     nodes = graph.nodes()
     return [nodes[index] for index in graph.output_ids()]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Network:
     """A graph, and by name the values of the params that it owns."""
 
@@ -53,7 +48,7 @@ class Network:
 
     def passed(self) -> list[_core.Node]:
         """The sources that a call passes."""
-        return [node for node in sources(self.graph) if node.name not in self.weights]
+        return [node for node in self.graph.sources() if node.name not in self.weights]
 
     def ports(self) -> list[list[tuple[str, list[int | str]]]]:
         """Those that a call passes, and then the outputs. An open extent is its formula."""

@@ -16,7 +16,7 @@ def _is_thread_count(value: Any) -> bool:
     return is_whole and 1 <= int(value) <= MOST_THREADS
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Options:
     precision: str | None = None  # Unset, it follows PyTorch's flags, or else is "fp32".
     rounding: str | None = None  # Unset, it is what eager is seen to do, or else "even".

@@ -1,9 +1,8 @@
 """A program's inputs and outputs, as its caller sees them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from tailfuse.onnx.model import Model
 _FLOAT32 = np.dtype(np.float32)
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     """An input or an output of a program."""
 
     name: str

@@ -1,13 +1,13 @@
 """What `tailfuse.profile` and `Program.profile` return."""
 
 import os
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tailfuse import _files, _profile_table, _trace_file
-from tailfuse._locks import importing
 from tailfuse._profile_table import Row
 from tailfuse._timeline import Span, Timeline
 
@@ -45,9 +45,6 @@ class Profile:
     """
 
     def __init__(self, calls: Sequence[Timeline]) -> None:
-        with importing:  # It takes milliseconds, which a start can save.
-            import statistics
-
         middle = sorted(calls, key=lambda call: call.seconds)[len(calls) // 2]
         tables = [_rows(call) for call in calls]
         rows = [

@@ -12,10 +12,10 @@ from tailfuse._graphs import Network
 from tailfuse._locks import importing
 from tailfuse._options import Options
 from tailfuse._ports import Port
-from tailfuse._profile import Profile
 from tailfuse.onnx.model import Model
 
 if TYPE_CHECKING:
+    from tailfuse._profile import Profile
     from tailfuse.onnx.plans import Plans
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -70,8 +70,11 @@ class Program:
         """
         return self._runner.explain()
 
-    def profile(self, /, *inputs: Any, **named: Any) -> Profile:
+    def profile(self, /, *inputs: Any, **named: Any) -> "Profile":
         """Time each stage, over several calls with these inputs on the CPU."""
+        with importing:
+            from tailfuse._profile import Profile
+
         given = self._bind(inputs, named)
         for name, tensor in zip(self._names, given, strict=True):
             if _cuda.is_cuda(tensor):

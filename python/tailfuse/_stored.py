@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core, _files, _graphs, _safetensors
+from tailfuse import _core, _files, _graphs, _paths, _safetensors
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 
@@ -21,7 +21,7 @@ def with_weights(graph: _core.Graph, graph_path: Path) -> Network:
     if not graph.weights_file:
         return Network(graph)
     if not beside(graph_path, graph.weights_file).is_file():
-        raise Error(f"{_files.shown(graph_path)}: its weights file {graph.weights_file} is missing")
+        raise Error(f"{_paths.shown(graph_path)}: its weights file {graph.weights_file} is missing")
     nodes, weights = graph.nodes(), {}
 
     def room_for(param: int) -> NDArray[np.float32]:
@@ -40,8 +40,8 @@ def _weights_name(graph_path: Path) -> str:
 def weights_path(graph_path: Path) -> Path:
     """Where `save` puts the weights."""
     name = _weights_name(graph_path)
-    if _files.shown(name) != name:
-        raise Error(f"{_files.shown(graph_path)}: a graph can name its weights file only in UTF-8")
+    if _paths.shown(name) != name:
+        raise Error(f"{_paths.shown(graph_path)}: a graph can name its weights file only in UTF-8")
     return beside(graph_path, name)
 
 
@@ -58,7 +58,7 @@ def is_saved_graph(path: Path) -> bool:
     except (Error, OSError):
         return False
     # A graph that was written by hand to be passed its params is none of `save`'s.
-    owns_params = all(node.op == "input" or node.offset >= 0 for node in _graphs.sources(graph))
+    owns_params = all(node.op == "input" or node.offset >= 0 for node in graph.sources())
     return is_printed and owns_params and graph.weights_file in ("", _weights_name(path))
 
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tailfuse import _core
@@ -16,8 +15,7 @@ _FEWEST_CALLS, _MOST_CALLS = 3, 9
 _ENOUGH_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """One run of a stage, or of an op in PyTorch, whose region and stage are 0."""
 
     ops: str

@@ -12,23 +12,38 @@
 
 namespace tailfuse::tooling {
 
+namespace {
+
+NodeInfo described(const ir::Graph& ir, Id id) {
+  const Node& node = ir[id];
+  return {.op = std::string(ir::info(node.op).name),
+          .name = ir.name(id),
+          .operands = node.operands,
+          .shape = node.shape,
+          .attributes = node.attributes,
+          .value = node.value,
+          .distribution = node.draw.distribution,
+          .a = node.draw.a,
+          .b = node.draw.b,
+          .flops = ir::flops(ir, node),
+          .offset = node.offset};
+}
+
+}  // namespace
+
 std::vector<NodeInfo> nodes(const Graph& graph) {
   const ir::Graph& ir = Access::ir(graph);
   std::vector<NodeInfo> result;
-  for (Id id = 0; id < ir.size(); ++id) {
-    const Node& node = ir[id];
-    result.push_back({.op = std::string(ir::info(node.op).name),
-                      .name = ir.name(id),
-                      .operands = node.operands,
-                      .shape = node.shape,
-                      .attributes = node.attributes,
-                      .value = node.value,
-                      .distribution = node.draw.distribution,
-                      .a = node.draw.a,
-                      .b = node.draw.b,
-                      .flops = ir::flops(ir, node),
-                      .offset = node.offset});
-  }
+  result.reserve(ir.size());
+  for (Id id = 0; id < ir.size(); ++id) result.push_back(described(ir, id));
+  return result;
+}
+
+std::vector<NodeInfo> sources(const Graph& graph) {
+  const ir::Graph& ir = Access::ir(graph);
+  std::vector<NodeInfo> result;
+  result.reserve(ir.sources().size());
+  for (const Id id : ir.sources()) result.push_back(described(ir, id));
   return result;
 }
 

@@ -30,6 +30,7 @@ struct NodeInfo {
 };
 
 std::vector<NodeInfo> nodes(const Graph& graph);
+std::vector<NodeInfo> sources(const Graph& graph);  // Inputs and params, as a call takes them.
 int node_count(const Graph& graph);
 std::vector<int> output_ids(const Graph& graph);
 Graph with_batch(const Graph& graph, std::int64_t batch);

@@ -24,7 +24,7 @@ SAMPLE = {3, 5, 82, 94, 100, 83, *range(1, 101, 4)}
 def resized(graph, shapes):
     """The graph with other shapes for its sources. A mask follows the batch and the result."""
     lines = graph.text().splitlines()
-    for node, shape in zip(_graphs.sources(graph), shapes, strict=True):
+    for node, shape in zip(graph.sources(), shapes, strict=True):
         start = f"{node.name} = "
         lines = [
             line.replace(str(node.shape), str(list(shape)), 1) if line.startswith(start) else line
@@ -62,7 +62,7 @@ def run_like_float64(model, inputs, **options):
 def test_graph_has_the_published_shapes_and_work(number):
     record, graph = level2.problems()[number], problems.find(str(number))
     published = [x["shape"] for x in record["inputs"] + record["parameters"]]
-    assert [x.shape for x in _graphs.sources(graph)][: len(published)] == published
+    assert [x.shape for x in graph.sources()][: len(published)] == published
     assert _graphs.outputs(graph)[0].shape == record["output"]["shape"]
     assert sum(node.flops for node in graph.nodes()) / 1e9 == pytest.approx(
         record["gflop"], abs=0.01

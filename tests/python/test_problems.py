@@ -8,7 +8,7 @@ import torch
 from helpers import ROOT, assert_close, fused, sampled
 
 import tailfuse
-from tailfuse import _core, _graphs
+from tailfuse import _core
 from tailfuse._options import Options
 from tailfuse.bench import check, problems
 from tailfuse.bench.torch_model import to_module
@@ -20,7 +20,7 @@ def signed_inputs(graph):
     """Signed inputs, and noise on the parameters that start as constants."""
     generator = np.random.default_rng(0)
     arrays = problems.draw_inputs(graph)
-    for node, array in zip(_graphs.sources(graph), arrays, strict=True):
+    for node, array in zip(graph.sources(), arrays, strict=True):
         if node.op == "input" or (node.distribution == "normal" and node.b == 0):
             array[...] = generator.normal(0, 2, array.shape)
     return arrays

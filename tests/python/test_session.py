@@ -131,7 +131,7 @@ def test_metadata(version):
     onnx.helper.set_model_props(model, {"character": "é\n中" * 5000})
     ours, theirs = (session.get_modelmeta() for session in both(model.SerializeToString()))
     fields = [name for name in dir(theirs) if not name.startswith("_")]
-    assert vars(ours) == {name: getattr(theirs, name) for name in fields}
+    assert ours._asdict() == {name: getattr(theirs, name) for name in fields}
 
 
 @pytest.mark.filterwarnings("error")
@@ -244,16 +244,14 @@ def test_many_threads_share_a_session():
         assert_near(y, x @ W)
 
 
-def test_it_imports_neither_onnxruntime_nor_the_whole_of_onnx(python):
+def test_it_imports_neither_onnxruntime_nor_onnx_nor_protobuf(python):
     Path("net.onnx").write_bytes(DATA)
     code = """
         import sys
         session = tailfuse.InferenceSession("net.onnx")
         names = [port.name for port in session.get_outputs()]
         y, z = session.run(names, {"x": [[1, 2, 3]], "to": [2, 1]})
-        print(z.shape, {"onnx", "onnxruntime"} & set(sys.modules))
+        print(z.shape, {"onnx", "onnxruntime", "google.protobuf"} & set(sys.modules))
         print(session.get_outputs()[0].shape, "onnxruntime" in sys.modules)
-        import onnx
-        print(type(onnx.load("net.onnx")) is tailfuse.onnx.messages.pb.ModelProto)
     """
-    assert python(code).splitlines() == ["(2, 1) set()", "['n', 2] False", "True"]
+    assert python(code).splitlines() == ["(2, 1) set()", "['n', 2] False"]

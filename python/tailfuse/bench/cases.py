@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tailfuse import _graphs
 from tailfuse._graphs import Network
 from tailfuse.bench import problems
 from tailfuse.bench.sizing import Problem
@@ -21,7 +20,7 @@ class GraphCase:
         self.problem = problem
         self.graph = network.graph
         self.arrays = problems.draw_inputs(self.graph, network.weights, params_only=True)
-        self._sources = list(zip(_graphs.sources(self.graph), self.arrays, strict=True))
+        self._sources = list(zip(self.graph.sources(), self.arrays, strict=True))
         self._owned = set(network.weights)
         self.place = place
 

@@ -59,7 +59,7 @@ def _float64_answers(problem: Problem, protocol: Protocol) -> list[Answer]:
     network = problem.network()
     graph = network.graph
     params = problems.draw_inputs(graph, network.weights, params_only=True)
-    drawn = [node.op == "input" for node in _graphs.sources(graph)]
+    drawn = [node.op == "input" for node in graph.sources()]
     sample = check.sample_positions(graph)
     forms = [(y.shape, "float32") for y in _graphs.outputs(graph)]
 

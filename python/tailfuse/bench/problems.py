@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core, _graphs, _program
+from tailfuse import _core, _program
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse.onnx.model import Model
@@ -97,7 +97,7 @@ def find(problem: str, batch: int | None = None) -> _core.Graph:
 
 
 def batch_of(graph: _core.Graph) -> int | None:
-    return next((x.shape[0] for x in _graphs.sources(graph) if x.op == "input" and x.shape), None)
+    return next((x.shape[0] for x in graph.sources() if x.op == "input" and x.shape), None)
 
 
 def _draw(node: _core.Node, generator: np.random.Generator, array: NDArray[np.float32]) -> None:
@@ -132,7 +132,7 @@ def draw_inputs(
     """Draw each source that `weights` lacks as its line says; the same values in every process."""
     generator = np.random.default_rng(SEED)
     arrays = []
-    for node in _graphs.sources(graph):
+    for node in graph.sources():
         arrays.append(_aligned(node.shape))
         if weights and node.name in weights:
             arrays[-1][...] = weights[node.name]
@@ -144,7 +144,7 @@ def draw_inputs(
 def redraw_inputs(graph: _core.Graph, arrays: Sequence[NDArray[np.float32]], seed: int) -> None:
     """Fill the inputs among the sources afresh, and leave the params."""
     generator = np.random.default_rng(seed)
-    for node, array in zip(_graphs.sources(graph), arrays, strict=True):
+    for node, array in zip(graph.sources(), arrays, strict=True):
         if node.op == "input":
             _draw(node, generator, array)
 

@@ -81,7 +81,7 @@ def describe_graph(
     )
     if settings:  # Other values make another problem.
         original += json.dumps(settings, sort_keys=True).encode()
-    sources, outputs = _graphs.sources(graph), _graphs.outputs(graph)
+    sources, outputs = graph.sources(), _graphs.outputs(graph)
     batch = problems.batch_of(graph)
     inputs = [node for node in sources if node.op == "input"] or sources
     return Problem(

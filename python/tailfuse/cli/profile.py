@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import tailfuse
-from tailfuse import _files, _graphs, _trace_file
+from tailfuse import _files, _trace_file
 from tailfuse._options import Options
 from tailfuse._profile import Profile
 from tailfuse._program import Program
@@ -22,7 +22,7 @@ def _measure(arguments: argparse.Namespace) -> Profile:
             arguments.problem, arguments.batch, dict(arguments.dim), dict(arguments.set)
         )
         arrays = problems.draw_inputs(network.graph, network.weights)
-        sources = zip(_graphs.sources(network.graph), arrays, strict=True)
+        sources = zip(network.graph.sources(), arrays, strict=True)
         inputs = [array for node, array in sources if node.name not in network.weights]
         return Program(network, Options(freeze=arguments.freeze)).profile(*inputs)
 

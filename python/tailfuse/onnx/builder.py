@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tailfuse.frontend.sizes import Dimensions
 from tailfuse.onnx.model import Array, Model, Node, Shape
 
 LARGEST = float(np.finfo(np.float32).max)
+_EXACT_INTEGERS = 1 << 24
 _LARGEST_KNOWN = 1 << 29  # Elements: as many as an ONNX file itself can hold.
 
 
@@ -49,8 +50,7 @@ class Tensor:
 Value = Tensor | Array  # An array is known while translating.
 
 
-@dataclass(eq=False)
-class Loop:
+class Loop(NamedTuple):
     """A recurrent layer whose number of steps follows a dimension."""
 
     model: Model  # It takes a stretch of the sequence, and the states.
@@ -61,8 +61,17 @@ class Loop:
 
 def number(value: Any) -> float:
     """A float32 by its shortest decimal, so that a graph shows 0.1 where the model has that."""
-    single = np.float32(np.asarray(value).item())
+    plain = np.asarray(value).item()
+    if abs(plain) < _EXACT_INTEGERS and plain % 1 == 0:
+        return float(plain)
+    single = np.float32(plain)
     return float(single if abs(single) == LARGEST else str(single))  # Its decimal is out of range.
+
+
+def _is_scalar(x: Value | float) -> bool:
+    if isinstance(x, Tensor):
+        return False
+    return isinstance(x, float | int) or (x.size == 1 and x.dtype == np.float32)
 
 
 def require_modest(shape: Sequence[int]) -> None:
@@ -83,7 +92,7 @@ class Builder(BaseBuilder[Value]):
         self.loops: list[Loop] = []
         self._recognise = recognise
         self.dimensions = Dimensions()
-        self._draft = self.dimensions.trace.draft()  # It checks each op and infers its shape.
+        self.draft = self.dimensions.trace.draft()  # It checks each op and infers its shape.
         self._params: dict[int, Tensor] = {}
 
     @property
@@ -91,7 +100,7 @@ class Builder(BaseBuilder[Value]):
         return self.node.opset or self.model_opset
 
     def input(self, name: str, shape: Shape) -> Tensor:
-        index = self._draft.input(f"input{len(self.inputs)}", shape)
+        index = self.draft.input(f"input{len(self.inputs)}", shape)
         self.inputs.append(Tensor(index, "input", shape, name=name))
         return self.inputs[-1]
 
@@ -101,7 +110,7 @@ class Builder(BaseBuilder[Value]):
         sequence, *states = held = list(map(self.tensor, operands))
         shapes = [(sequence.shape[0], *states[0].shape), *(state.shape for state in states)]
         results = [
-            Tensor(self._draft.input(f"loop{len(self.loops)}_{i}", shape), "loop", shape, held)
+            Tensor(self.draft.input(f"loop{len(self.loops)}_{i}", shape), "loop", shape, held)
             for i, shape in enumerate(shapes)
         ]
         self.loops.append(Loop(model, held, results, is_backward))
@@ -113,17 +122,24 @@ class Builder(BaseBuilder[Value]):
             return value
         if value.dtype != np.float32 and not self.takes_any_type:
             raise Error(f"the engine computes in float32, but a value is {value.dtype}")
-        if id(value) not in self._params:
-            index = self._draft.param(f"weights{len(self._params)}", value.shape)
-            self._params[id(value)] = Tensor(index, "param", value.shape, array=value)
-        return self._params[id(value)]
+        if (param := self._params.get(id(value))) is None:
+            index = self.draft.param(f"weights{len(self._params)}", value.shape)
+            param = self._params[id(value)] = Tensor(index, "param", value.shape, array=value)
+        return param
 
     def apply(self, op: str, *operands: Value | float | None, **attributes: Any) -> Tensor:
         """An empty result is a param, as it needs no work."""
-        held = [x if isinstance(x, float) else self.tensor(x) for x in operands if x is not None]
-        ids = [x if isinstance(x, float) else x.id for x in held]
-        index = self._draft.apply(op, ids, attributes)
-        shape = self._draft.shape(index)
+        held: list[Tensor | float] = []
+        ids: list[int | float] = []
+        for x in operands:
+            if isinstance(x, float):
+                held.append(x)
+                ids.append(x)
+            elif x is not None:
+                held.append(tensor := self.tensor(x))
+                ids.append(tensor.id)
+        index = self.draft.apply(op, ids, attributes)
+        shape = self.draft.shape(index)
         if 0 in shape:
             return self.tensor(np.empty(shape, np.float32))
         made = Tensor(index, op, shape, held, attributes, origin=self.node.name)
@@ -131,17 +147,13 @@ class Builder(BaseBuilder[Value]):
 
     def map(self, op: str, *operands: Value | float) -> Tensor:
         """A known scalar becomes a number, which rewrites can see into."""
+        if not any(map(_is_scalar, operands)):
+            return self.apply(op, *operands)
         values = [x for x in operands if not isinstance(x, float | int)]
         anchor = max(values, key=lambda x: (x.ndim, math.inf if isinstance(x, Tensor) else x.size))
-
-        def operand(x: Value | float) -> Value | float:
-            if isinstance(x, Tensor) or x is anchor:
-                return x
-            if isinstance(x, float | int) or (x.size == 1 and x.dtype == np.float32):
-                return number(x)
-            return x
-
-        return self.apply(op, *map(operand, operands))
+        return self.apply(
+            op, *[number(x) if _is_scalar(x) and x is not anchor else x for x in operands]
+        )
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         if _core.alike(x.shape, shape):

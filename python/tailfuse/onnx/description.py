@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from tailfuse.onnx import inference
-from tailfuse.onnx.messages import pb
+from tailfuse.onnx import inference, onnx_package, proto
 from tailfuse.onnx.model import Model
 
 Dims = list[int | str | None]
 
+_USUAL_TYPES = {proto.FLOAT: "float", 6: "int32", 7: "int64", 9: "bool"}
 _NO_VERSION = 2**63 - 1
 _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initialiser had to be listed as an input.
 
@@ -19,8 +19,14 @@ class NodeArg:
 
     def __init__(self, name: str, element_type: int, dims: Callable[[], Dims | None]) -> None:
         self.name = name
-        self.type = f"tensor({pb.TensorProto.DataType.Name(element_type).lower()})"
+        self._element_type = element_type
         self._dims = dims
+
+    @property
+    def type(self) -> str:
+        if not (name := _USUAL_TYPES.get(self._element_type)):
+            name = onnx_package.imported().TensorProto.DataType.Name(self._element_type).lower()
+        return f"tensor({name})"
 
     @property
     def shape(self) -> Dims:
@@ -31,8 +37,7 @@ class NodeArg:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
+class ModelMetadata(NamedTuple):
     producer_name: str
     graph_name: str
     domain: str
@@ -42,14 +47,12 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def _dims(info: pb.ValueInfoProto, extents: Mapping[str, int]) -> Dims | None:
-    if not info.type.tensor_type.HasField("shape"):
+def _dims(info: proto.ValueInfo, extents: Mapping[str, int]) -> Dims | None:
+    if (shape := info.type.tensor_type.shape) is None:
         return None
     return [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else extents.get(dim.dim_param, dim.dim_param or None)
-        for dim in info.type.tensor_type.shape.dim
+        dim.dim_value if dim.dim_value >= 0 else extents.get(dim.dim_param, dim.dim_param or None)
+        for dim in shape.dim
     ]
 
 
@@ -71,9 +74,9 @@ class Description:
     def __init__(self, model: Model) -> None:
         self.extents: dict[str, int] = {}  # Of the named dimensions that a session fixes.
         self._model = model
-        self._inferred: list[pb.ValueInfoProto] | None = None
-        proto = pb.ModelProto.FromString(model.outline)
-        self._graph = graph = proto.graph
+        self._inferred: list[proto.ValueInfo] | None = None
+        head = proto.ModelHead.decode(model.outline)
+        self._graph = graph = head.graph
         self.weights = [each.name for each in graph.initializer]
         weights = set(self.weights)
         listed = [
@@ -81,20 +84,20 @@ class Description:
             for x in graph.input
         ]
         self.inputs = [x for x in listed if x.name not in weights]
-        has_defaults = proto.ir_version >= _FIRST_IR_WITH_DEFAULTS
+        has_defaults = head.ir_version >= _FIRST_IR_WITH_DEFAULTS
         self.overridable = [x for x in listed if x.name in weights and has_defaults]
         self.outputs = [
-            NodeArg(x.name, pb.TensorProto.FLOAT, functools.partial(self._output_dims, i))
+            NodeArg(x.name, proto.FLOAT, functools.partial(self._output_dims, i))
             for i, x in enumerate(graph.output)
         ]
         self.metadata = ModelMetadata(
-            producer_name=proto.producer_name,
+            producer_name=head.producer_name,
             graph_name=graph.name,
-            domain=proto.domain,
-            description=proto.doc_string,
+            domain=head.domain,
+            description=head.doc_string,
             graph_description=graph.doc_string,
-            version=proto.model_version if proto.HasField("model_version") else _NO_VERSION,
-            custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
+            version=_NO_VERSION if head.model_version is None else head.model_version,
+            custom_metadata_map={entry.key: entry.value for entry in head.metadata_props},
         )
 
     def _output_dims(self, index: int) -> Dims | None:

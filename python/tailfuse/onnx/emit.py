@@ -11,6 +11,7 @@ from tailfuse._graphs import Network
 from tailfuse.onnx.builder import Builder, Loop, Tensor, Value
 from tailfuse.onnx.model import Array
 
+_FORBIDDEN = re.compile(r"[^A-Za-z0-9_.]")
 _RESERVED = ("false", "inf", "nan", "return", "tfg", "true", "weights", "__metadata__")
 
 
@@ -21,7 +22,9 @@ class Names:
         self._uses = dict.fromkeys((*_RESERVED, *taken), 1)
 
     def add(self, wanted: str) -> str:
-        name = stem = re.sub(r"^(?![A-Za-z_])", "_", re.sub(r"[^A-Za-z0-9_.]", "_", wanted[-200:]))
+        name = stem = _FORBIDDEN.sub("_", wanted[-200:])
+        if not stem or stem[0] in "0123456789.":
+            name = stem = f"_{stem}"
         while name in self._uses:
             self._uses[stem] += 1
             name = f"{stem}_{self._uses[stem]}"
@@ -29,15 +32,16 @@ class Names:
         return name
 
 
-def _needed(outputs: Sequence[Tensor], given: Container[Tensor] = ()) -> list[Tensor]:
-    found, pending = set(outputs), list(outputs)
+def _needed(outputs: Sequence[Tensor], given: Container[int] = ()) -> list[Tensor]:
+    """It stops at the ids that are given."""
+    found, pending = {}, list(outputs)
     while pending:
-        tensor = pending.pop()
-        operands = () if tensor in given else tensor.operands
-        fresh = {x for x in operands if isinstance(x, Tensor)} - found
-        found |= fresh
-        pending += fresh
-    return sorted(found, key=lambda tensor: tensor.id)
+        if (tensor := pending.pop()).id not in found and tensor.id not in given:
+            found[tensor.id] = tensor
+            for x in tensor.operands:
+                if isinstance(x, Tensor):
+                    pending.append(x)
+    return [found[i] for i in sorted(found)]
 
 
 def _owner(array: Array) -> int:
@@ -53,23 +57,20 @@ def _network(
 ) -> Network:
     """Every source comes first, needed or not."""
     graph, names, weights = builder.dimensions.trace.draft(), Names(), {}
-    ids: dict[Tensor, int] = {}
+    ids: dict[int, int] = {}  # From the builder's draft to this graph.
     for x in sources:
-        ids.setdefault(x, graph.input(names.add(x.name or x.op), x.shape))
+        ids.setdefault(x.id, graph.input(names.add(x.name or x.op), x.shape))
     origins = {}
     for tensor in _needed(results, ids):
-        if tensor in ids:
-            continue
-        if tensor.array is not None:
-            name = names.add(name_of(tensor, tensor.array))
-            weights[name] = np.require(tensor.array, requirements="A")
-            ids[tensor] = graph.param(name, tensor.shape)
+        if (array := tensor.array) is not None:
+            name = names.add(name_of(tensor, array))
+            weights[name] = array if array.flags.aligned else array.copy("A")
+            ids[tensor.id] = graph.param(name, tensor.shape)
         else:
-            operands = [ids[x] if isinstance(x, Tensor) else x for x in tensor.operands]
-            ids[tensor] = graph.apply(tensor.op, operands, tensor.attributes)
-            origins[ids[tensor]] = tensor.origin
+            ids[tensor.id] = index = graph.copy(builder.draft, tensor.id, ids)
+            origins[index] = tensor.origin
     for result in results:
-        graph.output(ids[result])
+        graph.output(ids[result.id])
     return Network(graph.graph(), weights, origins)
 
 

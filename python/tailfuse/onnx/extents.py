@@ -15,7 +15,7 @@ _MOST_ELEMENTS = 1024
 _LARGEST_EXACT = {"int64": None, "int32": (1 << 31) - 1, "float32": 1 << 24, "float64": 1 << 48}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Extents:
     items: Sequence[int]  # Row-major. They are whole numbers, whatever the type.
     shape: Shape

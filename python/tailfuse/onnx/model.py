@@ -1,7 +1,10 @@
-"""A model once it is read: plain data, which can be pickled."""
+"""A model once it is read: plain data, which can be pickled, and which nothing changes.
+
+The classes that every load needs generate no method but `__init__`, as each one slows the import.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -12,7 +15,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Node:
     op: str  # With its domain, if that is not ONNX's own.
     name: str
@@ -33,7 +36,7 @@ class Node:
         return chain(own, *map(Body.reads, branches)) if (branches := self.branches) else own
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Body:
     """No two values of a model share a name, whichever bodies define them."""
 
@@ -52,7 +55,7 @@ class Body:
             yield node
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Input:
     name: str
     dtype: np.dtype[Any]
@@ -70,7 +73,7 @@ class Input:
         return len(shape) == len(self.dims) and all(isinstance(d, str) or d == n for d, n in pairs)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Model:
     source: str  # For messages.
     opset: int
@@ -78,7 +81,7 @@ class Model:
     body: Body
     # Older pickles lack these, and so take the defaults.
     output_dims: Sequence[Sequence[int | str] | None] = ()  # As declared, like an input's.
-    outline: bytes = field(default=b"", repr=False)  # The file without its large tensors.
+    outline: bytes = b""  # The file without its large tensors.
 
     @property
     def input_names(self) -> list[str]:

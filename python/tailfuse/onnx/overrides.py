@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tailfuse.onnx.messages import pb
+from tailfuse.onnx import proto
 from tailfuse.onnx.session_options import CPU, refusal, warn
 
 _SESSIONS = "onnxruntime.capi.onnxruntime_inference_collection"
@@ -20,18 +20,22 @@ _EMPTY = "tailfuse.empty"
 
 def _probe(weights: Sequence[str], dimensions: Sequence[str]) -> bytes:
     """It returns each weight, which is empty. Its one input has all the dimensions."""
-    model = pb.ModelProto(ir_version=7)
-    model.opset_import.add(version=13)
-    graph = model.graph
-    for name in (*weights, _EMPTY):
-        graph.initializer.add(name=name, dims=[0], data_type=pb.TensorProto.FLOAT)
-        graph.output.add(name=name).type.tensor_type.elem_type = pb.TensorProto.FLOAT
-    tensor = graph.input.add(name="tailfuse.input").type.tensor_type
-    tensor.elem_type = pb.TensorProto.FLOAT
-    tensor.shape.dim.add(dim_value=0)
-    for name in dimensions:
-        tensor.shape.dim.add(dim_param=name)
-    return bytes(model.SerializeToString())
+    names, encode = [*weights, _EMPTY], proto.encode
+
+    def port(name: str, **shape: bytes) -> bytes:
+        tensor = encode(proto.TensorType, elem_type=proto.FLOAT, **shape)
+        return encode(proto.ValueInfo, name=name, type=encode(proto.Type, tensor_type=tensor))
+
+    dims = [encode(proto.Dimension, dim_value=0)]
+    dims += (encode(proto.Dimension, dim_param=name) for name in dimensions)
+    graph = encode(
+        proto.Graph,
+        initializer=[encode(proto.Tensor, name=x, dims=0, data_type=proto.FLOAT) for x in names],
+        input=port("tailfuse.input", shape=encode(proto.Shape, dim=dims)),
+        output=list(map(port, names)),
+    )
+    opset = encode(proto.Opset, version=13)
+    return encode(proto.Model, ir_version=7, opset_import=opset, graph=graph)
 
 
 def fixed_extents(

@@ -6,12 +6,9 @@ import stat
 from pathlib import Path
 from typing import BinaryIO
 
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-
-from tailfuse import _files, _foreign
+from tailfuse import _foreign, _paths
 from tailfuse._core import Error
-from tailfuse.onnx import messages, outline, scopes, simplify, support, tensors
-from tailfuse.onnx.messages import pb
+from tailfuse.onnx import onnx_package, outline, proto, scopes, simplify, support, tensors
 from tailfuse.onnx.model import Input, Model
 
 _LARGEST_FILE = (2 << 30) - 1  # Protobuf's limit.
@@ -28,66 +25,57 @@ def _size(file: BinaryIO) -> int:
     return size
 
 
-def _parse(data: bytes) -> pb.ModelProto:
-    proto = pb.ModelProto()
-    try:
-        proto.ParseFromString(data)
-    except DecodeError as error:
-        raise Error("damaged, cut short, or not an ONNX model") from error
-    if not proto.graph.output:
-        raise Error("damaged, cut short, or not an ONNX model: it has no outputs")
-    return proto
+def _parse(data: bytes) -> proto.Model:
+    if not (model := proto.Model.decode(data)).graph.output:
+        raise Error(f"{proto.DAMAGED}: it has no outputs")
+    return model
 
 
-def _opset(proto: pb.ModelProto) -> int:
-    if (opset := scopes.own_opset(proto.opset_import)) is not None:
+def _opset(model: proto.Model) -> int:
+    if (opset := scopes.own_opset(model.opset_import)) is not None:
         return opset
-    if not any(node.domain in scopes.OWN_DOMAINS for node in proto.graph.node):
-        return int(messages.package().defs.onnx_opset_version())
-    if proto.ir_version >= 3:
-        raise Error("damaged, cut short, or not an ONNX model: it names no opset")
+    if not any(node.domain in scopes.OWN_DOMAINS for node in model.graph.node):
+        return int(onnx_package.imported().defs.onnx_opset_version())
+    if model.ir_version >= 3:
+        raise Error(f"{proto.DAMAGED}: it names no opset")
     return 1  # As before opsets had names.
 
 
-def _upgraded(file: BinaryIO, opset: int) -> pb.ModelProto:
+def _upgraded(file: BinaryIO, opset: int) -> proto.Model:
     """The converter takes the whole model, with its weights."""
-    onnx = messages.package()
+    onnx = onnx_package.imported()
     file.seek(0)
-    proto = _parse(file.read())
-    if scopes.own_opset(proto.opset_import) is None:
-        proto.opset_import.add(version=opset)
     try:
-        upgraded: pb.ModelProto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
-    except messages.failures() as error:
+        old = onnx.ModelProto.FromString(file.read())
+        if scopes.own_opset(old.opset_import) is None:
+            old.opset_import.add(version=opset)
+        upgraded = onnx.version_converter.convert_version(old, _OLDEST_OPSET)
+    except onnx_package.failures() as error:
         raise Error(f"onnx cannot convert it from opset {opset}: {error}") from error
-    return upgraded
+    return _parse(upgraded.SerializeToString())
 
 
-def port(info: pb.ValueInfoProto) -> Input:
+def port(info: proto.ValueInfo) -> Input:
     """An input or an output, as the model declares it."""
     tensor = info.type.tensor_type
     dims = [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else str(dim.dim_param).strip("?") or f"{info.name}_{axis}"
-        for axis, dim in enumerate(tensor.shape.dim)
+        dim.dim_value if dim.dim_value >= 0 else dim.dim_param.strip("?") or f"{info.name}_{axis}"
+        for axis, dim in enumerate(tensor.shape.dim if tensor.shape else ())
     ]
-    return Input(
-        str(info.name), tensors.dtype(tensor.elem_type), dims if tensor.HasField("shape") else None
-    )
+    return Input(info.name, tensors.dtype(tensor.elem_type), dims if tensor.shape else None)
 
 
 def _unfolded(store: tensors.Store, source: str) -> Model:
     data = outline.read(store.file, _size(store.file))
-    proto = _parse(data)
-    graph, opset = proto.graph, _opset(proto)
+    parsed = _parse(data)
+    graph, opset = parsed.graph, _opset(parsed)
     if opset < _OLDEST_OPSET:
         graph, opset = _upgraded(store.file, opset).graph, _OLDEST_OPSET
-    body = scopes.read(graph, proto.functions, opset, store)
+    body = scopes.read(graph, parsed.functions, opset, store)
     inputs = [port(each) for each in graph.input if each.name not in body.constants]
     output_dims = [port(each).dims for each in graph.output]
     model = Model(source, opset, inputs, simplify.pruned(body), output_dims, data)
-    types = [each.type.tensor_type.elem_type or pb.TensorProto.FLOAT for each in graph.output]
+    types = [each.type.tensor_type.elem_type or proto.FLOAT for each in graph.output]
     return support.checked(model, list(map(tensors.dtype, types)))
 
 
@@ -102,7 +90,7 @@ def read_model(path: Path) -> Model:
     with path.open("rb") as file:
         is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
         seekable = file if is_regular else io.BytesIO(file.read(_LARGEST_FILE + 1))
-        return _read(seekable, path.parent, _files.shown(path))
+        return _read(seekable, path.parent, _paths.shown(path))
 
 
 def read_bytes(data: bytes, folder: Path | None = None) -> Model:

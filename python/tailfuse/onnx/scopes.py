@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx import messages, tensors
-from tailfuse.onnx.messages import pb
+from tailfuse.onnx import onnx_package, proto, tensors
 from tailfuse.onnx.model import Body, Node
 from tailfuse.onnx.ops import FOLDS, RULES
 
@@ -32,21 +31,22 @@ _IDLE_ATTRIBUTES = (
     "stash_type",
     "storage_order",
 )
-_KINDS = {number: name for name, number in pb.AttributeProto.AttributeType.items()}
+_FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS = range(1, 9)  # Attributes' types.
+_LAST_TYPE = 14
 
-_Arguments = Mapping[str, tuple[pb.AttributeProto, "_Scope"]]  # A graph reads its own scope.
+_Arguments = Mapping[str, tuple[proto.Attribute, "_Scope"]]  # A graph reads its own scope.
 
 
-def own_opset(imports: Iterable[pb.OperatorSetIdProto]) -> int | None:
+def own_opset(imports: Iterable[proto.Opset]) -> int | None:
     opset = max((each.version for each in imports if each.domain in OWN_DOMAINS), default=None)
     if opset is None or opset <= _KNOWN_TO_ANY_ONNX:
         return opset
-    if opset > (newest := messages.package().defs.onnx_opset_version()):
+    if opset > (newest := onnx_package.imported().defs.onnx_opset_version()):
         raise Error(f"it has opset {opset}, but onnx knows {newest}: pip install --upgrade onnx")
     return opset
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class _Scope:
     opset: int
     names: dict[str, str] = field(default_factory=dict)  # From the file's to the body's.
@@ -65,9 +65,9 @@ class _Scope:
             return self.names[name] if name else ""
         return self.outer.find(name)
 
-    def inputs(self, node: pb.NodeProto) -> list[str]:
+    def inputs(self, node: proto.Node) -> list[str]:
         try:
-            found = list(map(self.find, node.input[:]))  # A slice is much faster to walk.
+            found = list(map(self.find, node.input))
         except KeyError as missing:
             fault = f"reads {missing.args[0]}, which nothing before it defines"
             raise Error(f"node {self.label(node)} {fault}") from None
@@ -81,15 +81,15 @@ class _Scope:
                 return found
         raise Error(f"nothing defines output {self.prefix}{name}")
 
-    def attributes(self, node: pb.NodeProto) -> _Arguments:
+    def attributes(self, node: proto.Node) -> _Arguments:
         """One that refers to an attribute that the function was not given is left out."""
         return {
             each.name: self.arguments[each.ref_attr_name] if each.ref_attr_name else (each, self)
-            for each in node.attribute[:]
+            for each in node.attribute
             if not each.ref_attr_name or each.ref_attr_name in self.arguments
         }
 
-    def label(self, node: pb.NodeProto) -> str:
+    def label(self, node: proto.Node) -> str:
         return f"{self.prefix}{node.name or next(iter(node.output), '')}"
 
 
@@ -99,9 +99,13 @@ def _holds_a_tensor(node: Node) -> bool:
     return bool(node.outputs[0]) and isinstance(node.attributes.get("value"), np.ndarray)
 
 
+def _sources(graph: proto.Graph) -> list[str]:
+    return [x.name for x in graph.input] + [x.name for x in graph.initializer]
+
+
 class _Reader:
     def __init__(
-        self, graph: pb.GraphProto, functions: Iterable[pb.FunctionProto], store: tensors.Store
+        self, graph: proto.Graph, functions: Iterable[proto.Function], store: tensors.Store
     ) -> None:
         self._functions = {(f.domain, f.name, f.overload): f for f in functions}
         self._store = store
@@ -109,10 +113,10 @@ class _Reader:
         self._main = graph
         self._taken: set[str] = set()  # Filled once a function or a branch defines a name.
 
-    def body(self, graph: pb.GraphProto, scope: _Scope) -> Body:
+    def body(self, graph: proto.Graph, scope: _Scope) -> Body:
         if graph.sparse_initializer:
             raise Error("sparse initialisers are not supported")
-        sources = dict.fromkeys(each.name for each in (*graph.input, *graph.initializer))
+        sources = dict.fromkeys(_sources(graph))
         names = {name: self._define(name, scope) for name in sources}
         constants = {names[x.name]: tensors.read(x, self._store) for x in graph.initializer}
         nodes = []
@@ -129,10 +133,10 @@ class _Reader:
             return ""
         if name in scope.names:
             raise Error(f"{scope.prefix}{name} is defined twice")
-        own = str(name)
+        own = name
         if scope.depth:
             if not self._taken:
-                self._taken = {each.name for each in (*self._main.input, *self._main.initializer)}
+                self._taken = set(_sources(self._main))
                 self._taken.update(name for node in self._main.node for name in node.output)
             while own in self._taken:
                 own = f"{name}_{len(self._taken)}" if own == name else f"{own}_"
@@ -140,7 +144,7 @@ class _Reader:
         scope.names[name] = own
         return own
 
-    def _nodes(self, nodes: Iterable[pb.NodeProto], scope: _Scope) -> Iterator[Node]:
+    def _nodes(self, nodes: Iterable[proto.Node], scope: _Scope) -> Iterator[Node]:
         for node in nodes:
             if next(self._count) == _MOST_NODES:
                 raise Error(f"with its functions inlined, it has more than {_MOST_NODES:,} nodes")
@@ -150,9 +154,7 @@ class _Reader:
             else:
                 yield self._node(node, scope)
 
-    def _inlined(
-        self, function: pb.FunctionProto, call: pb.NodeProto, scope: _Scope
-    ) -> Iterator[Node]:
+    def _inlined(self, function: proto.Function, call: proto.Node, scope: _Scope) -> Iterator[Node]:
         given, label = scope.inputs(call), scope.label(call)
         if len(given) > len(function.input) or len(call.output) > len(function.output):
             raise Error(f"node {label} has more inputs or outputs than function {function.name}")
@@ -172,42 +174,40 @@ class _Reader:
                 ends = [inner.output(formal)], [self._define(actual, scope)]
                 yield Node("Identity", label, *ends, {}, scope.opset)
 
-    def _node(self, node: pb.NodeProto, scope: _Scope) -> Node:
-        op = str(node.op_type) if node.domain in OWN_DOMAINS else f"{node.domain}.{node.op_type}"
+    def _node(self, node: proto.Node, scope: _Scope) -> Node:
+        op = node.op_type if node.domain in OWN_DOMAINS else f"{node.domain}.{node.op_type}"
         inputs, label = scope.inputs(node), scope.label(node)
         attributes = {}
         for name, (attribute, origin) in scope.attributes(node).items() if node.attribute else ():
-            if not attribute.type:
+            if not 0 < attribute.type <= _LAST_TYPE:
                 raise Error(f"attribute {name} of node {label} has no type")
             if op == "Cast" and name == "to":
                 attributes[name] = tensors.dtype(attribute.i)
             elif name not in _IDLE_ATTRIBUTES or not (op in RULES or op in FOLDS):
-                attributes[str(name)] = self._value(attribute, origin)
-        outputs = [self._define(name, scope) for name in node.output[:]]
+                attributes[name] = self._value(attribute, origin)
+        outputs = [self._define(name, scope) for name in node.output]
         return Node(op, label, inputs, outputs, attributes, scope.opset)
 
-    def _value(self, attribute: pb.AttributeProto, scope: _Scope) -> Any:
-        match _KINDS.get(attribute.type):
-            case "INTS":
-                return attribute.ints[:]
-            case "INT":
-                return attribute.i
-            case "FLOAT":
-                return attribute.f
-            case "FLOATS":
-                return attribute.floats[:]
-            case "TENSOR":
-                return tensors.read(attribute.t, self._store)
-            case "GRAPH":
-                return self.body(attribute.g, scope.inner(names={}, outer=scope))
-            case "STRING":
-                return attribute.s.decode(errors="replace")
-            case "STRINGS":
-                return [each.decode(errors="replace") for each in attribute.strings]
-        return None  # No supported op takes the other kinds.
+    def _value(self, attribute: proto.Attribute, scope: _Scope) -> Any:
+        kind = attribute.type
+        if kind == _INTS:
+            return list(attribute.ints)
+        if kind == _INT:
+            return attribute.i
+        if kind == _FLOAT:
+            return attribute.f
+        if kind == _FLOATS:
+            return np.frombuffer(attribute.floats, np.float32).tolist()
+        if kind == _TENSOR:
+            return tensors.read(attribute.t, self._store)
+        if kind == _GRAPH:
+            return self.body(attribute.g or proto.Graph(), scope.inner(names={}, outer=scope))
+        if kind == _STRING:
+            return attribute.s
+        return list(attribute.strings) if kind == _STRINGS else None  # No op takes the others.
 
 
 def read(
-    graph: pb.GraphProto, functions: Iterable[pb.FunctionProto], opset: int, store: tensors.Store
+    graph: proto.Graph, functions: Iterable[proto.Function], opset: int, store: tensors.Store
 ) -> Body:
     return _Reader(graph, functions, store).body(graph, _Scope(opset))

@@ -10,17 +10,16 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx import messages, outline
-from tailfuse.onnx.messages import pb
+from tailfuse.onnx import onnx_package, outline, proto
 from tailfuse.onnx.model import Array
 
 # These are read without the onnx package. Each has a field for values that are not raw.
 _COMMON: dict[int, tuple[np.dtype[Any], str]] = {
-    pb.TensorProto.FLOAT: (np.dtype(np.float32), "float_data"),
-    pb.TensorProto.DOUBLE: (np.dtype(np.float64), "double_data"),
-    pb.TensorProto.INT64: (np.dtype(np.int64), "int64_data"),
-    pb.TensorProto.INT32: (np.dtype(np.int32), "int32_data"),
-    pb.TensorProto.BOOL: (np.dtype(bool), "int32_data"),
+    proto.FLOAT: (np.dtype(np.float32), "float_data"),
+    6: (np.dtype(np.int32), "int32_data"),
+    7: (np.dtype(np.int64), "int64_data"),
+    9: (np.dtype(bool), "int32_data"),
+    11: (np.dtype(np.float64), "double_data"),
 }
 
 
@@ -35,13 +34,28 @@ def dtype(element_type: int) -> np.dtype[Any]:
     if element_type in _COMMON:
         return _COMMON[element_type][0]
     try:
-        found: np.dtype[Any] = messages.package().helper.tensor_dtype_to_np_dtype(element_type)
+        found: np.dtype[Any] = onnx_package.imported().helper.tensor_dtype_to_np_dtype(element_type)
     except KeyError:  # A sequence, a map or an optional.
         return np.dtype(object)
     return found
 
 
-def _from_span(tensor: pb.TensorProto, file: BinaryIO, offset: int, length: int) -> Array:
+def _by_onnx(tensor: proto.Tensor, raw_data: bytes | None) -> Array:
+    onnx = onnx_package.imported()
+    whole = onnx.TensorProto(
+        dims=tensor.dims,
+        data_type=tensor.data_type,
+        raw_data=raw_data,
+        float_data=np.frombuffer(tensor.float_data, np.float32),
+        double_data=np.frombuffer(tensor.double_data, np.float64),
+        int32_data=tensor.int32_data,
+        string_data=tensor.string_data,
+        uint64_data=[value % 2**64 for value in tensor.uint64_data],
+    )
+    return np.asarray(onnx.numpy_helper.to_array(whole))
+
+
+def _from_span(tensor: proto.Tensor, file: BinaryIO, offset: int, length: int) -> Array:
     kind, shape = dtype(tensor.data_type), tuple(tensor.dims)
     if kind.hasobject:
         raise Error(f"its type {tensor.data_type} has no raw form")
@@ -56,19 +70,18 @@ def _from_span(tensor: pb.TensorProto, file: BinaryIO, offset: int, length: int)
         raise Error(f"its data is bytes {offset} to {offset + size} of {name}, which has {end}")
     file.seek(offset)
     if kind.isbuiltin != 1:
-        whole = pb.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=file.read(size))
-        return np.asarray(messages.package().numpy_helper.to_array(whole))
+        return _by_onnx(tensor, file.read(size))
     values = np.empty(shape, kind)
     if file.readinto(values) != size:  # type: ignore[attr-defined]
         raise Error("its file was cut short while it was read")
     return values
 
 
-def _entries(tensor: pb.TensorProto) -> dict[str, str]:
+def _entries(tensor: proto.Tensor) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def _external(tensor: pb.TensorProto, store: Store) -> Array:
+def _external(tensor: proto.Tensor, store: Store) -> Array:
     entries = _entries(tensor)
     if outline.SPAN in entries:
         return _from_span(tensor, store.file, *map(int, entries[outline.SPAN].split()))
@@ -89,22 +102,27 @@ def _external(tensor: pb.TensorProto, store: Store) -> Array:
         raise Error(f"its data in {location!r} cannot be read: {error.strerror}") from error
 
 
-def _inline(tensor: pb.TensorProto, shape: tuple[int, ...]) -> Array:
-    if tensor.data_type not in _COMMON or tensor.HasField("segment"):
-        return np.asarray(messages.package().numpy_helper.to_array(tensor))
+def _inline(tensor: proto.Tensor, shape: tuple[int, ...]) -> Array:
+    if tensor.segment is not None:
+        raise Error("it is stored in segments, which are not supported")
+    if tensor.data_type not in _COMMON:
+        return _by_onnx(tensor, tensor.raw_data)
     kind, field = _COMMON[tensor.data_type]
-    if tensor.HasField("raw_data"):
+    if tensor.raw_data is not None:
         return np.frombuffer(tensor.raw_data, kind).reshape(shape)
-    return np.array(getattr(tensor, field)[:], kind).reshape(shape)
+    values = getattr(tensor, field)
+    return (np.frombuffer(values, kind) if kind.kind == "f" else np.array(values, kind)).reshape(
+        shape
+    )
 
 
-def read(tensor: pb.TensorProto, store: Store) -> Array:
+def read(tensor: proto.Tensor, store: Store) -> Array:
     """The array shares no memory with any file."""
     try:
-        shape = tuple(tensor.dims[:])
+        shape = tuple(tensor.dims)
         if shape and min(shape) < 0:
             raise Error(f"its shape {list(shape)} has a negative extent")
-        if tensor.data_location == pb.TensorProto.EXTERNAL:
+        if tensor.data_location == proto.EXTERNAL:
             return _external(tensor, store)
         return _inline(tensor, shape)
     except Error as error:

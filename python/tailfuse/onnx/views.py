@@ -115,6 +115,8 @@ def pad(
     fill: Any = 0.0,
 ) -> Value:
     """Over the last axes. A negative amount crops, before anything is added."""
+    if len(before) == len(after) <= x.ndim and alike([*before, *after], [0, 0] * len(before)):
+        return x
     leading = [0] * (x.ndim - len(before))
     ends = list(zip([*leading, *before], [*leading, *after], strict=True))
     widths = [(lo if lo >= 0 else 0, hi if hi >= 0 else 0) for lo, hi in ends]

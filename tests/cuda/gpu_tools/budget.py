@@ -50,7 +50,7 @@ def _program(graph: _core.Graph) -> _core.Program:
 def _plan(graph: _core.Graph) -> str:
     inputs, outputs = (
         [(0, node.shape, ()) for node in nodes]
-        for nodes in (_graphs.sources(graph), _graphs.outputs(graph))
+        for nodes in (graph.sources(), _graphs.outputs(graph))
     )
     return _core.explain_cuda(_program(graph), inputs, outputs, _core.CudaDevice())
 
@@ -106,7 +106,7 @@ def _sectors(number: str) -> float:
         count = 1 if "features" in plan else _SAMPLED_BLOCKS
         emulator.tailfuse_emulator_excerpt(_entry(plan).encode(), blocks, count)
         buffers, views = [], []
-        for node in _graphs.sources(graph) + _graphs.outputs(graph):
+        for node in graph.sources() + _graphs.outputs(graph):
             buffers.append(_core.CudaBuffer(0, 4 * math.prod(node.shape), 0))
             buffers[-1].write(np.ones(min(math.prod(node.shape), 1 << 24), np.float32))
             views.append((buffers[-1].address, node.shape, ()))

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from gpu_tools import emulation, graphs
-from tailfuse import Error, _cuda, _graphs
+from tailfuse import Error, _cuda
 from tailfuse._options import Options
 from tailfuse.bench import problems
 
@@ -20,7 +20,7 @@ def _error_ratio(arguments: argparse.Namespace) -> tuple[float, int]:
 
         return kernelbench.error_ratio(arguments.problem, arguments.precision, most_flops)
     graph = graphs.shrink(problems.find(arguments.problem), most_flops)
-    print("inputs:", *(node.shape for node in _graphs.sources(graph) if node.op == "input"))
+    print("inputs:", *(node.shape for node in graph.sources() if node.op == "input"))
     print(_cuda.explain(Options(arguments.precision).compile(graph, freeze=False), graph), end="")
     return graphs.error_ratio(graph, arguments.precision or "fp32")
 

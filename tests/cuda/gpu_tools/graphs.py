@@ -6,7 +6,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import Error, _core, _graphs
+from tailfuse import Error, _core
 from tailfuse._cuda import CudaArray
 from tailfuse._options import Options
 from tailfuse._program import Program
@@ -26,7 +26,7 @@ def shrink(graph: _core.Graph, most_flops: float) -> _core.Graph:
     while flops(graph) > most_flops and (batch := problems.batch_of(graph) or 1) > 1:
         graph = graph.with_batch(batch // 2)
     while flops(graph) > most_flops:
-        first = next(node for node in _graphs.sources(graph) if node.op == "input")
+        first = next(node for node in graph.sources() if node.op == "input")
         for axis in sorted(range(2, len(first.shape) - 1), key=lambda i: -first.shape[i]):
             if first.shape[axis] < 2:
                 continue

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Axis:
     extent: int
     outputs: int
@@ -68,8 +68,7 @@ class _Axis:
         raise Error(f"coordinate_transformation_mode {transformation!r} is unknown")
 
 
-@dataclass
-class _Filter:
+class _Filter(NamedTuple):
     cubic: float | None  # Its coefficient, or None for a linear one.
     antialias: bool
     exclude_outside: bool

@@ -7,8 +7,7 @@ attribute became an input in a later opset, one parameter serves both.
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tailfuse._core import Error
 from tailfuse.onnx.builder import Builder
@@ -20,8 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _signature_of = functools.cache(inspect.signature)
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     function: Callable[..., Any]  # Returns a value, or a list of them.
     known: Sequence[str] = ()  # The parameters whose values it reads.
     sizes: Sequence[str] = ()  # Those of them that may be `Extents`.

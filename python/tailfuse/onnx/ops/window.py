@@ -10,7 +10,7 @@ from tailfuse.onnx.ops.table import require_one_of
 Ints = Sequence[int] | None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Axis:
     extent: int
     taps: int
