@@ -13,7 +13,7 @@ from tailfuse import _core
 from tailfuse._compiled import Bound, Compiled
 from tailfuse.onnx.model import Array
 
-_STRETCHES = (16, 4, 1)  # Steps.
+_STRETCHES = (6, 1)  # Steps. A longer one saves few calls, and takes long to translate.
 
 
 class Stepper(Protocol):

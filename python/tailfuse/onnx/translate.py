@@ -12,7 +12,7 @@ from tailfuse.onnx import emit, evaluate, extents, patterns, sizes, standard
 from tailfuse.onnx.builder import Builder, Tensor
 from tailfuse.onnx.extents import Extents
 from tailfuse.onnx.model import Array, Model, Node, Shape
-from tailfuse.onnx.ops import FOLDS, RULES
+from tailfuse.onnx.ops import FOLDS, INNER, RULES
 
 # What Python and NumPy raise when a node's attributes or operands make no sense.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -33,7 +33,7 @@ def _by_rule(builder: Builder, node: Node, inputs: Sequence[Any]) -> Sequence[An
     known = all(x is None or isinstance(x, np.ndarray) for x in inputs)
     if node.op in FOLDS and (known or node.op not in RULES):
         return FOLDS[node.op].apply(builder, node, inputs)
-    if (rule := RULES.get(node.op)) is None:
+    if (rule := RULES.get(node.op) or INNER.get(node.op)) is None:
         return standard.results(node, inputs)
     if known and not rule.folds:
         return evaluate.results(rule, node, builder.model_opset, inputs)

@@ -13,6 +13,6 @@ from tailfuse.onnx.ops import (  # noqa: F401
     reductions,
     resize,
 )
-from tailfuse.onnx.ops.table import FOLDS, RULES
+from tailfuse.onnx.ops.table import FOLDS, INNER, RULES
 
-__all__ = ["FOLDS", "RULES"]
+__all__ = ["FOLDS", "INNER", "RULES"]

@@ -8,10 +8,10 @@ import numpy as np
 from tailfuse._core import Error
 from tailfuse.frontend.sizes import Span, is_open
 from tailfuse.onnx import views
-from tailfuse.onnx.builder import LARGEST, Builder, Value
+from tailfuse.onnx.builder import LARGEST, Builder, Tensor, Value
 from tailfuse.onnx.model import Array, Body, Input, Model, Node
 from tailfuse.onnx.ops.contractions import linear
-from tailfuse.onnx.ops.table import require_one_of, rule
+from tailfuse.onnx.ops.table import INNER, require_one_of, rule
 
 _MOST_STEPS = 4096
 _ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
@@ -45,14 +45,39 @@ def _step(b: Builder, sums: Value, carry: Value, peepholes: Value | None) -> tup
     return b.map("mul", gate(1, carry), b.map("tanh", carry)), carry
 
 
-def _stretch(b: Builder, weights: dict[str, Array], *, is_backward: bool) -> Model:
+def _unrolled(
+    b: Builder,
+    sums: Value,
+    r: Value,
+    h: Value,
+    c: Value,
+    peepholes: Value | None,
+    is_backward: bool,
+) -> tuple[list[Value], Value, Value]:
+    """One direction. `sums` has what the inputs and biases add to the gates at each step."""
+    states, steps = {}, range(sums.shape[0])
+    for t in reversed(steps) if is_backward else steps:
+        h, c = _step(b, b.map("add", linear(b, h, r), _entry(b, sums, t)), c, peepholes)
+        states[t] = h
+    return [states[t] for t in steps], h, c
+
+
+@rule("Stretch", table=INNER, outputs=3)
+def _run_stretch(
+    b: Builder, sums: Value, r: Value, h: Value, c: Value, p: Value | None = None, *, back: bool
+) -> list[Value]:
+    states, h, c = _unrolled(b, sums, r, h, c, p, back)
+    return [_stack(b, states, 0), h, c]
+
+
+def _stretch(b: Builder, r: Array, peepholes: Array | None, *, is_backward: bool) -> Model:
     """One direction of the layer, for a few steps."""
-    single, state = np.dtype(np.float32), (1, "batch", weights["r"].shape[2])
-    ports = [Input("x", single, ["steps", "batch", weights["w"].shape[2]])]
-    ports += (Input(name, single, state) for name in ("h", "c"))
-    names = ["x", "w", "r", "b" * ("b" in weights), "", "h", "c", "p" * ("p" in weights)]
-    attributes = {"direction": "reverse" if is_backward else "forward"}
-    node = Node("LSTM", b.node.name, names, ["y", "last_h", "last_c"], attributes)
+    single = np.dtype(np.float32)
+    ports = [Input("sums", single, ["steps", "batch", r.shape[0]])]
+    ports += (Input(name, single, ["batch", r.shape[1]]) for name in ("h", "c"))
+    weights = {"r": r} if peepholes is None else {"r": r, "p": peepholes}
+    names = ["sums", "r", "h", "c", "p" * ("p" in weights)]
+    node = Node("Stretch", b.node.name, names, ["y", "last_h", "last_c"], {"back": is_backward})
     return Model(b.node.name, b.opset, ports, Body([node], weights, node.outputs))
 
 
@@ -99,28 +124,33 @@ def lstm(
     batch = x.shape[1]
     zeros = views.zeros(b, [len(backwards), batch, size])
     first_h, first_c = (zeros if s is None else steps_first(s) for s in (initial_h, initial_c))
-    given = {"w": w, "r": r, "b": biases, "p": peepholes}
-    weights = {name: each for name, each in given.items() if isinstance(each, np.ndarray)}
+
+    def from_inputs(x: Value, d: int) -> Value:
+        bias = None
+        if biases is not None:
+            bias = b.map("add", *(_part(b, _entry(b, biases, d), i, 4 * size) for i in (0, 1)))
+        return linear(b, x, _entry(b, w, d), bias)
+
     if (
         b.may_loop
         and is_open(x.shape[0])
         and sequence_lens is None
-        and all(name in weights or each is None for name, each in given.items())
+        and isinstance(r, np.ndarray)
+        and not isinstance(peepholes, Tensor)
         and x.shape[0] > 1
         and x.shape[2:] == w.shape[2:]
+        and w.shape[:2] == r.shape[:2]
         and first_h.shape == first_c.shape == zeros.shape
     ):
         loops = [
             b.loop(
-                _stretch(b, {k: each[d : d + 1] for k, each in weights.items()}, is_backward=way),
-                [x, *(views.select(b, state, {0: Span(d, 1)}) for state in (first_h, first_c))],
+                _stretch(b, r[d], None if peepholes is None else peepholes[d], is_backward=way),
+                [from_inputs(x, d), _entry(b, first_h, d), _entry(b, first_c, d)],
                 is_backward=way,
             )
             for d, way in enumerate(backwards)
         ]
-        y, h, c = (
-            views.concat(b, [each[i] for each in loops], 1 if i == 0 else 0) for i in range(3)
-        )
+        y, h, c = (_stack(b, [each[i] for each in loops], 1 if i == 0 else 0) for i in range(3))
         return [b.permute(y, [2, 0, 1, 3]) if layout else y, steps_first(h), steps_first(c)]
 
     extent = int(x.shape[0])
@@ -136,19 +166,13 @@ def lstm(
 
     outputs, last_h, last_c = [], [], []
     for d, is_backward in enumerate(backwards):
-        bias = None
-        if biases is not None:
-            bias = b.map("add", *(_part(b, _entry(b, biases, d), i, 4 * size) for i in (0, 1)))
-        from_inputs, recurrence = linear(b, x, _entry(b, w, d), bias), _entry(b, r, d)
         peeping = None if peepholes is None else _entry(b, peepholes, d)
-        hidden, carry = _entry(b, first_h, d), _entry(b, first_c, d)
-        states = {}
-        for t in reversed(range(steps)) if is_backward else range(steps):
-            sums = b.map("add", linear(b, hidden, recurrence), _entry(b, from_inputs, t))
-            hidden, carry = _step(b, sums, carry, peeping)
-            states[t] = hidden
+        first = _entry(b, first_h, d), _entry(b, first_c, d)
+        states, hidden, carry = _unrolled(
+            b, from_inputs(x, d), _entry(b, r, d), *first, peeping, is_backward
+        )
         past_the_end = [_entry(b, zeros, d)] * (extent - steps)
-        outputs.append(_stack(b, [*(states[t] for t in range(steps)), *past_the_end], layout))
+        outputs.append(_stack(b, [*states, *past_the_end], layout))
         last_h.append(hidden)
         last_c.append(carry)
     return [_stack(b, outputs, 1 + layout), _stack(b, last_h, layout), _stack(b, last_c, layout)]

@@ -57,6 +57,7 @@ class Rule(NamedTuple):
 
 RULES: dict[str, Rule] = {}
 FOLDS: dict[str, Rule] = {}  # In NumPy. These take precedence where every input is known.
+INNER: dict[str, Rule] = {}  # For the models that loops repeat. No file can name these.
 
 
 def rule(*ops: str, table: dict[str, Rule] = RULES, **traits: Any) -> Callable[[F], F]:
