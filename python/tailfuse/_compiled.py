@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tailfuse import _core, _cuda, _tensors
 from tailfuse._core import Error
@@ -162,7 +161,7 @@ class Compiled:
             _tensors.begin_write(tensor, what)
         return given
 
-    def _results(self, bound: Bound, out: Any) -> list[NDArray[np.float32]]:
+    def _results(self, bound: Bound, out: Any) -> list[_tensors.Array]:
         if out is None:
             return [_core.empty(shape, ()) for shape in bound.shapes]
         return list(map(_tensors.writable, self._out(out), self._output_labels))

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tailfuse import _core, _graphs
 from tailfuse._core import Error
-from tailfuse._tensors import is_lazy, is_torch, resolved
+from tailfuse._tensors import Array, is_lazy, is_torch, resolved
 
 View = tuple[int, Sequence[int], Sequence[int]]
 
@@ -41,12 +40,12 @@ class CudaArray:
         self._buffer = _core.CudaBuffer(device, 4 * math.prod(shape), self._stream)
 
     @classmethod
-    def from_numpy(cls, array: NDArray[np.float32]) -> Self:
+    def from_numpy(cls, array: Array) -> Self:
         copy = cls(array.shape)
         copy._buffer.write(np.ascontiguousarray(array, np.float32))
         return copy
 
-    def numpy(self) -> NDArray[np.float32]:
+    def numpy(self) -> Array:
         """Wait for the values, and copy them to the host."""
         array = np.empty(self.shape, np.float32)
         self._buffer.read(array)

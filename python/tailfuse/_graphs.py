@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tailfuse import _core, _paths
 from tailfuse._core import Error
+from tailfuse._tensors import Array
 
 _LARGEST_FILE = 64 << 20
 _SOURCES = ("input", "param")
@@ -43,7 +41,7 @@ class Network:
     """A graph, and by name the values of the params that it owns."""
 
     graph: _core.Graph
-    weights: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
+    weights: Mapping[str, Array] = field(default_factory=dict)
     origins: Mapping[int, str] = field(default_factory=dict)  # The ONNX node behind each op.
 
     def passed(self) -> list[_core.Node]:
@@ -79,5 +77,5 @@ class Network:
         return _from_text, (self.graph.text(), self.weights)
 
 
-def _from_text(text: str, weights: Mapping[str, NDArray[np.float32]]) -> Network:
+def _from_text(text: str, weights: Mapping[str, Array]) -> Network:
     return Network(_core.Graph.parse(text.encode(), "<pickle>"), weights)

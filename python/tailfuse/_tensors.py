@@ -4,11 +4,10 @@ import sys
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tailfuse._core import Error
 
-Array = NDArray[np.float32]
+Array = np.ndarray[Any, np.dtype[np.float32]]  # Without the import of numpy.typing.
 
 _FLOAT32 = np.dtype(np.float32)
 

@@ -80,15 +80,15 @@ def test_large_tensors_are_read_wherever_they_lie():
     }""" + function("f (a) => (b) { b = Mul(a, own) }")
     v, make = np.arange(2000, dtype=np.float32) % 128, onnx.numpy_helper.from_array
     model = model_from(
-        text.replace("2000", "3000"), raw=(v := np.resize(v, 3000)), half=v.astype("f2")
+        text.replace("2000", "9000"), raw=(v := np.resize(v, 9000)), half=v.astype("f2")
     )
-    model.graph.initializer.append(onnx.helper.make_tensor("listed", 1, [3000], v))
+    model.graph.initializer.append(onnx.helper.make_tensor("listed", 1, [9000], v))
     short = v.astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
     model.graph.initializer.append(make(short, "short"))
     model.graph.node[3].attribute[0].g.initializer.append(make(v, "inner"))
     model.graph.node.insert(0, constant("held", make(v)))
     model.functions[0].node.insert(0, constant("own", make(v)))
-    data, x = model.SerializeToString(), random(3000)
+    data, x = model.SerializeToString(), random(9000)
     assert len(outline.read(io.BytesIO(data), len(data))) < 2000
     assert_near(tailfuse.load(data)(x, True), 6 * v + x * v + x)
 

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from tailfuse.onnx import inference, onnx_package, proto
+from tailfuse._locks import importing
+from tailfuse.onnx import onnx_package, proto
 from tailfuse.onnx.model import Model
 
 Dims = list[int | str | None]
@@ -106,5 +107,8 @@ class Description:
         if declared is not None and all(isinstance(extent, int) for extent in declared):
             return declared
         if self._inferred is None:
+            with importing:
+                from tailfuse.onnx import inference
+
             self._inferred = inference.outputs(self._model, self.extents)
         return _merged(declared, _dims(self._inferred[index], self.extents))

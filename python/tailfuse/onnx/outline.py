@@ -12,7 +12,7 @@ from tailfuse.onnx import proto
 
 SPAN = "tailfuse.span"  # A key of external data. Its value is an offset and a length.
 
-_LARGE = 4096  # Bytes.
+_LARGE = 1 << 14  # Bytes. A smaller tensor takes longer to move than to copy.
 _MOST_NESTED = 100
 _MOST_FIELDS = 64  # A tensor, node or attribute with more is a list of numbers, which cannot move.
 

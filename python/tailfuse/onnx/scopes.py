@@ -13,7 +13,7 @@ import numpy as np
 
 from tailfuse._core import Error
 from tailfuse.onnx import onnx_package, proto, tensors
-from tailfuse.onnx.model import Body, Node
+from tailfuse.onnx.model import Array, Body, Node
 from tailfuse.onnx.ops import FOLDS, RULES
 
 OWN_DOMAINS = ("", "ai.onnx")
@@ -50,6 +50,7 @@ def own_opset(imports: Iterable[proto.Opset]) -> int | None:
 class _Scope:
     opset: int
     names: dict[str, str] = field(default_factory=dict)  # From the file's to the body's.
+    constants: dict[str, Array] = field(default_factory=dict)  # The body's.
     outer: "_Scope | None" = None  # A branch sees the names of the scope that it stands in.
     arguments: _Arguments = field(default_factory=dict)  # The attributes of the enclosing function.
     prefix: str = ""  # The functions that enclose it, for messages.
@@ -93,10 +94,15 @@ class _Scope:
         return f"{self.prefix}{node.name or next(iter(node.output), '')}"
 
 
-def _holds_a_tensor(node: Node) -> bool:
-    if node.op != "Constant" or node.inputs or (len(node.outputs), len(node.attributes)) != (1, 1):
-        return False
-    return bool(node.outputs[0]) and isinstance(node.attributes.get("value"), np.ndarray)
+def _held_tensor(node: proto.Node) -> proto.Tensor | None:
+    """If the node is a plain Constant. Some exporters write each weight so."""
+    if node.op_type != "Constant" or node.domain not in OWN_DOMAINS or node.input:
+        return None
+    if len(node.attribute) != 1 or len(node.output) != 1 or not node.output[0]:
+        return None
+    (value,) = node.attribute
+    is_own = value.name == "value" and value.type == _TENSOR and not value.ref_attr_name
+    return value.t if is_own else None
 
 
 def _sources(graph: proto.Graph) -> list[str]:
@@ -118,14 +124,10 @@ class _Reader:
             raise Error("sparse initialisers are not supported")
         sources = dict.fromkeys(_sources(graph))
         names = {name: self._define(name, scope) for name in sources}
-        constants = {names[x.name]: tensors.read(x, self._store) for x in graph.initializer}
-        nodes = []
-        for node in self._nodes(graph.node, scope):
-            if _holds_a_tensor(node):  # Some exporters write each weight so.
-                constants[node.outputs[0]] = node.attributes["value"]
-            else:
-                nodes.append(node)
-        return Body(nodes, constants, [scope.output(each.name) for each in graph.output])
+        for each in graph.initializer:
+            scope.constants[names[each.name]] = tensors.read(each, self._store)
+        nodes = list(self._nodes(graph.node, scope))
+        return Body(nodes, scope.constants, [scope.output(each.name) for each in graph.output])
 
     def _define(self, name: str, scope: _Scope) -> str:
         """The main graph's values keep their names."""
@@ -151,6 +153,9 @@ class _Reader:
             key = (node.domain, node.op_type, node.overload) if self._functions else None
             if key and (function := self._functions.get(key)):
                 yield from self._inlined(function, node, scope)
+            elif tensor := _held_tensor(node):
+                name = self._define(node.output[0], scope)
+                scope.constants[name] = tensors.read(tensor, self._store)
             else:
                 yield self._node(node, scope)
 
@@ -201,7 +206,9 @@ class _Reader:
         if kind == _TENSOR:
             return tensors.read(attribute.t, self._store)
         if kind == _GRAPH:
-            return self.body(attribute.g or proto.Graph(), scope.inner(names={}, outer=scope))
+            return self.body(
+                attribute.g or proto.Graph(), scope.inner(names={}, constants={}, outer=scope)
+            )
         if kind == _STRING:
             return attribute.s
         return list(attribute.strings) if kind == _STRINGS else None  # No op takes the others.

@@ -68,7 +68,8 @@ def folded(model: Model) -> Model:
     kept.update(name for node in model.body.nodes for x in node.branches for name in x.reads())
     for node in model.body.nodes:
         if all(map(constants.__contains__, filter(None, node.inputs))) and not node.branches:
-            translate.run_node(builder, node, constants)
+            with np.errstate(all="ignore"):
+                translate.run_node(builder, node, constants)
             for name in node.inputs:
                 if last_reader[name] is node and name not in kept:
                     constants.pop(name, None)

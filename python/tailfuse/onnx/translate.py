@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx import emit, evaluate, extents, patterns, sizes, standard
+from tailfuse._locks import importing
+from tailfuse.onnx import emit, extents, patterns, sizes, standard
 from tailfuse.onnx.builder import Builder, Tensor
 from tailfuse.onnx.extents import Extents
 from tailfuse.onnx.model import Array, Model, Node, Shape
@@ -36,6 +37,9 @@ def _by_rule(builder: Builder, node: Node, inputs: Sequence[Any]) -> Sequence[An
     if (rule := RULES.get(node.op) or INNER.get(node.op)) is None:
         return standard.results(node, inputs)
     if known and not rule.folds:
+        with importing:  # Few models need it.
+            from tailfuse.onnx import evaluate
+
         return evaluate.results(rule, node, builder.model_opset, inputs)
     return rule.apply(builder, node, inputs)
 
@@ -78,10 +82,9 @@ def _results(builder: Builder, node: Node, values: dict[str, Any]) -> Sequence[A
 
 
 def run_node(builder: Builder, node: Node, values: dict[str, Any]) -> None:
-    """Add the node's outputs to `values`."""
+    """Add the node's outputs to `values`. The caller silences NumPy's warnings."""
     try:
-        with np.errstate(all="ignore"):
-            results = _results(builder, node, values)
+        results = _results(builder, node, values)
         if node.op in ("If", "Split") and len(results) != len(node.outputs):
             raise Error(f"it has {len(node.outputs)} outputs for {len(results)} results")
     except Error as error:
@@ -124,9 +127,10 @@ def translate(
                             number, f"input {port.name} has {each[axis]} on axis {axis}"
                         )
             values[port.name] = builder.input(port.name, tuple(shape))
-        for node in model.body.nodes:
-            dimensions.trace.take_latest()
-            run_node(builder, node, values)
+        with np.errstate(all="ignore"):
+            for node in model.body.nodes:
+                dimensions.trace.take_latest()
+                run_node(builder, node, values)
         ends = {
             name: x.fixed() for name in model.body.outputs if isinstance(x := values[name], Extents)
         }
