@@ -23,7 +23,7 @@ ENGINES = ("onnxruntime", "tailfuse")
 OCR = ("detector", "recogniser", "classifier")
 SHAPES_FOR_MEMORY = 10_000
 LARGEST = {"recogniser": (3, 3, 48, 640), "classifier": (12, 3, 48, 320)}
-_STARTS = 7
+_STARTS = 21
 _OPENING = """\
 # Traffic whose shapes change
 

@@ -18,6 +18,8 @@ def _is_thread_count(value: Any) -> bool:
 
 @dataclass(eq=False, repr=False)
 class Options:
+    """`parse` checks them, and nothing changes them afterwards."""
+
     precision: str | None = None  # Unset, it follows PyTorch's flags, or else is "fp32".
     rounding: str | None = None  # Unset, it is what eager is seen to do, or else "even".
     rewrites: Mapping[str, bool] = field(default_factory=dict)

@@ -34,3 +34,14 @@ def test_what_the_front_ends_share_imports_neither():
     for module in ("tailfuse._cuda", *shared):
         for name in imports_of(module):
             assert {"torch", "onnx"}.isdisjoint(name.split(".")), f"{module} imports {name}"
+
+
+def test_the_classes_that_load_on_demand_are_public_like_the_rest(python):
+    code = """
+        import sys
+        print({"tailfuse._profile", "tailfuse._report"} & set(sys.modules))
+        print(set(tailfuse.__all__) <= set(dir(tailfuse)), hasattr(tailfuse, "Nothing"))
+        from tailfuse import *
+        print(Profile.__name__, Report.__name__)
+    """
+    assert python(code).splitlines() == ["set()", "True False", "Profile Report"]

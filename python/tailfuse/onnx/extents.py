@@ -17,6 +17,8 @@ _LARGEST_EXACT = {"int64": None, "int32": (1 << 31) - 1, "float32": 1 << 24, "fl
 
 @dataclass(eq=False, repr=False)
 class Extents:
+    """It stands where an array would, until something needs its values."""
+
     items: Sequence[int]  # Row-major. They are whole numbers, whatever the type.
     shape: Shape
     dtype: np.dtype[Any]

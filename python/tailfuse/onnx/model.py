@@ -1,6 +1,7 @@
 """A model once it is read: plain data, which can be pickled, and which nothing changes.
 
-The classes that every load needs generate no method but `__init__`, as each one slows the import.
+The classes that every load needs generate no method but `__init__`, and no docstring, as each of
+those slows the import.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,8 @@ Shape = tuple[int, ...]
 
 @dataclass(eq=False, repr=False)
 class Node:
+    """One op, whose values go by their names in the body."""
+
     op: str  # With its domain, if that is not ONNX's own.
     name: str
     inputs: Sequence[str]  # "" stands for one that is left out.
@@ -56,6 +59,8 @@ class Body:
 
 @dataclass(eq=False, repr=False)
 class Input:
+    """A port, as the file declares it."""
+
     name: str
     dtype: np.dtype[Any]
     dims: Sequence[int | str] | None  # A name stands for any extent. None if the rank is open too.
@@ -74,6 +79,8 @@ class Input:
 
 @dataclass(eq=False, repr=False)
 class Model:
+    """Its body has only what the outputs need."""
+
     source: str  # For messages.
     opset: int
     inputs: Sequence[Input]

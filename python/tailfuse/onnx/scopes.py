@@ -48,6 +48,8 @@ def own_opset(imports: Iterable[proto.Opset]) -> int | None:
 
 @dataclass(eq=False, repr=False)
 class _Scope:
+    """The main graph, a branch, or one call of a function."""
+
     opset: int
     names: dict[str, str] = field(default_factory=dict)  # From the file's to the body's.
     constants: dict[str, Array] = field(default_factory=dict)  # The body's.

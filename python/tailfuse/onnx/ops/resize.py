@@ -29,6 +29,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(eq=False, repr=False)
 class _Axis:
+    """How one axis of the input is resized."""
+
     extent: int
     outputs: int
     scale: float

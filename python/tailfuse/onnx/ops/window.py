@@ -12,6 +12,8 @@ Ints = Sequence[int] | None
 
 @dataclass(eq=False, repr=False)
 class Axis:
+    """A window along one axis of the input, with the padding at either end."""
+
     extent: int
     taps: int
     stride: int
