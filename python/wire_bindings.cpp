@@ -2,9 +2,9 @@
 #include <nanobind/nanobind.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <deque>
 #include <string_view>
 #include <utility>
@@ -100,9 +100,9 @@ struct Message {
 
 template <class Float>
 nb::object to_float(std::string_view bytes) {
-  Float value = 0;
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return nb::float_(value);
+  std::array<char, sizeof(Float)> own{};
+  bytes.copy(own.data(), own.size());
+  return nb::float_(std::bit_cast<Float>(own));
 }
 
 nb::object scalar(Kind kind, std::string_view bytes) {
@@ -116,7 +116,8 @@ nb::object scalar(Kind kind, std::string_view bytes) {
     case Kind::kDouble:
       return to_float<double>(bytes);
     case Kind::kText:
-      return checked(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+      return checked(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()),
+                                          "backslashreplace"));
     default:
       return nb::bytes(bytes.data(), bytes.size());
   }
@@ -163,7 +164,8 @@ class Decoder {
       const std::string_view value = cursor.value(wire);
       if (number >= message.fields.size() || !message.fields[number].name) continue;
       const Field& field = message.fields[number];
-      if (wire != wire_of(field.kind) && !(field.is_repeated && wire == Wire::kSized)) continue;
+      const bool is_packed = field.is_repeated && wire == Wire::kSized;
+      if (wire != wire_of(field.kind) && !is_packed) continue;
       if (message.is_choice && !values.contains(field.name)) PyDict_Clear(values.ptr());
       add(values, field, value, depth);
     }
