@@ -16,9 +16,9 @@ def _is_thread_count(value: Any) -> bool:
     return is_whole and 1 <= int(value) <= MOST_THREADS
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True)
 class Options:
-    """`parse` checks them, and nothing changes them afterwards."""
+    """Verdicts and shared weights are found by their `repr`."""
 
     precision: str | None = None  # Unset, it follows PyTorch's flags, or else is "fp32".
     rounding: str | None = None  # Unset, it is what eager is seen to do, or else "even".
