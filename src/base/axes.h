@@ -11,7 +11,9 @@ class Axes {
  public:
   Axes() = default;
   Axes(const Shape& shape) : size_(shape.size()) { std::ranges::copy(shape, values_.begin()); }
-  Axes(std::initializer_list<Index> values) : Axes(Shape(values)) {}
+  Axes(std::initializer_list<Index> values) : size_(values.size()) {
+    std::ranges::copy(values, begin());
+  }
   Axes(std::size_t size, Index value) : size_(size) { std::fill_n(begin(), size, value); }
   explicit operator Shape() const { return {begin(), end()}; }
 

@@ -1,5 +1,7 @@
 #include "cpu/stage_run.h"
 
+#include <numeric>
+
 #include "base/parallel.h"
 
 namespace tailfuse::cpu {
@@ -20,37 +22,41 @@ StageRun::StageRun(const Schedule& plan, const Kernels& kernels, Ladder::Rung& r
       interpreters_(resources.threads()) {
   const Stage& stage = rung.stage;
   call_.tensors.resize(stage.steps.size());
-  nodes_.reserve(stage.steps.size());
   call_.partials.reserve(stage.steps.size());
   for (const Step& step : stage.steps) {
-    nodes_.push_back(step.node);
     auto& partials = call_.partials.emplace_back();
     if (step.open) partials.emplace(plan.graph[step.node], step);
   }
-  constexpr Index kMostRanges = 4096;
-  std::vector<Range> ranges;
-  for (int axis = 0; axis < stage.rank(); ++axis) {
-    const Index tiles = stage.tile_counts[axis];
-    if (tiles * length(nodes_) > kMostRanges) continue;
-    call_.ranges[axis].reserve(tiles * length(nodes_));
-    for (Index tile = 0; tile < tiles; ++tile) {
-      needed_ranges(plan.graph, stage, axis, tile, ranges);
-      call_.ranges[axis].insert(call_.ranges[axis].end(), ranges.begin(), ranges.end());
-    }
-  }
+  list_ranges();
   if (!stage.contraction) return;
-  const Node& node = plan.graph[nodes_[0]];
+  const Node& node = plan.graph[stage.steps[0].node];
   weights_ = node.operands[1];
   if (node.operands.size() > 2) bias_ = node.operands[2];
   channels_ = node.shape[channel_axis(node)];
   packer_.emplace(kernels, plan.graph, stage, resources.tensors[weights_]);
 }
 
+void StageRun::list_ranges() {
+  constexpr Index kMostRanges = 4096;
+  const Stage& stage = call_.stage;
+  const Index steps = length(stage.steps);
+  Axes counts = stage.tile_counts;
+  for (Index& count : counts) count = count * steps <= kMostRanges ? count * steps : 0;
+  ranges_.resize(std::reduce(counts.begin(), counts.end()));
+  std::span<Range> rest = ranges_;
+  for (int axis = 0; axis < stage.rank(); ++axis) {
+    call_.ranges[axis] = rest.first(counts[axis]);
+    for (Index tile = 0; tile * steps < counts[axis]; ++tile, rest = rest.subspan(steps))
+      needed_ranges(call_.graph, stage, axis, tile, rest.first(steps));
+  }
+}
+
 void StageRun::prepare() {
   ++call_.number;
   const std::vector<Tensor>& tensors = resources_.tensors;
   intake_.bind(tensors);
-  for (int s = 0; s < length(nodes_); ++s) call_.tensors[s] = tensors[nodes_[s]];
+  for (int s = 0; s < length(call_.tensors); ++s)
+    call_.tensors[s] = tensors[call_.stage.steps[s].node];
   if (!packer_) return;
   packer_->move_to(tensors[weights_].data);
   const int addend = call_.stage.layer().finish.addend;
@@ -128,7 +134,7 @@ void StageRun::open_reductions() {
 }
 
 void StageRun::merge_reductions() {
-  for (int s = 0; s < length(nodes_); ++s) {
+  for (int s = 0; s < length(call_.partials); ++s) {
     const auto& partials = call_.partials[s];
     if (!partials) continue;
     const int last = call_.stage.steps[s].operands.back();

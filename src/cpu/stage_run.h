@@ -48,6 +48,7 @@ class StageRun {
   budget::Sizes reading(int meter) const;
 
  private:
+  void list_ranges();
   Interpreter& interpreter(int worker);
   void prefetch(int worker) const;
   void run_task(Index task, int worker);
@@ -60,7 +61,7 @@ class StageRun {
   PhaseTable phases_;
   IntakeOperands intake_;
   StageCall call_;
-  std::vector<Id> nodes_;  // Of the steps.
+  std::vector<Range> ranges_;  // Those of `call_`.
   Index tasks_;
   Index first_task_ = 0;                                    // Of the band that is running.
   std::vector<std::unique_ptr<Interpreter>> interpreters_;  // For each thread.

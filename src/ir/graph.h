@@ -71,7 +71,7 @@ struct Dimensions {
   const Requirement* unmet_by(const Shape& others) const;
 };
 
-// Each node's users, once for each use.
+// Each node's users in ascending order, once for each use.
 class Users {
  public:
   std::span<const Id> operator[](Id id) const {

@@ -131,14 +131,13 @@ class Inference {
 
   void resolve_axes() {
     const int rank = length(operand(0));
-    Shape resolved;
-    for (const Index axis : at_.axes) {
+    for (auto each = at_.axes.begin(); each != at_.axes.end(); ++each) {
+      const Index axis = *each;
       require(axis >= -rank && axis < rank, "axis ", axis, " is out of range for ", name(0),
               " of shape ", operand(0));
-      require(!contains(resolved, (axis + rank) % rank), "axis ", axis, " is repeated");
-      resolved.push_back((axis + rank) % rank);
+      *each = (axis + rank) % rank;
+      require(std::find(at_.axes.begin(), each, *each) == each, "axis ", axis, " is repeated");
     }
-    at_.axes = resolved;
   }
 
   void resolve_axes_or_last() {
@@ -187,6 +186,7 @@ class Inference {
             operand(0).size(), " axes of ", name(0));
     resolve_axes();
     Extents result;
+    result.reserve(at_.axes.size());
     for (const Index axis : at_.axes) result.push_back(operand(0)[axis]);
     return result;
   }
@@ -322,7 +322,9 @@ class Inference {
     spell_out("dilation", at_.dilation, spatial, 1);
     if (transposed) spell_out("output_padding", at_.output_padding, spatial, 0);
 
-    Extents result = {x[0], transposed ? all_groups : w[0]};
+    Extents result;
+    result.reserve(x.size());
+    result.insert(result.end(), {x[0], transposed ? all_groups : w[0]});
     for (int i = 0; i < spatial; ++i) {
       const Extent in = x[2 + i];
       const Extent span = checked_product(at_.dilation[i], w[2 + i] - 1) + 1;

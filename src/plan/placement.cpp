@@ -87,7 +87,7 @@ class Boundary {
       if (old_[id].kind() == Kind::join) place_join(id);
       if (is_shuffle(id) && homes_[old_.view_root(id)].buffer < 0) claim(id, new_workspace(id));
     }
-    for (Id id = 0; id < old_.size(); ++id) copy_node(id);
+    for (Id id = 0; id < old_.size(); ++id) moved_[id] = copy_node(id);
     for (int i = 0; i < length(old_.outputs()); ++i)
       plan_.graph.add_output(
           deliver(moved_[old_.outputs()[i]], {sources + i, strides_[sources + i]}));
@@ -193,8 +193,9 @@ class Boundary {
   Id add_copy(Id id, Placement placement) {
     const Id origin = plan_.graph[id].origin;
     if (plan_.graph[id].rank() == 0) {  // A stage needs an axis.
-      id = add_view(
-          {.op = Op::reshape, .operands = {id}, .attributes = {.shape = {1}}, .shape = {1}}, {});
+      Node view{.op = Op::reshape, .operands = {id}, .attributes = {.shape = {1}}, .shape = {1}};
+      Placement place = through_view(view, {}, plan_.placements[id]).value();
+      id = add(std::move(view), std::move(place));
       placement.strides = {1};
     }
     return add({.op = Op::copy, .operands = {id}, .origin = origin}, std::move(placement));
@@ -206,25 +207,29 @@ class Boundary {
                                                                           : add_copy(id, place);
   }
 
-  Id add_view(Node view, const Shape& preferred) {
+  Id add_view(Id id) {
+    const Id operand = old_[id].operands[0];
+    old_.renumber_operands(id, moved_);
+    const Node& view = old_[id];
     const Shape& base_shape = plan_.graph[view.operands[0]].shape;
     Placement& base = plan_.placements[view.operands[0]];
     const bool suits = view.op == Op::slice || (view.op == Op::permute && view.rank() > 2 &&
                                                 view.attributes.axes.back() == 1);
-    if (base.strides.empty()) base.strides = suits ? preferred : dense_strides(base_shape);
+    if (base.strides.empty())
+      base.strides = suits ? preferred_strides(operand) : dense_strides(base_shape);
     if (auto place = through_view(view, base_shape, base))
-      return placed(plan_.graph.add_inferred(std::move(view)), std::move(*place));
-    view.operands[0] = add_copy(view.operands[0], {-1, dense_strides(base_shape)});
-    const Shape strides = dense_strides(view.shape);
-    return add(std::move(view), {-1, strides});
+      return placed(plan_.graph.add_from(old_, id), std::move(*place));
+    Node of_copy = view;
+    of_copy.operands[0] = add_copy(view.operands[0], {-1, dense_strides(base_shape)});
+    return add(std::move(of_copy), {-1, dense_strides(view.shape)});
   }
 
-  void copy_node(Id id) {
+  Id copy_node(Id id) {
     const Kind kind = old_[id].kind();
+    if (kind == Kind::view && homes_[id].buffer < 0) return add_view(id);
     if (kind != Kind::join && kind != Kind::view) {
       old_.renumber_operands(id, moved_);
-      moved_[id] = placed(plan_.graph.add_from(old_, id), std::move(homes_[id]));
-      return;
+      return placed(plan_.graph.add_from(old_, id), std::move(homes_[id]));
     }
     Node node = old_[id];
     for (Id& operand : node.operands) operand = moved_[operand];
@@ -233,9 +238,7 @@ class Boundary {
       for (int i = 0; i < length(wanted); ++i)
         node.operands[i] = deliver(node.operands[i], wanted[i]);
     }
-    moved_[id] = node.kind() == Kind::view && homes_[id].buffer < 0
-                     ? add_view(std::move(node), preferred_strides(old_[id].operands[0]))
-                     : add(std::move(node), homes_[id]);
+    return add(std::move(node), homes_[id]);
   }
 
   ir::Graph& old_;  // It gives its nodes to the plan.

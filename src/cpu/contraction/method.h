@@ -35,7 +35,7 @@ struct Loops {
 // What a method computes at once: a tile, or with `has_blocks` the block of a whole task.
 struct Piece {
   const Machine& machine;
-  const Shape& input_strides;
+  const Axes& input_strides;
   double input_floats;
   double intake_cycles;  // For each cell of the input.
   Box box{};

@@ -38,6 +38,7 @@ CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& ma
     : graph_(plan.graph),
       machine_(machine),
       hurries_(plan.policy.hurries),
+      ranges_(stage.rank() * stage.steps.size()),
       slot_cells_(stage.slots) {
   strides_.reserve(stage.steps.size());
   for (const Step& step : stage.steps) {
@@ -70,8 +71,8 @@ CostModel::CostModel(const Schedule& plan, const Stage& stage, const Machine& ma
 // A tile from the middle has halos on both sides, and is not the short last one.
 void CostModel::find_typical_tile(const Stage& stage) const {
   for (int axis = 0; axis < stage.rank(); ++axis) {
-    if (std::exchange(tile_[axis], stage.tile[axis]) != stage.tile[axis] || ranges_[axis].empty())
-      needed_ranges(graph_, stage, axis, (stage.tile_counts[axis] - 1) / 2, ranges_[axis]);
+    if (std::exchange(tile_[axis], stage.tile[axis]) != stage.tile[axis])
+      needed_ranges(graph_, stage, axis, (stage.tile_counts[axis] - 1) / 2, ranges(axis));
   }
 }
 
@@ -83,7 +84,7 @@ Piece CostModel::piece(const Stage& stage) const {
 double CostModel::cells(const Stage& stage, int step) const {
   double count = 1;
   for (int axis = 0; axis < stage.rank(); ++axis) {
-    const Index size = ranges_[axis][step].size();
+    const Index size = ranges(axis)[step].size();
     count *= real(axis == stage.lane_axis ? ceil_div(size, kCell) : size);
   }
   return count;
@@ -111,7 +112,7 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
     if (step.open) tail += cells(stage, s) * kCell * k.merged;
     if (strides_[s].empty()) continue;
     Extents extents{};
-    for (int axis = 0; axis < stage.rank(); ++axis) extents[axis] = ranges_[axis][s].size();
+    for (int axis = 0; axis < stage.rank(); ++axis) extents[axis] = ranges(axis)[s].size();
     tail += transfer_cycles(extents, strides_[s], real(element_count(step.domain)), machine_);
     if (!step.stored || strides_[s][stage.lane_axis] == 1 || step.domain[stage.lane_axis] == 1)
       continue;
@@ -210,7 +211,7 @@ Estimate CostModel::estimate(const Stage& stage) const {
   Cost cost;
   if (stage.contraction) {
     Piece tile = piece(stage);
-    for (int axis = 0; axis < stage.rank(); ++axis) tile.box[axis] = ranges_[axis][0];
+    for (int axis = 0; axis < stage.rank(); ++axis) tile.box[axis] = ranges(axis)[0];
     cost = stage.method().cost(stage, tile);
   }
   if (cost.shares_input) best.task[lane] = stage.tile_counts[lane];

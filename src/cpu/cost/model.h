@@ -33,6 +33,9 @@ class CostModel {
   // How many tiles' time the stage takes, over the tiles of a task.
   double rounds(const Stage& stage, const Extents& task) const;
   void find_typical_tile(const Stage& stage) const;
+  std::span<Range> ranges(int axis) const {
+    return std::span(ranges_).subspan(axis * strides_.size(), strides_.size());
+  }
   Piece piece(const Stage& stage) const;
   double cells(const Stage& stage, int step) const;
 
@@ -40,12 +43,12 @@ class CostModel {
   Machine machine_;
   bool hurries_;
   std::vector<Axes> strides_;  // For each step, of what it loads or stores.
-  Shape input_strides_;
+  Axes input_strides_;
   double cached_lines_ = 0;   // Of workspaces that it touches, and that the cores' own caches hold.
   double intake_cycles_ = 0;  // For each cell of the input.
   // A typical tile by axis and step, and the extents of the tile that it is for.
-  mutable std::array<std::vector<Range>, kMaxRank> ranges_;
-  mutable Extents tile_{};
+  mutable std::vector<Range> ranges_;
+  mutable Axes tile_ = Axes(kMaxRank, -1);
   mutable std::vector<double> slot_cells_;  // Scratch.
 };
 

@@ -61,7 +61,7 @@ std::vector<Band> cut_into_bands(const Schedule& plan, const Stage& stage, const
   const int input = plan.placements[stage.intake.source].buffer;
   const Index reach = grid_reach(plan, stage, axis);
   std::vector<Band> bands;
-  std::vector<Range> ranges;
+  std::vector<Range> ranges(stage.steps.size());
   for (Index b = 0; b < count; ++b) {
     const Range own = {layers * b / count, layers * (b + 1) / count};
     Band& band = bands.emplace_back(Band{{own.begin * tasks_each, own.end * tasks_each}});

@@ -45,14 +45,10 @@ class Fusion {
     const bool reads_domain = first.kind() == Kind::reduce || first.kind() == Kind::window;
     stage_.domain = reads_domain ? graph_[first.operands[0]].shape : first.shape;
     // In order of id, so that a node comes up only after all its operands have.
-    for (std::set<Id> candidates = {seed};
-         !candidates.empty() && length(stage_.steps) < kMaxSteps;) {
-      const Id id = candidates.extract(candidates.begin()).value();
-      if (id != seed &&
-          (progress_.agenda.is_passive(id) || !can_join(graph_[id]) || wastes_lanes(id)))
-        continue;
-      join(id);
-      candidates.insert(progress_.agenda.users(id).begin(), progress_.agenda.users(id).end());
+    join(seed);
+    for (Id id = next_user(seed); id < graph_.size() && length(stage_.steps) < kMaxSteps;
+         id = next_user(id)) {
+      if (!progress_.agenda.is_passive(id) && can_join(graph_[id]) && !wastes_lanes(id)) join(id);
     }
     for (Step& step : stage_.steps) {
       if (!computes(step)) continue;
@@ -67,6 +63,18 @@ class Fusion {
   int find(Id id) const {
     const auto step = std::ranges::find(stage_.steps, id, &Step::node);
     return step == stage_.steps.end() ? -1 : static_cast<int>(step - stage_.steps.begin());
+  }
+
+  // The first node after `id` that reads what the stage computes, or else the graph's size.
+  Id next_user(Id id) const {
+    Id next = graph_.size();
+    for (const Step& step : stage_.steps) {
+      if (!computes(step)) continue;
+      const std::span<const Id> users = progress_.agenda.users(step.node);
+      if (const auto later = std::ranges::upper_bound(users, id); later != users.end())
+        next = std::min(next, *later);
+    }
+    return next;
   }
 
   bool can_join(const Node& node) const {
@@ -130,6 +138,7 @@ class Fusion {
       step.action = Action::gather;
       stage_.intake = {node.operands[0], {id}};
     } else {
+      step.operands.reserve(node.operands.size());
       for (const Id operand : node.operands) {
         step.operands.push_back(step_for(operand));
         const Axes& scale = stage_.steps[step.operands.back()].scale;

@@ -59,25 +59,23 @@ std::set<Id> gauged_values(const Schedule& plan) {
 class RelayFinder {
  public:
   RelayFinder(Schedule& plan, bool forced)
-      : plan_(plan),
-        graph_(plan.graph),
-        forced_(forced),
-        machine_(plan.machine.with_all_cores()),
-        by_rows_(plan.stages.size()) {}
+      : plan_(plan), graph_(plan.graph), forced_(forced), machine_(plan.machine.with_all_cores()) {}
 
   // From the last stage backwards, it finds the most that the stages from each one on can save.
   void run() {
-    if (!forced_ && !may_save_enough()) return;
     const int count = length(plan_.stages);
-    for (int s = 0; s < count; ++s) note_accesses(s);
+    std::vector<double> spilling(count);
+    std::ranges::transform(plan_.stages, spilling.begin(),
+                           [&](const Stage& stage) { return spilling_cycles(stage); });
     std::vector<double> saved(count + 1);
     std::vector<std::optional<Relay>> starting(count);
     for (int first = count - 1; first >= 0; --first) {
       saved[first] = saved[first + 1];
-      bool may_save = forced_;
+      double most = 0;
       for (int last = first + 1; last < std::min(first + kLongestRelay, count); ++last) {
-        may_save = may_save || spilling_cycles(plan_.stages[last - 1]) > 0;
-        if (!may_save) continue;
+        most += spilling[last - 1];
+        if (!forced_ && most <= least_worth_finding()) continue;
+        if (homes_.empty()) note_accesses();
         std::optional<Relay> relay = outline(first, last);
         const double own = relay ? saved_cycles(*relay) : 0;
         if (own <= 0 || own + saved[last + 1] <= saved[first] || is_gauged(*relay)) continue;
@@ -114,6 +112,11 @@ class RelayFinder {
     return reach < place.strides[kRowAxis] && place.strides == plan_.placements[like].strides &&
            node.shape[0] == graph_[like].shape[0] &&
            node.shape[kRowAxis] == graph_[like].shape[kRowAxis];
+  }
+
+  void note_accesses() {
+    by_rows_.resize(plan_.stages.size());
+    for (int s = 0; s < length(plan_.stages); ++s) note_accesses(s);
   }
 
   void note_accesses(int s) {
@@ -174,12 +177,6 @@ class RelayFinder {
   }
 
   double least_worth_finding() const { return plan_.policy.hurries ? kCyclesToFindOut : 0; }
-
-  bool may_save_enough() const {
-    double most = 0;
-    for (int s = 0; s + 1 < length(plan_.stages); ++s) most += spilling_cycles(plan_.stages[s]);
-    return most > least_worth_finding();
-  }
 
   // With a tray for all that the stages store, but for the last.
   std::optional<Relay> outline(int first, int last) {

@@ -3,8 +3,8 @@
 namespace tailfuse::cpu {
 
 void needed_ranges(const ir::Graph& graph, const Stage& stage, int axis, Index index,
-                   std::vector<Range>& ranges) {
-  ranges.assign(stage.steps.size(), {});
+                   std::span<Range> ranges) {
+  std::ranges::fill(ranges, Range{});
   for (int s = length(stage.steps) - 1; s >= 0; --s) {
     const Step& step = stage.steps[s];
     if (step.stored) ranges[s].widen(owned_range(step, axis, index));

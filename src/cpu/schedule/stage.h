@@ -121,7 +121,8 @@ inline Range reduced_range(const Stage& stage, const Step& step, int axis, Index
 }
 
 // What each step must compute along `axis` for the tile at `index`: its own part and any halo.
+// `ranges` has one for each step.
 void needed_ranges(const ir::Graph& graph, const Stage& stage, int axis, Index index,
-                   std::vector<Range>& ranges);
+                   std::span<Range> ranges);
 
 }  // namespace tailfuse::cpu

@@ -35,6 +35,7 @@ void add_touches(const ir::Graph& graph, const Relay& relay, const Stage& stage,
     touches.all[tray].widen(rows);
     if (reads) touches.read[tray].widen(rows);
   };
+  ranges.resize(stage.steps.size());
   for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
     needed_ranges(graph, stage, kRowAxis, tile, ranges);
     if (relay.tray_of(stage.intake.source) >= 0)

@@ -92,6 +92,7 @@ void Interpreter::run_tiles(const Box& tiles, int level) {
     if (!call_.ranges[axis].empty()) {
       ranges_[axis] = &call_.ranges[axis][index * length(states_)];
     } else if (index_[axis] != index) {
+      own_ranges_[axis].resize(states_.size());
       needed_ranges(call_.graph, call_.stage, axis, index, own_ranges_[axis]);
       ranges_[axis] = own_ranges_[axis].data();
     }

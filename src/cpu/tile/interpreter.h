@@ -23,7 +23,7 @@ struct StageCall {
   const ContractionOperands* contraction = nullptr;
   std::vector<std::pair<int, const Meter*>> meters{};  // And the steps that they read.
   // What each step needs along each axis, by tile and step. Empty where the tiles are too many.
-  std::array<std::vector<Range>, kMaxRank> ranges{};
+  std::array<std::span<const Range>, kMaxRank> ranges{};
   Index number = 0;  // Of the call.
 };
 
@@ -66,7 +66,7 @@ class Interpreter {
 
   const StageCall& call_;
   TileLayout layout_;
-  Shape index_;
+  Axes index_;
   Index number_ = -1;                            // Of the latest call that it has worked for.
   std::array<const Range*, kMaxRank> ranges_{};  // By axis and step.
   std::array<std::vector<Range>, kMaxRank> own_ranges_;

@@ -36,7 +36,7 @@ Partials::Partials(const Node& node, const Step& step) : node_(node) {
   } while (advance(index, tiles));
 }
 
-Tensor Partials::part(const Shape& tile_index) const {
+Tensor Partials::part(const Axes& tile_index) const {
   Index offset = 0;
   for (const Index axis : node_.attributes.axes) offset += tile_index[axis] * strides_[axis];
   return {values_ + offset, &strides_};

@@ -12,7 +12,7 @@ class Partials {
 
   void take_room(Arena& arena) { values_ = arena.take(floats_); }  // For one run of the stage.
   // Where the tile at `tile_index` stores its result.
-  Tensor part(const Shape& tile_index) const;
+  Tensor part(const Axes& tile_index) const;
 
   // A centred reduction whose centre is open too was taken about each tile's own centre.
   struct Centre {

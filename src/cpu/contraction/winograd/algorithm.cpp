@@ -10,6 +10,7 @@ namespace tailfuse::cpu::winograd {
 Winograd::Winograd(const Stage& stage, Form form, int pair_width)
     : form_(std::move(form)), pairs_(pair_width > 0) {
   Index terms = stage.layer().depth;
+  packing.reserve(4 * form_.size() + 1);
   for (int a = 0; a < length(form_); ++a) {
     const Cut& cut = form_[a];
     terms *= cut.direct ? stage.steps[0].sliding[a].most_taps() : cut.chunks;

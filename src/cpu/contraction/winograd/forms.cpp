@@ -67,18 +67,18 @@ double growth_along(const Cut& axis) {
 }
 
 // Adds every way to finish `form`, which has the first axes.
-void extend(const std::vector<Sliding>& sliding, Form form, std::vector<Form>& forms) {
+void extend(const std::vector<Sliding>& sliding, Form& form, std::vector<Form>& forms) {
   if (error_growth(form) > kMostGrowth) return;
   const bool transforms = std::ranges::any_of(form, &Cut::transformed);
   if (form.size() == sliding.size()) {
-    if (transforms) forms.push_back(std::move(form));
+    if (transforms) forms.push_back(form);
     return;
   }
   const Sliding& next = sliding[form.size()];
   const auto add = [&](const Cut& axis) {
-    Form longer = form;
-    longer.push_back(axis);
-    extend(sliding, std::move(longer), forms);
+    form.push_back(axis);
+    extend(sliding, form, forms);
+    form.pop_back();
   };
   if (next.is_identity()) return add({});
   // One axis may stay direct. If it could be cut, then only the first is worth trying.
@@ -132,7 +132,9 @@ double error_growth(const Form& axes) {
 
 std::vector<Form> accurate_forms(const std::vector<Sliding>& sliding) {
   std::vector<Form> forms;
-  extend(sliding, {}, forms);
+  Form form;
+  form.reserve(sliding.size());
+  extend(sliding, form, forms);
   return forms;
 }
 
