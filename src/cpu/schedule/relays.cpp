@@ -3,6 +3,7 @@
 #include "cpu/schedule/passes.h"
 #include "cpu/schedule/timetable.h"
 
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -59,7 +60,11 @@ std::set<Id> gauged_values(const Schedule& plan) {
 class RelayFinder {
  public:
   RelayFinder(Schedule& plan, bool forced)
-      : plan_(plan), graph_(plan.graph), forced_(forced), machine_(plan.machine.with_all_cores()) {}
+      : plan_(plan),
+        graph_(plan.graph),
+        forced_(forced),
+        machine_(plan.machine.with_all_cores()),
+        by_rows_(plan.stages.size()) {}
 
   // From the last stage backwards, it finds the most that the stages from each one on can save.
   void run() {
@@ -67,6 +72,8 @@ class RelayFinder {
     std::vector<double> spilling(count);
     std::ranges::transform(plan_.stages, spilling.begin(),
                            [&](const Stage& stage) { return spilling_cycles(stage); });
+    if (!forced_ && std::reduce(spilling.begin(), spilling.end()) <= least_worth_finding()) return;
+    for (int s = 0; s < count; ++s) note_accesses(s);
     std::vector<double> saved(count + 1);
     std::vector<std::optional<Relay>> starting(count);
     for (int first = count - 1; first >= 0; --first) {
@@ -75,7 +82,6 @@ class RelayFinder {
       for (int last = first + 1; last < std::min(first + kLongestRelay, count); ++last) {
         most += spilling[last - 1];
         if (!forced_ && most <= least_worth_finding()) continue;
-        if (homes_.empty()) note_accesses();
         std::optional<Relay> relay = outline(first, last);
         const double own = relay ? saved_cycles(*relay) : 0;
         if (own <= 0 || own + saved[last + 1] <= saved[first] || is_gauged(*relay)) continue;
@@ -112,11 +118,6 @@ class RelayFinder {
     return reach < place.strides[kRowAxis] && place.strides == plan_.placements[like].strides &&
            node.shape[0] == graph_[like].shape[0] &&
            node.shape[kRowAxis] == graph_[like].shape[kRowAxis];
-  }
-
-  void note_accesses() {
-    by_rows_.resize(plan_.stages.size());
-    for (int s = 0; s < length(plan_.stages); ++s) note_accesses(s);
   }
 
   void note_accesses(int s) {

@@ -3,16 +3,18 @@
 namespace tailfuse::cpu {
 
 plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage) {
-  constexpr int kUsualReads = 6;
-  plan::Traffic traffic;
-  traffic.reads.reserve(kUsualReads);
   // The contraction or the gather reads these at other places than a tile's own.
+  std::vector<Id> around;
   for (const Id id : stage.intake.nodes)
-    std::ranges::copy(graph[id].operands, std::back_inserter(traffic.reads));
+    std::ranges::copy(graph[id].operands, std::back_inserter(around));
   if (stage.contraction)
-    std::ranges::copy(graph[stage.steps[0].node].operands, std::back_inserter(traffic.reads));
-  const std::size_t around = traffic.reads.size();
+    std::ranges::copy(graph[stage.steps[0].node].operands, std::back_inserter(around));
   const bool has_halos = std::ranges::count(stage.steps, Action::window, &Step::action) > 0;
+  std::vector<int> last_use(stage.steps.size());
+  for (int i = 0; i < length(stage.steps); ++i) {
+    for (const int operand : stage.steps[i].operands) last_use[operand] = i;
+  }
+  plan::Traffic traffic{around, {}};
   for (int i = 0; i < length(stage.steps); ++i) {
     const Step& result = stage.steps[i];
     if (result.action == Action::load) traffic.reads.push_back(result.node);
@@ -21,11 +23,8 @@ plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage) {
     if (has_halos || result.open || result.domain != stage.domain) continue;
     for (int j = 0; j < i; ++j) {
       const Step& step = stage.steps[j];
-      const auto reads_it = [&](const Step& later) { return contains(later.operands, j); };
-      if (step.action == Action::load && step.domain == stage.domain &&
-          std::none_of(stage.steps.begin() + i + 1, stage.steps.end(), reads_it) &&
-          !contains(std::span(traffic.reads).first(around), step.node) &&
-          (!result.in_memory || step.absorbed))
+      if (step.action == Action::load && step.domain == stage.domain && last_use[j] <= i &&
+          std::ranges::count(around, step.node) == 0 && (!result.in_memory || step.absorbed))
         traffic.writes.back().may_replace.push_back(step.node);
     }
   }
