@@ -17,6 +17,7 @@
 #include "api/tooling.h"
 #include "bindings.h"
 #include "tailfuse/tailfuse.h"
+#include "typed_arrays.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -24,17 +25,25 @@ using namespace nb::literals;
 namespace tailfuse {
 namespace {
 
-template <class T>
-using Arrays = std::vector<nb::ndarray<T, nb::device::cpu>>;
+using InputArray = nb::ndarray<nb::ro, nb::device::cpu>;
+using OutputArray = nb::ndarray<nb::device::cpu>;
+using InputArrays = std::vector<InputArray>;
+using OutputArrays = std::vector<OutputArray>;
 
-template <class T>
-std::vector<TensorView<T>> views(const Arrays<T>& arrays) {
-  std::vector<TensorView<T>> result;
+template <class Array>
+auto view(const Array& array) {
+  const std::optional<Dtype> dtype = from_dlpack(array.dtype());
+  if (!dtype) throw nb::type_error("a tensor must be float32, int64, int32, uint8 or bool");
+  return std::conditional_t<Array::ReadOnly, TypedInput, TypedOutput>(
+      array.data(), *dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+      Shape(array.stride_ptr(), array.stride_ptr() + array.ndim()));
+}
+
+template <class Array>
+auto views(const std::vector<Array>& arrays) {
+  std::vector<decltype(view(arrays[0]))> result;
   result.reserve(arrays.size());
-  for (const auto& array : arrays) {
-    result.push_back({array.data(), Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-                      Shape(array.stride_ptr(), array.stride_ptr() + array.ndim())});
-  }
+  for (const Array& array : arrays) result.push_back(view(array));
   return result;
 }
 
@@ -42,19 +51,19 @@ std::vector<TensorView<T>> views(const Arrays<T>& arrays) {
 class HeldInputs {
  public:
   // In the order of their positions.
-  void hold(std::size_t position, const Arrays<const float>::value_type& array) {
+  void hold(std::size_t position, const InputArray& array) {
     arrays_.push_back(array);
     borrow(position, array);
   }
 
   // The caller sees to it that the memory is still there in each call.
-  void borrow(std::size_t position, const Arrays<const float>::value_type& array) {
-    views_.emplace_back(position, views<const float>({array})[0]);
+  void borrow(std::size_t position, const InputArray& array) {
+    views_.emplace_back(position, view(array));
   }
 
   // This and `recycle` need the GIL.
-  std::vector<Input> with(const std::vector<Input>& others) const {
-    std::vector<Input> all = std::move(spare_);
+  std::vector<TypedInput> with(const std::vector<TypedInput>& others) const {
+    std::vector<TypedInput> all = std::move(spare_);
     all.resize(views_.size() + others.size());
     auto other = others.begin();
     std::size_t next = 0;
@@ -67,12 +76,12 @@ class HeldInputs {
   }
 
   // The next call need not allocate for each shape again.
-  void recycle(std::vector<Input> all) const { spare_ = std::move(all); }
+  void recycle(std::vector<TypedInput> all) const { spare_ = std::move(all); }
 
  private:
-  Arrays<const float> arrays_;
-  std::vector<std::pair<std::size_t, Input>> views_;
-  mutable std::vector<Input> spare_;
+  InputArrays arrays_;
+  std::vector<std::pair<std::size_t, TypedInput>> views_;
+  mutable std::vector<TypedInput> spare_;
 };
 
 // Stretches of memory, and what they held at first.
@@ -111,7 +120,7 @@ nb::bytes places(const nb::sequence& arrays) {
   return nb::bytes(numbers.data(), numbers.size() * sizeof(Py_ssize_t));
 }
 
-std::vector<Input> all_inputs(const Arrays<const float>& inputs, const HeldInputs* held) {
+std::vector<TypedInput> all_inputs(const InputArrays& inputs, const HeldInputs* held) {
   return held != nullptr ? held->with(views(inputs)) : views(inputs);
 }
 
@@ -128,9 +137,9 @@ bool a_signal_handler_raises() {
   return raised;
 }
 
-void run(const Program& program, const Arrays<const float>& inputs, const Arrays<float>& outputs,
+void run(const Program& program, const InputArrays& inputs, const OutputArrays& outputs,
          int threads, WeightCache* weights, const HeldInputs* held, Profile* profile) try {
-  std::vector<Input> all = all_inputs(inputs, held);
+  std::vector<TypedInput> all = all_inputs(inputs, held);
   {
     const nb::gil_scoped_release unlocked;
     std::optional<Interruption> interruption;
@@ -147,14 +156,18 @@ void run(const Program& program, const Arrays<const float>& inputs, const Arrays
   throw nb::python_error();
 }
 
-nb::ndarray<nb::numpy, float> empty(const std::vector<std::size_t>& shape,
-                                    const Shape& dense_strides) {
-  std::size_t floats = 1;
-  for (const std::size_t extent : shape) floats *= extent;
-  auto* owner = new Buffer(allocate(static_cast<std::int64_t>(floats)));
+nb::ndarray<nb::numpy> empty(const std::vector<std::size_t>& shape, const Shape& dense_strides,
+                             Dtype dtype) {
+  std::size_t count = 1;
+  for (const std::size_t extent : shape) count *= extent;
+  auto* owner = new Buffer(allocate(floats_for(static_cast<Index>(count), dtype)));
   const nb::capsule release(owner, [](void* held) noexcept { delete static_cast<Buffer*>(held); });
-  return {owner->get(), shape.size(), shape.data(), release,
-          dense_strides.empty() ? nullptr : dense_strides.data()};
+  return {owner->get(),
+          shape.size(),
+          shape.data(),
+          release,
+          dense_strides.empty() ? nullptr : dense_strides.data(),
+          in_dlpack(dtype)};
 }
 
 void read_weights(const Graph& graph, const nb::bytes& graph_path, const nb::callable& room_for) {
@@ -163,7 +176,11 @@ void read_weights(const Graph& graph, const nb::bytes& graph_path, const nb::cal
     const nb::gil_scoped_release unlocked;
     tooling::read_weights(graph, path, [&](int param) {
       const nb::gil_scoped_acquire locked;
-      return nb::cast<Arrays<float>::value_type>(room_for(param), false).data();
+      const auto room =
+          nb::cast<nb::ndarray<nb::c_contig, nb::device::cpu>>(room_for(param), false);
+      require(room.dtype() == in_dlpack(graph.dtype({param})),
+              "the room for a param has another type");
+      return room.data();
     });
   } catch (const Error& error) {  // A path need not be UTF-8, but Python's message must.
     const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
@@ -193,6 +210,7 @@ void bind_graph(nb::module_& m) {
       .def_ro("name", &NodeInfo::name)
       .def_ro("operands", &NodeInfo::operands)
       .def_ro("shape", &NodeInfo::shape)
+      .def_ro("dtype", &NodeInfo::dtype)
       .def_ro("attributes", &NodeInfo::attributes)
       .def_ro("value", &NodeInfo::value)
       .def_ro("distribution", &NodeInfo::distribution)
@@ -209,10 +227,19 @@ void bind_graph(nb::module_& m) {
                     return Graph::parse({text.c_str(), text.size()}, source);
                   })
       .def("text", &Graph::text)
-      .def("input", [](Graph& g, const std::string& name,
-                       const Shape& shape) { return g.input(name, shape).id; })
-      .def("param", [](Graph& g, const std::string& name,
-                       const Shape& shape) { return g.param(name, shape).id; })
+      .def(
+          "input",
+          [](Graph& g, const std::string& name, const Shape& shape, Dtype dtype) {
+            return g.typed_input(name, dtype, shape).id;
+          },
+          "name"_a, "shape"_a, "dtype"_a = Dtype::float32)
+      .def(
+          "param",
+          [](Graph& g, const std::string& name, const Shape& shape, Dtype dtype) {
+            return g.typed_param(name, dtype, shape).id;
+          },
+          "name"_a, "shape"_a, "dtype"_a = Dtype::float32)
+      .def("dtype", [](const Graph& g, int id) { return g.dtype({id}); })
       .def("constant", [](Graph& g, double value) { return g.constant(value).id; })
       .def("apply",
            [](Graph& g, std::string_view op, const std::vector<int>& ids,
@@ -254,8 +281,7 @@ void bind_graph(nb::module_& m) {
            "keeps_dimensions"_a)
       .def(
           "reference",
-          [](const Graph& g, const Arrays<const float>& inputs, int output,
-             const Shape& positions) {
+          [](const Graph& g, const InputArrays& inputs, int output, const Shape& positions) {
             const nb::gil_scoped_release unlocked;
             return tooling::reference(g, views(inputs), output, positions);
           },
@@ -314,8 +340,8 @@ void bind_program(nb::module_& m) {
       .def("explain", &Program::explain)
       .def(
           "explain_call",
-          [](const Program& program, const Arrays<const float>& inputs,
-             const Arrays<float>& outputs, int threads, const HeldInputs* held) {
+          [](const Program& program, const InputArrays& inputs, const OutputArrays& outputs,
+             int threads, const HeldInputs* held) {
             return tooling::explain(program, all_inputs(inputs, held), views(outputs), threads);
           },
           "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a, "held"_a = nb::none());
@@ -348,7 +374,7 @@ void bind_machine(nb::module_& m) {
       .def_ro("in_use", &PoolUsage::in_use)
       .def_ro("peak_in_use", &PoolUsage::peak_in_use);
   m.def("memory_use", &pool_usage);
-  m.def("empty", &empty);
+  m.def("empty", &empty, "shape"_a, "dense_strides"_a, "dtype"_a = Dtype::float32);
   m.def("empty_cache", &empty_cache, "Return the idle buffers of the memory pool to the system.");
 }
 

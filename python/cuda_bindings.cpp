@@ -25,11 +25,11 @@ using View = std::tuple<Address, Shape, Shape>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 template <class T>
-std::vector<TensorView<T>> tensors(const std::vector<View>& views) {
-  std::vector<TensorView<T>> result;
+std::vector<TypedView<T>> tensors(const std::vector<View>& views) {
+  std::vector<TypedView<T>> result;
   result.reserve(views.size());
   for (const auto& [address, shape, strides] : views)
-    result.push_back({std::bit_cast<T*>(address), shape, strides});
+    result.emplace_back(std::bit_cast<T*>(address), Dtype::float32, shape, strides);
   return result;
 }
 
@@ -60,7 +60,7 @@ void run(const Program& program, const std::vector<View>& inputs, const std::vec
          Address stream, nb::handle allocate, WeightCache* weights) {
   const RunOptions options{.weights = weights, .cuda = cuda_options(stream, allocate)};
   const nb::gil_scoped_release unlocked;
-  program.run(tensors<const float>(inputs), tensors<float>(outputs), options);
+  program.run_typed(tensors<const void>(inputs), tensors<void>(outputs), options);
 }
 
 void bind_call(nb::module_& m) {
@@ -69,10 +69,12 @@ void bind_call(nb::module_& m) {
       .def("__init__",
            [](CudaCall* self, const Program& program, const Layouts& inputs,
               const Layouts& outputs) {
-             std::vector<Input> in;
-             std::vector<Output> out;
-             for (const auto& [shape, strides] : inputs) in.push_back({nullptr, shape, strides});
-             for (const auto& [shape, strides] : outputs) out.push_back({nullptr, shape, strides});
+             std::vector<TypedInput> in;
+             std::vector<TypedOutput> out;
+             for (const auto& [shape, strides] : inputs)
+               in.emplace_back(nullptr, Dtype::float32, shape, strides);
+             for (const auto& [shape, strides] : outputs)
+               out.emplace_back(nullptr, Dtype::float32, shape, strides);
              new (self) CudaCall(program, std::move(in), std::move(out));
            })
       .def(
@@ -147,7 +149,7 @@ void bind_cuda(nb::module_& m) {
       "explain_cuda",
       [](const Program& program, const std::vector<View>& inputs, const std::vector<View>& outputs,
          const CudaDevice& device) {
-        return tooling::explain_cuda(program, tensors<const float>(inputs), tensors<float>(outputs),
+        return tooling::explain_cuda(program, tensors<const void>(inputs), tensors<void>(outputs),
                                      device);
       },
       Unlocked());

@@ -6,6 +6,7 @@
 
 #include "api/tooling.h"
 #include "bindings.h"
+#include "typed_arrays.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -126,8 +127,8 @@ class Draft {
     graph_.trace = trace_.get();
   }
 
-  Id source(Op op, std::string name, nb::handle shape) {
-    ir::TracedNode node{.op = op, .name = std::move(name)};
+  Id source(Op op, std::string name, nb::handle shape, Dtype dtype) {
+    ir::TracedNode node{.op = op, .attributes = {.dtype = dtype}, .name = std::move(name)};
     read(shape, node.attributes.shape);
     return graph_.add_checked(std::move(node));
   }
@@ -173,12 +174,21 @@ class Draft {
     return nb::tuple(extents);
   }
 
+  Dtype dtype(Id id) const {
+    graph_.check_id(id);
+    return graph_[id].dtype;
+  }
+
+  void name(Id id, const std::string& name) { graph_.rename(id, name); }
   void output(Id id) { graph_.add_output(id); }
   Graph graph() const { return tooling::settled(graph_); }
 
  private:
   static void read(nb::handle value, Index& index) { index = to_index(value); }
   static void read(nb::handle value, bool& flag) { flag = static_cast<bool>(nb::bool_(value)); }
+  static void read(nb::handle value, Dtype& dtype) {
+    if (!nb::try_cast(value, dtype)) fail("the engine has no type ", nb::repr(value).c_str());
+  }
   static void read(nb::handle value, double& number) {
     number = nb::cast<double>(nb::float_(value));
   }
@@ -217,10 +227,20 @@ void bind_sizes(nb::module_& m) {
            })
       .def("draft", [](const HeldTrace& self) { return Draft(self.trace); });
   nb::class_<Draft>(m, "Draft")
-      .def("input", [](Draft& self, std::string name,
-                       nb::handle shape) { return self.source(Op::input, std::move(name), shape); })
-      .def("param", [](Draft& self, std::string name,
-                       nb::handle shape) { return self.source(Op::param, std::move(name), shape); })
+      .def(
+          "input",
+          [](Draft& self, std::string name, nb::handle shape, Dtype dtype) {
+            return self.source(Op::input, std::move(name), shape, dtype);
+          },
+          "name"_a, "shape"_a, "dtype"_a = Dtype::float32)
+      .def(
+          "param",
+          [](Draft& self, std::string name, nb::handle shape, Dtype dtype) {
+            return self.source(Op::param, std::move(name), shape, dtype);
+          },
+          "name"_a, "shape"_a, "dtype"_a = Dtype::float32)
+      .def("dtype", &Draft::dtype)
+      .def("name", &Draft::name)
       .def("apply", &Draft::apply)
       .def("copy", &Draft::copy)
       .def("shape", &Draft::shape)

@@ -25,7 +25,7 @@ struct Port {
   Shape shape;
 };
 
-// A computation on float32 tensors. Every method throws Error on bad arguments
+// A computation on tensors. Every method throws Error on bad arguments
 // and leaves the graph as it was.
 class Graph {
  public:
@@ -44,12 +44,18 @@ class Graph {
   Value input(std::string name, Shape example, const std::vector<std::string>& dimensions);
   // An input that `freeze` may assume never changes.
   Value param(std::string name, Shape shape);
+  // The same for any element type. With no dimensions, the shape is fixed.
+  Value typed_input(std::string name, Dtype dtype, Shape example,
+                    const std::vector<std::string>& dimensions = {});
+  Value typed_param(std::string name, Dtype dtype, Shape shape);
   // A number, as an operand of a pointwise op.
   Value constant(double value);
   Value apply(std::string_view op, const std::vector<Value>& operands, Attributes attributes = {});
   void output(Value value);
 
   Shape shape(Value value) const;
+  Dtype dtype(Value value) const;
+  Dtype port_dtype(const Port& port) const;
   // For each axis, its dimension or a formula of dimensions, or "" where its extent is fixed.
   std::vector<std::string> dimensions(Value value) const;
   std::vector<Port> inputs() const;  // Inputs and params, in the order they were declared.

@@ -20,12 +20,15 @@ class Model {
   std::vector<Port> outputs() const;
   // As Graph::dimensions, for one of those.
   std::vector<std::string> dimensions(const Port& port) const;
+  Dtype port_dtype(const Port& port) const;
   // As Program::output_shapes, for the tensors that inputs() lists.
   std::vector<Shape> output_shapes(const std::vector<Shape>& inputs) const;
 
   // As Program::run, with the tensors that inputs() and outputs() list.
   void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
            int threads = 0) const;
+  void run_typed(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
+                 int threads = 0) const;
 
   std::string explain() const;
 

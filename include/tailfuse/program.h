@@ -51,6 +51,13 @@ class Program {
   Profile profile(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                   const RunOptions& options = {}) const;
 
+  // The two above, for a graph whose inputs or outputs are not all float32.
+  void run_typed(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
+                 const RunOptions& options = {}) const;
+  Profile profile_typed(const std::vector<TypedInput>& inputs,
+                        const std::vector<TypedOutput>& outputs,
+                        const RunOptions& options = {}) const;
+
   // For inputs of these shapes. It throws if the graph does not take them.
   std::vector<Shape> output_shapes(const std::vector<Shape>& inputs) const;
 

@@ -1,6 +1,7 @@
 """One graph, compiled, with any weights that it owns."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ def shape_of(tensor: Any, name: str) -> tuple[int, ...]:
         return tuple(tensor.shape)
     if _cuda.is_cuda(tensor):
         return tuple(_cuda.Call(tensor, what, None).view(tensor, what)[1])
-    return tuple(_tensors.view(tensor, what).shape)
+    return tuple(_tensors.view(tensor, what, None).shape)
 
 
 class Bound(NamedTuple):
@@ -61,6 +62,8 @@ class Compiled:
         self._uploads: dict[int, tuple[list[Any], list[Any]]] = {}  # Views and owners, by GPU.
 
         passed = [node for node in sources if node.name not in network.weights]
+        self._dtypes = [np.dtype(node.dtype) for node in passed]
+        self._output_dtypes = list(map(network.graph.dtype, network.graph.output_ids()))
         self._params = [i for i, node in enumerate(passed) if node.op == "param"]
         frozen = options.freeze or (bool(network.weights) and not self._params)
         self._frozen = FrozenWeights[Kept]() if frozen and self._params else None
@@ -89,7 +92,7 @@ class Compiled:
             cache = self._cpu_cache  # Without one, a frozen program uses its own.
             if self._frozen:
                 given, cache = self._with_frozen(given, _tensors.view, on_cpu=True)
-            arrays = list(map(_tensors.readable, given, self._labels))
+            arrays = list(map(_tensors.readable, given, self._labels, self._dtypes))
             results = self._results(bound, out)
             timeline = current_timeline.get()
             profile = self._begin_run(timeline) if timeline else None
@@ -106,7 +109,11 @@ class Compiled:
         return timeline.begin_run(self._network.graph, lambda i, node: origins.get(i, node.name))
 
     def _with_frozen(
-        self, given: Sequence[Any], check: Callable[[Any, str], object], *, on_cpu: bool
+        self,
+        given: Sequence[Any],
+        check: Callable[[Any, str, np.dtype[Any]], object],
+        *,
+        on_cpu: bool,
     ) -> tuple[Sequence[Any], _core.WeightCache | None]:
         """The tensors to read, and the params' cache."""
         if self._frozen is None:
@@ -115,7 +122,7 @@ class Compiled:
 
         def keep() -> Kept:
             for i in self._params:
-                check(given[i], self._labels[i])
+                check(given[i], self._labels[i], self._dtypes[i])
             return Kept(params, on_cpu=on_cpu)
 
         kept = self._frozen.kept_for(params, keep)
@@ -130,7 +137,7 @@ class Compiled:
         if not given:
             raise Error("a stream was given, but there is no input to say on which GPU")
         call = _cuda.Call(given[0], self._labels[0], stream)
-        given, cache = self._with_frozen(given, call.view, on_cpu=False)
+        given, cache = self._with_frozen(given, lambda x, what, _: call.view(x, what), on_cpu=False)
         passed = iter(list(map(call.view, given, self._labels)))
         results = [call.empty(shape) for shape in bound.shapes] if out is None else self._out(out)
         outputs = list(map(call.view, results, self._output_labels))
@@ -163,5 +170,6 @@ class Compiled:
 
     def _results(self, bound: Bound, out: Any) -> list[_tensors.Array]:
         if out is None:
-            return [_core.empty(shape, ()) for shape in bound.shapes]
-        return list(map(_tensors.writable, self._out(out), self._output_labels))
+            return list(map(_core.empty, bound.shapes, itertools.repeat(()), self._output_dtypes))
+        dtypes = map(np.dtype, self._output_dtypes)
+        return list(map(_tensors.writable, self._out(out), self._output_labels, dtypes))

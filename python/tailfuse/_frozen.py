@@ -14,7 +14,7 @@ from tailfuse._tensors import Array, is_lazy, is_torch
 _Stretch = tuple[int, int]  # An address, and a count of bytes.
 
 _SAMPLES = 4  # Of a weight whose writes nothing counts. Each costs a call one cache miss or two.
-_SAMPLE_FLOATS = 16
+_SAMPLE_ELEMENTS = 16
 
 _copies: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
 
@@ -22,23 +22,25 @@ _copies: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionar
 def _shared_copy(array: Array) -> Array:
     """One aligned copy serves every region and program that reads these values."""
     values = _tensors.without_repeats(array)
-    key = values.ctypes.data, values.shape, values.strides
+    key = values.ctypes.data, values.shape, values.strides, values.dtype
+    bits = f"i{values.itemsize}"
     copy = _copies.get(key)
-    if copy is None or not np.array_equal(copy.view(np.int32), values.view(np.int32)):
+    if copy is None or not np.array_equal(copy.view(bits), values.view(bits)):
         copy = _copies[key] = values.copy("K")
     return np.broadcast_to(copy, array.shape)
 
 
-def _samples(address: int, shape: Sequence[int], steps: Sequence[int]) -> Iterator[_Stretch]:
+def _samples(address: int, array: Array, steps: Sequence[int]) -> Iterator[_Stretch]:
     """Along the diagonal. `steps` count bytes."""
+    shape, size = array.shape, array.itemsize
     for sample in range(_SAMPLES):
         index = [(extent - 1) * sample // (_SAMPLES - 1) for extent in shape]
-        floats = 1
-        if 4 in steps:
-            axis = max(range(len(shape)), key=lambda a: (steps[a] == 4, shape[a]))
-            floats = min(_SAMPLE_FLOATS, shape[axis])
-            index[axis] = min(index[axis], shape[axis] - floats)
-        yield address + sum(map(operator.mul, index, steps)), 4 * floats
+        count = 1
+        if size in steps:
+            axis = max(range(len(shape)), key=lambda a: (steps[a] == size, shape[a]))
+            count = min(_SAMPLE_ELEMENTS, shape[axis])
+            index[axis] = min(index[axis], shape[axis] - count)
+        yield address + sum(map(operator.mul, index, steps)), size * count
 
 
 def _watched(weight: Any, array: Array, *, is_copied: bool) -> Iterable[_Stretch]:
@@ -46,17 +48,17 @@ def _watched(weight: Any, array: Array, *, is_copied: bool) -> Iterable[_Stretch
     if isinstance(weight, np.ndarray):
         address, steps, is_counted = array.ctypes.data, list(array.strides), False
     elif is_torch(weight) and not weight._is_zerotensor():
-        address, steps = weight.data_ptr(), [4 * step for step in weight.stride()]
+        address, steps = weight.data_ptr(), [array.itemsize * step for step in weight.stride()]
         is_counted = not (weight.is_inference() or weight.is_shared())  # With other processes.
     else:
         return ()
     if is_copied and array.ndim == 1:
         # Training moves a norm's statistics without counting the write. The engine compares
         # vectors for that reason, but here it would see only the copy.
-        if steps[0] == 4:
+        if steps[0] == array.itemsize:
             return [(address, array.nbytes)]
-        return [(address + i * steps[0], 4) for i in range(array.size)]
-    return () if is_counted else dict.fromkeys(_samples(address, array.shape, steps))
+        return [(address + i * steps[0], array.itemsize) for i in range(array.size)]
+    return () if is_counted else dict.fromkeys(_samples(address, array, steps))
 
 
 def _place(weight: Any) -> object:
@@ -65,7 +67,7 @@ def _place(weight: Any) -> object:
         return weight.data_ptr(), weight.shape, weight.stride(), weight.is_neg(), version
     if isinstance(weight, np.ndarray):
         return _core.places([weight])
-    return None if _cuda.is_cuda(weight) else _core.places([_tensors.view(weight, "a param")])
+    return None if _cuda.is_cuda(weight) else _core.places([_tensors.view(weight, "a param", None)])
 
 
 class Kept:
@@ -84,7 +86,7 @@ class Kept:
                 if is_lazy(weight):
                     self.copies[i] = _tensors.resolved(weight)
                 continue
-            array = _tensors.view(weight, "a param")
+            array = _tensors.view(weight, "a param", None)
             if not array.flags.aligned:
                 self.copies[i] = _shared_copy(array)
             elif is_lazy(weight):

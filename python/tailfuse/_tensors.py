@@ -7,9 +7,9 @@ import numpy as np
 
 from tailfuse._core import Error
 
-Array = np.ndarray[Any, np.dtype[np.float32]]  # Without the import of numpy.typing.
+Array = np.ndarray[Any, np.dtype[Any]]  # Without the import of numpy.typing.
 
-_FLOAT32 = np.dtype(np.float32)
+FLOAT32 = np.dtype(np.float32)
 
 
 def is_torch(tensor: Any) -> bool:
@@ -34,8 +34,11 @@ def resolved(tensor: Any) -> Any:
     return memory.as_strided(shape, strides)
 
 
-def view(tensor: Any, what: str) -> Array:
-    """The tensor as a NumPy array, which is a copy only if the tensor is lazy."""
+def view(tensor: Any, what: str, dtype: np.dtype[Any] | None = FLOAT32) -> Array:
+    """The tensor as a NumPy array, which is a copy only if the tensor is lazy.
+
+    With no `dtype`, it may have any.
+    """
     # Importing that module would take a fifth of the time to the first result.
     if isinstance(tensor, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise Error(f"{what} is a masked array; fill it first")
@@ -47,13 +50,14 @@ def view(tensor: Any, what: str) -> Array:
             plain = resolved(tensor) if is_lazy(tensor) else tensor
             array = np.from_dlpack(plain.detach() if hasattr(plain, "detach") else plain)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise Error(f"{what} cannot be read as a float32 tensor on the CPU: {error}") from error
+            kind = "a tensor" if dtype is None else f"a tensor of {dtype}"
+            raise Error(f"{what} cannot be read as {kind} on the CPU: {error}") from error
         if array.size and is_torch(plain) and not plain.data_ptr():  # NumPy would make some up.
             raise Error(f"{what} has no memory: its storage was resized to 0")
     else:
         raise Error(f"{what} must be a NumPy array or a DLPack tensor, not {type(tensor).__name__}")
-    if array.dtype != np.float32:
-        raise Error(f"{what} has dtype {array.dtype} but must be float32")
+    if dtype is not None and array.dtype != dtype:
+        raise Error(f"{what} has dtype {array.dtype} but must be {dtype}")
     return cast(Array, array)
 
 
@@ -62,22 +66,24 @@ def without_repeats(array: Array) -> Array:
     return array[(*(slice(None if step else 1) for step in array.strides), ...)]
 
 
-def readable(tensor: Any, what: str) -> Array:
+def readable(tensor: Any, what: str, dtype: np.dtype[Any] = FLOAT32) -> Array:
     """Weights that are mapped from a file may lie at any address, and are then copied."""
-    if type(tensor) is np.ndarray and tensor.dtype is _FLOAT32 and tensor.flags.aligned:
+    if type(tensor) is np.ndarray and tensor.dtype is dtype and tensor.flags.aligned:
         return tensor  # The checks of `view` would take most of a small call's time.
-    array = view(tensor, what)
+    array = view(tensor, what, dtype)
     if array.flags.aligned:
         return array
     return np.broadcast_to(without_repeats(array).copy("K"), array.shape)
 
 
-def writable(tensor: Any, what: str) -> Array:
+def writable(tensor: Any, what: str, dtype: np.dtype[Any] = FLOAT32) -> Array:
     array = (
-        tensor if type(tensor) is np.ndarray and tensor.dtype is _FLOAT32 else view(tensor, what)
+        tensor
+        if type(tensor) is np.ndarray and tensor.dtype is dtype
+        else view(tensor, what, dtype)
     )
     if not array.flags.aligned:
-        raise Error(f"{what} is not aligned to 4 bytes")
+        raise Error(f"{what} is not aligned to {dtype.itemsize} bytes")
     if not array.flags.writeable:
         raise Error(f"{what} is read-only")
     return array

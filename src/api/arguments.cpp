@@ -22,21 +22,23 @@ void check_shape(const char* role, const ir::Graph& graph, Id id, const Axes& sh
 
 template <class T>
 void check_tensors(const char* role, const ir::Graph& graph, const std::vector<Id>& ids,
-                   const std::vector<Axes>& shapes, std::vector<TensorView<T>>& tensors) {
+                   const std::vector<Axes>& shapes, std::vector<TypedView<T>>& tensors) {
   require_count(role, ids.size(), tensors.size());
   for (int i = 0; i < length(ids); ++i) {
-    TensorView<T>& tensor = tensors[i];
+    TypedView<T>& tensor = tensors[i];
     const auto reject = [&](const auto&... why) {
       fail(role, " ", graph.name(ids[i]), " ", why...);
     };
     const Shape& shape = tensor.shape;
+    const Dtype dtype = graph[ids[i]].dtype;
+    if (tensor.dtype != dtype) reject("has dtype ", tensor.dtype, " but must be ", dtype);
     check_shape(role, graph, ids[i], shapes[i], shape);
     if (tensor.strides.empty()) tensor.strides = dense_strides(shape);
     if (tensor.strides.size() != shape.size())
       reject("has strides ", tensor.strides, " for shape ", shape);
     if (tensor.data == nullptr && element_count(shape) > 0) reject("has no data");
-    if (reinterpret_cast<std::uintptr_t>(tensor.data) % alignof(float) != 0)
-      reject("is not aligned to 4 bytes");
+    if (reinterpret_cast<std::uintptr_t>(tensor.data) % about(dtype).bytes != 0)
+      reject("is not aligned to ", about(dtype).bytes, " bytes");
     for (int axis = 0; axis < length(shape); ++axis) {
       if (shape[axis] <= 1) {
         tensor.strides[axis] = 0;  // It means nothing, and should not ask for a plan of its own.
@@ -51,14 +53,15 @@ void check_tensors(const char* role, const ir::Graph& graph, const std::vector<I
 // The addresses from a tensor's lowest element to past its highest.
 struct Span {
   template <class T>
-  explicit Span(const TensorView<T>& tensor)
+  explicit Span(const TypedView<T>& tensor)
       : begin(reinterpret_cast<std::intptr_t>(tensor.data)), end(begin) {
     if (element_count(tensor.shape) == 0) return;
     for (int axis = 0; axis < length(tensor.shape); ++axis) {
-      const Index reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * Index{sizeof(float)};
+      const Index reach =
+          (tensor.shape[axis] - 1) * tensor.strides[axis] * about(tensor.dtype).bytes;
       (reach < 0 ? begin : end) += reach;
     }
-    end += sizeof(float);
+    end += about(tensor.dtype).bytes;
   }
 
   bool overlaps(const Span& other) const {
@@ -70,7 +73,7 @@ struct Span {
 };
 
 // True also for interleaved strides that happen not to collide.
-bool may_overlap_itself(const Output& output) {
+bool may_overlap_itself(const TypedOutput& output) {
   if (element_count(output.shape) == 0) return false;
   for (int axis = 0; axis < length(output.shape); ++axis) {
     const Index stride = std::abs(output.strides[axis]);
@@ -98,18 +101,19 @@ void check_input_shapes(const ir::Graph& graph, const ir::Ends& ends,
     check_shape("input", graph, graph.sources()[i], ends.sources[i], shapes[i]);
 }
 
-std::vector<Input> checked_inputs(const ir::Graph& graph, const ir::Ends& ends,
-                                  std::vector<Input> inputs) {
+std::vector<TypedInput> checked_inputs(const ir::Graph& graph, const ir::Ends& ends,
+                                       std::vector<TypedInput> inputs) {
   check_tensors("input", graph, graph.sources(), ends.sources, inputs);
   return inputs;
 }
 
-std::vector<Output> checked_outputs(const ir::Graph& graph, const ir::Ends& ends,
-                                    std::vector<Output> outputs, const std::vector<Input>& inputs) {
+std::vector<TypedOutput> checked_outputs(const ir::Graph& graph, const ir::Ends& ends,
+                                         std::vector<TypedOutput> outputs,
+                                         const std::vector<TypedInput>& inputs) {
   check_tensors("output", graph, graph.outputs(), ends.outputs, outputs);
   std::vector<Span> taken;
   taken.reserve(inputs.size() + outputs.size());
-  for (const Input& input : inputs) taken.emplace_back(input);
+  for (const TypedInput& input : inputs) taken.emplace_back(input);
   for (int i = 0; i < length(outputs); ++i) {
     const auto reject = [&](const auto&... why) {
       fail("output ", graph.name(graph.outputs()[i]), " overlaps ", why...);

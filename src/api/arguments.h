@@ -13,12 +13,13 @@ void check_input_shapes(const ir::Graph& graph, const ir::Ends& ends,
                         const std::vector<Shape>& shapes);
 
 // Returns the inputs with explicit strides, or throws if they do not fit the graph.
-std::vector<Input> checked_inputs(const ir::Graph& graph, const ir::Ends& ends,
-                                  std::vector<Input> inputs);
+std::vector<TypedInput> checked_inputs(const ir::Graph& graph, const ir::Ends& ends,
+                                       std::vector<TypedInput> inputs);
 
 // The same for outputs, which must also overlap neither an input, each other nor themselves.
-std::vector<Output> checked_outputs(const ir::Graph& graph, const ir::Ends& ends,
-                                    std::vector<Output> outputs, const std::vector<Input>& inputs);
+std::vector<TypedOutput> checked_outputs(const ir::Graph& graph, const ir::Ends& ends,
+                                         std::vector<TypedOutput> outputs,
+                                         const std::vector<TypedInput>& inputs);
 
 // Both throw on a bad value.
 void check_options(const Options& options);

@@ -20,22 +20,23 @@ void add_cuda_compiler_folders(const std::vector<std::string>& folders) {
   cuda::add_compiler_folders(folders);
 }
 
-std::string explain_cuda(const Program& program, const std::vector<Input>& inputs,
-                         const std::vector<Output>& outputs, const CudaDevice& device) {
+std::string explain_cuda(const Program& program, const std::vector<TypedInput>& inputs,
+                         const std::vector<TypedOutput>& outputs, const CudaDevice& device) {
   const cuda::Runner& runner = Access::cuda_runner(program);
   return cuda::describe(runner.rewritten(), runner.blueprint(inputs, outputs, device), device);
 }
 
 struct CudaCall::State {
   Program program;
-  std::vector<Input> inputs;
-  std::vector<Output> outputs;
+  std::vector<TypedInput> inputs;
+  std::vector<TypedOutput> outputs;
   std::once_flag once{};
   cuda::Route route{};
   std::atomic<bool> has_route = false;
 };
 
-CudaCall::CudaCall(Program program, std::vector<Input> inputs, std::vector<Output> outputs)
+CudaCall::CudaCall(Program program, std::vector<TypedInput> inputs,
+                   std::vector<TypedOutput> outputs)
     : state_(new State{std::move(program), std::move(inputs), std::move(outputs)}) {}
 
 void CudaCall::run(const std::vector<float*>& tensors, const CudaOptions& options,
@@ -47,13 +48,13 @@ void CudaCall::run(const std::vector<float*>& tensors, const CudaOptions& option
   cuda::WeightStore* const store = weights != nullptr ? &Access::cuda_store(*weights) : nullptr;
   if (state.has_route && state.route.follow(tensors, options, store)) return;
 
-  std::vector<Input> inputs = state.inputs;
-  std::vector<Output> outputs = state.outputs;
+  std::vector<TypedInput> inputs = state.inputs;
+  std::vector<TypedOutput> outputs = state.outputs;
   auto next = tensors.begin();
-  for (Input& input : inputs) input.data = *next++;
-  for (Output& output : outputs) output.data = *next++;
-  state.program.run(inputs, outputs, {.weights = weights, .cuda = options});
-  const auto is_empty = [](const Output& output) { return element_count(output.shape) == 0; };
+  for (TypedInput& input : inputs) input.data = *next++;
+  for (TypedOutput& output : outputs) output.data = *next++;
+  state.program.run_typed(inputs, outputs, {.weights = weights, .cuda = options});
+  const auto is_empty = [](const TypedOutput& output) { return element_count(output.shape) == 0; };
   if (std::ranges::any_of(outputs, is_empty)) return;
   std::call_once(state.once, [&] {
     state.route = Access::cuda_runner(state.program).route(inputs, outputs);

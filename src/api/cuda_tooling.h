@@ -31,15 +31,15 @@ std::string cuda_compiler();
 void add_cuda_compiler_folders(const std::vector<std::string>& folders);
 
 // Like Program::explain. It needs no GPU, and ignores the tensors' data.
-std::string explain_cuda(const Program& program, const std::vector<Input>& inputs,
-                         const std::vector<Output>& outputs, const CudaDevice& device);
+std::string explain_cuda(const Program& program, const std::vector<TypedInput>& inputs,
+                         const std::vector<TypedOutput>& outputs, const CudaDevice& device);
 
 // A program with the shapes and strides of its tensors, for a caller who sees to it that they all
 // lie on one GPU and do not overlap. Only its first run checks that.
 class CudaCall {
  public:
   // The tensors' data is ignored.
-  CudaCall(Program program, std::vector<Input> inputs, std::vector<Output> outputs);
+  CudaCall(Program program, std::vector<TypedInput> inputs, std::vector<TypedOutput> outputs);
 
   // `tensors` are the inputs, then the outputs. A frozen program needs `weights`.
   void run(const std::vector<float*>& tensors, const CudaOptions& options,

@@ -17,9 +17,17 @@ std::vector<Port> ports(const ir::Graph& graph, const std::vector<Id>& ids) {
   return result;
 }
 
-Value add_source(ir::Graph& graph, Op op, std::string name, Shape shape) {
-  return {graph.add_checked(
-      {.op = op, .attributes = {.shape = std::move(shape)}, .name = std::move(name)})};
+Value add_source(ir::Graph& graph, Op op, std::string name, Shape shape,
+                 Dtype dtype = Dtype::float32) {
+  return {graph.add_checked({.op = op,
+                             .attributes = {.shape = std::move(shape), .dtype = dtype},
+                             .name = std::move(name)})};
+}
+
+void require_names(const std::string& name, const Shape& shape,
+                   const std::vector<std::string>& dimensions) {
+  require(dimensions.size() == shape.size(), name, " has shape ", shape, " but ", dimensions.size(),
+          " names for its axes");
 }
 
 }  // namespace
@@ -56,11 +64,17 @@ Value Graph::input(std::string name, Shape shape) {
 }
 
 Value Graph::input(std::string name, Shape example, const std::vector<std::string>& dimensions) {
-  require(dimensions.size() == example.size(), name, " has shape ", example, " but ",
-          dimensions.size(), " names for its axes");
+  require_names(name, example, dimensions);
+  return typed_input(std::move(name), Dtype::float32, std::move(example), dimensions);
+}
+
+Value Graph::typed_input(std::string name, Dtype dtype, Shape example,
+                         const std::vector<std::string>& dimensions) {
+  if (!dimensions.empty()) require_names(name, example, dimensions);
   ir::Dimensions all = graph_->dimensions;
-  Node node{.op = Op::input, .attributes = {.shape = example}, .name = std::move(name)};
-  for (int axis = 0; axis < length(example); ++axis) {
+  Node node{
+      .op = Op::input, .attributes = {.shape = example, .dtype = dtype}, .name = std::move(name)};
+  for (int axis = 0; axis < length(dimensions); ++axis) {
     if (dimensions[axis].empty()) continue;
     int index = ir::find_dimension(all, dimensions[axis]);
     if (index < 0) index = ir::add_dimension(all, dimensions[axis], example[axis]);
@@ -75,6 +89,10 @@ Value Graph::input(std::string name, Shape example, const std::vector<std::strin
 
 Value Graph::param(std::string name, Shape shape) {
   return add_source(*graph_, Op::param, std::move(name), std::move(shape));
+}
+
+Value Graph::typed_param(std::string name, Dtype dtype, Shape shape) {
+  return add_source(*graph_, Op::param, std::move(name), std::move(shape), dtype);
 }
 
 Value Graph::constant(double value) {
@@ -98,6 +116,15 @@ void Graph::output(Value value) {
 Shape Graph::shape(Value value) const {
   graph_->check_id(value.id);
   return (*graph_)[value.id].shape;
+}
+
+Dtype Graph::dtype(Value value) const {
+  graph_->check_id(value.id);
+  return (*graph_)[value.id].dtype;
+}
+
+Dtype Graph::port_dtype(const Port& port) const {
+  return (*graph_)[graph_->port_named(port.name)].dtype;
 }
 
 std::vector<std::string> Graph::dimensions(Value value) const {

@@ -24,8 +24,8 @@ Graph read_graph(const std::string& path) {
 struct Model::State {
   std::vector<Buffer> weights;
   Program program;
-  std::vector<Input> arguments;  // One for each source, with the stored ones filled in.
-  std::vector<int> passed;       // Where the caller's inputs go among them.
+  std::vector<TypedInput> arguments;  // One for each source, with the stored ones filled in.
+  std::vector<int> passed;            // Where the caller's inputs go among them.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
 
@@ -42,20 +42,21 @@ Model Model::load(const std::string& path, const Options& options) {
   // crash.
   std::vector<Buffer> weights(source.size());
   const auto room_for = [&](Id id) {
-    return (weights[id] = allocate(element_count(source[id].shape))).get();
+    return (weights[id] = allocate(floats_for(element_count(source[id].shape), source[id].dtype)))
+        .get();
   };
   if (!source.weights_file().empty()) tooling::read_weights(graph, path, room_for);
 
   // Freezing covers every param, so those that the caller may change become inputs.
   Graph frozen;
   Access::ir(frozen).dimensions = source.dimensions;
-  std::vector<Input> arguments;
+  std::vector<TypedInput> arguments;
   std::vector<int> passed;
   std::vector<Port> inputs;
   for (Id id = 0; id < source.size(); ++id) {
     Node node = source[id];
     if (node.offset >= 0) {
-      arguments.push_back({weights[id].get(), node.shape});
+      arguments.emplace_back(weights[id].get(), node.dtype, node.shape);
     } else if (node.kind() == Kind::source) {
       if (!options.freeze) node.op = Op::input;
       passed.push_back(length(arguments));
@@ -83,28 +84,33 @@ std::vector<Port> Model::outputs() const { return state_->outputs; }
 
 std::vector<std::string> Model::dimensions(const Port& port) const {
   const ir::Graph& graph = Access::ir(state_->program);
-  for (const auto* ids : {&graph.sources(), &graph.outputs()}) {
-    for (const Id id : *ids) {
-      if (graph.name(id) == port.name) return ir::extent_names(graph, {id})[0];
-    }
-  }
-  fail("the model has no input or output named ", port.name);
+  return ir::extent_names(graph, {graph.port_named(port.name)})[0];
+}
+
+Dtype Model::port_dtype(const Port& port) const {
+  const ir::Graph& graph = Access::ir(state_->program);
+  return graph[graph.port_named(port.name)].dtype;
 }
 
 std::vector<Shape> Model::output_shapes(const std::vector<Shape>& inputs) const {
   state_->require_inputs(inputs.size());
   std::vector<Shape> all;
-  for (const Input& argument : state_->arguments) all.push_back(argument.shape);
+  for (const TypedInput& argument : state_->arguments) all.push_back(argument.shape);
   for (int i = 0; i < length(inputs); ++i) all[state_->passed[i]] = inputs[i];
   return state_->program.output_shapes(all);
 }
 
 void Model::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                 int threads) const {
+  run_typed(typed(inputs), typed(outputs), threads);
+}
+
+void Model::run_typed(const std::vector<TypedInput>& inputs,
+                      const std::vector<TypedOutput>& outputs, int threads) const {
   state_->require_inputs(inputs.size());
-  std::vector<Input> arguments = state_->arguments;
+  std::vector<TypedInput> arguments = state_->arguments;
   for (int i = 0; i < length(inputs); ++i) arguments[state_->passed[i]] = inputs[i];
-  state_->program.run(arguments, outputs, {.threads = threads});
+  state_->program.run_typed(arguments, outputs, {.threads = threads});
 }
 
 std::string Model::explain() const { return state_->program.explain(); }

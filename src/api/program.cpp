@@ -32,9 +32,9 @@ struct Common {
         gpu_policy(cuda_policy(options, tuning)) {}
 
   // The program's own cache, which starts afresh when it is given other params.
-  WeightCache own_weights(const std::vector<Input>& inputs) const {
+  WeightCache own_weights(const std::vector<TypedInput>& inputs) const {
     const ir::Graph& graph = family.graph();
-    std::vector<const float*> params;
+    std::vector<const void*> params;
     params.reserve(inputs.size());
     for (int i = 0; i < length(inputs); ++i) {
       const Node& source = graph[graph.sources()[i]];
@@ -54,7 +54,7 @@ struct Common {
 
   struct OwnWeights {
     std::mutex mutex;
-    std::vector<const float*> params;
+    std::vector<const void*> params;
     WeightCache weights;
   };
   ForkSafe<OwnWeights> latest;
@@ -154,7 +154,16 @@ Program tooling::compile(const Graph& graph, const Options& options, const CudaT
 
 void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                   const RunOptions& options) const try {
-  std::vector<Input> own = inputs;
+  std::vector<TypedInput> own = typed(inputs);
+  tooling::run(*this, own, typed(outputs), options);
+} catch (const std::bad_alloc&) {
+  fail_for_memory("running", state_->graph());
+}
+
+void Program::run_typed(const std::vector<TypedInput>& inputs,
+                        const std::vector<TypedOutput>& outputs, const RunOptions& options) const
+    try {
+  std::vector<TypedInput> own = inputs;
   tooling::run(*this, own, outputs, options);
 } catch (const std::bad_alloc&) {
   fail_for_memory("running", state_->graph());
@@ -162,23 +171,30 @@ void Program::run(const std::vector<Input>& inputs, const std::vector<Output>& o
 
 Profile Program::profile(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
                          const RunOptions& options) const {
+  return profile_typed(typed(inputs), typed(outputs), options);
+}
+
+Profile Program::profile_typed(const std::vector<TypedInput>& inputs,
+                               const std::vector<TypedOutput>& outputs,
+                               const RunOptions& options) const {
   Profile profile;
-  std::vector<Input> own = inputs;
+  std::vector<TypedInput> own = inputs;
   tooling::run(*this, own, outputs, options, &profile);
   return profile;
 }
 
-void tooling::run(const Program& program, std::vector<Input>& inputs, std::vector<Output> outputs,
-                  const RunOptions& options, Profile* profile) try {
+void tooling::run(const Program& program, std::vector<TypedInput>& inputs,
+                  std::vector<TypedOutput> outputs, const RunOptions& options,
+                  Profile* profile) try {
   std::optional<cpu::Stopwatch> watch;
   if (profile != nullptr) watch.emplace();
   require(!watch || !options.cuda, "a profile is of a run on the CPU, but CUDA options were given");
   const auto other = Access::state(program).fitting(
       inputs.size(), [&](int i) -> const Shape& { return inputs[i].shape; });
   const auto& state = other ? *other : Access::state(program);
-  const std::vector<Input>& in = inputs =
+  const std::vector<TypedInput>& in = inputs =
       checked_inputs(state.graph(), state.ends(), std::move(inputs));
-  const std::vector<Output> out =
+  const std::vector<TypedOutput> out =
       checked_outputs(state.graph(), state.ends(), std::move(outputs), in);
   std::optional<WeightCache> frozen;
   if (state.common->options.freeze)
@@ -208,17 +224,21 @@ std::vector<Shape> Program::output_shapes(const std::vector<Shape>& inputs) cons
 }
 
 std::string Program::explain() const {
-  std::vector<Input> inputs;
-  std::vector<Output> outputs;
-  for (const Axes& shape : state_->ends().sources)
-    inputs.push_back({nullptr, Shape(shape), dense_strides(Shape(shape))});
+  std::vector<TypedInput> inputs;
+  std::vector<TypedOutput> outputs;
+  const ir::Graph& graph = state_->graph();
+  for (const Axes& shape : state_->ends().sources) {
+    inputs.emplace_back(nullptr, graph[graph.sources()[inputs.size()]].dtype, Shape(shape),
+                        dense_strides(Shape(shape)));
+  }
   for (const Shape& shape : state_->ends().output_shapes())
-    outputs.push_back({nullptr, shape, dense_strides(shape)});
+    outputs.emplace_back(nullptr, graph[graph.outputs()[outputs.size()]].dtype, shape,
+                         dense_strides(shape));
   return tooling::explain(*this, inputs, outputs, 0);
 }
 
-std::string tooling::explain(const Program& program, const std::vector<Input>& inputs,
-                             const std::vector<Output>& outputs, int threads) {
+std::string tooling::explain(const Program& program, const std::vector<TypedInput>& inputs,
+                             const std::vector<TypedOutput>& outputs, int threads) {
   return Access::state(program).cpu_runner.explain(inputs, outputs, threads);
 }
 

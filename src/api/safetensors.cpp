@@ -135,9 +135,9 @@ class JsonReader {
   std::size_t at_ = 0;
 };
 
-bool takes_bytes(const Shape& shape, Index bytes) {
+bool takes_bytes(const Shape& shape, Dtype dtype, Index bytes) {
   if (contains(shape, 0)) return bytes == 0;
-  Index product = sizeof(float);
+  Index product = about(dtype).bytes;
   for (const Index extent : shape) {
     if (__builtin_mul_overflow(product, extent, &product)) return false;
   }
@@ -161,8 +161,9 @@ Tensor read_tensor(JsonReader& json, const std::string& name, Index data_start) 
   });
   if (dtype.empty() || !shape || range.size() != 2)
     fail("its header is damaged: ", name, " needs a dtype, a shape and two data_offsets");
+  const std::optional<Dtype> known = find_dtype(&DtypeInfo::in_safetensors, dtype);
   require(range[0] <= range[1] && range[1] <= kMaxElements &&
-              (dtype != "F32" || takes_bytes(*shape, range[1] - range[0])),
+              (!known || takes_bytes(*shape, *known, range[1] - range[0])),
           "its header is damaged: ", name, " of shape ", *shape, " cannot have the data_offsets ",
           range);
   return {std::move(dtype), std::move(*shape), data_start + range[0], data_start + range[1]};

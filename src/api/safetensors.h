@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/sizes.h"
+#include "ir/dtype.h"
 
 namespace tailfuse::safetensors {
 
@@ -22,7 +22,8 @@ struct Tensor {
 // A character of a name that is not printable ASCII, as every param's is, is spelt as an escape.
 using Header = std::map<std::string, Tensor>;
 
-// Fails unless the tensors fill the rest of the file, and each F32 one has its shape's size.
+// Fails unless the tensors fill the rest of the file, and each of a known type has its shape's
+// size.
 Header parse_header(std::string_view json, Index file_bytes);
 
 }  // namespace tailfuse::safetensors

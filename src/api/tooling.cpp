@@ -20,6 +20,7 @@ NodeInfo described(const ir::Graph& ir, Id id) {
           .name = ir.name(id),
           .operands = node.operands,
           .shape = node.shape,
+          .dtype = node.dtype,
           .attributes = node.attributes,
           .value = node.value,
           .distribution = node.draw.distribution,
@@ -112,18 +113,18 @@ void store_at(Graph& graph, int param, std::int64_t offset) {
 }
 
 void read_weights(const Graph& graph, const std::string& graph_path,
-                  const std::function<float*(int)>& room_for) {
+                  const std::function<void*(int)>& room_for) {
   const ir::Graph& ir = Access::ir(graph);
   const WeightsFile file(ir, graph_path);
   for (const Id id : ir.sources()) {
-    if (ir[id].offset >= 0) file.read(id, element_count(ir[id].shape), room_for(id));
+    if (ir[id].offset >= 0) file.read(ir[id], id, room_for(id));
   }
 }
 
 std::map<std::string, int> ops(bool pointwise) {
   std::map<std::string, int> result;
   for (const ir::OpInfo& row : ir::all_ops()) {
-    if (ir::find_op(row.name) && (row.kind == Kind::map) == pointwise)
+    if (ir::find_op(row.name) && row.maps_floats() == pointwise)
       result.emplace(row.name, row.min_operands);
   }
   return result;
@@ -144,7 +145,7 @@ void reference_map(std::string_view op, const std::vector<std::span<const double
     result[i] = reference::pointwise(*found, at(0, i), at(1, i), at(2, i));
 }
 
-std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,
+std::vector<double> reference(const Graph& graph, const std::vector<TypedInput>& inputs, int output,
                               const Shape& positions) {
   const ir::Graph& ir = Access::ir(graph);
   require(output >= 0 && output < length(ir.outputs()), "the graph has no output ", output);

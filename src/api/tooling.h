@@ -20,6 +20,7 @@ struct NodeInfo {
   std::string name;
   std::vector<int> operands;
   Shape shape;
+  Dtype dtype = Dtype::float32;
   Attributes attributes;
   double value = 0;          // Of a constant.
   std::string distribution;  // Of a source, if its line gives one, with its two parameters.
@@ -56,9 +57,10 @@ void name_result(Graph& graph, int id, const std::string& name);
 void store_at(Graph& graph, int param, std::int64_t offset);
 // Copies out each stored param, in their order, to the room that `room_for` gives for its node.
 void read_weights(const Graph& graph, const std::string& graph_path,
-                  const std::function<float*(int)>& room_for);
+                  const std::function<void*(int)>& room_for);
 
-// The ops that users may apply, pointwise or not, and the fewest operands that each takes.
+// The ops that users may apply, which map floats to floats or else do not, and the fewest operands
+// that each takes.
 std::map<std::string, int> ops(bool pointwise);
 
 // The reference's pointwise op on whole arrays, each as long as `result`.
@@ -66,17 +68,17 @@ void reference_map(std::string_view op, const std::vector<std::span<const double
                    std::span<double> result);
 
 // Elements of one output in float64, by row-major position.
-std::vector<double> reference(const Graph& graph, const std::vector<Input>& inputs, int output,
+std::vector<double> reference(const Graph& graph, const std::vector<TypedInput>& inputs, int output,
                               const Shape& positions);
 
 // Program::run, or with a place for its result Program::profile, without a copy of each shape. It
 // may change the strides of the inputs to others that mean the same.
-void run(const Program& program, std::vector<Input>& inputs, std::vector<Output> outputs,
+void run(const Program& program, std::vector<TypedInput>& inputs, std::vector<TypedOutput> outputs,
          const RunOptions& options, Profile* profile = nullptr);
 
 // Like Program::explain, for these strides. An input without data is taken to pass its guards.
-std::string explain(const Program& program, const std::vector<Input>& inputs,
-                    const std::vector<Output>& outputs, int threads);
+std::string explain(const Program& program, const std::vector<TypedInput>& inputs,
+                    const std::vector<TypedOutput>& outputs, int threads);
 
 struct MachineInfo {
   std::string kernels;

@@ -16,9 +16,8 @@ using safetensors::Header;
 using safetensors::kLengthBytes;
 using StoredParams = std::vector<const Node*>;
 
-constexpr Index kFloatBytes = sizeof(float);
-
-Index bytes_of(const Node& param) { return element_count(param.shape) * kFloatBytes; }
+const char* type_of(const Node& param) { return about(param.dtype).in_safetensors; }
+Index bytes_of(const Node& param) { return element_count(param.shape) * about(param.dtype).bytes; }
 Index end_of(const Node& param) { return param.offset + bytes_of(param); }
 
 Header read_header(const InputFile& file) {
@@ -52,16 +51,22 @@ std::string fault_by_name(const Node& param, const Header& header) {
   const auto found = header.find(param.name);
   if (found == header.end()) return concat("has no tensor named ", param.name);
   const safetensors::Tensor& tensor = found->second;
-  if (tensor.dtype != "F32")
-    return concat(param.name, " has type ", tensor.dtype, ", but the graph expects F32");
+  if (tensor.dtype != type_of(param))
+    return concat(param.name, " has type ", tensor.dtype, ", but the graph expects ",
+                  type_of(param));
   if (tensor.shape == param.shape) return "";
   return concat(param.name, " has shape ", tensor.shape, ", but the graph expects ", param.shape);
 }
 
 // Whether the offsets are those that `tailfuse convert` gives: of a file with just these tensors,
-// in the order of their names, after a compact header that is padded to 8 bytes.
+// in the order of their types and names, after a compact header that is padded to 8 bytes.
 bool has_converted_offsets(StoredParams params) {
-  std::ranges::sort(params, {}, &Node::name);
+  // The library puts the types in this order.
+  constexpr std::array kOrder = {Dtype::int64, Dtype::float32, Dtype::int32, Dtype::uint8,
+                                 Dtype::boolean};
+  std::ranges::sort(params, {}, [&](const Node* param) {
+    return std::pair(std::ranges::find(kOrder, param->dtype), std::string_view(param->name));
+  });
   const Index start = params.front()->offset;
   Index end = start;
   Index header_bytes = 1;
@@ -69,8 +74,9 @@ bool has_converted_offsets(StoredParams params) {
     if (param->offset != end) return false;
     end = end_of(*param);
     header_bytes +=
-        length(concat('"', param->name, R"(":{"dtype":"F32","shape":[)", join(param->shape, ","),
-                      R"(],"data_offsets":[)", param->offset - start, ',', end - start, "]},"));
+        length(concat('"', param->name, R"(":{"dtype":")", type_of(*param), R"(","shape":[)",
+                      join(param->shape, ","), R"(],"data_offsets":[)", param->offset - start, ',',
+                      end - start, "]},"));
   }
   // The mark of python/tailfuse/_safetensors.py, which the first release did not write.
   constexpr Index kMarkBytes = length(std::string_view(R"("__metadata__":{"tailfuse":""},)")) + 64;
@@ -90,7 +96,7 @@ bool regroups(const Shape& a, const Shape& b) {
 }
 
 // Whether each offset leads to what it can have meant: the param's namesake, or if it has none,
-// whole rows of F32 tensors. Offsets into an earlier save of the file hardly ever do.
+// whole rows of tensors of its type. Offsets into an earlier save of the file hardly ever do.
 bool offsets_hold(const StoredParams& params, const Header& header) {
   std::map<Index, const safetensors::Tensor*> by_end;
   for (const auto& [name, tensor] : header) {
@@ -100,14 +106,15 @@ bool offsets_hold(const StoredParams& params, const Header& header) {
     if (bytes_of(*param) == 0) return true;
     if (const auto found = header.find(param->name); found != header.end()) {
       const safetensors::Tensor& tensor = found->second;
-      return tensor.dtype == "F32" && tensor.begin == param->offset &&
+      return tensor.dtype == type_of(*param) && tensor.begin == param->offset &&
              tensor.end == end_of(*param) && regroups(tensor.shape, param->shape);
     }
     for (Index at = param->offset; at < end_of(*param);) {
       const auto next = by_end.upper_bound(at);
-      if (next == by_end.end() || next->second->dtype != "F32") return false;
+      if (next == by_end.end() || next->second->dtype != type_of(*param)) return false;
       const safetensors::Tensor& tensor = *next->second;
-      const Index row = kFloatBytes * (tensor.shape.size() > 1 ? tensor.shape.back() : 1);
+      const Index row =
+          about(param->dtype).bytes * (tensor.shape.size() > 1 ? tensor.shape.back() : 1);
       const Index stop = std::min(tensor.end, end_of(*param));
       if (at < tensor.begin || (at - tensor.begin) % row != 0 || (stop - at) % row != 0)
         return false;
@@ -167,8 +174,8 @@ WeightsFile::WeightsFile(const ir::Graph& graph, const std::string& graph_path)
   }
 }
 
-void WeightsFile::read(Id param, Index floats, float* into) const {
-  file_.read(offsets_.at(param), floats * kFloatBytes, into);
+void WeightsFile::read(const Node& param, Id id, void* into) const {
+  file_.read(offsets_.at(id), bytes_of(param), into);
 }
 
 }  // namespace tailfuse

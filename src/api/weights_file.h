@@ -15,7 +15,7 @@ class WeightsFile {
   WeightsFile(const ir::Graph& graph, const std::string& graph_path);
 
   // Copies the values of a stored param of that graph.
-  void read(Id param, Index floats, float* into) const;
+  void read(const Node& param, Id id, void* into) const;
 
  private:
   std::string path_;

@@ -13,7 +13,7 @@ Index count_before(const Shape& shape, int axis) {
 
 // The axis of `node` that an axis of its operand becomes, or -1.
 int carried_axis(const Node& node, const Node& operand, int axis) {
-  if (axis < 0) return -1;
+  if (axis < 0 || node.kind() == Kind::routine) return -1;
   const Attributes& at = node.attributes;
   switch (node.op) {
     case Op::permute:
@@ -73,7 +73,12 @@ class Tracer {
     for (Id id = 0; id < graph.size(); ++id) expose(id);
   }
 
-  Paths trace(const std::vector<Id>& outputs) && {
+  Paths trace(std::vector<Id> outputs) && {
+    // A float that an integer or a bool is made from is held to the tolerance itself.
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (!graph_[id].is_float())
+        std::ranges::copy(graph_[id].operands, std::back_inserter(outputs));
+    }
     std::vector<bool> matters(graph_.size());
     std::vector<Exposure> in_space(graph_.size(), Exposure::averaged);
     for (const Id id : outputs) {
@@ -107,6 +112,7 @@ class Tracer {
   void expose(Id id) {
     const Node& node = graph_[id];
     int& axis = paths_.axes[id];
+    if (!node.is_float()) return;
     if (node.kind() == Kind::contraction) axis = ir::channel_axis(node);
     for (const Id operand : node.operands) {
       if (!exposed_[operand]) continue;
@@ -123,7 +129,7 @@ class Tracer {
     const int axis = paths_.axes[operand];
     const Index count = paths_.channels[operand];
     if (node.kind() == Kind::contraction)
-      return {i == 0 && axis == ir::channel_axis(node) ? count : 0};
+      return {i == 0 && ir::has_weights(node) && axis == ir::channel_axis(node) ? count : 0};
     if (axis < 0 || paths_.axes[id] < 0 ||
         carried_axis(node, graph_[operand], axis) != paths_.axes[id])
       return {};
@@ -144,7 +150,7 @@ class Tracer {
               .typical = slope.typical,
               .channels = channels_kept(id, i),
               .shut = slope.shut,
-              .weighted = contracts && i == 0,
+              .weighted = ir::has_weights(node) && i == 0,
               .mixes = i == 0 && mixes_channels(graph_, node, paths_.axes[node.operands[0]])};
     for (const Slope::Term& term : slope.terms) {
       const int axis = paths_.axes[id];

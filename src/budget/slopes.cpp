@@ -17,6 +17,9 @@ constexpr double kSoftness = 0.88;
 // everywhere, and no mean removes it.
 constexpr double kSharedError = 1.0 / 8;
 
+// For a slope that no gauge bounds. No fast method is then allowed before it.
+constexpr double kUnknownSlope = 1e12;
+
 double as_real(Index count) { return static_cast<double>(count); }
 
 Slope mean_slope(double terms) {
@@ -117,6 +120,11 @@ Slope map_slope(const ir::Graph& graph, Id id, int i) {
       return is_softmax_term(graph, id) ? Slope{} : by(id);
     case Op::log:
       return is_softmax_sum(graph, operands[0]) ? Slope{} : by(operands[0], -1);
+    case Op::expm1:
+    case Op::log1p:
+    case Op::tan:
+    case Op::pow:
+      return {kUnknownSlope};
     case Op::maximum:
     case Op::clamp:
       if (i == 0 && is_zero(graph[operands[1]])) return gate(1, 0);
@@ -196,7 +204,8 @@ std::pair<double, double> taps_that_meet(const ir::Graph& graph, const Node& nod
 
 Slope contraction_slope(const ir::Graph& graph, const Node& node, int i) {
   if (i == 2) return {};
-  if (i == 1) return times(graph, {std::sqrt(terms_per_output(graph, node))}, {node.operands[0]});
+  if (i == 1 || node.op == Op::matmul)
+    return times(graph, {std::sqrt(terms_per_output(graph, node))}, {node.operands[1 - i]});
   if (node.op == Op::linear) return {};
   Slope slope{.blurs = true};
   for (int axis = 0; axis + 2 < node.rank(); ++axis) {
@@ -211,6 +220,41 @@ Slope contraction_slope(const ir::Graph& graph, const Node& node, int i) {
   return slope;
 }
 
+// The weights sum to 1, and an error in a score moves each by that part of itself.
+Slope attention_slope(const ir::Graph& graph, const Node& node, int i) {
+  if (i == 2) return {};
+  double steepest = 1;
+  for (const ir::Scoring::Map& map : node.scoring.maps) {
+    const auto number = [&](int argument) {
+      const bool is_side = argument >= ir::Scoring::kFirstSide;
+      return is_side && graph[node.operands[argument]].op == Op::constant
+                 ? std::abs(graph[node.operands[argument]].value)
+                 : NAN;
+    };
+    const double own = map.op == Op::mul
+                           ? std::fmax(number(map.arguments[0]), number(map.arguments[1]))
+                       : map.op == Op::div ? 1 / number(map.arguments[1])
+                                           : ir::info(map.op).slope;
+    steepest = own < kUnknownSlope ? std::min(steepest * std::max(own, 1.0), kUnknownSlope)
+                                   : kUnknownSlope;
+  }
+  const Slope of_scores = times(graph, {steepest}, {node.operands[2]});
+  if (i > 2) return of_scores;
+  Slope slope = times(graph, of_scores, {node.operands[1 - i]});
+  slope.steepest = slope.typical = slope.steepest * std::abs(node.attributes.scale[0]) *
+                                   std::sqrt(as_real(graph[node.operands[0]].shape.back()));
+  return slope;
+}
+
+Slope routine_slope(const ir::Graph& graph, const Node& node, int i) {
+  if (node.op == Op::attend) return attention_slope(graph, node, i);
+  if (node.op == Op::prod || node.op == Op::cumprod) return {kUnknownSlope};
+  if (node.op == Op::cumsum) return sum_slope(as_real(node.shape[node.attributes.axes[0]]));
+  if (node.attributes.accumulate && i == 1)
+    return sum_slope(as_real(element_count(graph[node.operands.back()].shape)));
+  return {};
+}
+
 }  // namespace
 
 Slope slope_of(const ir::Graph& graph, Id id, int operand) {
@@ -223,6 +267,8 @@ Slope slope_of(const ir::Graph& graph, Id id, int operand) {
       return window_slope(graph, graph[id]);
     case Kind::contraction:
       return contraction_slope(graph, graph[id], operand);
+    case Kind::routine:
+      return routine_slope(graph, graph[id], operand);
     default:
       return {};
   }

@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "cpu/accuracy/ledger.h"
 #include "cpu/relay_run.h"
+#include "cpu/routine/routine.h"
 #include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu {
@@ -21,7 +22,7 @@ constexpr double kCreditOfGentleMethods = 8;
 bool crowds_caches(const ir::Graph& graph, const Stage& stage) {
   const Step& last = stage.steps.back();
   Index floats = element_count(graph[last.node].shape);
-  if (last.open || !last.stored || 2 * floats < kHugeOutput) return false;
+  if (last.open || !last.stored || stage.is_routine() || 2 * floats < kHugeOutput) return false;
   for (const Step& step : stage.steps)
     floats += step.action == Action::load ? element_count(graph[step.node].shape) : 0;
   return floats >= 2 * kHugeOutput;
@@ -38,7 +39,8 @@ class Executable::Call {
         plan_(owner.plan_),
         graph_(plan_.graph),
         accounts_(owner.accounts_),
-        runs_(plan_.stages.size()) {
+        runs_(plan_.stages.size()),
+        routines_(plan_.stages.size()) {
     resources_.arenas.resize(threads);
     resources_.trays.resize(threads);
     resources_.tensors.resize(graph_.size());
@@ -51,10 +53,12 @@ class Executable::Call {
           element_count(graph_[id].shape) >= (place.buffer < given ? kHugeOutput : kHugeFloats),
           place.channel_offsets.empty() ? nullptr : &place.channel_offsets,
           place.spare_channels > 0};
+      const Index bytes = place.offset * about(graph_[id].dtype).bytes;
       if (place.buffer < given) {
-        places_.push_back({id, place.buffer, place.offset});
+        places_.push_back({id, place.buffer, bytes});
       } else {
-        places_.push_back({id, -1, plan_.workspaces[place.buffer - given].offset + place.offset});
+        const Index floats = plan_.workspaces[place.buffer - given].offset;
+        places_.push_back({id, -1, floats * Index{sizeof(float)} + bytes});
       }
     }
     for (const Stage& stage : plan_.stages) {
@@ -80,10 +84,12 @@ class Executable::Call {
   bool is_kept() const { return is_kept_; }
   std::thread::id user() const { return user_; }
 
-  Report run(std::span<float* const> buffers, WeightStore* frozen, Stopwatch::Lane timing) {
+  Report run(std::span<void* const> buffers, WeightStore* frozen, Stopwatch::Lane timing) {
     const Buffer memory = plan_.workspaces.empty() ? Buffer() : borrow(plan_.workspace_floats);
-    for (const auto [id, buffer, offset] : places_)
-      resources_.tensors[id].data = (buffer < 0 ? memory.get() : buffers[buffer]) + offset;
+    for (const auto [id, buffer, bytes] : places_) {
+      void* const start = buffer < 0 ? memory.get() : buffers[buffer];
+      resources_.tensors[id].data = static_cast<float*>(advanced(start, bytes, Dtype::uint8));
+    }
     resources_.frozen = frozen;
     if (frozen != nullptr) resources_.call = frozen->next_call();
     report_ = {};
@@ -121,7 +127,7 @@ class Executable::Call {
   struct Place {
     Id node;
     int buffer;  // Or -1 for the workspaces.
-    Index offset;
+    Index bytes;
   };
 
   Tensor tensor(Id id) const { return resources_.tensors[id]; }
@@ -183,6 +189,14 @@ class Executable::Call {
 
   // Returns the stage as it has run, which may be with a method that errs less.
   const Stage& run_stage(int s, Ledger& ledger) {
+    if (const Stage& stage = plan_.stages[s]; stage.is_routine()) {
+      if (!routines_[s])
+        routines_[s] = make_routine({graph_, graph_[stage.steps.back().node],
+                                     stage.steps.back().node, owner_.kernels_, resources_});
+      routines_[s]->run();
+      for (Arena& arena : resources_.arenas) arena.end_stage();
+      return stage;
+    }
     StageRun* run = &prepare(s, owner_.ladders_[s].top());
     if (plan_.stages[s].is_fast()) {
       run = run_within_budget(s, run, ledger);
@@ -267,6 +281,7 @@ class Executable::Call {
   std::vector<Place> places_;
   CallResources resources_;
   std::vector<std::array<std::unique_ptr<StageRun>, 2>> runs_;  // For each stage.
+  std::vector<std::unique_ptr<Routine>> routines_;              // Likewise.
   std::vector<RelayRun> relays_;
   std::vector<StageRun*> relayed_;  // Those of the relay that is running.
   Report report_;
@@ -276,13 +291,17 @@ class Executable::Call {
 Executable::Executable(Schedule plan, const Kernels& kernels)
     : plan_(std::move(plan)), kernels_(kernels), accounts_(plan_, kernels) {
   for (const Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
-  keeps_threads_ = std::ranges::count_if(
-                       plan_.stages, [](const Stage& stage) { return stage.task_count() > 1; }) > 1;
+  const auto is_shared = [&](const Stage& stage) {
+    if (!stage.is_routine()) return stage.task_count() > 1;
+    return plan_.graph[stage.steps.back().node].op == Op::attend ||
+           element_count(stage.domain) > kElementsPerTask;
+  };
+  keeps_threads_ = std::ranges::count_if(plan_.stages, is_shared) > 1;
 }
 
 Executable::~Executable() = default;
 
-Report Executable::run(std::span<float* const> buffers, int threads, WeightStore* frozen,
+Report Executable::run(std::span<void* const> buffers, int threads, WeightStore* frozen,
                        Stopwatch::Lane timing) const {
   std::list<Call> own;  // After an exception, it is dropped.
   // Most new shapes never come again.

@@ -31,7 +31,7 @@ class Executable {
 
   // `buffers` are the graph's sources, then its outputs, with the strides that were planned for.
   // A plan that freezes weights packs them once, into `frozen`. Otherwise that is null.
-  Report run(std::span<float* const> buffers, int threads, WeightStore* frozen,
+  Report run(std::span<void* const> buffers, int threads, WeightStore* frozen,
              Stopwatch::Lane timing = {}) const;
   // Drops what calls have left ready for later ones.
   void rest() const;

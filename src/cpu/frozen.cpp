@@ -12,11 +12,12 @@ namespace {
 
 // Those with one axis of any length, as the statistics, weights and biases of norms have.
 template <class Visit>
-void for_each_vector(const std::vector<int>& sources, const std::vector<Input>& inputs,
+void for_each_vector(const std::vector<int>& sources, const std::vector<TypedInput>& inputs,
                      Visit visit) {
   for (const int source : sources) {
-    const Input& input = inputs[source];
-    if (input.shape.size() == 1) visit(input.data, input.shape[0], input.strides[0]);
+    const TypedInput& input = inputs[source];
+    if (input.shape.size() == 1 && input.dtype == Dtype::float32)
+      visit(static_cast<const float*>(input.data), input.shape[0], input.strides[0]);
   }
 }
 
@@ -28,7 +29,7 @@ bool same_bits(const float* kept, const float* data, Index count, Index stride) 
   return true;
 }
 
-Shape places_of(const std::vector<int>& sources, const std::vector<Input>& inputs) {
+Shape places_of(const std::vector<int>& sources, const std::vector<TypedInput>& inputs) {
   Shape places;
   places.reserve(sources.size() * (1 + kMaxRank));
   for (const int source : sources) {
@@ -38,7 +39,8 @@ Shape places_of(const std::vector<int>& sources, const std::vector<Input>& input
   return places;
 }
 
-std::vector<float> vectors_of(const std::vector<int>& sources, const std::vector<Input>& inputs) {
+std::vector<float> vectors_of(const std::vector<int>& sources,
+                              const std::vector<TypedInput>& inputs) {
   std::vector<float> values;
   for_each_vector(sources, inputs, [&](const float* data, Index count, Index stride) {
     for (Index i = 0; i < count; ++i) values.push_back(data[i * stride]);
@@ -57,12 +59,16 @@ void append_bytes(std::string& text, const std::vector<T>& values) {
 std::string signature(const Node& node) {
   std::string text;
   Shape numbers = {static_cast<Index>(node.op), length(node.operands),
-                   std::bit_cast<Index>(node.value)};
+                   std::bit_cast<Index>(node.value), static_cast<Index>(node.dtype),
+                   static_cast<Index>(node.scoring.zeroed)};
+  for (const auto& [op, arguments] : node.scoring.maps)
+    numbers.insert(numbers.end(),
+                   {static_cast<Index>(op), arguments[0], arguments[1], arguments[2]});
   ir::for_each_attribute<Attributes>([&](const char*, auto field) {
     const auto& value = node.attributes.*field;
-    if constexpr (std::is_same_v<decltype(value), const Shape&>) {
+    if constexpr (requires { value.size(); }) {
       numbers.push_back(length(value));
-      numbers.insert(numbers.end(), value.begin(), value.end());
+      for (const auto entry : value) numbers.push_back(std::bit_cast<Index>(entry));
     } else {
       numbers.push_back(std::bit_cast<Index>(static_cast<double>(value)));
     }
@@ -115,7 +121,7 @@ Constant::Constant(Index size, std::shared_ptr<WeightStore> store)
 Constant::~Constant() { packed->forget({data.get(), data.get() + floats}); }
 
 std::shared_ptr<const Frozen> FrozenStore::get(const Prelude& prelude,
-                                               const std::vector<Input>& inputs,
+                                               const std::vector<TypedInput>& inputs,
                                                const Kernels& kernels, int threads) {
   constexpr std::size_t kMostKept = 32;
   const std::vector<int>& sources = prelude.constants_.sources;
@@ -147,7 +153,7 @@ std::shared_ptr<const Frozen> FrozenStore::get(const Prelude& prelude,
 }
 
 // Those without a recipe have a plan of their own, which is so the same whatever is kept already.
-void FrozenStore::compute(const Prelude& prelude, const std::vector<Input>& inputs,
+void FrozenStore::compute(const Prelude& prelude, const std::vector<TypedInput>& inputs,
                           const Kernels& kernels, int threads, Frozen& made) {
   const ir::Graph& graph = prelude.constants_.graph;
   std::erase_if(by_recipe_, [](const auto& each) { return each.second.expired(); });
@@ -162,17 +168,19 @@ void FrozenStore::compute(const Prelude& prelude, const std::vector<Input>& inpu
     auto& own =
         made.constants.emplace_back(found != by_recipe_.end() ? found->second.lock() : nullptr);
     if (own) continue;
-    own = std::make_shared<Constant>(element_count(graph[graph.outputs()[output]].shape), packed_);
+    const Node& result = graph[graph.outputs()[output]];
+    own =
+        std::make_shared<Constant>(floats_for(element_count(result.shape), result.dtype), packed_);
     missing[text.empty() ? 1 : 0].push_back(output);
   }
   for (const std::vector<int>& outputs : missing) {
     if (outputs.empty()) continue;
     const auto [some, sources] = rewrite::needed_for(prelude.constants_, outputs);
     std::vector<Shape> strides;
-    std::vector<float*> buffers;
+    std::vector<void*> buffers;
     for (const int source : sources) {
       strides.push_back(inputs[source].strides);
-      buffers.push_back(const_cast<float*>(inputs[source].data));  // No plan writes to a source.
+      buffers.push_back(const_cast<void*>(inputs[source].data));  // No plan writes to a source.
     }
     for (const Id id : some.outputs()) strides.push_back(dense_strides(some[id].shape));
     for (const int output : outputs) buffers.push_back(made.constants[output]->data.get());

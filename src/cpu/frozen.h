@@ -61,12 +61,12 @@ struct Frozen {
 class FrozenStore {
  public:
   // Runs the prelude on these inputs, unless it has done so.
-  std::shared_ptr<const Frozen> get(const Prelude& prelude, const std::vector<Input>& inputs,
+  std::shared_ptr<const Frozen> get(const Prelude& prelude, const std::vector<TypedInput>& inputs,
                                     const Kernels& kernels, int threads);
 
  private:
-  void compute(const Prelude& prelude, const std::vector<Input>& inputs, const Kernels& kernels,
-               int threads, Frozen& made);
+  void compute(const Prelude& prelude, const std::vector<TypedInput>& inputs,
+               const Kernels& kernels, int threads, Frozen& made);
 
   std::mutex mutex_;
   std::list<std::shared_ptr<const Frozen>> kept_;  // Latest first.

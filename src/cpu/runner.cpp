@@ -9,12 +9,12 @@
 namespace tailfuse::cpu {
 namespace {
 
-bool meets(const Input& input, rewrite::Condition condition) {
+bool meets(const TypedInput& input, rewrite::Condition condition) {
   const rewrite::Interval interval = rewrite::interval_of(condition);
   Shape index(input.shape.size());
   do {
-    const float value =
-        input.data[std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0})];
+    const float value = static_cast<const float*>(input.data)[std::inner_product(
+        index.begin(), index.end(), input.strides.begin(), Index{0})];
     if (!interval.contains(value)) return false;
   } while (advance(index, input.shape));
   return true;
@@ -43,7 +43,9 @@ class Parts {
   }
 
  private:
-  void move(int i, Index rows) { own_[i].data = whole_[i].data + rows * own_[i].strides[0]; }
+  void move(int i, Index rows) {
+    own_[i].data = advanced(whole_[i].data, rows * own_[i].strides[0], own_[i].dtype);
+  }
 
   const std::vector<View>& whole_;
   std::vector<View> own_;
@@ -78,13 +80,13 @@ Runner::Runner(const Family& family, BatchPart served, int cores, bool may_split
 }
 
 // Empty outputs need no work, and the rewritten graph does not have them.
-Runner::Key Runner::key_of(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                           int threads) const {
+Runner::Key Runner::key_of(const std::vector<TypedInput>& inputs,
+                           const std::vector<TypedOutput>& outputs, int threads) const {
   Key key{.strides = {}, .threads = threads};
   key.strides.reserve(kMaxRank * (inputs.size() + outputs.size()));
   const auto end = std::back_inserter(key.strides);
-  for (const Input& input : inputs) std::ranges::copy(input.strides, end);
-  for (const Output& output : outputs) {
+  for (const TypedInput& input : inputs) std::ranges::copy(input.strides, end);
+  for (const TypedOutput& output : outputs) {
     if (element_count(output.shape) > 0) std::ranges::copy(output.strides, end);
   }
   key.guards_hold = std::ranges::all_of(guarded_->guards, [&](const rewrite::Guard& guard) {
@@ -137,24 +139,24 @@ std::shared_ptr<const Runner::Planned> Runner::planned(const Key& key) const {
 }
 
 // Returns false if the probe has failed, or the folds are over budget.
-bool Runner::attempt(const Key& key, const std::vector<Input>& inputs,
-                     const std::vector<Output>& outputs, const ForkSafe<FrozenStore>* store,
+bool Runner::attempt(const Key& key, const std::vector<TypedInput>& inputs,
+                     const std::vector<TypedOutput>& outputs, const ForkSafe<FrozenStore>* store,
                      Stopwatch::Lane timing) const {
   // Until the end, as an executable's tables and the packed weights have locks too.
   const auto kept = plans_.use();
   const auto weights = store != nullptr ? std::optional(store->use()) : std::nullopt;
   const std::shared_ptr<const Planned> plan = planned(key);
   const Rewritten& chosen = *plan->rewritten;
-  std::vector<float*> buffers;
+  std::vector<void*> buffers;
   buffers.reserve(chosen.graph.sources().size() + outputs.size() + 1);
-  for (const Input& input : inputs)
-    buffers.push_back(const_cast<float*>(input.data));  // No plan writes to a source.
+  for (const TypedInput& input : inputs)
+    buffers.push_back(const_cast<void*>(input.data));  // No plan writes to a source.
   std::shared_ptr<const Frozen> frozen;
   if (weights) {
     frozen = (*weights)->get(chosen.prelude, inputs, family_.kernels, key.threads);
     for (const auto& constant : frozen->constants) buffers.push_back(constant->data.get());
   }
-  for (const Output& output : outputs) {
+  for (const TypedOutput& output : outputs) {
     if (element_count(output.shape) > 0) buffers.push_back(output.data);
   }
   float probe = 0;
@@ -165,8 +167,8 @@ bool Runner::attempt(const Key& key, const std::vector<Input>& inputs,
   return std::isfinite(probe) && report.folds_hold;
 }
 
-void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
-                 const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
+void Runner::run(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
+                 int threads, const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
   if (rest_) {
     const ir::Ends& own = rest_->ends_;
     rest_->run(Parts(inputs, own.sources).last(), Parts(outputs, own.outputs).last(), threads,
@@ -175,7 +177,7 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
   if (part_) {
     const ir::Ends& own = part_->ends_;
     // A network has hundreds of inputs, so each worker copies their shapes only once.
-    std::vector<std::optional<Parts<Input>>> by_worker(thread_count(threads));
+    std::vector<std::optional<Parts<TypedInput>>> by_worker(thread_count(threads));
     parallel_for(parts_, length(by_worker), [&](Index index, int worker) {
       auto& given = by_worker[worker];
       if (!given) given.emplace(inputs, own.sources);
@@ -194,8 +196,8 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
   attempt(key, inputs, outputs, frozen, timing);
 }
 
-std::string Runner::explain(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                            int threads) const {
+std::string Runner::explain(const std::vector<TypedInput>& inputs,
+                            const std::vector<TypedOutput>& outputs, int threads) const {
   threads = thread_count(threads);
   std::string text = concat("kernels: ", family_.kernels.name, " on ", threads,
                             threads == 1 ? " thread\n" : " threads\n");
@@ -207,8 +209,8 @@ std::string Runner::explain(const std::vector<Input>& inputs, const std::vector<
                 rest_->explain_part(inputs, outputs, threads));
 }
 
-std::string Runner::explain_part(const std::vector<Input>& inputs,
-                                 const std::vector<Output>& outputs, int threads) const {
+std::string Runner::explain_part(const std::vector<TypedInput>& inputs,
+                                 const std::vector<TypedOutput>& outputs, int threads) const {
   const Key key = key_of(Parts(inputs, ends_.sources).at(0), outputs, threads);
   const auto kept = plans_.use();
   const auto plan = planned(key);

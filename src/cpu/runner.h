@@ -16,11 +16,11 @@ class Runner {
   // the sizes.
   Runner(const Family& family, BatchPart served, int cores, bool may_split);
 
-  void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs, int threads,
-           const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing = {}) const;
+  void run(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
+           int threads, const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing = {}) const;
   // An input without data is taken to pass its guards.
-  std::string explain(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                      int threads) const;
+  std::string explain(const std::vector<TypedInput>& inputs,
+                      const std::vector<TypedOutput>& outputs, int threads) const;
   const ir::Ends& ends() const { return ends_; }
   bool serves(const BatchPart& part, int cores) const { return part == served_ && cores == cores_; }
 
@@ -40,14 +40,15 @@ class Runner {
     Executable executable;
   };
 
-  Key key_of(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+  Key key_of(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
              int threads) const;
-  std::string explain_part(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                           int threads) const;
+  std::string explain_part(const std::vector<TypedInput>& inputs,
+                           const std::vector<TypedOutput>& outputs, int threads) const;
   std::vector<Shape> strides_of(const Key& key, const Rewritten& rewritten) const;
   std::shared_ptr<const Planned> planned(const Key& key) const;
-  bool attempt(const Key& key, const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-               const ForkSafe<FrozenStore>* store, Stopwatch::Lane timing) const;
+  bool attempt(const Key& key, const std::vector<TypedInput>& inputs,
+               const std::vector<TypedOutput>& outputs, const ForkSafe<FrozenStore>* store,
+               Stopwatch::Lane timing) const;
 
   const Family& family_;
   int cores_;

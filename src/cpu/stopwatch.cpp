@@ -14,7 +14,7 @@ double bytes_in_memory(const Schedule& plan, Id id, const std::vector<Sliding>& 
       extent = std::min(extent, read_by[axis].output * read_by[axis].kernel);
     floats *= plan.placements[id].strides[axis] == 0 ? 1 : real(extent);
   }
-  return floats * sizeof(float);
+  return floats * real(about(plan.graph[id].dtype).bytes);
 }
 
 StageProfile summarise(const Schedule& plan, const Stage& stage) {
@@ -35,6 +35,13 @@ StageProfile summarise(const Schedule& plan, const Stage& stage) {
     entry.algorithm = stage.method().describe(stage);
     entry.flops = ir::flops(graph, product);
     entry.bytes += bytes_in_memory(plan, product.operands[1]);
+  }
+  if (const Node& last = graph[stage.steps.back().node]; last.op == Op::attend) {
+    entry.algorithm = describe_attention(last);
+    entry.flops = ir::flops(graph, last);
+  } else if (ir::first_indices(last.op) == 1) {  // It reads only what it picks.
+    entry.bytes +=
+        bytes_in_memory(plan, stage.steps.back().node) - bytes_in_memory(plan, last.operands[0]);
   }
   std::vector<std::string_view> ops;
   std::set<Id> origins;

@@ -1,12 +1,14 @@
 #include "cuda/blueprint.h"
 
 #include "cuda/codegen/sources.h"
+#include "ir/text_form.h"
 
 namespace tailfuse::cuda {
 
 std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
                                              const std::map<std::string, bool>& forced,
                                              const Policy& policy) {
+  require(ir::least_version(graph) < 3, "the graph has ops or types that CUDA lacks");
   // On registers these save an instruction for each value, which is less than a guard costs.
   std::map<std::string, bool> worthwhile = forced;
   worthwhile.insert(

@@ -165,7 +165,7 @@ std::vector<double> StageCheck::expected(const std::vector<Sample>& samples) con
   std::vector<Input> inputs;
   inputs.reserve(sources_.size());
   for (const HostCopy& source : sources_) inputs.push_back(source.view);
-  reference::Evaluator evaluator(graph_, inputs);
+  reference::Evaluator evaluator(graph_, typed(inputs));
   std::vector<double> values;
   values.reserve(samples.size());
   for (const Sample& sample : samples)

@@ -6,27 +6,29 @@ namespace tailfuse::cuda {
 namespace {
 
 // Empty outputs need no work, and the rewritten graph does not have them.
-std::vector<Input> all_tensors(std::vector<Input> inputs, const std::vector<Output>& outputs) {
-  for (const Output& output : outputs) {
+std::vector<TypedInput> all_tensors(std::vector<TypedInput> inputs,
+                                    const std::vector<TypedOutput>& outputs) {
+  for (const TypedOutput& output : outputs) {
     if (element_count(output.shape) > 0)
-      inputs.push_back({output.data, output.shape, output.strides});
+      inputs.push_back({output.data, output.dtype, output.shape, output.strides});
   }
   return inputs;
 }
 
-std::vector<Shape> strides_of(const std::vector<Input>& tensors) {
+std::vector<Shape> strides_of(const std::vector<TypedInput>& tensors) {
   std::vector<Shape> strides;
   strides.reserve(tensors.size());
-  for (const auto& [data, shape, given] : tensors)
+  for (const auto& [data, dtype, shape, given] : tensors)
     strides.push_back(broadcast_strides(shape, given.empty() ? dense_strides(shape) : given));
   return strides;
 }
 
-std::vector<float*> addresses_of(const std::vector<Input>& tensors) {
+std::vector<float*> addresses_of(const std::vector<TypedInput>& tensors) {
   std::vector<float*> addresses;
   addresses.reserve(tensors.size());
-  for (const Input& tensor : tensors)
-    addresses.push_back(const_cast<float*>(tensor.data));  // No plan writes to a source.
+  for (const TypedInput& tensor : tensors)
+    addresses.push_back(
+        static_cast<float*>(const_cast<void*>(tensor.data)));  // No plan writes to a source.
   return addresses;
 }
 
@@ -56,9 +58,9 @@ Runner::Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrit
     policy_.core = std::min(policy_.core, core_named(limit, kVariable));
 }
 
-void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+void Runner::run(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
                  const CudaOptions& options, WeightStore* frozen) const {
-  const std::vector<Input> tensors = all_tensors(inputs, outputs);
+  const std::vector<TypedInput> tensors = all_tensors(inputs, outputs);
   if (tensors.size() == inputs.size()) return;
   const Context context(common_device(inputs, outputs));
   const Call call{context, options, addresses_of(tensors), frozen};
@@ -74,24 +76,25 @@ void Runner::run(const std::vector<Input>& inputs, const std::vector<Output>& ou
   }
 }
 
-Route Runner::route(const std::vector<Input>& inputs, const std::vector<Output>& outputs) const {
-  const std::vector<Input> tensors = all_tensors(inputs, outputs);
+Route Runner::route(const std::vector<TypedInput>& inputs,
+                    const std::vector<TypedOutput>& outputs) const {
+  const std::vector<TypedInput> tensors = all_tensors(inputs, outputs);
   const int device = common_device(inputs, outputs);
   const Context context(device);
   const Key key{context.id(), strides_of(tensors), misaligned_among(addresses_of(tensors))};
   return {device, key.context, key.misaligned, executable(context, key, false)};
 }
 
-Blueprint Runner::blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                            const Target& target) const {
-  const std::vector<Input> tensors = all_tensors(inputs, outputs);
+Blueprint Runner::blueprint(const std::vector<TypedInput>& inputs,
+                            const std::vector<TypedOutput>& outputs, const Target& target) const {
+  const std::vector<TypedInput> tensors = all_tensors(inputs, outputs);
   Policy policy = policy_;
   policy.misaligned = misaligned_among(addresses_of(tensors));
   return {rewritten_, strides_of(tensors), target, policy};
 }
 
-int Runner::common_device(const std::vector<Input>& inputs,
-                          const std::vector<Output>& outputs) const {
+int Runner::common_device(const std::vector<TypedInput>& inputs,
+                          const std::vector<TypedOutput>& outputs) const {
   int common = -1;
   const auto visit = [&](const char* role, const std::vector<Id>& ids, const auto& tensors) {
     for (int i = 0; i < length(tensors); ++i) {

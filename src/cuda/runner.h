@@ -24,15 +24,15 @@ class Runner {
   Runner(const ir::Graph& graph, const std::map<std::string, bool>& rewrites, const Policy& policy);
 
   // The tensors fit the graph, and have explicit strides.
-  void run(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
+  void run(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
            const CudaOptions& options, WeightStore* frozen) const;
 
   // For a call that has run, and none of whose tensors is empty.
-  Route route(const std::vector<Input>& inputs, const std::vector<Output>& outputs) const;
+  Route route(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs) const;
 
   // What would run on such a GPU. The tensors are not read, and they may omit strides.
-  Blueprint blueprint(const std::vector<Input>& inputs, const std::vector<Output>& outputs,
-                      const Target& target) const;
+  Blueprint blueprint(const std::vector<TypedInput>& inputs,
+                      const std::vector<TypedOutput>& outputs, const Target& target) const;
   const std::vector<rewrite::Result>& rewritten() const { return rewritten_; }
 
  private:
@@ -44,7 +44,8 @@ class Runner {
     bool operator==(const Key&) const = default;
   };
 
-  int common_device(const std::vector<Input>& inputs, const std::vector<Output>& outputs) const;
+  int common_device(const std::vector<TypedInput>& inputs,
+                    const std::vector<TypedOutput>& outputs) const;
   std::shared_ptr<const Executable> executable(const Context& context, const Key& key,
                                                bool demote) const;
 

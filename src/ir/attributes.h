@@ -23,6 +23,13 @@ struct TracedAttributes {
   Sizes before{};
   Sizes after{};
   double fill = 0;
+  Dtype dtype = Dtype::float32;
+  bool causal = false;
+  bool align_corners = false;
+  bool accumulate = false;
+  Sizes diagonal{};
+  Sizes shift{};
+  std::vector<double> scale{};
 
   bool operator==(const TracedAttributes&) const = default;
 };
@@ -46,6 +53,13 @@ void for_each_attribute(Visit visit) {
   visit("keepdim", &Structs::keepdim...);
   visit("ceil_mode", &Structs::ceil_mode...);
   visit("count_include_pad", &Structs::count_include_pad...);
+  visit("dtype", &Structs::dtype...);
+  visit("causal", &Structs::causal...);
+  visit("align_corners", &Structs::align_corners...);
+  visit("accumulate", &Structs::accumulate...);
+  visit("diagonal", &Structs::diagonal...);
+  visit("shift", &Structs::shift...);
+  visit("scale", &Structs::scale...);
 }
 
 }  // namespace tailfuse::ir

@@ -88,8 +88,9 @@ void BasicGraph<Extent>::store_at(Id param, Index offset) {
           " is none");
   require(offset >= 0 && offset <= kMaxElements, "the offset of ", name(param),
           " must be between 0 and 2^48, not ", offset);
-  require(offset % Index{sizeof(float)} == 0, name(param), " is misaligned: its offset ", offset,
-          " is no multiple of 4");
+  const Index bytes = about(nodes_[param]->dtype).bytes;
+  require(offset % bytes == 0, name(param), " is misaligned: its offset ", offset,
+          " is no multiple of ", bytes);
   require(nodes_[param]->formulas.empty(), name(param), " is stored, so its shape must be fixed");
   own(param).offset = offset;
 }
@@ -181,7 +182,24 @@ void Graph::drop_dimensions() {
   }
 }
 
+Id Graph::port_named(const std::string& wanted) const {
+  for (const auto* ids : {&sources(), &outputs()}) {
+    for (const Id id : *ids) {
+      if (name(id) == wanted) return id;
+    }
+  }
+  fail("the model has no input or output named ", wanted);
+}
+
 double flops(const Graph& graph, const Node& node) {
+  const auto count = [](const Node& each) {
+    return static_cast<double>(element_count(each.shape));
+  };
+  if (node.op == Op::matmul) return 2 * count(node) * terms_per_output(graph, node);
+  if (node.op == Op::attention || node.op == Op::attend) {
+    const auto keys = static_cast<double>(graph[node.operands[1]].shape.end()[-2]);
+    return 2 * keys * (count(graph[node.operands[0]]) + count(node));
+  }
   if (node.kind() != Kind::contraction) return 0;
   const Shape& weights = graph[node.operands[1]].shape;
   const Shape& visited = node.op == Op::conv_transpose ? graph[node.operands[0]].shape : node.shape;

@@ -1,4 +1,4 @@
-// The graph IR: nodes in topological order, each one float32 tensor of a known shape. A graph with
+// The graph IR: nodes in topological order, each one tensor of a known type and shape. A graph with
 // dimensions has those shapes at one size of each, and formulas that give it at any others.
 #pragma once
 
@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "ir/attributes.h"
-#include "ir/op.h"
+#include "ir/dtype.h"
+#include "ir/scoring.h"
 
 namespace tailfuse::ir {
 
@@ -53,7 +54,14 @@ struct BasicNode {
   Id origin = -1;  // The node of the user's graph that it stands for, or is a part of.
   std::vector<Entry> formulas{};      // Sizes carry their own.
   std::bitset<kMaxRank> open_axes{};  // After rewriting, those whose extents follow dimensions.
+  Dtype dtype = Dtype::float32;
+  // Tiles hold floats alone. So rewrites let a comparison give 1.0 or 0.0, and `where` take that.
+  bool has_float_mask = false;
+  Scoring scoring{};
 
+  bool is_float() const { return dtype == Dtype::float32; }
+  // Whether it is worked out from operands or attributes, or shows another node.
+  bool is_op() const { return kind() != Kind::source && kind() != Kind::constant; }
   Kind kind() const { return info(op).kind; }
   int rank() const { return length(shape); }
 };
@@ -163,22 +171,30 @@ class Graph : public BasicGraph<Index> {
   void resize(const Shape& sizes);
   // Its shapes stay as they are.
   void drop_dimensions();
+  Id port_named(const std::string& wanted) const;  // A source or an output.
 
   Dimensions dimensions;
 };
 
-// Of a contraction, a multiply-add counting as two. A transposed convolution counts input
-// positions times taps, as KernelBench does.
+// Of a contraction or of attention, a multiply-add counting as two. A transposed convolution counts
+// input positions times taps, as KernelBench does.
 double flops(const Graph& graph, const Node& node);
 
 // The axis of a contraction's result that holds its output channels.
 template <class Extent>
 int channel_axis(const BasicNode<Extent>& product) {
-  return product.op == Op::linear ? product.rank() - 1 : 1;
+  return product.op == Op::linear || product.op == Op::matmul ? product.rank() - 1 : 1;
+}
+
+// Whether it is a contraction whose second operand serves all samples.
+template <class Extent>
+bool has_weights(const BasicNode<Extent>& node) {
+  return node.kind() == Kind::contraction && node.op != Op::matmul;
 }
 
 // The weights that each output channel of a contraction has.
 inline double terms_per_output(const Graph& graph, const Node& product) {
+  if (product.op == Op::matmul) return static_cast<double>(graph[product.operands[0]].shape.back());
   return static_cast<double>(element_count(graph[product.operands[1]].shape)) /
          static_cast<double>(product.shape[channel_axis(product)]);
 }
@@ -187,7 +203,7 @@ inline double terms_per_output(const Graph& graph, const Node& product) {
 // the first one's.
 Graph with_batch(const Graph& graph, Index batch);
 
-// Checks `node` against its operands, spells out its attributes and sets its shape.
+// Checks `node` against its operands, spells out its attributes and sets its type and shape.
 template <class Extent>
 void infer(const BasicGraph<Extent>& graph, BasicNode<Extent>& node);
 

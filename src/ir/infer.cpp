@@ -1,26 +1,15 @@
-#include "ir/graph.h"
+#include "ir/inference.h"
 
 #include <cmath>
-#include <numeric>
 
 namespace tailfuse::ir {
 namespace {
 
-constexpr Index kMaxAttribute = Index{1} << 31;
-
-template <class Extent>
-void check_shape(const std::vector<Extent>& shape) {
-  require(length(shape) <= kMaxRank, "rank ", shape.size(), " exceeds the limit of ", kMaxRank);
-  Index count = 1;
-  for (const Extent& extent : shape) {
-    require(example(extent) >= 0, "shape ", shape, " has a negative extent");
-    count = checked_product(count, std::max<Index>(example(extent), 1));
-  }
+bool is_for_sequences(Op op) {
+  if (info(op).kind == Kind::routine) return op != Op::interpolate;
+  return op == Op::matmul || op == Op::attention || op == Op::triu || op == Op::tril ||
+         op == Op::flip || op == Op::roll;
 }
-
-// At any size.
-bool is_one(Index extent) { return extent == 1; }
-bool is_one(const Size& extent) { return alike(extent, 1); }
 
 // Gives `list` one entry for each spatial axis.
 template <class Extent>
@@ -33,22 +22,25 @@ void spell_out(const char* name, std::vector<Extent>& list, int axes, Index leas
   }
 }
 
-// Each shape makes its checks again, so with sizes these require nothing. Only what decides a
-// result's formula does.
+// For the ops of convolutional networks.
 template <class Extent>
-class Inference {
-  using Extents = std::vector<Extent>;
+class LayerInference : Inference<Extent> {
+  using Base = Inference<Extent>;
+  using Base::at_, Base::graph_, Base::node_;
+  using Base::name, Base::operand, Base::pause, Base::reduce, Base::resolve_axes;
+  using typename Base::Extents;
 
  public:
-  Inference(const BasicGraph<Extent>& graph, BasicNode<Extent>& node)
-      : graph_(graph), node_(node), at_(node.attributes) {}
+  using Base::Base;
 
   Extents shape() {
     check_operands();
+    infer_type(graph_, node_);
     if (node_.kind() == Kind::source) return at_.shape;
     if (node_.kind() == Kind::constant) return {};
-    if (node_.kind() == Kind::map) return broadcast();
+    if (node_.kind() == Kind::map) return this->broadcast_from(0);
     if (node_.op == Op::reshape) return reshape();
+    if (is_for_sequences(node_.op)) return sequence_shape(graph_, node_);
     const auto paused = pause();
     if (node_.kind() == Kind::reduce) return reduce();
     if (node_.kind() == Kind::gather) return node_.op == Op::upsample ? upsample() : pad();
@@ -73,6 +65,14 @@ class Inference {
       case Op::adaptive_avg_pool:
       case Op::adaptive_max_pool:
         return adaptive_pool();
+      case Op::upsample_linear:
+      case Op::upsample_cubic:
+        return interpolation();
+      case Op::interpolate: {
+        Extents result = operand(0);
+        result[at_.axes[0]] = at_.shape[0];
+        return result;
+      }
       case Op::span_sum: {
         Extents result = operand(0);
         result[at_.axes[0]] = length(at_.window);
@@ -82,6 +82,7 @@ class Inference {
       case Op::logsumexp:
         return reduce();
       case Op::softmax:
+      case Op::safe_softmax:
       case Op::log_softmax:
         resolve_axes_or_last();
         return operand(0);
@@ -91,23 +92,6 @@ class Inference {
   }
 
  private:
-  // It is looked up only for a message.
-  struct Name {
-    const BasicGraph<Extent>& graph;
-    Id id;
-    friend std::ostream& operator<<(std::ostream& out, const Name& name) {
-      return out << name.graph.name(name.id);
-    }
-  };
-
-  const Extents& operand(int i) const { return graph_[node_.operands[i]].shape; }
-  Name name(int i) const { return {graph_, node_.operands[i]}; }
-
-  std::optional<Trace::Pause> pause() const {
-    if (graph_.trace == nullptr) return std::nullopt;
-    return std::optional<Trace::Pause>(std::in_place, *graph_.trace);
-  }
-
   void check_operands() const {
     const OpInfo& op = info(node_.op);
     const int count = length(node_.operands);
@@ -118,7 +102,8 @@ class Inference {
     }
     const auto numbers =
         std::ranges::count_if(node_.operands, [&](Id id) { return graph_[id].op == Op::constant; });
-    require(numbers == 0 || op.kind == Kind::map, "operands must be tensors, not numbers");
+    require(numbers == 0 || op.kind == Kind::map || node_.op == Op::attend,
+            "operands must be tensors, not numbers");
     require(numbers == 0 || numbers < count, "at least one operand must be a tensor");
   }
 
@@ -129,42 +114,10 @@ class Inference {
     }
   }
 
-  void resolve_axes() {
-    const int rank = length(operand(0));
-    for (auto each = at_.axes.begin(); each != at_.axes.end(); ++each) {
-      const Index axis = *each;
-      require(axis >= -rank && axis < rank, "axis ", axis, " is out of range for ", name(0),
-              " of shape ", operand(0));
-      *each = (axis + rank) % rank;
-      require(std::find(at_.axes.begin(), each, *each) == each, "axis ", axis, " is repeated");
-    }
-  }
-
   void resolve_axes_or_last() {
     if (at_.axes.empty()) at_.axes = {-1};
     resolve_axes();
     std::ranges::sort(at_.axes);
-  }
-
-  Extents broadcast() const {
-    Extents result = operand(0);
-    for (int i = 1; i < length(node_.operands); ++i) {
-      const Extents& shape = operand(i);
-      if (shape.size() > result.size())
-        result.insert(result.begin(), shape.size() - result.size(), 1);
-      for (int back = 1; back <= length(shape); ++back) {
-        const Extent& extent = result[result.size() - back];
-        const Extent& own = shape[shape.size() - back];
-        require(is_one(own) || is_one(extent) || own == extent || own == 1 || extent == 1, name(i),
-                " of shape ", shape, " does not broadcast with ", result);
-      }
-      for (int back = 1; back <= length(shape); ++back) {
-        Extent& extent = result[result.size() - back];
-        const Extent& own = shape[shape.size() - back];
-        if (!is_one(own) && (is_one(extent) || (own != extent && extent == 1))) extent = own;
-      }
-    }
-    return result;
   }
 
   Extents reshape() const {
@@ -382,21 +335,14 @@ class Inference {
 
   Extents adaptive_pool() { return resized(first_pooled_axis("shape", length(at_.shape))); }
 
-  Extents reduce() {
-    const Extents& x = operand(0);
-    if (at_.axes.empty() && at_.groups == 1) {
-      at_.axes.resize(x.size());
-      std::iota(at_.axes.begin(), at_.axes.end(), 0);
-    }
-    resolve_axes();
-    std::ranges::sort(at_.axes);
-    Extents result;
-    for (int axis = 0; axis < length(x); ++axis) {
-      const bool reduced = contains(at_.axes, axis);
-      require(!reduced || x[axis] > 0, "axis ", axis, " of ", name(0), " is empty");
-      if (!reduced || at_.keepdim) result.push_back(reduced ? 1 : x[axis]);
-    }
-    return result;
+  Extents interpolation() {
+    const int count = length(at_.shape);
+    require(at_.scale.empty() || length(at_.scale) == count, "scale has ", at_.scale.size(),
+            " entries, but shape has ", count);
+    for (const double factor : at_.scale)
+      require(std::isnormal(factor) && factor > 0, "scale must be positive and finite, not ",
+              factor);
+    return adaptive_pool();
   }
 
   Extents norm() {
@@ -417,17 +363,13 @@ class Inference {
     expect_from(1, affine);
     return x;
   }
-
-  const BasicGraph<Extent>& graph_;
-  BasicNode<Extent>& node_;
-  decltype(BasicNode<Extent>::attributes)& at_;
 };
 
 }  // namespace
 
 template <class Extent>
 void infer(const BasicGraph<Extent>& graph, BasicNode<Extent>& node) {
-  node.shape = Inference(graph, node).shape();
+  node.shape = LayerInference<Extent>(graph, node).shape();
   check_shape(node.shape);
 }
 

@@ -30,10 +30,25 @@ enum class Kind : std::uint8_t {
   map,
   reduce,
   window,
+  routine,  // It works on whole tensors in memory, and so has no tail.
   composite
 };
 
-enum Flag : std::uint8_t { kRising = 1, kInternal = 2, kGate = 4, kSoftGate = 8 };
+enum Flag : std::uint16_t {
+  kRising = 1,
+  kInternal = 2,
+  kGate = 4,
+  kSoftGate = 8,
+  kJumps = 16,
+  kIntegers = 32,
+  kBools = 64,
+  kNoFloats = 128,
+  kCompares = 256,
+  kFormat3 = 512,
+  kAnyType = kIntegers | kBools,
+  kComparison = kFormat3 | kJumps | kAnyType | kCompares,
+  kBitwise = kFormat3 | kIntegers | kNoFloats
+};
 
 inline constexpr double kVaries = std::numeric_limits<double>::infinity();
 
@@ -49,6 +64,12 @@ struct OpInfo {
   double slope = 1;
 
   bool takes(std::string_view attribute) const;
+  bool has(Flag flag) const { return (flags & flag) == flag; }
+  // Whether users may apply it to floats alone, and get a float for each element.
+  bool maps_floats() const {
+    return kind == Kind::map && (flags & (kInternal | kNoFloats | kCompares)) == 0 &&
+           op != Op::where;
+  }
 };
 
 std::span<const OpInfo> all_ops();
@@ -56,6 +77,19 @@ const OpInfo& info(Op op);
 
 inline bool is_adaptive(Op op) {
   return op == Op::adaptive_avg_pool || op == Op::adaptive_max_pool;
+}
+
+// On integers, a second operand of 0 is then an error.
+inline bool divides(Op op) {
+  return op == Op::floor_divide || op == Op::trunc_divide || op == Op::remainder || op == Op::fmod;
+}
+
+// The position of its first operand that holds indices, or 0 if it has none.
+inline int first_indices(Op op) {
+  if (op == Op::index_put) return 2;
+  const bool reads =
+      op == Op::embedding || op == Op::index_select || op == Op::gather || op == Op::index;
+  return reads ? 1 : 0;
 }
 
 // Finds an op that users may apply: no source, constant or internal op.

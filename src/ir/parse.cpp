@@ -100,7 +100,15 @@ class Tokens {
     if (!value && !accept("false")) fail("expected true or false but found ", quote(token_));
   }
 
-  void read(Shape& list) {
+  void read(Dtype& dtype) {
+    const std::optional<Dtype> found = find_dtype(&DtypeInfo::in_text, token_);
+    if (!found) fail("the element type must be f32, i64, i32, u8 or bool, not ", quote(token_));
+    dtype = *found;
+    next();
+  }
+
+  template <class T>
+  void read(std::vector<T>& list) {
     if (accept("[")) {
       read_list("]", [&] { read(list.emplace_back()); });
     } else {
@@ -263,7 +271,7 @@ class Parser {
 
   Node source(Tokens& tokens) {
     Node node{.op = tokens.next() == "input" ? Op::input : Op::param};
-    if (!tokens.accept("f32")) fail("the element type must be f32, not ", quote(tokens.peek()));
+    tokens.read(node.attributes.dtype);
     tokens.expect("[");
     tokens.read_list("]", [&] { read_entry(tokens, node, &Attributes::shape); });
     if (tokens.accept("~")) node.draw = draw(tokens);

@@ -16,6 +16,13 @@ std::string show(double value) {
 std::string show(bool value) { return value ? "true" : "false"; }
 std::string show(Index value) { return concat(value); }
 std::string show(const Shape& list) { return concat(list); }
+std::string show(Dtype dtype) { return about(dtype).in_text; }
+std::string show(const std::vector<double>& list) {
+  std::vector<std::string> entries;
+  entries.reserve(list.size());
+  for (const double entry : list) entries.push_back(show(entry));
+  return concat("[", join(entries), "]");
+}
 
 bool is_same(const auto& a, const auto& b) { return a == b; }
 bool is_same(double a, double b) { return a == b && std::signbit(a) == std::signbit(b); }
@@ -31,6 +38,8 @@ Attributes without_defaults(const Node& node) {
   drop_if_all(at.padding, 0);
   drop_if_all(at.output_padding, 0);
   drop_if_all(at.dilation, 1);
+  drop_if_all(at.diagonal, 0);
+  if (node.op == Op::embedding) at.axes.clear();
   return at;
 }
 
@@ -52,17 +61,24 @@ std::optional<std::string> with_formulas(const Graph& graph, const Node& node,
 
 }  // namespace
 
+int least_version(const Graph& graph) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is_float() || info(graph[id].op).has(kFormat3)) return 3;
+  }
+  return graph.dimensions.empty() ? 1 : 2;
+}
+
 std::string print_definition(const Graph& graph, Id id) {
   const Node& node = graph[id];
   const std::string_view op = info(node.op).name;
   if (node.kind() == Kind::source) {
     const Draw& draw = node.draw;
-    return concat(
-        op, " f32", with_formulas(graph, node, &Attributes::shape).value_or(show(node.shape)),
-        draw.distribution.empty()
-            ? ""
-            : concat(" ~ ", draw.distribution, "(", show(draw.a), ", ", show(draw.b), ")"),
-        node.offset < 0 ? "" : concat(" @ ", node.offset));
+    return concat(op, " ", show(node.dtype),
+                  with_formulas(graph, node, &Attributes::shape).value_or(show(node.shape)),
+                  draw.distribution.empty() ? ""
+                                            : concat(" ~ ", draw.distribution, "(", show(draw.a),
+                                                     ", ", show(draw.b), ")"),
+                  node.offset < 0 ? "" : concat(" @ ", node.offset));
   }
   std::vector<std::string> arguments;
   arguments.reserve(node.operands.size());
@@ -86,7 +102,7 @@ std::string print_definition(const Graph& graph, Id id) {
 
 std::string print(const Graph& graph) {
   const auto& [names, sizes, requirements] = graph.dimensions;
-  std::string text = concat("tfg ", names.empty() ? 1 : kFormatVersion, "\n");
+  std::string text = concat("tfg ", least_version(graph), "\n");
   if (!graph.weights_file().empty()) text += concat("weights \"", graph.weights_file(), "\"\n");
   for (int i = 0; i < length(names); ++i) text += concat("dim ", names[i], " = ", sizes[i], "\n");
   for (const Requirement& each : requirements) text += concat("require ", each.text(names), "\n");

@@ -9,8 +9,11 @@
 
 namespace tailfuse::ir {
 
-// A graph without dimensions is written as version 1, which every release reads.
-inline constexpr int kFormatVersion = 2;
+inline constexpr int kFormatVersion = 3;
+
+// The first that has all which the graph uses. It is written as that, so that older releases read
+// it.
+int least_version(const Graph& graph);
 
 Graph parse(std::string_view text, std::string_view source);
 // Whole numbers and dimensions, with + - * // % and brackets. `find` gives a name's dimension.

@@ -12,7 +12,10 @@ BasicNode<To> without_sizes(const BasicNode<From>& node) {
           .draw = node.draw,
           .offset = node.offset,
           .folding = node.folding,
-          .origin = node.origin};
+          .origin = node.origin,
+          .dtype = node.dtype,
+          .has_float_mask = node.has_float_mask,
+          .scoring = node.scoring};
 }
 
 template <class Extent, class Other>
@@ -92,7 +95,7 @@ bool follows_dimensions(const TracedNode& node) {
     return !std::ranges::all_of(list, &Size::is_constant);
   };
   return varies(at.shape) || varies(at.start) || varies(at.before) || varies(at.after) ||
-         !at.groups.is_constant();
+         varies(at.diagonal) || varies(at.shift) || !at.groups.is_constant();
 }
 
 }  // namespace tailfuse::ir

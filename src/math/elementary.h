@@ -1,8 +1,9 @@
 // exp, log and their relatives, for any lane type V.
 //
 // V converts from float and has + - * /, comparisons, select and square_root; smaller(a, b) and
-// larger(a, b), which return b where either is NaN; with_nan(mask, v); and V::Bits, an unsigned
-// 32-bit lane type reached by to_bits and V::from_bits.
+// larger(a, b), which return b where either is NaN; with_nan(mask, v); sine, cosine, power and
+// modulo, which need more than float32 inside; and V::Bits, an unsigned 32-bit lane type reached by
+// to_bits and V::from_bits.
 //
 // tests/math holds each to its stated error on a sweep of all of float32, with and without FMA.
 // The polynomials are weighted minimax fits.
@@ -35,6 +36,12 @@ TAILFUSE_INLINE V polynomial(V x, float c, Rest... rest) {
 template <class V>
 TAILFUSE_INLINE V abs(V x) {
   return V::from_bits(to_bits(x) & 0x7FFFFFFFU);
+}
+
+// The size of one, with the sign of the other.
+template <class V>
+TAILFUSE_INLINE V with_sign(V size, V like) {
+  return V::from_bits(to_bits(abs(size)) | (to_bits(like) & 0x80000000U));
 }
 
 // Limits x to [low, high]; NaN stays NaN.

@@ -21,6 +21,27 @@ template <class V> TAILFUSE_INLINE V clamp(V x, V low, V high) { return minimum(
 template <class V> TAILFUSE_INLINE V leaky_relu(V x, V slope) { return select(x > 0.0f, x, x * slope); }
 template <class V> TAILFUSE_INLINE V threshold(V x, V limit, V value) { return select(larger(limit, x) == limit, value, x); }
 template <class V> TAILFUSE_INLINE V hardshrink(V x, V limit) { return select(larger(limit, math::abs(x)) == limit, V(0.0f), x); }
+template <class V> TAILFUSE_INLINE V sign(V x) { return select(x > 0.0f, V(1.0f), select(x < 0.0f, V(-1.0f), V(0.0f))); }
+template <class V> TAILFUSE_INLINE V fmod(V x, V y) { return modulo(x, y); }
+
+// Among floats, true is 1 and false is 0.
+template <class V> TAILFUSE_INLINE V equal(V x, V y) { return select(x == y, V(1.0f), V(0.0f)); }
+template <class V> TAILFUSE_INLINE V not_equal(V x, V y) { return select(x == y, V(0.0f), V(1.0f)); }
+template <class V> TAILFUSE_INLINE V less(V x, V y) { return select(x < y, V(1.0f), V(0.0f)); }
+template <class V> TAILFUSE_INLINE V less_equal(V x, V y) { return select(x <= y, V(1.0f), V(0.0f)); }
+template <class V> TAILFUSE_INLINE V greater(V x, V y) { return less(y, x); }
+template <class V> TAILFUSE_INLINE V greater_equal(V x, V y) { return less_equal(y, x); }
+template <class V> TAILFUSE_INLINE V where(V mask, V x, V y) { return select(mask == 0.0f, y, x); }
+
+// Error: 2 ulp.
+template <class V> TAILFUSE_INLINE V sin(V x) { return sine(x); }
+template <class V> TAILFUSE_INLINE V cos(V x) { return cosine(x); }
+
+// Error: 4 ulp.
+template <class V> TAILFUSE_INLINE V tan(V x) { return sine(x) / cosine(x); }
+
+// Error: 1 ulp.
+template <class V> TAILFUSE_INLINE V pow(V x, V y) { return power(x, y); }
 
 // Error: 1.5 ulp.
 template <class V> TAILFUSE_INLINE V rsqrt(V x) { return 1.0f / square_root(x); }
@@ -33,6 +54,85 @@ template <class V> TAILFUSE_INLINE V sub_mul(V x, V shift, V scale) { return (x 
 using math::abs;
 using math::exp;
 using math::log;
+
+// Halves go to the even neighbour. From 2^23 on, every float is whole.
+template <class V>
+TAILFUSE_INLINE V round(V x) {
+  constexpr float kWhole = 8388608.0f;
+  return select(abs(x) < kWhole, with_sign((abs(x) + kWhole) - kWhole, x), x);
+}
+
+template <class V>
+TAILFUSE_INLINE V floor(V x) {
+  const V nearest = round(x);
+  return select(nearest > x, nearest - 1.0f, nearest);
+}
+
+template <class V>
+TAILFUSE_INLINE V ceil(V x) {
+  return -floor(-x);
+}
+
+template <class V>
+TAILFUSE_INLINE V trunc(V x) {
+  return with_sign(floor(abs(x)), x);
+}
+
+// It has the sign of y.
+template <class V>
+TAILFUSE_INLINE V remainder(V x, V y) {
+  const V rest = modulo(x, y);
+  return select(sign(rest) * sign(y) < 0.0f, rest + y, rest);
+}
+
+// The quotient is rounded to a float first. Error: 1 ulp for y = 1.
+template <class V>
+TAILFUSE_INLINE V trunc_divide(V x, V y) {
+  return trunc(x / y);
+}
+
+// The quotient that goes with `remainder`. Error: 1 ulp for y = 1.
+template <class V>
+TAILFUSE_INLINE V floor_divide(V x, V y) {
+  const V rest = modulo(x, y);
+  const V whole = round((x - rest) / y) - less(sign(rest) * sign(y), V(0.0f));
+  return select(y == 0.0f, x / y, whole);
+}
+
+// Error: 2.5 ulp.
+template <class V>
+TAILFUSE_INLINE V log1p(V x) {
+  return select(abs(x) < 0.5f, detail::log1p_near_zero(x), log(x + 1.0f));
+}
+
+// Error: 4 ulp.
+template <class V>
+TAILFUSE_INLINE V expm1(V x) {
+  return select(x < 1.0f, bounded_expm1(x, 1.0f), exp(x) - 1.0f);
+}
+
+// About 0, 1 or Inf, the series needs arguments up to tan(pi / 8). Error: 3 ulp.
+template <class V>
+TAILFUSE_INLINE V atan(V x) {
+  const V size = abs(x);
+  const auto is_small = size < 0.41421356f;
+  const auto is_large = size > 2.41421356f;
+  const V r = select(is_small, size, select(is_large, V(-1.0f), size - 1.0f)) /
+              select(is_small, V(1.0f), select(is_large, size, size + 1.0f));
+  const V rest = polynomial(r * r, -1.0f / 3, 1.0f / 5, -1.0f / 7, 1.0f / 9, -1.0f / 11, 1.0f / 13,
+                            -1.0f / 15, 1.0f / 17);
+  const V centre = select(is_small, V(0.0f), select(is_large, V(1.57079633f), V(0.785398163f)));
+  return with_sign(centre + (r * r * rest * r + r), x);
+}
+
+// Near 0 it is the series. Error: 5 ulp.
+template <class V>
+TAILFUSE_INLINE V erf(V x) {
+  const V series = polynomial(x * x, 1.12837917f, -0.376126389f, 0.112837917f, -0.0268661706f,
+                              0.00522397763f, -0.000854832702f, 0.00012055333f);
+  const V far = 1.0f - normal_cdf(abs(x) * -1.41421356f) * 2.0f;
+  return select(abs(x) > 0.6f, with_sign(far, x), x * series);
+}
 
 // Error: 2 ulp.
 template <class V>

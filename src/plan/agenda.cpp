@@ -10,7 +10,8 @@ Agenda::Agenda(const ir::Graph& graph, const std::vector<Id>& also_passive)
   }
   for (const Id id : also_passive) passive_[id] = true;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].operands.empty()) finish(id);
+    if (!graph[id].is_op()) finish(id);
+    if (graph[id].is_op() && graph[id].operands.empty()) ready_.emplace(1, id);
   }
 }
 

@@ -85,7 +85,8 @@ class Boundary {
     // Backwards, so that the widest of several joins of the same values comes first.
     for (Id id = old_.size() - 1; id >= 0; --id) {
       if (old_[id].kind() == Kind::join) place_join(id);
-      if (is_shuffle(id) && homes_[old_.view_root(id)].buffer < 0) claim(id, new_workspace(id));
+      if ((is_shuffle(id) || merges_heads(id)) && homes_[old_.view_root(id)].buffer < 0)
+        claim(id, new_workspace(id));
     }
     for (Id id = 0; id < old_.size(); ++id) moved_[id] = copy_node(id);
     for (int i = 0; i < length(old_.outputs()); ++i)
@@ -99,7 +100,9 @@ class Boundary {
     const Node& node = old_[id];
     if (node.op == Op::conv || node.op == Op::conv_transpose) return true;
     if (node.kind() == Kind::view && node.op != Op::slice) return is_shuffle(id);
-    return node.op != Op::linear &&
+    if (node.kind() == Kind::routine && node.op != Op::interpolate && node.op != Op::cast)
+      return false;
+    return node.kind() != Kind::contraction &&
            std::ranges::any_of(node.operands, [&](Id operand) { return channels_last_[operand]; });
   }
 
@@ -119,12 +122,22 @@ class Boundary {
            std::equal(root.shape.rbegin(), root.shape.rend() - 2, split->shape.rbegin());
   }
 
+  // Whether the node reshapes a permute of attention's result, which nothing else reads.
+  bool merges_heads(Id id) const {
+    if (old_[id].op != Op::reshape || old_[old_[id].operands[0]].op != Op::permute) return false;
+    for (; old_[id].op == Op::reshape || old_[id].op == Op::permute; id = old_[id].operands[0]) {
+      if (uses_[old_[id].operands[0]] != 1) return false;
+    }
+    return old_[id].op == Op::attend || old_[id].op == Op::matmul;
+  }
+
   Shape preferred_strides(Id id) const {
     return dense_strides(old_[id].shape, channels_last_[id] ? 1 : -1);
   }
 
   Placement new_workspace(Id id) {
-    plan_.workspaces.push_back({.floats = element_count(old_[id].shape)});
+    plan_.workspaces.push_back(
+        {.floats = floats_for(element_count(old_[id].shape), old_[id].dtype)});
     return {plan_.first_workspace + length(plan_.workspaces) - 1, preferred_strides(id)};
   }
 

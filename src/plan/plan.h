@@ -5,7 +5,8 @@
 
 namespace tailfuse::plan {
 
-// Buffers are numbered: the graph's sources, its outputs, then the workspaces.
+// Buffers are numbered: the graph's sources, its outputs, then the workspaces. Strides and offsets
+// count elements.
 struct Placement {
   int buffer = -1;
   Shape strides{};

@@ -55,7 +55,8 @@ void assign_workspaces(Plan& plan, const std::vector<Traffic>& stages) {
       buffer = plan.first_workspace + length(plan.workspaces);
       Shape shape = graph[write.node].shape;
       if (const Index spare = plan.placements[write.node].spare_channels) shape[1] += spare;
-      plan.workspaces.push_back({.floats = element_count(shape)});
+      plan.workspaces.push_back(
+          {.floats = floats_for(element_count(shape), graph[write.node].dtype)});
     }
     for (const Traffic::Write& write : stages[s].writes)
       finish_in_place(plan, write, s, last_stage);

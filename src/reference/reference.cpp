@@ -14,21 +14,6 @@ using Values = std::vector<double>;
 constexpr Index kRememberedPerNode = Index{1} << 20;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Index position_of(const Shape& index, const Shape& shape) {
-  Index position = 0;
-  for (int axis = 0; axis < length(shape); ++axis) position = position * shape[axis] + index[axis];
-  return position;
-}
-
-Shape index_of(Index position, const Shape& shape) {
-  Shape index(shape.size());
-  for (int axis = length(shape) - 1; axis >= 0; --axis) {
-    index[axis] = position % shape[axis];
-    position /= shape[axis];
-  }
-  return index;
-}
-
 double sum(const Values& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 double mean(const Values& values) { return sum(values) / static_cast<double>(values.size()); }
 
@@ -58,18 +43,38 @@ Index tap_source(const Node& node, int axis, Index out, Index tap) {
 
 }  // namespace
 
-Evaluator::Evaluator(const ir::Graph& graph, std::vector<Input> inputs, bool rounds)
+Index position_of(const Shape& index, const Shape& shape) {
+  Index position = 0;
+  for (int axis = 0; axis < length(shape); ++axis) position = position * shape[axis] + index[axis];
+  return position;
+}
+
+Shape index_of(Index position, const Shape& shape) {
+  Shape index(shape.size());
+  for (int axis = length(shape) - 1; axis >= 0; --axis) {
+    index[axis] = position % shape[axis];
+    position /= shape[axis];
+  }
+  return index;
+}
+
+Evaluator::Evaluator(const ir::Graph& graph, std::vector<TypedInput> inputs, bool rounds)
     : graph_(graph), rounds_(rounds), remembered_(graph.size()), statistics_(graph.size()) {
   for (int i = 0; i < length(inputs); ++i) inputs_[graph.sources()[i]] = std::move(inputs[i]);
 }
 
-double Evaluator::at(Id id, Index position) {
-  const Node& node = graph_[id];
-  if (node.kind() == Kind::source) return compute(id, index_of(position, node.shape));
+Evaluator::Remembered& Evaluator::entry_for(Id id, Index position) {
   auto& remembered = remembered_[id];
   if (remembered.empty())
-    remembered.resize(std::min(element_count(node.shape), kRememberedPerNode));
-  Remembered& entry = remembered[position % length(remembered)];
+    remembered.resize(std::min(element_count(graph_[id].shape), kRememberedPerNode));
+  return remembered[position % length(remembered)];
+}
+
+double Evaluator::at(Id id, Index position) {
+  const Node& node = graph_[id];
+  if (!node.is_float()) return static_cast<double>(whole(id, position));
+  if (node.kind() == Kind::source) return compute(id, index_of(position, node.shape));
+  Remembered& entry = entry_for(id, position);
   if (entry.position != position)
     entry = {position, kept(compute(id, index_of(position, node.shape)))};
   return entry.value;
@@ -83,10 +88,11 @@ Values Evaluator::all(Id id) {
 
 double Evaluator::read(Id id, const Shape& index) {
   const Node& node = graph_[id];
-  if (node.op != Op::input && node.op != Op::param) return at(id, position_of(index, node.shape));
-  const Input& input = inputs_.at(id);
-  return input
-      .data[std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0})];
+  if (node.kind() != Kind::source || !node.is_float())
+    return at(id, position_of(index, node.shape));
+  const TypedInput& input = inputs_.at(id);
+  return static_cast<const float*>(
+      input.data)[std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0})];
 }
 
 Values Evaluator::gather(Id id, Shape first, const Shape& extents) {
@@ -105,32 +111,27 @@ double Evaluator::compute(Id id, const Shape& index) {
   if (node.kind() == Kind::source) return read(id, index);
   if (node.kind() == Kind::map) return map(node, index);
   if (node.kind() == Kind::gather) return moved(node, index);
+  if (const auto from = picked(node, index))
+    return from->node < 0 ? 0 : read(from->node, from->index);
   switch (node.op) {
     case Op::constant:
       return node.value;
-    case Op::reshape:
-      return at(node.operands[0], position_of(index, node.shape));
-    case Op::permute: {
-      Shape source(index.size());
-      for (int axis = 0; axis < node.rank(); ++axis)
-        source[node.attributes.axes[axis]] = index[axis];
-      return read(node.operands[0], source);
+    case Op::full:
+      return node.attributes.fill;
+    case Op::cast:
+      return read(node.operands[0], index);
+    case Op::index_put: {
+      double total = 0;
+      for (const Element& term : put_at(id, index)) total += read(term.node, term.index);
+      return total;
     }
-    case Op::broadcast:
-      return read_broadcast(node.operands[0], index);
-    case Op::slice: {
-      Shape source = node.attributes.start;
-      for (int axis = 0; axis < node.rank(); ++axis)
-        source[axis] += index[axis] * node.attributes.stride[axis];
-      return read(node.operands[0], source);
-    }
-    case Op::concat: {
-      const Index axis = node.attributes.axes[0];
-      Shape source = index;
-      auto part = node.operands.begin();
-      while (source[axis] >= graph_[*part].shape[axis]) source[axis] -= graph_[*part++].shape[axis];
-      return read(*part, source);
-    }
+    case Op::matmul:
+      return matmul(node, index);
+    case Op::attention:
+      return attention(id, index);
+    case Op::upsample_linear:
+    case Op::upsample_cubic:
+      return interpolated(node, index, node.rank() - length(node.attributes.shape));
     case Op::linear:
       return linear(node, index);
     case Op::conv:
@@ -156,12 +157,7 @@ double Evaluator::compute(Id id, const Shape& index) {
   }
 }
 
-double Evaluator::read_broadcast(Id id, const Shape& index) {
-  const Shape& shape = graph_[id].shape;
-  Shape own(index.end() - length(shape), index.end());
-  for (int axis = 0; axis < length(shape); ++axis) own[axis] %= shape[axis];
-  return read(id, own);
-}
+double Evaluator::read_broadcast(Id id, const Shape& index) { return read(id, within(id, index)); }
 
 double Evaluator::map(const Node& node, const Shape& index) {
   std::array<double, 3> x{};
@@ -275,21 +271,16 @@ double Evaluator::span_sum(const Node& node, const Shape& index) {
 }
 
 double Evaluator::reduce(const Node& node, const Shape& index) {
-  Shape extents = graph_[node.operands[0]].shape;
-  Shape first(extents.size());
-  for (int axis = 0, own = 0; axis < length(extents); ++axis) {
-    if (contains(node.attributes.axes, axis)) {
-      own += node.attributes.keepdim ? 1 : 0;
-    } else {
-      first[axis] = index[own++];
-      extents[axis] = 1;
-    }
-  }
+  const auto [first, extents] = combined_box(node, index);
   const Values values = gather(node.operands[0], first, extents);
   const double largest = combine_all(Op::maximum, -kInfinity, values);
   switch (node.op) {
     case Op::sum:
+    case Op::cumsum:
       return sum(values);
+    case Op::prod:
+    case Op::cumprod:
+      return combine_all(Op::mul, 1, values);
     case Op::mean:
       return mean(values);
     case Op::max:

@@ -1,6 +1,7 @@
 #include "rewrite/editor.h"
 
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "rewrite/freeze.h"
@@ -17,7 +18,9 @@ std::size_t hash(const Node& node) {
 
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.operands == b.operands && a.attributes == b.attributes &&
-         std::bit_cast<std::uint64_t>(a.value) == std::bit_cast<std::uint64_t>(b.value);
+         a.has_float_mask == b.has_float_mask && a.scoring == b.scoring &&
+         std::bit_cast<std::uint64_t>(a.value) == std::bit_cast<std::uint64_t>(b.value) &&
+         std::signbit(a.attributes.fill) == std::signbit(b.attributes.fill);
 }
 
 // Counts the uses by non-empty outputs, by the probe, and by the nodes that those need.
@@ -30,6 +33,19 @@ std::vector<int> live_uses(const TracedGraph& graph, const std::vector<Id>& watc
     for (const Id operand : graph[id].operands) ++uses[operand];
   }
   return uses;
+}
+
+// The nodes from which maps and views alone lead to a step, such as a comparison or a floor. Models
+// count on exact arithmetic there, as in floor(x / 49).
+std::vector<bool> deciding_nodes(const TracedGraph& graph) {
+  std::vector<bool> decides(graph.size());
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    const bool passes_on = decides[id] && (node.kind() == Kind::map || node.kind() == Kind::view);
+    if (!passes_on && node.is_float() && !ir::info(node.op).has(ir::kJumps)) continue;
+    for (const Id operand : node.operands) decides[operand] = true;
+  }
+  return decides;
 }
 
 }  // namespace
@@ -45,6 +61,8 @@ void Editor::apply(Rule rule, Draft& draft) {
 bool Editor::copy_live_nodes(Rule rule, Draft& draft) {
   TracedGraph& old = draft.graph;
   const std::vector<int> uses = live_uses(old, draft.watched);
+  const auto spared =
+      draft.offers == Offers::floats_that_may_round ? deciding_nodes(old) : std::vector<bool>();
   Editor editor(draft);
   bool has_changed = false;
   std::vector<Id> moved(old.size(), -1);
@@ -58,7 +76,9 @@ bool Editor::copy_live_nodes(Rule rule, Draft& draft) {
       if (node.kind() != Kind::contraction && editor.graph_[operand].kind() == Kind::contraction)
         editor.contraction_origin_ = editor.graph_[operand].origin;
     }
-    const std::optional<Id> replacement = rule != nullptr ? rule(editor, node) : std::nullopt;
+    const bool is_offered = rule != nullptr && (node.is_float() || draft.offers == Offers::all) &&
+                            (spared.empty() || !spared[id]);
+    const std::optional<Id> replacement = is_offered ? rule(editor, node) : std::nullopt;
     const std::optional<Id> found = replacement ? replacement : editor.find_equal(node);
     moved[id] = found ? *found : editor.enter(editor.graph_.add_from(old, id));
     has_changed = has_changed || replacement || editor.graph_.size() != id + 1;
@@ -109,9 +129,43 @@ Id Editor::reshape(Id id, const Sizes& shape) {
   return graph_[id].shape == shape ? id : add(Op::reshape, {id}, {.shape = shape});
 }
 
+Id Editor::with_rank(Id id, int rank) {
+  const Node& node = graph_[id];
+  if (node.op == Op::constant || node.rank() >= rank) return id;
+  Sizes shape = node.shape;
+  shape.insert(shape.begin(), rank - node.rank(), 1);
+  return reshape(id, shape);
+}
+
+Id Editor::broadcast(Id id, const Sizes& shape) {
+  id = with_rank(id, length(shape));
+  return are_alike(graph_[id].shape, shape) ? id : add(Op::broadcast, {id}, {.shape = shape});
+}
+
+Id Editor::permute(Id id, Shape axes) {
+  const Node& own = graph_[id];
+  if (own.op == Op::constant) return id;
+  if (own.op == Op::permute) {
+    id = own.operands[0];
+    for (Index& axis : axes) axis = own.attributes.axes[axis];
+  }
+  return std::ranges::is_sorted(axes) ? id : add(Op::permute, {id}, {.axes = axes});
+}
+
+Id Editor::full(const Sizes& shape, double value, Dtype dtype) {
+  return broadcast(add(Op::full, {}, {.fill = value, .dtype = dtype}), shape);
+}
+
+Id Editor::with_operands(const Node& node, std::vector<Id> operands) {
+  return add({.op = node.op,
+              .operands = std::move(operands),
+              .attributes = node.attributes,
+              .has_float_mask = node.has_float_mask});
+}
+
 bool Editor::may_alter_operands(const Node& node) const {
-  return draft_.allow_guards && node.kind() == Kind::contraction &&
-         !draft_.target.rounds_operands && !is_empty(graph_[node.operands[0]]);
+  return draft_.allow_guards && ir::has_weights(node) && !draft_.target.rounds_operands &&
+         !is_empty(graph_[node.operands[0]]);
 }
 
 bool Editor::ensure(Id id, Condition condition) {
@@ -152,6 +206,16 @@ bool varies_along(const Node& operand, int rank, const Shape& axes) {
     const Index own = axis - (rank - operand.rank());
     return own >= 0 && !alike(operand.shape[own], 1);
   });
+}
+
+bool are_alike(std::span<const Size> a, std::span<const Size> b) {
+  return std::ranges::equal(a, b, [](const Size& x, const Size& y) { return alike(x, y); });
+}
+
+Shape last_two_swapped(int rank) {
+  Shape axes = axis_range(0, rank);
+  std::swap(axes[rank - 2], axes[rank - 1]);
+  return axes;
 }
 
 bool is_empty(const Node& node) { return std::ranges::count(node.shape, Size{0}) > 0; }

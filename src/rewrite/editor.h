@@ -19,6 +19,9 @@ using ir::Size, ir::Sizes, ir::TracedGraph;
 using Attributes = ir::TracedAttributes;
 using Node = ir::TracedNode;
 
+// Which nodes a rule sees.
+enum class Offers : std::uint8_t { all, floats, floats_that_may_round };
+
 // A rewriting in progress.
 struct Draft {
   TracedGraph graph;
@@ -27,7 +30,8 @@ struct Draft {
   bool allow_guards = false;
   Target target{};
   int contractions = 0;
-  bool forced = false;        // The present rule applies even where it does not pay.
+  bool forced = false;  // The present rule applies even where it does not pay.
+  Offers offers = Offers::floats;
   std::vector<Id> watched{};  // What the probe will cover.
 };
 
@@ -43,6 +47,7 @@ class Editor {
   const TracedGraph& graph() const { return graph_; }
   // A node that a rule has just made counts no users yet.
   bool has_one_user(Id id) const { return users_[id] <= 1 && !is_watched(id); }
+  int uses(Id id) const { return users_[id]; }
   bool is_forced() const { return draft_.forced; }
   bool is_budgeted() const { return draft_.target.budgeted; }
   bool is_interpreted() const { return draft_.target.interprets; }
@@ -60,6 +65,11 @@ class Editor {
   Id add(Op op, std::vector<Id> operands, Attributes attributes = {});
   Id constant(double value);
   Id reshape(Id id, const Sizes& shape);
+  Id with_rank(Id id, int rank);  // At least, by leading axes of extent 1.
+  Id broadcast(Id id, const Sizes& shape);
+  Id permute(Id id, Shape axes);
+  Id full(const Sizes& shape, double value, Dtype dtype = Dtype::float32);
+  Id with_operands(const Node& node, std::vector<Id> operands);
 
   // Whether the value is known to meet the condition, or each call will now check that it does.
   bool ensure(Id id, Condition condition);
@@ -95,6 +105,12 @@ bool varies_along(const Node& operand, int rank, const Shape& axes);
 
 // Whether a map's operand changes along any axis of the contraction's result but that one.
 bool varies_within_channel(const Node& operand, const Node& product);
+
+// At all sizes. It requires nothing.
+bool are_alike(std::span<const Size> a, std::span<const Size> b);
+
+// The axes of the permute that transposes matrices.
+Shape last_two_swapped(int rank);
 
 bool is_empty(const Node& node);
 

@@ -7,7 +7,7 @@ std::optional<Id> fold_bias(Editor& editor, const Node& node) {
   if (node.op != Op::add && node.op != Op::sub) return std::nullopt;
   for (int i = 0; i < (node.op == Op::add ? 2 : 1); ++i) {
     const Node& product = editor[node.operands[i]];
-    if (product.kind() != Kind::contraction || !editor.has_one_user(node.operands[i])) continue;
+    if (!ir::has_weights(product) || !editor.has_one_user(node.operands[i])) continue;
     const int channel = channel_axis(product);
     const Node& addend = editor[node.operands[1 - i]];
     if (product.shape != node.shape || varies_within_channel(addend, product)) continue;

@@ -24,7 +24,7 @@ void mark_operands(const ir::Graph& graph, std::vector<bool>& marked, Stops stop
 Constants split_off_constants(ir::Graph& graph) {
   const std::vector<bool> constant = made_of_params(graph);
   const auto is_result = [&](Id id) {
-    return constant[id] && !graph[id].operands.empty() && graph[id].kind() != Kind::view;
+    return constant[id] && graph[id].is_op() && graph[id].kind() != Kind::view;
   };
   std::vector<bool> stays(graph.size());
   for (const Id output : graph.outputs()) stays[output] = true;
@@ -47,8 +47,10 @@ Constants split_off_constants(ir::Graph& graph) {
     if (leaves[id]) in_constants[id] = add_moved(constants.graph, node, in_constants);
     if (!stays[id] || node.kind() == Kind::source) continue;
     if (is_result(id)) constants.graph.add_output(in_constants[id]);
-    in_rest[id] = is_result(id) ? rest.add({.op = Op::param, .attributes = {.shape = node.shape}})
-                                : add_moved(rest, node, in_rest);
+    in_rest[id] =
+        is_result(id)
+            ? rest.add({.op = Op::param, .attributes = {.shape = node.shape, .dtype = node.dtype}})
+            : add_moved(rest, node, in_rest);
   }
   for (const Id output : graph.outputs()) rest.add_output(in_rest[output]);
   graph = std::move(rest);

@@ -1,25 +1,18 @@
-// Spells every op with the primitives: map, reduce and window.
+// Spells every op with the primitives: map, reduce and window. It comes after spell_out.
 #include <cfloat>
+#include <cmath>
 
 #include "rewrite/rules.h"
 
 namespace tailfuse::rewrite {
 namespace {
 
-Id with_rank(Editor& editor, Id id, int rank) {
-  const Node& node = editor[id];
-  if (node.op == Op::constant || node.rank() >= rank) return id;
-  Sizes shape = node.shape;
-  shape.insert(shape.begin(), rank - node.rank(), 1);
-  return editor.reshape(id, shape);
-}
-
 Id lower_map(Editor& editor, Node node) {
   const Node& last = editor[node.operands.back()];
   const bool scales = (node.op == Op::mul || node.op == Op::div) && last.op == Op::constant;
   if (node.op == Op::copy || (scales && last.value == 1)) return node.operands[0];
   const Sizes shape = node.shape;
-  for (Id& operand : node.operands) operand = with_rank(editor, operand, std::max(node.rank(), 1));
+  for (Id& operand : node.operands) operand = editor.with_rank(operand, std::max(node.rank(), 1));
   return editor.reshape(editor.add(node), shape);
 }
 
@@ -44,7 +37,7 @@ Id lower_short_rows(Editor& editor, Op op, Id x, Id largest) {
 }
 
 Id lower_reduction(Editor& editor, const Node& node) {
-  const Id x = with_rank(editor, node.operands[0], 1);
+  const Id x = editor.with_rank(node.operands[0], 1);
   const Attributes over{.axes = node.attributes.axes.empty() ? Shape{0} : node.attributes.axes,
                         .keepdim = true};
   if (node.kind() == Kind::reduce) return editor.add(node.op, {x}, over);
@@ -68,6 +61,40 @@ Id lower_reduction(Editor& editor, const Node& node) {
     return editor.add(Op::sub, {shifted, editor.add(Op::log, {total})});
   const Id scale = editor.add(Op::div, {editor.constant(1), total});
   return editor.add(Op::mul, {editor.add(Op::exp, {shifted}), scale});
+}
+
+Id lower_safe_softmax(Editor& editor, Node node) {
+  const Id largest =
+      editor.add(Op::max, node.operands, {.axes = node.attributes.axes, .keepdim = true});
+  const Id is_masked = editor.add(
+      {.op = Op::equal, .operands = {largest, editor.constant(-INFINITY)}, .has_float_mask = true});
+  node.op = Op::softmax;
+  return editor.add({.op = Op::where,
+                     .operands = {is_masked, editor.constant(0), lower_reduction(editor, node)},
+                     .has_float_mask = true});
+}
+
+// What stays a matmul has operands with all the leading axes of its result.
+Id lower_matmul(Editor& editor, const Node& node) {
+  Id a = editor.with_rank(node.operands[0], 2);
+  Id b = node.operands[1];
+  const Size depth = editor[a].shape.back();
+  if (depth == 0 || is_empty(node)) return editor.full(node.shape, 0);
+  if (editor[b].rank() == 1) b = editor.reshape(b, {depth, 1});
+  const Sizes matrix(editor[b].shape.end() - 2, editor[b].shape.end());
+  const Sizes shape = editor[editor.add(Op::matmul, {a, b})].shape;
+  const Id narrow = editor[b].op == Op::broadcast ? editor[b].operands[0] : b;
+  if (are_alike(std::span(editor[narrow].shape).last(2), matrix) &&
+      !varies_along(editor[narrow], length(shape), axis_range(0, length(shape) - 2))) {
+    const Id w = editor.permute(editor.reshape(narrow, matrix), {1, 0});
+    return editor.reshape(editor.broadcast(editor.add(Op::linear, {a, w}), shape), node.shape);
+  }
+  for (Id* operand : {&a, &b}) {
+    Sizes own = shape;
+    std::ranges::copy(std::span(editor[*operand].shape).last(2), own.end() - 2);
+    *operand = editor.broadcast(*operand, own);
+  }
+  return editor.reshape(editor.add(Op::matmul, {a, b}), node.shape);
 }
 
 Id lower_norm(Editor& editor, const Node& node) {
@@ -108,6 +135,10 @@ std::optional<Id> lower(Editor& editor, const Node& node) {
     case Op::instance_norm:
     case Op::batch_norm:
       return lower_norm(editor, node);
+    case Op::safe_softmax:
+      return lower_safe_softmax(editor, node);
+    case Op::matmul:
+      return lower_matmul(editor, node);
     case Op::reshape:
       return editor.reshape(node.operands[0], node.shape);
     case Op::concat: {
@@ -135,7 +166,8 @@ std::optional<Id> lower(Editor& editor, const Node& node) {
   if (node.kind() == Kind::map) return lower_map(editor, node);
   if (node.kind() == Kind::gather && node.shape == editor[node.operands[0]].shape)
     return node.operands[0];
-  if (node.kind() != Kind::reduce && node.kind() != Kind::composite) return std::nullopt;
+  if (!node.is_float() || (node.kind() != Kind::reduce && node.kind() != Kind::composite))
+    return std::nullopt;
   return editor.reshape(lower_reduction(editor, node), node.shape);
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cfloat>
 
+#include "ir/text_form.h"
 #include "rewrite/freeze.h"
 #include "rewrite/rules.h"
 
@@ -13,11 +14,17 @@ struct Pass {
   std::string_view name;  // Empty for a pass that cannot be turned off.
   Rule rule;
   bool Target::* only_if = nullptr;
+  Offers offers = Offers::floats;
+  bool is_for_format3 = false;  // Other graphs have nothing for it, and are spared its time.
 };
 
 constexpr std::array kPasses = std::to_array<Pass>({
     {"drop_norm_addend", drop_norm_addend},
-    {"", lower},
+    {"", spell_out, nullptr, Offers::all, true},
+    {"", sink_broadcast, nullptr, Offers::all, true},
+    {"", float_masks, nullptr, Offers::floats, true},
+    {"fuse_attention", fuse_attention, &Target::interprets, Offers::floats, true},
+    {"", lower, nullptr, Offers::all},
     {"sink_reshape", sink_reshape},
     {"sink_permute", sink_permute, &Target::interprets},
     // A scale that costs nothing in the weights should not be moved past a pool first.
@@ -26,7 +33,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"fold_bias", fold_bias, &Target::frozen},
     {"hoist_max_pool", hoist_max_pool},
     {"fold_bias", fold_bias},
-    {"multiply_by_reciprocal", multiply_by_reciprocal},
+    {"multiply_by_reciprocal", multiply_by_reciprocal, nullptr, Offers::floats_that_may_round},
     {"hoist_avg_pool", hoist_avg_pool},
     {"hoist_sum", hoist_sum},
     {"fold_scale", fold_scale},
@@ -36,7 +43,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"fold_upsample", fold_upsample},
     {"split_stride", split_stride, &Target::has_winograd},
     {"merge_phases", merge_phases, &Target::interprets},
-    {"merge_maps", merge_maps, &Target::interprets},
+    {"merge_maps", merge_maps, &Target::interprets, Offers::floats_that_may_round},
 });
 
 // The sum of all watched values. It comes last, so that it changes no other stage.
@@ -80,7 +87,10 @@ Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bo
   for (Id id = 0; id < graph.size(); ++id)
     draft.contractions += graph[id].kind() == Kind::contraction ? 1 : 0;
   std::vector<std::string>& notes = draft.notes;
+  const bool is_format3 = ir::least_version(graph) >= 3;
   for (const Pass& pass : kPasses) {
+    if (pass.is_for_format3 && !is_format3) continue;
+    draft.offers = pass.offers;
     const auto option = forced.find(std::string(pass.name));
     draft.forced = option != forced.end();
     if ((draft.forced && !option->second) || (pass.only_if != nullptr && !(target.*pass.only_if)))

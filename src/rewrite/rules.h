@@ -6,6 +6,10 @@
 namespace tailfuse::rewrite {
 
 std::optional<Id> drop_norm_addend(Editor& editor, const Node& node);
+std::optional<Id> spell_out(Editor& editor, const Node& node);
+std::optional<Id> sink_broadcast(Editor& editor, const Node& node);
+std::optional<Id> float_masks(Editor& editor, const Node& node);
+std::optional<Id> fuse_attention(Editor& editor, const Node& node);
 std::optional<Id> lower(Editor& editor, const Node& node);
 std::optional<Id> sink_reshape(Editor& editor, const Node& node);
 std::optional<Id> sink_permute(Editor& editor, const Node& node);

@@ -3,22 +3,8 @@
 #include "rewrite/rules.h"
 
 namespace tailfuse::rewrite {
-namespace {
-
-Id permute(Editor& editor, Id x, Shape axes) {
-  const Node& own = editor[x];
-  if (own.op == Op::constant) return x;
-  if (own.op == Op::permute) {
-    x = own.operands[0];
-    for (Index& axis : axes) axis = own.attributes.axes[axis];
-  }
-  return std::ranges::is_sorted(axes) ? x : editor.add(Op::permute, {x}, {.axes = axes});
-}
-
-}  // namespace
-
 std::optional<Id> sink_permute(Editor& editor, const Node& node) {
-  if (node.op == Op::permute) return permute(editor, node.operands[0], node.attributes.axes);
+  if (node.op == Op::permute) return editor.permute(node.operands[0], node.attributes.axes);
   const bool is_map = node.kind() == Kind::map;
   if (!is_map && (node.kind() != Kind::reduce || node.attributes.groups > 1)) return std::nullopt;
   for (int i = 0; i < (is_map ? length(node.operands) : 1); ++i) {
@@ -36,11 +22,14 @@ std::optional<Id> sink_permute(Editor& editor, const Node& node) {
     const Shape& axes = view.attributes.axes;
     Shape inverse(axes.size());
     for (int axis = 0; axis < length(axes); ++axis) inverse[axes[axis]] = axis;
-    Node moved{.op = node.op, .operands = node.operands, .attributes = node.attributes};
-    for (Id& operand : moved.operands) operand = permute(editor, operand, inverse);
+    Node moved{.op = node.op,
+               .operands = node.operands,
+               .attributes = node.attributes,
+               .has_float_mask = node.has_float_mask};
+    for (Id& operand : moved.operands) operand = editor.permute(operand, inverse);
     for (Index& axis : moved.attributes.axes) axis = axes[axis];
     std::ranges::sort(moved.attributes.axes);
-    return permute(editor, editor.add(moved), axes);
+    return editor.permute(editor.add(moved), axes);
   }
   return std::nullopt;
 }

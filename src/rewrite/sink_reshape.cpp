@@ -74,7 +74,10 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
     const std::optional<Shape> target = merged_into(fine, view.shape);
     if (!target || fine.empty()) continue;
 
-    Node moved{.op = node.op, .operands = node.operands, .attributes = node.attributes};
+    Node moved{.op = node.op,
+               .operands = node.operands,
+               .attributes = node.attributes,
+               .has_float_mask = node.has_float_mask};
     if (is_linear) {
       if (fine.back() != view.shape.back()) continue;
       moved.operands[0] = x;

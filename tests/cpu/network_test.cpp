@@ -194,7 +194,7 @@ TEST(Bands, ChangeNoBitUnderWinograd) {
   const auto result = [&](cpu::Use use) {
     cpu::lay_out_with_bands(plan, 1, use);
     Array out(plan.graph[plan.graph.outputs()[0]].shape);
-    const std::vector<float*> buffers = {&inputs[0][0], &inputs[1][0], &out[0]};
+    const std::vector<void*> buffers = {&inputs[0][0], &inputs[1][0], &out[0]};
     cpu::Executable(plan, kernels).run(buffers, 1, nullptr);
     return out.values();
   };

@@ -47,7 +47,8 @@ Claim stated_claim(const ir::OpInfo& row) {
 std::vector<Claim> stated_claims() {
   std::vector<Claim> claims;
   for (const ir::OpInfo& row : ir::all_ops()) {
-    if (row.kind == ir::Kind::map && ir::find_op(row.name)) claims.push_back(stated_claim(row));
+    if (static_cast<int>(row.op) < cpu::kMapOpCount && ir::find_op(row.name))
+      claims.push_back(stated_claim(row));
   }
   return claims;
 }
@@ -116,6 +117,30 @@ TEST_P(Formula, StaysWithinItsStatedError) {
 INSTANTIATE_TEST_SUITE_P(Math, Formula, ::testing::ValuesIn(stated_claims()), [](const auto& each) {
   return std::string(ir::info(each.param.op).name);
 });
+
+TEST(Formula, PowersAndQuotientsHoldForAnySecondOperand) {
+  Random random(1);
+  const auto number = [&](int octaves) {
+    return static_cast<float>(std::ldexp(random.signed_unit(), random.between(-octaves, octaves)));
+  };
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<float> x = kSpecial;
+    while (x.size() < 256) x.push_back(random.one_in(4) ? std::round(number(8)) : number(40));
+    const float y = trial < length(kSpecial) ? kSpecial[trial]
+                    : trial % 2 == 0         ? number(5)
+                                             : std::round(number(5));
+    for (const Op op : {Op::pow, Op::fmod, Op::remainder, Op::floor_divide}) {
+      for (const cpu::Kernels* kernels : all_kernels()) {
+        const std::vector<float> got = apply(*kernels, op, x, y, 0);
+        for (int i = 0; i < length(x); ++i) {
+          ASSERT_LE(ulps(got[i], reference::pointwise(op, x[i], y), 0),
+                    op == Op::floor_divide ? 2 : 1)
+              << ir::info(op).name << '(' << x[i] << ", " << y << ") on " << kernels->name;
+        }
+      }
+    }
+  }
+}
 
 TEST(Formula, ExactOpsRoundOnceOnAllSpecialValues) {
   for (const Claim& claim : stated_claims()) {

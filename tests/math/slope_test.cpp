@@ -13,7 +13,7 @@ TEST(Slopes, NoPointwiseOpIsSteeperThanItsRowSays) {
   constexpr double kStep = 1e-6;
   const std::vector<double> further = {0.5, 3};
   for (const ir::OpInfo& row : ir::all_ops()) {
-    if (row.kind != ir::Kind::map) continue;
+    if (row.kind != ir::Kind::map || row.op == ir::Op::where || row.has(ir::kNoFloats)) continue;
     SCOPED_TRACE(row.name);
     ir::Graph graph;
     ir::Node node{.op = row.op};

@@ -84,6 +84,7 @@ cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strid
                           .probed = policy.probed});
   for (int s = 0; s < length(plan.stages); ++s) {
     cpu::Stage& stage = plan.stages[s];
+    if (stage.is_routine()) continue;
     const bool is_relayed = plan.relay_of(s) != nullptr;
     if (stage.contraction)
       upset_contraction(plan, is_relayed ? cpu::Policy{} : policy, machine, random, stage);
@@ -145,7 +146,7 @@ Arrays random_inputs(const ir::Graph& graph, Random& random, Layout layout) {
 }
 
 std::vector<std::vector<double>> reference_outputs(const ir::Graph& graph, const Arrays& inputs) {
-  reference::Evaluator evaluator(graph, views(inputs));
+  reference::Evaluator evaluator(graph, typed(views(inputs)));
   std::vector<std::vector<double>> outputs;
   for (const ir::Id id : graph.outputs()) outputs.push_back(evaluator.all(id));
   return outputs;
@@ -161,7 +162,7 @@ bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
                         const std::vector<std::vector<double>>& expected, Random& random,
                         double noise, double share) {
   const auto moves = [&](bool rounds, double most) {
-    reference::Evaluator evaluator(graph, views(inputs), rounds);
+    reference::Evaluator evaluator(graph, typed(views(inputs)), rounds);
     for (int o = 0; o < length(expected); ++o) {
       for (int i = 0; i < length(expected[o]); ++i) {
         if (error_ratio(evaluator.at(graph.outputs()[o], i), expected[o][i]) > most) return true;

@@ -23,8 +23,7 @@ std::vector<Op> plain_maps(bool unary) {
     const bool plain =
         std::ranges::count(kSteep, row.op) + std::ranges::count(kPiecewise, row.op) == 0 &&
         row.op != Op::div;
-    if (row.kind == ir::Kind::map && ir::find_op(row.name) && plain &&
-        (row.min_operands == 1) == unary)
+    if (row.maps_floats() && !row.has(ir::kFormat3) && plain && (row.min_operands == 1) == unary)
       ops.push_back(row.op);
   }
   return ops;

@@ -37,7 +37,8 @@ std::vector<Birth> births(const Schedule& plan) {
       found[stage.intake.nodes[i]] = {.stage = s, .in_intake = i};
     for (int i = 0; i < length(stage.steps); ++i) {
       const Step& step = stage.steps[i];
-      if (computes(step)) found[step.node] = step.open ? Birth{s + 1} : Birth{s, i};
+      if (computes(step))
+        found[step.node] = step.open || stage.is_routine() ? Birth{s + 1} : Birth{s, i};
     }
   }
   for (Id id = 0; id < plan.graph.size(); ++id) {

@@ -34,6 +34,7 @@ struct Bundle : Several<Vec, kCount> {
   struct Bits : Several<Vec::Bits, kCount> {
     TAILFUSE_EACH(Bits, operator&(Bits a, unsigned b), a.at[i] & b)
     TAILFUSE_EACH(Bits, operator|(Bits a, unsigned b), a.at[i] | b)
+    TAILFUSE_EACH(Bits, operator|(Bits a, Bits b), a.at[i] | b.at[i])
     TAILFUSE_EACH(Bits, operator+(Bits a, unsigned b), a.at[i] + b)
     TAILFUSE_EACH(Bits, operator-(Bits a, Bits b), a.at[i] - b.at[i])
     TAILFUSE_EACH(Bits, operator<<(Bits a, int b), a.at[i] << b)
@@ -56,6 +57,7 @@ struct Bundle : Several<Vec, kCount> {
   TAILFUSE_EACH(Bundle, operator*(Bundle a, Bundle b), a.at[i] * b.at[i])
   TAILFUSE_EACH(Bundle, operator/(Bundle a, Bundle b), a.at[i] / b.at[i])
   TAILFUSE_EACH(Masks, operator<(Bundle a, Bundle b), a.at[i] < b.at[i])
+  TAILFUSE_EACH(Masks, operator<=(Bundle a, Bundle b), a.at[i] <= b.at[i])
   TAILFUSE_EACH(Masks, operator>(Bundle a, Bundle b), a.at[i] > b.at[i])
   TAILFUSE_EACH(Masks, operator==(Bundle a, Bundle b), a.at[i] == b.at[i])
   TAILFUSE_EACH(Masks, operator!=(Bundle a, Bundle b), a.at[i] != b.at[i])

@@ -11,6 +11,7 @@
 #include "cpu/kernels/reduce.h"
 #include "cpu/kernels/sizes.h"
 #include "cpu/kernels/stream.h"
+#include "cpu/kernels/wide_formulas.h"
 #include "math/pointwise.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {

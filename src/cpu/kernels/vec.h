@@ -88,6 +88,7 @@ TAILFUSE_INLINE Vec operator-(Vec a, Vec b) { return a.raw - b.raw; }
 TAILFUSE_INLINE Vec operator*(Vec a, Vec b) { return a.raw * b.raw; }
 TAILFUSE_INLINE Vec operator/(Vec a, Vec b) { return a.raw / b.raw; }
 TAILFUSE_INLINE Mask operator<(Vec a, Vec b) { return a.raw < b.raw; }
+TAILFUSE_INLINE Mask operator<=(Vec a, Vec b) { return a.raw <= b.raw; }
 TAILFUSE_INLINE Mask operator>(Vec a, Vec b) { return a.raw > b.raw; }
 TAILFUSE_INLINE Mask operator==(Vec a, Vec b) { return a.raw == b.raw; }
 TAILFUSE_INLINE Mask operator!=(Vec a, Vec b) { return a.raw != b.raw; }

@@ -25,16 +25,30 @@ bool keeps_samples_apart(const ir::Graph& graph, const Node& node, const std::ve
     return node.op == Op::batch_norm && node.operands.size() == 1;
   const auto is_batched = [&](Id id) { return batched[id]; };
   const Attributes& at = node.attributes;
-  if (node.kind() == Kind::map) {
-    return std::ranges::all_of(node.operands, [&](Id id) {
-      const Node& operand = graph[id];
-      return operand.rank() < node.rank() ? !batched[id] : batched[id] || operand.shape[0] == 1;
-    });
-  }
+  const auto fits = [&](Id id) {
+    const Node& operand = graph[id];
+    if (operand.rank() < node.rank()) return !batched[id];
+    return batched[id] ? operand.shape[0] == node.shape[0] : operand.shape[0] == 1;
+  };
+  if (node.kind() == Kind::map) return std::ranges::all_of(node.operands, fits);
   if (node.kind() == Kind::join)
     return at.axes[0] != 0 && std::ranges::all_of(node.operands, is_batched);
+  if (node.op == Op::embedding) return !batched[node.operands[0]];
+  if (node.op == Op::matmul && !batched[node.operands[1]] && graph[node.operands[1]].rank() <= 2)
+    return graph[node.operands[0]].rank() > 1;
+  if (node.op == Op::matmul || node.op == Op::attention) {
+    return node.rank() > (node.op == Op::matmul ? 2 : 3) &&
+           std::ranges::all_of(node.operands, fits) &&
+           std::ranges::all_of(node.operands, [&](Id id) { return graph[id].rank() > 1; });
+  }
   if (std::any_of(node.operands.begin() + 1, node.operands.end(), is_batched)) return false;
   switch (node.op) {
+    case Op::gather:
+    case Op::index_put:
+      return false;
+    case Op::triu:
+    case Op::tril:
+      return node.rank() > 2;
     case Op::permute:
       return at.axes[0] == 0;
     case Op::slice:
@@ -85,9 +99,9 @@ std::optional<Index> count_parts(const ir::Graph& graph, const std::vector<bool>
   for (Id id = 0; id < graph.size(); ++id) {
     if (!batched[id]) continue;
     largest = std::max(largest, real(element_count(graph[id].shape)) * sizeof(float));
-    if (graph[id].kind() != Kind::contraction) continue;
-    ++contractions;
     flops += ir::flops(graph, graph[id]);
+    if (!ir::has_weights(graph[id])) continue;
+    ++contractions;
     weights += real(element_count(graph[graph[id].operands[1]].shape));
   }
   if (contractions < kLeastContractions) return std::nullopt;

@@ -73,7 +73,8 @@ std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy
   std::vector<Offer> all;
   all.reserve(algorithms().size());
   for (const Algorithm& algorithm : algorithms()) {
-    if (stage.layer().is_planar && algorithm.option != nullptr) continue;
+    if ((stage.layer().is_planar || stage.layer().is_batched) && algorithm.option != nullptr)
+      continue;
     const Use use = algorithm.option != nullptr ? policy.use(algorithm.option) : Use::if_it_pays;
     Methods methods = use == Use::never ? Methods{} : algorithm.offer(plan, stage);
     if (methods.empty()) continue;

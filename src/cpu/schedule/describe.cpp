@@ -20,7 +20,21 @@ std::string describe_destination(const Schedule& plan, const Relay* relay, const
                     : "a workspace");
 }
 
+std::string describe_work(const ir::Graph& graph, const Stage& stage) {
+  if (stage.is_routine())
+    return concat("a routine for ", graph[stage.steps.back().node].dtype, " ", stage.domain);
+  return concat(element_count(stage.tile_counts), " tiles of ", stage.tile, " over ", stage.domain,
+                ", lanes along axis ", stage.lane_axis);
+}
+
 }  // namespace
+
+std::string describe_attention(const Node& node) {
+  std::vector<std::string_view> ops;
+  for (const ir::Scoring::Map& map : node.scoring.maps) ops.push_back(ir::info(map.op).name);
+  return concat("fused attention",
+                ops.empty() ? "" : concat(", with ", join(ops), " for the scores"));
+}
 
 std::string describe(const Schedule& plan) {
   const ir::Graph& graph = plan.graph;
@@ -29,8 +43,7 @@ std::string describe(const Schedule& plan) {
   for (int s = 0; s < length(plan.stages); ++s) {
     const Stage& stage = plan.stages[s];
     const Relay* const relay = plan.relay_of(s);
-    text += concat("stage ", s + 1, ": ", element_count(stage.tile_counts), " tiles of ",
-                   stage.tile, " over ", stage.domain, ", lanes along axis ", stage.lane_axis,
+    text += concat("stage ", s + 1, ": ", describe_work(graph, stage),
                    relay != nullptr ? concat(", in the relay of stages ", relay->first + 1, " to ",
                                              relay->last + 1)
                                     : "",
@@ -50,6 +63,7 @@ std::string describe(const Schedule& plan) {
         continue;
       std::vector<std::string> remarks;
       if (step.action == Action::contract) remarks.push_back(stage.method().describe(stage));
+      if (node.op == Op::attend) remarks.push_back(describe_attention(node));
       if (step.absorbed) remarks.emplace_back("in registers");
       if (step.stored) remarks.push_back(describe_destination(plan, relay, step));
       text += concat("  ", graph.name(step.node), " = ", ir::print_definition(graph, step.node),
@@ -59,7 +73,7 @@ std::string describe(const Schedule& plan) {
   }
   const auto floats_of = [&](const std::vector<Id>& ids) {
     Index floats = 0;
-    for (const Id id : ids) floats += element_count(graph[id].shape);
+    for (const Id id : ids) floats += floats_for(element_count(graph[id].shape), graph[id].dtype);
     return floats;
   };
   return concat(text, std::setprecision(4), flops / 1e9, " GFLOP; inputs ",

@@ -26,10 +26,11 @@ Contraction describe_contraction(const Schedule& plan, const Node& node, int lan
   return {.groups = groups,
           .depth = graph[node.operands[0]].shape[channel] / groups,
           .group_channels = node.shape[channel] / groups,
-          .taps = element_count(w) / (w[0] * w[1]),
-          .is_linear = node.op == Op::linear,
+          .taps = ir::has_weights(node) ? element_count(w) / (w[0] * w[1]) : 1,
+          .is_linear = node.op == Op::linear || node.op == Op::matmul,
+          .is_batched = node.op == Op::matmul,
           .is_planar = lane_axis != channel,
-          .frozen = plan.freezes(node)};
+          .frozen = ir::has_weights(node) && plan.freezes(node)};
 }
 
 class Fusion {
@@ -78,7 +79,8 @@ class Fusion {
   }
 
   bool can_join(const Node& node) const {
-    if (node.kind() == Kind::gather || node.kind() == Kind::contraction) return false;
+    if (node.kind() == Kind::gather || node.kind() == Kind::contraction || needs_routine(node))
+      return false;
     bool widens = node.kind() == Kind::map && node.shape != stage_.domain;
     for (int i = 0; i < length(node.operands); ++i) {
       const Id operand = node.operands[i];

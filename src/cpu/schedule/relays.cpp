@@ -128,7 +128,7 @@ class RelayFinder {
       home.last_stage = s;
       if (!contains(home.values, id)) home.values.push_back(id);
       home.may_be_carried = home.may_be_carried && by_rows && lies_in_rows(id, home.values[0]) &&
-                            graph_[id].shape[0] == stage.domain[0];
+                            !stage.is_routine() && graph_[id].shape[0] == stage.domain[0];
       if (writes) home.last_writer = s;
       if (!writes && home.first_reader < 0) home.first_reader = s;
     };
@@ -151,8 +151,8 @@ class RelayFinder {
   }
 
   bool may_be_link(const Stage& stage) const {
-    return stage.rank() > kRowAxis && !stage.is_fast() && !stage.has_blocks() &&
-           !(stage.contraction && stage.layer().is_linear);
+    return stage.rank() > kRowAxis && !stage.is_routine() && !stage.is_fast() &&
+           !stage.has_blocks() && !(stage.contraction && stage.layer().is_linear);
   }
 
   // What each core loses if a value of so many floats goes through memory.

@@ -24,7 +24,7 @@ class Scheduler {
       : plan_(plan), graph_(plan.graph), policy_(plan.policy), progress_(start(plan)) {
     double weights = 0;
     for (Id id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].kind() == Kind::contraction)
+      if (ir::has_weights(graph_[id]))
         weights += real(element_count(graph_[graph_[id].operands[1]].shape));
     }
     plan.machine.cold_weights = weights * sizeof(float) > kSharedCacheBytes;
@@ -32,7 +32,7 @@ class Scheduler {
 
   void run() {
     while (const std::optional<Id> seed = progress_.agenda.next()) {
-      Stage stage = best_stage(*seed);
+      Stage stage = needs_routine(graph_[*seed]) ? routine_stage(*seed) : best_stage(*seed);
       for (const Step& step : stage.steps) {
         if (step.stored) place(stage, step);
         if (computes(step)) progress_.agenda.finish(step.node);
@@ -43,10 +43,27 @@ class Scheduler {
   }
 
  private:
+  // Its result has its channels innermost if its first operand has.
+  Stage routine_stage(Id id) {
+    const Node& node = graph_[id];
+    Stage stage{.domain = node.shape};
+    for (const Id operand : node.operands) {
+      if (graph_[operand].op != Op::constant) stage.steps.push_back({.node = operand});
+    }
+    stage.steps.push_back({.action = Action::routine, .node = id, .stored = true});
+    if (Shape& strides = plan_.placements[id].strides; strides.empty()) {
+      const Id first = stage.steps[0].node;
+      const bool follows = first != id && node.rank() > 2 && graph_[first].rank() == node.rank() &&
+                           graph_[first].shape[1] > 1 && plan_.placements[first].strides[1] == 1;
+      strides = dense_strides(node.shape, follows && node.op != Op::attend ? 1 : -1);
+    }
+    return stage;
+  }
+
   // Channels are padded to whole cells, so that tiles can lie in the workspace itself.
   void place(const Stage& stage, const Step& step) {
     plan::Placement& placement = plan_.placements[step.node];
-    if (!placement.strides.empty()) return;
+    if (!placement.strides.empty() || stage.is_routine()) return;
     placement.strides = strides_in(plan_, stage, step.node);
     Shape shape = graph_[step.node].shape;
     if (stage.lane_axis != 1 || stage.rank() < 3 || shape[1] < kCell / 2 || step.open ||

@@ -67,6 +67,7 @@ Schedule make_schedule(ir::Graph graph, const std::vector<Shape>& strides, const
 // The strides that `id` has, or would get if `stage` stored it.
 Shape strides_in(const Schedule& plan, const Stage& stage, Id id);
 
+std::string describe_attention(const Node& node);
 std::string describe(const Schedule& plan);
 
 }  // namespace tailfuse::cpu

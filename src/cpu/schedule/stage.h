@@ -11,7 +11,7 @@ namespace tailfuse::cpu {
 
 inline constexpr int kRowAxis = 2;  // Along which a relay advances.
 
-enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce, window };
+enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce, window, routine };
 
 // When a load makes no copy, but lets its users read the tensor where it lies.
 enum class Borrowing : std::uint8_t { never, long_rows, always };
@@ -59,8 +59,9 @@ struct Contraction {
   Index group_channels = 1;  // Output channels of one group.
   Index taps = 1;
   bool is_linear = false;
-  bool is_planar = false;  // The lanes hold positions along the last axis, and not channels.
-  bool frozen = false;     // Its weights are packed once for all calls.
+  bool is_batched = false;  // It is linear, with a second operand for each matrix of the first.
+  bool is_planar = false;   // The lanes hold positions along the last axis, and not channels.
+  bool frozen = false;      // Its weights are packed once for all calls.
   // The strides of the input and of the result, where it uses them as they lie in memory.
   Axes in_place{};
   Axes through{};
@@ -85,18 +86,25 @@ struct Stage {
 
   const Contraction& layer() const { return contraction.value(); }
   const Method& method() const { return *layer().method; }
+  // Such a stage loads the operands of one op and stores its result, and has no tiles.
+  bool is_routine() const { return steps.back().action == Action::routine; }
   bool has_blocks() const { return contraction && method().has_blocks; }
   bool is_fast() const { return contraction && method().error > 0; }
   Grid grid(int axis) const { return contraction ? method().grid[axis] : Grid{}; }
 
   int rank() const { return length(domain); }
-  Index task_count() const { return count_tasks(task); }
+  Index task_count() const { return count_tasks(task); }  // Unless it is a routine.
   Index count_tasks(std::span<const Index> each) const {
     Index count = 1;
     for (int axis = 0; axis < rank(); ++axis) count *= ceil_div(tile_counts[axis], each[axis]);
     return count;
   }
 };
+
+// Whether tiles cannot compute it, as they hold only floats, and a box of them at a time.
+inline bool needs_routine(const Node& node) {
+  return node.kind() == Kind::routine || !node.is_float();
+}
 
 inline bool computes(const Step& step) {
   return step.action != Action::load && step.action != Action::constant;

@@ -1,5 +1,6 @@
 #include "cpu/schedule/passes.h"
 
+#include <functional>
 #include <numeric>
 
 #include "cpu/cost/model.h"
@@ -232,8 +233,10 @@ class Search {
 // Those of another method, or else of the stage before.
 Axes hinted_counts(const Schedule& plan, const Stage& stage) {
   if (!stage.tile_counts.empty()) return stage.tile_counts;
-  const bool has_like = !plan.stages.empty() && plan.stages.back().rank() == stage.rank();
-  return has_like ? plan.stages.back().tile_counts : Axes(stage.domain.size(), 1);
+  const auto before =
+      std::find_if_not(plan.stages.rbegin(), plan.stages.rend(), std::mem_fn(&Stage::is_routine));
+  const bool has_like = before != plan.stages.rend() && before->rank() == stage.rank();
+  return has_like ? before->tile_counts : Axes(stage.domain.size(), 1);
 }
 
 }  // namespace

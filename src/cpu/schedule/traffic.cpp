@@ -20,7 +20,7 @@ plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage) {
     if (result.action == Action::load) traffic.reads.push_back(result.node);
     if (!result.stored) continue;
     traffic.writes.push_back({result.node});
-    if (has_halos || result.open || result.domain != stage.domain) continue;
+    if (has_halos || stage.is_routine() || result.open || result.domain != stage.domain) continue;
     for (int j = 0; j < i; ++j) {
       const Step& step = stage.steps[j];
       if (step.action == Action::load && step.domain == stage.domain && last_use[j] <= i &&

@@ -246,6 +246,8 @@ void Interpreter::compute(int s, const Box& box) {
     case Action::window:
       state.pooler.run(layout_, node, step, state.tile, states_[step.operands[0]].tile);
       break;
+    case Action::routine:
+      fail("a routine has no tiles");
   }
 }
 

@@ -11,7 +11,7 @@ namespace tailfuse::cpu {
 using Strides = std::array<Index, kMaxRank>;
 
 struct Tensor {
-  float* data = nullptr;
+  float* data = nullptr;  // Only routines meet other types, and cast it.
   const Shape* strides = nullptr;
   bool is_huge = false;  // What is written to it leaves the caches before anything reads it.
   // These two are as in plan::Placement.

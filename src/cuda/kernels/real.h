@@ -25,6 +25,7 @@ TAILFUSE_INLINE Real operator-(Real x, Real y) { return x.value - y.value; }
 TAILFUSE_INLINE Real operator*(Real x, Real y) { return x.value * y.value; }
 TAILFUSE_INLINE Real operator/(Real x, Real y) { return ptx::divide(x.value, y.value); }
 TAILFUSE_INLINE bool operator<(Real x, Real y) { return x.value < y.value; }
+TAILFUSE_INLINE bool operator<=(Real x, Real y) { return x.value <= y.value; }
 TAILFUSE_INLINE bool operator>(Real x, Real y) { return x.value > y.value; }
 TAILFUSE_INLINE bool operator==(Real x, Real y) { return x.value == y.value; }
 TAILFUSE_INLINE bool operator!=(Real x, Real y) { return x.value != y.value; }
@@ -34,6 +35,10 @@ TAILFUSE_INLINE Real smaller(Real x, Real y) { return select(x < y, x, y); }
 TAILFUSE_INLINE Real larger(Real x, Real y) { return select(x > y, x, y); }
 TAILFUSE_INLINE Real with_nan(bool mask, Real x) { return select(mask, Real::from_bits(0x7FFFFFFF), x); }
 TAILFUSE_INLINE Real square_root(Real x) { return ptx::square_root(x.value); }
+TAILFUSE_INLINE Real sine(Real x) { return sinf(x.value); }
+TAILFUSE_INLINE Real cosine(Real x) { return cosf(x.value); }
+TAILFUSE_INLINE Real power(Real x, Real y) { return powf(x.value, y.value); }
+TAILFUSE_INLINE Real modulo(Real x, Real y) { return fmodf(x.value, y.value); }
 // clang-format on
 
 // The formulas find this one in place of their own, as it takes half the instructions.

@@ -1,6 +1,8 @@
 // Takes the place of src/cuda/kernels/ptx.h when kernels are compiled for the host.
 #pragma once
 
+#include <math.h>  // NOLINT(modernize-deprecated-headers): NVRTC has sinf and its kin built in.
+
 #include "cuda/emulator/instructions.h"
 #include "cuda/kernels/types.h"
 

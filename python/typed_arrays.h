@@ -1,0 +1,41 @@
+// Element types between Python and the core. A Dtype crosses as its name in NumPy.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string_view.h>
+
+#include "api/tooling.h"
+
+template <>
+struct nanobind::detail::type_caster<tailfuse::Dtype> {
+  NB_TYPE_CASTER(tailfuse::Dtype, const_name("str"))
+
+  bool from_python(handle source, std::uint8_t, cleanup_list*) noexcept {
+    std::string_view name;
+    if (!try_cast(source, name)) return false;
+    const auto found = tailfuse::find_dtype(&tailfuse::DtypeInfo::name, name);
+    value = found.value_or(value);
+    return found.has_value();
+  }
+
+  static handle from_cpp(tailfuse::Dtype dtype, rv_policy, cleanup_list*) noexcept {
+    return PyUnicode_FromString(tailfuse::kDtypes[static_cast<std::size_t>(dtype)].name);
+  }
+};
+
+namespace tailfuse {
+
+inline nanobind::dlpack::dtype in_dlpack(Dtype dtype) {
+  if (dtype == Dtype::boolean) return nanobind::dtype<bool>();
+  return with_storage(dtype, []<class T>(T) { return nanobind::dtype<T>(); });
+}
+
+inline std::optional<Dtype> from_dlpack(nanobind::dlpack::dtype given) {
+  for (const DtypeInfo& row : kDtypes) {
+    if (in_dlpack(row.dtype) == given) return row.dtype;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tailfuse

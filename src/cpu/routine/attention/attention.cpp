@@ -1,0 +1,132 @@
+// Attention with no matrix of scores in memory. A task takes a few queries of one head through all
+// keys, a block at a time, and keeps a running softmax. Neither size follows the threads.
+#include <cfloat>
+
+#include "base/interruption.h"
+#include "base/parallel.h"
+#include "cpu/routine/attention/products.h"
+#include "cpu/routine/attention/scorer.h"
+
+namespace tailfuse::cpu {
+namespace attention {
+namespace {
+
+class Attention final : public Routine {
+ public:
+  explicit Attention(const Job& job)
+      : Routine(job),
+        scorer_(job_),
+        own_(own_kernels<OwnKernels>(job.kernels)),
+        queries_(job.node.shape.end()[-2]),
+        keys_(job.operand(1).shape.end()[-2]),
+        slabs_(ceil_div(queries_, kCell)),
+        parts_(ceil_div(slabs_, job.kernels.panel_slabs > 1 ? kMostSlabs : kMostSlabs / 2)),
+        block_keys_(ceil_div(keys_, ceil_div(keys_, kMostKeys))),
+        workers_(job.resources.threads()) {}
+
+  void run() override {
+    constexpr double kFlopsWorthSharing = 1e5;
+    for (Worker& worker : workers_) {
+      if (worker.products) worker.products->forget_operands();
+    }
+    const Index matrices = element_count(job_.node.shape) / (queries_ * job_.node.shape.back());
+    const bool is_shared = ir::flops(job_.graph, job_.node) >= kFlopsWorthSharing;
+    parallel_for(matrices * parts_, is_shared ? length(workers_) : 1, [&](Index task, int worker) {
+      const Arena::Use use(job_.resources.arenas[worker]);
+      attend(queries_of(task), workers_[worker]);
+    });
+  }
+
+ private:
+  struct alignas(64) Worker {
+    std::unique_ptr<Products> products;
+    Scratch room;
+  };
+
+  Queries queries_of(Index task) const {
+    const Index part = task % parts_;
+    Queries queries{
+        Axes(job_.node.rank() - 2, 0),
+        {part * slabs_ / parts_ * kCell, std::min((part + 1) * slabs_ / parts_ * kCell, queries_)}};
+    task /= parts_;
+    for (int axis = job_.node.rank() - 3; axis >= 0; task /= job_.node.shape[axis--])
+      queries.matrix[axis] = task % job_.node.shape[axis];
+    return queries;
+  }
+
+  void attend(const Queries& queries, Worker& worker) const {
+    // With few keys, looking for those to skip costs more than it can save.
+    constexpr Index kKeysWorthSkipping = 96;
+    if (!worker.products)
+      worker.products = Products::make(job_, scorer_.has_mask() && keys_ >= kKeysWorthSkipping);
+    Products& products = *worker.products;
+    float* const room = worker.room.reserve(scorer_.room_floats());
+    std::array<Running, kMostSlabs> running{};
+    for (Running& slab : running) std::ranges::fill(slab.largest, -FLT_MAX);
+    const bool may_skip = products.start(queries);
+    for (Index first = 0; first < keys_; first += block_keys_) {
+      if (first > 0) check_interruption();
+      Range keys = {first, std::min(first + block_keys_, keys_)};
+      scorer_.prepare(queries, keys, room);
+      if (may_skip) keys = scorer_.visible(queries, keys, running.data(), room);
+      if (keys.empty()) continue;
+      products.score(keys, room);
+      float* const block = scorer_.apply(queries, keys.begin - first, keys.size(), room);
+      for (Index slab = 0; slab < queries.slabs(); ++slab)
+        own_.weigh(block + slab * kPerSlab, keys.size(), running[slab]);
+      products.add(keys, block, running.data());
+    }
+    finish(queries, running.data(), products);
+  }
+
+  void finish(const Queries& queries, const Running* running, Products& products) const {
+    using Zeroed = ir::Scoring::Zeroed;
+    const Zeroed zeroed = job_.node.scoring.zeroed;
+    const Shape& strides = job_.result_strides();
+    float* out = job_.result<float>() + queries.rows.begin * strides.end()[-2];
+    for (int axis = 0; axis < length(queries.matrix); ++axis)
+      out += queries.matrix[axis] * strides[axis];
+    const float of_masked_row = zeroed == Zeroed::none ? NAN : 0;
+    alignas(64) std::array<float, kMostSlabs * kCell> factors;
+    for (Index slab = 0; slab < queries.slabs(); ++slab) {
+      for (int lane = 0; lane < kCell; ++lane) {
+        const float total = running[slab].total[lane];
+        factors[slab * kCell + lane] = total == 0 ? of_masked_row : 1 / total;
+      }
+    }
+    products.finish(factors.data(), out);
+    for (Index row = 0; zeroed == Zeroed::all && row < queries.rows.size(); ++row) {
+      if (std::isnan(factors[row])) weigh_with_zeros(queries, out + row * strides.end()[-2]);
+    }
+  }
+
+  // That gives NaN where a value is not finite.
+  void weigh_with_zeros(const Queries& queries, float* out) const {
+    const float* const values = job_.data<float>(2) + start_in(job_, 2, queries);
+    const Shape& strides = job_.strides(2);
+    for (Index i = 0; i < job_.node.shape.back(); ++i) {
+      float sum = 0;
+      for (Index key = 0; key < keys_; ++key)
+        sum += 0 * values[key * strides.end()[-2] + i * strides.back()];
+      out[i * job_.result_strides().back()] = sum;
+    }
+  }
+
+  Scorer scorer_;
+  const OwnKernels& own_;
+  Index queries_;
+  Index keys_;
+  Index slabs_;
+  Index parts_;  // Of a head's queries.
+  Index block_keys_;
+  std::vector<Worker> workers_;
+};
+
+}  // namespace
+}  // namespace attention
+
+std::unique_ptr<Routine> make_attention(const Job& job) {
+  return std::make_unique<attention::Attention>(job);
+}
+
+}  // namespace tailfuse::cpu

@@ -1,0 +1,33 @@
+// The micro-kernels of attention. Its two products are the direct method's.
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+
+namespace tailfuse::cpu::attention {
+
+// Of the keys so far, for the 16 queries of a slab.
+struct alignas(64) Running {
+  float largest[kCell];  // Of the scores, but never -Inf.
+  float total[kCell];    // Of exp(score - largest).
+  float rescale[kCell];  // What the latest keys have done to the earlier ones' weights.
+};
+
+// A mask hides a key from a query where it lies between these, or else where it lies outside.
+struct Hiding {
+  float low = 0;
+  float high = 0;
+  bool is_inside = true;
+};
+
+struct OwnKernels {
+  // Turns a cell of scores for each key into exp(score - largest).
+  void (*weigh)(float* scores, std::int64_t keys, Running& running);
+  // How many keys in a row are hidden from all lanes, with `per_key` floats from one to the next.
+  std::int64_t (*count_hidden)(const float* mask, std::int64_t keys, std::int64_t per_key,
+                               Hiding hiding);
+  // sums = rescale * sums + the sum of weights[key * 16] * values[key], for a width of whole cells.
+  void (*add_rows)(float* sums, std::int64_t width, float rescale, const float* weights,
+                   const float* values, std::int64_t keys, std::int64_t per_key);
+};
+
+}  // namespace tailfuse::cpu::attention

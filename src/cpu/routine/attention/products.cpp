@@ -1,0 +1,261 @@
+#include "cpu/routine/attention/products.h"
+
+#include "cpu/contraction/panel.h"
+
+namespace tailfuse::cpu::attention {
+namespace {
+
+// The last two axes of an operand.
+struct Operand {
+  Operand(const Job& job, int i)
+      : rows(job.operand(i).shape.end()[-2]),
+        columns(job.operand(i).shape.back()),
+        per_row(job.strides(i).end()[-2]),
+        per_column(job.strides(i).back()) {}
+
+  Index rows;
+  Index columns;
+  Index per_row;
+  Index per_column;
+};
+
+class Common : public Products {
+ protected:
+  explicit Common(const Job& job)
+      : job_(job),
+        q_(job, 0),
+        k_(job, 1),
+        v_(job, 2),
+        scale_(static_cast<float>(job.node.attributes.scale[0])) {}
+
+  const float* matrix(int operand, const Queries& queries) const {
+    return job_.data<float>(operand) + start_in(job_, operand, queries);
+  }
+
+  static std::vector<Row> rows(Index count, Index per_input) {
+    std::vector<Row> all(count);
+    for (Index i = 0; i < count; ++i) all[i] = {i * per_input, i * kCell};
+    return all;
+  }
+
+  const Job& job_;
+  Operand q_;
+  Operand k_;
+  Operand v_;
+  float scale_;
+  TapRun run_;
+};
+
+// Both products have the queries in their lanes, and broadcast the elements of k and v. Those are
+// copied once for each head, as its rows often lie a power of two apart.
+class InLanes final : public Common {
+ public:
+  InLanes(const Job& job, bool checks_sizes)
+      : Common(job),
+        checks_sizes_(checks_sizes),
+        pitch_(staggered(round_up(k_.rows, kCell))),
+        key_rows_(rows(std::min(kMostKeys, k_.rows), k_.columns)),
+        value_rows_(rows(v_.columns, pitch_)),
+        q_per_slab_(staggered(q_.columns * kCell)),
+        sums_per_slab_(staggered(v_.columns * kCell)) {}
+
+  void forget_operands() override { latest_ = {}; }
+
+  bool start(const Queries& queries) override {
+    rows_ = queries.rows.size();
+    slabs_ = queries.slabs();
+    has_sums_ = false;
+    queries_ = own_.reserve(kMostSlabs * (q_per_slab_ + sums_per_slab_));
+    sums_ = queries_ + kMostSlabs * q_per_slab_;
+    keys_ = head_.reserve(v_.columns * pitch_ + k_.rows * k_.columns);
+    values_ = std::exchange(keys_, keys_ + v_.columns * pitch_);
+    const std::pair head = {matrix(1, queries), matrix(2, queries)};
+    if (std::exchange(latest_, head) != head) copy_head();
+    pack_panel(job_.kernels,
+               {matrix(0, queries) + queries.rows.begin * q_.per_row, q_.columns, q_.per_column,
+                rows_, q_.per_row},
+               queries_, q_per_slab_);
+    alignas(64) std::array<float, kCell> scale;
+    scale.fill(scale_);
+    multiply_cells(queries_, q_.columns, q_per_slab_, scale.data(), 0);
+    bool is_modest = is_head_modest_;
+    for (Index slab = 0; slab < slabs_ && is_modest; ++slab)
+      is_modest = are_modest(queries_ + slab * q_per_slab_, q_.columns * kCell);
+    return is_modest;
+  }
+
+  void score(Range keys, float* block) override {
+    multiply({.input = keys_ + keys.begin * k_.columns,
+              .weights = queries_,
+              .out = block,
+              .rows = key_rows_.data(),
+              .row_count = keys.size(),
+              .depth = k_.columns,
+              .weights_per_slab = q_per_slab_,
+              .out_per_slab = kPerSlab});
+  }
+
+  void add(Range keys, const float* block, const Running* running) override {
+    if (has_sums_)
+      multiply_cells(sums_, v_.columns, sums_per_slab_, running->rescale,
+                     sizeof(Running) / sizeof(float));
+    multiply({.input = values_ + keys.begin,
+              .weights = block,
+              .out = sums_,
+              .rows = value_rows_.data(),
+              .row_count = v_.columns,
+              .depth = keys.size(),
+              .weights_per_slab = kPerSlab,
+              .out_per_slab = sums_per_slab_,
+              .addend = std::exchange(has_sums_, true) ? sums_ : nullptr});
+  }
+
+  void finish(const float* factors, float* out) override {
+    if (!has_sums_) std::fill_n(sums_, slabs_ * sums_per_slab_, 0.0f);
+    multiply_cells(sums_, v_.columns, sums_per_slab_, factors, kCell);
+    const Shape& strides = job_.result_strides();
+    unpack_panel(job_.kernels, {out, v_.columns, strides.back(), rows_, strides.end()[-2]}, sums_,
+                 sums_per_slab_);
+  }
+
+ private:
+  bool are_modest(const float* floats, Index count) const {
+    return std::isfinite(job_.kernels.energy(floats, count));
+  }
+
+  // k keeps its rows, and v is transposed.
+  void copy_head() {
+    const auto copy = [&](float* to, Index per_row, Index per_column, const float* from,
+                          const Operand& x) {
+      Nest nest;
+      nest.push({x.rows, {per_row, x.per_row}});
+      nest.push({x.columns, {per_column, x.per_column}});
+      nest.copy(job_.kernels.copy, to, from);
+    };
+    copy(keys_, k_.columns, 1, latest_.first, k_);
+    copy(values_, 1, pitch_, latest_.second, v_);
+    is_head_modest_ = checks_sizes_ && are_modest(keys_, k_.rows * k_.columns);
+    for (Index column = 0; column < v_.columns && is_head_modest_; ++column)
+      is_head_modest_ = are_modest(values_ + column * pitch_, v_.rows);
+  }
+
+  void multiply_cells(float* cells, Index count, Index per_slab, const float* factors,
+                      Index factors_per_slab) const {
+    job_.kernels.map[static_cast<int>(Op::mul)](
+        {.out = cells,
+         .in = {cells, factors},
+         .outer = {slabs_, {per_slab, per_slab, factors_per_slab}},
+         .inner = {count, {kCell, kCell}}});
+  }
+
+  void multiply(const Product& all) const {
+    const Index at_once = job_.kernels.panel_slabs;
+    Product product = all;
+    product.runs = &run_;
+    product.run_count = 1;
+    for (Index slab = 0; slab < slabs_; slab += at_once) {
+      product.channels = static_cast<int>(std::min(at_once, slabs_ - slab) * kCell);
+      product.weights = all.weights + slab * all.weights_per_slab;
+      product.out = all.out + slab * all.out_per_slab;
+      product.addend = all.addend != nullptr ? product.out : nullptr;
+      job_.kernels.multiply(product);
+    }
+  }
+
+  bool checks_sizes_;
+  Index pitch_;  // Of the transposed values.
+  std::vector<Row> key_rows_;
+  std::vector<Row> value_rows_;
+  Index q_per_slab_;
+  Index sums_per_slab_;
+  Scratch own_;
+  Scratch head_;
+  std::pair<const float*, const float*> latest_{};  // The head that is copied.
+  bool is_head_modest_ = false;
+  float* keys_ = nullptr;
+  float* values_ = nullptr;
+  float* queries_ = nullptr;
+  float* sums_ = nullptr;
+  Index rows_ = 0;
+  Index slabs_ = 0;
+  bool has_sums_ = false;
+};
+
+// For a few queries, as when a token is generated. It reads k and v once, where they lie.
+class InPlace final : public Common {
+ public:
+  static constexpr Index kMostQueries = 4;
+
+  static bool applies(const Job& job) {
+    const auto has_cells = [&](int i) {
+      return job.strides(i).back() == 1 && job.operand(i).shape.back() % kCell == 0;
+    };
+    return job.node.shape.end()[-2] <= kMostQueries && has_cells(1) && has_cells(2);
+  }
+
+  explicit InPlace(const Job& job)
+      : Common(job), key_rows_(rows(std::min(kMostKeys, k_.rows), k_.per_row)) {}
+
+  bool start(const Queries& queries) override {
+    keys_ = matrix(1, queries);
+    values_ = matrix(2, queries);
+    queries_ = own_.reserve(q_.rows * (q_.columns + v_.columns));
+    sums_ = queries_ + q_.rows * q_.columns;
+    const float* const q = matrix(0, queries);
+    for (Index row = 0; row < q_.rows; ++row) {
+      for (Index i = 0; i < q_.columns; ++i)
+        queries_[row * q_.columns + i] = q[row * q_.per_row + i * q_.per_column] * scale_;
+    }
+    std::fill_n(sums_, q_.rows * v_.columns, 0.0f);
+    return false;
+  }
+
+  void score(Range keys, float* block) override {
+    static constexpr std::array<float, kMostQueries> kNoBias{};
+    job_.kernels.multiply_narrow({.input = keys_ + keys.begin * k_.per_row,
+                                  .weights = queries_,
+                                  .bias = kNoBias.data(),
+                                  .out = block,
+                                  .rows = key_rows_.data(),
+                                  .row_count = keys.size(),
+                                  .runs = &run_,
+                                  .run_count = 1,
+                                  .depth = k_.columns,
+                                  .channels = static_cast<int>(q_.rows),
+                                  .weights_per_slab = q_.columns});
+  }
+
+  void add(Range keys, const float* block, const Running* running) override {
+    for (Index row = 0; row < q_.rows; ++row) {
+      own_kernels<OwnKernels>(job_.kernels)
+          .add_rows(sums_ + row * v_.columns, v_.columns, running->rescale[row], block + row,
+                    values_ + keys.begin * v_.per_row, keys.size(), v_.per_row);
+    }
+  }
+
+  void finish(const float* factors, float* out) override {
+    const Shape& strides = job_.result_strides();
+    for (Index row = 0; row < q_.rows; ++row) {
+      for (Index i = 0; i < v_.columns; ++i)
+        out[row * strides.end()[-2] + i * strides.back()] =
+            sums_[row * v_.columns + i] * factors[row];
+    }
+  }
+
+ private:
+  std::vector<Row> key_rows_;
+  Scratch own_;
+  const float* keys_ = nullptr;
+  const float* values_ = nullptr;
+  float* queries_ = nullptr;
+  float* sums_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Products> Products::make(const Job& job, bool checks_sizes) {
+  if (InPlace::applies(job)) return std::make_unique<InPlace>(job);
+  return std::make_unique<InLanes>(job, checks_sizes);
+}
+
+}  // namespace tailfuse::cpu::attention
