@@ -21,6 +21,7 @@ class Attention final : public Routine {
         keys_(job.operand(1).shape.end()[-2]),
         slabs_(ceil_div(queries_, kCell)),
         parts_(ceil_div(slabs_, job.kernels.panel_slabs > 1 ? kMostSlabs : kMostSlabs / 2)),
+        tasks_(element_count(job.node.shape) / (queries_ * job.node.shape.back()) * parts_),
         block_keys_(ceil_div(keys_, ceil_div(keys_, kMostKeys))),
         workers_(job.resources.threads()) {}
 
@@ -29,15 +30,16 @@ class Attention final : public Routine {
     for (Worker& worker : workers_) {
       if (worker.products) worker.products->forget_operands();
     }
-    const Index matrices = element_count(job_.node.shape) / (queries_ * job_.node.shape.back());
     const bool is_shared = ir::flops(job_.graph, job_.node) >= kFlopsWorthSharing;
-    parallel_for(matrices * parts_, is_shared ? length(workers_) : 1, [&](Index task, int worker) {
+    parallel_for(tasks_, is_shared ? length(workers_) : 1, [&](Index task, int worker) {
       const Arena::Use use(job_.resources.arenas[worker]);
-      attend(queries_of(task), workers_[worker]);
+      attend(task, workers_[worker]);
     });
   }
 
  private:
+  static constexpr Index kMostKeysFetched = 512;  // More would push this head out of the cache.
+
   struct alignas(64) Worker {
     std::unique_ptr<Products> products;
     Scratch room;
@@ -54,7 +56,41 @@ class Attention final : public Routine {
     return queries;
   }
 
-  void attend(const Queries& queries, Worker& worker) const {
+  float* result_of(const Queries& queries) const {
+    const Shape& strides = job_.result_strides();
+    float* out = job_.result<float>() + queries.rows.begin * strides.end()[-2];
+    for (int axis = 0; axis < length(queries.matrix); ++axis)
+      out += queries.matrix[axis] * strides[axis];
+    return out;
+  }
+
+  // A head's rows are short and far apart, so the hardware does not fetch them ahead. These are the
+  // task's result, the next task's queries, and its share of the next head.
+  std::array<Fetch, 4> fetches_for(Index task, const Queries& queries) const {
+    const auto rows_of = [&](int i, const Queries& where, Range rows) {
+      const Shape& strides = job_.strides(i);
+      return Fetch{job_.data<float>(i) + start_in(job_, i, where) + rows.begin * strides.end()[-2],
+                   strides.back() == 1 ? rows.size() : 0, strides.end()[-2],
+                   job_.operand(i).shape.back()};
+    };
+    const Shape& strides = job_.result_strides();
+    std::array<Fetch, 4> all = {{{result_of(queries), strides.back() == 1 ? queries.rows.size() : 0,
+                                  strides.end()[-2], job_.node.shape.back()}}};
+    if (task + 1 < tasks_) {
+      const Queries next = queries_of(task + 1);
+      all[1] = rows_of(0, next, next.rows);
+    }
+    if (task + parts_ < tasks_ && keys_ <= kMostKeysFetched) {
+      const Index part = task % parts_;
+      for (const int i : {1, 2})
+        all[i + 1] = rows_of(i, queries_of(task + parts_),
+                             {part * keys_ / parts_, (part + 1) * keys_ / parts_});
+    }
+    return all;
+  }
+
+  void attend(Index task, Worker& worker) const {
+    const Queries queries = queries_of(task);
     // With few keys, looking for those to skip costs more than it can save.
     constexpr Index kKeysWorthSkipping = 96;
     if (!worker.products)
@@ -63,6 +99,8 @@ class Attention final : public Routine {
     float* const room = worker.room.reserve(scorer_.room_floats());
     std::array<Running, kMostSlabs> running{};
     for (Running& slab : running) std::ranges::fill(slab.largest, -FLT_MAX);
+    std::array<Fetch, 4> fetches = fetches_for(task, queries);
+    auto fetch = fetches.begin();
     const bool may_skip = products.start(queries);
     for (Index first = 0; first < keys_; first += block_keys_) {
       if (first > 0) check_interruption();
@@ -72,8 +110,10 @@ class Attention final : public Routine {
       if (keys.empty()) continue;
       products.score(keys, room);
       float* const block = scorer_.apply(queries, keys.begin - first, keys.size(), room);
-      for (Index slab = 0; slab < queries.slabs(); ++slab)
-        own_.weigh(block + slab * kPerSlab, keys.size(), running[slab]);
+      for (Index slab = 0; slab < queries.slabs(); ++slab) {
+        while (fetch->rows == 0 && fetch + 1 != fetches.end()) ++fetch;
+        own_.weigh(block + slab * kPerSlab, keys.size(), running[slab], *fetch);
+      }
       products.add(keys, block, running.data());
     }
     finish(queries, running.data(), products);
@@ -83,9 +123,7 @@ class Attention final : public Routine {
     using Zeroed = ir::Scoring::Zeroed;
     const Zeroed zeroed = job_.node.scoring.zeroed;
     const Shape& strides = job_.result_strides();
-    float* out = job_.result<float>() + queries.rows.begin * strides.end()[-2];
-    for (int axis = 0; axis < length(queries.matrix); ++axis)
-      out += queries.matrix[axis] * strides[axis];
+    float* const out = result_of(queries);
     const float of_masked_row = zeroed == Zeroed::none ? NAN : 0;
     alignas(64) std::array<float, kMostSlabs * kCell> factors;
     for (Index slab = 0; slab < queries.slabs(); ++slab) {
@@ -118,6 +156,7 @@ class Attention final : public Routine {
   Index keys_;
   Index slabs_;
   Index parts_;  // Of a head's queries.
+  Index tasks_;
   Index block_keys_;
   std::vector<Worker> workers_;
 };

@@ -14,8 +14,10 @@ TAILFUSE_INLINE V exp_of_negative(V x) {
   return fraction * scale + scale;
 }
 
-void weigh(float* scores, Index keys, attention::Running& running) {
+void weigh(float* scores, Index keys, attention::Running& running, attention::Fetch& ahead) {
+  attention::Fetch next = ahead;
   constexpr int kAtOnce = TAILFUSE_REGISTERS / 8;
+  constexpr int kRowsFetched = kWidth == kCell ? 2 : 1;
   using Lanes = Bundle<kAtOnce>;
   const Index whole = keys - keys % kAtOnce;
   for (int lane = 0; lane < kCell; lane += kWidth) {
@@ -34,6 +36,10 @@ void weigh(float* scores, Index keys, attention::Running& running) {
     const Lanes centre = each_of<Lanes>([&](int) { return largest; });
     Lanes sums = 0.0f;
     for (Index key = 0; key < whole; key += kAtOnce) {
+      for (int i = 0; i < kRowsFetched && next.rows > 0;
+           ++i, --next.rows, next.row += next.per_row) {
+        for (Index at = 0; at < next.floats; at += kCell) __builtin_prefetch(next.row + at, 0, 2);
+      }
       const Lanes terms = exp_of_negative(load(key) - centre);
       unrolled<kAtOnce>([&](auto i) __attribute__((always_inline)) {
         terms.at[i].store(first + (key + i) * kCell);
@@ -52,6 +58,7 @@ void weigh(float* scores, Index keys, attention::Running& running) {
     rescale.store(running.rescale + lane);
     largest.store(running.largest + lane);
   }
+  ahead = next;
 }
 
 Index count_hidden(const float* mask, Index keys, Index per_key, attention::Hiding hiding) {

@@ -19,9 +19,17 @@ struct Hiding {
   bool is_inside = true;
 };
 
+// Rows of memory to prefetch. A kernel moves it on by what it has fetched.
+struct Fetch {
+  const float* row = nullptr;
+  std::int64_t rows = 0;
+  std::int64_t per_row = 0;
+  std::int64_t floats = 0;  // Of each.
+};
+
 struct OwnKernels {
   // Turns a cell of scores for each key into exp(score - largest).
-  void (*weigh)(float* scores, std::int64_t keys, Running& running);
+  void (*weigh)(float* scores, std::int64_t keys, Running& running, Fetch& ahead);
   // How many keys in a row are hidden from all lanes, with `per_key` floats from one to the next.
   std::int64_t (*count_hidden)(const float* mask, std::int64_t keys, std::int64_t per_key,
                                Hiding hiding);
