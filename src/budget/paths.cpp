@@ -13,7 +13,7 @@ Index count_before(const Shape& shape, int axis) {
 
 // The axis of `node` that an axis of its operand becomes, or -1.
 int carried_axis(const Node& node, const Node& operand, int axis) {
-  if (axis < 0 || node.kind() == Kind::routine) return -1;
+  if (axis < 0 || node.kind() == Kind::routine || node.op == Op::rotate) return -1;
   const Attributes& at = node.attributes;
   switch (node.op) {
     case Op::permute:

@@ -267,6 +267,8 @@ Slope slope_of(const ir::Graph& graph, Id id, int operand) {
       return window_slope(graph, graph[id]);
     case Kind::contraction:
       return contraction_slope(graph, graph[id], operand);
+    case Kind::rotation:
+      return {kUnknownSlope};
     case Kind::routine:
       return routine_slope(graph, graph[id], operand);
     default:

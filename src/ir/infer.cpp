@@ -68,6 +68,8 @@ class LayerInference : Inference<Extent> {
       case Op::upsample_linear:
       case Op::upsample_cubic:
         return interpolation();
+      case Op::rotate:
+        return operand(0);
       case Op::interpolate: {
         Extents result = operand(0);
         result[at_.axes[0]] = at_.shape[0];

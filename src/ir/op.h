@@ -30,7 +30,8 @@ enum class Kind : std::uint8_t {
   map,
   reduce,
   window,
-  routine,  // It works on whole tensors in memory, and so has no tail.
+  rotation,  // Like a map, but it pairs elements along the last axis.
+  routine,   // It works on whole tensors in memory, and so has no tail.
   composite
 };
 

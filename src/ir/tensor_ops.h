@@ -8,6 +8,8 @@
 //                     apart, from padding[j]
 //   interpolate       upsample_linear or upsample_cubic along one axis, with `window` taps
 //   attend            softmax(scoring(scale * q k^T)) v, as one stage; see ir/scoring.h
+//   rotate            x * cos + swapped(x) * sin, for each head along the last axis. A head is as
+//                     long as both tables, and `swapped` exchanges its halves
 //   safe_softmax      a softmax that gives zeros for a row of nothing but -Inf
 #pragma once
 
@@ -69,6 +71,7 @@
   X(cumsum, routine, 1, 1, "axes", 1, kFormat3 | kIntegers)                             \
   X(cumprod, routine, 1, 1, "axes", 1, kFormat3 | kIntegers)                            \
   X(interpolate, routine, 1, 1, "axes window shape align_corners scale", 1, kInternal)  \
+  X(rotate, rotation, 3, 3, "", 3, kInternal)                                           \
   X(attend, routine, 3, 64, "scale", 1, kInternal)                                      \
   X(triu, composite, 1, 1, "diagonal", 1, kFormat3 | kAnyType)                          \
   X(tril, composite, 1, 1, "diagonal", 1, kFormat3 | kAnyType)                          \

@@ -25,6 +25,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"", float_masks, nullptr, Offers::floats, true},
     {"fuse_attention", fuse_attention, &Target::interprets, Offers::floats, true},
     {"", lower, nullptr, Offers::all},
+    {"fuse_rotary", fuse_rotary, &Target::interprets, Offers::floats, true},
     {"sink_reshape", sink_reshape},
     {"sink_permute", sink_permute, &Target::interprets},
     // A scale that costs nothing in the weights should not be moved past a pool first.

@@ -10,6 +10,7 @@ std::optional<Id> spell_out(Editor& editor, const Node& node);
 std::optional<Id> sink_broadcast(Editor& editor, const Node& node);
 std::optional<Id> float_masks(Editor& editor, const Node& node);
 std::optional<Id> fuse_attention(Editor& editor, const Node& node);
+std::optional<Id> fuse_rotary(Editor& editor, const Node& node);
 std::optional<Id> lower(Editor& editor, const Node& node);
 std::optional<Id> sink_reshape(Editor& editor, const Node& node);
 std::optional<Id> sink_permute(Editor& editor, const Node& node);

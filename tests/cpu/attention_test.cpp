@@ -197,6 +197,32 @@ TEST(Attention, ReadsALargeBoolMaskWhereItLies) {
   for (Index i = 0; i < kLength; ++i) ASSERT_EQ(y[i], (x[i / 2] + x.back()) / 2) << i;
 }
 
+TEST(Rotary, TurnsInTheTailOfItsProjection) {
+  for (const Index length : {1, 19}) {
+    const std::string start =
+        concat("x = input f32[2, ", length, ", 8]\nw = param f32[192, 8]\ny = linear(x, w)\n",
+               "split = reshape(y, shape=[2, ", length,
+               ", 3, 64])\nq = permute(split, axes=[0, 2, 1, 3])\n", "low = slice(q, shape=[2, 3, ",
+               length, ", 32])\n", "high = slice(q, start=[0, 0, 0, 32], shape=[2, 3, ", length,
+               ", 32])\n");
+    const auto tables = [&](int width) {
+      return concat("a = input f32[2, 1, ", length, ", ", width, "]\nc = cos(a)\ns = sin(a)\n");
+    };
+    for (const std::string& rest :
+         {tables(64) + "n = neg(high)\nr = concat(n, low, axes=-1)\nu = mul(q, c)\nv = mul(s, "
+                       "r)\nout = add(u, v)",
+          tables(32) +
+              "lc = mul(low, c)\nhs = mul(s, high)\nls = mul(low, s)\nhc = mul(high, c)\n" +
+              "u = sub(lc, hs)\nv = add(hc, ls)\nout = concat(u, v, axes=3)"}) {
+      const std::string text = concat(start, rest, "\nreturn out");
+      const std::string plan = plan_of(text);
+      EXPECT_LT(plan.find("rotate("), plan.find("stage", plan.find("linear("))) << plan;
+      expect_matches_reference(text);
+      expect_matches_reference(text + ", y, low");
+    }
+  }
+}
+
 TEST(Matmul, BroadcastsAsNumPyDoesAndKeepsItsTail) {
   for (const auto& [a, b] : std::vector<std::pair<Shape, Shape>>{{{7}, {7}},
                                                                  {{7}, {2, 7, 3}},

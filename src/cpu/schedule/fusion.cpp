@@ -12,6 +12,7 @@ constexpr int kUndecided = -1;
 
 bool allows_lane_axis(const ir::Graph& graph, const Node& node, int axis) {
   if (axis == kUndecided) return true;
+  if (node.kind() == Kind::rotation) return axis == node.rank() - 1;
   if (node.kind() == Kind::window) return sliding_axes(graph, node)[axis].is_identity();
   if (node.kind() == Kind::gather)
     return node.op != Op::upsample || node.shape[axis] == graph[node.operands[0]].shape[axis];
@@ -85,6 +86,8 @@ class Fusion {
     for (int i = 0; i < length(node.operands); ++i) {
       const Id operand = node.operands[i];
       if (progress_.agenda.is_done(operand)) continue;
+      if (node.kind() == Kind::rotation && i > 0)
+        return false;  // Each tile needs whole rows of it.
       const int step = find(operand);
       const bool is_centre = node.kind() == Kind::reduce && i == 1;
       if (step < 0 || (stage_.steps[step].open && !is_centre)) return false;
@@ -148,7 +151,9 @@ class Fusion {
           step.scale[axis] = std::max(step.scale[axis], scale[axis]);
       }
     }
-    if (node.kind() == Kind::window) {
+    if (node.kind() == Kind::rotation) {
+      step.action = Action::rotate;
+    } else if (node.kind() == Kind::window) {
       step.action = Action::window;
       step.sliding = sliding_axes(graph_, node);
       for (int axis = 0; axis < node.rank(); ++axis) {

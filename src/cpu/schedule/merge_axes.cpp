@@ -115,7 +115,8 @@ std::optional<StridedGraph> merge_axes(const ir::Graph& graph, const std::vector
   });
   Index groups = 1;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (needs_routine(graph[id]) || graph[id].op == Op::matmul) return std::nullopt;
+    if (needs_routine(graph[id]) || graph[id].op == Op::matmul || graph[id].op == Op::rotate)
+      return std::nullopt;
     if (graph[id].kind() == Kind::reduce) groups = std::max(groups, graph[id].attributes.groups);
   }
   std::optional<StridedGraph> result;

@@ -18,6 +18,10 @@ void needed_ranges(const ir::Graph& graph, const Stage& stage, int axis, Index i
     }
     for (const int operand : step.operands) {
       const Shape& shape = graph[stage.steps[operand].node].shape;
+      if (step.action == Action::rotate && axis == stage.lane_axis && operand != step.operands[0]) {
+        ranges[operand] = {0, shape[axis]};
+        continue;
+      }
       ranges[operand].widen(shape.empty() || shape[axis] == 1 ? Range{0, 1} : read);
     }
   }

@@ -11,7 +11,17 @@ namespace tailfuse::cpu {
 
 inline constexpr int kRowAxis = 2;  // Along which a relay advances.
 
-enum class Action : std::uint8_t { load, constant, gather, contract, map, reduce, window, routine };
+enum class Action : std::uint8_t {
+  load,
+  constant,
+  gather,
+  contract,
+  map,
+  reduce,
+  window,
+  rotate,
+  routine
+};
 
 // When a load makes no copy, but lets its users read the tensor where it lies.
 enum class Borrowing : std::uint8_t { never, long_rows, always };

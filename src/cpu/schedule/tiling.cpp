@@ -35,6 +35,8 @@ Axes granules(const ir::Graph& graph, const Stage& stage) {
         divisible_by(step.sliding[axis].stride);  // Every tile holds every phase.
       }
       if (step.action == Action::contract) divisible_by(stage.grid(axis).span);
+      if (step.action == Action::rotate && axis == stage.lane_axis)
+        divisible_by(graph[node.operands[1]].shape[axis]);
       if (step.action == Action::window) divisible_by(step.scale[axis]);
       if (step.action == Action::reduce && axis == 1 && node.attributes.groups > 1) {
         divisible_by(whole / node.attributes.groups);

@@ -246,6 +246,9 @@ void Interpreter::compute(int s, const Box& box) {
     case Action::window:
       state.pooler.run(layout_, node, step, state.tile, states_[step.operands[0]].tile);
       break;
+    case Action::rotate:
+      rotate(s, box);
+      break;
     case Action::routine:
       fail("a routine has no tiles");
   }
@@ -289,6 +292,36 @@ void Interpreter::map(int s, const Box& box) {
     if (fetches) lookahead_.share_with(plane);
     kernel(plane);
   });
+}
+
+void Interpreter::rotate(int s, const Box& box) {
+  const std::vector<int>& operands = call_.stage.steps[s].operands;
+  const int lane = layout_.lane_axis();
+  const Tile& out = states_[s].tile;
+  const Tile& x = states_[operands[0]].tile;
+  const Index half = call_.stage.steps[operands[1]].domain[lane] / kCell / 2;  // In slabs.
+  Box in_table = box;
+  in_table[lane] = {};
+  // out = x * table (+ out), for one half of each head's result.
+  const auto pass = [&](Op op, const Tile& table, Index to, Index from) {
+    Nest nest;
+    const auto push = [&](Index count, int axis, Index slabs, Index of_table) {
+      const Index own = out.stride[axis] * slabs;
+      nest.push({count, {own, x.stride[axis] * slabs, table.stride[axis] * of_table, own}});
+    };
+    push(layout_.cells_along(box, lane) / (2 * half), lane, 2 * half, 0);
+    push(half, lane, 1, 1);
+    for (int axis = 0; axis < lane; ++axis) push(box[axis].size(), axis, 1, 1);
+    float* const result = out.data + to * out.stride[lane];
+    nest.in_order_of(0).run(result,
+                            {layout_.locate(x, box) + from * x.stride[lane],
+                             layout_.locate(table, in_table) + to * table.stride[lane], result},
+                            layout_.kernels().map[static_cast<int>(op)]);
+  };
+  for (const Index own : {Index{0}, half}) {
+    pass(Op::mul, states_[operands[1]].tile, own, own);
+    pass(Op::mul_add, states_[operands[2]].tile, own, half - own);
+  }
 }
 
 void Interpreter::reduce(int s) {

@@ -61,6 +61,7 @@ class Interpreter {
   void compute(int s, const Box& box);
   void gather(const Tile& tile);
   void map(int s, const Box& box);
+  void rotate(int s, const Box& box);
   void reduce(int s);
   void store(int s);
 
