@@ -1,6 +1,7 @@
 // Each map is a pass over a tile, however cheap. So a scale and a shift become one, and so do the
-// ops in which exporters spell a hard sigmoid or a hard swish.
+// ops in which exporters spell a hard sigmoid, a hard swish or a GELU.
 #include <cmath>
+#include <numbers>
 
 #include "rewrite/rules.h"
 
@@ -44,6 +45,61 @@ std::optional<Id> merge_product(Editor& editor, Id a, Id b) {
   return std::nullopt;
 }
 
+// A product of maps that nothing else reads, as a number and the other factors.
+struct Factors {
+  Factors(const Editor& editor, const Node& product) {
+    for (const Id id : product.operands) take(editor, id);
+  }
+  Factors(const Editor& editor, Id id) { take(editor, id); }
+
+  void take(const Editor& editor, Id id) {
+    constexpr int kMostFactors = 8;
+    const Node& node = editor[id];
+    if (node.op == Op::constant) {
+      number *= node.value;
+    } else if (node.op == Op::mul && editor.has_one_user(id) && ++seen < kMostFactors) {
+      for (const Id operand : node.operands) take(editor, operand);
+    } else {
+      others.push_back(id);
+    }
+  }
+
+  bool has_number(double value) const { return std::abs(number - value) <= 3e-7 * value; }
+
+  double number = 1;
+  std::vector<Id> others;
+  int seen = 0;
+};
+
+// Whether it is x + 0.044715 x^3. An earlier merge may have made that one map.
+bool is_gelu_cubic(const Editor& editor, const Node& sum, Id x) {
+  const bool is_merged = sum.op == Op::mul_add && sum.operands[2] == x;
+  if (!is_merged && (sum.op != Op::add || !contains(sum.operands, x))) return false;
+  Factors cube(editor, sum.operands[sum.operands[0] == x && !is_merged ? 1 : 0]);
+  if (is_merged) cube.take(editor, sum.operands[1]);
+  return cube.has_number(0.044715) && cube.others == std::vector{x, x, x};
+}
+
+// x / 2 * (1 + erf(x / sqrt(2))), or the same with its approximation by tanh.
+std::optional<Id> merge_gelu(Editor& editor, const Node& product) {
+  const Factors outer(editor, product);
+  for (int i = 0; i < 2 && outer.others.size() == 2 && outer.has_number(0.5); ++i) {
+    const Id x = outer.others[i];
+    const std::optional<Id> bend = inside(editor, outer.others[1 - i], Op::add, {1});
+    if (!bend || (editor[*bend].op != Op::erf && editor[*bend].op != Op::tanh)) continue;
+    const Factors inner(editor, editor[*bend].operands[0]);
+    if (inner.others.size() != 1) continue;
+    if (editor[*bend].op == Op::erf) {
+      if (inner.has_number(std::numbers::sqrt2 / 2) && inner.others[0] == x)
+        return editor.add(Op::gelu, {x});
+    } else if (inner.has_number(std::numbers::sqrt2 * std::numbers::inv_sqrtpi) &&
+               is_gelu_cubic(editor, editor[inner.others[0]], x)) {
+      return editor.add(Op::gelu_tanh, {x});
+    }
+  }
+  return std::nullopt;
+}
+
 // Two large factors are left alone: a variance that is spelled out may count on equal roundings.
 std::optional<Id> merge_sum(Editor& editor, Id a, Id b) {
   const Node& product = editor[a];
@@ -63,6 +119,7 @@ std::optional<Id> merge_maps(Editor& editor, const Node& node) {
     const std::optional<Id> x = inside(editor, node.operands[0], Op::mul_add, {1.0 / 6, 0.5});
     return x ? std::optional(editor.add(Op::hardsigmoid, {*x})) : std::nullopt;
   }
+  if (const auto gelu = node.op == Op::mul ? merge_gelu(editor, node) : std::nullopt) return gelu;
   for (int i = 0; i < 2 && (node.op == Op::mul || node.op == Op::add); ++i) {
     if (editor[node.operands[i]].shape != node.shape) continue;
     if (const auto merged = (node.op == Op::mul ? merge_product : merge_sum)(

@@ -55,11 +55,29 @@ std::optional<Id> sink_past_pool(Editor& editor, const Node& node) {
   return editor.reshape(editor.add(node.op, view.operands, at), node.shape);
 }
 
+// PyTorch merges attention's heads and its rows in one reshape, and splits the rows again after the
+// linear layer. With them split before, the layer keeps its tail.
+std::optional<Id> with_split_rows(Editor& editor, const Node& reshape) {
+  const Node& product = editor[reshape.operands[0]];
+  if (product.op != Op::linear || product.rank() != 2 || reshape.rank() <= 2 ||
+      !editor.has_one_user(reshape.operands[0]) ||
+      !alike(product.shape.back(), reshape.shape.back()))
+    return std::nullopt;
+  std::vector<Id> operands = product.operands;
+  if (editor[operands[0]].op != Op::reshape) return std::nullopt;
+  Sizes shape = reshape.shape;
+  shape.back() = editor[operands[0]].shape.back();
+  operands[0] = editor.reshape(operands[0], shape);
+  return editor.add({.op = Op::linear, .operands = std::move(operands), .origin = product.origin});
+}
+
 }  // namespace
 
 std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
-  if (node.op == Op::reshape)
+  if (node.op == Op::reshape) {
+    if (const std::optional<Id> product = with_split_rows(editor, node)) return product;
     return editor.reshape(node.operands[0], node.shape);  // It may now undo one.
+  }
   if (node.kind() == Kind::window) return sink_past_pool(editor, node);
   const bool is_map = node.kind() == Kind::map;
   const bool is_linear = node.op == Op::linear;
