@@ -12,9 +12,10 @@ import pytest
 from tailfuse import _core, _graphs
 from tailfuse.bench import check, dense_reference, problems, torch_model
 
-GRAPHS = int(os.environ.get("TAILFUSE_GRAPHS", 640))
+GRAPHS = int(os.environ.get("TAILFUSE_GRAPHS", 1200))
 POINTWISE = _core.ops(pointwise=True)
 ARITHMETIC = "add sub mul minimum maximum"  # PyTorch's take a tensor as the second operand.
+COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 NUMBERS = [3, 2, 1, 0.5, 0.3, 0.25, 0.1, -0.5, -2]
 
 
@@ -28,15 +29,54 @@ def add_random_op(graph, x, draw):
     def param(*extents):
         return graph.param(f"p{len(graph.nodes())}", extents)
 
-    def apply(op, *others, **named):
+    def node(op, *operands, **named):
         attributes = _core.Attributes()
         for name, value in named.items():
             setattr(attributes, name, value)
-        return graph.apply(draw.choice(op.split()), [x, *others], attributes)
+        return graph.apply(draw.choice(op.split()), operands, attributes)
+
+    def apply(op, *others, **named):
+        return node(op, x, *others, **named)
+
+    def ids(*extents):
+        drawn = graph.input(f"i{len(graph.nodes())}", extents, draw.choice(["int64", "int32"]))
+        return node("minimum", drawn, graph.constant(min(shape) - 1))
+
+    def mask():
+        return node(COMPARISONS, x, param(*shape[-1:]))
+
+    def on_integers():
+        dtype = draw.choice(["int64", "int32", "uint8"])
+        whole = node("cast", node("mul", apply("tanh"), graph.constant(9.5)), dtype="int64")
+        whole, other = node("cast", whole, dtype=dtype), graph.constant(draw.choice([2, 3]))
+        whole = draw.choice(
+            [
+                lambda: node("shift_left shift_right pow floor_divide trunc_divide", whole, other),
+                lambda: node("bitwise_and bitwise_or bitwise_xor remainder fmod", whole, other),
+                lambda: node("bitwise_not neg abs sign relu", whole),
+                lambda: node(ARITHMETIC, whole, node("flip", whole, axes=axes)),
+                lambda: node("cumsum cumprod sum prod max", whole, axes=axes[:1]),
+                lambda: node("bitwise_and bitwise_or bitwise_xor", mask(), mask()),
+            ]
+        )()
+        return node("cast", whole, dtype="float32")
+
+    def attention():
+        heads = [*shape[:-3], *(draw.choice([1, n]) for n in shape[-3:-2])]
+        hidden = [[param(4)], [node("less", param(*shape[-2:-1], 4), graph.constant(0.1))], []]
+        named = {"causal": True, "diagonal": numbers(-1, 1, 1)} if draw.random() < 0.5 else {}
+        operands = param(*heads, 4, shape[-1]), param(*heads, 4, 3), *draw.choice(hidden)
+        return apply("attention", *operands, scale=draw.choice([[], [0.7]]), **named)
+
+    def resized(op, count):
+        corners = draw.random() < 0.3
+        scale = draw.choice([[], [draw.choice([0.7, 1.6, 2])] * count]) * (not corners)
+        sizes = [int(n * k) for n, k in zip(shape[-count:], scale, strict=False)]
+        return apply(op, shape=sizes or numbers(1, 8, count), align_corners=corners, scale=scale)
 
     axes = sorted(draw.sample(range(rank), draw.randint(1, rank)))
     groups = draw.choice([g for g in (1, 2, 3) if shape[1 % rank] % g == 0])
-    kind = draw.randrange(20)
+    kind = draw.randrange(39)
     if kind < 2 and rank > 2:
         spatial, outs = rank - 2, draw.randint(1, 3)
         named = {
@@ -89,6 +129,27 @@ def add_random_op(graph, x, draw):
         lambda: apply("broadcast", shape=[3 if n == 1 else n for n in shape]),
         lambda: apply(ARITHMETIC, param(*(draw.choice([1, n]) for n in shape))),
         lambda: apply(op, *map(graph.constant, draw.choices(NUMBERS, k=POINTWISE[op] - 1))),
+        lambda: node("where", mask(), x, draw.choice([graph.constant(0.5), param(*shape[-1:])])),
+        on_integers,
+        on_integers,
+        lambda: node("cast", apply("argmax argmin", axes=axes[:1], keepdim=True), dtype="float32"),
+        lambda: apply("cumsum cumprod prod", axes=axes[:1]),
+        lambda: apply("flip", axes=axes),
+        lambda: apply("roll", axes=axes, shift=numbers(-7, 7, len(axes))),
+        lambda: apply("triu tril", diagonal=numbers(-2, 2, 1)),
+        lambda: apply("index_select", ids(3), axes=axes[:1]),
+        lambda: apply("gather", ids(*kept), axes=axes[:1]),
+        lambda: apply("index", ids(3, 1), node("neg", ids(2)), axes=[0]),
+        lambda: node("embedding", apply("reshape", shape=[shape[0], -1]), ids(2, 3)),
+        lambda: apply("index_put", param(), ids(3), axes=axes[:1], accumulate=draw.random() < 0.5),
+        lambda: apply("add", node("full", shape=shape[1:], fill=0.5)),
+        lambda: apply(
+            "add", node("cast", node("arange", shape=shape[-1:], start=[3], stride=[-2]))
+        ),
+        lambda: apply("matmul", param(*shape[draw.randrange(rank) : -2], shape[-1], 3)),
+        attention,
+        lambda: resized("upsample_linear", spatial),
+        lambda: resized("upsample_cubic", 2),
     ]
     return choices[kind]()
 
@@ -98,7 +159,7 @@ def random_graph(draw):
     x = graph.input("x", [draw.randint(2, 6) for _ in range(draw.randint(2, 5))])
     for _ in range(draw.randint(1, 6)):
         with contextlib.suppress(_core.Error):  # Shape inference refuses what does not fit.
-            if math.prod(graph.shape(x)) < 5000:
+            if graph.shape(x) and math.prod(graph.shape(x)) < 5000:
                 x = add_random_op(graph, x, draw)
     graph.output(x)
     return graph
@@ -114,7 +175,8 @@ def test_references_agree_with_each_other_and_with_pytorch():
         expected = graph.reference(inputs, 0, positions)
         results = dense_reference.evaluate(graph, inputs)
         try:
-            model, arguments = torch_model.to_module(graph, [x.astype(np.float64) for x in inputs])
+            wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in inputs]
+            model, arguments = torch_model.to_module(graph, wide)
             results += model(*arguments)
             compared |= {node.op for node in graph.nodes()}
         except (

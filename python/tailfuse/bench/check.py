@@ -17,6 +17,9 @@ _MOST_POINTS = 4096
 _FEWEST_POINTS = 256
 _STEP_BUDGET = 2e8  # Operands that the C++ reference may read, at about 10 ns each.
 _NORMS = ("batch_norm", "instance_norm", "group_norm", "layer_norm")
+_PICKS = ("permute", "flip", "roll", "embedding", "index_select", "gather", "index")
+# Their other operands, or their positions, do not line up with the batch as a map's do.
+_MAY_MIX = ("matmul", "attention", "triu", "tril", "index_put", *_PICKS[3:])
 
 
 def _fan_in(node: _core.Node, nodes: Sequence[_core.Node]) -> float:
@@ -29,7 +32,9 @@ def _fan_in(node: _core.Node, nodes: Sequence[_core.Node]) -> float:
         return sharing * math.prod(x[2:])
     if at.window or node.op.startswith("adaptive"):
         return math.prod(at.window) if at.window else math.prod(x) / math.prod(node.shape)
-    return 1 if node.op == "permute" else math.prod(x[axis] for axis in at.axes)
+    if node.op in ("upsample_linear", "upsample_cubic"):
+        return math.pow(2 if node.op == "upsample_linear" else 4, len(at.shape))
+    return 1 if node.op in _PICKS else math.prod(x[axis] for axis in at.axes)
 
 
 def _steps_for_one_element(graph: _core.Graph) -> float:
@@ -66,7 +71,7 @@ def _batched_sources(graph: _core.Graph) -> list[bool] | None:
             shapes = [nodes[x].shape for x in node.operands]
             spans = [len(shape) == len(node.shape) and shape[0] != 1 for shape in shapes]
             mixes = spans != flags
-        if mixes or node.shape[:1] != [batch]:
+        if mixes or node.op in _MAY_MIX or node.shape[:1] != [batch]:
             return None
     if batch <= 2 or not all(batched[i] for i in graph.output_ids()):
         return None
@@ -125,7 +130,7 @@ def pick(results: Any, positions: Sequence[Sequence[int]]) -> list[float]:
 
 
 def expected_values(
-    graph: _core.Graph, inputs: Sequence[NDArray[np.float32]], positions: Sequence[Sequence[int]]
+    graph: _core.Graph, inputs: Sequence[NDArray[Any]], positions: Sequence[Sequence[int]]
 ) -> list[float]:
     if not _is_dense(graph):
         return [x for i, chosen in enumerate(positions) for x in graph.reference(inputs, i, chosen)]

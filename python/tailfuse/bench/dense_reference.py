@@ -1,8 +1,8 @@
-"""A graph in float64 on whole tensors, with NumPy.
+"""A graph on whole tensors, with NumPy: floats in float64, and other types as they are.
 
 The C++ reference works element by element. After a wide norm or sum, one element depends on
 billions of products, and only matrix routines reach it in time. The tests hold the two together
-on every op. Pointwise ops are the C++ reference's own.
+on every op. Pointwise ops on floats are the C++ reference's own.
 """
 
 import functools
@@ -14,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailfuse import _core
+from tailfuse.bench import dense_sequences
 
 Array = NDArray[np.float64]
 
 _POINTWISE = _core.ops(pointwise=True)
+_COMPARISONS = "equal", "less", "greater"  # How their names end.
 
 
 def _map(op: str, *operands: Array) -> Array:
@@ -37,6 +39,7 @@ def _logsumexp(x: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "sum": np.sum,
+    "prod": np.prod,
     "mean": np.mean,
     "max": np.max,
     "min": np.min,
@@ -144,10 +147,12 @@ def _norm(node: _core.Node, x: Array, *affine: Array) -> Array:
     return y
 
 
-def _apply(node: _core.Node, x: Any, *rest: Any) -> Any:
-    op, axes = node.op, tuple(node.attributes.axes)
-    if op in _POINTWISE:
-        return _map(op, x, *rest)
+def _apply(node: _core.Node, x: Any = None, *rest: Any) -> Any:
+    op, at, axes = node.op, node.attributes, tuple(node.attributes.axes)
+    if op == "where":
+        return np.where(x, *rest)
+    if op in _POINTWISE or op.startswith(("bitwise", "shift")) or op.endswith(_COMPARISONS):
+        return (_map if x.dtype.kind == "f" else dense_sequences.integer_map)(op, x, *rest)
     if op in _REDUCTIONS:
         return _REDUCTIONS[op](x, axis=axes, keepdims=node.attributes.keepdim)
     match op:
@@ -158,7 +163,6 @@ def _apply(node: _core.Node, x: Any, *rest: Any) -> Any:
         case "broadcast":
             return np.broadcast_to(x, node.shape)
         case "slice":
-            at = node.attributes
             steps = zip(at.start, at.shape, at.stride, strict=True)
             return x[np.ix_(*(start + stride * np.arange(n) for start, n, stride in steps))]
         case "concat":
@@ -168,6 +172,30 @@ def _apply(node: _core.Node, x: Any, *rest: Any) -> Any:
         case "upsample":
             extents = zip(x.shape, node.shape, strict=True)
             return x[np.ix_(*(np.arange(new) * old // new for old, new in extents))]
+        case "upsample_linear" | "upsample_cubic":
+            return dense_sequences.interpolated(node, x)
+        case "cast":
+            return x.astype(np.int64) if x.dtype.kind == "f" and node.dtype == "uint8" else x
+        case "arange":
+            return at.start[0] + at.stride[0] * np.arange(at.shape[0])
+        case "full":
+            return np.broadcast_to(at.fill, node.shape)
+        case "embedding" | "index_select" | "gather" | "index" | "index_put":
+            return dense_sequences.indexed(node, x, *rest)
+        case "argmax" | "argmin":
+            return getattr(np, op)(x, axes[0], keepdims=at.keepdim)
+        case "cumsum" | "cumprod":
+            return getattr(np, op)(x, axes[0])
+        case "triu" | "tril":
+            return getattr(np, op)(x, at.diagonal[0])
+        case "flip":
+            return np.flip(x, axes)
+        case "roll":
+            return np.roll(x, at.shift, axes)
+        case "matmul":
+            return x @ rest[0]
+        case "attention":
+            return dense_sequences.attention(node, x, *rest)
         case "linear":
             return _linear(x, *rest)
         case "conv" | "conv_transpose":
@@ -185,23 +213,32 @@ def _apply(node: _core.Node, x: Any, *rest: Any) -> Any:
     raise _core.Error(f"the dense reference has no op {op}")
 
 
-def evaluate(graph: _core.Graph, inputs: Sequence[NDArray[np.floating]]) -> list[Array]:
+def _typed(values: Any, dtype: str) -> NDArray[Any]:
+    return np.asarray(values).astype("float64" if dtype == "float32" else dtype, copy=False)
+
+
+def evaluate(graph: _core.Graph, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
     nodes, outputs, given = graph.nodes(), graph.output_ids(), iter(inputs)
     last_use = {operand: i for i, node in enumerate(nodes) for operand in node.operands}
     values: dict[int, Any] = {}
+
+    def read(node: _core.Node, place: int, x: int) -> Any:
+        if nodes[x].op == "constant":  # A number has the type of the op's tensors.
+            tensors = [nodes[each] for each in node.operands if nodes[each].op != "constant"]
+            return _typed(
+                nodes[x].value,
+                node.dtype if node.op == "where" or not tensors else tensors[0].dtype,
+            )
+        return values[x] if (node.op, place) == ("linear", 1) else _typed(values[x], nodes[x].dtype)
+
     with np.errstate(all="ignore"):
         for i, node in enumerate(nodes):
-            if not node.operands:
+            if node.op in ("constant", "input", "param"):
                 values[i] = node.value if node.op == "constant" else next(given)
                 continue
-            operands = [
-                values[x]
-                if (node.op, place) == ("linear", 1)
-                else np.asarray(values[x], np.float64)
-                for place, x in enumerate(node.operands)
-            ]
-            values[i] = _apply(node, *operands)
+            operands = [read(node, place, x) for place, x in enumerate(node.operands)]
+            values[i] = _typed(_apply(node, *operands), node.dtype)
             for operand in set(node.operands).difference(outputs):
                 if last_use[operand] == i:
                     del values[operand]
-    return [np.asarray(values[i], np.float64) for i in outputs]
+    return [_typed(values[i], nodes[i].dtype) for i in outputs]

@@ -61,7 +61,7 @@ def _float64_answers(problem: Problem, protocol: Protocol) -> list[Answer]:
     params = problems.draw_inputs(graph, network.weights, params_only=True)
     drawn = [node.op == "input" for node in graph.sources()]
     sample = check.sample_positions(graph)
-    forms = [(y.shape, "float32") for y in _graphs.outputs(graph)]
+    forms = [(y.shape, y.dtype) for y in _graphs.outputs(graph)]
 
     def share(points: list[int], trial: int) -> list[int]:
         """Where each point has its own cost, the five inputs divide the sample between them."""

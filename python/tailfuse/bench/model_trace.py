@@ -17,8 +17,6 @@ from tailfuse.bench.model_file import ModelFile
 from tailfuse.bench.sizing import Problem, Tensor
 from tailfuse.records import digests
 
-_DTYPES = {"float32": "fp32", "float64": "fp64", "float16": "fp16", "bfloat16": "bf16"}
-
 
 class _Largest(TorchDispatchMode):
     nbytes = 0
@@ -45,7 +43,7 @@ def trace(model: nn.Module, inputs: Sequence[Any]) -> tuple[list[torch.Tensor], 
 def _described(name: str, tensors: Sequence[torch.Tensor], batch: int | None) -> list[Tensor]:
     dtypes = [str(x.dtype).removeprefix("torch.") for x in tensors]
     return [
-        Tensor(f"{name}_{i}", list(x.shape), _DTYPES.get(dtype, dtype), x.shape[:1] == (batch,))
+        Tensor(f"{name}_{i}", list(x.shape), sizing.type_name(dtype), x.shape[:1] == (batch,))
         for i, (x, dtype) in enumerate(zip(tensors, dtypes, strict=True), 1)
     ]
 

@@ -100,7 +100,19 @@ def batch_of(graph: _core.Graph) -> int | None:
     return next((x.shape[0] for x in graph.sources() if x.op == "input" and x.shape), None)
 
 
-def _draw(node: _core.Node, generator: np.random.Generator, array: NDArray[np.float32]) -> None:
+def _draw(node: _core.Node, generator: np.random.Generator, array: NDArray[Any]) -> None:
+    if node.dtype == "float32":
+        _draw_floats(node, generator, array)
+    elif node.distribution:
+        _draw_floats(node, generator, values := np.empty(node.shape, np.float32))
+        array[...] = np.floor(values).astype(np.int64)
+    else:  # Zeros and ones suit a mask, and are indices into nearly any table.
+        array[...] = generator.integers(2, size=node.shape)
+
+
+def _draw_floats(
+    node: _core.Node, generator: np.random.Generator, array: NDArray[np.float32]
+) -> None:
     if node.distribution == "bernoulli":
         array[...] = generator.random(node.shape, np.float32) < node.a
         offset, scale = 0.0, node.b
@@ -116,24 +128,24 @@ def _draw(node: _core.Node, generator: np.random.Generator, array: NDArray[np.fl
         array += offset
 
 
-def _aligned(shape: Sequence[int]) -> NDArray[np.float32]:
+def _aligned(shape: Sequence[int], dtype: str) -> NDArray[Any]:
     """On a cache line, as PyTorch's tensors are, and NumPy's own arrays are not."""
-    size = math.prod(shape)
-    room = np.empty(size + _LINE_BYTES // 4, np.float32)
-    return room[-room.ctypes.data % _LINE_BYTES // 4 :][:size].reshape(shape)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + _LINE_BYTES, np.uint8)
+    return room[-room.ctypes.data % _LINE_BYTES :][:size].view(dtype).reshape(shape)
 
 
 def draw_inputs(
     graph: _core.Graph,
-    weights: Mapping[str, NDArray[np.float32]] | None = None,
+    weights: Mapping[str, NDArray[Any]] | None = None,
     *,
     params_only: bool = False,
-) -> list[NDArray[np.float32]]:
+) -> list[NDArray[Any]]:
     """Draw each source that `weights` lacks as its line says; the same values in every process."""
     generator = np.random.default_rng(SEED)
     arrays = []
     for node in graph.sources():
-        arrays.append(_aligned(node.shape))
+        arrays.append(_aligned(node.shape, node.dtype))
         if weights and node.name in weights:
             arrays[-1][...] = weights[node.name]
         elif node.op == "param" or not params_only:
@@ -141,7 +153,7 @@ def draw_inputs(
     return arrays
 
 
-def redraw_inputs(graph: _core.Graph, arrays: Sequence[NDArray[np.float32]], seed: int) -> None:
+def redraw_inputs(graph: _core.Graph, arrays: Sequence[NDArray[Any]], seed: int) -> None:
     """Fill the inputs among the sources afresh, and leave the params."""
     generator = np.random.default_rng(seed)
     for node, array in zip(graph.sources(), arrays, strict=True):

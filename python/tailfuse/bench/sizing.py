@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tailfuse import _core, _graphs
 from tailfuse._core import Error
 from tailfuse._graphs import Network
@@ -15,6 +17,12 @@ from tailfuse.bench import check, problems
 from tailfuse.records import digests
 
 _LEAST_BUDGETED_BATCH = 2  # Batch norm needs two samples.
+_TYPE_NAMES = {"float32": "fp32", "float64": "fp64", "float16": "fp16", "bfloat16": "bf16"}
+
+
+def type_name(dtype: str) -> str:
+    """As a record spells it."""
+    return _TYPE_NAMES.get(dtype, dtype)
 
 
 class Tensor(NamedTuple):
@@ -71,7 +79,7 @@ def describe_graph(
     settings: Mapping[str, Any] | None = None,
 ) -> Problem:
     def size(nodes: list[_core.Node]) -> int:
-        return sum(4 * math.prod(node.shape) for node in nodes)
+        return sum(np.dtype(node.dtype).itemsize * math.prod(node.shape) for node in nodes)
 
     source = problems.read(name)
     network = problems.sized(name, source, batch, dims, settings)
@@ -90,10 +98,12 @@ def describe_graph(
         source_digest=digests.of_bytes(original),
         batch=batch,
         inputs=[
-            Tensor(f"input_{i}", x.shape, batched=x.shape[:1] == [batch])
+            Tensor(f"input_{i}", x.shape, type_name(x.dtype), batched=x.shape[:1] == [batch])
             for i, x in enumerate(inputs, 1)
         ],
-        outputs=[Tensor(f"output_{i}", y.shape) for i, y in enumerate(outputs, 1)],
+        outputs=[
+            Tensor(f"output_{i}", y.shape, type_name(y.dtype)) for i, y in enumerate(outputs, 1)
+        ],
         flops=sum(node.flops for node in graph.nodes()),
         source_bytes=size(sources),
         output_bytes=size(outputs),

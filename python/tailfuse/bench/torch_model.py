@@ -1,5 +1,6 @@
 """A graph as the PyTorch module that a user would have written."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,11 +21,23 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
+    "pow": operator.pow,
+    "floor_divide": operator.floordiv,
+    "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
+    "remainder": operator.mod,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "shift_left": torch.bitwise_left_shift,
+    "shift_right": torch.bitwise_right_shift,
     "minimum": lambda x, y: (
-        torch.clamp(y, max=x) if isinstance(x, float) else torch.clamp(x, max=y)
+        torch.clamp(y, max=x) if isinstance(x, float | int) else torch.clamp(x, max=y)
     ),
     "maximum": lambda x, y: (
-        torch.clamp(y, min=x) if isinstance(x, float) else torch.clamp(x, min=y)
+        torch.clamp(y, min=x) if isinstance(x, float | int) else torch.clamp(x, min=y)
     ),
     "threshold": lambda x, limit, value: torch.where(x <= limit, value, x),
     "leaky_relu": lambda x, slope: (
@@ -33,6 +46,11 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "sum": torch.sum,
+    "prod": lambda x, axes, keepdim: functools.reduce(
+        lambda y, axis: y.prod(axis, keepdim), sorted(axes, reverse=True), x
+    ),
+    "argmax": lambda x, axes, keepdim: x.argmax(axes[0], keepdim),
+    "argmin": lambda x, axes, keepdim: x.argmin(axes[0], keepdim),
     "mean": torch.mean,
     "max": torch.amax,
     "min": torch.amin,
@@ -91,9 +109,36 @@ def _gather(node: _core.Node, x: Any) -> Any:
     x = x if plain else x.flatten(0, -rank - 1).unsqueeze(0)
     if node.op == "upsample":
         y = F.interpolate(x, at.shape)
+    elif node.op.startswith("upsample"):
+        names = {
+            "upsample_linear": ["linear1d", "bilinear2d", "trilinear3d"],
+            "upsample_cubic": ["", "bicubic2d", ""],
+        }
+        if not (name := names[node.op][rank - 1]):
+            raise _core.Error(f"PyTorch has no cubic interpolation of {rank} axes")
+        y = getattr(torch.ops.aten, f"upsample_{name}").default(
+            x, at.shape, at.align_corners, *at.scale
+        )
     else:
         y = F.pad(x, widths, node.op.removesuffix("_pad"))
     return y if plain else y.reshape(node.shape)
+
+
+def _attention(
+    node: _core.Node, forms: Sequence[_core.Node], q: Any, k: Any, v: Any, mask: Any = None
+) -> Any:
+    at = node.attributes
+    is_plainly_causal = at.causal and mask is None and at.diagonal == [0]
+    if mask is not None:
+        mask = mask.reshape([1] * (len(node.shape) - len(forms[3].shape)) + forms[3].shape)
+    if at.causal and not is_plainly_causal:
+        seen = q.new_ones(node.shape[-2], forms[1].shape[-2], dtype=torch.bool).tril(at.diagonal[0])
+        if mask is not None:
+            seen = mask & seen if forms[3].dtype == "bool" else mask.where(seen, -torch.inf)
+        mask = seen
+    shares_heads = any(x.shape[-3:-2] != node.shape[-3:-2] for x in forms[1:3])
+    named: Any = {"is_causal": is_plainly_causal, "scale": (*at.scale, None)[0]}
+    return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=shares_heads, **named)
 
 
 def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
@@ -122,8 +167,29 @@ def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
             return _slice(at, x)
         case "concat":
             return torch.cat([x, *rest], at.axes[0])
-        case "pad" | "reflect_pad" | "replicate_pad" | "circular_pad" | "upsample":
+        case "pad" | "reflect_pad" | "replicate_pad" | "circular_pad":
             return _gather(node, x)
+        case "upsample" | "upsample_linear" | "upsample_cubic":
+            return _gather(node, x)
+        case "cast":
+            return x  # `to_module` gives each result its type.
+        case "embedding":
+            return F.embedding(rest[0], x)
+        case "index_select" | "gather":
+            return getattr(x, op)(at.axes[0], rest[0].long())
+        case "index":
+            return x[(*[slice(None)] * at.axes[0], *rest)]
+        case "index_put":
+            places = [*[None] * at.axes[0], *rest[1:]]
+            return torch.ops.aten.index_put.default(x, places, weight, at.accumulate)
+        case "cumsum" | "cumprod":
+            return getattr(x, op)(at.axes[0])
+        case "triu" | "tril":
+            return getattr(x, op)(at.diagonal[0])
+        case "flip":
+            return x.flip(at.axes)
+        case "roll":
+            return x.roll(at.shift, at.axes)
         case "permute":
             return x.permute(at.axes)
         case "softmax" | "log_softmax":
@@ -146,26 +212,64 @@ def _call(node: _core.Node, x: Any, *rest: Any) -> Any:
     raise _core.Error(f"PyTorch has no function named {op}, and {__name__} spells none")
 
 
-def to_module(
-    graph: _core.Graph, arrays: Sequence[NDArray[np.floating]]
-) -> tuple[nn.Module, list[Tensor]]:
+def _made(node: _core.Node, anchor: Any, dtype: torch.dtype) -> Any:
+    """A tensor from numbers, on the device of `anchor`."""
+    at = node.attributes
+    if node.op == "full":
+        return anchor.new_full(node.shape, at.fill, dtype=dtype)
+    indices = anchor.tracer.create_proxy(
+        "call_function", torch.arange, (node.shape[0],), {"device": anchor.device}
+    )
+    return indices * at.stride[0] + at.start[0]
+
+
+def _typed_call(
+    node: _core.Node, forms: Sequence[_core.Node], operands: Sequence[Any], dtype: torch.dtype
+) -> Any:
+    """`forms` are the operands' nodes."""
+    if node.op == "attention":
+        return _attention(node, forms, *operands)
+    types = [x.dtype for x in forms if x.op != "constant"]
+    if all(each == "float32" for each in types) and node.op != "cast":
+        return _call(node, *operands)
+    if node.op == "where":
+        condition, *choices = operands
+        tensors = (
+            condition.new_full((), x, dtype=dtype) if isinstance(x, float) else x for x in choices
+        )
+        return torch.where(condition, *tensors)
+    if node.op.startswith("arg") and types[0] == "bool":
+        operands = [operands[0].byte()]
+    return _call(node, *(int(x) if isinstance(x, float) else x for x in operands)).to(dtype)
+
+
+def to_module(graph: _core.Graph, arrays: Sequence[NDArray[Any]]) -> tuple[nn.Module, list[Tensor]]:
     """Return a module that holds the graph's params, and the inputs to call it with."""
     tensors = iter(map(torch.from_numpy, arrays))
+    floats = torch.float64 if any(x.dtype == np.float64 for x in arrays) else torch.float32
     traced = fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(traced)
     params: dict[str, Tensor] = {}
     inputs: list[Tensor] = []
-    values: list[Any] = []
-    for i, node in enumerate(graph.nodes()):
-        if node.op == "constant":
-            values.append(node.value)
-        elif node.op == "input":
+    values: dict[int, Any] = {}
+    nodes = graph.nodes()
+    for i, node in enumerate(nodes):
+        if node.op == "input":
             inputs.append(next(tensors))
-            values.append(fx.Proxy(traced.placeholder(f"input{i}"), tracer))
+            values[i] = fx.Proxy(traced.placeholder(f"input{i}"), tracer)
         elif node.op == "param":
             params[f"param{i}"] = nn.Parameter(next(tensors), requires_grad=False)
-            values.append(fx.Proxy(traced.get_attr(f"param{i}"), tracer))
-        else:
-            values.append(_call(node, *(values[operand] for operand in node.operands)))
+            values[i] = fx.Proxy(traced.get_attr(f"param{i}"), tracer)
+    if not values:
+        raise _core.Error("a graph without inputs or params has no twin in PyTorch")
+    for i, node in enumerate(nodes):
+        dtype = floats if node.dtype == "float32" else getattr(torch, node.dtype)
+        if node.op == "constant":
+            values[i] = node.value
+        elif node.operands:
+            forms, operands = ([each[x] for x in node.operands] for each in (nodes, values))
+            values[i] = _typed_call(node, forms, operands, dtype)
+        elif i not in values:
+            values[i] = _made(node, next(iter(values.values())), dtype)
     traced.output(tuple(values[i].node for i in graph.output_ids()))
     return fx.GraphModule(params, traced).eval(), inputs
