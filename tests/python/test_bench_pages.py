@@ -60,7 +60,11 @@ def test_shrinking_keeps_channels_and_sizes_that_must_match(
 
 @pytest.mark.parametrize(
     ("result", "engine"),
-    [("self.conv(x)", "all"), ("self.conv(x).cumsum(1)", "part"), ("x.cumsum(1)", "none")],
+    [
+        ("self.conv(x)", "all"),
+        ("self.conv(x).logcumsumexp(1)", "part"),
+        ("x.logcumsumexp(1)", "none"),
+    ],
 )
 def test_level_1_says_how_much_the_engine_runs(script, tmp_path, capsys, result, engine):
     level1, path = script("level1"), problem(tmp_path, result, (2, 4, 8))
