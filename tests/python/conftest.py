@@ -119,3 +119,17 @@ def onnx_translations(monkeypatch):
 
     monkeypatch.setattr(plans, "translate", translate)
     return made
+
+
+@pytest.fixture
+def torch_translations(monkeypatch):
+    from tailfuse.torch import variants
+
+    made = []
+
+    def translate(*given, real=variants.translate):
+        made.append(real(*given))
+        return made[-1]
+
+    monkeypatch.setattr(variants, "translate", translate)
+    return made

@@ -5,6 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+from tailfuse._options import Options
+from tailfuse.torch.partition import partition
 
 ROOT = Path(__file__).parents[2]
 
@@ -91,3 +96,21 @@ def assert_like_eager(model, *inputs, **options):
     assert_close(list(model.buffers()), list(exact.buffers()))
     assert got.dtype == eager.dtype
     assert significant_strides(got) == significant_strides(eager)
+
+
+def assert_same_tensors(got, expected):
+    """Types and strides too. Integers must be equal."""
+    for x, y in zip(pytree.tree_leaves(got), pytree.tree_leaves(expected), strict=True):
+        tolerance = 1e-4 if y.is_floating_point() else 0
+        torch.testing.assert_close(x, y, atol=tolerance, rtol=tolerance, equal_nan=True)
+        assert significant_strides(x) == significant_strides(y)
+
+
+def through_engine(function, *inputs):
+    """Skips Dynamo, which would take most of a property test's time."""
+    module, fallbacks = partition(
+        make_fx(torch.func.functionalize(lambda *args: function(*args)))(*inputs),
+        Options(strict=True),
+    )
+    assert not fallbacks, fallbacks
+    return module(*inputs)

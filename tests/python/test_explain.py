@@ -16,7 +16,7 @@ FROZEN = {"freeze": True}
 
 class Scan(nn.Module):
     def forward(self, x):
-        return x.cumsum(1)
+        return x.logcumsumexp(1)
 
 
 class Block(nn.Module):
@@ -28,7 +28,7 @@ class Block(nn.Module):
         x = self.fc(x)
         if self.breaks and x.sum().isnan():
             x = -x
-        return self.scan(x.relu()).sin()
+        return self.scan(x.relu()).erfc()
 
 
 def stack(breaks=False):
@@ -49,46 +49,48 @@ def test_the_report_starts_with_a_summary_and_names_modules():
     assert summary.splitlines() == [
         "fused: 7 ops in 4 regions, with 4 convolutions or linear layers (layers.0.fc to head)",
         "falls back: 6 ops",
-        "  aten.cumsum.default: the engine has no such op (3 times, in layers.*.scan)",
-        "  aten.sin.default: the engine has no such op (3 times, in layers.*)",
+        "  aten.logcumsumexp.default: the engine has no such op (3 times, in layers.*.scan)",
+        "  aten.erfc.default: the engine has no such op (3 times, in layers.*)",
         "to change: nothing",
     ]
     assert len(fallbacks.splitlines()) == 2
-    assert report.fallback_ops == ["aten.cumsum.default", "aten.sin.default"] * 3
+    assert report.fallback_ops == ["aten.logcumsumexp.default", "aten.erfc.default"] * 3
     assert "region 2: layers.1.fc to layers.1\n  as region 1\n" in regions
     assert "region 4: head\n" in regions
 
 
 def test_names_are_whole_after_graph_breaks():
     text = str(tailfuse.explain(stack(breaks=True), X))
-    assert "aten.cumsum.default: the engine has no such op (3 times, in layers.*.scan)" in text
-    assert "aten.sin.default: the engine has no such op (3 times, in layers.*)" in text
+    assert (
+        "aten.logcumsumexp.default: the engine has no such op (3 times, in layers.*.scan)" in text
+    )
+    assert "aten.erfc.default: the engine has no such op (3 times, in layers.*)" in text
     titles = re.findall(r"^region \d+: (\S+)", text, re.M)
     assert titles == [*(f"layers.{i}{end}" for i in range(3) for end in (".fc", "")), "head"]
     assert re.search(r"graph break, so avoid the one at test_explain.py:\d+ \(.+\)", text)
 
 
 def test_a_module_that_reads_the_weights_of_another_keeps_its_name():
-    inner = model_of(lambda m, x: m.scan(x * m.fc.bias).sin(), fc=nn.Linear(8, 8), scan=Scan())
+    inner = model_of(lambda m, x: m.scan(x * m.fc.bias).erfc(), fc=nn.Linear(8, 8), scan=Scan())
     summary = tailfuse.explain(nn.Sequential(inner), X).summary
     assert "no such op (in 0.scan)" in summary
-    assert "aten.sin.default: the engine has no such op (in 0)" in summary
-    assert "aten.sin.default: the engine has no such op\n" in tailfuse.explain(inner, X).summary
+    assert "aten.erfc.default: the engine has no such op (in 0)" in summary
+    assert "aten.erfc.default: the engine has no such op\n" in tailfuse.explain(inner, X).summary
 
 
 def test_the_summary_has_ten_lines_at_most_and_ranks_by_data():
     def forward(m, x, y, z):
-        for op in (torch.sin, torch.cos, torch.tan, torch.floor, torch.ceil, torch.sign):
+        for op in (torch.sinh, torch.cosh, torch.asinh, torch.erfc, torch.lgamma, torch.log10):
             y = op(y)
         x = m.net(x)
         torch._dynamo.graph_break()
-        return x.cumsum(0), y, z * 2
+        return x.logcumsumexp(0), y, z * 2
 
     model = model_of(forward, net=nn.Sequential(nn.Linear(8, 8), nn.Dropout())).train()
     lines = tailfuse.explain(model, X, torch.ones(2), torch.ones(2).double()).summary.splitlines()
     assert len(lines) == 10
     assert lines[1].startswith("falls back: 8 ops of 8 kinds")
-    assert lines[2].startswith("  aten.cumsum")
+    assert lines[2].startswith("  aten.logcumsumexp")
     assert sum(line.startswith("to change") for line in lines) == 5
 
 
@@ -124,8 +126,8 @@ def test_keyword_inputs():
     assert tailfuse.explain(Keywords(), model=X, inputs=X, options=FROZEN).fallback_ops == []
     with_options = functools.partial(Keywords(), options=True)
     report = tailfuse.explain(with_options, model=X, inputs=X)
-    assert "aten.cumsum.default: the engine has no such op (in scan)" in report.summary
-    assert tailfuse.explain(model=Scan(), x=X).fallback_ops == ["aten.cumsum.default"]
+    assert "aten.logcumsumexp.default: the engine has no such op (in scan)" in report.summary
+    assert tailfuse.explain(model=Scan(), x=X).fallback_ops == ["aten.logcumsumexp.default"]
     assert tailfuse.profile(Keywords(), model=X, inputs=X).rows
     with pytest.raises(tailfuse.Error, match="must be a module or a function, not Tensor"):
         tailfuse.explain(X)

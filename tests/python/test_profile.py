@@ -117,7 +117,7 @@ def test_nothing_is_recorded_outside_a_profile(monkeypatch):
 
 def test_a_model_has_its_module_paths_and_the_ops_left_to_pytorch():
     def forward(m, x, *, scale):
-        return m.heads["main"](m.layer1(x).cumsum(1).cumsum(2)) * scale
+        return m.heads["main"](m.layer1(x).logcumsumexp(1).logcumsumexp(2)) * scale
 
     block = model_of(lambda m, x: m.act(m.conv1(x)), conv1=nn.Conv2d(3, 4, 3), act=nn.Tanh())
     heads = nn.ModuleDict({"main": nn.Conv2d(4, 2, 1)})
@@ -126,9 +126,11 @@ def test_a_model_has_its_module_paths_and_the_ops_left_to_pytorch():
     first, second = contractions(profile)
     assert (first.region, first.names) == (1, ("layer1.0.conv1", "layer1.0.act"))
     assert (second.region, second.names) == (2, ("heads.main",))
-    assert [(row.ops, row.runs) for row in profile.rows if not row.stage] == [("aten::cumsum", 2)]
-    assert "aten::cumsum" in str(profile)
-    assert tailfuse.explain(model, x=x, scale=2).fallback_ops == ["aten.cumsum.default"] * 2
+    assert [(row.ops, row.runs) for row in profile.rows if not row.stage] == [
+        ("aten::logcumsumexp", 2)
+    ]
+    assert "aten::logcumsumexp" in str(profile)
+    assert tailfuse.explain(model, x=x, scale=2).fallback_ops == ["aten.logcumsumexp.default"] * 2
 
 
 def test_paths_are_whole_after_a_graph_break_and_uncompiled_ops_are_listed():
@@ -146,9 +148,9 @@ def test_paths_are_whole_after_a_graph_break_and_uncompiled_ops_are_listed():
 
 
 def test_a_model_that_the_engine_does_not_run_still_has_a_table():
-    text = str(tailfuse.profile(lambda x: x.cumsum(0), torch.ones(3)))
+    text = str(tailfuse.profile(lambda x: x.logcumsumexp(0), torch.ones(3)))
     assert "no stage runs in tailfuse" in text
-    assert "aten::cumsum" in text
+    assert "aten::logcumsumexp" in text
 
 
 @pytest.mark.parametrize("in_closure", [False, True])

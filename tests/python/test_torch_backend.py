@@ -270,13 +270,13 @@ def test_four_threads_at_once():
 
 
 def test_unsupported_op_runs_between_regions():
-    model = model_of(lambda m, x: torch.cumsum(m.net(x), 1)[:, 1:].relu(), net=Net())
+    model = model_of(lambda m, x: torch.logcumsumexp(m.net(x), 1)[:, 1:].relu(), net=Net())
     assert_like_eager(model, image(), strict=False)
     report = tailfuse.explain(model, image())
-    assert report.fallback_ops == ["aten.cumsum.default"]
+    assert report.fallback_ops == ["aten.logcumsumexp.default"]
     assert "region 2" in str(report)
-    assert "aten.cumsum.default: the engine has no such op" in str(report)
-    with pytest.raises(Exception, match=r"strict is set.*aten\.cumsum\.default"):
+    assert "aten.logcumsumexp.default: the engine has no such op" in str(report)
+    with pytest.raises(Exception, match=r"strict is set.*aten\.logcumsumexp\.default"):
         fused(model)(image())
 
 

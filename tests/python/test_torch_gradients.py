@@ -77,7 +77,7 @@ def test_comparing_inside_a_checkpoint():
 
 def test_a_fallback_unfuses_no_more_than_its_own_input():
     def forward(m, x):
-        return m.fc(F.max_pool2d(m.conv(x).relu(), 4).sin().cumsum(1))
+        return m.fc(F.max_pool2d(m.conv(x).relu(), 4).erfc().logcumsumexp(1))
 
     model = model_of(forward, conv=nn.Conv2d(2, 16, 3, padding=1), fc=nn.Linear(8, 3))
     x = torch.randn(4, 2, 32, 32)
@@ -110,7 +110,9 @@ def test_state_that_eager_does_not_save_may_change(changed, rows):
     assert_same_gradients(model, torch.randn(rows, 8), step=step, strict=True)
 
 
-@pytest.mark.parametrize("first", [torch.exp2, lambda h: h.cumsum(1), lambda h: h.mT @ h])
+@pytest.mark.parametrize(
+    "first", [torch.erfc, lambda h: h.logcumsumexp(1), lambda h: h.mT @ h, torch.exp2]
+)
 def test_a_result_that_eager_does_not_save_may_change(first):
     def forward(m, x):
         h = first(m.fc(x)) * 1
@@ -170,7 +172,7 @@ DRAWS = [
 def test_a_draw_is_made_once_under_a_memory_budget_or_a_checkpoint(draw, budget):
     def forward(m, x):
         def block(x):
-            return m.b(draw(m.a(x)).sin())
+            return m.b(draw(m.a(x)).erfc())
 
         return checkpoint(block, x, use_reentrant=False) if budget is None else block(x)
 
@@ -181,7 +183,7 @@ def test_a_draw_is_made_once_under_a_memory_budget_or_a_checkpoint(draw, budget)
 
 def test_a_checkpoint_or_a_budget_saves_no_fallback_and_dropout_only_its_mask():
     model = model_of(
-        lambda m, x: m.b(F.dropout(m.a(x).sin())), a=nn.Linear(4, 64), b=nn.Linear(64, 4)
+        lambda m, x: m.b(F.dropout(m.a(x).erfc())), a=nn.Linear(4, 64), b=nn.Linear(64, 4)
     )
     x = torch.randn(50, 4)
     assert saved_sizes(fused(model, strict=False), x).count(50 * 64) == 2

@@ -5,15 +5,18 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close, assert_like_eager, layouts, model_of, significant_strides
+from helpers import (
+    assert_close,
+    assert_like_eager,
+    layouts,
+    model_of,
+    significant_strides,
+    through_engine,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pointwise_calls import CALLS
 from torch import nn
-from torch.fx.experimental.proxy_tensor import make_fx
-
-from tailfuse._options import Options
-from tailfuse.torch.partition import partition
 
 # What `test_namesake_of_a_pointwise_op` does not reach: other names, and ops of several steps.
 POINTWISE = [
@@ -141,15 +144,6 @@ def test_norms_with_a_bias_but_no_weight():
         return F.layer_norm(x, [4], None, m.b) + F.group_norm(x, 2, None, m.b)
 
     assert_like_eager(model_of(forward, b=torch.randn(4)), torch.randn(3, 4, 4))
-
-
-def through_engine(function, *inputs):
-    """Skips Dynamo, which would take most of a property test's time."""
-    module, fallbacks = partition(
-        make_fx(lambda *args: function(*args))(*inputs), Options(strict=True)
-    )
-    assert not fallbacks
-    return module(*inputs)
 
 
 @st.composite

@@ -10,7 +10,7 @@ from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 from torch.nn import functional
 
 from tailfuse import _core
-from tailfuse.torch import strides, variants
+from tailfuse.torch import strides
 from tailfuse.torch.strides import Layout
 
 SHAPES = [(2, 6, 8, 12), (3, 6, 9, 7), (5, 6, 4, 14), (2, 6, 13, 22), (7, 6, 5, 5)]
@@ -27,22 +27,10 @@ FUNCTIONS = {
 }
 
 
-@pytest.fixture
-def translations(monkeypatch):
-    made = []
-
-    def translate(*given, real=variants.translate):
-        made.append(real(*given))
-        return made[-1]
-
-    monkeypatch.setattr(variants, "translate", translate)
-    return made
-
-
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("name", FUNCTIONS)
 @torch.no_grad()
-def test_a_region_is_translated_once_for_each_of_dynamos_graphs(name, layout, translations):
+def test_a_region_is_translated_once_for_each_of_dynamos_graphs(name, layout, torch_translations):
     function = FUNCTIONS[name]
     options = {"strict": True, "freeze": layout == torch.channels_last}
     fast = torch.compile(function, backend="tailfuse", dynamic=True, options=options)
@@ -53,7 +41,11 @@ def test_a_region_is_translated_once_for_each_of_dynamos_graphs(name, layout, tr
         torch.testing.assert_close(got, function(x), rtol=1e-4, atol=1e-4, check_stride=True)
     graphs = len(_debug_get_cache_entry_list(function.__code__))
     # Older releases of PyTorch put more guards on that pool's sizes, with any backend.
-    assert len(translations) == graphs < (5 if name == "conv" and torch.__version__ < "2.16" else 3)
+    assert (
+        len(torch_translations)
+        == graphs
+        < (5 if name == "conv" and torch.__version__ < "2.16" else 3)
+    )
 
     torch.compiler.reset()
     plain = torch.compile(function, backend="aot_eager", dynamic=True)
@@ -63,31 +55,33 @@ def test_a_region_is_translated_once_for_each_of_dynamos_graphs(name, layout, tr
 
 
 @torch.no_grad()
-def test_a_size_that_becomes_a_number_has_a_variant_for_each_value(translations):
+def test_a_size_that_becomes_a_number_has_a_variant_for_each_value(torch_translations):
     def function(x):
         return (x / x.shape[1]).var(1)
 
     fast = torch.compile(function, backend="tailfuse", dynamic=True, options={"strict": True})
     for shape in ((2, 3), (4, 3), (4, 5), (6, 5), (7, 3)):
         torch.testing.assert_close(fast(x := torch.randn(shape)), function(x))
-    assert len(translations) == 2
+    assert len(torch_translations) == 2
 
 
 @pytest.mark.parametrize("freeze", [False, True])
 @torch.no_grad()
-def test_regions_of_the_same_ops_share_a_translation_but_not_their_weights(freeze, translations):
+def test_regions_of_the_same_ops_share_a_translation_but_not_their_weights(
+    freeze, torch_translations
+):
     layers = [nn.Linear(40, 40) for _ in range(4)]
 
     def function(x):
         for layer, slope in zip(layers, (0.1, 0.1, 0.2, 0.1), strict=True):
-            x = functional.leaky_relu(layer(x), slope).cumsum(1)
+            x = functional.leaky_relu(layer(x), slope).logcumsumexp(1)
         return x
 
     fast = torch.compile(function, backend="tailfuse", dynamic=True, options={"freeze": freeze})
     for rows in (30, 31, 30, 30, 64):
         x = torch.randn(rows, 40) / 10
         torch.testing.assert_close(fast(x), function(x), rtol=1e-4, atol=1e-4)
-    assert len(translations) == 2
+    assert len(torch_translations) == 2
 
 
 @torch.no_grad()

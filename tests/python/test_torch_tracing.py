@@ -107,7 +107,8 @@ def test_a_scale_that_keeps_or_doubles_the_size(mode, rank, dynamic):
 
 
 def test_an_interpolation_falls_back_as_one_op():
-    report = tailfuse.explain(nn.UpsamplingBilinear2d(scale_factor=2), torch.randn(1, 2, 3, 3))
+    x = torch.randn(1, 2, 3, 3).double()
+    report = tailfuse.explain(nn.UpsamplingBilinear2d(scale_factor=2), x)
     assert report.fallback_ops == ["aten.upsample_bilinear2d.default"]
 
 
@@ -117,7 +118,7 @@ def test_other_backends_trace_as_they_did():
     dispatch = torch._subclasses.FakeTensorMode.dispatch
     fused(nn.Upsample(scale_factor=2))(x)
     with pytest.raises(Exception, match="strict is set"):
-        fused(lambda x: x.sin())(x)
+        fused(lambda x: x.erfc())(x)
     assert torch.ops.aten.upsample_nearest2d.vec.py_kernels == tables
     assert torch._subclasses.FakeTensorMode.dispatch is dispatch
     assert not torch._inductor.config.fallback_random
@@ -130,7 +131,7 @@ def test_other_backends_trace_as_they_did():
         F.dropout1d,
         torch.randn_like,
         lambda x: F.dropout(x, 1.0),
-        lambda x: F.dropout(x.sin()).cos(),
+        lambda x: F.dropout(x.erfc()).erfc(),
         lambda x: checkpoint(F.dropout, x, use_reentrant=False),
     ],
 )

@@ -36,7 +36,9 @@ def _timing(mode: str | None) -> Timing:
     return Timing.SEVERAL_TILES if modes[mode].get("max_autotune") else Timing.BEST_TILE
 
 
-def _glu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
+def _glu(x: torch.Tensor, dim: int = -1) -> Any:
+    if x.dtype != torch.float32:
+        return NotImplemented  # PyTorch runs it, and in one pass.
     half = x.shape[dim] // 2
     return x.narrow(dim, 0, half) * x.narrow(dim, half, half).sigmoid()
 

@@ -2,30 +2,58 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from tailfuse import _core
 from tailfuse.frontend.builder import BaseBuilder
-from tailfuse.frontend.sizes import Dimensions
-from tailfuse.torch import strides
+from tailfuse.frontend.sizes import Dimensions, is_open
+from tailfuse.torch import dtypes, gpu, strides
 from tailfuse.torch.strides import Layout, Sizes
+
+_EXACT_INTEGERS = 1 << 53  # The engine takes a number as a float64.
+
+# The pointwise ops that keep integers as they are. The others make floats of them.
+_ON_INTEGERS = {
+    *("copy", "minimum", "maximum", "clamp", "neg", "abs", "sign", "relu", "add", "sub", "mul"),
+    *("pow", "floor_divide", "trunc_divide", "remainder", "fmod", "shift_left", "shift_right"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+}
+# These may fail on a call's values.
+_LOOKS_UP = "embedding", "index_select", "gather", "index", "index_put"
+_DIVIDES = "floor_divide", "trunc_divide", "remainder", "fmod"
+_ON_BOOLS = {"add": "bitwise_or", "mul": "bitwise_and", "sign": "copy"}
 
 
 class Unsupported(Exception):
     """The engine cannot run an op with these arguments. The message says why."""
 
 
+class Form(NamedTuple):
+    """All of a tensor but its values."""
+
+    layout: Layout
+    dtype: torch.dtype
+
+
 @dataclass(frozen=True)
 class Value:
     id: int
     layout: Layout
+    dtype: torch.dtype
 
     @property
     def shape(self) -> Sizes:
         return self.layout.shape
 
+    @property
+    def form(self) -> Form:
+        return Form(self.layout, self.dtype)
+
     def with_strides(self, new: Sequence[int]) -> "Value":
-        return Value(self.id, Layout(self.shape, tuple(new)))
+        return Value(self.id, Layout(self.shape, tuple(new)), self.dtype)
 
     def contiguous(self) -> "Value":
         return self.with_strides(strides.contiguous(self.shape))
@@ -48,6 +76,13 @@ def _operand(x: Operand) -> int | float:
     return x.id if isinstance(x, Value) else float(x)
 
 
+def type_name(dtype: torch.dtype) -> str:
+    if dtype not in dtypes.NAMES:
+        wanted = "int64, int32 or uint8" if not dtype.is_floating_point else "float32"
+        raise Unsupported(f"it uses {dtype}, not {'float32' if dtype.is_complex else wanted}")
+    return dtypes.NAMES[dtype]
+
+
 def as_one_op(y: Value, *operands: Operand) -> Value:
     """Give a result the strides of eager's single pass over these operands."""
     layouts = [x.layout if isinstance(x, Value) else Layout((), ()) for x in operands]
@@ -62,14 +97,17 @@ class Builder(BaseBuilder[Value]):
         self.masks: list[Mask] = []
         self.sources: list[Layout] = []
         self.applied: list[int] = []  # The id of each op.
+        self.demands: dict[int, str] = {}  # What each op of `require` asks.
 
-    def source(self, layout: Layout, *, frozen: bool = False) -> Value:
+    def source(self, form: Form, *, frozen: bool = False) -> Value:
         declare = self.draft.param if frozen else self.draft.input
-        self.sources.append(layout)
-        return Value(declare(f"in{len(self.sources) - 1}", layout.shape), layout)
+        self.sources.append(form.layout)
+        name = f"in{len(self.sources) - 1}"
+        return Value(declare(name, form.layout.shape, type_name(form.dtype)), *form)
 
     def draw_mask(self, like: Layout, keep: float) -> Mask:
-        self.masks.append(Mask(self.source(Layout(like.shape, strides.preserved(like))), keep))
+        form = Form(Layout(like.shape, strides.preserved(like)), torch.float32)
+        self.masks.append(Mask(self.source(form), keep))
         return self.masks[-1]
 
     def apply(self, op: str, *operands: Operand | None, **attributes: Any) -> Value:
@@ -79,12 +117,72 @@ class Builder(BaseBuilder[Value]):
             result = self.draft.apply(op, given, attributes)
         except _core.Error as error:
             raise Unsupported(str(error)) from error
+        shape, dtype = self.draft.shape(result), dtypes.BY_NAME[self.draft.dtype(result)]
+        if self.on_gpu:
+            types = {dtype, *(x.dtype for x in operands if isinstance(x, Value))}
+            if why := gpu.why_no_kernel(op, types):
+                raise Unsupported(why)
+        if op in _LOOKS_UP or (op in _DIVIDES and dtype != torch.float32):
+            self.draft.name(result, f"{op}_{result}")  # See `failures.py`.
         self.applied.append(result)
-        shape = self.draft.shape(result)
-        return Value(result, Layout(shape, strides.contiguous(shape)))
+        return Value(result, Layout(shape, strides.contiguous(shape)), dtype)
 
     def map(self, op: str, *operands: Operand) -> Value:
+        """With PyTorch's promotion of types."""
+        dtype = dtypes.common(operands)
+        dtype = dtype if op in _ON_INTEGERS else dtypes.floating(dtype)
+        typed = [self.typed(x, dtype) for x in operands]
+        if not any(isinstance(x, Value) for x in typed):
+            typed[0] = self.tensor(typed[0], dtype)
+        y = self.apply(_ON_BOOLS.get(op, op) if dtype == torch.bool else op, *typed)
         # PyTorch's arithmetic wraps a number in a tensor. Its activations do not.
         wraps = op in ("add", "sub", "mul", "div")
-        tensors = [x for x in operands if wraps or isinstance(x, Value)]
-        return as_one_op(self.apply(op, *operands), *tensors)
+        return as_one_op(y, *[x for x in typed if wraps or isinstance(x, Value)])
+
+    def cast(self, x: Value, dtype: torch.dtype) -> Value:
+        if x.dtype == dtype:
+            return x
+        y = self.apply("cast", x, dtype=type_name(dtype))
+        return y.with_strides(strides.preserved(x.layout))
+
+    def typed(self, x: Operand, dtype: torch.dtype) -> Operand:
+        """As an operand of that type. An open size becomes data, so that it stays open."""
+        if isinstance(x, Value):
+            return self.cast(x, dtype)
+        if is_open(x):
+            return self.cast(self.reshape(self.arange(1, x), []), dtype)
+        _operand(x)
+        if dtype.is_floating_point or dtype == torch.bool:
+            return float(x if dtype.is_floating_point else bool(x))
+        if not abs(x) <= _EXACT_INTEGERS:
+            raise Unsupported(f"it has the number {x}, which is past 2^53")
+        return float(int(x))
+
+    def tensor(self, x: Operand, dtype: torch.dtype, shape: Sequence[int] = ()) -> Value:
+        """As a tensor of that type. Given a shape, it is broadcast to that."""
+        if not isinstance(typed := self.typed(x, dtype), Value):
+            return self.apply("full", shape=shape, fill=typed, dtype=type_name(dtype))
+        return self.broadcast(typed, shape) if shape else typed
+
+    def arange(self, count: int, start: float = 0, step: float = 1) -> Value:
+        return self.apply("arange", shape=[count], start=[start], stride=[step])
+
+    def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
+        if len(x.shape) < len(shape):
+            x = self.reshape(x, [*[1] * (len(shape) - len(x.shape)), *x.shape])
+        return x if _core.alike(x.shape, shape) else self.apply("broadcast", x, shape=shape)
+
+    def where(self, condition: Value, x: Operand, y: Operand) -> Value:
+        dtype = dtypes.common([x, y])
+        x, y = self.typed(x, dtype), self.typed(y, dtype)
+        if dtype != torch.float32 and not isinstance(y, Value):
+            x = self.tensor(x, dtype)
+        return self.apply("where", self.cast(condition, torch.bool), x, y)
+
+    def require(self, holds: Value, demand: str) -> Value:
+        """A zero, whose computing fails with that message unless all elements are true."""
+        failed = self.apply("bitwise_not", self.apply("min", holds) if holds.shape else holds)
+        zeros = self.tensor(0, torch.float32, [1])
+        zero = self.apply("index", zeros, self.cast(failed, torch.int64), axes=[0])
+        self.demands[zero.id] = demand
+        return zero

@@ -11,21 +11,22 @@ from torch.utils.dlpack import to_dlpack
 from tailfuse import _core, _tensors
 from tailfuse._options import Options
 from tailfuse._timeline import current_timeline
-from tailfuse.torch import names
+from tailfuse.torch import dtypes, failures, names
+from tailfuse.torch.builder import Form
 from tailfuse.torch.frozen import Weights
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Region
-from tailfuse.torch.strides import Layout
 from tailfuse.torch.translate import Plan
 from tailfuse.torch.variants import Variants
 
-_SMALLEST_POOLED = 1 << 20  # In elements. Below it, PyTorch's allocator keeps its pages warm.
+_SMALLEST_POOLED = 4 << 20  # In bytes. Below it, PyTorch's allocator keeps its pages warm.
 
 
-def _allocate(layout: Layout) -> torch.Tensor:
-    if math.prod(layout.shape) < _SMALLEST_POOLED:
-        return layout.tensor("cpu")
-    return torch.from_numpy(_core.empty(*layout))
+def _allocate(form: Form) -> torch.Tensor:
+    layout, dtype = form
+    if math.prod(layout.shape) * dtype.itemsize < _SMALLEST_POOLED:
+        return torch.empty_strided(*layout, dtype=dtype, device="cpu")
+    return torch.from_numpy(_core.empty(*layout, dtypes.NAMES[dtype]))
 
 
 def _inputs(values: Sequence[Any], pinned: list[Any]) -> list[Any]:
@@ -35,7 +36,7 @@ def _inputs(values: Sequence[Any], pinned: list[Any]) -> list[Any]:
         if isinstance(x, torch.Tensor):
             pinned.append(x.untyped_storage())
             address = x.data_ptr()  # A zero tensor's is 0.
-            is_plain = address and not address & 3 and not x.is_neg()
+            is_plain = address and not address % x.element_size() and not x.is_neg()
             inputs.append(to_dlpack(x) if is_plain else _tensors.readable(x, "a tensor"))
     return inputs
 
@@ -59,9 +60,9 @@ class CpuRegion(Region):
         pinned = weights.pin() if weights else []
         if pinned is None:
             return self(*args)
-        results = [_allocate(x) if isinstance(x, Layout) else x for x in plan.results]
+        results = [_allocate(x) if isinstance(x, Form) else x for x in plan.results]
         # This takes from the generator exactly what eager's dropout would.
-        masks = [_allocate(mask.value.layout).bernoulli_(mask.keep) for mask in plan.masks]
+        masks = [_allocate(mask.value.form).bernoulli_(mask.keep) for mask in plan.masks]
         program: _core.Program | None = plan.chosen
         if program is not None:
             threads = torch.get_num_threads()
@@ -73,7 +74,10 @@ class CpuRegion(Region):
                 origins = {op: nodes[position] for op, position in plan.origins.items()}
                 name = names.namer(origins, list(map(id, args)), timeline.owners)
                 profile = timeline.begin_run(plan.graph, name)
-            program.run(inputs, outputs, threads, cache, held, profile)
+            try:
+                program.run(inputs, outputs, threads, cache, held, profile)
+            except _core.Error as error:
+                raise failures.in_users_terms(error, plan, self._graph) from None
             if (report := current_report.get()) is not None:
                 inputs = _inputs([*changing, *masks], pinned)
                 report._regions.append(

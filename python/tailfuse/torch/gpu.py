@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,11 @@ from tailfuse import _core, _cuda
 from tailfuse.torch.strides import Layout
 
 _LEAST_CAPABILITY = 80
+_CPU_ONLY = {
+    *("matmul", "attention", "upsample_linear", "upsample_cubic", "prod", "cumsum", "cumprod"),
+    *("argmax", "argmin", "index_put", "embedding", "index_select", "gather", "index"),
+    *("arange", "full", "cast", "triu", "tril", "flip", "roll"),
+}
 
 current_stream = _cuda.torch_stream
 allocator = _cuda.torch_allocator
@@ -28,6 +33,12 @@ def why_unusable(device: torch.device) -> str | None:
     except _core.Error as error:
         return str(error)
     return f"{found.name} is older than sm_80" if found.capability < _LEAST_CAPABILITY else None
+
+
+def why_no_kernel(op: str, types: Collection[torch.dtype]) -> str | None:
+    if other := next((dtype for dtype in types if dtype != torch.float32), None):
+        return f"on a GPU the engine takes no {other}"
+    return f"on a GPU the engine has no {op}" if op in _CPU_ONLY else None
 
 
 # A warm call asks for the flags, and their public forms take several times as long.
@@ -92,8 +103,8 @@ def environment(device: torch.device) -> tuple[object, ...]:
     return card.name, card.multiprocessors, *versions, _core.cuda_source_hash(), *flags, core
 
 
-def empty(layout: Layout, device: torch.device) -> torch.Tensor:
-    return torch.empty_strided(*layout, dtype=torch.float32, device=device)
+def empty(layout: Layout, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.empty_strided(*layout, dtype=dtype, device=device)
 
 
 def launch(

@@ -14,10 +14,9 @@ from tailfuse import _core
 from tailfuse._options import Options
 from tailfuse._tensors import is_lazy
 from tailfuse.torch import gpu, race, rounding
-from tailfuse.torch.builder import Builder, Mask
+from tailfuse.torch.builder import Builder, Form, Mask
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Region, tensors_among
-from tailfuse.torch.strides import Layout
 from tailfuse.torch.translate import Plan, described, translate
 from tailfuse.torch.verdict import Verdict
 
@@ -36,7 +35,7 @@ class _Latest(NamedTuple):
     is_alike: Callable[..., bool]
     eager_rounds: bool
     call: _core.CudaCall
-    results: list[Layout]
+    results: list[Form]
 
 
 def _are_plain(values: Sequence[Any]) -> bool:
@@ -45,7 +44,7 @@ def _are_plain(values: Sequence[Any]) -> bool:
 
 def _draw(mask: Mask, device: torch.device) -> torch.Tensor:
     """Take from the generator exactly what eager's dropout would."""
-    blank = gpu.empty(mask.value.layout, device)
+    blank = gpu.empty(*mask.value.form, device)
     return blank.copy_(torch.native_dropout(blank, 1 - mask.keep, True)[1])
 
 
@@ -65,10 +64,10 @@ class GpuRegion(Region):
 
     def __call__(self, *args: Any) -> Any:
         if self._latest is not None:
-            is_alike, eager_rounds, call, layouts = self._latest
+            is_alike, eager_rounds, call, forms = self._latest
             if is_alike(*args) and eager_rounds == self._flags() and not current_report.get():
                 device = self._device
-                results = [gpu.empty(layout, device) for layout in layouts]
+                results = [gpu.empty(*form, device) for form in forms]
                 cache = self._weights_among(args).cache if self._frozen else None
                 try:
                     gpu.launch(call, (*args, *results), self._allocate, cache)
@@ -100,8 +99,8 @@ class GpuRegion(Region):
             plan.chosen = _Choice(Verdict("none", eager_runs=True, not_raced=str(mismatch)), None)
             return self._run_in_pytorch(args, str(mismatch))
         if plan.chosen and not plan.masks and _are_plain((*args, *results)):
-            layouts = [x for x in plan.results if isinstance(x, Layout)]
-            self._latest = _Latest(gpu.guard_for(args), self._flags(), choice.call, layouts)
+            forms = [x for x in plan.results if isinstance(x, Form)]
+            self._latest = _Latest(gpu.guard_for(args), self._flags(), choice.call, forms)
         return results
 
     def _launch(
@@ -109,7 +108,7 @@ class GpuRegion(Region):
     ) -> list[Any]:
         assert choice.call is not None
         device = self._device
-        results = [gpu.empty(x, device) if type(x) is Layout else x for x in plan.results]
+        results = [gpu.empty(*x, device) if type(x) is Form else x for x in plan.results]
         masks = [_draw(mask, device) for mask in plan.masks]
         gpu.launch(choice.call, tensors_among((*args, *masks, *results)), self._allocate, cache)
         if (report := current_report.get()) is not None:
@@ -128,7 +127,7 @@ class GpuRegion(Region):
         )
         tuning = _core.CudaTuning(tile_rank=verdict.tile_rank, falls_back=False)
         program = options.compile(plan.graph, freeze=plan.frozen, tuning=tuning)
-        outputs = [x for x in plan.results if isinstance(x, Layout)]
+        outputs = [x.layout for x in plan.results if isinstance(x, Form)]
         return _Choice(verdict, _core.CudaCall(program, plan.sources, outputs))
 
     def _choose(self, plan: Plan, args: Sequence[Any]) -> _Choice:

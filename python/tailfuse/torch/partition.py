@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from tailfuse._options import Options
-from tailfuse.torch import gpu, names, origins
+from tailfuse.torch import gpu, in_place, names, origins
 from tailfuse.torch.conform import copy_node
 from tailfuse.torch.cpu_region import CpuRegion
 from tailfuse.torch.frozen import STATISTIC
@@ -16,7 +16,7 @@ from tailfuse.torch.gpu_region import GpuRegion
 from tailfuse.torch.race import Timing
 from tailfuse.torch.region import Region
 from tailfuse.torch.rounding import CONTRACTIONS
-from tailfuse.torch.rules import VIEWS
+from tailfuse.torch.rules import FILLS, VIEWS
 from tailfuse.torch.support import (
     SIZE_QUERIES,
     device_of,
@@ -27,16 +27,23 @@ from tailfuse.torch.support import (
     why_unsupported,
     writes,
 )
+from tailfuse.torch.translate import SIZE_ARITHMETIC
 from tailfuse.torch.variants import TRACED, Variants, signature
 
 
 @dataclass
 class _Group:
-    """The nodes of one region, and the views that it repeats."""
+    """The nodes of one region, and the views, fills and sizes that it repeats."""
 
     nodes: dict[fx.Node, None] = field(default_factory=dict)  # An ordered set.
     views: dict[fx.Node, None] = field(default_factory=dict)
     device: torch.device | None = None
+
+
+def _is_formula(node: fx.Node) -> bool:
+    """Arithmetic that a region does for itself, so that it has fewer dimensions."""
+    values = [x.meta.get("val") for x in (node, *node.all_input_nodes)]
+    return node.target in SIZE_ARITHMETIC and all(isinstance(x, torch.SymInt) for x in values)
 
 
 class _Partitioner:
@@ -70,13 +77,18 @@ class _Partitioner:
         inputs = node.all_input_nodes
         depends = any(x in self._group.nodes or x in self._waiting for x in inputs)
         why = why_unsupported(node) if node.op == "call_function" else "it is no op"
+        if why is None and not self._options.strict and in_place.stores_little(node):
+            why = "it changes a small part of a large tensor, which PyTorch need not copy"
         is_part = node.target is operator.getitem and node.args[0] in self._views
-        if is_part or (why is None and node.target in VIEWS):
+        is_repeated = why is None and (node.target in VIEWS or node.target in FILLS)
+        if is_part or is_repeated or _is_formula(node):
             self._views.add(node)
             if depends:
                 self._waiting[node] = None
             else:
                 self._steps.append(node)
+        elif why is None and not depends and not is_fallback(node):  # Such as a step counter.
+            self._steps.append(node)
         elif why is None:
             device = device_of(node)
             starts = node.target in CONTRACTIONS and device is not None and gpu.is_gpu(device)
@@ -148,6 +160,8 @@ class _Partitioner:
             call.meta[origins.REGION] = origins.of(step.nodes)
             for i, node in enumerate(outputs):
                 moved[node] = graph.call_function(operator.getitem, (call, i))
+                moved[node].meta["val"] = node.meta.get("val")
+        in_place.restore(graph)
         module = fx.GraphModule(self._module, graph)
         module.meta[origins.FALLBACKS] = [origins.of([node]) for node in self._left]
         module.meta[origins.READERS] = names.readers(self._module.graph)

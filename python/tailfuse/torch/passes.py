@@ -9,9 +9,13 @@ from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tailfuse.torch import strides, support
+from tailfuse.torch.rules import FILLS
+
+aten = torch.ops.aten
 
 DROPPED = "tailfuse_dropped"  # In the `meta` of a node that stands for a dropout's result.
 
+_ROUNDINGS = {aten.floor, aten.ceil, aten.round, aten.trunc, aten.sign, aten.sgn, aten.floor_divide}
 _TAG = "partitioner_tag"
 _RECOMPUTE = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 
@@ -53,6 +57,20 @@ def ancestors(nodes: list[fx.Node]) -> set[fx.Node]:
 
 def _reads_by_strides(node: fx.Node) -> bool:
     return getattr(node.target, "_opname", "").startswith("as_strided")
+
+
+def _is_decision(node: fx.Node) -> bool:
+    """Whether the last bit of an operand may change it by a whole step, as it may an `argmax`."""
+    call = producer(node)
+    values = [x.meta.get("val") for x in (node, *call.all_input_nodes)]
+    result, *operands = (isinstance(x, torch.Tensor) and x.is_floating_point() for x in values)
+    if call.target in FILLS or not any(operands):
+        return False
+    return (
+        not result
+        or getattr(call.target, "overloadpacket", None) in _ROUNDINGS
+        or bool(call.kwargs.get("rounding_mode"))
+    )
 
 
 def _has_a_budget(graph: fx.Graph) -> bool:
@@ -122,6 +140,8 @@ class Passes:
             return False
         policy = call.meta.get("recompute")
         if policy == CheckpointPolicy.MUST_SAVE and self.can_save(node):
+            return False
+        if call in self.in_engine and _is_decision(node) and self.can_save(node):
             return False
         if is_view(call) or call in self.in_engine:
             return True

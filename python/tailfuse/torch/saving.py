@@ -20,7 +20,8 @@ _UNFUSING_COST = 2
 
 # No result of these can be told to equal one of their inputs, or a function of just one.
 _PASS_NOTHING_ON = {
-    *(aten.convolution, aten.mm, aten.addmm, aten.bmm, aten.sum, aten.mean, aten.var, aten.std),
+    *(aten.convolution, aten.mm, aten.addmm, aten.bmm, aten.baddbmm),
+    *(aten.sum, aten.mean, aten.var, aten.std),
     *(aten.native_layer_norm, aten.native_group_norm, aten._native_batch_norm_legit),
     *(aten._native_batch_norm_legit_functional, aten.avg_pool2d, aten.avg_pool3d),
     *(aten.empty_like, aten.zeros_like, aten.ones_like, aten.full_like, aten.rand_like),

@@ -11,8 +11,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tailfuse.torch import gpu, strides
-from tailfuse.torch.builder import Builder, Unsupported
-from tailfuse.torch.rules import RULES, VIEWS
+from tailfuse.torch.builder import Builder, Form, Unsupported, Value, type_name
+from tailfuse.torch.rules import FILLS, RULES, VIEWS
 
 aten = torch.ops.aten
 SIZE_QUERIES: dict[Any, Any] = {
@@ -54,16 +54,24 @@ def _check_tensor(tensor: torch.Tensor) -> None:
         raise Unsupported(f"it runs on {tensor.device.type}, not on the CPU or CUDA")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise Unsupported("a tensor is not dense")
-    if tensor.dtype != torch.float32:
-        raise Unsupported(f"it uses {tensor.dtype}, not float32")
+    type_name(tensor.dtype)
+    if gpu.is_gpu(tensor.device) and (why := gpu.why_no_kernel("copy", [tensor.dtype])):
+        raise Unsupported(why)
+
+
+def _check_result(made: Value, traced: torch.Tensor) -> None:
+    if not strides.has_example(traced):
+        raise Unsupported("a size depends on the data")
+    if (made.dtype, made.shape) != (traced.dtype, strides.example_layout(traced).shape):
+        raise Unsupported("the engine's result would have another type or shape")
 
 
 def apply_rule(op: Any, args: Any, kwargs: Any) -> Any:
     """The rule's results for traced arguments, at the example's sizes and strides."""
     if op not in RULES:
         raise Unsupported("the engine has no such op")
-    tensors = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-    builder = Builder(on_gpu=any(gpu.is_gpu(x.device) for x in tensors))
+    places = [getattr(x, "device", x) for x in pytree.tree_leaves((args, kwargs))]
+    builder = Builder(on_gpu=any(gpu.is_gpu(x) for x in places if isinstance(x, torch.device)))
 
     def operand(x: Any) -> Any:
         if isinstance(x, torch.Tensor):
@@ -71,7 +79,7 @@ def apply_rule(op: Any, args: Any, kwargs: Any) -> Any:
         if not strides.has_example(x):
             raise Unsupported("a size or a number depends on the data")
         if isinstance(x, torch.Tensor):
-            return builder.source(strides.example_layout(x))
+            return builder.source(Form(strides.example_layout(x), x.dtype))
         return strides.example(x)
 
     try:
@@ -99,6 +107,7 @@ def why_unsupported(node: fx.Node, among: Container[fx.Node] | None = None) -> s
         results = apply_rule(node.target, *fx.map_arg((node.args, node.kwargs), _traced))
         for result in _tensors(node)[:1]:
             _check_tensor(result)
+            _check_result(results[0] if isinstance(results, tuple | list) else results, result)
     except Unsupported as refusal:
         return str(refusal)
     if len({x.device for x in _tensors(node, *node.all_input_nodes)}) > 1:
@@ -157,7 +166,7 @@ def is_fallback(node: fx.Node) -> bool:
         return False
     if getattr(node.target, "is_view", False) or node.target in _DRAW_A_MASK or not _tensors(node):
         return False
-    if node.target is snapshot or writes(node):
+    if node.target is snapshot or node.target in FILLS or writes(node):
         return False
     # Batch norm's step counter, and Python floats that Dynamo has made into tensors.
     inputs = _tensors(*node.all_input_nodes)

@@ -25,6 +25,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from tailfuse.torch import strides, support, whole_ops
 from tailfuse.torch.builder import Unsupported, Value
 from tailfuse.torch.conform import DOUBTFUL, for_pytorch
+from tailfuse.torch.rules import LOOSE
 from tailfuse.torch.strides import Layout
 
 _AOT_CONFIG = {
@@ -58,8 +59,9 @@ def _layouts(results: Any) -> list[Layout | None]:
 
 
 def _eager_layouts(op: Any, args: Any, kwargs: Any) -> list[Layout | None]:
-    with contextlib.suppress(Unsupported):
-        return _layouts(support.apply_rule(op, args, kwargs))
+    if op not in LOOSE:
+        with contextlib.suppress(Unsupported):
+            return _layouts(support.apply_rule(op, args, kwargs))
     leaves = pytree.tree_leaves((args, kwargs))
     if any(
         isinstance(x, torch.Generator) or (isinstance(x, torch.Tensor) and x.device.type != "cpu")

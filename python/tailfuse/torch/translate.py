@@ -11,17 +11,17 @@ from torch.utils import _pytree as pytree
 
 from tailfuse import _core
 from tailfuse.frontend.sizes import is_open
-from tailfuse.torch.builder import Builder, Mask, Value
+from tailfuse.torch.builder import Builder, Form, Mask, Value
 from tailfuse.torch.conform import as_traced
 from tailfuse.torch.rules import RULES, VIEWS
 from tailfuse.torch.strides import Layout
 from tailfuse.torch.support import SIZE_QUERIES
 
 # The arithmetic that leaves a size open.
+SIZE_ARITHMETIC = operator.add, operator.sub, operator.mul, operator.neg, operator.floordiv
 _ON_SIZES: dict[Any, Any] = {
-    **{op: op for op in (operator.add, operator.sub, operator.mul, operator.neg, operator.getitem)},
-    **{op: op for op in (operator.floordiv, operator.mod, operator.eq, operator.ne)},
-    **{op: op for op in (operator.lt, operator.le, operator.gt, operator.ge)},
+    **{op: op for op in (*SIZE_ARITHMETIC, operator.mod, operator.getitem, operator.eq)},
+    **{op: op for op in (operator.ne, operator.lt, operator.le, operator.gt, operator.ge)},
     torch.sym_max: max,
     torch.sym_min: min,
     **SIZE_QUERIES,
@@ -35,9 +35,10 @@ class Plan:
     graph: _core.Graph
     frozen: bool
     sources: list[Layout]  # The tensors among the arguments, then the masks.
-    results: list[Layout | Mask | int | float]
+    results: list[Form | Mask | int | float]
     masks: list[Mask]
     origins: dict[int, int]  # For each op in the graph, its node's position in the region.
+    demands: dict[int, str]  # As the builder has them.
     chosen: Any = None  # What the device's region has made of it.
 
     def with_masks(self, results: list[Any], drawn: list[torch.Tensor]) -> list[Any]:
@@ -46,8 +47,9 @@ class Plan:
 
 
 def described(argument: Any) -> Any:
-    is_tensor = isinstance(argument, torch.Tensor)
-    return Layout(tuple(argument.shape), argument.stride()) if is_tensor else argument
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    return Form(Layout(tuple(argument.shape), argument.stride()), argument.dtype)
 
 
 def _call(builder: Builder, node: fx.Node, operands: Any, named: Any) -> Any:
@@ -63,23 +65,27 @@ def _call(builder: Builder, node: fx.Node, operands: Any, named: Any) -> Any:
 def translate(
     graph: fx.Graph, builder: Builder, arguments: Sequence[Any], frozen: Collection[int]
 ) -> Plan:
-    """A tensor among the arguments is its layout."""
+    """A tensor among the arguments is its form."""
     values: dict[fx.Node, Any] = {}
     origins: dict[int, int] = {}
+
+    def operand(node: fx.Node) -> Any:
+        x = values[node]
+        return builder.cast(x.value, torch.bool) if isinstance(x, Mask) else x
+
     for i, node in enumerate(graph.nodes):
         if node.op == "placeholder":
             x = arguments[i]
-            values[node] = builder.source(x, frozen=i in frozen) if isinstance(x, Layout) else x
+            values[node] = builder.source(x, frozen=i in frozen) if isinstance(x, Form) else x
             continue
-        operands, named = fx.map_arg((node.args, node.kwargs), values.__getitem__)
         if node.op == "output":
-            results = operands[0]
+            results: Any = fx.map_arg(node.args[0], values.__getitem__)
         else:
-            values[node] = _call(builder, node, operands, named)
+            values[node] = _call(builder, node, *fx.map_arg((node.args, node.kwargs), operand))
         origins |= dict.fromkeys(builder.applied[len(origins) :], i)
     for x in results:
         if isinstance(x, Value):
             builder.draft.output(x.id)
-    layouts = [x.layout if isinstance(x, Value) else x for x in results]
+    forms = [x.form if isinstance(x, Value) else x for x in results]
     made = builder.draft.graph()
-    return Plan(made, bool(frozen), builder.sources, layouts, builder.masks, origins)
+    return Plan(made, bool(frozen), builder.sources, forms, builder.masks, origins, builder.demands)

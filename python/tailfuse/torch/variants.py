@@ -1,5 +1,6 @@
 """A region's translations on the CPU. Each serves all shapes at which its rules decide alike."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from tailfuse import _core
 from tailfuse._options import Options
-from tailfuse.torch.builder import Builder, Mask, Value
+from tailfuse.torch.builder import Builder, Form, Mask, Value
 from tailfuse.torch.conform import traced_order
 from tailfuse.torch.strides import Layout
 from tailfuse.torch.translate import Plan, described, translate
@@ -27,7 +28,7 @@ def signature(graph: fx.Graph) -> str:
     positions = {node: f"%{i}" for i, node in enumerate(graph.nodes)}
     return repr(
         [
-            _numbers(node.meta[TRACED])
+            (_numbers(node.meta[TRACED]), getattr(node.meta[TRACED], "dtype", None))
             if node.op == "placeholder"
             else (
                 node.target,
@@ -66,7 +67,8 @@ class _Variant:
         self._pattern += numbers
         if not isinstance(argument, torch.Tensor):
             return numbers[0]
-        return Layout(tuple(numbers[: argument.dim()]), tuple(numbers[argument.dim() :]))
+        rank = argument.dim()
+        return Form(Layout(tuple(numbers[:rank]), tuple(numbers[rank:])), argument.dtype)
 
     def bind(self, numbers: tuple[Any, ...]) -> Plan | None:
         """Given those of all arguments that are not frozen."""
@@ -83,14 +85,14 @@ class _Variant:
             return None
 
         def at(x: Any) -> Any:
-            if isinstance(x, Layout):
-                return Layout(_core.evaluate(x.shape, sizes), _core.evaluate(x.strides, sizes))
+            if isinstance(x, Form):
+                return Form(Layout(*(_core.evaluate(each, sizes) for each in x.layout)), x.dtype)
             if isinstance(x, Mask):
-                return Mask(Value(x.value.id, at(x.value.layout)), x.keep)
+                return Mask(Value(x.value.id, *at(x.value.form)), x.keep)
             return _core.evaluate([x], sizes)[0]
 
         results, masks = list(map(at, plan.results)), list(map(at, plan.masks))
-        return Plan(plan.graph, plan.frozen, [], results, masks, plan.origins, program)
+        return dataclasses.replace(plan, sources=[], results=results, masks=masks, chosen=program)
 
 
 class Variants:

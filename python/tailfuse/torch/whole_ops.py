@@ -40,6 +40,25 @@ def _dropout(traced: Kernel, x: torch.Tensor, p: float, train: bool) -> Any:
     return x * 0 if train and p == 1 else traced(x, p, train)
 
 
+def _pad_circular(x: torch.Tensor, pad: Sequence[int]) -> Any:
+    """Eager writes each edge in place, for which tracing would copy the whole tensor."""
+    pairs = list(zip(pad[::2], pad[1::2], reversed(x.shape), strict=False))
+    if x.dim() - len(pairs) not in (1, 2) or not all(
+        0 <= a <= n and 0 <= b <= n for a, b, n in pairs
+    ):
+        return aten._pad_circular.default._op_dk(DispatchKey.CompositeImplicitAutograd, x, pad)
+    for i, (before, after, extent) in enumerate(pairs, 1):
+        x = torch.cat([x.narrow(-i, extent - before, before), x, x.narrow(-i, 0, after)], -i)
+    return x.contiguous()
+
+
+def _one_hot(traced: Kernel, x: torch.Tensor, num_classes: int = -1) -> Any:
+    """As eager does it. Tracing would compare each index with each class."""
+    if x.dtype != torch.int64 or num_classes <= 0:
+        return traced(x, num_classes)
+    return x.new_zeros([*x.shape, num_classes]).scatter(-1, x.unsqueeze(-1), 1)
+
+
 def _resized(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     formats = {4: torch.channels_last, 5: torch.channels_last_3d}
     last = strides.has_example(x) and strides.looks_channels_last(strides.example_layout(x))
@@ -53,6 +72,9 @@ def _fake_results() -> dict[Any, Kernel]:
         forward, backward = getattr(aten, name).default, getattr(aten, f"{name}_backward").default
         results[forward] = lambda x, size, *_: _resized(x, [*x.shape[:2], *size])
         results[backward] = lambda gradient, _size, shape, *_: _resized(gradient, shape)
+    margin = aten.multilabel_margin_loss_forward.default
+    results[margin] = torch._decomp.decomposition_table[margin]
+    results[aten.multilabel_margin_loss_backward.default] = lambda _, x, *__: x.new_empty(x.shape)
     for op in RULES:
         if torch.Tag.pointwise in op.tags and DispatchKey.Autograd in op.py_kernels:
             results[op] = lambda x, *_: x.neg()
@@ -73,6 +95,9 @@ def _spellings() -> dict[Any, Kernel | None]:
     spellings[aten.max_pool1d.default] = _max_pool1d
     traced = aten.dropout.default.py_kernels[DispatchKey.CompositeImplicitAutograd]
     spellings[aten.dropout.default] = functools.partial(_dropout, traced)
+    spellings[aten._pad_circular.default] = _pad_circular
+    if spelled := aten.one_hot.default.py_kernels.get(DispatchKey.CompositeImplicitAutograd):
+        spellings[aten.one_hot.default] = functools.partial(_one_hot, spelled)
     return spellings
 
 

@@ -5,7 +5,22 @@ returns None for those that the engine does not make. Importing a file enters it
 """
 
 # ruff: noqa: F401
-from tailfuse.torch.rules import contractions, movement, norms, pointwise, pools, reductions, views
-from tailfuse.torch.rules.table import RULES, VIEWS
+from tailfuse.torch.rules import (
+    attention,
+    contractions,
+    fills,
+    functions,
+    indexing,
+    logic,
+    losses,
+    movement,
+    norms,
+    pointwise,
+    pools,
+    reductions,
+    stores,
+    views,
+)
+from tailfuse.torch.rules.table import FILLS, LOOSE, RULES, STORES, VIEWS
 
-__all__ = ["RULES", "VIEWS"]
+__all__ = ["FILLS", "LOOSE", "RULES", "STORES", "VIEWS"]

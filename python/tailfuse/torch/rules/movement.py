@@ -1,17 +1,19 @@
-"""Ops that move values and compute nothing: joins, pads, upsampling and shuffles."""
+"""Ops that move values: joins, pads, resizing, shuffles, flips and rolls."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from tailfuse.frontend import recipes
 from tailfuse.frontend.sizes import is_open
-from tailfuse.torch import strides
+from tailfuse.torch import dtypes, strides
 from tailfuse.torch.builder import Builder, Unsupported, Value
 from tailfuse.torch.rules.pointwise import clone
-from tailfuse.torch.rules.table import Rule, aten, each, rule
+from tailfuse.torch.rules.table import Rule, aten, each, each_loose, loose, rule
 from tailfuse.torch.rules.views import cut, reshape, unsqueeze
 
 _LONGEST_CHECKED = 1 << 16
@@ -22,7 +24,8 @@ def _like(y: Value, x: Value, keeps_format: bool = True) -> Value:
 
 
 def _joined(b: Builder, parts: Sequence[Value], dim: int) -> Value:
-    y = b.apply("concat", *parts, axes=[dim])
+    dtype = dtypes.common(parts)
+    y = b.apply("concat", *(b.cast(part, dtype) for part in parts), axes=[dim])
     return _like(y, parts[0], all(strides.looks_channels_last(part.layout) for part in parts))
 
 
@@ -30,7 +33,7 @@ def _joined(b: Builder, parts: Sequence[Value], dim: int) -> Value:
 def _cat(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
     # An empty vector joins anything, and makes the result contiguous.
     parts = [x for x in tensors if x.shape != (0,)] or tensors
-    y = _joined(b, parts, dim)
+    y = b.cast(_joined(b, parts, dim), dtypes.common(tensors))
     return y if len(parts) == len(tensors) else y.contiguous()
 
 
@@ -49,6 +52,18 @@ def _pad(op: str, b: Builder, x: Value, pad: Sequence[int], **attributes: Any) -
     return recipes.gather(b, op, x, len(before), before=before, after=after, **attributes)
 
 
+def _between_fills(b: Builder, x: Value, pad: Sequence[int], value: float) -> Value:
+    """The engine's own padding is for floats."""
+    for i in range(len(pad) // 2):
+        axis = len(x.shape) - 1 - i
+        before, after = (
+            [b.tensor(value, x.dtype, [*x.shape[:axis], n, *x.shape[axis + 1 :]])] if n > 0 else []
+            for n in pad[2 * i : 2 * i + 2]
+        )
+        x = b.apply("concat", *before, x, *after, axes=[axis])
+    return x
+
+
 @rule(aten.constant_pad_nd.default)
 def _constant_pad(b: Builder, x: Value, pad: Sequence[int], value: float = 0) -> Value:
     kept = x
@@ -57,6 +72,8 @@ def _constant_pad(b: Builder, x: Value, pad: Sequence[int], value: float = 0) ->
         kept = cut(b, kept, -1 - i, max(-pad[2 * i], 0), extent + min(pad[2 * i + 1], 0))
     if all(n <= 0 for n in pad):
         return clone(b, kept)
+    if x.dtype != torch.float32:
+        return _like(_between_fills(b, kept, pad, value), x)
     return _like(_pad("pad", b, kept, [max(n, 0) for n in pad], fill=value), x)
 
 
@@ -100,6 +117,49 @@ def _upsample(
 
 each(_upsample, {getattr(aten, f"upsample_nearest{n}d").default: 0 for n in (1, 2, 3)})
 each(_upsample, {getattr(aten, f"_upsample_nearest_exact{n}d").default: 0.5 for n in (1, 2, 3)})
+
+
+def _interpolate(
+    op: str, b: Builder, x: Value, size: Sequence[int], align_corners: bool, *scales: float | None
+) -> Value:
+    given = [] if align_corners else [scale for scale in scales if scale]
+    if 0 < len(given) < len(size):
+        raise Unsupported("only some of its axes have a scale")
+    return b.apply(op, x, shape=size, align_corners=align_corners, scale=given)
+
+
+each_loose(
+    _interpolate,
+    {
+        aten.upsample_linear1d.default: "upsample_linear",
+        aten.upsample_bilinear2d.default: "upsample_linear",
+        aten.upsample_trilinear3d.default: "upsample_linear",
+        aten.upsample_bicubic2d.default: "upsample_cubic",
+    },
+)
+
+
+@loose(aten.flip.default)
+def _flip(b: Builder, x: Value, dims: Sequence[int]) -> Value:
+    return b.apply("flip", x, axes=dims) if dims and x.shape else clone(b, x)
+
+
+@loose(aten.roll.default)
+def _roll(b: Builder, x: Value, shifts: Sequence[int], dims: Sequence[int] = ()) -> Value:
+    if not dims:
+        return b.reshape(_roll(b, b.reshape(x, [math.prod(x.shape)]), shifts, [0]), x.shape)
+    by_axis: dict[int, int] = {}
+    for shift, dim in zip(shifts, dims, strict=True):
+        by_axis[dim % len(x.shape)] = by_axis.get(dim % len(x.shape), 0) + shift
+    axes = sorted(by_axis)
+    return b.apply("roll", x, shift=[by_axis[axis] for axis in axes], axes=axes)
+
+
+def _triangle(op: str, b: Builder, x: Value, diagonal: int = 0) -> Value:
+    return b.apply(op, x, diagonal=[diagonal])
+
+
+each_loose(_triangle, {aten.triu.default: "triu", aten.tril.default: "tril"})
 
 
 def _shuffle(recipe: Rule, b: Builder, x: Value, factor: int) -> Value:

@@ -8,21 +8,26 @@ from typing import Any
 import torch
 
 from tailfuse.frontend import recipes
-from tailfuse.torch import strides
+from tailfuse.torch import dtypes, strides
 from tailfuse.torch.builder import Builder, Mask, Operand, Unsupported, Value, as_one_op
-from tailfuse.torch.rules.table import RULES, Results, aten, each, rule
+from tailfuse.torch.rules.table import RULES, Results, aten, each, loose, rule
 from tailfuse.torch.rules.views import expand
 
-_UNARY = "abs exp hardsigmoid hardswish log mish neg relu rsqrt sigmoid silu sqrt tanh"
+_UNARY = """abs atan bitwise_not cos erf exp expm1 hardsigmoid hardswish log log1p mish neg relu
+    rsqrt sigmoid sign silu sin sqrt tan tanh"""
 # The engine's ops that take an ATen op's arguments as they are. Its schema has the defaults.
 _MAPS = {
     **{name: [getattr(aten, name).default] for name in _UNARY.split()},
     "div": [aten.div.Tensor, aten.div.Scalar],
+    "floor_divide": [aten.floor_divide.default, aten.floor_divide.Scalar],
+    "fmod": [aten.fmod.Tensor, aten.fmod.Scalar],
     "hardshrink": [aten.hardshrink.default],
     "leaky_relu": [aten.leaky_relu.default],
     "maximum": [aten.maximum.default, aten.clamp_min.default, aten.clamp_min.Tensor],
     "minimum": [aten.minimum.default, aten.clamp_max.default, aten.clamp_max.Tensor],
     "mul": [aten.mul.Tensor, aten.mul.Scalar],
+    "pow": [aten.pow.Tensor_Tensor, aten.pow.Scalar],
+    "remainder": [aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor],
     "softplus": [aten.softplus.default],
     "threshold": [aten.threshold.default],
 }
@@ -42,8 +47,11 @@ def _prelu(b: Builder, x: Value, slopes: Value) -> Value:
 
 
 def _add(op: str, b: Builder, x: Operand, y: Operand, alpha: float = 1) -> Value:
-    addend = b.scale(y, alpha) if isinstance(y, Value) else y * alpha
-    return as_one_op(b.apply(op, x, addend), x, y)
+    if alpha == 1:
+        return b.map(op, x, y)
+    dtype = dtypes.common([x, y])
+    addend = b.map("mul", b.tensor(y, dtype), bool(alpha) if dtype == torch.bool else alpha)
+    return as_one_op(b.map(op, x, addend), x, y)
 
 
 each(_add, {aten.add.Tensor: "add", aten.add.Scalar: "add"})
@@ -57,14 +65,29 @@ def _rsub(b: Builder, x: Value, y: Operand, alpha: float = 1) -> Value:
 
 @rule(aten.reciprocal.default)
 def _reciprocal(b: Builder, x: Value) -> Value:
-    return as_one_op(b.apply("div", 1, x), x)
+    return as_one_op(b.map("div", 1, x), x)
 
 
 @rule(aten.pow.Tensor_Scalar)
 def _pow(b: Builder, x: Value, exponent: float) -> Value:
-    if exponent not in (2, 3, 0.5, -0.5):
-        raise Unsupported(f"the exponent is {exponent}, not 2, 3, 0.5 or -0.5")
-    return recipes.power(b, x, exponent)
+    x = b.cast(x, dtypes.common([x, exponent]))
+    if exponent in (2, 3, 4, 0.5, -0.5):
+        return recipes.power(b, x, exponent)
+    if exponent in (-1, -2):
+        return _reciprocal(b, recipes.power(b, x, -exponent))
+    return b.map("copy", x) if exponent == 1 else b.map("pow", x, exponent)
+
+
+def _rounded(op: str, b: Builder, x: Value) -> Value:
+    return b.map(op if x.dtype.is_floating_point else "copy", x)
+
+
+each(_rounded, {getattr(aten, op).default: op for op in ("floor", "ceil", "round", "trunc")})
+
+
+@rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def _divide(b: Builder, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
+    return b.map(f"{rounding_mode}_divide" if rounding_mode else "div", x, y)
 
 
 @rule(aten.clone.default, aten.lift_fresh_copy.default)
@@ -77,8 +100,15 @@ def clone(b: Builder, x: Value, memory_format: torch.memory_format | None = None
 
 
 @rule(aten.copy.default)
-def _copy(b: Builder, x: Value, source: Value, non_blocking: bool = False) -> Value:
-    return clone(b, expand(b, source, x.shape).with_strides(x.layout.strides))
+def _copy(b: Builder, x: Value, source: Operand, non_blocking: bool = False) -> Value:
+    return clone(b, expand(b, b.tensor(source, x.dtype), x.shape).with_strides(x.layout.strides))
+
+
+@loose(aten._to_copy.default)
+def _to_copy(b: Builder, x: Value, dtype: torch.dtype | None = None, **named: Any) -> Value:
+    if named.get("pin_memory"):
+        raise Unsupported("its result is pinned")
+    return clone(b, b.cast(x, dtype or x.dtype), named.get("memory_format"))
 
 
 @rule(aten.repeat.default)
@@ -92,13 +122,14 @@ def _repeat(b: Builder, x: Value, repeats: Sequence[int]) -> Value:
 @rule(aten.clamp.default, aten.clamp.Tensor)
 def _clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
     if min is None:
-        return b.map("minimum", x, math.inf if max is None else max)
+        return b.map("copy", x) if max is None else b.map("minimum", x, max)
     return b.map("maximum", x, min) if max is None else b.map("clamp", x, min, max)
 
 
 @rule(aten.hardtanh.default)
 def _hardtanh(b: Builder, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
-    return b.apply("clamp", x, min_val, max_val).with_strides(strides.preserved(x.layout))
+    limits = b.typed(min_val, x.dtype), b.typed(max_val, x.dtype)
+    return b.apply("clamp", x, *limits).with_strides(strides.preserved(x.layout))
 
 
 @rule(aten.gelu.default)

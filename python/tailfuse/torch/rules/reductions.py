@@ -1,22 +1,28 @@
-"""Reductions and softmax."""
+"""Reductions, cumulative sums and softmax."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
+from tailfuse.torch import dtypes
 from tailfuse.torch.builder import Builder, Unsupported, Value
-from tailfuse.torch.rules.table import Results, aten, each, rule
+from tailfuse.torch.rules.table import Results, aten, each, each_loose, loose, rule
 
 
 def _reduce(
     op: str,
     b: Builder,
     x: Value,
-    dim: Sequence[int] | None = None,
+    dim: int | Sequence[int] | None = None,
     keepdim: bool = False,
-    dtype: object = None,
+    dtype: torch.dtype | None = None,
 ) -> Value:
-    return b.apply(op, x, axes=dim or [], keepdim=keepdim)  # The result is known to be float32.
+    if dtype is None and op not in ("max", "min"):
+        dtype = dtypes.summed(x.dtype) if op in ("sum", "prod") else dtypes.floating(x.dtype)
+    axes = [dim] if isinstance(dim, int) else dim or []
+    return b.apply(op, b.cast(x, dtype or x.dtype), axes=axes, keepdim=keepdim)
 
 
 each(_reduce, {aten.sum.default: "sum", aten.sum.dim_IntList: "sum"})
@@ -24,6 +30,39 @@ each(_reduce, {aten.mean.default: "mean", aten.mean.dim: "mean"})
 each(_reduce, {aten.max.default: "max", aten.amax.default: "max"})
 each(_reduce, {aten.min.default: "min", aten.amin.default: "min"})
 each(_reduce, {aten.logsumexp.default: "logsumexp"})
+each(_reduce, {aten.prod.default: "prod", aten.prod.dim_int: "prod"})
+
+
+def _holds(
+    op: str, b: Builder, x: Value, dim: int | Sequence[int] | None = None, keepdim: bool = False
+) -> Value:
+    truths = b.cast(x, torch.bool)
+    y = b.apply("copy", truths) if dim in ([], ()) else _reduce(op, b, truths, dim, keepdim)
+    return b.cast(y, torch.uint8) if x.dtype == torch.uint8 else y
+
+
+each(_holds, dict.fromkeys([aten.any.default, aten.any.dim, aten.any.dims], "max"))
+each(_holds, dict.fromkeys([aten.all.default, aten.all.dim, aten.all.dims], "min"))
+
+
+def _position(
+    op: str, b: Builder, x: Value, dim: int | None = None, keepdim: bool = False
+) -> Value:
+    if dim is not None and x.shape:
+        return b.apply(op, x, axes=[dim], keepdim=keepdim)
+    y = b.apply(op, b.reshape(x, [math.prod(x.shape)]), axes=[0])
+    return b.reshape(y, [1] * len(x.shape)) if keepdim else y
+
+
+each(_position, {aten.argmax.default: "argmax", aten.argmin.default: "argmin"})
+
+
+def _scan(op: str, b: Builder, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
+    x = b.cast(x, dtype or dtypes.summed(x.dtype))
+    return b.apply(op, x, axes=[dim]) if x.shape else b.apply("copy", x)
+
+
+each_loose(_scan, {aten.cumsum.default: "cumsum", aten.cumprod.default: "cumprod"})
 
 
 @rule(aten.var.correction)
@@ -47,6 +86,11 @@ def _std(b: Builder, *args: Any, **named: Any) -> Value:
     return b.map("sqrt", _var(b, *args, **named))
 
 
+@rule(aten.var_mean.correction)
+def _var_mean(b: Builder, x: Value, dim: Sequence[int] | None = None, **named: Any) -> Results:
+    return _var(b, x, dim, **named), _reduce("mean", b, x, dim, named.get("keepdim", False))
+
+
 @rule(aten.linalg_vector_norm.default, aten.norm.ScalarOpt_dim)
 def _norm(b: Builder, x: Value, order: float | None = 2, *args: Any, **named: Any) -> Value:
     if order in (2, None):
@@ -57,7 +101,8 @@ def _norm(b: Builder, x: Value, order: float | None = 2, *args: Any, **named: An
 
 
 def _extreme(op: str, b: Builder, x: Value, dim: int, keepdim: bool = False) -> Results:
-    return _reduce(op, b, x, [dim], keepdim), None
+    positions = None if b.on_gpu else _position(f"arg{op}", b, x, dim, keepdim)
+    return _reduce(op, b, x, [dim], keepdim), positions
 
 
 each(_extreme, {aten.max.dim: "max", aten.min.dim: "min"})
@@ -68,3 +113,11 @@ def _softmax(op: str, b: Builder, x: Value, dim: int, half_to_float: bool) -> Va
 
 
 each(_softmax, {aten._softmax.default: "softmax", aten._log_softmax.default: "log_softmax"})
+
+
+@loose(aten._safe_softmax.default)
+def _safe_softmax(b: Builder, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
+    """Attention's, which gives zeros where a whole row is masked."""
+    x = b.cast(x, dtype or x.dtype)
+    is_masked = b.apply("equal", b.apply("max", x, axes=[dim], keepdim=True), -math.inf)
+    return b.apply("where", is_masked, 0.0, b.apply("softmax", x, axes=[dim]))

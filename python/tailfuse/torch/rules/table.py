@@ -16,6 +16,12 @@ AnyRule = TypeVar("AnyRule", bound=Rule)
 RULES: dict[Any, Rule] = {}
 # Ops that only rename memory. A region repeats them inside itself, and never writes their result.
 VIEWS: set[Any] = set()
+# Ops that make a tensor from numbers alone. A region repeats them too.
+FILLS: set[Any] = set()
+# Ops that give a copy of their first operand, with a part of it replaced.
+STORES: set[Any] = set()
+# Ops whose rules do not know eager's strides. Tracing finds those, and the result is given them.
+LOOSE: set[Any] = set()
 
 
 def rule(*targets: Any) -> Callable[[AnyRule], AnyRule]:
@@ -29,3 +35,14 @@ def rule(*targets: Any) -> Callable[[AnyRule], AnyRule]:
 def each(shared: Rule, ops: dict[Any, Any]) -> None:
     """Register `shared` for each target, with that target's entry as its first argument."""
     RULES.update({target: partial(shared, op) for target, op in ops.items()})
+
+
+def loose(*targets: Any) -> Callable[[AnyRule], AnyRule]:
+    """Register a rule that leaves its result's strides to tracing."""
+    LOOSE.update(targets)
+    return rule(*targets)
+
+
+def each_loose(shared: Rule, ops: dict[Any, Any]) -> None:
+    LOOSE.update(ops)
+    each(shared, ops)

@@ -46,7 +46,7 @@ def _alias(b: Builder, x: Value) -> Value:
 
 
 @_view(aten.permute.default)
-def _permute(b: Builder, x: Value, dims: Sequence[int]) -> Value:
+def permute(b: Builder, x: Value, dims: Sequence[int]) -> Value:
     return b.permute(x, dims).with_strides([x.layout.strides[dim] for dim in dims])
 
 
@@ -55,7 +55,7 @@ def transpose(b: Builder, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
     dims = list(range(len(x.shape)))
     if dims:
         dims[dim0], dims[dim1] = dims[dim1], dims[dim0]
-    return _permute(b, x, dims)
+    return permute(b, x, dims)
 
 
 @_view(aten.expand.default)
@@ -84,18 +84,18 @@ def cut(
 
 
 @_view(aten.select.int)
-def _select(b: Builder, x: Value, dim: int, index: int) -> Value:
+def select(b: Builder, x: Value, dim: int, index: int) -> Value:
     first = index + x.shape[dim] if index < 0 else index
     return _squeeze(b, cut(b, x, dim, first, first + 1), dim)
 
 
 @_view(aten.unbind.int)
 def _unbind(b: Builder, x: Value, dim: int = 0) -> list[Value]:
-    return [_select(b, x, dim, index) for index in range(x.shape[dim])]
+    return [select(b, x, dim, index) for index in range(x.shape[dim])]
 
 
 @_view(aten.split.Tensor, aten.split_with_sizes.default)
-def _split(b: Builder, x: Value, sizes: int | list[int], dim: int = 0) -> list[Value]:
+def split(b: Builder, x: Value, sizes: int | list[int], dim: int = 0) -> list[Value]:
     if not isinstance(sizes, Sequence):
         sizes = [sizes] * (-(-x.shape[dim] // sizes) if x.shape[dim] else 1)
     return [cut(b, x, dim, start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
