@@ -48,14 +48,19 @@ class Network:
         """The sources that a call passes."""
         return [node for node in self.graph.sources() if node.name not in self.weights]
 
-    def ports(self) -> list[list[tuple[str, list[int | str]]]]:
-        """Those that a call passes, and then the outputs. An open extent is its formula."""
+    def ports(self) -> list[list[tuple[str, str, list[int | str]]]]:
+        """Those that a call passes, and then the outputs, each with its name, type and shape.
+
+        An open extent is its formula.
+        """
         nodes = self.graph.nodes()
         passed = [i for i, x in enumerate(nodes) if x.op in _SOURCES and x.name not in self.weights]
         return [
             [
-                (nodes[i].name, [text or n for text, n in zip(texts, nodes[i].shape, strict=True)])
-                for i, texts in zip(ids, self.graph.extent_names(ids), strict=True)
+                (x.name, x.dtype, [text or n for text, n in zip(texts, x.shape, strict=True)])
+                for x, texts in zip(
+                    map(nodes.__getitem__, ids), self.graph.extent_names(ids), strict=True
+                )
             ]
             for ids in (passed, self.graph.output_ids())
         ]

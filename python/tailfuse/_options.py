@@ -9,6 +9,7 @@ from tailfuse import _core
 from tailfuse._core import Error
 
 MOST_THREADS = 1024  # The core's limit.
+FALLBACK = "onnxruntime"
 
 
 def _is_thread_count(value: Any) -> bool:
@@ -26,6 +27,7 @@ class Options:
     freeze: bool = False
     strict: bool = False
     threads: int | None = None  # Unset, it is OpenMP's default.
+    fallback: str | None = field(default=None, repr=False)  # It changes no plan.
 
     @classmethod
     def parse(cls, given: Mapping[str, Any] | None) -> Self:
@@ -45,6 +47,8 @@ class Options:
         if options.threads is not None:
             remedy = "under PyTorch, set the count with torch.set_num_threads"
             raise Error(f"option threads is for tailfuse.load; {remedy}")
+        if options.fallback is not None:
+            raise Error("option fallback is for ONNX models; under PyTorch, ops fall back to eager")
         return options
 
     def compile(
@@ -62,6 +66,10 @@ class Options:
         if self.threads is not None and not _is_thread_count(self.threads):
             allowed = f"a whole number from 1 to {MOST_THREADS}"
             raise Error(f"option threads must be {allowed}, not {self.threads!r}")
+        if self.fallback is not None and not (
+            isinstance(self.fallback, str) and self.fallback == FALLBACK
+        ):
+            raise Error(f"option fallback must be {FALLBACK!r}, not {self.fallback!r}")
         if not isinstance(self.precision, str | None):
             raise Error(f"option precision must be 'fp32' or 'tf32', not {self.precision!r}")
         if not isinstance(self.rounding, str | None):

@@ -10,8 +10,6 @@ from tailfuse._graphs import Network
 from tailfuse._locks import importing
 from tailfuse.onnx.model import Model
 
-_FLOAT32 = np.dtype(np.float32)
-
 
 class Port(NamedTuple):
     """An input or an output of a program."""
@@ -21,8 +19,8 @@ class Port(NamedTuple):
     shape: tuple[int | str, ...] | None  # A symbolic extent is its name. None if the rank is open.
 
 
-def _of_graph(ports: Sequence[tuple[str, Sequence[int | str]]]) -> list[Port]:
-    return [Port(name, _FLOAT32, tuple(shape)) for name, shape in ports]
+def _of_graph(ports: Sequence[tuple[str, str, Sequence[int | str]]]) -> list[Port]:
+    return [Port(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in ports]
 
 
 def _shape(dims: Sequence[int | str] | None) -> tuple[int | str, ...] | None:
@@ -39,14 +37,14 @@ def outputs(source: Network | Model) -> list[Port]:
     """Where a model declares no shape, onnx infers one if it can."""
     if isinstance(source, Network):
         return _of_graph(source.ports()[1])
-    names = source.output_names
-    shapes = list(source.output_dims or [None] * len(names))
+    ports = source.output_ports
+    shapes = [port.dims for port in ports]
     if None in shapes and source.outline and find_spec("onnx"):
         with importing:
-            from tailfuse.onnx import inference, reading
+            from tailfuse.onnx import inference, scopes
 
-        inferred = [reading.port(each).dims for each in inference.outputs(source)]
+        inferred = [scopes.port(each).dims for each in inference.outputs(source)]
         shapes = [
             found if own is None else own for own, found in zip(shapes, inferred, strict=True)
         ]
-    return [Port(name, _FLOAT32, _shape(dims)) for name, dims in zip(names, shapes, strict=True)]
+    return [Port(x.name, x.dtype, _shape(dims)) for x, dims in zip(ports, shapes, strict=True)]

@@ -40,8 +40,8 @@ def _rows(call: Timeline) -> dict[object, Row]:
 class Profile:
     """Where the time of a call goes. Print it for a table.
 
-    `seconds` is the median time of a call. `rows` has each stage and each op that PyTorch ran,
-    slowest first, with its own median time.
+    `seconds` is the median time of a call. `rows` has each stage and each op or part that another
+    library ran, slowest first, with its own median time.
     """
 
     def __init__(self, calls: Sequence[Timeline]) -> None:

@@ -15,11 +15,11 @@ _STAGE_WORDS = ("name", "ops", "shape", "algorithm")
 
 @dataclass(frozen=True)
 class Row:
-    """All the runs that one stage has in a call, or one op in PyTorch."""
+    """All the runs that one stage has in a call, or an op or a part outside the engine."""
 
     names: tuple[str, ...]  # The user's modules or nodes. Any contraction's comes first.
     ops: str
-    region: int  # From 1, as is the stage. Both are 0 for an op in PyTorch.
+    region: int  # From 1, as is the stage. Both are 0 outside the engine.
     stage: int
     shape: tuple[int, ...]
     algorithm: str

@@ -16,7 +16,7 @@ from tailfuse.onnx.model import Model
 
 if TYPE_CHECKING:
     from tailfuse._profile import Profile
-    from tailfuse.onnx.plans import Plans
+    from tailfuse.onnx.loops import Runner
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -30,13 +30,13 @@ class Program:
     def __init__(self, source: _core.Graph | Network | Model, options: Options) -> None:
         self._source = Network(source) if isinstance(source, _core.Graph) else source
         self._options = options
-        self._runner: Compiled | Plans
+        self._runner: Compiled | Runner
         if isinstance(self._source, Network):
             self._runner = Compiled(self._source, options)
         else:
-            from tailfuse.onnx import plans
+            from tailfuse.onnx import runners
 
-            self._runner = plans.Plans(self._source, options)
+            self._runner = runners.runner_of(self._source, options)
         self._names = self._source.input_names
 
     def __call__(
@@ -111,30 +111,30 @@ def _read_graph(path: str | os.PathLike[str]) -> _core.Graph:
         raise
 
 
-def read_onnx(source: Source, folder: Path | None = None) -> Model:
+def read_onnx(source: Source, folder: Path | None = None, *, falls_back: bool = False) -> Model:
     """Whatever its name. `folder` holds the external data of a model that is given as bytes."""
     _extras.require("onnx", ["onnx"], "an ONNX model")
     from tailfuse.onnx import reading
 
     if isinstance(source, str | os.PathLike):
-        return reading.read_model(Path(source))
+        return reading.read_model(Path(source), falls_back=falls_back)
     if not isinstance(source, bytes | bytearray | memoryview):
         given = type(source).__name__
         remedy = ": pass model.SerializeToString()" if given == "ModelProto" else ""
         raise Error(f"a model is given as a path or as ONNX's bytes, not as {given}{remedy}")
-    return reading.read_bytes(bytes(source), folder)
+    return reading.read_bytes(bytes(source), folder, falls_back=falls_back)
 
 
-def read(source: Source) -> Network | Model:
+def read(source: Source, *, falls_back: bool = False) -> Network | Model:
     if isinstance(source, str | os.PathLike) and not is_onnx(source):
         with importing:  # It takes milliseconds, which an ONNX model can save.
             from tailfuse import _stored
 
         return _stored.with_weights(_read_graph(source), Path(source))
-    return read_onnx(source)
+    return read_onnx(source, falls_back=falls_back)
 
 
 def load(path: Source, *, options: Mapping[str, Any] | None = None) -> Program:
     """Compile a `.tfg` graph, an `.onnx` model, or an ONNX model's bytes."""
     chosen = Options.parse(options)
-    return Program(read(path), chosen)
+    return Program(read(path, falls_back=bool(chosen.fallback)), chosen)

@@ -9,26 +9,40 @@ import json
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailfuse._core import Error
 
-Tensors = Mapping[str, NDArray[np.float32]]
+Tensors = Mapping[str, NDArray[Any]]
 
+TYPES = (
+    "F16",
+    "F32",
+    "F64",
+    "I8",
+    "I16",
+    "I32",
+    "I64",
+    "U8",
+    "U16",
+    "U32",
+    "U64",
+    "BOOL",
+)  # NumPy's.
 _HEADER_LENGTH = struct.Struct("<Q")
 _METADATA = "__metadata__"
 _MARK = "tailfuse"  # src/api/weights_file.cpp counts on the length of its entry.
 
 
-def _mark(
-    role: str, names: Iterable[str], tensor: Callable[[str], NDArray[np.float32]]
-) -> dict[str, str]:
+def _mark(role: str, names: Iterable[str], tensor: Callable[[str], NDArray[Any]]) -> dict[str, str]:
     digest = hashlib.sha256(json.dumps(role).encode())
     for name in sorted(names):
         array = np.asarray(tensor(name), order="C")
-        digest.update(json.dumps([name, array.shape]).encode())
+        dtype = [] if array.dtype == np.float32 else [array.dtype.name]  # As earlier releases did.
+        digest.update(json.dumps([name, array.shape, *dtype]).encode())
         digest.update(array.reshape(-1).data)
     return {_MARK: digest.hexdigest()}
 
@@ -69,7 +83,7 @@ def is_own(path: Path, role: str, unmarked: Tensors | None) -> bool:
                 mark = _mark(role, names, unmarked.__getitem__)
             return bool(
                 list(mark or ()) == [_MARK]
-                and all(file.get_slice(name).get_dtype() == "F32" for name in names)
+                and all(file.get_slice(name).get_dtype() in TYPES for name in names)
                 and mark == _mark(role, names, file.get_tensor)
             )
     except (safetensors.SafetensorError, OSError):

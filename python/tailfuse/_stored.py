@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +25,8 @@ def with_weights(graph: _core.Graph, graph_path: Path) -> Network:
         raise Error(f"{_paths.shown(graph_path)}: its weights file {graph.weights_file} is missing")
     nodes, weights = graph.nodes(), {}
 
-    def room_for(param: int) -> NDArray[np.float32]:
-        weights[nodes[param].name] = room = np.empty(nodes[param].shape, np.float32)
+    def room_for(param: int) -> NDArray[Any]:
+        weights[nodes[param].name] = room = np.empty(nodes[param].shape, nodes[param].dtype)
         return room
 
     graph.read_weights(os.fsencode(graph_path), room_for)

@@ -1,5 +1,6 @@
 """What ran when, in one call that is being profiled."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ _ENOUGH_SECONDS = 2
 
 
 class Span(NamedTuple):
-    """One run of a stage, or of an op in PyTorch, whose region and stage are 0."""
+    """One run of a stage, or of what PyTorch or ONNX Runtime does, with region and stage 0."""
 
     ops: str
     start: float  # From the start of the call.
@@ -30,6 +31,7 @@ class Span(NamedTuple):
     bytes: float = 0
     thread: int = -1  # Which took this part of a split batch. With -1, all threads shared it.
     abreast: int = 1  # The threads that took such parts side by side.
+    library: str = "pytorch"  # That ran it, if it is no stage.
 
 
 class _Run(NamedTuple):
@@ -58,6 +60,14 @@ class Timeline:
         """For the engine to fill, in a run of `graph` that starts now."""
         self._runs.append(_Run(time.perf_counter() - self._start, _core.Profile(), graph, name))
         return self._runs[-1].profile
+
+    @contextlib.contextmanager
+    def timing(self, ops: str, library: str) -> Iterator[None]:
+        """For work outside the engine."""
+        start = time.perf_counter()
+        yield
+        seconds = time.perf_counter() - start
+        self.outside.append(Span(ops, start - self._start, seconds, library=library))
 
     @property
     def threads(self) -> int:

@@ -27,7 +27,7 @@ def text(spans: Sequence[Span], seconds: float) -> str:
     events = [
         *map(_track, sorted({-1, *(span.thread for span in spans)})),
         _event(Span("call", 0, seconds), "call"),
-        *(_event(span, "stage" if span.stage else "pytorch") for span in spans),
+        *(_event(span, "stage" if span.stage else span.library) for span in spans),
     ]
     return f"{_OPENING}{json.dumps(events)}}}\n"
 

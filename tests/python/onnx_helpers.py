@@ -35,13 +35,26 @@ def save(path, text, opset=18, **constants):
     return path
 
 
-def in_onnxruntime(path, *inputs):
+def all_in_onnxruntime(path, *inputs):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
     names = [port.name for port in session.get_inputs()]
-    return session.run(None, dict(zip(names, inputs, strict=True)))[0]
+    return session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def in_onnxruntime(path, *inputs):
+    return all_in_onnxruntime(path, *inputs)[0]
+
+
+def assert_same(got, expected, note=""):
+    """For all outputs. Floats are within the tolerance, and other types are equal."""
+    for ours, theirs in zip(got if isinstance(got, tuple | list) else [got], expected, strict=True):
+        if theirs.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4, err_msg=note, strict=True)
+        else:
+            np.testing.assert_array_equal(ours, theirs, note, strict=True)
 
 
 def assert_near(got, expected, note=""):

@@ -1,6 +1,7 @@
-"""ONNX's own node tests: every float32 case of every op that tailfuse claims."""
+"""ONNX's own node tests: every case in the engine's types, of every op that it claims."""
 
 import importlib
+import re
 import warnings
 from pathlib import Path
 
@@ -8,14 +9,17 @@ import numpy as np
 import onnx
 import onnx.backend.test.case.node as node_cases
 import pytest
+from onnx_helpers import assert_same
 
 import tailfuse
+from tailfuse.onnx import kinds
 from tailfuse.onnx.ops import FOLDS, RULES
 
 # Ops whose cases are not in a module of their own name, in lower case.
 MODULES = {
     "And": "and_",
     "BatchNormalization": "batch_normalization",
+    "CenterCropPad": "center_crop_pad",
     "GreaterOrEqual": "greater_or_equal",
     "InstanceNormalization": "instance_normalization",
     "LessOrEqual": "less_or_equal",
@@ -24,11 +28,17 @@ MODULES = {
     "Range": "rangeop",
     "ReduceLogSum": "reduce_log_sum",
     "ReduceLogSumExp": "reduce_log_sum_exp",
+    "SoftmaxCrossEntropyLoss": "softmax_cross_entropy_loss",
 }
-# Their cases are all of other types, or from one type to another.
-WITHOUT_FLOAT32_CASES = {"Cast", "CastLike"}
+# Their cases all have a type that the engine lacks.
+WITHOUT_CASES = {"Cast", "CastLike", "Einsum"}
 # A sample of the ops that have no rule, but can be computed from constants.
-OTHERS = {"ArgMax", "CumSum", "DequantizeLinear", "Einsum", "NonZero", "ScatterND", "Tan", "Trilu"}
+OTHERS = {"DequantizeLinear", "Det", "NonZero", "TopK"}
+# The cases that the limits in docs/onnx.md rule out.
+REFUSED = re.compile(
+    r"test_(training_dropout(_default)?(_mask)?$|maxpool_with_argmax|pow_types_int\d+_float"
+    r"|scatter.*_(max|mean|min|mul|multiply)(_|$))"
+)
 
 
 def unpacked(value):
@@ -48,12 +58,6 @@ def cases_of(op):
                 yield case.name, case.model, list(map(np.asarray, inputs)), outputs
 
 
-def is_float32(inputs, outputs):
-    return all(x.dtype == np.float32 for x in (*inputs[:1], *outputs)) and all(
-        x.dtype == np.float32 or x.dtype.kind in "iub" for x in inputs
-    )
-
-
 def run(model, inputs, folder: Path):
     onnx.save(model, folder / "case.onnx")
     results = tailfuse.load(folder / "case.onnx")(*inputs)
@@ -63,31 +67,28 @@ def run(model, inputs, folder: Path):
 def opened(case):
     """With a symbolic dimension for each axis, but for those of small inputs such as scales."""
     model = onnx.ModelProto.FromString(case.SerializeToString())
-    exponents = {node.input[1] for node in model.graph.node if node.op_type == "Pow"}
-    for info in (each for each in model.graph.input if each.name not in exponents):
-        dims = info.type.tensor_type.shape.dim
-        if len(dims) > 1 and info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+    for info in model.graph.input:
+        if len(dims := info.type.tensor_type.shape.dim) > 1:
             for axis, dim in enumerate(dims):
                 dim.dim_param = f"{info.name}{axis}"
     return model
 
 
 def check(name, results, outputs):
-    for got, expected in zip(results, outputs, strict=True):
-        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4, err_msg=name, strict=True)
+    assert_same(results, list(map(np.asarray, outputs)), name)
 
 
-@pytest.mark.parametrize("op", sorted(set(RULES) - WITHOUT_FLOAT32_CASES))
+@pytest.mark.parametrize("op", sorted(set(RULES) - WITHOUT_CASES))
 def test_op(op, tmp_path):
     passed = 0
     for name, model, inputs, outputs in cases_of(op):
-        if not is_float32(inputs, outputs):
+        if any(x.dtype not in kinds.ANY for x in (*inputs, *outputs)):
             continue
         if op == "BatchNormalization" and len(outputs) > 1:  # The rest are running statistics.
             del model.graph.output[1:]
             outputs = outputs[:1]
-        if op == "Dropout" and len(inputs) == 3 and inputs[1] and inputs[2]:
-            with pytest.raises(tailfuse.Error, match="training mode"):
+        if REFUSED.match(name):
+            with pytest.raises(tailfuse.Error, match="fallback"):
                 run(model, inputs, tmp_path)
             continue
         check(name, run(model, inputs, tmp_path), outputs)
@@ -120,3 +121,24 @@ def test_op_on_constants(op, tmp_path):
         check(name, run(model, [], tmp_path), [np.asarray(y, np.float32) for y in outputs])
         passed += 1
     assert passed
+
+
+@pytest.mark.long
+def test_no_case_of_any_op_is_wrong(tmp_path):
+    """With the expansions of ONNX's functions. One with only settings does not count."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        cases = node_cases.collect_testcases(None)
+    computed, refusals = 0, []
+    for case in cases:
+        inputs, outputs = (list(map(unpacked, each)) for each in case.data_sets[0])
+        try:
+            program = tailfuse.load(case.model.SerializeToString())
+            results = program(*inputs)
+        except tailfuse.Error as error:
+            refusals.append(str(error))
+            continue
+        check(case.name, results, outputs)
+        computed += not all(port.is_setting for port in program._source.inputs)
+    assert [text for text in refusals if "fallback" not in text] == []
+    assert computed >= 1100

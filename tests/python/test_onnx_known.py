@@ -83,15 +83,19 @@ def test_opset_6_lines_constants_up_by_axis(tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("y = RandomUniformLike(rates)", "unsupported ops: RandomUniformLike$"),
+        ("y = RandomUniformLike(rates)", "unsupported ops: RandomUniformLike;"),
         ("y = Tan<novel=1>(rates)", "unsupported ops: Tan with attribute novel"),
         ("y = Det(rates)", r"node y \(Det\): onnx cannot compute it"),
-        ("s = ReduceL1(last) y = Cast<to=1>(s)", r"its integers pass 2\^53"),
     ],
 )
 def test_refusals(tmp_path, body, message):
     with pytest.raises(tailfuse.Error, match=message):
         tailfuse.load(save(tmp_path / "net.onnx", text_of(body), **CONSTANTS))
+
+
+def test_large_integers_stay_exact(tmp_path):
+    text = "() => (int64[] y) { y = ReduceL1(k) }"
+    assert tailfuse.load(save(tmp_path / "net.onnx", text, k=[-(2**60), 1]))() == 2**60 + 1
 
 
 INF, NAN = np.inf, np.nan

@@ -174,27 +174,32 @@ def test_older_opsets_go_through_the_converter(opset):
 
 
 def test_refusal_lists_everything_that_is_unsupported():
-    text = """(float[n, 1, 4] x, float16[4] h, int64[n, m] ids) => (float[] y, int64[] i) {
-        a = Tan(x)
-        b = Tan(a)
+    text = """(float[n, 1, 4] x, float16[4] h, int64[n, m] ids)
+        => (float[] y, int64[] i, double[] wide, int64[] k) {
+        a = Det(x)
+        b = Det(a)
         c = Floor(b)
+        wide = Cast<to=11>(x)
+        k = MatMul(ids, ids)
         d, i = MaxPool<kernel_shape=[1]>(c)
         e = com.microsoft.FastGelu(d)
         f = Cast<to=7>(e)
         g = Reshape(x, f)
         j = Relu<novel=1>(g)
-        unused = Acos(x)
-        y = If<then_branch = p () => (float[] s) { s = Sinh(j) },
+        unused = NonZero(x)
+        y = If<then_branch = p () => (float[] s) { s = Bernoulli(j) },
                else_branch = q () => (float[] r) { r = Relu(j) }>(yes)
     }"""
     with pytest.raises(tailfuse.Error) as raised:
         tailfuse.load(save("odd.onnx", text, yes=True))
     assert str(raised.value) == (
-        "odd.onnx: unsupported ops: Cast to int64 on a computed tensor, "
-        "Floor on a computed tensor, MaxPool with more than 1 output, Relu with attribute novel, "
-        "Reshape with its shape computed from a tensor, Sinh, Tan (2 nodes), "
-        "com.microsoft.FastGelu; input h is float16, not float32; input ids is int64, not float32; "
-        "output i is int64, not float32"
+        "odd.onnx: unsupported ops: Bernoulli, Cast to float64, Det (2 nodes), MatMul on int64, "
+        "MaxPool with more than 1 output, Relu with attribute novel, "
+        "Reshape with its shape computed from a tensor, com.microsoft.FastGelu; "
+        "input h is float16, which the engine lacks; "
+        "output wide is float64, which the engine lacks; "
+        'ONNX Runtime can run what the engine lacks, with the option fallback="onnxruntime", '
+        "or with --fallback onnxruntime for run, explain and profile"
     )
 
 
@@ -208,7 +213,7 @@ def test_refusal_lists_everything_that_is_unsupported():
         ("y = Relu(nothing)", "node y reads nothing, which nothing before it defines"),
         ("z = Relu(x)", "nothing defines output y"),
         ("y = Softmax<axis=4>(x)", "axis 4 is out of range"),
-        ("y = Add(x, huge)", "the engine computes in float32, but a value is int64"),
+        ("y = Add(x, huge)", r"node y \(Add\): .*int64.*float32"),
         ("c = ConstantOfShape(huge) y = Add(x, c)", r"would pass the limit of 2\^29 elements"),
         ("y = DepthToSpace<blocksize=0>(x)", r"node y \(DepthToSpace\) is malformed"),
     ],

@@ -50,12 +50,14 @@ OPEN = [
     f"{WIDTH} e = Equal(s, last) to = Where(e, c1, s) m = ReduceMean(x, c3) y = Expand(m, to)",
     f"{WIDTH} f = Cast<to=1>(width) d = Mul(f, two) r = Floor(d) i = Cast<to=7>(r)"
     " lead = Slice(s, c0, c3) to = Concat<axis=0>(lead, i) y = Resize(x, , , to)",
-]
-# Their structure depends on the width, whose values they need.
-SPECIAL = [
     f"{WIDTH} f = Cast<to=1>(width) y = Div(x, f)",
     f"{WIDTH} cut = Slice(table, c0, width, c3) wave = Sin(cut) y = Add(x, wave)",
     f"{WIDTH} z = ConstantOfShape(width) e = Equal(z, z) f = Cast<to=1>(e) y = Add(x, f)",
+]
+# Their structure depends on the width, whose values they need.
+SPECIAL = [
+    f"{WIDTH} f = Cast<to=11>(width) r = Sqrt(f) d = Cast<to=1>(r) y = Div(x, d)",
+    f"{WIDTH} f = Cast<to=1>(width) r = Sqrt(f) to = Cast<to=7>(r) y = Slice(x, c0, to, c3)",
 ]
 
 

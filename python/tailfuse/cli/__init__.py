@@ -10,6 +10,7 @@ from typing import Any
 
 from tailfuse import __version__
 from tailfuse._core import Error
+from tailfuse._options import FALLBACK
 from tailfuse.bench.protocol import Protocol
 from tailfuse.cli import bench, convert, describe, profile, records, run, terminal
 
@@ -88,6 +89,14 @@ def _add_sizes(add: _Add, batch: str = "its own, or else 1") -> None:
     )
 
 
+def _add_fallback(add: _Add) -> None:
+    add(
+        "--fallback",
+        choices=[FALLBACK],
+        help="what runs the ops of an ONNX model that tailfuse lacks",
+    )
+
+
 def _add_bench(add: _Add) -> None:
     add(
         "problems",
@@ -159,11 +168,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_sizes(add)
     add("--device", choices=_DEVICES, default="cpu", help="without a GPU, cuda means an H100")
     add("--precision", choices=_PRECISIONS, help="default: fp32")
+    _add_fallback(add)
 
     add = _command(commands, "profile", profile.main, "time each stage of a problem on the CPU")
     add("problem", metavar="PROBLEM", help=_PROBLEM)
     _add_sizes(add)
     add("--freeze", action="store_true", help="pack the weights once, not in each call")
+    _add_fallback(add)
     add("--trace", metavar="FILE.json", help="also write one call in Chrome's trace format")
     add("--force", action="store_true", help="also replace a file that this command did not write")
 
@@ -181,6 +192,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a .npy or .safetensors file (default: print the result)",
     )
+    _add_fallback(add)
     add("--force", action="store_true", help=_FORCE)
 
     add = _command(

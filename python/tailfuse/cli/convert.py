@@ -8,7 +8,7 @@ from tailfuse import _files, _foreign, _program, _stored
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse.bench import problems
-from tailfuse.cli import overwriting, terminal
+from tailfuse.cli import overwriting, tensor_files, terminal
 from tailfuse.onnx.model import Model
 
 
@@ -44,6 +44,6 @@ def main(arguments: argparse.Namespace) -> None:
         _require_replaceable(arguments.model, network, target)
     written = _stored.save(network, target)
     for role, ports in zip(("input", "output"), network.ports(), strict=True):
-        for name, shape in ports:
-            terminal.say(f"{role} {name}: f32[{', '.join(map(str, shape))}]")
+        for name, dtype, shape in ports:
+            terminal.say(f"{role} {name}: {tensor_files.shown(dtype, shape)}")
     terminal.say(f"wrote {' and '.join(map(str, reversed(written)))}")

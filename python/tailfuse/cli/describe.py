@@ -10,7 +10,7 @@ from tailfuse import __version__, _core, _cuda
 from tailfuse._core import Error
 from tailfuse._options import Options
 from tailfuse.bench import contenders, machine, problems, sizing
-from tailfuse.cli import terminal
+from tailfuse.cli import fallback, terminal
 
 
 def _gpu() -> str:
@@ -50,7 +50,20 @@ def _explain_file(arguments: argparse.Namespace) -> None:
     print(report)
 
 
+def _explain_split(arguments: argparse.Namespace) -> None:
+    if arguments.device != "cpu":
+        raise Error("--fallback is for the CPU")
+    with terminal.interruptible():
+        options = Options(precision=arguments.precision, fallback=arguments.fallback)
+        program, inputs = fallback.example_call(arguments, options)
+        program(*inputs)
+    print(program.explain(), end="")
+
+
 def explain(arguments: argparse.Namespace) -> None:
+    if arguments.fallback:
+        _explain_split(arguments)
+        return
     if contenders.is_model_file(arguments.problem):
         problems.refuse_sizes(arguments.problem, arguments.dim, arguments.set)
         _explain_file(arguments)

@@ -9,10 +9,14 @@ from tailfuse._options import Options
 from tailfuse._profile import Profile
 from tailfuse._program import Program
 from tailfuse.bench import contenders, problems
-from tailfuse.cli import describe, overwriting, terminal
+from tailfuse.cli import describe, fallback, overwriting, terminal
 
 
 def _measure(arguments: argparse.Namespace) -> Profile:
+    if arguments.fallback:
+        with terminal.interruptible():
+            program, given = fallback.example_call(arguments, Options(fallback=arguments.fallback))
+            return program.profile(*given)
     if contenders.is_model_file(arguments.problem):
         problems.refuse_sizes(arguments.problem, arguments.dim, arguments.set)
         with describe.model_case(arguments.problem, arguments.batch, "cpu") as (model, inputs):

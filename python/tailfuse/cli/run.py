@@ -7,15 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tailfuse import _files
+from tailfuse import _files, _program
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse._options import Options
-from tailfuse._program import Program
 from tailfuse.bench import problems
 from tailfuse.cli import overwriting, tensor_files, terminal
 from tailfuse.cli.tensor_files import Array
-from tailfuse.onnx.model import Input
+from tailfuse.onnx.model import Input, Model
 
 
 def _read_inputs(words: Sequence[str], inputs: Sequence[Input]) -> tuple[list[Array], list[Path]]:
@@ -30,7 +29,7 @@ def _read_inputs(words: Sequence[str], inputs: Sequence[Input]) -> tuple[list[Ar
         if not ports[name].accepts(array.shape):
             fault = f"has shape {list(array.shape)} but the graph expects {ports[name].shown()}"
             raise Error(f"{path}: input {name} {fault}")
-        found[name] = tensor_files.converted(array, ports[name].dtype, path)
+        found[name] = tensor_files.converted(array, ports[name], path)
 
     unnamed, paths = [], []
     for word in words:
@@ -65,24 +64,33 @@ def main(arguments: argparse.Namespace) -> None:
     if target:
         _files.require_writable(target)
     with terminal.interruptible():
-        source = problems.read(arguments.graph)
+        if arguments.fallback and _program.is_onnx(arguments.graph):
+            source: Network | Model = _program.read_onnx(arguments.graph, falls_back=True)
+        else:
+            source = problems.read(arguments.graph)
         names = source.output_names
         if len(names) > 1 and not holds_several:
             fault = f"has {len(names)} outputs, which need a .safetensors file"
             raise Error(f"{target}: the graph {fault}")
         if isinstance(source, Network):
-            ports = [Input(name, np.dtype(np.float32), shape) for name, shape in source.ports()[0]]
+            ports = [
+                Input(name, np.dtype(dtype), shape) for name, dtype, shape in source.ports()[0]
+            ]
         else:
             ports = list(source.inputs)
         inputs, paths = _read_inputs(arguments.inputs, ports)
         if target and not arguments.force:
             read = itertools.chain(paths, overwriting.files_of(arguments.graph))
             overwriting.require_unread(target, read, overwriting.FORCE)
-        results = Program(source, Options())(*inputs)
+        results = _program.Program(source, Options(fallback=arguments.fallback))(*inputs)
     outputs = dict(zip(names, results if len(names) > 1 else [results], strict=True))
+    for name, array in outputs.items():
+        if not isinstance(array, np.ndarray) or (target and not tensor_files.can_hold(array)):
+            raise Error(f"output {name} is no tensor of a type that a file can hold")
     if target:
         tensor_files.write(target, outputs, force=arguments.force)
+    ending = f"-> {target}" if target else "="
     for name, array in outputs.items():
-        terminal.say(f"{name}: f32{list(array.shape)} {f'-> {target}' if target else '='}")
+        terminal.say(f"{name}: {tensor_files.shown(array.dtype, array.shape)} {ending}")
         if not target:
             print(array)

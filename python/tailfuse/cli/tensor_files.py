@@ -1,7 +1,7 @@
 """Tensors in `.npy` and `.safetensors` files."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from tailfuse import _files, _safetensors
 from tailfuse._core import Error
 from tailfuse.cli import overwriting
+from tailfuse.onnx.model import Input
 
 Array = NDArray[Any]
-_NUMPY_TYPES = ("F16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "BOOL")
 _ROLE = "results"
 
 
@@ -26,17 +26,33 @@ def is_safetensors(path: Path) -> bool:
     return path.suffix.lower() == ".safetensors"
 
 
-def converted(array: Array, dtype: np.dtype[Any], place: object) -> Array:
-    """To float32, if that is wanted. A program checks an ONNX model's integer inputs itself."""
-    if dtype != np.float32:
-        return array
+def shown(dtype: np.dtype[Any] | str, shape: Sequence[int | str]) -> str:
+    """As in a graph."""
+    own = np.dtype(dtype)
+    name = f"{own.kind}{8 * own.itemsize}" if own.kind in "fiu" else own.name
+    return f"{name}[{', '.join(map(str, shape))}]"
+
+
+def can_hold(array: Array) -> bool:
+    return array.dtype.isbuiltin == 1 and array.dtype.kind in "fiub"
+
+
+def converted(array: Array, port: Input, place: object) -> Array:
+    """To the input's type, from any like one in which the values fit."""
+    if port.dtype.kind != "f":
+        from tailfuse.onnx import feeds
+
+        try:
+            return np.require(feeds.converted(port, array), requirements="A")
+        except Error as error:
+            raise Error(f"{place}: {error}") from error
     if array.dtype.kind != "f":
         raise Error(f"{place}: holds {array.dtype}, not floating-point numbers")
     try:
         with np.errstate(over="raise"):
-            return np.require(array, np.float32, "A")
+            return np.require(array, port.dtype, "A")
     except FloatingPointError:
-        raise Error(f"{place}: holds numbers too large for float32") from None
+        raise Error(f"{place}: holds numbers too large for {port.dtype}") from None
 
 
 def read_npy(path: Path) -> Array:
@@ -58,8 +74,10 @@ def read_safetensors(path: Path, wanted: Collection[str]) -> dict[str, Array]:
             held = list(file.keys())
             found = {}
             for name in (name for name in held if name in wanted):
-                if (dtype := file.get_slice(name).get_dtype()) not in _NUMPY_TYPES:
-                    raise Error(f"{path}: {name} holds {dtype}, not F16, F32 or F64")
+                if (dtype := file.get_slice(name).get_dtype()) not in _safetensors.TYPES:
+                    raise Error(
+                        f"{path}: {name} holds {dtype}, not F16, F32, F64, an integer type or BOOL"
+                    )
                 found[name] = file.get_tensor(name)
     except safetensors.SafetensorError as error:
         raise Error(f"{path}: damaged, cut short, or not a .safetensors file ({error})") from error

@@ -1,5 +1,6 @@
 """The values that rules work on, and the engine's ops on them."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +11,17 @@ import numpy as np
 from tailfuse import _core
 from tailfuse._core import Error
 from tailfuse.frontend.builder import BaseBuilder
-from tailfuse.frontend.sizes import Dimensions
-from tailfuse.onnx.model import Array, Model, Node, Shape
+from tailfuse.frontend.sizes import Dimensions, is_open
+from tailfuse.onnx import kinds
+from tailfuse.onnx.extents import Extents
+from tailfuse.onnx.kinds import DType
+from tailfuse.onnx.model import Array, Model, Node, Shape, Unsupported
 
 LARGEST = float(np.finfo(np.float32).max)
+MOST_OPERANDS = 1024
+_MOST_AXES = 8
 _EXACT_INTEGERS = 1 << 24
+_LARGEST_NUMBER = 1 << 53  # Of an integer type.
 _LARGEST_KNOWN = 1 << 29  # Elements: as many as an ONNX file itself can hold.
 
 
@@ -25,12 +32,12 @@ class Tensor:
     id: int  # In the builder's draft, so operands have lower ones.
     op: str
     shape: Shape
+    dtype: DType
     operands: Sequence["Tensor | float"] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str = ""  # Of an input or a param.
     array: Array | None = None  # Of a param.
-    origin: str = ""  # The name of the node that it was made for.
-    erf_of: "Tensor | None" = None  # The engine has no erf, but GELU is spelled with one.
+    origin: Node | None = None  # It was made for this one.
     # If only constants and dimensions have gone into it, this fixes those and returns its values.
     known: Callable[[], Array] | None = None
 
@@ -41,10 +48,6 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def dtype(self) -> np.dtype[np.float32]:
-        return np.dtype(np.float32)
 
 
 Value = Tensor | Array  # An array is known while translating.
@@ -62,16 +65,30 @@ class Loop(NamedTuple):
 def number(value: Any) -> float:
     """A float32 by its shortest decimal, so that a graph shows 0.1 where the model has that."""
     plain = np.asarray(value).item()
-    if abs(plain) < _EXACT_INTEGERS and plain % 1 == 0:
+    if isinstance(plain, int) or (abs(plain) < _EXACT_INTEGERS and plain % 1 == 0):
         return float(plain)
     single = np.float32(plain)
     return float(single if abs(single) == LARGEST else str(single))  # Its decimal is out of range.
 
 
 def _is_scalar(x: Value | float) -> bool:
-    if isinstance(x, Tensor):
+    if not isinstance(x, np.ndarray):
+        return isinstance(x, float | int)
+    if x.size != 1 or x.dtype not in kinds.ANY:
         return False
-    return isinstance(x, float | int) or (x.size == 1 and x.dtype == np.float32)
+    return bool(x.dtype != kinds.INT64 or abs(x.item()) <= _LARGEST_NUMBER)
+
+
+def _type_name(dtype: DType, shape: Sequence[int]) -> str:
+    if dtype not in kinds.ANY:
+        raise Unsupported(f"a value is {dtype}, which the engine lacks")
+    _require_few_axes(shape)
+    return kinds.NAMES[dtype]
+
+
+def _require_few_axes(shape: Sequence[int]) -> None:
+    if len(shape) > _MOST_AXES:
+        raise Unsupported(f"a value has rank {len(shape)}, and the engine takes {_MOST_AXES}")
 
 
 def require_modest(shape: Sequence[int]) -> None:
@@ -81,7 +98,7 @@ def require_modest(shape: Sequence[int]) -> None:
 
 class Builder(BaseBuilder[Value]):
     node: Node  # The one being translated.
-    takes_any_type = False
+    on_gpu = False  # It has no kernels for some ops, which are then spelled with others.
     may_loop = False  # Or else recurrent layers are unrolled.
 
     def __init__(
@@ -99,9 +116,9 @@ class Builder(BaseBuilder[Value]):
     def opset(self) -> int:
         return self.node.opset or self.model_opset
 
-    def input(self, name: str, shape: Shape) -> Tensor:
-        index = self.draft.input(f"input{len(self.inputs)}", shape)
-        self.inputs.append(Tensor(index, "input", shape, name=name))
+    def input(self, name: str, shape: Shape, dtype: DType) -> Tensor:
+        index = self.draft.input(f"input{len(self.inputs)}", shape, _type_name(dtype, shape))
+        self.inputs.append(Tensor(index, "input", shape, dtype, name=name))
         return self.inputs[-1]
 
     def loop(
@@ -109,23 +126,49 @@ class Builder(BaseBuilder[Value]):
     ) -> Sequence[Tensor]:
         sequence, *states = held = list(map(self.tensor, operands))
         shapes = [(sequence.shape[0], *states[0].shape), *(state.shape for state in states)]
+        name = f"loop{len(self.loops)}"
         results = [
-            Tensor(self.draft.input(f"loop{len(self.loops)}_{i}", shape), "loop", shape, held)
+            Tensor(self.draft.input(f"{name}_{i}", shape), "loop", shape, kinds.FLOAT32, held)
             for i, shape in enumerate(shapes)
         ]
         self.loops.append(Loop(model, held, results, is_backward))
         return results
 
-    def tensor(self, value: Value) -> Tensor:
-        """A known value becomes a param."""
+    def tensor(self, value: Value | Extents) -> Tensor:
+        """A known value becomes a param, and sizes become data."""
         if isinstance(value, Tensor):
             return value
-        if value.dtype != np.float32 and not self.takes_any_type:
-            raise Error(f"the engine computes in float32, but a value is {value.dtype}")
+        if isinstance(value, Extents):
+            return self._of_sizes(value)
         if (param := self._params.get(id(value))) is None:
-            index = self.draft.param(f"weights{len(self._params)}", value.shape)
-            param = self._params[id(value)] = Tensor(index, "param", value.shape, array=value)
+            shape, dtype = value.shape, value.dtype
+            index = self.draft.param(f"weights{len(self._params)}", shape, _type_name(dtype, shape))
+            param = self._params[id(value)] = Tensor(index, "param", shape, dtype, array=value)
         return param
+
+    def _of_sizes(self, sizes: Extents) -> Tensor:
+        parts: list[Value] = []
+        for are_open, items in itertools.groupby(sizes.items, is_open):
+            if are_open:
+                parts += (self.arange(1, start) for start in items)
+            else:
+                parts.append(np.array(list(items), kinds.INT64))
+        if len(parts) > MOST_OPERANDS:
+            return self.tensor(sizes.fixed())
+        joined = self.apply("concat", *parts, axes=[0]) if len(parts) > 1 else parts[0]
+        return self.tensor(self.reshape(self.cast(joined, sizes.dtype), sizes.shape))
+
+    def arange(self, count: int, start: int = 0, step: int = 1) -> Tensor:
+        if count == 0:
+            return self.tensor(np.empty(0, kinds.INT64))
+        return self.apply("arange", shape=[count], start=[start], stride=[step])
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        if x.dtype == dtype:
+            return x
+        if not isinstance(x, Tensor):
+            return x.astype(dtype)
+        return self.apply("cast", x, dtype=_type_name(dtype, ()))
 
     def apply(self, op: str, *operands: Value | float | None, **attributes: Any) -> Tensor:
         """An empty result is a param, as it needs no work."""
@@ -138,12 +181,14 @@ class Builder(BaseBuilder[Value]):
             elif x is not None:
                 held.append(tensor := self.tensor(x))
                 ids.append(tensor.id)
+        _require_few_axes(attributes.get("shape", ()))
         index = self.draft.apply(op, ids, attributes)
-        shape = self.draft.shape(index)
+        shape, dtype = self.draft.shape(index), kinds.BY_NAME[self.draft.dtype(index)]
         if 0 in shape:
-            return self.tensor(np.empty(shape, np.float32))
-        made = Tensor(index, op, shape, held, attributes, origin=self.node.name)
-        return self._recognise(self, made)
+            return self.tensor(np.empty(shape, dtype))
+        return self._recognise(
+            self, Tensor(index, op, shape, dtype, held, attributes, origin=self.node)
+        )
 
     def map(self, op: str, *operands: Value | float) -> Tensor:
         """A known scalar becomes a number, which rewrites can see into."""
@@ -151,9 +196,22 @@ class Builder(BaseBuilder[Value]):
             return self.apply(op, *operands)
         values = [x for x in operands if not isinstance(x, float | int)]
         anchor = max(values, key=lambda x: (x.ndim, math.inf if isinstance(x, Tensor) else x.size))
+        if len({x.dtype for x in values}) > 1:
+            return self._of_mixed_types(op, operands, anchor)
         return self.apply(
             op, *[number(x) if _is_scalar(x) and x is not anchor else x for x in operands]
         )
+
+    def _of_mixed_types(self, op: str, operands: Sequence[Value | float], anchor: Value) -> Tensor:
+        """A number has no type of its own, so a scalar stays a tensor where its type matters."""
+        dtypes = {x.dtype for x in operands[1:] if not isinstance(x, float | int)}
+        fits = op == "where" and dtypes == kinds.FLOATS
+
+        def given(x: Value | float) -> Value | float:
+            is_number = fits and _is_scalar(x) and x is not anchor and x is not operands[0]
+            return number(x) if is_number or isinstance(x, float | int) else x
+
+        return self.apply(op, *map(given, operands))
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         if _core.alike(x.shape, shape):

@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tailfuse._locks import importing
-from tailfuse.onnx import onnx_package, proto
+from tailfuse.onnx import kinds, proto
 from tailfuse.onnx.model import Model
 
 Dims = list[int | str | None]
 
-_USUAL_TYPES = {proto.FLOAT: "float", 6: "int32", 7: "int64", 9: "bool"}
 _NO_VERSION = 2**63 - 1
 _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initialiser had to be listed as an input.
 
@@ -18,16 +17,14 @@ _FIRST_IR_WITH_DEFAULTS = 4  # Before it, every initialiser had to be listed as 
 class NodeArg:
     """An input or an output, with its `name`, `type` and `shape`."""
 
-    def __init__(self, name: str, element_type: int, dims: Callable[[], Dims | None]) -> None:
+    def __init__(self, name: str, kind: kinds.Kind | None, dims: Callable[[], Dims | None]) -> None:
         self.name = name
-        self._element_type = element_type
+        self._kind = kinds.FLOAT32 if kind is None else kind
         self._dims = dims
 
     @property
     def type(self) -> str:
-        if not (name := _USUAL_TYPES.get(self._element_type)):
-            name = onnx_package.imported().TensorProto.DataType.Name(self._element_type).lower()
-        return f"tensor({name})"
+        return kinds.spelled(self._kind)
 
     @property
     def shape(self) -> Dims:
@@ -81,14 +78,14 @@ class Description:
         self.weights = [each.name for each in graph.initializer]
         weights = set(self.weights)
         listed = [
-            NodeArg(x.name, x.type.tensor_type.elem_type, functools.partial(_dims, x, self.extents))
+            NodeArg(x.name, kinds.of(x.type), functools.partial(_dims, x, self.extents))
             for x in graph.input
         ]
         self.inputs = [x for x in listed if x.name not in weights]
         has_defaults = head.ir_version >= _FIRST_IR_WITH_DEFAULTS
         self.overridable = [x for x in listed if x.name in weights and has_defaults]
         self.outputs = [
-            NodeArg(x.name, proto.FLOAT, functools.partial(self._output_dims, i))
+            NodeArg(x.name, model.output_kinds[i], functools.partial(self._output_dims, i))
             for i, x in enumerate(graph.output)
         ]
         self.metadata = ModelMetadata(

@@ -8,10 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tailfuse._graphs import Network
+from tailfuse.onnx import kinds
 from tailfuse.onnx.builder import Builder, Loop, Tensor, Value
 from tailfuse.onnx.model import Array
 
 _FORBIDDEN = re.compile(r"[^A-Za-z0-9_.]")
+# These can fail on their operands' values, and the error then starts with the result's name.
+_INDEXING = ("gather", "index", "index_put")
+_DIVIDING = ("floor_divide", "fmod", "pow", "remainder", "trunc_divide")
 _RESERVED = ("false", "inf", "nan", "return", "tfg", "true", "weights", "__metadata__")
 
 
@@ -32,7 +36,7 @@ class Names:
         return name
 
 
-def _needed(outputs: Sequence[Tensor], given: Container[int] = ()) -> list[Tensor]:
+def needed(outputs: Sequence[Tensor], given: Container[int] = ()) -> list[Tensor]:
     """It stops at the ids that are given."""
     found, pending = {}, list(outputs)
     while pending:
@@ -59,16 +63,19 @@ def _network(
     graph, names, weights = builder.dimensions.trace.draft(), Names(), {}
     ids: dict[int, int] = {}  # From the builder's draft to this graph.
     for x in sources:
-        ids.setdefault(x.id, graph.input(names.add(x.name or x.op), x.shape))
+        ids.setdefault(x.id, graph.input(names.add(x.name or x.op), x.shape, kinds.NAMES[x.dtype]))
     origins = {}
-    for tensor in _needed(results, ids):
+    for tensor in needed(results, ids):
         if (array := tensor.array) is not None:
             name = names.add(name_of(tensor, array))
             weights[name] = array if array.flags.aligned else array.copy("A")
-            ids[tensor.id] = graph.param(name, tensor.shape)
+            ids[tensor.id] = graph.param(name, tensor.shape, kinds.NAMES[tensor.dtype])
         else:
             ids[tensor.id] = index = graph.copy(builder.draft, tensor.id, ids)
-            origins[index] = tensor.origin
+            if node := tensor.origin:
+                origins[index] = node.name
+                if tensor.op in _INDEXING or (tensor.op in _DIVIDING and tensor.dtype.kind != "f"):
+                    graph.name(index, names.add(f"{node.op}.{node.name[-150:].strip('/')}"))
     for result in results:
         graph.output(ids[result.id])
     return Network(graph.graph(), weights, origins)
@@ -92,7 +99,7 @@ def pieces(builder: Builder, values: Mapping[str, Value], outputs: Sequence[str]
         return returned_as.get(tensor) or known_as.get(_owner(array), "constant")
 
     levels: dict[Tensor, int] = {}  # How many loops, one after the other, each has to wait for.
-    for tensor in _needed(results) if builder.loops else ():
+    for tensor in needed(results) if builder.loops else ():
         before = (levels[x] for x in tensor.operands if isinstance(x, Tensor))
         levels[tensor] = max(before, default=0) + (tensor.op == "loop")
     sources, made = list(builder.inputs), []

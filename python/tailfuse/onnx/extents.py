@@ -12,6 +12,7 @@ from tailfuse.frontend.sizes import is_open
 from tailfuse.onnx.model import Array, Node, Shape
 
 _MOST_ELEMENTS = 1024
+_MOST_SIZES = 16  # As many as pads have. Arithmetic on more is left to the engine, as data.
 _LARGEST_EXACT = {"int64": None, "int32": (1 << 31) - 1, "float32": 1 << 24, "float64": 1 << 48}
 
 
@@ -47,7 +48,7 @@ def of(items: Sequence[int], shape: Shape, dtype: Any = np.int64) -> Known:
     return made if most is None or all(-most <= x <= most for x in items) else made.fixed()
 
 
-def _is_whole(x: Any) -> bool:
+def is_whole(x: Any) -> bool:
     if not isinstance(x, np.ndarray):
         return isinstance(x, Extents)
     if x.size > _MOST_ELEMENTS or x.dtype.kind not in "ibf":
@@ -102,6 +103,8 @@ def _elementwise(node: Node, inputs: Sequence[Known]) -> list[Known] | None:
     if divides and 0 in _items(inputs[1]):
         return None
     shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    if math.prod(shape) > _MOST_SIZES:
+        return None
     function = _COMPARISONS.get(node.op) or _ARITHMETIC[node.op]
     return [of(list(map(function, *(_spread(x, shape) for x in inputs))), shape, dtype)]
 
@@ -115,7 +118,7 @@ def _moved(
     for x in data:
         numbers.append(np.arange(len(items), len(items) + x.size).reshape(x.shape))
         items += _items(x)
-    results = apply([*numbers, *(x.fixed() if isinstance(x, Extents) else x for x in rest)])
+    results = apply([*numbers, *rest])
     return [of([items[i] for i in np.ravel(x).tolist()], x.shape, data[0].dtype) for x in results]
 
 
@@ -127,9 +130,13 @@ def results(
     if node.op in _MOVES.split():
         count = len(inputs) if node.op == "Concat" else 1
         data = inputs[:count]
-        moves = any(isinstance(x, Extents) for x in data) and all(map(_is_whole, data))
-        return _moved(apply, data, inputs[count:]) if moves else None
-    if not all(map(_is_whole, inputs)):
+        moves = any(isinstance(x, Extents) for x in data) and all(map(is_whole, data))
+        rest = inputs[count:]
+        moves = moves and all(x is None or isinstance(x, np.ndarray) for x in rest)
+        if moves and node.op in ("Expand", "Tile"):
+            moves = math.prod(rest[0].ravel().tolist()) <= _MOST_SIZES
+        return _moved(apply, data, rest) if moves else None
+    if not all(map(is_whole, inputs)):
         return None
     if node.op == "Cast":
         return (

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tailfuse._core import Error
-from tailfuse.onnx import onnx_package, proto
+from tailfuse.onnx import kinds, onnx_package, proto
 from tailfuse.onnx.model import Model
-from tailfuse.onnx.support import LARGEST_SETTING
+from tailfuse.onnx.settings import LARGEST_SETTING
 
 _MADE_UP = re.compile(r"unk__\d+")  # Inference's names for the extents that it does not know.
 
@@ -40,9 +40,10 @@ def _outputs(model: Model, extents: Mapping[str, int] | None) -> list[Any]:
             dim.Clear()
         elif extents and dim.dim_param in extents:
             dim.dim_value = extents[dim.dim_param]
-    for info in graph.output:
-        info.type.tensor_type.ClearField("shape")
-        info.type.tensor_type.elem_type = proto.FLOAT
+    for info, port in zip(graph.output, model.output_ports, strict=True):
+        if not port.container:
+            info.type.tensor_type.ClearField("shape")
+            info.type.tensor_type.elem_type = kinds.number(port.dtype)
     _fold(graph, model)
     try:
         graph = onnx.shape_inference.infer_shapes(whole).graph

@@ -16,7 +16,7 @@ from tailfuse.onnx.model import Array
 _STRETCHES = (6, 1)  # Steps. A longer one saves few calls, and takes long to translate.
 
 
-class Stepper(Protocol):
+class Runner(Protocol):
     def run(self, given: Sequence[Any], out: Any, stream: int | None) -> Any: ...
     def explain(self) -> str: ...
 
@@ -24,7 +24,7 @@ class Stepper(Protocol):
 class Repeated(NamedTuple):
     """A `Loop`. Its operands are positions among the values that a call has so far."""
 
-    stepper: Stepper
+    stepper: Runner
     operands: Sequence[int]
     is_backward: bool
 

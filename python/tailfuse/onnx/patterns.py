@@ -65,7 +65,7 @@ def _activation(x: Tensor, gate: Tensor) -> tuple[str, float] | None:
     if _argument(_argument(gate, "tanh"), "softplus") is x:
         return "mish", 1.0
     for curve, one in _orders(gate, "add"):
-        if one == 1.0 and _near(_factor(curve.erf_of, x) or 0.0, math.sqrt(0.5)):
+        if one == 1.0 and _near(_factor(_argument(curve, "erf"), x) or 0.0, math.sqrt(0.5)):
             return "gelu", 2.0
         if one == 1.0 and (cubic := _argument(curve, "tanh")) and _is_cubic_of_gelu(cubic, x):
             return "gelu_tanh", 2.0
@@ -143,7 +143,7 @@ _PATTERNS: dict[str, list[Callable[[Builder, Tensor], Tensor | None]]] = {
 
 
 def recognise(b: Builder, tensor: Tensor) -> Tensor:
-    for pattern in _PATTERNS.get(tensor.op, ()):
+    for pattern in _PATTERNS.get(tensor.op, ()) if tensor.dtype.kind == "f" else ():
         if found := pattern(b, tensor):
             return found
     return tensor

@@ -4,6 +4,7 @@ Importing protobuf takes longer than loading a small model. So the core decodes 
 skips every field that is not listed here.
 """
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,6 +14,9 @@ from tailfuse._core import Error
 DAMAGED = "damaged, cut short, or not an ONNX model"
 FLOAT = 1  # An element type.
 EXTERNAL = 1  # A tensor's data location.
+# The types of attributes.
+A_FLOAT, AN_INT, A_STRING, A_TENSOR, A_GRAPH, FLOATS, INTS, STRINGS = range(1, 9)
+A_SPARSE_TENSOR, A_TYPE, LAST_ATTRIBUTE_TYPE = 11, 13, 14
 
 _INT64, _INT32, _FLOAT, _DOUBLE, _TEXT, _BYTES = range(6)  # The core's kinds of field.
 _Kind = int | Callable[[], type["Message"]]
@@ -93,6 +97,17 @@ class Type(Message):
     optional_type: bytes | None = _one(9, _BYTES)
 
 
+class Container(Message):
+    """The type of a sequence or of an optional."""
+
+    elem_type: Type = _one(1, lambda: Type, Type())
+
+
+class MapType(Message):
+    key_type: int = _one(1, _INT32, 0)
+    value_type: Type = _one(2, lambda: Type, Type())
+
+
 class ValueInfo(Message):
     name: str = _text(1)
     type: Type = _one(2, lambda: Type, Type())
@@ -119,6 +134,12 @@ class Tensor(Named):
     data_location: int = _one(14, _INT32, 0)
 
 
+class SparseTensor(Message):
+    values: Tensor = _one(1, lambda: Tensor, Tensor())
+    indices: Tensor = _one(2, lambda: Tensor, Tensor())
+    dims: Sequence[int] = _many(3, _INT64)
+
+
 class Attribute(Message):
     name: str = _text(1)
     f: float = _one(2, _FLOAT, 0.0)
@@ -129,8 +150,10 @@ class Attribute(Message):
     floats: bytes = _many(7, _FLOAT)
     ints: Sequence[int] = _many(8, _INT64)
     strings: Sequence[str] = _many(9, _TEXT)
+    tp: bytes = _one(14, _BYTES, b"")
     type: int = _one(20, _INT32, 0)
     ref_attr_name: str = _text(21)
+    sparse_tensor: bytes = _one(22, _BYTES, b"")
 
 
 class Node(Message):
@@ -192,18 +215,19 @@ def varint(value: int) -> bytes:
     return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
 
 
-def field(number: int, value: int | str | bytes) -> bytes:
-    """A number must not be negative."""
+def field(number: int, value: float | str | bytes) -> bytes:
     if isinstance(value, int):
-        return varint(number << 3) + varint(value)
+        return varint(number << 3) + varint(value % 2**64)
+    if isinstance(value, float):
+        return varint(number << 3 | 5) + struct.pack("<f", value)
     data = value.encode() if isinstance(value, str) else value
     return varint(number << 3 | 2) + varint(len(data)) + data
 
 
-def encode(kind: type[Message], **values: int | str | bytes | Sequence[int | bytes]) -> bytes:
+def encode(kind: type[Message], **values: float | bytes | Sequence[float | str | bytes]) -> bytes:
     """The messages within it are given as their bytes."""
     return b"".join(
         field(kind.fields[name].number, each)
         for name, value in values.items()
-        for each in ([value] if isinstance(value, int | str | bytes) else value)
+        for each in ([value] if isinstance(value, int | float | str | bytes) else value)
     )

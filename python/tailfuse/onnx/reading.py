@@ -6,10 +6,11 @@ import stat
 from pathlib import Path
 from typing import BinaryIO
 
-from tailfuse import _foreign, _paths
+from tailfuse import _extras, _foreign, _paths
 from tailfuse._core import Error
-from tailfuse.onnx import onnx_package, outline, proto, scopes, simplify, support, tensors
-from tailfuse.onnx.model import Input, Model
+from tailfuse._locks import importing
+from tailfuse.onnx import kinds, onnx_package, outline, proto, scopes, simplify, support, tensors
+from tailfuse.onnx.model import Model
 
 _LARGEST_FILE = (2 << 30) - 1  # Protobuf's limit.
 _OLDEST_OPSET = 6  # The converter's step from 6 to 7 refuses symbolic shapes and most broadcasts.
@@ -55,16 +56,6 @@ def _upgraded(file: BinaryIO, opset: int) -> proto.Model:
     return _parse(upgraded.SerializeToString())
 
 
-def port(info: proto.ValueInfo) -> Input:
-    """An input or an output, as the model declares it."""
-    tensor = info.type.tensor_type
-    dims = [
-        dim.dim_value if dim.dim_value >= 0 else dim.dim_param.strip("?") or f"{info.name}_{axis}"
-        for axis, dim in enumerate(tensor.shape.dim if tensor.shape else ())
-    ]
-    return Input(info.name, tensors.dtype(tensor.elem_type), dims if tensor.shape else None)
-
-
 def _unfolded(store: tensors.Store, source: str) -> Model:
     data = outline.read(store.file, _size(store.file))
     parsed = _parse(data)
@@ -72,27 +63,47 @@ def _unfolded(store: tensors.Store, source: str) -> Model:
     if opset < _OLDEST_OPSET:
         graph, opset = _upgraded(store.file, opset).graph, _OLDEST_OPSET
     body = scopes.read(graph, parsed.functions, opset, store)
-    inputs = [port(each) for each in graph.input if each.name not in body.constants]
-    output_dims = [port(each).dims for each in graph.output]
-    model = Model(source, opset, inputs, simplify.pruned(body), output_dims, data)
-    types = [each.type.tensor_type.elem_type or proto.FLOAT for each in graph.output]
-    return support.checked(model, list(map(tensors.dtype, types)))
+    imports = (*parsed.opset_import, *(x for each in parsed.functions for x in each.opset_import))
+    domains = {x.domain: x.version for x in reversed(imports) if x.domain not in scopes.OWN_DOMAINS}
+    return Model(
+        source,
+        opset,
+        body.inputs,
+        simplify.pruned(body),
+        output_dims=[scopes.port(each).dims for each in graph.output],
+        outline=data,
+        output_kinds=[kinds.of(each.type) for each in graph.output],
+        domains=list(domains.items()),
+    )
 
 
-def _read(file: BinaryIO, folder: Path | None, source: str) -> Model:
+def _prepared(model: Model, *, falls_back: bool) -> Model:
+    model, verdict = support.judged(model, falls_back=falls_back)
+    if not verdict.faults:
+        return simplify.folded(model)
+    if not falls_back:
+        raise Error(f"{verdict}{support.REMEDY}")
+    with importing:
+        from tailfuse.onnx.fallback import partition
+
+    _extras.require("onnxruntime", ["onnxruntime"], f"{verdict}; the fallback")
+    return partition.split(model, takes_constants=True)
+
+
+def _read(file: BinaryIO, folder: Path | None, source: str, falls_back: bool) -> Model:
     try:
-        return simplify.folded(_unfolded(tensors.Store(file, folder), source))
+        return _prepared(_unfolded(tensors.Store(file, folder), source), falls_back=falls_back)
     except Error as error:
         raise Error(f"{source}: {_foreign.described(file) or error}") from error
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path, *, falls_back: bool = False) -> Model:
     with path.open("rb") as file:
         is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
         seekable = file if is_regular else io.BytesIO(file.read(_LARGEST_FILE + 1))
-        return _read(seekable, path.parent, _paths.shown(path))
+        return _read(seekable, path.parent, _paths.shown(path), falls_back)
 
 
-def read_bytes(data: bytes, folder: Path | None = None) -> Model:
+def read_bytes(data: bytes, folder: Path | None = None, *, falls_back: bool = False) -> Model:
     """`folder` holds any external data."""
-    return _read(io.BytesIO(data), folder, "<bytes>")
+    return _read(io.BytesIO(data), folder, "<bytes>", falls_back)

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx import onnx_package, proto, tensors
-from tailfuse.onnx.model import Array, Body, Node
+from tailfuse.onnx import kinds, onnx_package, proto, tensors
+from tailfuse.onnx.model import Array, Body, Input, Node
 from tailfuse.onnx.ops import FOLDS, RULES
 
 OWN_DOMAINS = ("", "ai.onnx")
-_KNOWN_TO_ANY_ONNX = 21  # The newest opset of onnx 1.16, before which functions had no overloads.
+UNTYPED = "of no type"
+KNOWN_TO_ANY_ONNX = 21  # The newest opset of onnx 1.16, before which functions had no overloads.
 _MOST_NODES = 1_000_000
 _MOST_NESTED = 100
 # Whatever these are, a rule's result is the same.
@@ -31,15 +32,13 @@ _IDLE_ATTRIBUTES = (
     "stash_type",
     "storage_order",
 )
-_FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS = range(1, 9)  # Attributes' types.
-_LAST_TYPE = 14
 
 _Arguments = Mapping[str, tuple[proto.Attribute, "_Scope"]]  # A graph reads its own scope.
 
 
 def own_opset(imports: Iterable[proto.Opset]) -> int | None:
     opset = max((each.version for each in imports if each.domain in OWN_DOMAINS), default=None)
-    if opset is None or opset <= _KNOWN_TO_ANY_ONNX:
+    if opset is None or opset <= KNOWN_TO_ANY_ONNX:
         return opset
     if opset > (newest := onnx_package.imported().defs.onnx_opset_version()):
         raise Error(f"it has opset {opset}, but onnx knows {newest}: pip install --upgrade onnx")
@@ -103,12 +102,28 @@ def _held_tensor(node: proto.Node) -> proto.Tensor | None:
     if len(node.attribute) != 1 or len(node.output) != 1 or not node.output[0]:
         return None
     (value,) = node.attribute
-    is_own = value.name == "value" and value.type == _TENSOR and not value.ref_attr_name
+    is_own = value.name == "value" and value.type == proto.A_TENSOR and not value.ref_attr_name
     return value.t if is_own else None
 
 
+def _sparse(graph: proto.Graph) -> list[proto.SparseTensor]:
+    return list(map(proto.SparseTensor.decode, graph.sparse_initializer))
+
+
 def _sources(graph: proto.Graph) -> list[str]:
-    return [x.name for x in graph.input] + [x.name for x in graph.initializer]
+    weights = (*graph.initializer, *(each.values for each in _sparse(graph)))
+    return [x.name for x in graph.input] + [x.name for x in weights]
+
+
+def port(info: proto.ValueInfo) -> Input:
+    """An input or an output, as the model declares it."""
+    tensor = info.type.tensor_type
+    dims = [
+        dim.dim_value if dim.dim_value >= 0 else dim.dim_param.strip("?") or f"{info.name}_{axis}"
+        for axis, dim in enumerate(tensor.shape.dim if tensor.shape else ())
+    ]
+    kind = kinds.of(info.type)
+    return Input.of(info.name, UNTYPED if kind is None else kind, dims if tensor.shape else None)
 
 
 class _Reader:
@@ -122,14 +137,16 @@ class _Reader:
         self._taken: set[str] = set()  # Filled once a function or a branch defines a name.
 
     def body(self, graph: proto.Graph, scope: _Scope) -> Body:
-        if graph.sparse_initializer:
-            raise Error("sparse initialisers are not supported")
         sources = dict.fromkeys(_sources(graph))
         names = {name: self._define(name, scope) for name in sources}
         for each in graph.initializer:
             scope.constants[names[each.name]] = tensors.read(each, self._store)
+        for sparse in _sparse(graph):
+            scope.constants[names[sparse.values.name]] = tensors.dense(sparse, self._store)
         nodes = list(self._nodes(graph.node, scope))
-        return Body(nodes, scope.constants, [scope.output(each.name) for each in graph.output])
+        passed = [x for x in graph.input if names[x.name] not in scope.constants]
+        inputs = [replace(port(x), name=names[x.name]) if scope.depth else port(x) for x in passed]
+        return Body(nodes, scope.constants, [scope.output(x.name) for x in graph.output], inputs)
 
     def _define(self, name: str, scope: _Scope) -> str:
         """The main graph's values keep their names."""
@@ -184,36 +201,44 @@ class _Reader:
     def _node(self, node: proto.Node, scope: _Scope) -> Node:
         op = node.op_type if node.domain in OWN_DOMAINS else f"{node.domain}.{node.op_type}"
         inputs, label = scope.inputs(node), scope.label(node)
-        attributes = {}
+        attributes: dict[str, Any] = {}
+        idle = {}
         for name, (attribute, origin) in scope.attributes(node).items() if node.attribute else ():
-            if not 0 < attribute.type <= _LAST_TYPE:
+            if not 0 < attribute.type <= proto.LAST_ATTRIBUTE_TYPE:
                 raise Error(f"attribute {name} of node {label} has no type")
             if op == "Cast" and name == "to":
-                attributes[name] = tensors.dtype(attribute.i)
-            elif name not in _IDLE_ATTRIBUTES or not (op in RULES or op in FOLDS):
+                attributes[name] = kinds.dtype(attribute.i)
+            elif op == "Constant" and name == "sparse_value":
+                sparse = proto.SparseTensor.decode(attribute.sparse_tensor)
+                attributes["value"] = tensors.dense(sparse, self._store)
+            elif name in _IDLE_ATTRIBUTES and (op in RULES or op in FOLDS):
+                idle[name] = self._value(attribute, origin)
+            else:
                 attributes[name] = self._value(attribute, origin)
         outputs = [self._define(name, scope) for name in node.output]
-        return Node(op, label, inputs, outputs, attributes, scope.opset)
+        return Node(op, label, inputs, outputs, attributes, scope.opset, idle or None)
 
     def _value(self, attribute: proto.Attribute, scope: _Scope) -> Any:
         kind = attribute.type
-        if kind == _INTS:
+        if kind == proto.INTS:
             return list(attribute.ints)
-        if kind == _INT:
+        if kind == proto.AN_INT:
             return attribute.i
-        if kind == _FLOAT:
+        if kind == proto.A_FLOAT:
             return attribute.f
-        if kind == _FLOATS:
+        if kind == proto.FLOATS:
             return np.frombuffer(attribute.floats, np.float32).tolist()
-        if kind == _TENSOR:
+        if kind == proto.A_TENSOR:
             return tensors.read(attribute.t, self._store)
-        if kind == _GRAPH:
+        if kind == proto.A_GRAPH:
             return self.body(
                 attribute.g or proto.Graph(), scope.inner(names={}, constants={}, outer=scope)
             )
-        if kind == _STRING:
+        if kind == proto.A_STRING:
             return attribute.s
-        return list(attribute.strings) if kind == _STRINGS else None  # No op takes the others.
+        if kind == proto.A_TYPE:
+            return attribute.tp
+        return list(attribute.strings) if kind == proto.STRINGS else None  # No op takes the others.
 
 
 def read(

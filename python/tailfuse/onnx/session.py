@@ -51,7 +51,8 @@ class InferenceSession:
     ) -> None:
         options = session_options.parse(sess_options)
         session_options.check_providers(providers, provider_options)
-        model = read_onnx(path_or_bytes, session_options.data_folder(sess_options))
+        folder = session_options.data_folder(sess_options)
+        model = read_onnx(path_or_bytes, folder, falls_back=bool(options.fallback))
         from tailfuse.onnx import description, overrides
 
         self._described = described = description.Description(model)
@@ -130,7 +131,7 @@ class InferenceSession:
         session_options.check_providers(providers, provider_options)
 
     def disable_fallback(self) -> None:
-        """It changes nothing, as there is no second provider to fall back to."""
+        """It changes nothing, as there is no second provider."""
 
     enable_fallback = disable_fallback
 
@@ -154,16 +155,17 @@ class InferenceSession:
         if len(feed) != len(given):
             self._check_names(feed)
         for i, value in enumerate(given):
-            if value is None:
+            if value is None and not self._ports[i].container.startswith("optional"):
                 self._check_names(feed)
-            elif isinstance(value, list):
+            elif isinstance(value, list) and not self._ports[i].container:
                 given[i] = _from_list(self._ports[i], value)
         return given
 
     def _check_names(self, feed: Mapping[str, Any]) -> None:
         """A name that is fed None counts as left out."""
         takes = f"the model takes {', '.join(self._input_names)}"
-        if missing := [name for name in self._input_names if feed.get(name) is None]:
+        needed = [x.name for x in self._ports if not x.container.startswith("optional")]
+        if missing := [name for name in needed if feed.get(name) is None]:
             fed = ", ".join(map(str, feed)) or "nothing"
             raise MissingInput(f"missing input {', '.join(missing)}: {takes}, and was fed {fed}")
         for name, value in feed.items():

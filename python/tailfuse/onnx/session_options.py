@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from tailfuse._core import Error
-from tailfuse._options import MOST_THREADS, Options
+from tailfuse._options import FALLBACK, MOST_THREADS, Options
 
 CPU = "CPUExecutionProvider"
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
@@ -41,6 +42,14 @@ def warn(message: str) -> None:
     warnings.warn(f"tailfuse: {message}", stacklevel=4)
 
 
+def _is_installed() -> bool:
+    """Without importing it, which most models never need."""
+    try:
+        return find_spec(FALLBACK) is not None
+    except ValueError:  # A stand-in for it is among the modules.
+        return False
+
+
 def parse(sess_options: Any) -> Options:
     if isinstance(sess_options, Mapping | Sequence):
         raise Error(f"sess_options must be a SessionOptions object, not {sess_options!r}")
@@ -56,7 +65,7 @@ def parse(sess_options: Any) -> Options:
     threads = getattr(sess_options, "intra_op_num_threads", 0)
     if isinstance(threads, int):
         threads = min(threads, MOST_THREADS) if threads > 0 else None
-    return Options.parse({"threads": threads})
+    return Options.parse({"threads": threads, "fallback": FALLBACK if _is_installed() else None})
 
 
 def data_folder(sess_options: Any) -> Path | None:

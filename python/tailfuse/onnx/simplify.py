@@ -27,7 +27,7 @@ def pruned(body: Body) -> Body:
             nodes.append(node)
             needed.update(node.reads())
     constants = {name: array for name, array in body.constants.items() if name in needed}
-    return Body(nodes[::-1], constants, body.outputs)
+    return replace(body, nodes=nodes[::-1], constants=constants)
 
 
 def _transposes_its_weights(node: Node) -> bool:

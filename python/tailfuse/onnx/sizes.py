@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tailfuse._core import Error
+from tailfuse.onnx import feeds
 from tailfuse.onnx.model import Array, Input, Model, Shape
-from tailfuse.onnx.support import LARGEST_SETTING
 
 
 def declared(port: Input, rank: int) -> Sequence[int | str]:
@@ -17,45 +15,20 @@ def declared(port: Input, rank: int) -> Sequence[int | str]:
 
 def symbols(model: Model, given: Sequence[Shape | Array]) -> list[str]:
     """The names of its tensors' symbolic dimensions."""
-    pairs = zip(model.inputs, given, strict=True)
+    pairs = (pair for pair in zip(model.inputs, given, strict=True) if not pair[0].is_steady)
     dims = (
         dim for x, shape in pairs if isinstance(shape, tuple) for dim in declared(x, len(shape))
     )
     return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
 
 
-def setting(port: Input, given: Any) -> Array:
-    try:
-        array = np.asarray(given)
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"input {port.name} must be a list or an array on the CPU: {error}") from error
-    if array.size and not np.can_cast(array.dtype, port.dtype, "same_kind"):
-        raise Error(f"input {port.name} has dtype {array.dtype} but must be {port.dtype}")
-    if array.size > LARGEST_SETTING:
-        limit = f"may hold {LARGEST_SETTING} values, not {array.size}"
-        raise Error(f"input {port.name} is read while planning, and so {limit}")
-    converted = array.astype(port.dtype)
-    if port.dtype.kind in "iu" and (lost := array[converted != array]).size:
-        raise Error(f"input {port.name} holds {lost[0]}, which does not fit {port.dtype}")
-    return converted
-
-
-def check(port: Input, shape: Shape) -> None:
-    if not port.accepts(shape):
-        fault = f"has shape {list(shape)} but the model expects {port.shown()}"
-        if port.dims is not None and len(port.dims) == len(shape):
-            axis = [
-                not isinstance(d, str) and d != n for d, n in zip(port.dims, shape, strict=True)
-            ].index(True)
-            fault += f": axis {axis} must be {port.dims[axis]}"
-        raise Error(f"input {port.name} {fault}")
+def is_fixed(port: Input) -> bool:
+    dims = port.dims
+    return not port.is_setting and dims is not None and all(isinstance(n, int) for n in dims)
 
 
 def are_fixed(model: Model) -> bool:
-    return all(
-        not x.is_setting and x.dims is not None and all(isinstance(n, int) for n in x.dims)
-        for x in model.inputs
-    )
+    return all(map(is_fixed, model.inputs))
 
 
 def _tensor_dims(model: Model) -> list[Sequence[int | str]]:
@@ -84,9 +57,9 @@ def setting_values(model: Model, given: Mapping[str, Any]) -> dict[str, Array]:
         raise Error(f"{model.source}: its settings need values: add {flags}")
     values = {}
     for name, port in ports.items():
-        value = setting(port, given[name])
+        value = feeds.setting(port, given[name])
         values[name] = value.reshape(value.shape or [1] * len(port.dims or ()))
-        check(port, values[name].shape)
+        feeds.check_shape(port, values[name].shape)
     return values
 
 

@@ -10,11 +10,17 @@ from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse.onnx import emit, sizes
 from tailfuse.onnx.model import Model
+from tailfuse.onnx.settings import marked, possible
 from tailfuse.onnx.translate import translate
 
 _BATCH = 2  # With 1, a translation could take the axis for one that broadcasts.
 _TIED_SIZES = (256, _BATCH, 512, 16384, 64 * 3 * 5 * 7)
 _MOST_TRIALS = 60
+
+
+def _with_settings(model: Model, given: Mapping[str, Any] | None) -> Model:
+    """Any small input that is given a value becomes a constant of the graph."""
+    return marked(model, possible(model).intersection(given or ()))
 
 
 def at_size(
@@ -24,6 +30,7 @@ def at_size(
     settings: Mapping[str, Any] | None,
     stays_open: Sequence[str] = (),
 ) -> Network:
+    model = _with_settings(model, settings)
     shapes = iter(sizes.input_shapes(model, batch, dims))
     values = sizes.setting_values(model, settings or {})
     given = [values[x.name] if x.is_setting else next(shapes) for x in model.inputs]
@@ -64,6 +71,7 @@ def dynamic(
     model: Model, batch: int | None, dims: Mapping[str, int], settings: Mapping[str, Any]
 ) -> tuple[Network, str | None]:
     """Each symbolic dimension without a size stays one. It also says why the batch has not."""
+    model = _with_settings(model, settings)
     batches = sizes.batch_names(model)
     free = [name for name in sizes.names(model) if name not in dims]
     free = [name for name in free if not (batch and name in batches)]

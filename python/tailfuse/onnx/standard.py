@@ -16,7 +16,7 @@ from tailfuse.onnx.model import Array, Node
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 _NOT_ON_TENSORS = ("ConcatFromSequence", "Optional", "Sequence", "SplitToSequence")
-_IGNORE_ATTRIBUTES = ("GRU", "RNN")  # There, whatever they name, the activations are the defaults.
+_IGNORE_ATTRIBUTES = ("GRU", "LSTM", "RNN")  # There the activations are always the defaults.
 
 
 def _schema(node: Node) -> Any:
@@ -69,7 +69,7 @@ def _model(node: Node, given: Mapping[str, Array]) -> Any:
 def results(node: Node, inputs: Sequence[Any]) -> list[Array]:
     _extras.require("onnx", ["onnx"], "this op")
     given = {  # Of a tensor, only the shape is read.
-        name: np.broadcast_to(np.float32(0), x.shape) if isinstance(x, Tensor) else x
+        name: np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Tensor) else x
         for name, x in zip(node.inputs, inputs, strict=True)
         if name
     }

@@ -1,117 +1,152 @@
-"""Whether a model can be translated, decided before any shape is known.
+"""What the engine lacks for a model, and the type of each value, decided before any shape is known.
 
 A value is *known* if translation has its elements: a constant, a shape, a setting, or any op's
-result from those. Every other value is a float32 tensor that the engine computes.
+result from those. Every other value is a tensor that the engine, or the fallback, computes.
 """
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx import standard
-from tailfuse.onnx.model import Body, Input, Model, Node
+from tailfuse.onnx import kinds, settings, standard
+from tailfuse.onnx.kinds import Kind
+from tailfuse.onnx.model import Body, Model, Node
 from tailfuse.onnx.ops import FOLDS, RULES
+from tailfuse.onnx.ops.table import Rule
 
-LARGEST_SETTING = 64  # Elements.
-_COMPUTED = "on a computed tensor"
-_INPUTS_READ = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
+REMEDY = (
+    '; ONNX Runtime can run what the engine lacks, with the option fallback="onnxruntime", '
+    "or with --fallback onnxruntime for run, explain and profile"
+)
 
-
-def _read_for_values(node: Node) -> Sequence[str]:
-    """The inputs whose elements matter, and not only their shapes or types."""
-    return node.inputs[: _INPUTS_READ.get(node.op)]
-
-
-def _must_be_known(node: Node) -> dict[str, str]:
-    """Input names, by the part that they play."""
-    if node.op == "If":
-        return dict(zip(["condition"], node.inputs, strict=False))
-    rule = RULES.get(node.op)
-    return rule.known_inputs(node) if rule and rule.known else {}
+# The types of a node's outputs, from those of the values before it. It is for nodes without a rule.
+Probe = Callable[[Node, Mapping[str, Kind | None]], Sequence[Kind | None]]
 
 
-def _may_be_setting(port: Input) -> bool:
-    dims = port.dims or ()
-    fixed = [dim for dim in dims if isinstance(dim, int)]
-    small = math.prod(fixed) <= LARGEST_SETTING and (len(dims) <= 1 or len(fixed) == len(dims))
-    return small and (port.dtype.kind in "iub" or port.dtype == np.float32)
+def counted(texts: Iterable[str]) -> list[str]:
+    counts = sorted(Counter(texts).items())
+    return [text if count == 1 else f"{text} ({count} nodes)" for text, count in counts]
 
 
-def _with_settings(model: Model) -> Model:
-    if not any(map(_may_be_setting, model.inputs)):
-        return model
-    wanted: set[str] = set()
-    for node in reversed(list(model.body.walk())):
-        wanted.update(_must_be_known(node).values())
-        if not wanted.isdisjoint(node.outputs):
-            wanted.update(_read_for_values(node))
-        for branch in node.branches:
-            pairs = zip(branch.outputs, node.outputs, strict=False)
-            wanted.update(inner for inner, outer in pairs if outer in wanted)
-    inputs = [
-        replace(x, is_setting=_may_be_setting(x) and (x.name in wanted or x.dtype != np.float32))
-        for x in model.inputs
-    ]
-    return replace(model, inputs=inputs)
+def _is_foreign(kind: Kind | None, taken: Container[Kind] = kinds.ANY) -> bool:
+    """A type that could not be worked out is left for the translation to judge."""
+    return kind is not None and kind not in taken
 
 
-class _Checker:
-    def __init__(self, known: set[str], used: set[str]) -> None:
-        self._known = known
-        self._used = used
+class Verdict:
+    def __init__(
+        self, model: Model, probe: Probe | None = None, refused: Container[Node] = ()
+    ) -> None:
+        """A translation has failed on the `refused` nodes."""
+        self.known = {x.name for x in model.inputs if x.is_setting}
+        self.kinds: dict[str, Kind | None] = {x.name: x.kind for x in model.inputs}
+        self.lacks: dict[Node, list[str]] = {}  # For the body's own nodes, and their branches.
+        self._used = set(model.body.reads())
         self._forms: set[object] = set()  # Those that fit their rule's signature.
+        self._enter(model.body)
+        for node in model.body.nodes:
+            if faults := [node.op] if node in refused else list(self._faults(node)):
+                self.lacks[node] = faults
+                self.known.difference_update(node.outputs)
+            if probe and (faults or any(self.kinds.get(x) is None for x in node.outputs if x)):
+                self._probe(probe, node)
+        self.output_kinds = list(self._output_kinds(model))
+        ports: list[tuple[str, Kind | None]] = [
+            (f"input {x.name}", x.kind) for x in model.inputs if not x.is_setting
+        ]
+        ports += zip((f"output {x}" for x in model.body.outputs), self.output_kinds, strict=True)
+        ops = counted(fault for faults in self.lacks.values() for fault in faults)
+        self.faults = [f"unsupported ops: {', '.join(ops)}"] if ops else []
+        self.faults += [
+            f"{what} is {kind}, which the engine lacks" for what, kind in ports if _is_foreign(kind)
+        ]
 
-    def faults(self, body: Body) -> Iterator[str]:
-        known = self._known
-        known.update(body.constants)
-        for node in body.nodes:
-            folds = known.issuperset(filter(None, _read_for_values(node)))
-            if (fault := self._fault(node, folds)) is not None:
-                yield f"{node.op} {fault}".strip()
-            for branch in (branches := node.branches):
-                yield from self.faults(branch)
-            for i, name in enumerate(node.outputs if folds else ()):
-                if not branches or all(known.issuperset(x.outputs[i : i + 1]) for x in branches):
-                    known.add(name)
+    def __str__(self) -> str:
+        return "; ".join(self.faults)
 
-    def _fault(self, node: Node, folds: bool) -> str | None:
+    def _output_kinds(self, model: Model) -> Iterator[Kind | None]:
+        declared = model.output_kinds or [None] * len(model.body.outputs)
+        for name, own in zip(model.body.outputs, declared, strict=True):
+            found = self.kinds.get(name)
+            are_tensors = not any(x is None or isinstance(x, str) for x in (own, found))
+            if are_tensors and own != found and not self.lacks:
+                raise Error(f"output {name} is declared as {own}, but its op gives {found}")
+            yield own if found is None or (are_tensors and self.lacks) else found
+
+    def _probe(self, probe: Probe, node: Node) -> None:
+        try:
+            self.kinds.update(zip(node.outputs, probe(node, self.kinds), strict=True))
+        except Error:
+            if node in self.lacks:
+                raise
+
+    def _enter(self, body: Body) -> None:
+        self.known.update(body.constants)
+        self.kinds.update({name: array.dtype for name, array in body.constants.items()})
+
+    def _faults(self, node: Node) -> Iterator[str]:
+        """It also notes the types of the node's outputs, and which of them are known."""
+        folds = self.known.issuperset(filter(None, settings.read_for_values(node)))
+        rule = (FOLDS if node.op in FOLDS and (folds or node.op not in RULES) else RULES).get(
+            node.op
+        )
+        if (fault := self._fault(node, rule, folds)) is not None:
+            yield f"{node.op} {fault}".strip()
+        elif node.op != "If" and folds:
+            self.known.update(node.outputs)
+        for branch in (branches := node.branches) if node.op == "If" else ():
+            self._enter(branch)
+            for inner in branch.nodes:
+                yield from self._faults(inner)
+            self.kinds.update(zip(node.outputs, map(self.kinds.get, branch.outputs), strict=False))
+        for i, name in enumerate(node.outputs if node.op == "If" and folds else ()):
+            if all(self.known.issuperset(x.outputs[i : i + 1]) for x in branches):
+                self.known.add(name)
+
+    def _fault(self, node: Node, rule: Rule | None, folds: bool) -> str | None:
         """None if the node is supported; otherwise why not, which is "" if its op has no rule."""
-        for part, name in _must_be_known(node).items():
-            if name not in self._known:
+        if rule and (fault := self._mismatch(node, rule, folds)) is not None:
+            return fault
+        given = list(map(self.kinds.get, node.inputs))
+        made = (RULES.get(node.op) or rule).result_kinds(node, given) if rule else []
+        self.kinds.update(zip(node.outputs, made, strict=False))
+        for part, name in settings.must_be_known(node).items():
+            if name not in self.known:
                 return f"with its {part} computed from a tensor"
         if node.op == "If":
             return None if len(node.branches) == 2 and len(node.inputs) == 1 else "malformed"
-        if (rule := (FOLDS if folds and node.op in FOLDS else RULES).get(node.op)) is None:
-            if folds and standard.has(node):
-                return standard.mismatch(node)
-            return _COMPUTED if node.op in FOLDS else ""
-        if node.op == "Cast" and not folds and node.attributes.get("to") != np.float32:
-            return f"to {node.attributes.get('to')} {_COMPUTED}"
+        if rule is None:
+            return standard.mismatch(node) if folds and standard.has(node) else ""
         if rule.outputs and not self._used.isdisjoint(node.outputs[rule.outputs :]):
             return f"with more than {rule.outputs} output"
+        if node.op in ("Shape", "Size"):
+            return None
+        for name, kind in zip(node.inputs, given, strict=True):
+            if name not in self.known and _is_foreign(kind):
+                return f"on {kind}"
+        if folds:
+            return None
+        if _is_foreign(kind := given[rule.typed_by], rule.types):
+            return f"on {kind}"
+        return next((f"to {kind}" for kind in made if _is_foreign(kind)), None)
+
+    def _mismatch(self, node: Node, rule: Rule, folds: bool) -> str | None:
         form = node.op, folds, len(node.inputs), *node.attributes
-        if form in self._forms:
-            return rule.limit(node)
-        if (fault := rule.mismatch(node)) is None:
-            self._forms.add(form)
-        return fault
+        if form not in self._forms and (fault := rule.mismatch(node)):
+            return fault
+        self._forms.add(form)
+        fault = rule.limit(node)
+        return None if fault and folds and standard.has(node) else fault
 
 
-def checked(model: Model, output_types: Sequence[np.dtype[Any]]) -> Model:
-    """Mark the model's settings, or raise with everything about it that is unsupported."""
-    model = _with_settings(model)
-    known = {x.name for x in model.inputs if x.is_setting}
-    counts = Counter(_Checker(known, set(model.body.reads())).faults(model.body))
-    ops = [op if count == 1 else f"{op} ({count} nodes)" for op, count in sorted(counts.items())]
-    faults = [f"unsupported ops: {', '.join(ops)}"] if ops else []
-    types = [(f"input {x.name}", x.dtype) for x in model.inputs if not x.is_setting]
-    types += zip((f"output {name}" for name in model.body.outputs), output_types, strict=True)
-    faults += [f"{what} is {dtype}, not float32" for what, dtype in types if dtype != np.float32]
-    if faults:
-        raise Error("; ".join(faults))
-    return model
+def judged(model: Model, *, falls_back: bool) -> tuple[Model, Verdict]:
+    """The model with its settings marked, and the types of its outputs filled in."""
+    model = settings.marked(model, settings.needed(model))
+    verdict = Verdict(model)
+    gives_floats = not any(_is_foreign(kind, kinds.FLOATS) for kind in verdict.output_kinds)
+    if verdict.faults and gives_floats and not falls_back:  # Any op takes known values.
+        other = settings.marked(model, settings.small_integers(model))
+        if not (lenient := Verdict(other)).faults:
+            model, verdict = other, lenient
+    return replace(model, output_kinds=verdict.output_kinds), verdict

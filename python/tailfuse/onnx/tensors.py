@@ -5,22 +5,22 @@ import os
 import re
 import stat
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx import onnx_package, outline, proto
+from tailfuse.onnx import kinds, onnx_package, outline, proto
 from tailfuse.onnx.model import Array
 
 # These are read without the onnx package. Each has a field for values that are not raw.
-_COMMON: dict[int, tuple[np.dtype[Any], str]] = {
-    proto.FLOAT: (np.dtype(np.float32), "float_data"),
-    6: (np.dtype(np.int32), "int32_data"),
-    7: (np.dtype(np.int64), "int64_data"),
-    9: (np.dtype(bool), "int32_data"),
-    11: (np.dtype(np.float64), "double_data"),
+_COMMON = {
+    proto.FLOAT: "float_data",
+    7: "int64_data",
+    11: "double_data",
+    **dict.fromkeys((2, 3, 6, 9), "int32_data"),
 }
+_LARGEST_DENSE = 1 << 29  # Elements, of a sparse tensor.
 
 
 class Store(NamedTuple):
@@ -28,16 +28,6 @@ class Store(NamedTuple):
 
     file: BinaryIO
     folder: Path | None  # None for a model that was given as bytes.
-
-
-def dtype(element_type: int) -> np.dtype[Any]:
-    if element_type in _COMMON:
-        return _COMMON[element_type][0]
-    try:
-        found: np.dtype[Any] = onnx_package.imported().helper.tensor_dtype_to_np_dtype(element_type)
-    except KeyError:  # A sequence, a map or an optional.
-        return np.dtype(object)
-    return found
 
 
 def _by_onnx(tensor: proto.Tensor, raw_data: bytes | None) -> Array:
@@ -56,7 +46,7 @@ def _by_onnx(tensor: proto.Tensor, raw_data: bytes | None) -> Array:
 
 
 def _from_span(tensor: proto.Tensor, file: BinaryIO, offset: int, length: int) -> Array:
-    kind, shape = dtype(tensor.data_type), tuple(tensor.dims)
+    kind, shape = kinds.dtype(tensor.data_type), tuple(tensor.dims)
     if kind.hasobject:
         raise Error(f"its type {tensor.data_type} has no raw form")
     packed = kind.isbuiltin != 1 and re.match(r"(?:u?int|float)([246])(?:_|$)", kind.name)
@@ -107,7 +97,7 @@ def _inline(tensor: proto.Tensor, shape: tuple[int, ...]) -> Array:
         raise Error("it is stored in segments, which are not supported")
     if tensor.data_type not in _COMMON:
         return _by_onnx(tensor, tensor.raw_data)
-    kind, field = _COMMON[tensor.data_type]
+    kind, field = kinds.dtype(tensor.data_type), _COMMON[tensor.data_type]
     if tensor.raw_data is not None:
         return np.frombuffer(tensor.raw_data, kind).reshape(shape)
     values = getattr(tensor, field)
@@ -129,3 +119,17 @@ def read(tensor: proto.Tensor, store: Store) -> Array:
         raise Error(f"tensor {tensor.name}: {error}") from error
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise Error(f"tensor {tensor.name} is damaged: {error}") from error
+
+
+def dense(sparse: proto.SparseTensor, store: Store) -> Array:
+    values, indices = read(sparse.values, store), read(sparse.indices, store)
+    shape, name = tuple(sparse.dims), sparse.values.name
+    if math.prod(shape) > _LARGEST_DENSE:
+        raise Error(f"sparse tensor {name} of shape {list(shape)} passes 2^29 elements")
+    try:
+        array = np.zeros(shape, values.dtype)
+        places = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
+        array.flat[np.ravel_multi_index(places, shape)] = values.reshape(len(indices))
+    except (ValueError, TypeError) as error:
+        raise Error(f"sparse tensor {name} is damaged: {error}") from error
+    return array

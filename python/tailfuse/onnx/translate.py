@@ -9,10 +9,10 @@ import numpy as np
 
 from tailfuse._core import Error
 from tailfuse._locks import importing
-from tailfuse.onnx import emit, extents, patterns, sizes, standard
+from tailfuse.onnx import emit, extents, patterns, sizes, standard, support
 from tailfuse.onnx.builder import Builder, Tensor
 from tailfuse.onnx.extents import Extents
-from tailfuse.onnx.model import Array, Model, Node, Shape
+from tailfuse.onnx.model import Array, Model, Node, Shape, Unsupported
 from tailfuse.onnx.ops import FOLDS, INNER, RULES
 
 # What Python and NumPy raise when a node's attributes or operands make no sense.
@@ -36,12 +36,33 @@ def _by_rule(builder: Builder, node: Node, inputs: Sequence[Any]) -> Sequence[An
         return FOLDS[node.op].apply(builder, node, inputs)
     if (rule := RULES.get(node.op) or INNER.get(node.op)) is None:
         return standard.results(node, inputs)
-    if known and not rule.folds:
-        with importing:  # Few models need it.
-            from tailfuse.onnx import evaluate
+    if not known or rule.folds:
+        return rule.apply(builder, node, inputs)
+    with importing:  # Few models need it.
+        from tailfuse.onnx import evaluate
 
+    try:
         return evaluate.results(rule, node, builder.model_opset, inputs)
-    return rule.apply(builder, node, inputs)
+    except Unsupported:
+        if not standard.has(node):
+            raise
+        return standard.results(node, inputs)
+
+
+def _in_engine(builder: Builder, node: Node, inputs: list[Any]) -> Sequence[Any]:
+    """Sizes stay open, as sizes or as data, but where the rule needs their values."""
+    builder.node = node
+    rule = RULES.get(node.op) or FOLDS[node.op]
+
+    def given(x: Any, part: str | None) -> Any:
+        if isinstance(x, Extents) and part in rule.sizes:
+            return x
+        if part in rule.known or node.op not in RULES:
+            return _fixed(x)
+        return builder.tensor(x) if isinstance(x, Extents) else x
+
+    pairs = itertools.zip_longest(inputs, rule.parts(node))
+    return _by_rule(builder, node, list(itertools.starmap(given, pairs)))
 
 
 def _with_open_inputs(builder: Builder, node: Node, inputs: list[Any]) -> Sequence[Any]:
@@ -52,21 +73,21 @@ def _with_open_inputs(builder: Builder, node: Node, inputs: list[Any]) -> Sequen
     has_extents = any(isinstance(x, Extents) for x in inputs)
     if has_extents and (followed := extents.results(node, inputs, apply)) is not None:
         return followed
-    rule = RULES.get(node.op) or FOLDS.get(node.op)
-    parts = rule.parts(node) if rule else []
-    in_engine = node.op in RULES and node.op not in ("Cast", "CastLike")
-
-    def given(x: Any, part: str | None) -> Any:
-        if rule and isinstance(x, Extents):
-            return x if part in rule.sizes else x.fixed()
-        return x if rule and in_engine and part not in rule.known else _fixed(x)
-
-    results = apply(list(itertools.starmap(given, itertools.zip_longest(inputs, parts))))
-    if all(_is_open(x) or not isinstance(x, Tensor) for x in inputs):
-        again = functools.cache(lambda: apply(list(map(_fixed, inputs))))
-        for i, result in enumerate(results):
-            if isinstance(result, Tensor) and not result.known:
-                result.known = functools.partial(lambda i: np.asarray(again()[i]), i)
+    again = functools.cache(lambda: apply(list(map(_fixed, inputs))))
+    read = inputs[:1] if node.op == "CastLike" else inputs
+    if node.op not in RULES and node.op not in FOLDS:
+        return again()
+    if not all(_is_open(x) or not isinstance(x, Tensor) for x in read):
+        return _in_engine(builder, node, inputs)
+    if builder.on_gpu and any(x is not None and x.dtype.kind != "f" for x in inputs[:1]):
+        return again()
+    try:
+        results = _in_engine(builder, node, inputs)
+    except Unsupported:
+        return again()
+    for i, result in enumerate(results):
+        if isinstance(result, Tensor) and not result.known:
+            result.known = functools.partial(lambda i: np.asarray(again()[i]), i)
     return results
 
 
@@ -81,6 +102,15 @@ def _results(builder: Builder, node: Node, values: dict[str, Any]) -> Sequence[A
     return (_with_open_inputs if any(map(_is_open, inputs)) else _by_rule)(builder, node, inputs)
 
 
+def _placed(error: Error, message: str, node: Node | None) -> Error:
+    """A refusal stays one, and knows the outermost node that it came from."""
+    if not isinstance(error, Unsupported) or node is None:
+        return Error(message)
+    placed = Unsupported(message)
+    placed.node = node
+    return placed
+
+
 def run_node(builder: Builder, node: Node, values: dict[str, Any]) -> None:
     """Add the node's outputs to `values`. The caller silences NumPy's warnings."""
     try:
@@ -88,7 +118,7 @@ def run_node(builder: Builder, node: Node, values: dict[str, Any]) -> None:
         if node.op in ("If", "Split") and len(results) != len(node.outputs):
             raise Error(f"it has {len(node.outputs)} outputs for {len(results)} results")
     except Error as error:
-        raise Error(f"node {node.name} ({node.op}): {error}") from error
+        raise _placed(error, f"node {node.name} ({node.op}): {error}", node) from error
     except _MALFORMED as error:
         raise Error(f"node {node.name} ({node.op}) is malformed: {error}") from error
     for name, result in zip(node.outputs, results, strict=False):
@@ -101,6 +131,7 @@ def translate(
     stays_open: Container[str] = (),
     *,
     may_loop: bool = False,
+    on_gpu: bool = False,
 ) -> list[emit.Piece]:
     """`given` has each tensor's shape and each setting's values. The graph takes the tensors.
 
@@ -108,7 +139,7 @@ def translate(
     Without loops there is one piece.
     """
     builder = Builder(model.opset, patterns.recognise)
-    builder.may_loop = may_loop
+    builder.may_loop, builder.on_gpu = may_loop, on_gpu
     dimensions, names = builder.dimensions, emit.Names()
     own_name = functools.cache(names.add)
     values: dict[str, Any] = dict(model.body.constants)
@@ -126,16 +157,24 @@ def translate(
                         places.setdefault(
                             number, f"input {port.name} has {each[axis]} on axis {axis}"
                         )
-            values[port.name] = builder.input(port.name, tuple(shape))
+            try:
+                values[port.name] = builder.input(port.name, tuple(shape), port.dtype)
+            except Unsupported as error:
+                reader = next((x for x in model.body.nodes if port.name in x.reads()), None)
+                raise _placed(error, f"input {port.name}: {error}", reader) from error
         with np.errstate(all="ignore"):
             for node in model.body.nodes:
                 dimensions.trace.take_latest()
                 run_node(builder, node, values)
         ends = {
-            name: x.fixed() for name in model.body.outputs if isinstance(x := values[name], Extents)
+            name: builder.tensor(x)
+            for name in model.body.outputs
+            if isinstance(x := values[name], Extents)
         }
         return emit.pieces(builder, values | ends, model.body.outputs)
     except Error as error:
         used = [places[i] for i, is_used in enumerate(dimensions.trace.take_latest()) if is_used]
         cause = f", where {' and '.join(used)}" if used else ""
-        raise Error(f"{model.source}: {error}{cause}") from error
+        refused = getattr(error, "node", None)
+        remedy = support.REMEDY if refused and not on_gpu else ""
+        raise _placed(error, f"{model.source}: {error}{cause}{remedy}", refused) from error

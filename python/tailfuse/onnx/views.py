@@ -8,11 +8,11 @@ import numpy as np
 from tailfuse._core import Error, alike
 from tailfuse.frontend import recipes
 from tailfuse.frontend.sizes import Span, always, is_open
-from tailfuse.onnx.builder import Builder, Tensor, Value, number, require_modest
+from tailfuse.onnx import kinds
+from tailfuse.onnx.builder import MOST_OPERANDS, Builder, Tensor, Value, number, require_modest
 from tailfuse.onnx.extents import Extents
 from tailfuse.onnx.model import Array
 
-_MOST_OPERANDS = 1024
 PADS = {  # ONNX and NumPy name these modes alike.
     "constant": "pad",
     "reflect": "reflect_pad",
@@ -60,7 +60,18 @@ def lined_up(b: Builder, y: Value, rank: int, axis: int | None) -> Any:
 
 def _is_for_engine(x: Value, sizes: Iterable[int]) -> bool:
     """A known value goes there too, where that keeps a dimension open."""
-    return isinstance(x, Tensor) or (x.dtype == np.float32 and any(map(is_open, sizes)))
+    return isinstance(x, Tensor) or (x.dtype in kinds.ANY and any(map(is_open, sizes)))
+
+
+def positions(b: Builder, extent: int, axes_after: int = 0) -> Value:
+    """The indices of an axis, shaped to broadcast along it."""
+    return b.reshape(b.arange(extent), [extent, *[1] * axes_after])
+
+
+def size_as_data(b: Builder, size: int) -> Value:
+    return (
+        b.tensor(Extents([size], (), kinds.INT64)) if is_open(size) else np.array(size, kinds.INT64)
+    )
 
 
 def zeros(b: Builder, shape: Sequence[int]) -> Value:
@@ -100,10 +111,28 @@ def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
         return np.concatenate(arrays, axis)
     parts = [x for x in parts if not always(x.shape[axis], 0)] or parts[:1]
     while len(parts) > 1:
-        starts = range(0, len(parts), _MOST_OPERANDS)
-        groups = [parts[start : start + _MOST_OPERANDS] for start in starts]
+        starts = range(0, len(parts), MOST_OPERANDS)
+        groups = [parts[start : start + MOST_OPERANDS] for start in starts]
         parts = [b.apply("concat", *g, axes=[axis]) if len(g) > 1 else g[0] for g in groups]
     return parts[0]
+
+
+def _padded_by_joining(
+    b: Builder, x: Value, widths: Sequence[tuple[int, int]], mode: str, fill: Any
+) -> Value:
+    """The engine's own pads are for float32."""
+    for axis, (low, high) in enumerate(widths):
+        extent, margins = x.shape[axis], []
+        starts = {"edge": (0, extent - 1), "reflect": (low, extent - 2), "wrap": (extent - low, 0)}
+        for side, width in enumerate((low, high)):
+            if mode == "constant" or width == 0:
+                source: Value = np.array(fill, x.dtype)
+            else:
+                length, step = 1 if mode == "edge" else width, -1 if mode == "reflect" else 1
+                source = select(b, x, {axis: Span(starts[mode][side], length, step)})
+            margins.append(broadcast(b, source, [*x.shape[:axis], width, *x.shape[axis + 1 :]]))
+        x = concat(b, [margins[0], x, margins[1]], axis)
+    return x
 
 
 def pad(
@@ -139,6 +168,8 @@ def pad(
         if mode == "constant":
             return np.pad(array, widths, constant_values=fill)
         return np.pad(array, widths, mode)
+    if x.dtype != kinds.FLOAT32:
+        return _padded_by_joining(b, x, widths, mode, fill)
     while alike(widths[0], [0, 0]):
         del widths[0]
     before, after = ([pair[side] for pair in widths] for side in (0, 1))

@@ -1,10 +1,15 @@
 """ONNX's ops, a family to a file. Importing a file enters its rules in the tables."""
 
 from tailfuse.onnx.ops import (  # noqa: F401
+    attention,
     casts,
     contractions,
+    einsum,
+    indexing,
     known,
     layout,
+    logic,
+    losses,
     norms,
     pointwise,
     pools,
@@ -12,6 +17,7 @@ from tailfuse.onnx.ops import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    trigonometry,
 )
 from tailfuse.onnx.ops.table import FOLDS, INNER, RULES
 

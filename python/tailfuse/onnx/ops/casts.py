@@ -1,12 +1,12 @@
-"""Casts. A computed tensor stays float32; a known value may take any type."""
+"""Casts. A computed tensor may take one of the engine's types; a known value may take any type."""
 
 from typing import Any
 
 import numpy as np
 
-from tailfuse._core import Error
+from tailfuse.onnx import kinds
 from tailfuse.onnx.builder import Builder, Tensor, Value
-from tailfuse.onnx.model import Array
+from tailfuse.onnx.model import Array, Unsupported
 from tailfuse.onnx.ops.table import require_one_of, rule
 
 _LARGEST_FLOAT8 = {
@@ -27,16 +27,16 @@ def _power_of_two(x: Array, saturate: int, round_mode: str) -> Any:
     return np.where(fits, np.ldexp(1.0, exponent - 1 + up), np.nan)
 
 
-@rule("Cast", folds=True)
+@rule("Cast", folds=True, types=kinds.ANY, gives=lambda node: [node.attributes["to"]])
 def cast(
     b: Builder, x: Value, *, to: np.dtype[Any], saturate: int = 1, round_mode: str = "up"
 ) -> Value:
     if x.dtype == to:
         return x
     if isinstance(x, Tensor):
-        raise Error(f"a computed tensor cannot be cast to {to}")
+        return b.cast(x, to)
     if to.kind == "O":
-        raise Error("only a number type can be cast to")
+        raise Unsupported("only a number type can be cast to")
     if to.name == "float8_e8m0fnu":
         x = _power_of_two(x.astype(np.float64), saturate, round_mode)
     elif saturate and (largest := _LARGEST_FLOAT8.get(to.name)):
@@ -48,7 +48,7 @@ def cast(
     return np.asarray(x).astype(to)
 
 
-@rule("CastLike", folds=True)
+@rule("CastLike", folds=True, types=kinds.ANY, typed_by=1)
 def cast_like(
     b: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:

@@ -131,11 +131,13 @@ def linear(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
 
 
 def _batched_product(b: Builder, x: Value, y: Value) -> Value:
-    """A 1x1 convolution with a group for each matrix: x's rows are positions, and y the weights."""
     batch = sizes.broadcast(x.shape[:-2], y.shape[:-2])
     groups, (rows, depth), columns = math.prod(batch), x.shape[-2:], y.shape[-1]
     if 0 in (*batch, rows, depth, columns):
         return views.zeros(b, [*batch, rows, columns])
+    if not b.on_gpu:
+        return b.apply("matmul", x, y)
+    # A 1x1 convolution with a group for each matrix: x's rows are positions, and y the weights.
     x, y = (views.swap_last(b, views.broadcast(b, v, [*batch, *v.shape[-2:]])) for v in (x, y))
     x = b.reshape(x, [1, groups * depth, rows])
     product = b.apply("conv", x, b.reshape(y, [groups * columns, depth, 1]), groups=groups)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
-from tailfuse.onnx import extents, views
+from tailfuse.onnx import extents, kinds, views
 from tailfuse.onnx.builder import Builder, Value, require_modest
-from tailfuse.onnx.extents import Known
-from tailfuse.onnx.model import Array
+from tailfuse.onnx.extents import Extents, Known
+from tailfuse.onnx.model import Array, Node
 from tailfuse.onnx.ops.table import FOLDS, each, rule
 
-fold = functools.partial(rule, table=FOLDS)
+fold = functools.partial(rule, table=FOLDS, folds=True)
 
 
 def _divide(x: Array, y: Array) -> Any:
@@ -96,8 +96,8 @@ def _reduce(
 
 
 _UFUNCS = {"Max": np.maximum, "Min": np.minimum, "Prod": np.multiply, "Sum": np.add}
-each(_elementwise, _ELEMENTWISE, table=FOLDS)
-each(_reduce, {f"Reduce{op}": ufunc for op, ufunc in _UFUNCS.items()}, table=FOLDS)
+each(_elementwise, _ELEMENTWISE, table=FOLDS, folds=True)
+each(_reduce, {f"Reduce{op}": ufunc for op, ufunc in _UFUNCS.items()}, table=FOLDS, folds=True)
 
 
 @fold("Mod")
@@ -114,7 +114,16 @@ def clip(b: Builder, x: Array, min: Any = None, max: Any = None) -> Any:
     return (raised if max is None else np.minimum(raised, max)).astype(x.dtype)
 
 
-@fold("Constant")
+def _type_of_value(node: Node) -> list[kinds.DType]:
+    for name, value in node.attributes.items():
+        if isinstance(value, np.ndarray):
+            return [value.dtype]
+        if name.startswith("value_int"):
+            return [kinds.INT64]
+    return [kinds.FLOAT32]
+
+
+@fold("Constant", gives=_type_of_value)
 def constant(
     b: Builder,
     *,
@@ -131,14 +140,19 @@ def constant(
     raise Error("it has no value")
 
 
-@fold("ConstantOfShape", sizes=["shape"])
+@fold("ConstantOfShape", known=["shape"], sizes=["shape"], gives=_type_of_value)
 def constant_of_shape(b: Builder, shape: Array, *, value: Array | None = None) -> Value:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
     return views.broadcast(b, fill, views.ints(shape))
 
 
-@fold("Range")
-def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Any:
+@fold("Range", known=["start", "limit", "delta"], sizes=["start", "limit"])
+def arange(b: Builder, start: Any, limit: Any, delta: Array) -> Any:
+    if isinstance(start, Extents) or isinstance(limit, Extents):
+        if delta.dtype in kinds.ANY and all(map(extents.is_whole, (start, limit, delta))):
+            (first,), (end,), (step,) = map(views.ints, (start, limit, delta))
+            return b.cast(b.arange(max(-((first - end) // step), 0), first, step), delta.dtype)
+        start, limit = (x.fixed() if isinstance(x, Extents) else x for x in (start, limit))
     if start.dtype.kind in "iu":
         count = max(-((start.item() - limit.item()) // delta.item()), 0)
     else:  # The difference is rounded to the values' own type.
@@ -147,11 +161,11 @@ def arange(b: Builder, start: Array, limit: Array, delta: Array) -> Any:
     return (start.item() + np.arange(count) * delta.item()).astype(start.dtype)
 
 
-@fold("Shape")
+@fold("Shape", gives=[kinds.INT64])
 def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Known:
     return extents.of(x.shape[start:end], (len(x.shape[start:end]),))
 
 
-@fold("Size")
+@fold("Size", gives=[kinds.INT64])
 def size(b: Builder, x: Value) -> Known:
     return extents.of([x.size], ())

@@ -1,5 +1,6 @@
 """Ops that only move elements."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -10,13 +11,15 @@ import numpy as np
 from tailfuse._core import Error
 from tailfuse.frontend import recipes, sizes
 from tailfuse.frontend.sizes import Span, always
-from tailfuse.onnx import sampling, views
-from tailfuse.onnx.builder import Builder, Tensor, Value, require_modest
+from tailfuse.onnx import kinds, sampling, views
+from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.model import Array
 from tailfuse.onnx.ops.table import each, require_one_of, rule
 
+move = functools.partial(rule, folds=True, types=kinds.ANY)
 
-@rule("Reshape", known=["shape"], sizes=["shape"], folds=True)
+
+@move("Reshape", known=["shape"], sizes=["shape"])
 def reshape(b: Builder, x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     extents = [
         x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(views.ints(shape))
@@ -31,13 +34,13 @@ def reshape(b: Builder, x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     return b.reshape(x, extents)
 
 
-@rule("Flatten", folds=True)
+@move("Flatten")
 def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
     cut = axis if axis == x.ndim else views.resolve(axis, x.ndim)
     return b.reshape(x, [math.prod(x.shape[:cut]), math.prod(x.shape[cut:])])
 
 
-@rule("Squeeze", known=["axes"], folds=True)
+@move("Squeeze", known=["axes"])
 def squeeze(b: Builder, x: Value, axes: Any = None) -> Value:
     dropped = views.resolve_set(axes, x.ndim) or [i for i, n in enumerate(x.shape) if n == 1]
     if any(x.shape[axis] != 1 for axis in dropped):
@@ -45,24 +48,24 @@ def squeeze(b: Builder, x: Value, axes: Any = None) -> Value:
     return b.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in dropped])
 
 
-@rule("Unsqueeze", known=["axes"], folds=True)
+@move("Unsqueeze", known=["axes"])
 def unsqueeze(b: Builder, x: Value, axes: Any) -> Value:
     rank = x.ndim + len(views.ints(axes))
     added, extents = views.resolve_all(axes, rank), iter(x.shape)
     return b.reshape(x, [1 if axis in added else next(extents) for axis in range(rank)])
 
 
-@rule("Transpose", folds=True)
+@move("Transpose")
 def transpose(b: Builder, x: Value, *, perm: list[int] | None = None) -> Value:
     return b.permute(x, perm or range(x.ndim)[::-1])
 
 
-@rule("Expand", known=["shape"], sizes=["shape"], folds=True)
+@move("Expand", known=["shape"], sizes=["shape"])
 def expand(b: Builder, x: Value, shape: Array) -> Value:
     return views.broadcast(b, x, sizes.broadcast(x.shape, views.ints(shape)))
 
 
-@rule("Tile", known=["repeats"], sizes=["repeats"], folds=True)
+@move("Tile", known=["repeats"], sizes=["repeats"])
 def tile(b: Builder, x: Value, repeats: Array) -> Value:
     for axis, count in zip(range(x.ndim), views.ints(repeats), strict=True):
         before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -73,12 +76,12 @@ def tile(b: Builder, x: Value, repeats: Array) -> Value:
     return x
 
 
-@rule("Concat", folds=True)
+@move("Concat")
 def concat(b: Builder, first: Value, *rest: Value, axis: int) -> Value:
     return views.concat(b, [first, *rest], views.resolve(axis, first.ndim))
 
 
-@rule("Slice", known=["starts", "ends", "axes", "steps"], sizes=["starts", "ends"], folds=True)
+@move("Slice", known=["starts", "ends", "axes", "steps"], sizes=["starts", "ends"])
 def slice_(
     b: Builder, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Value:
@@ -95,7 +98,7 @@ def slice_(
     return views.select(b, x, picks)
 
 
-@rule("Split", known=["split"], sizes=["split"], folds=True, outputs=None)
+@move("Split", known=["split"], sizes=["split"], outputs=None)
 def split_(
     b: Builder, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> list[Value]:
@@ -109,25 +112,7 @@ def split_(
     return [views.select(b, x, {axis: span}) for span in spans]
 
 
-@rule("Gather", known=["indices"], folds=True)
-def gather(b: Builder, x: Value, indices: Array, *, axis: int = 0) -> Any:
-    axis = views.resolve(axis, x.ndim)
-    extent, shape = x.shape[axis], [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
-    ends = [int(indices.min()), int(indices.max())] if indices.size else []
-    if outside := [index for index in ends if not -extent <= index < extent]:
-        raise Error(f"index {outside[0]} is out of range for an extent of {extent}")
-    if not isinstance(x, Tensor):
-        require_modest(shape)
-        return np.take(x, indices, axis)
-    if indices.size == 1:
-        taken = views.select(b, x, {axis: Span(ends[0] + (extent if ends[0] < 0 else 0), 1)})
-    else:
-        column = indices.reshape(-1, 1)
-        taken = sampling.sample(b, x, axis, column % extent if ends and ends[0] < 0 else column)
-    return b.reshape(taken, shape)
-
-
-@rule("Pad", known=["pads", "value", "axes"], sizes=["pads"], folds=True)
+@move("Pad", known=["pads", "value", "axes"], sizes=["pads"])
 def pad(
     b: Builder, x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
 ) -> Value:
@@ -154,6 +139,17 @@ def pad(
     return views.pad(b, x, before, after, mode)
 
 
+@move("CenterCropPad", known=["shape"], sizes=["shape"])
+def center_crop_pad(b: Builder, x: Value, shape: Any, *, axes: Any = None) -> Value:
+    before, after = [0] * x.ndim, [0] * x.ndim
+    chosen = views.resolve_all(views.ints(axes) or None, x.ndim)
+    for axis, extent in zip(chosen, views.ints(shape), strict=True):
+        added = extent - x.shape[axis]
+        before[axis] = added // 2 if added >= 0 else -(-added // 2)
+        after[axis] = added - before[axis]
+    return views.pad(b, x, before, after)
+
+
 def _shuffle(
     recipe: Callable[..., Value], b: Builder, x: Value, *, blocksize: int, mode: str = "DCR"
 ) -> Value:
@@ -163,5 +159,5 @@ def _shuffle(
     return recipe(b, x, blocksize, channels_first=mode == "CRD")
 
 
-each(_shuffle, {"DepthToSpace": recipes.depth_to_space}, folds=True)
-each(_shuffle, {"SpaceToDepth": recipes.space_to_depth}, folds=True)
+each(_shuffle, {"DepthToSpace": recipes.depth_to_space}, folds=True, types=kinds.ANY)
+each(_shuffle, {"SpaceToDepth": recipes.space_to_depth}, folds=True, types=kinds.ANY)

@@ -6,27 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tailfuse._core import Error
-from tailfuse.onnx import views
+from tailfuse.onnx import kinds, views
 from tailfuse.onnx.builder import LARGEST, Builder, Value, number
+from tailfuse.onnx.model import Node, Unsupported
 from tailfuse.onnx.ops.table import RULES, Rule, each, require_one_of, rule
 
 _SOFTPLUS_IS_LINEAR = 20.0  # Past this, log(1 + exp(x)) rounds to x.
-# atanh(erf(x)) / x in powers of x^2, up to where erf rounds to 1: a weighted minimax fit that
-# leaves erf a relative error of 1e-7.
-_ERF_RANGE = 4
-_ERF_TERMS = (
-    1.1283792,
-    0.102769054,
-    -1.9182703e-4,
-    -6.1978947e-4,
-    8.763983e-5,
-    -5.6690224e-6,
-    1.418934e-7,
-)
-
-
-_UNARY = "Abs Exp HardSwish Log Mish Neg Relu Sigmoid Sqrt Tanh"
+_UNARY = "Ceil Erf Exp Expm1 Floor HardSwish Log Log1p Mish Round Sigmoid Sqrt Tanh"
 # A row's positional parameters are the op's inputs, and its keywords are the attributes.
 _MAPS: dict[str, Callable[..., Value]] = {
     "Elu": lambda b, x, *, alpha=1.0: b.map("elu", x, alpha),
@@ -42,8 +28,14 @@ _MAPS: dict[str, Callable[..., Value]] = {
 }
 
 
-def _binary(op: str, b: Builder, x: Value, y: Value, *, axis: int | None = None) -> Value:
+def binary(op: str, b: Builder, x: Value, y: Value, *, axis: int | None = None) -> Value:
+    if op == "div" and x.dtype.kind != "f":
+        op = "trunc_divide"
     return b.map(op, x, views.lined_up(b, y, x.ndim, axis))
+
+
+def unary(op: str, b: Builder, x: Value) -> Value:
+    return b.map(op, x)
 
 
 def _variadic(op: str, b: Builder, first: Value, *rest: Value) -> Value:
@@ -51,37 +43,45 @@ def _variadic(op: str, b: Builder, first: Value, *rest: Value) -> Value:
 
 
 RULES.update({op: Rule(function) for op, function in _MAPS.items()})
-each(lambda op, b, x: b.map(op, x), {op: op.lower() for op in _UNARY.split()})
-each(_binary, {"Add": "add", "Div": "div", "Mul": "mul", "Sub": "sub"})
-each(_variadic, {"Max": "maximum", "Min": "minimum", "Sum": "add"})
-rule("Identity", folds=True)(lambda b, x: x)
+each(unary, {op: op.lower() for op in _UNARY.split()})
+each(unary, {op: op.lower() for op in ("Abs", "Neg", "Relu")}, types=kinds.NUMBERS)
+each(binary, {"Add": "add", "Div": "div", "Mul": "mul", "Sub": "sub"}, types=kinds.NUMBERS)
+each(_variadic, {"Max": "maximum", "Min": "minimum", "Sum": "add"}, types=kinds.NUMBERS)
+rule("Identity", folds=True, types=kinds.ANY)(lambda b, x: x)
 
 
-@rule("Dropout", known=["ratio", "training_mode"], folds=True, outputs=2)
+@rule("Sign", types=kinds.NUMBERS)
+def sign(b: Builder, x: Value) -> Value:
+    y = b.map("sign", x)  # That of NaN is 0.
+    return b.map("where", b.map("not_equal", x, x), x, y) if x.dtype.kind == "f" else y
+
+
+@rule("Mod", types=kinds.NUMBERS)
+def mod(b: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    return b.map("fmod" if fmod else "remainder", x, y)
+
+
+def _with_mask(node: Node) -> list[kinds.DType | None]:
+    return [None, None if node.opset and node.opset < 10 else kinds.BOOL]
+
+
+@rule("Dropout", known=["ratio", "training_mode"], folds=True, outputs=2, gives=_with_mask)
 def dropout(b: Builder, x: Value, ratio: Any = None, training_mode: Any = None) -> list[Value]:
     if training_mode and (ratio is None or ratio):
-        raise Error("dropout in training mode is not supported; export the model in eval mode")
+        raise Unsupported(
+            "dropout in training mode is not supported; export the model in eval mode"
+        )
     if not any(b.node.outputs[1:]):
         return [x]
     return [x, views.broadcast(b, np.ones((), bool if b.opset >= 10 else x.dtype), x.shape)]
 
 
-@rule("Erf")
-def erf(b: Builder, x: Value) -> Value:
-    """As tanh(x * polynomial), which keeps its relative accuracy near 0."""
-    z = b.map("clamp", x, -_ERF_RANGE, _ERF_RANGE)
-    square = b.map("mul", z, z)
-    total: Value | float = _ERF_TERMS[-1]
-    for term in _ERF_TERMS[-2::-1]:
-        total = b.map("add", b.map("mul", square, total), term)
-    result = b.map("tanh", b.map("mul", z, total))
-    result.erf_of = b.tensor(x)
-    return result
-
-
-@rule("Clip")
+@rule("Clip", types=kinds.NUMBERS)
 def clip(b: Builder, x: Value, min: Any = None, max: Any = None) -> Value:
-    return b.map("clamp", x, -LARGEST if min is None else min, LARGEST if max is None else max)
+    if x.dtype.kind == "f":
+        return b.map("clamp", x, -LARGEST if min is None else min, LARGEST if max is None else max)
+    raised = x if min is None else b.map("maximum", x, min)
+    return raised if max is None else b.map("minimum", raised, max)
 
 
 def _unless_negative(b: Builder, test: Value, value: Value) -> Value:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tailfuse.onnx import views
+from tailfuse.onnx import kinds, views
 from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.ops.powers import power
 from tailfuse.onnx.ops.table import rule
@@ -68,7 +68,7 @@ class _Pool:
         return functools.reduce(np.multiply.outer, shares).astype(np.float32)
 
 
-@rule("MaxPool")
+@rule("MaxPool", types=frozenset([kinds.FLOAT32, kinds.UINT8]))
 def max_pool(
     b: Builder,
     x: Value,
@@ -81,12 +81,15 @@ def max_pool(
     strides: Ints = None,
 ) -> Value:
     pool = _Pool(spatial_axes(x.shape, kernel_shape, auto_pad, strides, dilations, pads), ceil_mode)
+    dtype, x = x.dtype, b.cast(x, kinds.FLOAT32)  # It holds every uint8.
     if attributes := pool.as_pytorch():
-        return b.apply("max_pool", x, dilation=pool.each("dilation"), **attributes)
-    if not all(pool.outputs):
-        return pool.nothing(x)
-    x = pool.padded(b, x, np.iinfo(x.dtype.str).min if x.dtype.kind in "iu" else -math.inf)
-    return b.apply("max_pool", x, dilation=pool.each("dilation"), **pool.steps)
+        y: Value = b.apply("max_pool", x, dilation=pool.each("dilation"), **attributes)
+    elif not all(pool.outputs):
+        y = pool.nothing(x)
+    else:
+        x = pool.padded(b, x, -math.inf if dtype.kind == "f" else 0)
+        y = b.apply("max_pool", x, dilation=pool.each("dilation"), **pool.steps)
+    return b.cast(y, dtype)
 
 
 @rule("AveragePool")

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tailfuse.frontend import recipes
-from tailfuse.onnx import views
+from tailfuse.onnx import extents, kinds, views
 from tailfuse.onnx.builder import Builder, Tensor, Value
+from tailfuse.onnx.model import Unsupported
 from tailfuse.onnx.ops.table import rule
 
 
@@ -34,30 +35,19 @@ def _without_logarithm(b: Builder, x: Value, exponent: float) -> Value | None:
     return recipes.power(b, x, exponent) if exponent in (1, 2, 3, 4, 0.5, -0.5) else None
 
 
-@rule("Pow", known=["exponent"])
+@rule("Pow", types=kinds.NUMBERS)
 def power(b: Builder, x: Value, exponent: Any, *, axis: int | None = None) -> Value:
-    """exp(exponent * log |x|), with the sign of x where the exponent is odd."""
-    exponent = views.lined_up(b, np.asarray(exponent), x.ndim, axis)
-    is_scalar = exponent.size == 1 and exponent.ndim <= x.ndim
-    if is_scalar and (result := _without_logarithm(b, x, exponent.item())) is not None:
-        return result
-    odd, whole = exponent % 2 == 1, (exponent % 1 == 0) | np.isinf(exponent)
-
-    def signs(negative: Any) -> Value:
-        return np.where(negative, np.float32(-1), np.float32(1))
-
-    base = b.map("abs", x) if whole.all() else _for_fractions(b, x)
-    if whole.any() and not whole.all():
-        base = b.map("leaky_relu", base, signs(whole))
-    logarithm = b.map("log", base)
-    product = b.map("mul", logarithm, factor := exponent.astype(np.float32))
-    # threshold(a, limit, value) chooses: the value where a <= limit, and otherwise a.
-    if not np.isfinite(factor).all():  # Any power of 1 is 1.
-        product = b.map("threshold", b.map("neg", b.map("abs", logarithm)), -1e-30, product)
-    result = b.map("exp", product)
-    if odd.any():
-        sign = b.map("clamp", b.map("add", x, b.map("div", 1, x)), -1, 1)  # That of -0 too.
-        result = b.map("mul", result, sign if odd.all() else b.map("maximum", sign, signs(odd)))
-    if (exponent == 0).any():  # Even NaN to the power of 0 is 1.
-        result = b.map("threshold", signs(exponent != 0), 0, result)
-    return result
+    if not isinstance(exponent, Tensor):
+        exponent = np.asarray(exponent)
+    exponent = views.lined_up(b, exponent, x.ndim, axis)
+    is_known = not isinstance(exponent, Tensor)
+    if x.dtype.kind != "f":
+        if exponent.dtype.kind == "f" and not (is_known and extents.is_whole(exponent)):
+            raise Unsupported(f"the engine does not raise {x.dtype} to a {exponent.dtype} power")
+    elif is_known and exponent.size == 1 and exponent.ndim <= x.ndim:
+        value = exponent.item()
+        if (result := _without_logarithm(b, x, value)) is not None:
+            return result
+        if value and math.isfinite(value) and _has_no_sign(x):  # It is far quicker than `pow`.
+            return b.map("exp", b.map("mul", b.map("log", x), float(value)))
+    return b.map("pow", x, b.cast(exponent, x.dtype))

@@ -9,7 +9,7 @@ from tailfuse._core import Error
 from tailfuse.frontend.sizes import Span, is_open
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import LARGEST, Builder, Tensor, Value
-from tailfuse.onnx.model import Array, Body, Input, Model, Node
+from tailfuse.onnx.model import Array, Body, Input, Model, Node, Unsupported
 from tailfuse.onnx.ops.contractions import linear
 from tailfuse.onnx.ops.table import INNER, require_one_of, rule
 
@@ -156,9 +156,11 @@ def lstm(
     extent = int(x.shape[0])
     steps, *others = set(views.ints(sequence_lens)) or {extent}
     if others:
-        raise Error("sequences of different lengths are not supported")
+        raise Unsupported("sequences of different lengths are not supported")
     if not 0 <= steps <= min(extent, _MOST_STEPS):
-        raise Error(f"it has {steps} steps of {extent}, and is unrolled for up to {_MOST_STEPS}")
+        raise (Unsupported if 0 <= steps <= extent else Error)(
+            f"it has {steps} steps of {extent}, and is unrolled for up to {_MOST_STEPS}"
+        )
     if not steps:  # As in ONNX Runtime, the initial states do not come out.
         shape = [batch, extent, len(backwards)] if layout else [extent, len(backwards), batch]
         return [views.zeros(b, [*shape, size]), steps_first(zeros), steps_first(zeros)]

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tailfuse.onnx import views
+from tailfuse._core import Error
+from tailfuse.frontend.sizes import Span
+from tailfuse.onnx import kinds, views
 from tailfuse.onnx.builder import LARGEST, Builder, Value
 from tailfuse.onnx.ops.powers import power
 from tailfuse.onnx.ops.table import each, rule
@@ -18,6 +20,7 @@ Reduction = Callable[[Builder, Value, list[int], bool], Value]
 SMALLEST = float(np.finfo(np.float32).tiny)
 _OF_NOTHING = {
     "sum": 0.0,
+    "prod": 1.0,
     "mean": 0.0,  # ONNX leaves it open, and this is ONNX Runtime's.
     "variance": math.nan,
     "max": -math.inf,
@@ -32,7 +35,11 @@ def reduce(b: Builder, op: str, x: Value, axes: list[int], keepdim: bool = True)
     if all(x.shape[axis] for axis in axes):
         return b.apply(op, x, axes=sorted(axes), keepdim=keepdim)
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
-    return np.full(shape, _OF_NOTHING[op], np.float32)
+    value = _OF_NOTHING[op]
+    if x.dtype.kind != "f" and math.isinf(value):
+        ends = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype.str).min, np.iinfo(x.dtype.str).max)
+        value = ends[value > 0]
+    return np.full(shape, value, x.dtype)
 
 
 def scaled_norm(b: Builder, x: Value, axes: list[int], p: float) -> tuple[Value, Value, Value]:
@@ -71,17 +78,54 @@ def _reduction(
 
 
 _REDUCTIONS: dict[str, Reduction] = {
-    "ReduceL1": _plain("sum", before=lambda b, x: b.map("abs", x)),
     "ReduceL2": functools.partial(_norm, 2),
     "ReduceLogSum": _plain("sum", after=lambda b, x: b.map("log", x)),
     "ReduceLogSumExp": _plain("logsumexp"),
-    "ReduceMax": _plain("max"),
     "ReduceMean": _plain("mean"),
-    "ReduceMin": _plain("min"),
+}
+_OF_NUMBERS: dict[str, Reduction] = {
+    "ReduceL1": _plain("sum", before=lambda b, x: b.map("abs", x)),
+    "ReduceProd": _plain("prod"),
     "ReduceSum": _plain("sum"),
     "ReduceSumSquare": _plain("sum", before=lambda b, x: b.map("mul", x, x)),
 }
+_OF_ANY = {"ReduceMax": _plain("max"), "ReduceMin": _plain("min")}
 each(_reduction, _REDUCTIONS, known=["axes"])
+each(_reduction, _OF_NUMBERS, known=["axes"], types=kinds.NUMBERS)
+each(_reduction, _OF_ANY, known=["axes"], types=kinds.ANY)
+
+
+def _place_of(
+    op: str, b: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Value:
+    axes = [views.resolve(axis, x.ndim)]
+    if not select_last_index:
+        return b.apply(op, x, axes=axes, keepdim=bool(keepdims))
+    from_the_end = b.apply(op, b.apply("flip", x, axes=axes), axes=axes, keepdim=bool(keepdims))
+    return b.map("sub", views.size_as_data(b, x.shape[axis] - 1), from_the_end)
+
+
+each(_place_of, {"ArgMax": "argmax", "ArgMin": "argmin"}, types=kinds.ANY, gives=[kinds.INT64])
+
+
+def _running(
+    op: str, b: Builder, x: Value, axis: Any, *, exclusive: int = 0, reverse: int = 0
+) -> Value:
+    if np.size(axis) != 1:
+        raise Error(f"it takes one axis, not {views.ints(axis)}")
+    axis = views.resolve(views.ints(axis)[0], x.ndim)
+    if 0 in x.shape:
+        return x
+    x = b.apply("flip", x, axes=[axis]) if reverse else x
+    y: Value = b.apply(op, x, axes=[axis])
+    if exclusive:
+        before = [1, *[0] * (x.ndim - axis - 1)]
+        y = views.pad(b, y, before, [0] * len(before), fill=int(op == "cumprod"))
+        y = views.select(b, y, {axis: Span(0, x.shape[axis])})
+    return b.apply("flip", y, axes=[axis]) if reverse else y
+
+
+each(_running, {"CumSum": "cumsum", "CumProd": "cumprod"}, known=["axis"], types=kinds.NUMBERS)
 
 
 def _global_pool(op: str, b: Builder, x: Value) -> Value:
@@ -104,3 +148,16 @@ def _softmax(op: str, b: Builder, x: Value, *, axis: int | None = None) -> Value
 
 
 each(_softmax, {"Softmax": "softmax", "LogSoftmax": "log_softmax"})
+
+
+@rule("Hardmax")
+def hardmax(b: Builder, x: Value, *, axis: int | None = None) -> Value:
+    if 0 in x.shape:
+        return x
+    is_early, rows = b.opset < 13, x
+    axis = views.resolve((1 if is_early else -1) if axis is None else axis, x.ndim)
+    if is_early:
+        rows = b.reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])])
+    places = views.positions(b, rows.shape[axis], rows.ndim - axis - 1)
+    is_first = b.map("equal", b.apply("argmax", rows, axes=[axis], keepdim=True), places)
+    return b.reshape(b.cast(is_first, x.dtype), x.shape)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailfuse._core import Error
+from tailfuse._core import Error, alike
 from tailfuse.frontend import recipes
 from tailfuse.frontend.sizes import is_open
 from tailfuse.onnx import sampling, views
@@ -19,6 +19,7 @@ _MOST_EXACT = 1 << 22  # Below this, float32 tells positions apart to a quarter.
 # With these, an axis that grows by a whole factor is sampled alike around each of its elements.
 _SHORT = 5  # The taps of its middle element stay inside it.
 _PERIODIC = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
+_OF_PYTORCH = ("align_corners", "half_pixel", "pytorch_half_pixel")
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -94,6 +95,8 @@ class _Filter(NamedTuple):
 def _scaled(extent: int, scale: float) -> int:
     if is_open(extent) and scale.is_integer() and (scale == 1 or extent * int(scale) < _MOST_EXACT):
         return extent * int(scale)
+    if is_open(extent) and math.frexp(scale)[0] == 0.5 and scale < 1 and extent < _MOST_EXACT:
+        return extent // int(1 / scale)
     return int(np.float32(extent * scale))
 
 
@@ -101,23 +104,50 @@ def _ratio(extent: int, outputs: int) -> float:
     return (recipes.repeats(extent, outputs) or outputs / extent) if extent else math.nan
 
 
-def _axes(x: Value, chosen: list[int], scales: Any, sizes: Any, policy: str) -> dict[int, _Axis]:
-    extents = [x.shape[axis] for axis in chosen]
+def _wanted(extents: list[int], scales: Any, sizes: Any) -> tuple[list[int], list[float]]:
+    """The outputs, and the scales if they were given."""
     outputs, scales = views.ints(sizes), [] if scales is None else np.ravel(scales).tolist()
-    if sorted((len(outputs), len(scales))) != [0, len(chosen)]:
-        raise Error(f"it needs either scales or sizes, with {len(chosen)} entries")
+    if sorted((len(outputs), len(scales))) != [0, len(extents)]:
+        raise Error(f"it needs either scales or sizes, with {len(extents)} entries")
     if any(n < 0 for n in outputs) or not all(0 < each < math.inf for each in scales):
         raise Error(f"its scales must be positive and its sizes not negative: {outputs or scales}")
-    if scales:  # In float32, where 10 * 0.7 is 7.
-        outputs = list(map(_scaled, extents, scales))
-    else:
+    return outputs or list(map(_scaled, extents, scales)), scales  # In float32, 10 * 0.7 is 7.
+
+
+def _axes(extents: list[int], outputs: list[int], scales: list[float], policy: str) -> list[_Axis]:
+    if not scales:
         require_one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
         scales = list(map(_ratio, extents, outputs))
         if policy != "stretch":
             ratios = [scale for scale in scales if not math.isnan(scale)] or [1]
-            scales = [(min if policy == "not_larger" else max)(ratios)] * len(chosen)
+            scales = [(min if policy == "not_larger" else max)(ratios)] * len(extents)
             outputs = [int(scales[0] * n + 0.5) for n in extents]
-    return dict(zip(chosen, map(_Axis, extents, outputs, scales), strict=True))
+    return list(map(_Axis, extents, outputs, scales))
+
+
+def _as_pytorch(
+    b: Builder, x: Value, outputs: dict[int, int], scales: dict[int, float], op: str, where: str
+) -> Value | None:
+    """By the engine's own interpolation, if that samples alike. Any extent may then be open."""
+    shape = [outputs.get(axis, extent) for axis, extent in enumerate(x.shape)]
+    factors = [scales.get(axis, 1.0) for axis in range(x.ndim)]
+    if not 3 <= x.ndim <= 5 or b.on_gpu or where not in _OF_PYTORCH or factors[:2] != [1, 1]:
+        return None
+    if tuple(shape[:2]) != x.shape[:2] or any(n <= 0 for n in (*shape, *x.shape)):
+        return None
+    if where == "pytorch_half_pixel" and 1 in shape[2:]:
+        return None
+    pairs = zip(factors, shape, x.shape, strict=True)
+    if any(factor != 1 and new == old for factor, new, old in pairs):  # PyTorch would copy it.
+        return None
+    first = next(
+        (i for i in range(2, x.ndim) if not alike(shape[i : i + 1], x.shape[i : i + 1])), 0
+    )
+    if not first:
+        return x
+    corners = where == "align_corners"
+    scale = factors[first:] if scales and not corners else []
+    return b.apply(op, x, shape=shape[first:], align_corners=corners, scale=scale)
 
 
 def _nearest(b: Builder, x: Value, sources: dict[int, Array], factors: dict[int, int]) -> Value:
@@ -157,7 +187,16 @@ def resize(
     if early:  # The scales were the second input.
         scales, transformation = roi, "asymmetric"
     chosen = views.resolve_all(views.ints(axes) or None, x.ndim)
-    resized = _axes(x, chosen, scales, sizes, keep_aspect_ratio_policy)
+    extents, policy = [x.shape[axis] for axis in chosen], keep_aspect_ratio_policy
+    outputs, scales = _wanted(extents, scales, sizes)
+    is_usual = mode == "linear" or (
+        mode == "cubic" and cubic_coeff_a == -0.75 and not exclude_outside
+    )
+    if is_usual and not antialias and policy == "stretch":
+        by_axis = dict(zip(chosen, outputs, strict=True)), dict(zip(chosen, scales, strict=False))
+        if (y := _as_pytorch(b, x, *by_axis, f"upsample_{mode}", transformation)) is not None:
+            return y
+    resized = dict(zip(chosen, _axes(extents, outputs, scales, policy), strict=True))
     shape = [resized[i].outputs if i in resized else n for i, n in enumerate(x.shape)]
     if 0 in shape:
         return np.empty(shape, x.dtype)

@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tailfuse._core import Error
+from tailfuse.onnx import kinds
 from tailfuse.onnx.builder import Builder
-from tailfuse.onnx.model import Node
+from tailfuse.onnx.kinds import DType, Kind
+from tailfuse.onnx.model import Node, Unsupported
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,10 +24,14 @@ _signature_of = functools.cache(inspect.signature)
 class Rule(NamedTuple):
     function: Callable[..., Any]  # Returns a value, or a list of them.
     known: Sequence[str] = ()  # The parameters whose values it reads.
-    sizes: Sequence[str] = ()  # Those of them that may be `Extents`.
+    sizes: Sequence[str] = ()  # Those that may be `Extents`. For any other, sizes become data.
     folds: bool = False  # Given known inputs, of any type, it returns known outputs itself.
     outputs: int | None = 1  # None for any number.
     limit: Callable[[Node], str | None] = lambda _: None  # What of a node it does not support.
+    types: frozenset[DType] = kinds.FLOATS  # That the engine computes it in.
+    typed_by: int = 0  # The input that has that type.
+    # The types of the outputs. None, or no entry, stands for the type of that input.
+    gives: Sequence[DType | None] | Callable[[Node], Sequence[DType | None]] = ()
 
     @property
     def _signature(self) -> inspect.Signature:
@@ -33,8 +39,18 @@ class Rule(NamedTuple):
 
     def apply(self, builder: Builder, node: Node, inputs: Sequence[Any]) -> list[Any]:
         builder.node = node
+        x = inputs[self.typed_by] if self.typed_by < len(inputs) else None
+        if x is not None and x.dtype not in self.types and not self.folds:
+            raise Unsupported(f"the engine does not compute it in {x.dtype}")
+        if fault := self.limit(node):
+            raise Unsupported(f"the engine does not compute it {fault}")
         results = self.function(builder, *inputs, **node.attributes)
         return results if isinstance(results, list) else [results]
+
+    def result_kinds(self, node: Node, given: Sequence[Kind | None]) -> list[Kind | None]:
+        usual = given[self.typed_by] if self.typed_by < len(given) else None
+        own = self.gives(node) if callable(self.gives) else self.gives
+        return [usual if x is None else x for x in (*own, *[None] * (len(node.outputs) - len(own)))]
 
     def parts(self, node: Node) -> list[str]:
         """The parameters that the node's first inputs go to."""
@@ -52,7 +68,7 @@ class Rule(NamedTuple):
             self._signature.bind(None, *node.inputs, **node.attributes)
         except TypeError as error:
             return f"with {len(node.inputs)} inputs ({error})"
-        return self.limit(node)
+        return None
 
 
 RULES: dict[str, Rule] = {}

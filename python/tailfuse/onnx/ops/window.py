@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tailfuse._core import Error
 from tailfuse.frontend.sizes import is_open
+from tailfuse.onnx.model import Unsupported
 from tailfuse.onnx.ops.table import require_one_of
 
 Ints = Sequence[int] | None
@@ -68,7 +69,9 @@ def spatial_axes(
 ) -> list[Axis]:
     """With the padding that `auto_pad` means for a sliding window."""
     rank = len(kernel)
-    if not 1 <= rank <= 3 or len(shape) != rank + 2:
+    if rank > 3 and len(shape) == rank + 2:
+        raise Unsupported(f"its kernel has {rank} axes, and the engine takes 3")
+    if not rank or len(shape) != rank + 2:
         raise Error(
             f"a kernel of shape {list(kernel)} does not suit an input of shape {list(shape)}"
         )
