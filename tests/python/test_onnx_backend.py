@@ -19,6 +19,7 @@ from tailfuse.onnx.ops import FOLDS, RULES
 MODULES = {
     "And": "and_",
     "BatchNormalization": "batch_normalization",
+    "CausalConvWithState": "causal_conv_with_state",
     "CenterCropPad": "center_crop_pad",
     "GreaterOrEqual": "greater_or_equal",
     "InstanceNormalization": "instance_normalization",
@@ -33,7 +34,7 @@ MODULES = {
 # Their cases all have a type that the engine lacks.
 WITHOUT_CASES = {"Cast", "CastLike", "Einsum"}
 # A sample of the ops that have no rule, but can be computed from constants.
-OTHERS = {"DequantizeLinear", "Det", "NonZero", "TopK"}
+OTHERS = {"Det", "NonZero", "TopK"}
 # The cases that the limits in docs/onnx.md rule out.
 REFUSED = re.compile(
     r"test_(training_dropout(_default)?(_mask)?$|maxpool_with_argmax|pow_types_int\d+_float"

@@ -135,6 +135,10 @@ SIZES_AS_DATA = {  # n is the length as a scalar, and s as a list.
     "a diagonal": "t = Concat<axis=0>(s, s) a = Expand(x, t) k = Div(n, two) y = Trilu(a, k)",
     "a size spread out": "a = Expand(n, s) y = Cast<to=1>(a)",
     "one hot": "i = ArgMax<select_last_index=1>(x) y = OneHot(i, n, pair)",
+    "a padded table": "k = Sub(s, ones) y = Pad(table, k)",
+    "a nearest resize": "m = Add(s, two) "
+    'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", "", m)',
+    "a third": 'a = Reshape(x, line) y = Resize<mode="linear">(a, "", third)',
     "a resize": "a = Reshape(x, line) m = Add(s, two) t = Concat<axis=0>(ones, m) "
     'y = Resize<mode="linear">(a, "", "", t)',
 }
@@ -145,9 +149,10 @@ def test_one_translation_serves_a_size_that_is_used_as_a_number(lines, onnx_tran
     constants = {"zero": 0, "one": 1, "two": 2, "back": -1, "start": [0], "ones": [1, 1]}
     constants |= {"naught": np.float32(0), "unit": np.float32(1), "pair": np.float32([2, 5])}
     constants |= {"positions": np.arange(50)[::-1], "table": random(50), "line": [1, 1, -1]}
+    constants["third"] = np.float32([1, 1, 1 / 3])
     text = f"(float[length] x) => (float[] y) {{ s = Shape(x) n = Squeeze(s) {lines} }}"
     program = tailfuse.load(path := save("net.onnx", text, **constants))
-    for x in map(random, (7, 4, 31)):
+    for x in map(random, (7, 6, 31)):
         assert_same(program(x), all_in_onnxruntime(path, x))
     assert len(onnx_translations) == 1
 

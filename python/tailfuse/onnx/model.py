@@ -64,6 +64,7 @@ class Body:
     constants: Mapping[str, Array]
     outputs: Sequence[str]
     inputs: Sequence["Input"] = ()  # Of a loop's body.
+    output_kinds: Sequence[np.dtype[Any] | str | None] = ()  # As a branch declares them.
 
     def reads(self) -> Iterator[str]:
         return chain(self.outputs, chain.from_iterable(map(Node.reads, self.nodes)))

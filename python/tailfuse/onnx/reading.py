@@ -9,7 +9,7 @@ from typing import BinaryIO
 from tailfuse import _extras, _foreign, _paths
 from tailfuse._core import Error
 from tailfuse._locks import importing
-from tailfuse.onnx import kinds, onnx_package, outline, proto, scopes, simplify, support, tensors
+from tailfuse.onnx import onnx_package, outline, proto, scopes, simplify, support, tensors
 from tailfuse.onnx.model import Model
 
 _LARGEST_FILE = (2 << 30) - 1  # Protobuf's limit.
@@ -72,7 +72,7 @@ def _unfolded(store: tensors.Store, source: str) -> Model:
         simplify.pruned(body),
         output_dims=[scopes.port(each).dims for each in graph.output],
         outline=data,
-        output_kinds=[kinds.of(each.type) for each in graph.output],
+        output_kinds=body.output_kinds,
         domains=list(domains.items()),
     )
 

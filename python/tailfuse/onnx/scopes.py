@@ -146,7 +146,10 @@ class _Reader:
         nodes = list(self._nodes(graph.node, scope))
         passed = [x for x in graph.input if names[x.name] not in scope.constants]
         inputs = [replace(port(x), name=names[x.name]) if scope.depth else port(x) for x in passed]
-        return Body(nodes, scope.constants, [scope.output(x.name) for x in graph.output], inputs)
+        outputs = [scope.output(each.name) for each in graph.output]
+        return Body(
+            nodes, scope.constants, outputs, inputs, [kinds.of(x.type) for x in graph.output]
+        )
 
     def _define(self, name: str, scope: _Scope) -> str:
         """The main graph's values keep their names."""

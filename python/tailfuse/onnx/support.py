@@ -15,6 +15,7 @@ from tailfuse.onnx.model import Body, Model, Node
 from tailfuse.onnx.ops import FOLDS, RULES
 from tailfuse.onnx.ops.table import Rule
 
+_OF_SIZES = ("ConstantOfShape", "Range")  # Their rules say what must be known.
 REMEDY = (
     '; ONNX Runtime can run what the engine lacks, with the option fallback="onnxruntime", '
     "or with --fallback onnxruntime for run, explain and profile"
@@ -88,9 +89,8 @@ class Verdict:
     def _faults(self, node: Node) -> Iterator[str]:
         """It also notes the types of the node's outputs, and which of them are known."""
         folds = self.known.issuperset(filter(None, settings.read_for_values(node)))
-        rule = (FOLDS if node.op in FOLDS and (folds or node.op not in RULES) else RULES).get(
-            node.op
-        )
+        rule = FOLDS.get(node.op) if folds or node.op in _OF_SIZES else None
+        rule = rule or RULES.get(node.op)
         if (fault := self._fault(node, rule, folds)) is not None:
             yield f"{node.op} {fault}".strip()
         elif node.op != "If" and folds:

@@ -1,5 +1,6 @@
 """Rearranging a value, whether it is known or the engine computes it."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
@@ -161,7 +162,7 @@ def pad(
     x = select(b, x, dict(enumerate(kept)))
     if all(alike(pair, [0, 0]) for pair in widths):
         return x
-    if not isinstance(x, Tensor) or 0 in x.shape:
+    if not _is_for_engine(x, itertools.chain(*widths)) or 0 in x.shape:
         widths = [(int(lo), int(hi)) for lo, hi in widths]
         require_modest([n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)])
         array = np.empty(x.shape, x.dtype) if isinstance(x, Tensor) else x

@@ -91,14 +91,20 @@ class Encoded:
         return next(name for i in self._count if (name := f"result{i}") not in self._taken)
 
     def _branch(self, body: Body) -> bytes:
-        """Its outputs must be its own nodes', and not values from outside."""
-        ends = [Node("Identity", "", [name], [self._fresh_name()], {}) for name in body.outputs]
+        """Each output must come from a node of its own, and not from outside."""
+        nodes, outputs = list(body.nodes), []
+        unused = {name for node in nodes for name in node.outputs}
+        for name, kind in itertools.zip_longest(body.outputs, body.output_kinds):
+            if name not in unused:
+                nodes.append(Node("Identity", "", [name], [name := self._fresh_name()], {}))
+            unused.discard(name)
+            outputs.append(_port(Input.of(name, scopes.UNTYPED if kind is None else kind)))
         return encode(
             proto.Graph,
             name="branch",
-            node=list(map(self._node, (*body.nodes, *ends))),
+            node=list(map(self._node, nodes)),
             input=list(map(_port, body.inputs)),
-            output=[encode(proto.ValueInfo, name=end.outputs[0]) for end in ends],
+            output=outputs,
         )
 
     def _attributes(self, node: Node) -> Iterator[bytes]:

@@ -12,7 +12,16 @@ from tailfuse.onnx import kinds
 from tailfuse.onnx.model import Model, Node
 from tailfuse.onnx.support import Verdict
 
-_CONTRACTIONS = ("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "LSTM", "MatMul")
+_CONTRACTIONS = (
+    "Attention",
+    "CausalConvWithState",
+    "Conv",
+    "ConvTranspose",
+    "Einsum",
+    "Gemm",
+    "LSTM",
+    "MatMul",
+)
 _VIEWS = ("Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 
 Levels = dict[str, int]  # Of the values that a node or the caller gives.

@@ -1,6 +1,8 @@
 """Sessions of ONNX Runtime."""
 
+import contextlib
 import ctypes
+import functools
 import os
 import weakref
 from collections.abc import Mapping, Sequence
@@ -29,13 +31,28 @@ def _library() -> Any:
     return onnxruntime
 
 
-def _opened(model: Model, threads: int, *, will_run: bool = True) -> tuple[Any, list[Any]]:
+@functools.cache
+def _share_an_arena() -> None:
+    """It serves only the sessions that ask for it. The user may have made one already."""
+    library = _library()
+    kind, memory = library.OrtAllocatorType.ORT_ARENA_ALLOCATOR, library.OrtMemType.DEFAULT
+    with contextlib.suppress(Exception):
+        place = library.OrtMemoryInfo("Cpu", kind, 0, memory)
+        library.create_and_register_allocator(place, library.OrtArenaCfg({}))
+
+
+def _opened(
+    model: Model, threads: int, *, will_run: bool = True, is_alone: bool = True
+) -> tuple[Any, list[Any]]:
     """A session, and the weights that must live as long."""
     library, encoded = _library(), Encoded(model)
     options = library.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, _ONLY_FATAL
     # Or its threads would spin on, while the engine's need the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not is_alone:  # Or each part of a model would keep the memory of its largest call.
+        _share_an_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
     if not will_run:
         options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
@@ -54,10 +71,13 @@ def _opened(model: Model, threads: int, *, will_run: bool = True) -> tuple[Any, 
 
 
 class Session:
-    def __init__(self, model: Model, threads: int) -> None:
+    def __init__(self, model: Model, threads: int, *, is_alone: bool) -> None:
         self._model = model
         self._inputs, self._outputs = model.input_names, model.output_names
-        self._held: tuple[Any, list[Any]] | None = _opened(model, threads)
+        # ONNX Runtime returns the bytes of a float8 type as uint8.
+        ports = enumerate(model.output_ports)
+        self._narrow = {i: x.dtype for i, x in ports if x.dtype.name.startswith("float8")}
+        self._held: tuple[Any, list[Any]] | None = _opened(model, threads, is_alone=is_alone)
         _sessions.add(self)
 
     def abandon(self) -> None:
@@ -69,11 +89,16 @@ class Session:
     def run(self, given: Sequence[Any]) -> list[Any]:
         self._held = held = self._held or _opened(self._model, threads=1)
         try:
-            return list(held[0].run(self._outputs, dict(zip(self._inputs, given, strict=True))))
+            results: list[Any] = held[0].run(
+                self._outputs, dict(zip(self._inputs, given, strict=True))
+            )
         except MemoryError:
             raise
         except Exception as error:
             raise Error(f"in ONNX Runtime: {error}") from error
+        for i, dtype in self._narrow.items():
+            results[i] = results[i].view(dtype)
+        return results
 
 
 def _abandon_all() -> None:

@@ -50,14 +50,14 @@ class _Region:
 
 
 class _Remainder:
-    def __init__(self, part: Part, number: int, threads: int) -> None:
+    def __init__(self, part: Part, number: int, threads: int, *, is_alone: bool) -> None:
         self._source = part.model.source
         self._ops = Counter(node.op for node in part.model.body.walk())
         self._faults = support.counted(part.faults or ())
         causes = ", ".join(dict.fromkeys(fault.split()[0] for fault in self._faults))
         self._title = f"part {number}, in ONNX Runtime{f': {causes}' if causes else ''}"
         try:
-            self._session = Session(part.model, threads)
+            self._session = Session(part.model, threads, is_alone=is_alone)
         except Error as error:
             raise Error(f"{self._source}: {self._title}: {error}") from error
 
@@ -81,10 +81,11 @@ class Split:
     ) -> None:
         self._model = model
         threads = options.threads or _core.machine().threads
+        is_alone = sum(part.faults is not None for part in model.parts) == 1
         self._runners = [
             _Region(part, runner_of(part.model, options))
             if part.faults is None
-            else _Remainder(part, number, threads)
+            else _Remainder(part, number, threads, is_alone=is_alone)
             for number, part in enumerate(model.parts, 1)
         ]
         last_reader = {name: part for part in model.parts for name in part.reads}

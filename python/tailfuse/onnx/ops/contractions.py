@@ -6,7 +6,7 @@ from tailfuse._core import Error
 from tailfuse.frontend import sizes
 from tailfuse.onnx import views
 from tailfuse.onnx.builder import Builder, Value
-from tailfuse.onnx.ops.table import rule
+from tailfuse.onnx.ops.table import require_one_of, rule
 from tailfuse.onnx.ops.window import Ints, output_extents, spatial_axes
 
 
@@ -101,6 +101,28 @@ def conv_transpose(
     if grows and bias is not None:
         return b.map("add", result, b.by_channel(bias, y.ndim))
     return result
+
+
+@rule("CausalConvWithState", outputs=2)
+def causal_conv(
+    b: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> list[Value]:
+    """Depthwise. The state holds the inputs that the next call's first output will need."""
+    require_one_of("activation", activation, "none", "silu", "swish")
+    kept = (w.shape[2] - 1) * dilation
+    if past is not None and past.shape[2] != kept:
+        raise Error(f"its state has shape {list(past.shape)}, but must hold {kept} steps")
+    whole = views.pad(b, x, [kept], [0]) if past is None else views.concat(b, [past, x], 2)
+    y = conv(b, whole, w, bias, dilations=[dilation], group=w.shape[0]) if x.shape[2] else x
+    state = views.select(b, whole, {2: sizes.Span(x.shape[2], kept)})
+    return [y if activation == "none" else b.map("silu", y), state]
 
 
 @rule("Gemm")

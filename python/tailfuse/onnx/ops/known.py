@@ -114,6 +114,38 @@ def clip(b: Builder, x: Array, min: Any = None, max: Any = None) -> Any:
     return (raised if max is None else np.minimum(raised, max)).astype(x.dtype)
 
 
+def _dequantised_type(node: Node) -> list[kinds.DType | None]:
+    return [kinds.dtype(number) if (number := node.attributes.get("output_dtype")) else None]
+
+
+@fold("DequantizeLinear", typed_by=1, gives=_dequantised_type)
+def dequantize(
+    b: Builder,
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Any:
+    """Many files hold their weights so, and should load without the onnx package."""
+
+    def spread(values: Array) -> Any:
+        values = values.astype(np.float64 if x.dtype == kinds.INT32 else np.float32)
+        if values.size == 1:
+            return values.reshape(())
+        along = views.resolve(axis, x.ndim)
+        if block_size:
+            return values.take(np.arange(x.shape[along]) // block_size, along)
+        return values.reshape(x.shape[along], *[1] * (x.ndim - along - 1))
+
+    shifted = x.astype(np.float32) if zero is None else x.astype(spread(zero).dtype) - spread(zero)
+    return (shifted * spread(scale)).astype(
+        kinds.dtype(output_dtype) if output_dtype else scale.dtype
+    )
+
+
 def _type_of_value(node: Node) -> list[kinds.DType]:
     for name, value in node.attributes.items():
         if isinstance(value, np.ndarray):

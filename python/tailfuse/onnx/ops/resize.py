@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailfuse._core import Error, alike
+from tailfuse._core import Error
 from tailfuse.frontend import recipes
 from tailfuse.frontend.sizes import is_open
-from tailfuse.onnx import sampling, views
+from tailfuse.onnx import sampling, upsampling, views
 from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.model import Array
 from tailfuse.onnx.ops.table import require_one_of, rule
@@ -19,7 +19,6 @@ _MOST_EXACT = 1 << 22  # Below this, float32 tells positions apart to a quarter.
 # With these, an axis that grows by a whole factor is sampled alike around each of its elements.
 _SHORT = 5  # The taps of its middle element stay inside it.
 _PERIODIC = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
-_OF_PYTORCH = ("align_corners", "half_pixel", "pytorch_half_pixel")
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -95,8 +94,10 @@ class _Filter(NamedTuple):
 def _scaled(extent: int, scale: float) -> int:
     if is_open(extent) and scale.is_integer() and (scale == 1 or extent * int(scale) < _MOST_EXACT):
         return extent * int(scale)
-    if is_open(extent) and math.frexp(scale)[0] == 0.5 and scale < 1 and extent < _MOST_EXACT:
-        return extent // int(1 / scale)
+    step = round(1 / scale)
+    is_its_inverse = step > 1 and np.float32(1 / step) == scale and step * scale >= 1
+    if is_open(extent) and is_its_inverse and extent < _MOST_EXACT:
+        return extent // step
     return int(np.float32(extent * scale))
 
 
@@ -123,31 +124,6 @@ def _axes(extents: list[int], outputs: list[int], scales: list[float], policy: s
             scales = [(min if policy == "not_larger" else max)(ratios)] * len(extents)
             outputs = [int(scales[0] * n + 0.5) for n in extents]
     return list(map(_Axis, extents, outputs, scales))
-
-
-def _as_pytorch(
-    b: Builder, x: Value, outputs: dict[int, int], scales: dict[int, float], op: str, where: str
-) -> Value | None:
-    """By the engine's own interpolation, if that samples alike. Any extent may then be open."""
-    shape = [outputs.get(axis, extent) for axis, extent in enumerate(x.shape)]
-    factors = [scales.get(axis, 1.0) for axis in range(x.ndim)]
-    if not 3 <= x.ndim <= 5 or b.on_gpu or where not in _OF_PYTORCH or factors[:2] != [1, 1]:
-        return None
-    if tuple(shape[:2]) != x.shape[:2] or any(n <= 0 for n in (*shape, *x.shape)):
-        return None
-    if where == "pytorch_half_pixel" and 1 in shape[2:]:
-        return None
-    pairs = zip(factors, shape, x.shape, strict=True)
-    if any(factor != 1 and new == old for factor, new, old in pairs):  # PyTorch would copy it.
-        return None
-    first = next(
-        (i for i in range(2, x.ndim) if not alike(shape[i : i + 1], x.shape[i : i + 1])), 0
-    )
-    if not first:
-        return x
-    corners = where == "align_corners"
-    scale = factors[first:] if scales and not corners else []
-    return b.apply(op, x, shape=shape[first:], align_corners=corners, scale=scale)
 
 
 def _nearest(b: Builder, x: Value, sources: dict[int, Array], factors: dict[int, int]) -> Value:
@@ -189,13 +165,16 @@ def resize(
     chosen = views.resolve_all(views.ints(axes) or None, x.ndim)
     extents, policy = [x.shape[axis] for axis in chosen], keep_aspect_ratio_policy
     outputs, scales = _wanted(extents, scales, sizes)
-    is_usual = mode == "linear" or (
-        mode == "cubic" and cubic_coeff_a == -0.75 and not exclude_outside
-    )
-    if is_usual and not antialias and policy == "stretch":
-        by_axis = dict(zip(chosen, outputs, strict=True)), dict(zip(chosen, scales, strict=False))
-        if (y := _as_pytorch(b, x, *by_axis, f"upsample_{mode}", transformation)) is not None:
-            return y
+    by_axis, y = dict(zip(chosen, outputs, strict=True)), None
+    is_usual = mode == "linear" or (mode, cubic_coeff_a, exclude_outside) == ("cubic", -0.75, 0)
+    is_floor = (mode, nearest_mode, transformation) == ("nearest", "floor", "asymmetric")
+    if policy == "stretch" and is_usual and not antialias:
+        given = dict(zip(chosen, scales, strict=False))
+        y = upsampling.as_pytorch(b, x, by_axis, given, f"upsample_{mode}", transformation)
+    elif policy == "stretch" and is_floor and all(map(float.is_integer, scales)):
+        y = upsampling.rounded_down(b, x, by_axis)
+    if y is not None:
+        return y
     resized = dict(zip(chosen, _axes(extents, outputs, scales, policy), strict=True))
     shape = [resized[i].outputs if i in resized else n for i, n in enumerate(x.shape)]
     if 0 in shape:
