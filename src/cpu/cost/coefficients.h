@@ -178,6 +178,7 @@ struct Coefficients {
     double wide_product = 0.72;  // or where a vector is a cell,
     double past_l2 = 0.1;        // and the part more where the packed rows are far.
     double l2_reach = 0.6;       // Factor, for that.
+    double held_reach = 0.8;     // Factor: of L2, for the rows of several passes.
     double least_rows = 4;       // Factor: the rows' time that a chunk costs at least.
     double panel = 250;          // For each panel of each pass,
     double chunk = 15;           // more for each chunk of rows,

@@ -19,9 +19,10 @@ class Paired final : public Method {
   Paired(const Schedule& plan, const Stage& stage) {
     const Contraction& layer = stage.layer();
     const Node& node = plan.graph[stage.steps[0].node];
+    const Shape& strides = plan.placements[node.operands[1]].strides;
     may_pack_by_tile = layer.taps == 1 && !layer.frozen &&
                        std::ranges::none_of(stage.steps[0].sliding, &Sliding::padding) &&
-                       plan.placements[node.operands[1]].strides[1] == 1;
+                       (strides[1] == 1 || (layer.is_linear && strides[0] == 1));
     rounds_by_tile = true;  // The tile decides which rows share a chunk, and so a verdict.
     grid[stage.lane_axis].span = 2 * Index{plan.machine.vector_width};
     packing = {plan.machine.vector_width,
@@ -62,8 +63,17 @@ class Paired final : public Method {
     const double slabs = real(ceil_div(tile.box[lane].size(), kCell));
     const double panels = real(ceil_div(tile.box[lane].size(), grid[lane].span));
     const double chunks = real(ceil_div(rows, chunk_rows(machine.accumulators)));
-    const double packed_bytes = real(rows * passes.step) * sizeof(float);
-    const double sum_bytes = passes.count > 1 ? real(rows) * slabs * kCellBytes : 0;
+    // A linear layer's panel goes through as many passes at once as the cache holds rows for.
+    const double pass_bytes = real(rows * passes.step) * sizeof(float);
+    const Index most_held =
+        layer.is_linear ? static_cast<Index>(k.held_reach *
+                                             l2 / pass_bytes)
+                        : 1;
+    const Index held =
+        ceil_div(passes.count, ceil_div(passes.count, std::max<Index>(most_held, 1)));
+    const bool holds_all = held == passes.count;
+    const double packed_bytes = real(held) * pass_bytes;
+    const double sum_bytes = !holds_all ? real(rows) * slabs * kCellBytes : 0;
     const double products = std::max(real(rows), k.least_rows * chunks) * terms * 2 *
                             per_product(machine) *
                             (1 + k.past_l2 * spilled(packed_bytes, k.l2_reach * l2));
@@ -74,7 +84,7 @@ class Paired final : public Method {
 
     const Index lane_tiles = stage.tile_counts[lane];
     const Index position_tiles = element_count(stage.tile_counts) / lane_tiles;
-    const bool shares_input = passes.count == 1 && position_tiles >= Index{4} * machine.threads;
+    const bool shares_input = holds_all && position_tiles >= Index{4} * machine.threads;
     const bool gathers = layer.taps > 1 || layer.depth % machine.vector_width != 0;
     const double packing_rows =
         real(rows) *
@@ -83,8 +93,8 @@ class Paired final : public Method {
          terms / machine.vector_width * (k.scale + (gathers ? k.gather : 0)));
     cycles +=
         (packing_rows + tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place)) /
-        (passes.count == 1 ? tiles_per_packing(stage, machine) : 1);
-    if (passes.count > 1 && !layer.in_place.empty())
+        (holds_all ? tiles_per_packing(stage, machine) : 1);
+    if (!holds_all && !layer.in_place.empty())
       cycles += input_bytes / kCellBytes * k.piece_distant *
                 spilled(tile.input_floats * sizeof(float), kSharedCacheBytes);
 
@@ -104,7 +114,7 @@ class Paired final : public Method {
             .piece_weight_lines = slabs * terms,
             .all_weight_lines = all_lines,
             .shares_input = shares_input,
-            .loops = {.packs_ahead = packs_ahead}};
+            .loops = {.packs_ahead = packs_ahead, .depth = held * passes.step}};
   }
 
   PackedWeights pack(const Stage& stage, const WeightPacker& packer, int threads) const override {

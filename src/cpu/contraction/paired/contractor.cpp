@@ -15,7 +15,8 @@ PairContractor::PairContractor(const TileLayout& layout, const Stage& stage,
     : DirectContractor(layout, stage, operands, operands.packed),
       own_(own_kernels<OwnKernels>(layout.kernels())),
       passes_(contraction_),
-      width_(layout.kernels().vector_width) {}
+      width_(layout.kernels().vector_width),
+      held_(std::clamp<Index>(contraction_.loops.depth / passes_.step, 1, passes_.count)) {}
 
 void PairContractor::fill(const Tile& tile) {
   if (!operands_.packed->is_finite) {
@@ -30,43 +31,56 @@ void PairContractor::fill(const Tile& tile) {
   const float* const input = pack_input({0, contraction_.depth});
   Box positions = tile.box;
   positions[lane] = {};
-  const bool is_packed = std::exchange(rows_box_, positions) == positions && passes_.count == 1;
+  const bool is_packed =
+      std::exchange(rows_box_, positions) == positions && passes_.count == length(held_);
+  addend_ = contraction_.finish.addend >= 0 ? layout_.in_memory(tile.box, operands_.addend).data
+                                            : nullptr;
 
   const Range channels = tile.box[lane];
   const Index end = round_up(channels.end, kCell);
-  const Tensor addend = operands_.addend;
-  const float* const first_addend =
-      contraction_.finish.addend >= 0 ? layout_.in_memory(tile.box, addend).data : nullptr;
   Index plain = 0;
-  for (Index pass = 0; pass < passes_.count; ++pass) {
-    if (pass > 0) check_interruption();
-    if (!is_packed) pack_rows(input, pass);
-    PairedProduct product{.input = rows_,
-                          .outs = outs_.data(),
-                          .split = split_,
-                          .terms = round_up(passes_[pass].size(), kTermsAtOnce),
-                          .biases = {kNoBias.data(), kNoBias.data()},
-                          .clamp = pass + 1 == passes_.count ? contraction_.finish.clamp : Clamp{},
-                          .is_distant = passes_.count > 1 || !contraction_.through.empty()};
-    const float* const addends = pass > 0 ? tile.data : first_addend;
+  for (Range some; some.end < passes_.count;) {
+    if (some.end > 0) check_interruption();
+    some = {some.end, std::min(some.end + length(held_), passes_.count)};
+    for (Index pass = some.begin; pass < some.end && !is_packed; ++pass) pack_rows(input, pass);
     for (Index first = channels.begin; first < end; first += 2 * width_) {
-      const Index at = (first - channels.begin) / kCell * tile.stride[lane] + first % kCell;
-      const bool has_second = first + width_ < end;
-      product.out = tile.data + at;
-      product.to_second = has_second ? tile.stride[lane] : 0;
-      product.addend = addends != nullptr ? addends + at : nullptr;
-      if (pass == 0)
-        product.biases = {&operands_.bias[first],
-                          &operands_.bias[has_second ? first + width_ : first]};
-      find_panels(product, first, pass);
-      const bool wraps = first + 2 * width_ >= end;
-      product.fetches =
-          fetches_for(wraps ? channels.begin : first + 2 * width_, pass + (wraps ? 1 : 0));
-      own_.multiply(product);
-      plain += product.pairs != nullptr ? failed_chunks_ : split_.chunks;
+      const Index next = first + 2 * width_;
+      for (Index pass = some.begin; pass < some.end; ++pass) {
+        plain += multiply(tile, first, pass,
+                          pass + 1 < some.end        ? fetches_for(first, pass + 1)
+                          : next < end               ? fetches_for(next, some.begin)
+                          : some.end < passes_.count ? fetches_for(channels.begin, some.end)
+                                                     : fetches_for(next, 0));
+      }
     }
   }
   if (plain > 0) operands_.screened_out += plain;
+}
+
+Index PairContractor::multiply(const Tile& tile, Index first, Index pass, const Fetches& fetches) {
+  const int lane = layout_.lane_axis();
+  const Range channels = tile.box[lane];
+  const PassRows& own = held_[pass % length(held_)];
+  const Index at = (first - channels.begin) / kCell * tile.stride[lane] + first % kCell;
+  const bool has_second = first + width_ < round_up(channels.end, kCell);
+  const float* const addends = pass > 0 ? tile.data : addend_;
+  PairedProduct product{.input = own.rows,
+                        .outs = outs_.data(),
+                        .split = split_,
+                        .has_outliers = own.has_outliers.data(),
+                        .terms = round_up(passes_[pass].size(), kTermsAtOnce),
+                        .biases = {kNoBias.data(), kNoBias.data()},
+                        .out = tile.data + at,
+                        .to_second = has_second ? tile.stride[lane] : 0,
+                        .addend = addends != nullptr ? addends + at : nullptr,
+                        .clamp = pass + 1 == passes_.count ? contraction_.finish.clamp : Clamp{},
+                        .fetches = fetches,
+                        .is_distant = passes_.count > 1 || !contraction_.through.empty()};
+  if (pass == 0)
+    product.biases = {&operands_.bias[first], &operands_.bias[has_second ? first + width_ : first]};
+  if (find_panels(product, first, pass)) product.pairs = own.pairs.data();
+  own_.multiply(product);
+  return product.pairs != nullptr ? own.failed_chunks : split_.chunks;
 }
 
 void PairContractor::restart() {
@@ -97,16 +111,26 @@ void PairContractor::place_rows() {
 void PairContractor::take_room() {
   const Index each = round_up(length(outs_), kCell) + kCell;
   const Index most = chunk_rows(layout_.kernels().accumulators);
-  float* const floats = row_floats_.reserve(4 * each + split_.chunks * most * passes_.step);
-  rows_ = {.values = floats + 4 * each,
-           .starts = starts_.data(),
-           .scales = floats,
-           .failures = floats + each,
-           .corrections = {floats + 2 * each, floats + 3 * each}};
+  const Index per_pass = 4 * each + split_.chunks * most * passes_.step;
+  float* floats = row_floats_.reserve(length(held_) * per_pass);
+  // Finding them takes as long as a row's products with a few dozen columns.
+  constexpr Index kColumnsWorthOutliers = 192;
+  const bool has_outliers = stage_.tile[layout_.lane_axis()] >= kColumnsWorthOutliers;
+  for (PassRows& own : held_) {
+    own.outliers.resize(has_outliers ? outs_.size() : 0);
+    own.rows = {.values = floats + 4 * each,
+                .starts = starts_.data(),
+                .scales = floats,
+                .failures = floats + each,
+                .corrections = {floats + 2 * each, floats + 3 * each},
+                .outliers = has_outliers ? own.outliers.data() : nullptr};
+    floats += per_pass;
+  }
 }
 
 void PairContractor::pack_rows(const float* input, Index pass) {
   const Range terms = passes_[pass];
+  auto& [rows, outliers, has_outliers, pairs, failed_chunks] = held_[pass % length(held_)];
   Index first = 0;
   for (const Phase& phase : phases_.all()) {
     runs_.clear();
@@ -117,24 +141,26 @@ void PairContractor::pack_rows(const float* input, Index pass) {
       if (!own.empty())
         runs_.push_back({run.input + own.begin - start, own.begin - terms.begin, own.size()});
     }
-    own_.pack_rows(rows_, {.input = input,
-                           .rows = phase.rows.data(),
-                           .first = first,
-                           .count = length(phase.rows),
-                           .runs = runs_.data(),
-                           .run_count = length(runs_),
-                           .terms = terms.size(),
-                           .factors = packed_ + passes_.input_factors(pass)});
+    own_.pack_rows(rows, {.input = input,
+                          .rows = phase.rows.data(),
+                          .first = first,
+                          .count = length(phase.rows),
+                          .runs = runs_.data(),
+                          .run_count = length(runs_),
+                          .terms = terms.size(),
+                          .factors = packed_ + passes_.input_factors(pass)});
     first += length(phase.rows);
   }
-  pairs_.assign(split_.chunks, 1);
-  failed_chunks_ = 0;
-  const float* failures = rows_.failures;
-  for (Index chunk = 0; chunk < split_.chunks; ++chunk) {
-    const float* const end = failures + split_.rows - (chunk < split_.longer ? 0 : 1);
-    if (std::reduce(std::exchange(failures, end), end) == 0) continue;
-    pairs_[chunk] = 0;
-    ++failed_chunks_;
+  pairs.assign(split_.chunks, 1);
+  failed_chunks = 0;
+  has_outliers.assign(split_.chunks, 0);
+  for (Index chunk = 0, end = 0; chunk < split_.chunks; ++chunk) {
+    const Index begin = std::exchange(end, end + split_.rows - (chunk < split_.longer ? 0 : 1));
+    for (Index row = begin; row < end && rows.outliers != nullptr; ++row)
+      has_outliers[chunk] |= outliers[row].values[0] != 0 ? 1 : 0;
+    if (std::reduce(rows.failures + begin, rows.failures + end) == 0) continue;
+    pairs[chunk] = 0;
+    ++failed_chunks;
   }
 }
 
@@ -143,7 +169,7 @@ Range PairContractor::slabs_of(Index first) const {
 }
 
 // A vector past the last slab is not wanted, and repeats the one before.
-void PairContractor::find_panels(PairedProduct& product, Index first, Index pass) {
+bool PairContractor::find_panels(PairedProduct& product, Index first, Index pass) {
   const Range slabs = slabs_of(first);
   const Index floats = passes_.panel_floats();
   const bool is_ahead = contraction_.loops.packs_ahead;
@@ -156,15 +182,23 @@ void PairContractor::find_panels(PairedProduct& product, Index first, Index pass
   }
   const float* const last = panels + (slabs.size() - 1) * (is_ahead ? passes_.count : 1) * floats;
   product.heads = {panels + first % kCell, last + (first + width_) % kCell};
-  product.pairs = passes_screen(panels) && passes_screen(last) ? pairs_.data() : nullptr;
+  return passes_screen(panels) && passes_screen(last);
 }
 
 Fetches PairContractor::fetches_for(Index first, Index pass) const {
   const Range slabs = slabs_of(first);
-  if (pass == passes_.count) return {.first = rows_.values};
+  if (slabs.empty()) return {.first = held_[0].rows.values};
   if (!contraction_.loops.packs_ahead) {
     const Tensor weights = operands_.packer.weights();
     const Index pitch = weights.strides->front();
+    if (const Index per_term = (*weights.strides)[1]; per_term != 1) {
+      return {.first = weights.data + slabs.begin * kCell + passes_[pass].begin * per_term,
+              .second = kCell,
+              .per_cell = per_term,
+              .per_chunk = passes_.step / kCell * per_term,
+              .chunks = kCell,
+              .floats = kCell};
+    }
     const Index rows =
         std::min(slabs.end * kCell, contraction_.group_channels) - slabs.begin * kCell;
     return {.first = weights.data + slabs.begin * kCell * pitch + passes_[pass].begin,

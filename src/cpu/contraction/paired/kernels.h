@@ -5,7 +5,7 @@
 
 namespace tailfuse::cpu::paired {
 
-inline constexpr int kMostTermsInPass = 256;
+inline constexpr int kMostTermsInPass = 384;
 inline constexpr int kTermsAtOnce = 4;  // Both operands are padded with zeros to a multiple.
 
 // The rows that the micro-kernel takes at once, with two vectors of sums for each.
@@ -33,6 +33,16 @@ struct PanelHead {
 };
 inline constexpr int kHeadFloats = sizeof(PanelHead) / sizeof(float);
 
+// Transformers have a few channels far larger than the rest. So a row that fails the screen may
+// leave out its largest terms, which are then multiplied plainly.
+inline constexpr int kMostOutliers = 2;
+
+struct Outliers {
+  std::array<float, kMostOutliers> values{};  // Scaled as the row is.
+  // Where their weights lie in a panel. At 0 lie its scales, which unlike weights are finite.
+  std::array<std::int32_t, kMostOutliers> places{};
+};
+
 // Rows of input over one pass: [chunk][cell of terms][row of the chunk][16]. The other arrays have
 // an entry for each row, and a cell to spare.
 struct PackedRows {
@@ -41,6 +51,7 @@ struct PackedRows {
   float* scales = nullptr;
   float* failures = nullptr;            // 1 for a row that fails the screen, and otherwise 0.
   std::array<float*, 2> corrections{};  // For each vector of sums.
+  Outliers* outliers = nullptr;         // Null if they stay in their rows.
 };
 
 // Terms that follow each other in the input.
@@ -69,6 +80,7 @@ struct Fetches {
   std::int64_t per_cell = 0;
   std::int64_t per_chunk = 0;
   std::int64_t chunks = 0;
+  std::int64_t floats = per_cell;  // Of each stretch.
 };
 
 // As a Product, for two vectors of output channels and one pass.
@@ -76,7 +88,8 @@ struct PairedProduct {
   PackedRows input{};
   const std::int64_t* outs = nullptr;  // Where each row starts in `out`.
   RowSplit split{};
-  const std::uint8_t* pairs = nullptr;  // For each chunk, whether it may. Null if none may.
+  const std::uint8_t* pairs = nullptr;         // For each chunk, whether it may. Null if none may.
+  const std::uint8_t* has_outliers = nullptr;  // For each chunk.
   std::int64_t terms = 0;
   std::array<const float*, 2> heads{};  // At each vector's first lane.
   std::array<const float*, 2> biases{};

@@ -137,12 +137,13 @@ TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, I
   const float* const cells_end = weights[0] + (product.terms & -kCell) * kCell;
   const Index second = product.fetches.second;
   const Index per_cell = product.fetches.per_cell;
+  const Index floats = product.fetches.floats;
   for (; weights[0] != cells_end; ahead += per_cell) {
     Index line = 0;
     do {
       __builtin_prefetch(ahead + line, 0, 2);
       __builtin_prefetch(ahead + line + second, 0, 2);
-    } while (__builtin_expect((line += kCell) < per_cell, 0));
+    } while (__builtin_expect((line += kCell) < floats, 0));
     if constexpr (kPairs) {
       multiply(Constant<0>{}, Constant<kCell>{});
       advance(kCell, Index{kChunkRows} * kCell);
@@ -160,6 +161,19 @@ TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, I
     });
   } else {
     while (weights[0] != end) multiply_few();
+  }
+}
+
+template <int kRows>
+TAILFUSE_INLINE void add_outliers(PairedSums& sums, const PairedProduct& product, Index first) {
+  const Outliers* const rows = product.input.outliers + first;
+  for (int i = 0; i < kMostOutliers; ++i) {
+    unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
+      const Vec value = broadcast(&rows[r].values[i]);
+      const Index at = rows[r].places[i];
+      accumulate<true>(sums[r][0], value, Vec::load(product.heads[0] + at));
+      accumulate<true>(sums[r][1], value, Vec::load(product.heads[1] + at));
+    });
   }
 }
 
@@ -200,6 +214,8 @@ TAILFUSE_INLINE void multiply_paired_chunk(const PairedProduct& product, Index c
       sums, product, first,
       fetches.first + (chunk < fetches.chunks ? chunk : 0) * fetches.per_chunk);
   asm volatile("" : "+r"(outs)::"memory");  // Or it works out every address beforehand.
+  if (__builtin_expect(product.has_outliers[chunk] != 0, 0))
+    add_outliers<kRows>(sums, product, first);
   unscale<kRows, kPairs>(sums, product, first);
   // The second vector comes first, so that the first overwrites it where it is left out.
   const auto each_sum = [&](auto body) __attribute__((always_inline)) {

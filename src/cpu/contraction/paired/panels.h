@@ -11,7 +11,7 @@ namespace tailfuse::cpu::paired {
 struct Passes {
   explicit Passes(const Contraction& layer)
       : terms(layer.taps * layer.depth),
-        count(ceil_div(terms, kMostTermsInPass)),
+        count(ceil_div(terms, layer.is_linear ? kMostTermsInPass : kPassDepth)),
         step(round_up(ceil_div(terms, count), kCell)) {}
 
   Range operator[](Index pass) const { return {pass * step, std::min((pass + 1) * step, terms)}; }

@@ -111,6 +111,60 @@ TAILFUSE_INLINE Moments measure_row(const float* row, const float* factors, Inde
           sums[0].products + sums[1].products, sums[0].product_squares + sums[1].product_squares};
 }
 
+// A lane for each row.
+struct Verdicts {
+  Vec squares;
+  Vec corrections[2];
+  Mask passes;
+};
+
+TAILFUSE_INLINE Verdicts screen_rows(const Moments (&each)[kWidth], const Mask (&paired)[2],
+                                     Index terms) {
+  const auto total = [&](auto part) __attribute__((always_inline)) {
+    return lane_totals<kWidth>([&](int r) __attribute__((always_inline)) { return part(each[r]); },
+                               0);
+  };
+  const Vec squares = total([](const Moments& m) { return m.squares; });
+  const Vec corrections[2] = {
+      total([&](const Moments& m) { return select(paired[0], m.products, 0.0f); }) * -0.5f,
+      total([&](const Moments& m) { return select(paired[1], m.products, 0.0f); }) * -0.5f};
+  const Vec largest =
+      larger(larger(corrections[0] * corrections[0], corrections[1] * corrections[1]),
+             total([](const Moments& m) { return m.product_squares; }) * 0.5f);
+  const Mask passes = has_small_products(largest, squares, terms) &
+                      (total([](const Moments& m) { return m.fourth_powers; }) <
+                       squares * squares * kMostFourthPowers);
+  return {squares, {corrections[0], corrections[1]}, passes};
+}
+
+// Moves the row's largest term to outlier i, and measures the rest, unless that is too faint.
+[[gnu::noinline]] inline bool take_outlier(float* row, const float* factors, Index count,
+                                           Moments& moments, Outliers& outliers, int i) {
+  Vec most = 0.0f;
+  Vec place = 0.0f;
+  for (Index k = 0; k < count; k += kWidth) {
+    const Vec size = math::abs(Vec::load(row + k) * Vec::load(factors + k));
+    place = select(size > most, static_cast<float>(k), place);
+    most = larger(size, most);
+  }
+  int lane = 0;
+  for (int other = 1; other < kWidth; ++other)
+    lane = most.raw[other] > most.raw[lane] ? other : lane;
+  const int term = static_cast<int>(place.raw[lane]) + lane;
+  const float value = row[term];
+  row[term] *= 0x1p-40f;  // A zero would turn an infinite weight into NaN.
+  const Moments rest = measure_row(row, factors, count);
+  // With a margin, as the screen adds the lanes in another order.
+  if (!is_measurable(lane_totals<kWidth>([&](int) { return rest.squares; }, 0).raw[0] / 2)) {
+    row[term] = value;
+    return false;
+  }
+  moments = rest;
+  outliers.values[i] = value * factors[term];
+  outliers.places[i] = kHeadFloats + term * kCell;
+  return true;
+}
+
 // Writes value(k) for each vector of a packed row.
 template <class Value>
 TAILFUSE_INLINE void write_row(float* to, Index count, Value value) {
@@ -153,20 +207,21 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
       }
       each[r] = measure_row(rows[r], task.factors, padded);
     }
-    const auto total = [&](auto part) __attribute__((always_inline)) {
-      return lane_totals<kWidth>(
-          [&](int r) __attribute__((always_inline)) { return part(each[r]); }, 0);
-    };
-    const Vec squares = total([](const Moments& m) { return m.squares; });
-    const Vec corrections[2] = {
-        total([&](const Moments& m) { return select(paired[0], m.products, 0.0f); }) * -0.5f,
-        total([&](const Moments& m) { return select(paired[1], m.products, 0.0f); }) * -0.5f};
-    const Vec largest =
-        larger(larger(corrections[0] * corrections[0], corrections[1] * corrections[1]),
-               total([](const Moments& m) { return m.product_squares; }) * 0.5f);
-    const Mask passes = has_small_products(largest, squares, task.terms) &
-                        (total([](const Moments& m) { return m.fourth_powers; }) <
-                         squares * squares * kMostFourthPowers);
+    Verdicts verdicts = screen_rows(each, paired, task.terms);
+    Outliers outliers[kWidth];
+    for (int i = 0; i < kMostOutliers && packed.outliers != nullptr; ++i) {
+      bool has_changed = false;
+      for (int r = 0; r < count; ++r) {
+        if (verdicts.passes[r] != 0 || !is_measurable(verdicts.squares.raw[r])) continue;
+        float* const own = staged + r * kPitch;
+        if (rows[r] != own)
+          __builtin_memcpy(own, std::exchange(rows[r], own), padded * sizeof(float));
+        has_changed |= take_outlier(own, task.factors, padded, each[r], outliers[r], i);
+      }
+      if (!has_changed) break;
+      verdicts = screen_rows(each, paired, task.terms);
+    }
+    const auto& [squares, corrections, passes] = verdicts;
     const Vec scale = scale_for(squares, task.terms);
     const Vec inverse = inverse_of(scale);
     const Index first = task.first + done;
@@ -178,6 +233,10 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
     for (int r = 0; r < count; ++r) {
       float* const to = packed.values + packed.starts[first + r];
       const float* const row = rows[r];
+      if (packed.outliers != nullptr) {
+        for (float& value : outliers[r].values) value = value == 0 ? 0 : value * inverse.raw[r];
+        packed.outliers[first + r] = outliers[r];
+      }
       if (is_measurable(squares.raw[r])) {
         const Vec factor = inverse.raw[r];
         write_row(to, padded, [&](Index k) {
