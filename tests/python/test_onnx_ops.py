@@ -156,6 +156,7 @@ def test_slices(compare):
 
 HALVES = "d = Div(x, root) e = Erf(d) g = Add(e, one)"
 CUBIC = "p = Pow(x, three) q = Mul(p, k) r = Add(x, q) s = Mul(r, c) t = Tanh(s) g = Add(one, t)"
+IN_TURN = f"o = Mul(k, x) p = Mul(x, o) q = Mul(x, p) {CUBIC[CUBIC.index('r =') :]}"
 GROUPS = "r = Reshape(x, groups) n = InstanceNormalization(r, ones, zeros) s = Shape(x)"
 SPREAD = (
     "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[{}]>(p) "
@@ -173,6 +174,7 @@ SPREAD = (
         ("gelu", f"{HALVES} m = Mul(half, g) y = Mul(x, m)"),
         ("gelu", f"{HALVES} m = Mul(x, half) y = Mul(m, g)"),
         ("gelu_tanh", f"{CUBIC} m = Mul(half, x) y = Mul(m, g)"),
+        ("gelu_tanh", f"{IN_TURN} m = Mul(half, g) y = Mul(x, m)"),
         ("group_norm", f"{GROUPS} b = Reshape(n, s) a = Mul(b, column) y = Add(a, column)"),
         ("layer_norm", SPREAD.format(-1)),
         (None, "n = Neg(x) s = Sigmoid(n) y = Mul(s, x)"),

@@ -213,6 +213,20 @@ def test_integers_are_padded(mode):
     assert_same(program(x), [np.pad(x, [(2, 1), (0, 9)], mode, **filling)])
 
 
+@pytest.mark.parametrize(
+    ("places", "weight", "is_lookup"),
+    [(range(5), 1, True), (range(1, 6), 1, False), (range(5), np.inf, False)],
+)
+def test_a_product_with_one_hot_rows_is_a_lookup(places, weight, is_lookup):
+    text = """(int32[n, 3, 1] ids) => (float[] y) {
+        same = Equal(ids, places) hot = Cast<to=1>(same) y = MatMul(hot, w) }"""
+    (w := random(5, 4))[2, 1] = weight
+    path, ids = save("net.onnx", text, places=np.int32(places), w=w), np.int32([0, 4, 5, -1, 2, -9])
+    given = ids.reshape(2, 3, 1)
+    assert_same(tailfuse.load(path)(given), all_in_onnxruntime(path, given))
+    assert ("linear" not in ops_of(path)) == is_lookup
+
+
 def test_attention_is_one_op_for_any_length_and_past(onnx_translations):
     text = """(float[n, 4, t, 8] q, float[n, 2, t, 8] k, float[n, 2, p, 8] past)
         => (float[] y, float[] keys, float[] values) {

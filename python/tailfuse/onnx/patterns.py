@@ -3,9 +3,13 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
+from tailfuse.frontend.sizes import always
 from tailfuse.onnx.builder import Builder, Tensor
 
 Operand = Tensor | float
+_LARGEST_TABLE = 1 << 22  # Elements. Each variant makes a copy of it.
 _GATES = {"sigmoid": "silu", "hardsigmoid": "hardswish"}
 
 
@@ -47,14 +51,23 @@ def _unscaled(x: Tensor) -> tuple[Tensor, float]:
     return x, 1.0
 
 
+def _monomial(y: Operand, x: Tensor, depth: int = 3) -> tuple[float, int] | None:
+    """k and n, if y is k * x^n with its factors in any order."""
+    if y is x or not isinstance(y, Tensor):
+        return (y, 0) if isinstance(y, float) else (1.0, 1)
+    if y.op != "mul" or not depth:
+        return None
+    left, right = (_monomial(each, x, depth - 1) for each in y.operands)
+    return left and right and (left[0] * right[0], left[1] + right[1])
+
+
 def _is_cubic_of_gelu(argument: Tensor, x: Tensor) -> bool:
     """sqrt(2 / pi) * (x + 0.044715 * x^3)"""
     inner, factor = _unscaled(argument)
     for linear, term in _orders(inner, "add"):
-        if linear is x and isinstance(term, Tensor) and _near(factor, math.sqrt(2 / math.pi)):
-            cube, weight = _unscaled(term)
-            squares = [square for square, other in _orders(cube, "mul") if other is x]
-            return _near(weight, 0.044715) and any((x, x) in _orders(s, "mul") for s in squares)
+        if linear is x and _near(factor, math.sqrt(2 / math.pi)):
+            weight, power = _monomial(term, x) or (0.0, 0)
+            return power == 3 and _near(weight, 0.044715)
     return False
 
 
@@ -133,11 +146,31 @@ def _affine(b: Builder, result: Tensor) -> Tensor | None:
     return None
 
 
+def _lookup(b: Builder, product: Tensor) -> Tensor | None:
+    """linear(cast(ids == [0, 1, ...]), w) is a row of w, or zeros where no position matches."""
+    hot, w, *bias = product.operands
+    if not isinstance(w, Tensor) or w.array is None or w.size > _LARGEST_TABLE:
+        return None
+    count = w.shape[1]
+    for ids, places in _orders(_argument(hot, "cast"), "equal"):
+        is_column = ids.dtype.kind == "i" and ids.ndim == product.ndim and always(ids.shape[-1], 1)
+        if not is_column or not isinstance(places, Tensor) or places.array is None:
+            continue
+        if np.array_equal(places.array.ravel(), range(count)) and np.isfinite(w.array).all():
+            ids = b.tensor(b.reshape(ids, ids.shape[:-1]))
+            is_valid = b.map("equal", ids, b.map("clamp", ids, 0, count - 1))
+            table = np.pad(w.array.T, [(0, 1), (0, 0)])
+            rows = b.apply("index", table, b.map("where", is_valid, ids, count), axes=[0])
+            return b.map("add", rows, *bias) if bias else rows
+    return None
+
+
 # By the last op of each.
 _PATTERNS: dict[str, list[Callable[[Builder, Tensor], Tensor | None]]] = {
     "mul": [_gated, _affine],
     "add": [_affine],
     "div": [_layer_norm],
+    "linear": [_lookup],
     "reshape": [_group_norm],
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tailfuse._core import Error
 from tailfuse._locks import importing
 from tailfuse._options import Options
 from tailfuse.onnx.loops import Runner
@@ -34,7 +35,11 @@ class _Forgiving:
             with importing:
                 from tailfuse.onnx.fallback import partition
 
-            self._splits[node] = _split(partition.split(self._model, [node]), self._options)
+            try:
+                parted = partition.split(self._model, [node])
+            except Error as error:
+                raise Error(f"{self._model.source}: {error}") from error
+            self._splits[node] = _split(parted, self._options)
         return self._splits[node]
 
     def run(self, given: Sequence[Any], out: Any, stream: int | None) -> Any:

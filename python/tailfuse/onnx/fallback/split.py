@@ -10,7 +10,7 @@ import numpy as np
 
 from tailfuse import _core, _cuda, _tensors
 from tailfuse._core import Error
-from tailfuse._options import FALLBACK, Options
+from tailfuse._options import FALLBACK, MOST_THREADS, Options
 from tailfuse._timeline import current_timeline
 from tailfuse.onnx import feeds, sizes, support
 from tailfuse.onnx.fallback.runtime import Session
@@ -81,11 +81,12 @@ class Split:
     ) -> None:
         self._model = model
         threads = options.threads or _core.machine().threads
-        is_alone = sum(part.faults is not None for part in model.parts) == 1
+        sessions = max(sum(part.faults is not None for part in model.parts), 1)
+        threads = min(threads, max(MOST_THREADS // sessions, 1))  # Each session has its own.
         self._runners = [
             _Region(part, runner_of(part.model, options))
             if part.faults is None
-            else _Remainder(part, number, threads, is_alone=is_alone)
+            else _Remainder(part, number, threads, is_alone=sessions == 1)
             for number, part in enumerate(model.parts, 1)
         ]
         last_reader = {name: part for part in model.parts for name in part.reads}
