@@ -337,6 +337,7 @@ void bind_program(nb::module_& m) {
            nb::call_guard<nb::gil_scoped_release>())
       .def("for_inputs", &tooling::for_inputs, nb::call_guard<nb::gil_scoped_release>())
       .def("output_shapes", &tooling::output_shapes)
+      .def("reads_unaligned", &tooling::reads_unaligned)
       .def("explain", &Program::explain)
       .def(
           "explain_call",
@@ -346,6 +347,11 @@ void bind_program(nb::module_& m) {
           },
           "inputs"_a.noconvert(), "outputs"_a.noconvert(), "threads"_a, "held"_a = nb::none());
 
+  m.def("while_asleep", [](int threads, const nb::callable& work) {
+    nb::object result;
+    tooling::while_asleep(threads, [&] { result = work(); });
+    return result;
+  });
   m.def("shapes_kept", &tooling::shapes_kept);
   m.def("compile", [](const Graph& graph, const std::string& precision,
                       const std::map<std::string, bool>& rewrites, bool freeze,

@@ -22,7 +22,8 @@ void check_shape(const char* role, const ir::Graph& graph, Id id, const Axes& sh
 
 template <class T>
 void check_tensors(const char* role, const ir::Graph& graph, const std::vector<Id>& ids,
-                   const std::vector<Axes>& shapes, std::vector<TypedView<T>>& tensors) {
+                   const std::vector<Axes>& shapes, std::vector<TypedView<T>>& tensors,
+                   const std::vector<bool>& anywhere = {}) {
   require_count(role, ids.size(), tensors.size());
   for (int i = 0; i < length(ids); ++i) {
     TypedView<T>& tensor = tensors[i];
@@ -37,7 +38,8 @@ void check_tensors(const char* role, const ir::Graph& graph, const std::vector<I
     if (tensor.strides.size() != shape.size())
       reject("has strides ", tensor.strides, " for shape ", shape);
     if (tensor.data == nullptr && element_count(shape) > 0) reject("has no data");
-    if (reinterpret_cast<std::uintptr_t>(tensor.data) % about(dtype).bytes != 0)
+    if (reinterpret_cast<std::uintptr_t>(tensor.data) % about(dtype).bytes != 0 &&
+        (anywhere.empty() || !anywhere[i]))
       reject("is not aligned to ", about(dtype).bytes, " bytes");
     for (int axis = 0; axis < length(shape); ++axis) {
       if (shape[axis] <= 1) {
@@ -102,8 +104,9 @@ void check_input_shapes(const ir::Graph& graph, const ir::Ends& ends,
 }
 
 std::vector<TypedInput> checked_inputs(const ir::Graph& graph, const ir::Ends& ends,
-                                       std::vector<TypedInput> inputs) {
-  check_tensors("input", graph, graph.sources(), ends.sources, inputs);
+                                       std::vector<TypedInput> inputs,
+                                       const std::vector<bool>& anywhere) {
+  check_tensors("input", graph, graph.sources(), ends.sources, inputs, anywhere);
   return inputs;
 }
 

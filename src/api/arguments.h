@@ -12,9 +12,11 @@ void require_count(const char* role, std::size_t wanted, std::size_t given);
 void check_input_shapes(const ir::Graph& graph, const ir::Ends& ends,
                         const std::vector<Shape>& shapes);
 
-// Returns the inputs with explicit strides, or throws if they do not fit the graph.
+// Returns the inputs with explicit strides, or throws if they do not fit the graph. Those
+// that `anywhere` marks need not be aligned.
 std::vector<TypedInput> checked_inputs(const ir::Graph& graph, const ir::Ends& ends,
-                                       std::vector<TypedInput> inputs);
+                                       std::vector<TypedInput> inputs,
+                                       const std::vector<bool>& anywhere = {});
 
 // The same for outputs, which must also overlap neither an input, each other nor themselves.
 std::vector<TypedOutput> checked_outputs(const ir::Graph& graph, const ir::Ends& ends,

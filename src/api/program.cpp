@@ -192,8 +192,10 @@ void tooling::run(const Program& program, std::vector<TypedInput>& inputs,
   const auto other = Access::state(program).fitting(
       inputs.size(), [&](int i) -> const Shape& { return inputs[i].shape; });
   const auto& state = other ? *other : Access::state(program);
+  static const std::vector<bool> kNone;
   const std::vector<TypedInput>& in = inputs =
-      checked_inputs(state.graph(), state.ends(), std::move(inputs));
+      checked_inputs(state.graph(), state.ends(), std::move(inputs),
+                     options.cuda ? kNone : state.common->family.reads_unaligned);
   const std::vector<TypedOutput> out =
       checked_outputs(state.graph(), state.ends(), std::move(outputs), in);
   std::optional<WeightCache> frozen;
@@ -240,6 +242,10 @@ std::string Program::explain() const {
 std::string tooling::explain(const Program& program, const std::vector<TypedInput>& inputs,
                              const std::vector<TypedOutput>& outputs, int threads) {
   return Access::state(program).cpu_runner.explain(inputs, outputs, threads);
+}
+
+bool tooling::reads_unaligned(const Program& program, int source) {
+  return Access::state(program).common->family.reads_unaligned.at(source);
 }
 
 void empty_cache() {

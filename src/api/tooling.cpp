@@ -161,6 +161,10 @@ std::vector<double> reference(const Graph& graph, const std::vector<TypedInput>&
   return values;
 }
 
+void while_asleep(int threads, const std::function<void()>& work) {
+  sleep_during(thread_count(threads), work);
+}
+
 MachineInfo machine() {
   MachineInfo info{.kernels = cpu::best_kernels().name,
                    .supported = {},

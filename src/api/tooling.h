@@ -80,6 +80,12 @@ void run(const Program& program, std::vector<TypedInput>& inputs, std::vector<Ty
 std::string explain(const Program& program, const std::vector<TypedInput>& inputs,
                     const std::vector<TypedOutput>& outputs, int threads);
 
+// Whether a source may lie at any address on the CPU, as weights do that are mapped from a file.
+bool reads_unaligned(const Program& program, int source);
+
+// As sleep_during, with `threads` as in RunOptions.
+void while_asleep(int threads, const std::function<void()>& work);
+
 struct MachineInfo {
   std::string kernels;
   std::vector<std::string> supported;

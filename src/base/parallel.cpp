@@ -93,6 +93,23 @@ int thread_count(int requested) {
   return requested > 0 ? requested : std::clamp(default_threads(), 1, kMaxThreads);
 }
 
+void sleep_during(int threads, const std::function<void()>& body) {
+  if (threads <= 1) return body();
+  std::atomic<bool> is_done = false;
+  std::exception_ptr error;
+  run_team(threads, [&](int worker) {
+    if (worker > 0) return is_done.wait(false);
+    try {
+      body();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    is_done = true;
+    is_done.notify_all();
+  });
+  if (error) std::rethrow_exception(error);
+}
+
 void keep_threads_for(int threads, const std::function<void()>& body) {
   if (threads <= 1) return body();
   Crew crew(threads);

@@ -21,6 +21,10 @@ void parallel_for(Index count, int threads, const std::function<void(Index, int)
 // Runs `body` on this thread, and keeps the others ready for its loops that ask for `threads`.
 void keep_threads_for(int threads, const std::function<void()>& body);
 
+// Runs `body` on this thread while the others sleep. They would otherwise spin for milliseconds
+// after a loop, on the cores that another library's threads need.
+void sleep_during(int threads, const std::function<void()>& body);
+
 // A std::function would allocate for a copy.
 template <class Body>
 void parallel_for(Index count, int threads, const Body& body) {

@@ -7,10 +7,30 @@
 
 namespace tailfuse::cpu {
 
+namespace {
+
+std::vector<bool> only_weights(const ir::Graph& graph) {
+  std::vector<bool> has_other_use(graph.size());
+  for (const Id id : graph.outputs()) has_other_use[graph.view_root(id)] = true;
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const int weights = node.kind() == Kind::contraction ? 1 : node.op == Op::embedding ? 0 : -1;
+    for (int i = 0; i < length(node.operands) && node.kind() != Kind::view; ++i) {
+      if (i != weights) has_other_use[graph.view_root(node.operands[i])] = true;
+    }
+  }
+  std::vector<bool> result;
+  for (const Id id : graph.sources()) result.push_back(!has_other_use[id] && graph[id].is_float());
+  return result;
+}
+
+}  // namespace
+
 Family::Family(ir::Graph graph, const Options& options, Tuning chosen)
     : policy{.forced = options.rewrites, .otherwise = Use::if_it_pays, .frozen = options.freeze},
       tuning(std::move(chosen)),
       kernels(tuning.kernels != nullptr ? *tuning.kernels : best_kernels()),
+      reads_unaligned(only_weights(graph)),
       binder_(std::move(graph)) {}
 
 void Family::show(const BatchPart& part, const std::function<void(const ir::Graph&)>& look) const {

@@ -43,6 +43,9 @@ class Family {
   const Policy policy;
   const Tuning tuning;
   const Kernels& kernels;
+  // For each source, whether it may lie at any address. Weights and tables may, as only loads that
+  // take any address read them. A call would otherwise copy a checkpoint that is mapped so.
+  const std::vector<bool> reads_unaligned;
 
  private:
   struct Caches {

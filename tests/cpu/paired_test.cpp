@@ -60,6 +60,21 @@ TEST(PairedProducts, OrdinaryOperandsOfAnySizeArePaired) {
   });
 }
 
+TEST(PairedProducts, TwoOutlierChannelsAreMultipliedPlainly) {
+  // The reduction keeps all columns in one tile.
+  const std::string wide = "x = input f32[23, 200]\nw = param f32[208, 200]\ny = linear(x, w)\n";
+  const auto with_outliers = [](float weight) {
+    return [=](int operand, Index row, Index term, float x) {
+      if (operand == 1) return row == 5 && (term == 0 || term == 40) && weight != 0 ? weight : x;
+      return row % 3 == 0 && (term == 40 || term == 133) ? x + (term == 40 ? 300.0f : -40.0f) : x;
+    };
+  };
+  const Outcome outcome = run_paired(with_outliers(0), wide + "z = layer_norm(y)\nreturn z, y");
+  EXPECT_EQ(outcome.screened_out, 0);
+  EXPECT_LE(outcome.error, 0.15);
+  run_paired(with_outliers(INFINITY), wide + "z = max(y, axes=1)\nreturn z, y");
+}
+
 TEST(PairedProducts, ZerosGiveExactZeros) {
   for (const int blank : {0, 1})
     EXPECT_EQ(run_paired([&](int operand, Index, Index, float x) {

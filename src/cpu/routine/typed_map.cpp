@@ -7,20 +7,24 @@ namespace tailfuse::cpu {
 namespace {
 
 namespace formulas = math::integers;
-using formulas::Whole;
+using Whole = std::int64_t;
 
 constexpr Index kChunk = 256;
 
 template <class T>
-using Chunks = std::array<std::array<T, kChunk>, 3>;
+using Chunks = std::array<const T*, 3>;
+
+// Floats give only bools, which a compiler vectorises if they are as wide.
+template <class T>
+using Result = std::conditional_t<std::is_floating_point_v<T>, std::int32_t, Whole>;
 
 template <auto kFormula, class T>
-void over_chunk(const Chunks<T>& x, Whole* out, Index count) {
+void over_chunk(const Chunks<T> x, Result<T>* __restrict out, Index count) {
   for (Index i = 0; i < count; ++i) {
     if constexpr (std::is_invocable_v<decltype(kFormula), T>) {
       out[i] = kFormula(x[0][i]);
     } else if constexpr (std::is_invocable_v<decltype(kFormula), T, T>) {
-      out[i] = kFormula(x[0][i], x[1][i]);
+      out[i] = static_cast<Result<T>>(kFormula(x[0][i], x[1][i]));
     } else {
       out[i] = kFormula(x[0][i], x[1][i], x[2][i]);
     }
@@ -28,7 +32,7 @@ void over_chunk(const Chunks<T>& x, Whole* out, Index count) {
 }
 
 template <class T>
-using ChunkLoop = void (*)(const Chunks<T>&, Whole*, Index);
+using ChunkLoop = void (*)(Chunks<T>, Result<T>*, Index);
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 // clang-format off
@@ -79,14 +83,15 @@ class TypedMap final : public Routine {
   template <class T>
   void run_with(ChunkLoop<T> loop) const {
     walk_.run(job_.resources.threads(), [&](const Walk::Offsets& at, Index count) {
-      Chunks<T> x;
-      std::array<Whole, kChunk> y;
+      std::array<std::array<T, kChunk>, 3> room;
+      Chunks<T> x{};
+      std::array<Result<T>, kChunk> y;
       for (Index first = 0; first < count; first += kChunk) {
         const Index some = std::min(kChunk, count - first);
         for (int i = 0; i < length(job_.node.operands); ++i)
-          load(i, at[i + 1] + first * walk_.step(i + 1), x[i].data(), some);
+          x[i] = load(i, at[i + 1] + first * walk_.step(i + 1), room[i].data(), first > 0, some);
         if (ir::divides(job_.node.op)) {
-          const auto zero = std::find(x[1].begin(), x[1].begin() + some, 0) - x[1].begin();
+          const auto zero = std::find(x[1], x[1] + some, 0) - x[1];
           if (zero < some) job_.reject(x[0][zero], " is divided by 0");
         }
         loop(x, y.data(), some);
@@ -95,12 +100,16 @@ class TypedMap final : public Routine {
     });
   }
 
+  // Returns where they lie. `is_filled` says that `to` has the run's previous chunk.
   template <class T>
-  void load(int i, Index offset, T* __restrict to, Index count) const {
+  const T* load(int i, Index offset, T* __restrict to, bool is_filled, Index count) const {
     const Node& operand = job_.operand(i);
-    if (operand.op == Op::constant)
-      return void(std::fill_n(to, count, static_cast<T>(operand.value)));
     const Index step = walk_.step(i + 1);
+    if (step == 0 && is_filled) return to;
+    if (operand.op == Op::constant)
+      return std::fill_n(to, count, static_cast<T>(operand.value)) - count;
+    if (step == 1 && (operand.is_float() || operand.dtype == Dtype::int64))
+      return job_.data<T>(i) + offset;
     with_storage(operand.dtype, [&]<class Stored>(Stored) {
       if constexpr (std::is_floating_point_v<Stored> == std::is_floating_point_v<T>) {
         const Stored* const from = job_.data<Stored>(i) + offset;
@@ -114,14 +123,20 @@ class TypedMap final : public Routine {
       }
     });
     for (Index j = 0; operand.dtype == Dtype::boolean && j < count; ++j) to[j] = to[j] != 0 ? 1 : 0;
+    return to;
   }
 
-  void store(const Whole* __restrict from, Index offset, Index count) const {
-    const Whole kept = job_.node.dtype == Dtype::boolean ? 1 : -1;
+  template <class T>
+  void store(const T* __restrict from, Index offset, Index count) const {
+    const T kept = job_.node.dtype == Dtype::boolean ? 1 : -1;
     const Index step = walk_.step(0);
     with_storage(job_.node.dtype, [&]<class Stored>(Stored) {
       Stored* const to = job_.result<Stored>() + offset;
-      for (Index j = 0; j < count; ++j) to[j * step] = static_cast<Stored>(from[j] & kept);
+      if (step == 1) {
+        for (Index j = 0; j < count; ++j) to[j] = static_cast<Stored>(from[j] & kept);
+      } else {
+        for (Index j = 0; j < count; ++j) to[j * step] = static_cast<Stored>(from[j] & kept);
+      }
     });
   }
 

@@ -175,7 +175,9 @@ bool PairContractor::find_panels(PairedProduct& product, Index first, Index pass
   const bool is_ahead = contraction_.loops.packs_ahead;
   const float* panels = packed_ + passes_.panel(is_ahead ? slabs.begin : 0, is_ahead ? pass : 0);
   if (!is_ahead) {
-    float* const own = panel_.reserve(2 * floats);
+    // Narrow vectors come back to a slab, after its other passes.
+    const Index kept = 2 * width_ < kCell ? length(held_) : 1;
+    float* const own = panel_.reserve(2 * floats * kept) + pass % kept * 2 * floats;
     for (Index i = 0; first % kCell == 0 && i < slabs.size(); ++i)
       pack_panel(operands_.packer, packed_, passes_, slabs.begin + i, pass, own + i * floats);
     panels = own;
