@@ -11,7 +11,7 @@ import pytest
 from onnx_helpers import all_in_onnxruntime, assert_same, function, model_from, random, save
 
 import tailfuse
-from tailfuse import _extras
+from tailfuse import _core, _extras
 from tailfuse.cli import main
 
 FALLBACK = {"fallback": "onnxruntime"}
@@ -266,6 +266,13 @@ def test_the_command_line(sieve, capsys):
     assert capsys.readouterr().out.count("linear(") == 2
     assert main(["profile", sieve, "--batch", "30", *flag]) == 0
     assert "part 2, in ONNX Runtime: Compress" in capsys.readouterr().out
+
+
+def test_the_engines_threads_sleep_during_a_part_in_onnxruntime(sieve, monkeypatch):
+    asked, real = [], _core.while_asleep
+    monkeypatch.setattr(_core, "while_asleep", lambda n, work: asked.append(n) or real(n, work))
+    check(sieve, random(5, 40), program=tailfuse.load(sieve, options=FALLBACK | {"threads": 2}))
+    assert asked == [2]
 
 
 def test_imports_memory_and_forks(sieve, python):

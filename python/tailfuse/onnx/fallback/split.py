@@ -50,14 +50,19 @@ class _Region:
 
 
 class _Remainder:
-    def __init__(self, part: Part, number: int, threads: int, *, is_alone: bool) -> None:
+    def __init__(self, model: Model, number: int, threads: int) -> None:
+        part = model.parts[number - 1]
+        sessions = sum(each.faults is not None for each in model.parts)
+        # After a region the engine's threads would spin, on the cores that this part needs.
+        self._sleepers = threads if len(model.parts) > 1 else 1
         self._source = part.model.source
         self._ops = Counter(node.op for node in part.model.body.walk())
         self._faults = support.counted(part.faults or ())
         causes = ", ".join(dict.fromkeys(fault.split()[0] for fault in self._faults))
         self._title = f"part {number}, in ONNX Runtime{f': {causes}' if causes else ''}"
+        own_threads = min(threads, max(MOST_THREADS // sessions, 1))  # Each session has a pool.
         try:
-            self._session = Session(part.model, threads, is_alone=is_alone)
+            self._session = Session(part.model, own_threads, is_alone=sessions == 1)
         except Error as error:
             raise Error(f"{self._source}: {self._title}: {error}") from error
 
@@ -65,7 +70,7 @@ class _Remainder:
         timeline = current_timeline.get()
         try:
             with timeline.timing(self._title, FALLBACK) if timeline else contextlib.nullcontext():
-                return self._session.run(given)
+                return _core.while_asleep(self._sleepers, lambda: self._session.run(given))
         except Error as error:
             raise Error(f"{self._source}: {error}") from error
 
@@ -81,12 +86,10 @@ class Split:
     ) -> None:
         self._model = model
         threads = options.threads or _core.machine().threads
-        sessions = max(sum(part.faults is not None for part in model.parts), 1)
-        threads = min(threads, max(MOST_THREADS // sessions, 1))  # Each session has its own.
         self._runners = [
             _Region(part, runner_of(part.model, options))
             if part.faults is None
-            else _Remainder(part, number, threads, is_alone=sessions == 1)
+            else _Remainder(model, number, threads)
             for number, part in enumerate(model.parts, 1)
         ]
         last_reader = {name: part for part in model.parts for name in part.reads}
