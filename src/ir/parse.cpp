@@ -24,6 +24,12 @@ bool read_number(std::string_view token, T& value) {
   const char* begin = std::to_address(token.begin());
   const char* end = std::to_address(token.end());
   const auto [stop, error] = std::from_chars(begin, end, value);
+  if constexpr (std::is_floating_point_v<T>) {
+    // 2^53 + 1 lies halfway between two numbers. The lower would pass for an exact integer.
+    if (Index whole = 0;
+        std::abs(value) == kLargestExactInteger && read_number(token, whole) && whole % 2 != 0)
+      value += std::copysign(2.0, value);
+  }
   return error == std::errc{} && stop == end;
 }
 

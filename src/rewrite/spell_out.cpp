@@ -114,6 +114,9 @@ Id interpolation(Editor& editor, const Node& node) {
 
 Id axis_by_axis(Editor& editor, const Node& node) {
   Id x = node.operands[0];
+  // Any byte but 0 is true, and none is more so than another.
+  if (editor[x].dtype == Dtype::boolean && node.dtype != Dtype::boolean)
+    x = editor.add(Op::cast, {x}, {.dtype = Dtype::uint8});
   for (auto axis = node.attributes.axes.rbegin(); axis != node.attributes.axes.rend(); ++axis)
     x = editor.add(node.op, {x}, {.axes = {*axis}, .keepdim = true});
   return editor.reshape(x, node.shape);

@@ -56,9 +56,10 @@ TEST(BatchSplit, GivesEachCoreAsManyPartsThatRepayTheirWeights) {
 TEST(BatchSplit, RandomGraphsMatchReferenceOnAnyThreads) {
   Index split = 0;
   const Index count = from_environment("TAILFUSE_GRAPHS", 400);
-  for (Index seed = 0; seed < count; ++seed) {
-    Random random(seed);
-    const ir::Graph drawn = random_graph(random);
+  for (Index seed = 0; seed < 3 * count; ++seed) {
+    Random random(seed / 3);
+    const std::array draws = {random_graph, random_typed_graph, random_attention};
+    const ir::Graph drawn = draws[seed % 3](random);
     const auto parts = cpu::split_batch(drawn, 1, cpu::Use::wherever_possible);
     if (!parts) continue;
     ++split;
@@ -71,15 +72,10 @@ TEST(BatchSplit, RandomGraphsMatchReferenceOnAnyThreads) {
     const Program program =
         compile(graph, {.rewrites = {{"split_batch", true}}, .freeze = random.one_in(2)});
     const Arrays got = run(program, graph, inputs, {.threads = 3});
-    const Arrays alone = run(program, graph, inputs, {.threads = 1});
-    for (int o = 0; o < length(got); ++o) {
-      for (Index i = 0; i < got[o].size(); ++i) {
-        ASSERT_LE(error_ratio(got[o][i], expected[o][i]), 1) << program.explain();
-        ASSERT_EQ(error_ratio(got[o][i], alone[o][i]), 0);
-      }
-    }
+    ASSERT_NO_FATAL_FAILURE(expect_close(got, expected));
+    expect_same_bits(got, run(program, graph, inputs, {.threads = 1}));
   }
-  EXPECT_GT(split, count / 10);
+  EXPECT_GT(split, count / 5);
 }
 
 }  // namespace

@@ -32,7 +32,8 @@ ir::Graph opened(const ir::Graph& fixed, Random& random) {
 }
 
 ir::Graph random_open_graph(Index seed, Random& random) {
-  return opened(seed % 2 == 0 ? random_graph(random) : random_linear_tail(random), random);
+  const std::array draws = {random_graph, random_linear_tail, random_typed_graph, random_attention};
+  return opened(draws[seed % draws.size()](random), random);
 }
 
 Graph public_graph(const ir::Graph& graph) {
@@ -41,10 +42,14 @@ Graph public_graph(const ir::Graph& graph) {
   return made;
 }
 
-void expect_same_bits(const Arrays& got, const Arrays& expected) {
-  for (int o = 0; o < length(got); ++o) {
-    for (Index i = 0; i < got[o].size(); ++i) ASSERT_EQ(error_ratio(got[o][i], expected[o][i]), 0);
+// Whether an index that suits the drawn graph may be out of range at these sizes.
+bool reads_beyond(const ir::Graph& drawn, const ir::Graph& bound) {
+  for (Id id = 0; id < drawn.size(); ++id) {
+    if (ir::first_indices(drawn[id].op) == 0) continue;
+    const Id x = drawn[id].operands[0];
+    if (!std::ranges::equal(drawn[x].shape, bound[x].shape, std::less_equal{})) return true;
   }
+  return false;
 }
 
 TEST(Dimensions, RandomGraphsMatchReferenceWhicheverShapesCameBefore) {
@@ -70,15 +75,13 @@ TEST(Dimensions, RandomGraphsMatchReferenceWhicheverShapesCameBefore) {
       for (int i = 0; i < length(inputs); ++i) {
         if (bound[bound.sources()[i]].op == Op::input) inputs[i] = drawn[i];
       }
+      if (reads_beyond(graph, bound)) continue;
       const auto expected = reference_outputs(bound, inputs);
       if (is_ill_conditioned(bound, inputs, expected, random)) continue;
       others += sizes != graph.dimensions.sizes ? 1 : 0;
       const Graph there = public_graph(bound);
       const Arrays got = run(shared, there, inputs, {.threads = 2});
-      for (int o = 0; o < length(got); ++o) {
-        for (Index i = 0; i < got[o].size(); ++i)
-          ASSERT_LE(error_ratio(got[o][i], expected[o][i]), 1);
-      }
+      ASSERT_NO_FATAL_FAILURE(expect_close(got, expected));
       expect_same_bits(got, run(compile(there, options), there, inputs, {.threads = 1}));
     }
   }
@@ -90,7 +93,7 @@ TEST(Dimensions, ABinderShowsWhatACopyWouldBe) {
   const Index count = from_environment("TAILFUSE_GRAPHS", 400);
   for (Index seed = 0; seed < count; ++seed) {
     Random random(seed);
-    const ir::Binder binder(opened(random_graph(random), random));
+    const ir::Binder binder(random_open_graph(seed, random));
     for (int trial = 0; trial < 6; ++trial) {
       Shape sizes = binder.graph().dimensions.sizes;
       for (Index& size : sizes) size = random.pick<Index>({size, size, 0, 1, size + 1, 3 * size});

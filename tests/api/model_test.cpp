@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -53,6 +54,28 @@ TEST_F(StoredModel, TakesOnlyWhatIsNotStoredAndOutlivesItsFiles) {
   EXPECT_NE(model.explain().find("stage 1"), std::string::npos);
   EXPECT_EQ(error_of([&] { model.run({}, {}); }),
             "the model has 2 inputs that are not stored, but 0 were given");
+}
+
+TEST_F(StoredModel, HoldsWeightsOfAnyType) {
+  const std::array<Index, 3> words = {0x0100, (Index{1} << 53) + 1, -5};
+  std::ofstream(weights_path()).write(reinterpret_cast<const char*>(words.data()), sizeof words);
+  const auto load =
+      [&](int offset) {
+        std::ofstream(graph_path())
+            << "tfg 3\nweights \"my net.bin\"\nkeep = param bool[2] @ 0\n"
+            << "table = param i64[2] @ " << offset << "\nids = input i32[n]\n"
+            << "kept = where(keep, 9, table)\ny = index(kept, ids, axes=0)\nreturn y";
+        return Model::load(graph_path());
+      };
+  const Model model = load(8);
+  EXPECT_EQ(model.port_dtype(model.inputs()[0]), Dtype::int32);
+  EXPECT_EQ(model.port_dtype(model.outputs()[0]), Dtype::int64);
+  const std::array<std::int32_t, 3> ids = {-1, 0, 1};
+  std::array<Index, 3> y{};
+  model.run_typed({{ids.data(), {3}}}, {{y.data(), {3}}});
+  EXPECT_EQ(y, (std::array<Index, 3>{9, words[1], 9}));
+  EXPECT_NE(error_of([&] { load(4); }).find("its offset 4 is no multiple of 8"), std::string::npos);
+  EXPECT_NE(error_of([&] { load(16); }).find("table"), std::string::npos);
 }
 
 TEST_F(StoredModel, TakesAnySizeOfItsDimensions) {

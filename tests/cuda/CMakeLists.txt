@@ -30,7 +30,9 @@ find_library(NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 HINTS ${CUDA_HEAD
 find_library(OLDEST_NVRTC_LIBRARY NAMES libnvrtc.so.12 PATHS ${TAILFUSE_OLDEST_NVRTC} NO_DEFAULT_PATH)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
-add_executable(tailfuse_cuda_tests ${test_sources} ../support/harness.cpp ../support/random_graph.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS ../support/*.cpp)
+add_executable(tailfuse_cuda_tests ${test_sources} ${support_sources})
+set_source_files_properties(${support_sources} PROPERTIES UNITY_GROUP support)
 # One unoptimised unit builds in a quarter of the time. Tests that include device code stay apart.
 list(FILTER test_sources EXCLUDE REGEX "/(cute|operands)_test.cpp$")
 set_source_files_properties(${test_sources} PROPERTIES UNITY_GROUP tests)

@@ -163,7 +163,7 @@ TEST_F(Contraction, TensorsThatStartOffTheirSixteenBytesGetTheirOwnKernels) {
     const Program program = tooling::compile(graph, options, tuning);
     Random random(1);
     const Arrays inputs = random_inputs(Access::ir(graph), random);
-    const std::vector<double> expected = reference_outputs(Access::ir(graph), inputs)[0];
+    const auto expected = reference_outputs(Access::ir(graph), inputs)[0];
     const Index size = length(expected);
     for (const int offset : {0, 1}) {
       std::vector<tooling::CudaBuffer> buffers;

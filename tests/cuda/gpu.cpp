@@ -11,11 +11,12 @@ namespace tailfuse::testing {
 namespace {
 
 template <class View>
-std::vector<View> without_data(const std::vector<Port>& ports) {
-  std::vector<View> views;
-  views.reserve(ports.size());
-  for (const Port& port : ports) views.push_back({nullptr, port.shape, dense_strides(port.shape)});
-  return views;
+std::vector<View> without_data(const Graph& graph, const std::vector<Port>& ports) {
+  std::vector<View> all;
+  all.reserve(ports.size());
+  for (const Port& port : ports)
+    all.emplace_back(nullptr, graph.port_dtype(port), port.shape, dense_strides(port.shape));
+  return all;
 }
 
 }  // namespace
@@ -37,31 +38,31 @@ std::string problem_text(const std::string& number) {
 cuda::Blueprint blueprint_of(const Program& program, const Graph& graph,
                              const tooling::CudaDevice& device) {
   return Access::cuda_runner(program).blueprint(
-      without_data<Input>(graph.inputs()), without_data<Output>(graph.outputs()),
+      without_data<TypedInput>(graph, graph.inputs()),
+      without_data<TypedOutput>(graph, graph.outputs()),
       {device.capability, device.multiprocessors, device.shared_bytes});
 }
 
-OnDevice::OnDevice(const Arrays& input_arrays, Arrays& output_arrays) {
-  for (const Array& array : input_arrays) adopt(inputs.emplace_back(array.input()));
-  for (Array& array : output_arrays) {
-    outputs.push_back(array.output());
-    adopt(array.input());
-  }
+OnDevice::OnDevice(const Arrays& input_arrays, Arrays& output_arrays)
+    : inputs(views(input_arrays)), outputs(targets(output_arrays)) {
+  for (const TypedInput& tensor : inputs) adopt(tensor);
+  for (const TypedInput& tensor : views(output_arrays)) adopt(tensor);
 }
 
-void OnDevice::adopt(const Input& tensor) {
-  auto* begin = const_cast<float*>(tensor.data);
-  Index floats = 1;
+void OnDevice::adopt(const TypedInput& tensor) {
+  Index lowest = 0;
+  Index span = 1;
   for (int axis = 0; axis < length(tensor.shape); ++axis) {
     const Index reach = std::max<Index>(tensor.shape[axis] - 1, 0) * tensor.strides[axis];
-    begin += std::min<Index>(reach, 0);
-    floats += std::abs(reach);
+    lowest += std::min<Index>(reach, 0);
+    span += std::abs(reach);
   }
-  tailfuse_emulator_adopt(adopted_.emplace_back(begin), floats * sizeof(float));
+  adopted_.push_back(advanced(const_cast<void*>(tensor.data), lowest, tensor.dtype));
+  tailfuse_emulator_adopt(adopted_.back(), span * about(tensor.dtype).bytes);
 }
 
 OnDevice::~OnDevice() {
-  for (float* begin : adopted_) cuMemFree(reinterpret_cast<CUdeviceptr>(begin));
+  for (void* begin : adopted_) cuMemFree(reinterpret_cast<CUdeviceptr>(begin));
 }
 
 Gpu::Gpu() {
@@ -92,29 +93,15 @@ void Gpu::forget_kernels() {
 
 Arrays Gpu::run_on_gpu(const Program& program, const Graph& graph, const Arrays& inputs,
                        Layout output_layout) {
-  // random_inputs knows the layouts, so it makes the outputs too, as the sources of a graph.
-  Graph mirror;
-  for (const Port& port : graph.outputs())
-    mirror.input(concat('o', mirror.inputs().size()), port.shape);
   Random random(7);
-  Arrays outputs = random_inputs(Access::ir(mirror), random, output_layout);
+  Arrays outputs = blank_outputs(Access::ir(graph), random, output_layout);
   const OnDevice tensors(inputs, outputs);
   const auto warn = [this](const std::string& message) {
     if (!may_go_unchecked || !mentions(message, "is unchecked")) ADD_FAILURE() << message;
   };
-  program.run(tensors.inputs, tensors.outputs, {.cuda = CudaOptions{.warn = warn}});
+  program.run_typed(tensors.inputs, tensors.outputs, {.cuda = CudaOptions{.warn = warn}});
   require(cuStreamSynchronize(nullptr) == CUDA_SUCCESS, controls().fault);
   return outputs;
-}
-
-void Gpu::expect_close(const Arrays& got, const std::vector<std::vector<double>>& expected) {
-  for (int o = 0; o < length(got); ++o) {
-    ASSERT_TRUE(got[o].gaps_are_untouched()) << "output " << o;
-    for (Index i = 0; i < got[o].size(); ++i) {
-      if (error_ratio(got[o][i], expected[o][i]) <= 1) continue;
-      FAIL() << "output " << o << " has " << got[o][i] << " for " << expected[o][i] << " at " << i;
-    }
-  }
 }
 
 std::string Gpu::expect_matches(const std::string& text, const std::function<void(Arrays&)>& edit) {
@@ -136,11 +123,9 @@ std::string Gpu::expect_matches(const Graph& graph, const Arrays& inputs) {
       results.push_back(run_on_gpu(program, graph, inputs, layout));
     }
   });
-  std::vector<Input> in;
-  std::vector<Output> out = without_data<Output>(graph.outputs());
-  for (const Array& array : inputs) in.push_back(array.input());
-  for (int o = 0; !results.empty() && o < length(out); ++o) out[o] = results[0][o].output();
-  std::string plan = tooling::explain_cuda(program, in, out, tooling::cuda_device(0));
+  const auto out =
+      results.empty() ? without_data<TypedOutput>(graph, graph.outputs()) : targets(results[0]);
+  std::string plan = tooling::explain_cuda(program, views(inputs), out, tooling::cuda_device(0));
 
   SCOPED_TRACE(concat("\n", graph.text(), plan));
   EXPECT_EQ(error, "no error") << controls().fault;

@@ -38,13 +38,13 @@ class OnDevice {
   OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice();
 
-  std::vector<Input> inputs;
-  std::vector<Output> outputs;
+  std::vector<TypedInput> inputs;
+  std::vector<TypedOutput> outputs;
 
  private:
-  void adopt(const Input& tensor);
+  void adopt(const TypedInput& tensor);
 
-  std::vector<float*> adopted_;
+  std::vector<void*> adopted_;
 };
 
 // Each test has a context and a kernel cache of its own, so it compiles and checks afresh.
@@ -61,7 +61,6 @@ class Gpu : public ::testing::Test {
   // Through the public API, with any warning counted as a failure.
   Arrays run_on_gpu(const Program& program, const Graph& graph, const Arrays& inputs,
                     Layout layout = Layout::row_major);
-  void expect_close(const Arrays& got, const std::vector<std::vector<double>>& expected);
 
   // Runs in both orders of warps. Under tf32, contractions must take their operands from sources.
   // `edit` may change the random inputs. Returns the plan's description.

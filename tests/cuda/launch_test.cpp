@@ -37,7 +37,7 @@ class Launch : public Gpu {
 
   void enqueue(const Program& program, CudaOptions cuda = {}) {
     cuda.stream = stream;
-    program.run(tensors->inputs, tensors->outputs, {.cuda = cuda});
+    program.run_typed(tensors->inputs, tensors->outputs, {.cuda = cuda});
   }
   std::string failure_of(const Program& program) {
     return error_of([&] { enqueue(program); });
@@ -146,7 +146,7 @@ TEST_F(Launch, TensorsInTheWrongMemoryAreNamed) {
   tensors->inputs[1] = on_host.input();
   EXPECT_EQ(failure_of(program), "input w is not in CUDA memory");
   const tooling::CudaBuffer elsewhere(1, 512, stream);
-  tensors->inputs[1].data = static_cast<float*>(elsewhere.data());
+  tensors->inputs[1].data = elsewhere.data();
   EXPECT_EQ(failure_of(program), "input w is on GPU 1, but the tensors before it are on GPU 0");
 }
 
@@ -233,7 +233,7 @@ TEST_F(Launch, CancellationIsNoFalseAlarm) {
   for (Index i = 0; i < inputs[0].size(); ++i) inputs[0][i] = 3000 + inputs[0][i];
   for (Index i = 0; i < inputs[1].size(); i += 2) inputs[1][i] = -inputs[1][i + 1];
   EXPECT_EQ(failure_of(tooling::compile(graph, {}, tuning)), "no error");
-  const std::vector<double> expected = reference_outputs(Access::ir(graph), inputs)[0];
+  const auto expected = reference_outputs(Access::ir(graph), inputs)[0];
   double worst = 0;
   for (int i = 0; i < length(expected); ++i)
     worst = std::max(worst, error_ratio(outputs[0][i], expected[i]));

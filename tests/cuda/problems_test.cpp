@@ -115,7 +115,7 @@ TEST_P(Headline, FirstAndLastTilesOfTheFullShapeMatch) {
     positions.push_back(i / kCompared * channel_size + i % kCompared);
     positions.push_back(size - 1 - positions.back());
   }
-  const std::vector<double> expected = tooling::reference(graph, inputs, 0, positions);
+  const std::vector<double> expected = tooling::reference(graph, typed(inputs), 0, positions);
   for (int i = 0; i < length(positions); ++i) {
     ASSERT_LE(error_ratio(result[positions[i]], expected[i]), 1)
         << result[positions[i]] << " for " << expected[i] << " at " << positions[i];

@@ -51,8 +51,8 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
       if (may_round && random.one_in(3)) unbalance(ir, inputs, random.one_in(2) ? -30 : 30);
       const auto expected = reference_outputs(ir, inputs);
       controls().may_recompute =
-          std::ranges::any_of(expected, [](const std::vector<double>& output) {
-            return !std::ranges::all_of(output, [](double x) { return std::isfinite(x); });
+          std::ranges::any_of(expected, [](const std::vector<Exact>& output) {
+            return !std::ranges::all_of(output, [](Exact x) { return std::isfinite(x); });
           });
       if (is_ill_conditioned(ir, inputs, expected, random, kErrorOfThreeProducts, 0.5)) {
         ++skipped;

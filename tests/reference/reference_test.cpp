@@ -7,7 +7,7 @@
 namespace tailfuse::testing {
 namespace {
 
-using Values = std::vector<double>;
+using Values = std::vector<Exact>;
 
 // Every source counts 1, 2, 3, ...
 Values on_counting_inputs(const std::string& text) {

@@ -32,7 +32,7 @@ std::string forced_notes(const std::string& name, const std::string& text) {
       Arrays inputs = random_inputs(graph, random);
       inputs[source][inputs[source].size() / 2] = hostile;
       const std::vector<float> got = run(program, Graph::parse(text), inputs)[0].values();
-      const std::vector<double> expected = reference_outputs(graph, inputs)[0];
+      const auto expected = reference_outputs(graph, inputs)[0];
       EXPECT_TRUE(std::ranges::equal(got, expected,
                                      [](float a, double b) { return error_ratio(a, b) <= 1; }))
           << hostile << " in source " << source << " of " << text;
@@ -232,7 +232,7 @@ TEST(HoistMaxPool, GuardsOnScalesAndAddendsAreCheckedOnEachCall) {
     for (const float value : {2.0f, -2.0f, 0.0f, INFINITY, NAN, 3.0f}) {
       for (Index c = 0; c < 4; ++c) inputs[1][c] = c == 1 ? value : 1;
       const std::vector<float> got = run(program, graph, inputs)[0].values();
-      const std::vector<double> expected = reference_outputs(ir::parse(text, ""), inputs)[0];
+      const auto expected = reference_outputs(ir::parse(text, ""), inputs)[0];
       for (int i = 0; i < length(got); ++i)
         ASSERT_LE(error_ratio(got[i], expected[i]), 1) << op << " by " << value;
     }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <numeric>
 #include <utility>
@@ -23,6 +24,24 @@ namespace tailfuse::testing {
 namespace {
 
 constexpr float kCanary = -7777.25f;
+constexpr std::uint8_t kCanaryByte = 0xA5;
+
+void draw_integers(const Node& source, Random& random, Array& array) {
+  const bool is_tame = random.one_in(2);
+  const Index sign_bit =
+      Index{1} << (source.dtype == Dtype::int64 ? 63 : 8 * about(source.dtype).bytes - 1);
+  const std::vector<Index> edges = {0, -1, sign_bit, ~sign_bit, sign_bit + 1, (Index{1} << 53) + 1};
+  for (Index i = 0; i < array.size(); ++i) {
+    const Index value =
+        !source.draw.distribution.empty()
+            ? random.between(std::llround(source.draw.a), std::llround(source.draw.b) - 1)
+        : source.dtype == Dtype::boolean ? Index{!random.one_in(3)}
+        : is_tame || random.one_in(3)    ? random.between(-4, 6)
+        : random.one_in(2)               ? random.pick(edges)
+                                         : random.any_bits();
+    array.set(i, static_cast<Exact>(reference::narrowed(value, source.dtype)));
+  }
+}
 
 Shape strides_for(const Shape& shape, Layout layout, Random& random) {
   if (layout != Layout::scattered)
@@ -37,12 +56,6 @@ Shape strides_for(const Shape& shape, Layout layout, Random& random) {
     stride = stride * std::max<Index>(shape[axis], 1) + (random.one_in(3) ? 3 : 0);
   }
   return strides;
-}
-
-std::vector<Input> views(const Arrays& arrays) {
-  std::vector<Input> result;
-  for (const Array& array : arrays) result.push_back(array.input());
-  return result;
 }
 
 void upset_contraction(const cpu::Schedule& plan, const cpu::Policy& policy,
@@ -102,14 +115,16 @@ cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strid
 
 }  // namespace
 
-Array::Array(Shape shape, Shape strides) : shape_(std::move(shape)), strides_(std::move(strides)) {
+Array::Array(Shape shape, Shape strides, Dtype dtype)
+    : shape_(std::move(shape)), strides_(std::move(strides)), dtype_(dtype) {
   Index span = 1;
   for (int axis = 0; axis < length(shape_); ++axis) {
     const Index reach = std::max<Index>(shape_[axis] - 1, 0) * strides_[axis];
     span += std::abs(reach);
     origin_ -= std::min<Index>(reach, 0);
   }
-  memory_.assign(span, kCanary);
+  floats_.assign(is_float() ? span : 0, kCanary);
+  bytes_.assign(is_float() ? 0 : span * about(dtype).bytes, kCanaryByte);
 }
 
 Index Array::offset(Index position) const {
@@ -128,14 +143,47 @@ std::vector<float> Array::values() const {
 }
 
 bool Array::gaps_are_untouched() const {
-  return std::ranges::count(memory_, kCanary) >= length(memory_) - size();
+  return std::ranges::count(floats_, kCanary) >= length(floats_) - size() &&
+         std::ranges::count(bytes_, kCanaryByte) >= length(bytes_) - size() * about(dtype_).bytes;
+}
+
+Exact Array::get(Index position) const {
+  if (is_float()) return (*this)[position];
+  return with_storage(dtype_, [&]<class T>(T value) {
+    std::memcpy(&value, &bytes_[offset(position) * sizeof value], sizeof value);
+    return static_cast<Exact>(value);
+  });
+}
+
+void Array::set(Index position, Exact value) {
+  if (is_float()) return void((*this)[position] = static_cast<float>(value));
+  with_storage(dtype_, [&]<class T>(T) {
+    const auto stored = static_cast<T>(value);
+    std::memcpy(&bytes_[offset(position) * sizeof stored], &stored, sizeof stored);
+  });
+}
+
+TypedInput Array::typed_input() const {
+  if (is_float()) return input();
+  return {advanced<const void>(bytes_.data(), origin_, dtype_), dtype_, shape_, strides_};
+}
+
+TypedOutput Array::typed_output() {
+  return {const_cast<void*>(typed_input().data), dtype_, shape_, strides_};
+}
+
+double Array::error_at(Index position, Exact expected) const {
+  const Exact got = get(position);
+  return is_float() ? error_ratio(got, expected) : got == expected ? 0 : INFINITY;
 }
 
 Arrays random_inputs(const ir::Graph& graph, Random& random, Layout layout) {
   Arrays arrays;
   for (const ir::Id id : graph.sources()) {
     const Shape& shape = graph[id].shape;
-    Array& array = arrays.emplace_back(shape, strides_for(shape, layout, random));
+    Array& array = arrays.emplace_back(shape, strides_for(shape, layout, random), graph[id].dtype);
+    if (!array.is_float()) draw_integers(graph[id], random, array);
+    if (!array.is_float() || array.size() == 0) continue;
     const Index fan_in =
         graph[id].op == ir::Op::param && shape.size() > 1 ? array.size() / shape[0] : 1;
     const double scale = 2 / std::sqrt(static_cast<double>(fan_in));
@@ -145,37 +193,60 @@ Arrays random_inputs(const ir::Graph& graph, Random& random, Layout layout) {
   return arrays;
 }
 
-std::vector<std::vector<double>> reference_outputs(const ir::Graph& graph, const Arrays& inputs) {
-  reference::Evaluator evaluator(graph, typed(views(inputs)));
-  std::vector<std::vector<double>> outputs;
-  for (const ir::Id id : graph.outputs()) outputs.push_back(evaluator.all(id));
+Arrays blank_outputs(const ir::Graph& graph, Random& random, Layout layout) {
+  Arrays arrays;
+  for (const ir::Id id : graph.outputs())
+    arrays.emplace_back(graph[id].shape, strides_for(graph[id].shape, layout, random),
+                        graph[id].dtype);
+  return arrays;
+}
+
+std::vector<TypedInput> views(const Arrays& arrays) {
+  std::vector<TypedInput> result;
+  for (const Array& array : arrays) result.push_back(array.typed_input());
+  return result;
+}
+
+std::vector<TypedOutput> targets(Arrays& arrays) {
+  std::vector<TypedOutput> result;
+  for (Array& array : arrays) result.push_back(array.typed_output());
+  return result;
+}
+
+Expected reference_outputs(const ir::Graph& graph, const Arrays& inputs) {
+  reference::Evaluator evaluator(graph, views(inputs));
+  Expected outputs;
+  for (const ir::Id id : graph.outputs()) {
+    std::vector<Exact>& values = outputs.emplace_back(element_count(graph[id].shape));
+    for (Index i = 0; i < length(values); ++i)
+      values[i] =
+          graph[id].is_float() ? evaluator.at(id, i) : static_cast<Exact>(evaluator.whole(id, i));
+  }
   return outputs;
 }
 
-double error_ratio(double got, double expected) {
+double error_ratio(Exact got, Exact expected) {
   if (std::isfinite(got) && std::isfinite(expected))
-    return std::abs(got - expected) / (1e-4 + 1e-4 * std::abs(expected));
+    return static_cast<double>(std::abs(got - expected) / (1e-4 + 1e-4 * std::abs(expected)));
   return got == expected || (std::isnan(got) && std::isnan(expected)) ? 0 : INFINITY;
 }
 
-bool is_ill_conditioned(const ir::Graph& graph, Arrays inputs,
-                        const std::vector<std::vector<double>>& expected, Random& random,
-                        double noise, double share) {
-  const auto moves = [&](bool rounds, double most) {
-    reference::Evaluator evaluator(graph, typed(views(inputs)), rounds);
-    for (int o = 0; o < length(expected); ++o) {
-      for (int i = 0; i < length(expected[o]); ++i) {
-        if (error_ratio(evaluator.at(graph.outputs()[o], i), expected[o][i]) > most) return true;
-      }
+void expect_close(const Arrays& got, const Expected& expected) {
+  for (int o = 0; o < length(got); ++o) {
+    ASSERT_TRUE(got[o].gaps_are_untouched()) << "output " << o;
+    for (Index i = 0; i < got[o].size(); ++i) {
+      if (got[o].error_at(i, expected[o][i]) <= 1) continue;
+      FAIL() << "output " << o << " has " << got[o].get(i) << " for " << expected[o][i] << " at "
+             << i;
     }
-    return false;
-  };
-  if (moves(true, 0.5)) return true;
-  for (Array& input : inputs) {
-    for (Index i = 0; i < input.size(); ++i)
-      input[i] *= static_cast<float>(1 + noise * random.signed_unit());
   }
-  return moves(false, share);
+}
+
+void expect_same_bits(const Arrays& got, const Arrays& expected) {
+  for (int o = 0; o < length(got); ++o) {
+    for (Index i = 0; i < got[o].size(); ++i)
+      ASSERT_EQ(got[o].error_at(i, expected[o].get(i)), 0) << "output " << o << " at " << i;
+  }
 }
 
 std::vector<const cpu::Kernels*> all_kernels() {
@@ -195,17 +266,11 @@ cpu::Schedule plan_for(const std::string& text, const cpu::Machine& machine,
   return cpu::make_schedule(graph, strides, machine, policy);
 }
 
-void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
-                    const std::vector<std::vector<double>>& expected, const Trial& trial) {
+void expect_outputs(const ir::Graph& graph, const Arrays& inputs, const Expected& expected,
+                    const Trial& trial) {
   Random fixed(0);
-  Arrays outputs;
-  for (const ir::Id id : graph.outputs()) {
-    outputs.emplace_back(
-        graph[id].shape,
-        strides_for(graph[id].shape, trial.layout, trial.upset != nullptr ? *trial.upset : fixed));
-  }
-  std::vector<Output> targets;
-  for (Array& output : outputs) targets.push_back(output.output());
+  Arrays outputs =
+      blank_outputs(graph, trial.upset != nullptr ? *trial.upset : fixed, trial.layout);
 
   Outcome unused;
   Outcome& outcome = trial.outcome != nullptr ? *trial.outcome : unused;
@@ -229,28 +294,22 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs,
     // What one call leaves ready for the next must hold nothing of its data, nor of its places.
     Arrays others = inputs;
     for (Array& other : others) {
-      for (Index i = 0; i < other.size(); ++i) other[i] = other[i] * 0.5f + 0.25f;
+      for (Index i = 0; i < other.size(); ++i)  // Indices must stay in range.
+        other.set(i,
+                  other.is_float() ? other[i] * 0.5f + 0.25f : other.get((i + 1) % other.size()));
     }
     Arrays spare = outputs;
-    std::vector<Output> elsewhere;
-    for (Array& output : spare) elsewhere.push_back(output.output());
-    program.run(views(others), elsewhere, {.threads = 2});
+    program.run_typed(views(others), targets(spare), {.threads = 2});
     outcome = {};
   }
-  program.run(views(inputs), targets, {.threads = 2});
+  program.run_typed(views(inputs), targets(outputs), {.threads = 2});
 
-  const auto context = [&] {
-    return concat("\non ", trial.kernels->name, "\n", ir::print(graph), outcome.plan);
-  };
   for (int o = 0; o < length(outputs); ++o) {
-    ASSERT_TRUE(outputs[o].gaps_are_untouched()) << "output " << o << context();
-    for (Index i = 0; i < outputs[o].size(); ++i) {
-      outcome.error = std::max(outcome.error, error_ratio(outputs[o][i], expected[o][i]));
-      if (outcome.error <= 1) continue;
-      FAIL() << "output " << o << " has " << outputs[o][i] << " for " << expected[o][i] << " at "
-             << i << context();
-    }
+    for (Index i = 0; i < outputs[o].size(); ++i)
+      outcome.error = std::max(outcome.error, outputs[o].error_at(i, expected[o][i]));
   }
+  SCOPED_TRACE(concat("on ", trial.kernels->name, "\n", ir::print(graph), outcome.plan));
+  expect_close(outputs, expected);
 }
 
 std::map<std::string, bool> random_rewrites(Random& random) {
@@ -272,7 +331,7 @@ void expect_matches_reference(const std::string& text, const std::function<void(
   for (const Layout layout : {Layout::row_major, Layout::channels_last, Layout::scattered}) {
     Arrays inputs = random_inputs(graph, random, layout);
     for (int s = 0; s < length(inputs); ++s) {
-      for (Index i = 0; i < inputs[s].size(); ++i) inputs[s][i] = values[s][i];
+      for (Index i = 0; i < inputs[s].size(); ++i) inputs[s].set(i, values[s].get(i));
     }
     for (const cpu::Kernels* kernels : all_kernels()) {
       for (Random* upset : {static_cast<Random*>(nullptr), &random}) {
@@ -290,12 +349,9 @@ void expect_matches_reference(const std::string& text, const std::function<void(
 
 Arrays run(const Program& program, const Graph& graph, const Arrays& inputs,
            const RunOptions& options) {
-  Arrays outputs;
-  std::vector<Output> targets;
-  outputs.reserve(graph.outputs().size());
-  for (const Port& port : graph.outputs())
-    targets.push_back(outputs.emplace_back(port.shape).output());
-  program.run(views(inputs), targets, options);
+  Random unused(0);
+  Arrays outputs = blank_outputs(Access::ir(graph), unused);
+  program.run_typed(views(inputs), targets(outputs), options);
   return outputs;
 }
 

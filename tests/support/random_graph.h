@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support/harness.h"
+#include "support/conditioning.h"
 
 namespace tailfuse::testing {
 
@@ -10,7 +10,14 @@ ir::Graph random_contraction(Random& random);
 // A contraction, then mostly ops that rewrites move into it or past one another.
 ir::Graph random_linear_tail(Random& random);
 
-// A DAG of every kind of op, most often starting from a contraction.
+// A DAG of every kind of op in format 1, most often starting from a contraction.
 ir::Graph random_graph(Random& random);
+
+// Those ops among the ones of format 3, on all types, and at times on empty tensors. With the
+// inputs of random_inputs, no index is out of range and no integer is divided by 0.
+ir::Graph random_typed_graph(Random& random);
+
+// Attention, as the op or spelled out, with a few of those ops around it.
+ir::Graph random_attention(Random& random);
 
 }  // namespace tailfuse::testing
