@@ -1,4 +1,5 @@
-// The CUDA part of tailfuse._core. A tensor crosses as its address, shape and strides.
+// The CUDA part of tailfuse._core. A tensor crosses as its address, shape and strides, and
+// the caller sees to it that it has the graph's type.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,6 +11,7 @@
 
 #include "api/cuda_tooling.h"
 #include "bindings.h"
+#include "typed_arrays.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -31,6 +33,13 @@ std::vector<TypedView<T>> tensors(const std::vector<View>& views) {
   for (const auto& [address, shape, strides] : views)
     result.emplace_back(std::bit_cast<T*>(address), Dtype::float32, shape, strides);
   return result;
+}
+
+auto typed_tensors(const Program& program, const std::vector<View>& inputs,
+                   const std::vector<View>& outputs) {
+  std::pair both(tensors<const void>(inputs), tensors<void>(outputs));
+  tooling::assume_types(program, both.first, both.second);
+  return both;
 }
 
 // `allocate` returns an object that owns the memory, and its address.
@@ -60,7 +69,8 @@ void run(const Program& program, const std::vector<View>& inputs, const std::vec
          Address stream, nb::handle allocate, WeightCache* weights) {
   const RunOptions options{.weights = weights, .cuda = cuda_options(stream, allocate)};
   const nb::gil_scoped_release unlocked;
-  program.run_typed(tensors<const void>(inputs), tensors<void>(outputs), options);
+  const auto [in, out] = typed_tensors(program, inputs, outputs);
+  program.run_typed(in, out, options);
 }
 
 void bind_call(nb::module_& m) {
@@ -75,16 +85,17 @@ void bind_call(nb::module_& m) {
                in.emplace_back(nullptr, Dtype::float32, shape, strides);
              for (const auto& [shape, strides] : outputs)
                out.emplace_back(nullptr, Dtype::float32, shape, strides);
+             tooling::assume_types(program, in, out);
              new (self) CudaCall(program, std::move(in), std::move(out));
            })
       .def(
           "run",
           [](const CudaCall& call, const nb::list& addresses, Address stream, nb::handle allocate,
              WeightCache* weights) {
-            std::vector<float*> data;
+            std::vector<void*> data;
             data.reserve(addresses.size());
             for (const nb::handle address : addresses)
-              data.push_back(std::bit_cast<float*>(nb::cast<Address>(address)));
+              data.push_back(std::bit_cast<void*>(nb::cast<Address>(address)));
             const CudaOptions options = cuda_options(stream, allocate);
             const nb::gil_scoped_release unlocked;
             call.run(data, options, weights);
@@ -93,9 +104,9 @@ void bind_call(nb::module_& m) {
       .def("explain", &CudaCall::explain, Unlocked());
 }
 
-// None for any type but float32. The tensor that gave the capsule must stay alive.
-std::optional<View> view_of_capsule(const nb::ndarray<nb::ro>& array) {
-  if (array.dtype() != nb::dtype<float>()) return std::nullopt;
+// None for any other type. The tensor that gave the capsule must stay alive.
+std::optional<View> view_of_capsule(const nb::ndarray<nb::ro>& array, std::optional<Dtype> dtype) {
+  if (dtype && array.dtype() != in_dlpack(*dtype)) return std::nullopt;
   return View{std::bit_cast<Address>(array.data()),
               Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
               Shape(array.stride_ptr(), array.stride_ptr() + array.ndim())};
@@ -121,10 +132,10 @@ void bind_buffer(nb::module_& m) {
           },
           "array"_a.noconvert())
       .def("synchronize", &CudaBuffer::synchronize, Unlocked())
-      .def("export", [](const CudaBuffer& b, const std::vector<std::size_t>& shape, int ordinal) {
-        return nb::ndarray<float>(static_cast<float*>(b.data()), shape.size(), shape.data(),
-                                  nb::find(b), nullptr, nb::dtype<float>(), nb::device::cuda::value,
-                                  ordinal);
+      .def("export", [](const CudaBuffer& b, const std::vector<std::size_t>& shape, Dtype dtype,
+                        int ordinal) {
+        return nb::ndarray<>(b.data(), shape.size(), shape.data(), nb::find(b), nullptr,
+                             in_dlpack(dtype), nb::device::cuda::value, ordinal);
       });
 }
 
@@ -149,11 +160,11 @@ void bind_cuda(nb::module_& m) {
       "explain_cuda",
       [](const Program& program, const std::vector<View>& inputs, const std::vector<View>& outputs,
          const CudaDevice& device) {
-        return tooling::explain_cuda(program, tensors<const void>(inputs), tensors<void>(outputs),
-                                     device);
+        const auto [in, out] = typed_tensors(program, inputs, outputs);
+        return tooling::explain_cuda(program, in, out, device);
       },
       Unlocked());
-  m.def("view_of_capsule", &view_of_capsule);
+  m.def("view_of_capsule", &view_of_capsule, "capsule"_a, "dtype"_a.none());
   m.def("cuda_device", &tooling::cuda_device);
   m.def("cuda_compiler", &tooling::cuda_compiler);
   m.def("cuda_source_hash", &tooling::cuda_source_hash);

@@ -23,7 +23,7 @@ def shape_of(tensor: Any, name: str) -> tuple[int, ...]:
     if _tensors.is_lazy(tensor):
         return tuple(tensor.shape)
     if _cuda.is_cuda(tensor):
-        return tuple(_cuda.Call(tensor, what, None).view(tensor, what)[1])
+        return tuple(_cuda.Call(tensor, what, None).view(tensor, what, None)[1])
     return tuple(_tensors.view(tensor, what, None).shape)
 
 
@@ -137,10 +137,11 @@ class Compiled:
         if not given:
             raise Error("a stream was given, but there is no input to say on which GPU")
         call = _cuda.Call(given[0], self._labels[0], stream)
-        given, cache = self._with_frozen(given, lambda x, what, _: call.view(x, what), on_cpu=False)
-        passed = iter(list(map(call.view, given, self._labels)))
-        results = [call.empty(shape) for shape in bound.shapes] if out is None else self._out(out)
-        outputs = list(map(call.view, results, self._output_labels))
+        given, cache = self._with_frozen(given, call.view, on_cpu=False)
+        passed = iter(list(map(call.view, given, self._labels, self._dtypes)))
+        dtypes = self._output_dtypes
+        results = list(map(call.empty, bound.shapes, dtypes)) if out is None else self._out(out)
+        outputs = list(map(call.view, results, self._output_labels, map(np.dtype, dtypes)))
         weights = self._weights_on(int(given[0].__dlpack_device__()[1]))
         call.run(bound.program, [view or next(passed) for view in weights], outputs, cache)
         return results

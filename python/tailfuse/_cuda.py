@@ -1,5 +1,6 @@
 """Graphs on CUDA tensors of any framework, through DLPack."""
 
+import functools
 import math
 import os
 import sys
@@ -10,7 +11,7 @@ import numpy as np
 
 from tailfuse import _core, _graphs
 from tailfuse._core import Error
-from tailfuse._tensors import Array, is_lazy, is_torch, resolved
+from tailfuse._tensors import FLOAT32, Array, is_lazy, is_torch, resolved
 
 View = tuple[int, Sequence[int], Sequence[int]]
 
@@ -31,23 +32,27 @@ _core.add_cuda_compiler_folders(
 
 
 class CudaArray:
-    """A row-major float32 result on a GPU, which any framework's `from_dlpack` can share."""
+    """A row-major result on a GPU, which any framework's `from_dlpack` can share."""
 
-    def __init__(self, shape: Sequence[int], device: int = 0, stream: int = 0) -> None:
+    def __init__(
+        self, shape: Sequence[int], device: int = 0, stream: int = 0, dtype: np.dtype[Any] = FLOAT32
+    ) -> None:
         self.shape = tuple(shape)
+        self.dtype = dtype
         self._device = device
         self._stream = stream or _DLPACK_DEFAULT_STREAM
-        self._buffer = _core.CudaBuffer(device, 4 * math.prod(shape), self._stream)
+        self._buffer = _core.CudaBuffer(device, dtype.itemsize * math.prod(shape), self._stream)
 
     @classmethod
     def from_numpy(cls, array: Array) -> Self:
-        copy = cls(array.shape)
-        copy._buffer.write(np.ascontiguousarray(array, np.float32))
+        """Floats become float32."""
+        copy = cls(array.shape, dtype=FLOAT32 if array.dtype.kind == "f" else array.dtype)
+        copy._buffer.write(np.ascontiguousarray(array, copy.dtype))
         return copy
 
     def numpy(self) -> Array:
         """Wait for the values, and copy them to the host."""
-        array = np.empty(self.shape, np.float32)
+        array = np.empty(self.shape, self.dtype)
         self._buffer.read(array)
         return array
 
@@ -66,7 +71,7 @@ class CudaArray:
             raise BufferError("a CudaArray is shared only as it is; numpy() makes a copy")
         if (stream or _DLPACK_DEFAULT_STREAM) not in (self._stream, _DLPACK_NO_STREAM):
             self._buffer.synchronize()
-        return self._buffer.export(self.shape, self._device)
+        return self._buffer.export(self.shape, self.dtype.name, self._device)
 
 
 def is_cuda(tensor: Any) -> bool:
@@ -91,10 +96,16 @@ def torch_allocator(device: Any) -> Callable[[int], tuple[object, int]]:
     return allocate
 
 
-def _torch_view(tensor: Any, what: str) -> View:
+@functools.cache
+def _name(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to work it out."""
+    return dtype.name
+
+
+def _torch_view(tensor: Any, what: str, dtype: str | None) -> View:
     torch = sys.modules["torch"]
-    if tensor.dtype != torch.float32:
-        raise Error(f"{what} has dtype {tensor.dtype} but must be float32")
+    if dtype and tensor.dtype != getattr(torch, dtype):
+        raise Error(f"{what} has dtype {tensor.dtype} but must be {dtype}")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         raise Error(f"{what} must be a plain, dense tensor")
     return tensor.data_ptr(), tensor.shape, tensor.stride()
@@ -116,7 +127,9 @@ class Call:
             self._torch_device = first.device
             self._stream = torch_stream(first.device)
 
-    def view(self, tensor: Any, what: str) -> View:
+    def view(self, tensor: Any, what: str, dtype: np.dtype[Any] | None) -> View:
+        """With no `dtype`, it may have any."""
+        name = None if dtype is None else _name(dtype)
         if not is_cuda(tensor):
             raise Error(f"{what} is not a CUDA tensor, but the first input is")
         if is_lazy(tensor):
@@ -124,22 +137,23 @@ class Call:
                 raise Error(f"{what} is a negated view or a zero tensor; copy it for this stream")
             self._copies.append(tensor := resolved(tensor))
         if self._torch_device is not None and is_torch(tensor):
-            return _torch_view(tensor, what)  # Its DLPack export minds the current device.
+            # Its DLPack export minds the current device.
+            return _torch_view(tensor, what, name)
         try:
             plain = tensor.detach() if is_torch(tensor) else tensor
             capsule = plain.__dlpack__(stream=self._stream or _DLPACK_DEFAULT_STREAM)
-            view = _core.view_of_capsule(capsule)
+            view = _core.view_of_capsule(capsule, name)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise Error(f"{what} cannot be read as a float32 tensor: {error}") from error
+            raise Error(f"{what} cannot be read as a CUDA tensor: {error}") from error
         if view is None:
-            raise Error(f"{what} has dtype {getattr(tensor, 'dtype', '?')} but must be float32")
+            raise Error(f"{what} has dtype {getattr(tensor, 'dtype', '?')} but must be {dtype}")
         return view
 
-    def empty(self, shape: Sequence[int]) -> Any:
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
         if self._torch_device is None:
-            return CudaArray(shape, self._device, self._stream)
+            return CudaArray(shape, self._device, self._stream, np.dtype(dtype))
         torch = sys.modules["torch"]
-        return torch.empty(shape, dtype=torch.float32, device=self._torch_device)
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=self._torch_device)
 
     def run(
         self,

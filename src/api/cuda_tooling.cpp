@@ -1,6 +1,7 @@
 #include "api/cuda_tooling.h"
 
 #include "api/access.h"
+#include "api/arguments.h"
 #include "cuda/blueprint.h"
 #include "cuda/jit/compiler.h"
 #include "cuda/jit/embedded.h"
@@ -18,6 +19,17 @@ std::string cuda_compiler() { return cuda::compiler_name(); }
 
 void add_cuda_compiler_folders(const std::vector<std::string>& folders) {
   cuda::add_compiler_folders(folders);
+}
+
+void assume_types(const Program& program, std::vector<TypedInput>& inputs,
+                  std::vector<TypedOutput>& outputs) {
+  const ir::Graph& graph = Access::ir(program);
+  const auto assume = [&](const char* role, const std::vector<Id>& ids, auto& tensors) {
+    require_count(role, ids.size(), tensors.size());
+    for (int i = 0; i < length(ids); ++i) tensors[i].dtype = graph[ids[i]].dtype;
+  };
+  assume("input", graph.sources(), inputs);
+  assume("output", graph.outputs(), outputs);
 }
 
 std::string explain_cuda(const Program& program, const std::vector<TypedInput>& inputs,
@@ -39,7 +51,7 @@ CudaCall::CudaCall(Program program, std::vector<TypedInput> inputs,
                    std::vector<TypedOutput> outputs)
     : state_(new State{std::move(program), std::move(inputs), std::move(outputs)}) {}
 
-void CudaCall::run(const std::vector<float*>& tensors, const CudaOptions& options,
+void CudaCall::run(const std::vector<void*>& tensors, const CudaOptions& options,
                    WeightCache* weights) const {
   State& state = *state_;
   require(tensors.size() == state.inputs.size() + state.outputs.size(), "the call has ",

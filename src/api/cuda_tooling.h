@@ -30,6 +30,10 @@ std::string cuda_source_hash();
 std::string cuda_compiler();
 void add_cuda_compiler_folders(const std::vector<std::string>& folders);
 
+// Gives each tensor the type that the graph has for it, for a caller who has checked that.
+void assume_types(const Program& program, std::vector<TypedInput>& inputs,
+                  std::vector<TypedOutput>& outputs);
+
 // Like Program::explain. It needs no GPU, and ignores the tensors' data.
 std::string explain_cuda(const Program& program, const std::vector<TypedInput>& inputs,
                          const std::vector<TypedOutput>& outputs, const CudaDevice& device);
@@ -42,7 +46,7 @@ class CudaCall {
   CudaCall(Program program, std::vector<TypedInput> inputs, std::vector<TypedOutput> outputs);
 
   // `tensors` are the inputs, then the outputs. A frozen program needs `weights`.
-  void run(const std::vector<float*>& tensors, const CudaOptions& options,
+  void run(const std::vector<void*>& tensors, const CudaOptions& options,
            WeightCache* weights) const;
   std::string explain(const CudaDevice& device) const;
 

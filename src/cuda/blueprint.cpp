@@ -1,28 +1,29 @@
 #include "cuda/blueprint.h"
 
 #include "cuda/codegen/sources.h"
-#include "ir/text_form.h"
 
 namespace tailfuse::cuda {
 
 std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
                                              const std::map<std::string, bool>& forced,
                                              const Policy& policy) {
-  require(ir::least_version(graph) < 3, "the graph has ops or types that CUDA lacks");
+  // A tail adds up its shifts by itself, and this would be a launch.
+  std::map<std::string, bool> unguarded = forced;
+  unguarded.emplace("fold_bias", false);
+  std::vector<rewrite::Result> results = {rewrite::run(graph, unguarded, false)};
+  for (Id id = 0; id < graph.size(); ++id) {
+    // A variant whose probe then fails could reject values that only it has made.
+    if (may_reject(graph, graph[id])) return results;
+  }
   // On registers these save an instruction for each value, which is less than a guard costs.
   std::map<std::string, bool> worthwhile = forced;
   worthwhile.insert(
       {{"drop_norm_addend", false}, {"hoist_avg_pool", false}, {"fold_scale", false}});
-  std::vector<rewrite::Result> results;
   rewrite::Result guarded =
       rewrite::run(graph, worthwhile, true, {.rounds_operands = policy.rounding != Rounding::none});
   if ((guarded.probed || !guarded.guards.empty()) &&
       length(guarded.guards) < kMostSlots - kScratchSlots)
-    results.push_back(std::move(guarded));
-  // A tail adds up its shifts by itself, and this would be a launch.
-  std::map<std::string, bool> unguarded = forced;
-  unguarded.emplace("fold_bias", false);
-  results.push_back(rewrite::run(graph, unguarded, false));
+    results.insert(results.begin(), std::move(guarded));
   return results;
 }
 
@@ -36,6 +37,14 @@ Blueprint::Blueprint(const std::vector<rewrite::Result>& rewritten,
     if (each.probed) own.push_back({0});
     variants.emplace_back(each.graph, own, target, policy);
     workspace_bytes = std::max(workspace_bytes, variants.back().workspace_bytes);
+  }
+  for (const Module& module : variants.back().modules) {
+    first_complaints.push_back(length(complaints));
+    std::ranges::copy(module.complaints, std::back_inserter(complaints));
+  }
+  if (!complaints.empty()) {
+    rejections_offset = round_up(workspace_bytes, kPacketBytes);
+    workspace_bytes = rejections_offset + length(complaints) * Index{sizeof(Rejection)};
   }
   if (variants.size() == 1) return;
   Variant& guarded = variants[0];

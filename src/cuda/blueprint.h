@@ -28,6 +28,10 @@ struct Blueprint {
   std::optional<Module> guard;
   Index gates_offset = 0;  // In the workspace, which the variants share.
   Index workspace_bytes = 0;
+  // Those of all stages, in order. A graph that has any has one variant.
+  std::vector<Complaint> complaints;
+  std::vector<int> first_complaints;  // For each stage.
+  Index rejections_offset = 0;        // The workspace has one for each complaint.
 };
 
 // Rewrites, stages, tiles, launches and the roofline, as text for people. It compiles the kernels

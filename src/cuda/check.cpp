@@ -1,12 +1,13 @@
 #include "cuda/check.h"
 
 #include <bit>
-#include <cfloat>
 #include <cmath>
+#include <iomanip>
 #include <random>
 
 #include "cuda/driver/device.h"
 #include "cuda/schedule/views.h"
+#include "ir/indexing.h"
 #include "ir/text_form.h"
 #include "reference/reference.h"
 
@@ -19,17 +20,25 @@ constexpr double kMostStepsForOne = 5e8;
 constexpr Index kMostSamples = 256;
 // The inputs are nudged by this much of themselves, to see how far the exact result then moves.
 constexpr float kNudge = 0x1p-14f;
+// The slack that is tried on either side of a step.
+constexpr float kSlack = 0x1p-14f;
 
-bool is_close(float got, double expected, double allowance) {
+bool is_close(long double got, long double expected, long double allowance, bool is_float) {
   if (std::isnan(expected)) return std::isnan(got);
   if (!std::isfinite(got) || std::isinf(expected)) return got == static_cast<float>(expected);
-  return std::abs(got - expected) <= kTolerance * (1 + std::abs(expected)) + allowance;
+  return std::abs(got - expected) <=
+         (is_float ? kTolerance * (1 + std::abs(expected)) : 0) + allowance;
 }
 
 // How many operand elements one element of the node reads.
 double fan_in(const ir::Graph& graph, const Node& node) {
   const auto count = [](const Shape& shape) { return static_cast<double>(element_count(shape)); };
+  // The reference lists all that an index_put writes, which takes about so many steps for each.
+  if (node.op == Op::index_put) return 100 * count(ir::Indexing(graph, node).shape());
+  if (node.operands.empty() || node.op == Op::cast || ir::first_indices(node.op) > 0) return 1;
   const Shape& x = graph[node.operands[0]].shape;
+  if (node.op == Op::cumsum || node.op == Op::cumprod)
+    return static_cast<double>(x[node.attributes.axes[0]]);
   const auto groups = static_cast<double>(node.attributes.groups);
   if (node.kind() == Kind::map || node.kind() == Kind::gather) return 1;
   if (node.kind() == Kind::contraction) return terms_per_output(graph, node);
@@ -52,8 +61,9 @@ float round_operand(float x, Rounding rounding) {
 }
 
 StageCheck::StageCheck(const plan::Plan& plan, const Stage& stage, const Policy& policy,
-                       const std::vector<float*>& buffers, Handle stream)
+                       const std::vector<void*>& buffers, Handle stream)
     : plan_(plan), stage_(stage), policy_(policy), buffers_(buffers), stream_(stream) {
+  sources_.emplace_back(memories_.emplace_back(1).data(), Shape{});  // The slack.
   for (const Step& step : stage.steps) {
     if (computes(step) && !step.open) add_step(step);
   }
@@ -62,6 +72,7 @@ StageCheck::StageCheck(const plan::Plan& plan, const Stage& stage, const Policy&
 Id StageCheck::copy_of(Id id, Rounding rounding) {
   const Shape& shape = plan_.graph[id].shape;
   const plan::Placement& placement = plan_.placements[id];
+  const Dtype dtype = plan_.graph[id].dtype;
   Index lowest = 0;
   Index span = 1;
   for (int axis = 0; axis < length(shape); ++axis) {
@@ -69,15 +80,15 @@ Id StageCheck::copy_of(Id id, Rounding rounding) {
     lowest += std::min<Index>(reach, 0);
     span += std::abs(reach);
   }
-  HostCopy& copy = sources_.emplace_back();
-  copy.memory.resize(span);
-  download(copy.memory.data(), buffers_[placement.buffer] + placement.offset + lowest,
-           span * Index{sizeof(float)}, stream_);
+  std::vector<float>& memory = memories_.emplace_back(floats_for(span, dtype));
+  download(memory.data(), advanced(buffers_[placement.buffer], placement.offset + lowest, dtype),
+           span * about(dtype).bytes, stream_);
   if (rounding != Rounding::none) {
-    for (float& x : copy.memory) x = round_operand(x, rounding);
+    for (float& x : memory) x = round_operand(x, rounding);
   }
-  copy.view = {copy.memory.data() - lowest, shape, placement.strides};
-  return graph_.add({.op = Op::input, .attributes = {.shape = shape}});
+  sources_.emplace_back(advanced<const void>(memory.data(), -lowest, dtype), dtype, shape,
+                        placement.strides);
+  return restatement_.source(shape, dtype);
 }
 
 void StageCheck::add_step(const Step& step) {
@@ -89,56 +100,23 @@ void StageCheck::add_step(const Step& step) {
       operands.push_back(copy_of(id, rounding_of(plan_.graph, node, policy_)));
       continue;
     }
-    const bool is_number = plan_.graph[id].op == Op::constant;
-    if (!restated_.contains(id))
-      restated_[id] = is_number ? graph_.add(plan_.graph[id]) : copy_of(id);
+    if (const Node& number = plan_.graph[id]; number.op == Op::constant) {
+      // Beside floats, the kernel has it as a float32.
+      const bool is_whole = std::ranges::all_of(node.operands, [&](Id each) {
+        return !plan_.graph[each].is_float() || plan_.graph[each].op == Op::constant;
+      });
+      operands.push_back(
+          restatement_.number(is_whole ? number.value : static_cast<float>(number.value)));
+      continue;
+    }
+    if (!restated_.contains(id)) restated_[id] = copy_of(id);
     operands.push_back(restated_[id]);
     // The reference remembers a centre, so it counts once and not for each term.
     if (node.kind() != Kind::reduce || operands.size() == 1)
       operand_cost = std::max(operand_cost, costs_[id]);
   }
-  restated_[step.node] = restate(node, std::move(operands));
+  restated_[step.node] = restatement_.restate(node, std::move(operands));
   costs_[step.node] = operand_cost * fan_in(plan_.graph, node);
-}
-
-Id StageCheck::restate(const Node& node, std::vector<Id> operands) {
-  const auto add = [&](Op op, std::vector<Id> of, Attributes attributes = {}) {
-    return graph_.add({.op = op, .operands = std::move(of), .attributes = std::move(attributes)});
-  };
-  Op op = node.op;
-  if (op == Op::min_pool)
-    return add(Op::neg, {add(Op::max_pool, {add(Op::neg, operands)}, node.attributes)});
-  if (op == Op::centred_variance) {
-    const Id distance = add(Op::sub, operands);
-    operands = {add(Op::mul, {distance, distance})};
-    op = Op::mean;
-  } else if (op == Op::centred_sum_exp) {
-    // The centre is taken as 0 where it is infinite, and x - clamp(x) is 0 only where it is not.
-    const auto number = [&](double x) { return graph_.add({.op = Op::constant, .value = x}); };
-    const Id bounded = add(Op::clamp, {operands[1], number(-FLT_MAX), number(FLT_MAX)});
-    const Id excess = add(Op::abs, {add(Op::sub, {operands[1], bounded})});
-    const Id is_finite = add(Op::sub, {number(1), add(Op::minimum, {excess, number(1)})});
-    operands = {add(Op::exp, {add(Op::sub, {operands[0], add(Op::mul, {bounded, is_finite})})})};
-    op = Op::sum;
-  }
-  const Index groups = node.attributes.groups;
-  if (node.kind() != Kind::reduce || groups == 1) return add(op, operands, node.attributes);
-
-  // Split the channels into groups, reduce, and give each channel its group's result.
-  const auto split = [&](Shape shape) {
-    shape[1] /= groups;
-    shape.insert(shape.begin() + 1, groups);
-    if (length(shape) <= kMaxRank) return shape;
-    shape[kMaxRank - 1] *= shape.back();  // Both are reduced.
-    shape.pop_back();
-    return shape;
-  };
-  const Shape fine = split(graph_[operands[0]].shape);
-  Attributes over{.keepdim = true};
-  for (int axis = 2; axis < length(fine); ++axis) over.axes.push_back(axis);
-  const Id reduced = add(op, {add(Op::reshape, operands, {.shape = fine})}, over);
-  const Id spread = add(Op::broadcast, {reduced}, {.shape = split(node.shape)});
-  return add(Op::reshape, {spread}, {.shape = node.shape});
 }
 
 // The first element, the last, and others anywhere.
@@ -152,25 +130,43 @@ std::vector<StageCheck::Sample> StageCheck::draw(Id id, Index count) const {
     const auto anywhere = static_cast<Index>(engine() % size);
     Sample& sample = samples[i];
     sample = {id, i == 0 || size <= count ? size - 1 - i : i == 1 ? 0 : anywhere};
-    const float* element = buffers_[placement.buffer] + placement.offset;
+    Index offset = placement.offset;
     Index rest = sample.position;
     for (int axis = length(shape) - 1; axis >= 0; rest /= shape[axis--])
-      element += rest % shape[axis] * placement.strides[axis];
-    download(&sample.got, element, sizeof(float), stream_);
+      offset += rest % shape[axis] * placement.strides[axis];
+    const Dtype dtype = plan_.graph[id].dtype;
+    sample.got = with_storage(dtype, [&](auto element) {
+      download(&element, advanced(buffers_[placement.buffer], offset, dtype), sizeof element,
+               stream_);
+      return static_cast<Number>(element);
+    });
   }
   return samples;
 }
 
-std::vector<double> StageCheck::expected(const std::vector<Sample>& samples) const {
-  std::vector<Input> inputs;
-  inputs.reserve(sources_.size());
-  for (const HostCopy& source : sources_) inputs.push_back(source.view);
-  reference::Evaluator evaluator(graph_, typed(inputs));
-  std::vector<double> values;
+std::vector<StageCheck::Number> StageCheck::expected(const std::vector<Sample>& samples,
+                                                     bool rounds) const {
+  reference::Evaluator evaluator(restatement_.graph(), sources_, rounds);
+  std::vector<Number> values;
   values.reserve(samples.size());
-  for (const Sample& sample : samples)
-    values.push_back(evaluator.at(restated_.at(sample.node), sample.position));
+  for (const auto& [node, position, got] : samples) {
+    const Id id = restated_.at(node);
+    values.push_back(plan_.graph[node].is_float()
+                         ? evaluator.at(id, position)
+                         : static_cast<Number>(evaluator.whole(id, position)));
+  }
   return values;
+}
+
+std::vector<std::vector<StageCheck::Number>> StageCheck::across_steps(
+    const std::vector<Sample>& samples) {
+  if (!restatement_.has_steps()) return {};
+  std::vector<std::vector<Number>> others;
+  for (const float slack : {-kSlack, kSlack, 0.0f}) {
+    memories_[0][0] = slack;
+    others.push_back(expected(samples, slack == 0));  // In float32, two values may become equal.
+  }
+  return others;
 }
 
 std::vector<std::string> StageCheck::verify() {
@@ -189,31 +185,47 @@ std::vector<std::string> StageCheck::verify() {
       std::ranges::copy(draw(step.node, count), std::back_inserter(samples));
     }
   }
-  const std::vector<double> exact = expected(samples);
-  std::map<Id, double> allowances;
+  const std::vector<Number> exact = expected(samples);
+  std::vector<std::vector<Number>> others;
+  std::map<Id, Number> allowances;
+  const auto passes = [&](int i) {
+    const Sample& sample = samples[i];
+    const bool is_float = plan_.graph[sample.node].is_float();
+    Number allowance = allowances[sample.node];
+    for (const std::vector<Number>& other : others) {
+      if (is_close(sample.got, other[i], allowance, is_float)) return true;
+      // A sum may have only some of its terms on the other side.
+      if (const Number moved = std::abs(other[i] - exact[i]); std::isfinite(moved))
+        allowance += moved;
+    }
+    return is_close(sample.got, exact[i], allowance, is_float);
+  };
   const auto first_miss = [&] {
     int i = 0;
-    while (i < length(samples) && is_close(samples[i].got, exact[i], allowances[samples[i].node]))
-      ++i;
+    while (i < length(samples) && passes(i)) ++i;
     return i;
   };
   if (first_miss() == length(samples)) return unchecked;
 
+  others = across_steps(samples);
   std::minstd_rand engine;
-  for (HostCopy& source : sources_) {
-    for (float& x : source.memory) x *= engine() % 2 == 0 ? 1 + kNudge : 1 - kNudge;
+  for (int s = 0; s < length(sources_); ++s) {
+    if (sources_[s].dtype != Dtype::float32) continue;
+    for (float& x : memories_[s]) x *= engine() % 2 == 0 ? 1 + kNudge : 1 - kNudge;
   }
-  const std::vector<double> nudged = expected(samples);
+  const std::vector<Number> nudged = expected(samples);
   for (int i = 0; i < length(samples); ++i) {
-    const double moved = std::abs(nudged[i] - exact[i]);
-    double& allowance = allowances[samples[i].node];
-    if (std::isfinite(moved)) allowance = std::max(allowance, 2 * moved);
+    const Number moved = std::abs(nudged[i] - exact[i]);
+    Number& allowance = allowances[samples[i].node];
+    if (std::isfinite(moved) && plan_.graph[samples[i].node].is_float())
+      allowance = std::max(allowance, 2 * moved);
   }
   const int miss = first_miss();
   if (miss == length(samples)) return unchecked;
   const Sample& sample = samples[miss];
   throw KernelMismatch(concat("a CUDA kernel failed its first-use check: element ", sample.position,
                               " of ", ir::print_definition(plan_.graph, sample.node), " is ",
+                              std::setprecision(plan_.graph[sample.node].is_float() ? 6 : 19),
                               sample.got, ", but should be ", exact[miss]));
 }
 

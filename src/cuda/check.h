@@ -7,6 +7,7 @@
 
 #include "cuda/driver/driver.h"
 #include "cuda/policy.h"
+#include "cuda/restatement.h"
 #include "cuda/schedule/growth.h"
 #include "tailfuse/program.h"
 
@@ -16,36 +17,35 @@ class StageCheck {
  public:
   // Made before the stage runs, which may overwrite an input. `buffers` are the plan's.
   StageCheck(const plan::Plan& plan, const Stage& stage, const Policy& policy,
-             const std::vector<float*>& buffers, Handle stream);
+             const std::vector<void*>& buffers, Handle stream);
 
   // After the stage has run. Throws KernelMismatch. Returns the results that it could not check,
   // because even one element would take the reference too long.
   std::vector<std::string> verify();
 
  private:
-  struct HostCopy {
-    std::vector<float> memory;
-    Input view;
-  };
+  using Number = long double;  // It holds any element.
   struct Sample {
     Id node = -1;
     Index position = 0;
-    float got = 0;
+    Number got = 0;
   };
 
   Id copy_of(Id id, Rounding rounding = Rounding::none);
-  Id restate(const Node& node, std::vector<Id> operands);
   void add_step(const Step& step);
   std::vector<Sample> draw(Id id, Index count) const;
-  std::vector<double> expected(const std::vector<Sample>& samples) const;
+  std::vector<Number> expected(const std::vector<Sample>& samples, bool rounds = false) const;
+  // What else the samples may be, where a value lies so near a step that rounding decides its side.
+  std::vector<std::vector<Number>> across_steps(const std::vector<Sample>& samples);
 
   const plan::Plan& plan_;
   const Stage& stage_;
   const Policy& policy_;
-  const std::vector<float*>& buffers_;
+  const std::vector<void*>& buffers_;
   Handle stream_;
-  ir::Graph graph_;  // The stage in the ops that the reference knows.
-  std::vector<HostCopy> sources_;
+  Restatement restatement_;
+  std::vector<std::vector<float>> memories_;  // Of its sources, whatever their types.
+  std::vector<TypedInput> sources_;
   std::map<Id, Id> restated_;
   std::map<Id, double> costs_;  // Of one element, in the reference's steps.
 };

@@ -117,7 +117,9 @@ std::string describe_roofline(const Variant& variant, Index workspace_bytes) {
   }
   double bytes = 0;
   for (const auto* ids : {&plan.graph.sources(), &plan.graph.outputs()}) {
-    for (const Id id : *ids) bytes += 4 * static_cast<double>(element_count(plan.graph[id].shape));
+    for (const Id id : *ids)
+      bytes += static_cast<double>(element_count(plan.graph[id].shape) *
+                                   about(plan.graph[id].dtype).bytes);
   }
   const double memory = bytes / kBytesPerSecond;
   return concat(std::setprecision(4), flops / 1e9, " GFLOP; inputs and outputs ", bytes / 1e6,
@@ -146,6 +148,8 @@ std::string describe(const std::vector<rewrite::Result>& rewritten, const Bluepr
   }
   if (!has_recorded_pass(target.architecture()))
     text += "no pass is recorded on such a GPU, so each kernel's first use is checked\n";
+  if (!blueprint.complaints.empty())
+    text += "each call waits for its stream, to report a bad index or a division by 0\n";
 
   for (int v = 0; v < length(rewritten); ++v) {
     if (v > 0) text += "where a check fails, these run instead:\n";

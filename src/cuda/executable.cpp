@@ -15,7 +15,23 @@ class Executable::Run {
         loaded_(owner.loaded_),
         call_(call),
         stream_(call.options.stream),
-        workspace_(allocate(blueprint_.workspace_bytes, false)) {}
+        workspace_(allocate(blueprint_.workspace_bytes, false)) {
+    if (blueprint_.complaints.empty() || is_capturing(stream_)) return;
+    rejections_.resize(blueprint_.complaints.size());
+    upload(in_workspace(blueprint_.rejections_offset), rejections_.data(), rejection_bytes(),
+           stream_);
+  }
+
+  // If the kernels may reject data, it waits for those that were launched.
+  void throw_if_rejected() {
+    if (rejections_.empty()) return;
+    download(rejections_.data(), in_workspace(blueprint_.rejections_offset), rejection_bytes(),
+             stream_);
+    for (int i = 0; i < length(rejections_); ++i) {
+      const auto& [before, after] = blueprint_.complaints[i];
+      require(rejections_[i].is_set == 0, before, rejections_[i].value, after);
+    }
+  }
 
   // Runs every variant with its gate open. A stage is held to its own inputs, so it does not matter
   // whether the variant's guards hold.
@@ -23,9 +39,10 @@ class Executable::Run {
     for_each_stage([&](const Variant& variant, int s, LoadedModule& loaded, int /*gate*/) {
       if (loaded.trusted) return launch_stage(variant, s, loaded, nullptr);
       const plan::Plan& plan = variant.schedule.plan;
-      const std::vector<float*> all = buffers(variant, s);
+      const std::vector<void*> all = buffers(variant, s);
       StageCheck check(plan, variant.schedule.stages[s], policy_, all, stream_);
       launch_stage(variant, s, loaded, nullptr);
+      throw_if_rejected();
       for (const std::string& name : check.verify()) {
         warn(call_.options, concat("the CUDA kernel that makes ", name,
                                    " is unchecked: the reference would take too long"));
@@ -72,14 +89,16 @@ class Executable::Run {
     return memory;
   }
 
-  char* in_workspace(Index offset) const { return static_cast<char*>(workspace_.get()) + offset; }
+  static char* past(void* data, Index bytes) { return static_cast<char*>(data) + bytes; }
+  char* in_workspace(Index offset) const { return past(workspace_.get(), offset); }
+  Index rejection_bytes() const { return length(rejections_) * Index{sizeof(Rejection)}; }
 
   Arguments tensor_arguments(const Module& module) const {
     Arguments arguments{};
     for (int i = 0; i < length(module.slots); ++i) {
       const int buffer = module.slots[i].buffer;
       if (buffer >= 0 && buffer < length(call_.tensors))
-        arguments.slots[i] = call_.tensors[buffer] + module.slots[i].offset;
+        arguments.slots[i] = past(call_.tensors[buffer], module.slots[i].offset);
     }
     return arguments;
   }
@@ -90,18 +109,21 @@ class Executable::Run {
       const Index offset = variant.offsets[s][i];
       if (offset != Variant::kNowhere) arguments.slots[i] = in_workspace(offset);
     }
+    if (const int slot = variant.modules[s].rejections_slot; slot >= 0 && !rejections_.empty()) {
+      arguments.slots[slot] = in_workspace(
+          blueprint_.rejections_offset + blueprint_.first_complaints[s] * Index{sizeof(Rejection)});
+    }
     return arguments;
   }
 
   // Those of the plan's buffers that the stage uses.
-  std::vector<float*> buffers(const Variant& variant, int s) const {
+  std::vector<void*> buffers(const Variant& variant, int s) const {
     const plan::Plan& plan = variant.schedule.plan;
-    std::vector<float*> all(plan.first_workspace + plan.workspaces.size());
+    std::vector<void*> all(plan.first_workspace + plan.workspaces.size());
     const Arguments arguments = stage_arguments(variant, s);
     for (int i = 0; i < length(variant.modules[s].slots); ++i) {
       const Binding& slot = variant.modules[s].slots[i];
-      if (slot.buffer >= 0)
-        all[slot.buffer] = static_cast<float*>(arguments.slots[i]) - slot.offset;
+      if (slot.buffer >= 0) all[slot.buffer] = past(arguments.slots[i], -slot.offset);
     }
     return all;
   }
@@ -125,7 +147,8 @@ class Executable::Run {
     const plan::Plan& plan = variant.schedule.plan;
     const plan::Placement& weights =
         plan.placements[plan.graph[variant.schedule.stages[s].seed].operands[1]];
-    const WeightStore::Key key{call_.tensors[weights.buffer] + weights.offset, module.packing};
+    const WeightStore::Key key{
+        advanced(call_.tensors[weights.buffer], weights.offset, Dtype::float32), module.packing};
     std::shared_ptr<void> packed;
     const std::scoped_lock lock(call_.frozen->mutex);
     if (const auto found = call_.frozen->packed.find(key); found != call_.frozen->packed.end()) {
@@ -151,6 +174,7 @@ class Executable::Run {
   const Call& call_;
   Handle stream_;
   std::shared_ptr<void> workspace_;
+  std::vector<Rejection> rejections_;  // None during a capture, where the kernels trap instead.
 };
 
 Executable::Executable(const Context& context, Blueprint blueprint, const Policy& policy)
@@ -168,6 +192,7 @@ void Executable::run(const Call& call) const {
   Run run(*this, call);
   if (!trusted) run.check();
   if (trusted || blueprint_.guard) run.launch();
+  run.throw_if_rejected();
 }
 
 bool Executable::uses_tensor_cores() const {

@@ -20,7 +20,7 @@ struct WeightStore {
 struct Call {
   const Context& context;
   const CudaOptions& options;
-  std::vector<float*> tensors;  // The graph's sources, then its outputs.
+  std::vector<void*> tensors;  // The graph's sources, then its outputs.
   WeightStore* frozen = nullptr;
 };
 
@@ -28,7 +28,8 @@ class Executable {
  public:
   Executable(const Context& context, Blueprint blueprint, const Policy& policy);
 
-  // Only enqueues work, unless a kernel or a frozen weight is used for the first time.
+  // Only enqueues work, unless a kernel or a frozen weight is used for the first time, or a kernel
+  // may reject its data.
   void run(const Call& call) const;
 
   bool uses_tensor_cores() const;

@@ -23,16 +23,15 @@ std::vector<Shape> strides_of(const std::vector<TypedInput>& tensors) {
   return strides;
 }
 
-std::vector<float*> addresses_of(const std::vector<TypedInput>& tensors) {
-  std::vector<float*> addresses;
+std::vector<void*> addresses_of(const std::vector<TypedInput>& tensors) {
+  std::vector<void*> addresses;
   addresses.reserve(tensors.size());
   for (const TypedInput& tensor : tensors)
-    addresses.push_back(
-        static_cast<float*>(const_cast<void*>(tensor.data)));  // No plan writes to a source.
+    addresses.push_back(const_cast<void*>(tensor.data));  // No plan writes to a source.
   return addresses;
 }
 
-std::vector<int> misaligned_among(const std::vector<float*>& tensors) {
+std::vector<int> misaligned_among(const std::vector<void*>& tensors) {
   std::vector<int> found;
   for (int i = 0; i < length(tensors); ++i) {
     if (reinterpret_cast<std::uintptr_t>(tensors[i]) % kPacketBytes != 0) found.push_back(i);
@@ -42,7 +41,7 @@ std::vector<int> misaligned_among(const std::vector<float*>& tensors) {
 
 }  // namespace
 
-bool Route::follow(std::vector<float*> tensors, const CudaOptions& options,
+bool Route::follow(std::vector<void*> tensors, const CudaOptions& options,
                    WeightStore* frozen) const {
   const Context current(device);
   if (current.id() != context || misaligned_among(tensors) != misaligned) return false;

@@ -10,7 +10,7 @@ namespace tailfuse::cuda {
 // The way that a call went. Another with the same shapes, strides and device may take it unchecked.
 struct Route {
   // False, having done nothing, if the context or the tensors' alignment is another.
-  bool follow(std::vector<float*> tensors, const CudaOptions& options, WeightStore* frozen) const;
+  bool follow(std::vector<void*> tensors, const CudaOptions& options, WeightStore* frozen) const;
 
   int device = 0;
   unsigned long long context = 0;

@@ -33,7 +33,7 @@ Variant::Variant(const ir::Graph& graph, const std::vector<Shape>& strides, cons
     std::vector<Index>& own = offsets.emplace_back();
     for (const int room : room_of[s]) {
       const Index within = modules[s].slots[own.size()].offset;
-      own.push_back(room < 0 ? kNowhere : (rooms[room].offset + within) * kFloatBytes);
+      own.push_back(room < 0 ? kNowhere : rooms[room].offset * kFloatBytes + within);
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/deciding.h"
 #include "rewrite/freeze.h"
 
 namespace tailfuse::rewrite {
@@ -35,19 +36,6 @@ std::vector<int> live_uses(const TracedGraph& graph, const std::vector<Id>& watc
   return uses;
 }
 
-// The nodes from which maps and views alone lead to a step, such as a comparison or a floor. Models
-// count on exact arithmetic there, as in floor(x / 49).
-std::vector<bool> deciding_nodes(const TracedGraph& graph) {
-  std::vector<bool> decides(graph.size());
-  for (Id id = graph.size() - 1; id >= 0; --id) {
-    const Node& node = graph[id];
-    const bool passes_on = decides[id] && (node.kind() == Kind::map || node.kind() == Kind::view);
-    if (!passes_on && node.is_float() && !ir::info(node.op).has(ir::kJumps)) continue;
-    for (const Id operand : node.operands) decides[operand] = true;
-  }
-  return decides;
-}
-
 }  // namespace
 
 Editor::Editor(Draft& draft) : draft_(draft), by_hash_(2 * draft.graph.size() + 1, -1) {
@@ -62,7 +50,7 @@ bool Editor::copy_live_nodes(Rule rule, Draft& draft) {
   TracedGraph& old = draft.graph;
   const std::vector<int> uses = live_uses(old, draft.watched);
   const auto spared =
-      draft.offers == Offers::floats_that_may_round ? deciding_nodes(old) : std::vector<bool>();
+      draft.offers == Offers::floats_that_may_round ? ir::deciding_nodes(old) : std::vector<bool>();
   Editor editor(draft);
   bool has_changed = false;
   std::vector<Id> moved(old.size(), -1);

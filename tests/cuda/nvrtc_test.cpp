@@ -4,6 +4,7 @@
 
 #include "cuda/gpu.h"
 #include "cuda/jit/compiler.h"
+#include "cuda/typed_graphs.h"
 
 namespace tailfuse::testing {
 namespace {
@@ -61,14 +62,34 @@ INSTANTIATE_TEST_SUITE_P(Graphs, Nvrtc,
                                                               "others"),
                                             ::testing::ValuesIn(kModes)));
 
+// For huge arguments, sinf and cosf keep a table on the stack.
+TEST_F(Nvrtc, CompilesTheKernelsOfFormat3) {
+  for (const char* text : kTypedGraphs) {
+    const Graph graph = Graph::parse(text);
+    const cuda::Blueprint blueprint = blueprint_of(compile(graph), graph, device_for({}));
+    for (const cuda::Module* module : blueprint.modules()) {
+      const std::string log = cuda::compile_module(module->source, {}).log;
+      EXPECT_FALSE(mentions(log, "warning") || mentions(log, "Performance Loss")) << log;
+      for (const cuda::Launch& launch : module->launches) {
+        const cuda::KernelUse use = cuda::kernel_use(log, launch.entry).value();
+        EXPECT_GE(use.registers, launch.least_registers) << log;
+        EXPECT_LE(use.stack_bytes, text == kFusedMaps ? 32 : 0) << log;
+        EXPECT_FALSE(use.serialised) << log;
+      }
+    }
+  }
+}
+
 using OldestCompiler = Nvrtc;
 
 // Every kind of kernel, on both cores and in both precisions.
 TEST_F(OldestCompiler, TakesAllKernels) {
   ASSERT_EQ(cuda::compiler_name(), "NVRTC 12.0");
+  std::vector<std::string> texts = {problem_text("3"), problem_text("82"), problem_text("94"),
+                                    problem_text("100"), kOthers};
+  texts.insert(texts.end(), kTypedGraphs.begin(), kTypedGraphs.end());
   for (const Mode mode : {Mode{90, true}, Mode{80, false}}) {
-    for (const std::string& text : {problem_text("3"), problem_text("82"), problem_text("94"),
-                                    problem_text("100"), std::string(kOthers)}) {
+    for (const std::string& text : texts) {
       const Graph graph = Graph::parse(text);
       const Program program = compile(graph, {.precision = mode.tf32 ? "tf32" : "fp32"});
       const cuda::Blueprint blueprint = blueprint_of(program, graph, device_for(mode));

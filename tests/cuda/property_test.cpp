@@ -28,8 +28,8 @@ void unbalance(const ir::Graph& graph, Arrays& inputs, int exponent) {
 
 class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
  protected:
-  void check(ir::Graph (*draw)(Random&), bool may_round) {
-    const Index count = from_environment("TAILFUSE_GPU_GRAPHS", 8) / kParts;
+  void check(ir::Graph (*draw)(Random&), bool may_round, Index usual = 8) {
+    const Index count = from_environment("TAILFUSE_GPU_GRAPHS", usual) / kParts;
     const Index first = from_environment("TAILFUSE_GPU_SEED", 0) + GetParam();
     may_go_unchecked = true;  // Every element is compared here.
     Index skipped = 0;
@@ -54,6 +54,7 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
           std::ranges::any_of(expected, [](const std::vector<Exact>& output) {
             return !std::ranges::all_of(output, [](Exact x) { return std::isfinite(x); });
           });
+      controls().may_recompute |= draw == random_typed_graph;  // A mask may hide an Inf.
       if (is_ill_conditioned(ir, inputs, expected, random, kErrorOfThreeProducts, 0.5)) {
         ++skipped;
       } else {
@@ -67,6 +68,7 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
 TEST_P(GpuProperty, ContractionsMatchReference) { check(random_contraction, true); }
 TEST_P(GpuProperty, GraphsMatchReference) { check(random_graph, false); }
 TEST_P(GpuProperty, LinearTailsMatchReference) { check(random_linear_tail, false); }
+TEST_P(GpuProperty, TypedGraphsMatchReference) { check(random_typed_graph, false, 4); }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, GpuProperty, ::testing::Range(0, kParts));
 

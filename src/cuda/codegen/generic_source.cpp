@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include "cuda/codegen/typed_source.h"
 #include "ir/index_map.h"
 
 namespace tailfuse::cuda {
@@ -11,13 +12,15 @@ namespace {
 class GenericWriter {
  public:
   GenericWriter(const plan::Plan& plan, const Stage& stage, const Policy& policy)
-      : writer_(plan, policy, {"depthwise.h", "reduction.h"}), graph_(plan.graph), stage_(stage) {}
+      : writer_(plan, policy, {"depthwise.h", "reduction.h", "typed.h"}),
+        graph_(plan.graph),
+        stage_(stage) {}
 
   Module write() && {
     const Id first = stage_.seed;
     const Node& node = graph_[first];
     for (const Step& step : stage_.steps) {
-      if (computes(step)) define(step.node, expression(graph_[step.node]));
+      if (computes(step)) define(step.node, expression(step.node));
     }
     // Stores come last: an output may take the place of an input.
     for (const Step& step : stage_.steps) {
@@ -25,23 +28,28 @@ class GenericWriter {
       body_ += concat("    ", writer_.tensor(step.node), "::store(args, at, ", names_[step.node],
                       ");\n");
     }
-    if (node.kind() == Kind::reduce) {
+    if (goes_along_axis(node)) {
+      add(write_along_axis(writer_, first, body_));
+    } else if (node.kind() == Kind::reduce) {
       const Shape& input = graph_[node.operands[0]].shape;
-      for (const auto& [launch, body] : write_reduction(writer_, first, input, term(first), body_))
-        writer_.add_kernel(launch, body);
+      for (const KernelText& each : write_reduction(writer_, first, input, term(first), body_))
+        add(each);
     } else if (has_strips(node)) {
       add_strips(node);
     } else {
       writer_.add_kernel(
           {.entry = node.kind() == Kind::map ? "map" : concat("generic_", ir::info(node.op).name),
            .blocks = blocks_for(element_count(node.shape))},
-          concat("  for_each_point<", box_type(node.shape), ">([&](const Point<", node.rank(),
-                 ">& at) {\n", body_, "  });\n"));
+          concat("  for_each_point<", box_type(node.shape), ">([&](const auto& at) {\n", body_,
+                 "  });\n"));
     }
+    if (node.op == Op::index_put) add(write_put(writer_, first));
     return std::move(writer_).finish();
   }
 
  private:
+  void add(const KernelText& kernel) { writer_.add_kernel(kernel.launch, kernel.body); }
+
   // The depthwise kernel unrolls a plane's taps, and keeps its coordinates in an int.
   bool has_strips(const Node& node) const {
     if (!is_depthwise(graph_, node)) return false;
@@ -73,7 +81,8 @@ class GenericWriter {
 
   void define(Id id, const std::string& value) {
     const std::string& name = names_[id] = concat('v', names_.size());
-    body_ += concat("    const Real ", name, " = ", value, ";\n");
+    body_ += concat(graph_[id].is_float() ? "    const Real " : "    const Long ", name, " = ",
+                    value, ";\n");
   }
 
   std::string load(Id id) { return concat(writer_.tensor(id), "::load(args, at)"); }
@@ -84,16 +93,19 @@ class GenericWriter {
     return names_[id];
   }
 
-  std::string expression(const Node& node) {
-    if (node.kind() == Kind::reduce) return "result";
+  std::string expression(Id id) {
+    const Node& node = graph_[id];
+    if (node.kind() == Kind::reduce || goes_along_axis(node)) return "result";
+    if (node.kind() == Kind::routine && node.op != Op::cast) return routine_element(writer_, id);
     if (node.op == Op::span_sum) return span_sum(node);
     if (node.kind() == Kind::gather) return gather(node);
     if (node.kind() == Kind::window) return window(node);
     if (node.kind() == Kind::contraction) return contraction(node);
     std::vector<std::string> operands;
     operands.reserve(node.operands.size());
-    for (const Id id : node.operands) operands.push_back(operand(id));
-    return concat("ops::", ir::info(node.op).name, "(", join(operands), ")");
+    for (const Id each : node.operands) operands.push_back(operand(each));
+    return node.is_float() && node.op != Op::cast ? writer_.map(id, operands)
+                                                  : typed_elementwise(writer_, id, operands);
   }
 
   std::string term(Id id) {
@@ -138,7 +150,8 @@ class GenericWriter {
   }
 
   std::string contraction(const Node& node) {
-    std::string product = node.op == Op::linear ? linear(node) : convolution(node);
+    std::string product =
+        node.op == Op::linear || node.op == Op::matmul ? dot(node) : convolution(node);
     if (node.operands.size() < 3) return product;
     return concat(product, " + ", along_channels(node, node.operands[2]), "::load(args, at)");
   }
@@ -150,16 +163,23 @@ class GenericWriter {
     return tensor_type(writer_.slot_of(id), strides);
   }
 
-  std::string linear(const Node& node) {
+  // Where the terms start that meet at a point of the result, and how far apart they are.
+  std::string terms_along(Id id, int axis_from_end) {
+    Shape strides = broadcast_strides(writer_.plan(), id);
+    const Index stride = std::exchange(strides.end()[-axis_from_end], 0);
+    return concat(tensor_type(writer_.slot_of(id), strides), "::address(args, at), ", stride);
+  }
+
+  std::string dot(const Node& node) {
     const Id x = node.operands[0];
     const Id w = node.operands[1];
-    Shape rows = broadcast_strides(writer_.plan(), x);
-    const Index x_stride = std::exchange(rows.back(), 0);
-    const std::string input = tensor_type(writer_.slot_of(x), rows);
-    return concat("Real(static_cast<float>(dot<", rounding(node), ">(", input,
-                  "::address(args, at), ", x_stride, ", ", along_channels(node, w),
-                  "::address(args, at), ", broadcast_strides(writer_.plan(), w)[1], ", ",
-                  graph_[w].shape[1], ")))");
+    const std::string rows = terms_along(x, 1);
+    const std::string columns = node.op == Op::matmul
+                                    ? terms_along(w, 2)
+                                    : concat(along_channels(node, w), "::address(args, at), ",
+                                             broadcast_strides(writer_.plan(), w)[1]);
+    return concat("Real(static_cast<float>(dot<", rounding(node), ">(", rows, ", ", columns, ", ",
+                  graph_[x].shape.back(), ")))");
   }
 
   std::string convolution(const Node& node) {

@@ -6,6 +6,7 @@
 #include <iomanip>
 
 #include "cuda/schedule/views.h"
+#include "ir/deciding.h"
 
 namespace tailfuse::cuda {
 namespace {
@@ -19,7 +20,7 @@ std::string braces(const char* type, const Fields&... fields) {
 
 ModuleWriter::ModuleWriter(const plan::Plan& plan, const Policy& policy,
                            const std::vector<std::string>& headers)
-    : plan_(plan), policy_(policy) {
+    : plan_(plan), policy_(policy), decides_(ir::deciding_nodes(plan.graph)) {
   for (const std::string& header : headers)
     declare(concat("#include \"cuda/kernels/", header, "\""));
   declare("\nnamespace tailfuse::cuda {\n");
@@ -28,11 +29,12 @@ ModuleWriter::ModuleWriter(const plan::Plan& plan, const Policy& policy,
 int ModuleWriter::slot_of(Id id) {
   const plan::Placement& place = plan_.placements[id];
   std::vector<Binding>& slots = module_.slots;
+  const Index offset = place.offset * about(plan_.graph[id].dtype).bytes;
   const auto is_it = [&](const Binding& slot) {
-    return slot.buffer == place.buffer && slot.offset == place.offset;
+    return slot.buffer == place.buffer && slot.offset == offset;
   };
   const auto slot = std::ranges::find_if(slots, is_it) - slots.begin();
-  if (slot == length(slots)) slots.push_back({.buffer = place.buffer, .offset = place.offset});
+  if (slot == length(slots)) slots.push_back({.buffer = place.buffer, .offset = offset});
   return static_cast<int>(slot);
 }
 
@@ -57,8 +59,24 @@ int ModuleWriter::add_scratch(Index bytes) {
   return length(module_.slots) - 1;
 }
 
+std::string ModuleWriter::add_check(Id id, const std::string& before, const std::string& after) {
+  const Node& node = plan_.graph[id];
+  if (module_.rejections_slot < 0) module_.rejections_slot = add_scratch(0);
+  module_.complaints.push_back(
+      {concat(node.name, node.name.empty() ? "" : ": ", ir::info(node.op).name, ": ", before),
+       after});
+  return concat("slot<Rejection>(args, ", module_.rejections_slot, "), ",
+                module_.complaints.size() - 1);
+}
+
 std::string ModuleWriter::tensor(Id id) {
-  return tensor_type(slot_of(id), broadcast_strides(plan_, id));
+  return tensor_type(slot_of(id), broadcast_strides(plan_, id), plan_.graph[id].dtype);
+}
+
+std::string ModuleWriter::map(Id id, const std::vector<std::string>& operands) const {
+  const Op op = plan_.graph[id].op;
+  const bool is_exact = decides_[id] && (op == Op::mul || op == Op::div || op == Op::sqrt);
+  return concat(is_exact ? "exact::" : "ops::", ir::info(op).name, "(", join(operands), ")");
 }
 
 void ModuleWriter::add_kernel(Launch launch, const std::string& body) {
@@ -131,10 +149,23 @@ std::string literal(const Pipeline& pipe) {
                 pipe.resident_bytes, pipe.chunks, pipe.chunks_per_flush, pipe.sets, pipe.columns);
 }
 
-std::string box_type(const Shape& shape) { return concat("Box<", join(shape), ">"); }
+std::string whole_literal(Index value) {
+  return concat("Long(", static_cast<std::uint64_t>(value), "ULL)");
+}
 
-std::string tensor_type(int slot, const Shape& strides) {
-  return concat("Tensor<", slot, ", ", join(strides), ">");
+const char* element_type(Dtype dtype) {
+  constexpr std::array kNames = {"float", "Long", "int", "unsigned char", "bool"};
+  static_assert(kNames.size() == kDtypes.size());
+  return kNames.at(static_cast<int>(dtype));
+}
+
+std::string box_type(const Shape& shape) {
+  return concat("Box<", shape.empty() ? "1" : join(shape), ">");
+}
+
+std::string tensor_type(int slot, const Shape& strides, Dtype dtype) {
+  return concat("Tensor<", element_type(dtype), ", ", slot, ", ",
+                strides.empty() ? "0" : join(strides), ">");
 }
 
 const char* reducer_type(Op op) {

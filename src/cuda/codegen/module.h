@@ -22,8 +22,14 @@ struct Launch {
 // What one of the kernels' pointers is: a buffer of the plan, or scratch memory.
 struct Binding {
   int buffer = -1;
-  Index offset = 0;  // In floats.
+  Index offset = 0;  // In bytes.
   Index scratch_bytes = 0;
+};
+
+// The message for a value that a kernel rejects, on either side of that value.
+struct Complaint {
+  std::string before;
+  std::string after;
 };
 
 struct Module {
@@ -32,6 +38,9 @@ struct Module {
   std::vector<Launch> launches{};
   // Equal for two modules that pack the same weights into the same bytes.
   std::string packing{};
+  // One for each Rejection that it may write. Those lie in this slot.
+  std::vector<Complaint> complaints{};
+  int rejections_slot = -1;
 };
 
 class ModuleWriter {
@@ -49,8 +58,13 @@ class ModuleWriter {
   int add_scratch(Index bytes);
   void reserve(Scratch slot, Index bytes) { module_.slots[slot].scratch_bytes = bytes; }
 
+  // Returns the last arguments of a kernel's check of a value that node `id` takes.
+  std::string add_check(Id id, const std::string& before, const std::string& after);
+
   // The type through which generic kernels reach the node.
   std::string tensor(Id id);
+  // A map of floats, applied to these expressions.
+  std::string map(Id id, const std::vector<std::string>& operands) const;
 
   void declare(const std::string& text) { module_.source += text + "\n"; }
   void add_kernel(Launch launch, const std::string& body);
@@ -59,6 +73,7 @@ class ModuleWriter {
  private:
   const plan::Plan& plan_;
   const Policy& policy_;
+  std::vector<bool> decides_;
   Module module_;
 };
 
@@ -75,8 +90,11 @@ std::string literal(const Convolution& conv);
 std::string literal(const Layout& layout);
 std::string literal(const Patch& patch);
 std::string literal(const Pipeline& pipe);
+std::string whole_literal(Index value);
+const char* element_type(Dtype dtype);
+// These two give a scalar one axis.
 std::string box_type(const Shape& shape);
-std::string tensor_type(int slot, const Shape& strides);
+std::string tensor_type(int slot, const Shape& strides, Dtype dtype = Dtype::float32);
 // Sum, Max or Min, for a pool or a reduction.
 const char* reducer_type(Op op);
 

@@ -96,7 +96,7 @@ class RowWriter {
       std::vector<std::string> operands;
       operands.reserve(node.operands.size());
       for (const Id id : node.operands) operands.push_back(value(id));
-      formula = concat("ops::", ir::info(node.op).name, "(", join(operands), ")");
+      formula = writer_.map(step.node, operands);
     }
     const std::string name = concat('v', names_.size());
     names_[step.node] = name;

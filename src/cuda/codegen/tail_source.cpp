@@ -164,7 +164,7 @@ std::string TailWriter::map(Id id) {
     return pointwise(id, concat("difference(", names_[node.operands[0]], ", ",
                                 names_[node.operands[1]], ", s) * ", operands[2]));
   }
-  return pointwise(id, concat("ops::", ir::info(node.op).name, "(", join(operands), ")"));
+  return pointwise(id, writer_.map(id, operands));
 }
 
 // Whether it averages x * scale + shift, where only x changes from row to row.
@@ -257,8 +257,7 @@ std::string TailWriter::store_merged(Id id, const std::string& name) {
     for (int i = 1; i < length(node.operands); ++i)
       operands.push_back(literal(static_cast<float>(graph_[node.operands[i]].value)));
     const std::string own = concat('v', values_++);
-    text += concat("    const Real ", own, " = ops::", ir::info(node.op).name, "(", join(operands),
-                   ");\n");
+    text += concat("    const Real ", own, " = ", writer_.map(step.node, operands), ";\n");
     text += store_merged(step.node, own);
   }
   return text;

@@ -11,6 +11,29 @@ TAILFUSE_INLINE Real quick_exponential(Real x, float rate) {
   return ptx::quick_power_of_two(x.value * (rate * math::detail::kLog2E));
 }
 
+// For a value that a step such as a floor follows. Each is exact wherever a float holds the result,
+// and none calls a subroutine.
+namespace exact {
+
+// One step of Newton's method, unless it meets Inf or NaN.
+TAILFUSE_INLINE Real refined(float guess, float residual, float slope) {
+  const float better = guess + ptx::divide(residual, slope);
+  return residual != 0 && is_finite(better) ? better : guess;
+}
+
+TAILFUSE_INLINE Real mul(Real x, Real y) { return ptx::multiply(x.value, y.value); }
+
+TAILFUSE_INLINE Real div(Real x, Real y) {
+  const float guess = ptx::divide(x.value, y.value);
+  return refined(guess, ptx::multiply_add(-guess, y.value, x.value), y.value);
+}
+
+TAILFUSE_INLINE Real sqrt(Real x) {
+  const float guess = ptx::square_root(x.value);
+  return refined(guess, ptx::multiply_add(-guess, guess, x.value), 2 * guess);
+}
+
+}  // namespace exact
 }  // namespace tailfuse::cuda
 
 namespace tailfuse::math {
@@ -52,6 +75,11 @@ TAILFUSE_INLINE cuda::Real relu(cuda::Real x) {
 template <>
 TAILFUSE_INLINE cuda::Real rsqrt(cuda::Real x) {
   return cuda::ptx::inverse_root(x.value);
+}
+
+template <>
+TAILFUSE_INLINE cuda::Real trunc_divide(cuda::Real x, cuda::Real y) {
+  return trunc(cuda::exact::div(x, y));
 }
 
 template <>

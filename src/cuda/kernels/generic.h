@@ -49,22 +49,55 @@ struct Box {
   }
 };
 
-// A broadcast axis has stride 0.
-template <int kSlot, Long... kStrides>
+template <class T>
+inline constexpr bool kIsFloat = false;
+template <>
+inline constexpr bool kIsFloat<float> = true;
+template <class T>
+inline constexpr bool kIsBool = false;
+template <>
+inline constexpr bool kIsBool<bool> = true;
+
+// How an element of type T lies in memory and in a register. Any byte but 0 is a true bool.
+template <class T>
+struct Element {
+  using Stored = T;
+  using Loaded = Long;
+};
+template <>
+struct Element<bool> {
+  using Stored = unsigned char;
+  using Loaded = Long;
+};
+template <>
+struct Element<float> {
+  using Stored = float;
+  using Loaded = Real;
+};
+template <class T>
+using Loaded = typename Element<T>::Loaded;
+
+// A broadcast axis has stride 0. An `offset` counts further elements.
+template <class T, int kSlot, Long... kStrides>
 struct Tensor {
   using At = Point<sizeof...(kStrides)>;
+  using Stored = typename Element<T>::Stored;
 
-  static TAILFUSE_INLINE float* address(const Arguments& args, const At& point) {
-    Long offset = 0;
+  static TAILFUSE_INLINE Stored* address(const Arguments& args, const At& point, Long offset = 0) {
     int axis = 0;
     ((offset += point.at[axis++] * kStrides), ...);
-    return slot(args, kSlot) + offset;
+    return slot<Stored>(args, kSlot) + offset;
   }
-  static TAILFUSE_INLINE Real load(const Arguments& args, const At& point) {
-    return ptx::load(address(args, point));
+  static TAILFUSE_INLINE Loaded<T> load(const Arguments& args, const At& point, Long offset = 0) {
+    return static_cast<T>(ptx::load(address(args, point, offset)));
   }
-  static TAILFUSE_INLINE void store(const Arguments& args, const At& point, Real x) {
-    ptx::store(address(args, point), x.value);
+  static TAILFUSE_INLINE void store(const Arguments& args, const At& point, Loaded<T> x,
+                                    Long offset = 0) {
+    if constexpr (kIsFloat<T>) {
+      ptx::store(address(args, point, offset), x.value);
+    } else {
+      ptx::store(address(args, point, offset), static_cast<Stored>(x));
+    }
   }
 };
 

@@ -35,6 +35,10 @@ TAILFUSE_INLINE float divide(float x, float y) {
   return x;
 }
 
+// The compiler never merges the first with an addition.
+TAILFUSE_INLINE float multiply(float x, float y) { return __fmul_rn(x, y); }
+TAILFUSE_INLINE float multiply_add(float x, float y, float z) { return __fmaf_rn(x, y, z); }
+
 // Error: 2 ulp.
 TAILFUSE_INLINE float square_root(float x) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
@@ -121,6 +125,9 @@ template <Rare kWhy>
 TAILFUSE_INLINE void rarely() {
   asm volatile("pmevent %0;" ::"n"(static_cast<int>(kWhy)));
 }
+
+// Ends the kernel, and fails the stream.
+TAILFUSE_INLINE void trap() { asm volatile("trap;"); }
 
 // Warps. All 32 lanes make each call together.
 

@@ -27,6 +27,7 @@ TAILFUSE_INLINE Real operator/(Real x, Real y) { return ptx::divide(x.value, y.v
 TAILFUSE_INLINE bool operator<(Real x, Real y) { return x.value < y.value; }
 TAILFUSE_INLINE bool operator<=(Real x, Real y) { return x.value <= y.value; }
 TAILFUSE_INLINE bool operator>(Real x, Real y) { return x.value > y.value; }
+TAILFUSE_INLINE bool operator>=(Real x, Real y) { return x.value >= y.value; }
 TAILFUSE_INLINE bool operator==(Real x, Real y) { return x.value == y.value; }
 TAILFUSE_INLINE bool operator!=(Real x, Real y) { return x.value != y.value; }
 TAILFUSE_INLINE unsigned to_bits(Real x) { return ptx::to_bits(x.value); }

@@ -17,6 +17,12 @@ struct Arguments {
   void* slots[kMostSlots];
 };
 
+// Where a kernel tells the host of an index that is out of range, or of a division by 0.
+struct Rejection {
+  Long is_set;
+  Long value;
+};
+
 // Slots of a tensor-core stage that hold no tensor of the graph.
 enum Scratch : unsigned char {
   kPackedWeights,

@@ -49,6 +49,7 @@ std::optional<RowStage> choose_rows(const Progress& progress, Id seed) {
   int passes = 0;  // Over the domain, if each reduction had a stage of its own.
   const auto accept = [&](Id id) {
     const Node& node = graph[id];
+    if (!node.is_float()) return false;
     if (node.kind() == Kind::map) {
       passes += node.shape == domain && (id == seed || grouping) ? 1 : 0;
       return node.shape == domain || (grouping && broadcasts_to(node.shape, domain));

@@ -10,13 +10,25 @@ plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage, bool is_gen
   plan::Traffic traffic;
   std::vector<Id> whole;
   for (const Step& step : stage.steps) {
-    if (step.stored) traffic.writes.push_back({step.node, whole});
+    if (step.stored) {
+      const auto has_its_type = [&](Id id) { return graph[id].dtype == graph[step.node].dtype; };
+      traffic.writes.push_back({step.node});
+      std::ranges::copy_if(whole, std::back_inserter(traffic.writes.back().may_replace),
+                           has_its_type);
+    }
     if (!step.loaded) continue;
     traffic.reads.push_back(step.node);
     if (is_generic && first.kind() == Kind::map && graph[step.node].shape == first.shape)
       whole.push_back(step.node);
   }
   return traffic;
+}
+
+// Whether a generic stage can work the node out for each of its points. Only a stage's first op
+// rejects data, so that the first-use check sees the very same values.
+bool follows_in_stage(const ir::Graph& graph, const Node& first, const Node& node) {
+  return (node.kind() == Kind::map || node.op == Op::cast) && node.shape == first.shape &&
+         first.op != Op::index_put && !may_reject(graph, node);
 }
 
 }  // namespace
@@ -31,11 +43,9 @@ Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides
     const Id seed = *next;
     const Node& first = plan.graph[seed];
     auto& [tiling, rows] = schedule.kernels.emplace_back();
-    if (first.kind() == Kind::contraction) tiling = choose_tiling(progress, seed, target, policy);
+    if (ir::has_weights(first)) tiling = choose_tiling(progress, seed, target, policy);
     rows = choose_rows(progress, seed);
-    const auto follows = [&](Id id) {
-      return plan.graph[id].kind() == Kind::map && plan.graph[id].shape == first.shape;
-    };
+    const auto follows = [&](Id id) { return follows_in_stage(plan.graph, first, plan.graph[id]); };
     const Stage& stage = schedule.stages.emplace_back(tiling ? tiling->tail.stage
                                                       : rows ? rows->stage
                                                              : grow(progress, seed, follows));

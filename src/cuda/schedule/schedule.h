@@ -7,7 +7,7 @@
 
 namespace tailfuse::cuda {
 
-// One with neither is generic: any op on operands in memory, then maps of its shape.
+// One with neither is generic: any op on operands in memory, then maps and casts of its shape.
 struct Kernel {
   std::optional<Tiling> tiling;
   std::optional<RowStage> rows;

@@ -35,6 +35,7 @@ class Fuser {
  private:
   bool accept(Id id) {
     const Node& node = graph_[id];
+    if (!node.is_float()) return false;
     const std::optional<Held> held = node.kind() == Kind::map      ? map(node)
                                      : node.kind() == Kind::window ? window(node)
                                      : node.kind() == Kind::reduce ? reduce(node)

@@ -84,6 +84,12 @@ bool has_frozen_weights(const ir::Graph& graph, const Node& node, const Policy& 
   return policy.freeze && graph[graph.view_root(node.operands[1])].op == Op::param;
 }
 
+bool may_reject(const ir::Graph& graph, const Node& node) {
+  if (node.is_float() || !ir::divides(node.op)) return ir::first_indices(node.op) > 0;
+  const Node& divisor = graph[node.operands[1]];
+  return divisor.op != Op::constant || divisor.value == 0;
+}
+
 std::optional<View> as_matrix(const plan::Plan& plan, Id id) {
   const Shape& shape = plan.graph[id].shape;
   const Shape strides = broadcast_strides(plan, id);

@@ -35,6 +35,9 @@ Rounding rounding_of(const ir::Graph& graph, const Node& node, const Policy& pol
 // Whether the contraction's packed weights outlast the call.
 bool has_frozen_weights(const ir::Graph& graph, const Node& node, const Policy& policy);
 
+// Whether some data is an error for the node: an index out of range, or an integer divisor of 0.
+bool may_reject(const ir::Graph& graph, const Node& node);
+
 // A linear layer's operand, if two strides reach all of its rows.
 std::optional<View> as_matrix(const plan::Plan& plan, Id id);
 

@@ -246,6 +246,8 @@ void copy_out(void* to, unsigned from, int bytes) {
   read_shared(from, to, bytes);
 }
 
+void trap() { raise_fault("the kernel trapped"); }
+
 void note_rare_path(int why) {
   const auto rare = static_cast<cuda::Rare>(why);
   ++controls().rare_paths[rare];

@@ -53,6 +53,7 @@ void write_shared(unsigned address, const void* from, int bytes);
 // All lanes call it. Those that copy nothing pass null.
 void copy_out(void* to, unsigned from, int bytes);
 void note_rare_path(int why);
+void trap();
 void barrier_init(unsigned barrier, int arrivals);
 void barrier_arrive(unsigned barrier);
 void barrier_track_copies(unsigned barrier);

@@ -53,6 +53,8 @@ TAILFUSE_KERNEL(exact_arithmetic, kWarpgroup) {
     const float y = probe.number(2 * i + 1);
     probe.put(ptx::max_or_nan(ptx::absolute(x), y));
     probe.put(ptx::min_or_nan(x, y));
+    probe.put(ptx::max_or_nan(ptx::multiply(x, y) + x, y));  // This makes all NaNs alike.
+    probe.put(ptx::max_or_nan(ptx::multiply_add(x, y, x), y));
     probe.put(ptx::to_half_pair(x, y));
     probe.put(ptx::to_bfloat_pair(x, y));
     probe.put(ptx::widen_range<false>(0x14003C00, ptx::to_half_pair(x, y)));

@@ -27,6 +27,7 @@ using emulator::converge;
 using emulator::copy_bulk_async;
 using emulator::copy_packet_async;
 using emulator::fence_async_proxy;
+using emulator::trap;
 
 inline int thread_index() { return emulator::running.thread; }
 inline int block_index() { return emulator::running.block; }
@@ -35,7 +36,14 @@ inline int block_count() { return emulator::running.blocks; }
 inline unsigned to_bits(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline float absolute(float x) { return __builtin_fabsf(x); }
-inline float divide(float x, float y) { return x / y; }
+inline float multiply(float x, float y) { return x * y; }
+inline float multiply_add(float x, float y, float z) { return fmaf(x, y, z); }
+
+// As on a GPU, a quotient that a float could hold may still be off.
+inline float divide(float x, float y) {
+  return absolute(y) > 0x1p-126f && absolute(y) < 0x1p126f ? x * (1 / y) : x / y;
+}
+
 inline float square_root(float x) { return __builtin_sqrtf(x); }
 inline float inverse_root(float x) { return static_cast<float>(1 / __builtin_sqrt(x)); }
 using emulator::power_of_two;
