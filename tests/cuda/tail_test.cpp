@@ -20,13 +20,15 @@ TEST_F(Tail, EveryFormulaMatches) {
       "x = input f32[3, 16]\nw = param f32[24, 16]\ny = linear(x, w)\n"
       "z = input f32[3, 24]\nhalf = sigmoid(z)\n";
   std::vector<std::string> results;
-  for (int i = 0; ir::info(static_cast<ir::Op>(i)).kind == ir::Kind::map; ++i) {
-    const ir::OpInfo& op = ir::info(static_cast<ir::Op>(i));
-    if (!ir::find_op(op.name)) continue;
-    const bool wants_positive = op.name == "log" || op.name == "sqrt" || op.name == "rsqrt";
-    text += concat(results.emplace_back(concat("r", i)), " = ", op.name,
-                   wants_positive ? "(half" : "(y", op.min_operands > 1 ? ", half" : "",
-                   op.min_operands > 2 ? ", 0.7)\n" : ")\n");
+  for (const ir::OpInfo& op : ir::all_ops()) {
+    if (!op.maps_floats() && !op.has(ir::kCompares)) continue;
+    const std::string name(op.name);
+    const bool wants_positive =
+        name.starts_with("log") || name.ends_with("sqrt") || name == "pow" || name == "tan";
+    text += concat(name, " = ", name, wants_positive ? "(half" : "(y",
+                   op.min_operands > 1 ? ", half" : "", op.min_operands > 2 ? ", 0.7)\n" : ")\n");
+    results.push_back(op.maps_floats() ? name : name + "_choice");
+    if (!op.maps_floats()) text += concat(results.back(), " = where(", name, ", y, 9)\n");
   }
   expect_matches(concat(text, "return ", join(results)));
 }

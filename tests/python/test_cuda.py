@@ -123,11 +123,40 @@ def test_an_onnx_model_with_a_recurrent_layer_takes_new_shapes(tmp_path):
         assert_near(program(x), in_onnxruntime(path, x))
 
 
+def test_load_takes_any_type_and_reports_a_bad_index(tmp_path):
+    text = """(int32[n] ids, bool[n] keep) => (int64[n] y, bool[n] late) {
+        rows = Gather(table, ids)
+        y = Where(keep, rows, none)
+        late = Greater(y, none)
+    }"""
+    table = np.array([2**53 + 1, -(2**63), 7])
+    program = tailfuse.load(save(tmp_path / "net.onnx", text, table=table, none=np.array([5])))
+    ids, keep = np.array([0, -2, 2, 0], np.int32), np.array([True, True, True, False])
+    y, late = program(Foreign(ids), Foreign(keep))
+    assert (y.dtype, y.numpy().tolist()) == (np.int64, [2**53 + 1, -(2**63), 7, 5])
+    assert (late.dtype, late.numpy().tolist()) == (bool, [True, False, True, False])
+    assert program(Foreign(ids), Foreign(~keep), out=(y, late))[0].numpy()[0] == 5
+    with pytest.raises(tailfuse.Error, match="index 3 is out of range for axis 0"):
+        program(Foreign(ids + 1), Foreign(keep))
+    with pytest.raises(tailfuse.Error, match=r"input keep has dtype .* but must be bool"):
+        program(Foreign(ids), Foreign(keep.view(np.uint8)))
+
+
+def test_an_onnx_model_multiplies_computed_tensors_and_resizes(tmp_path):
+    text = """(float[1, 2, 3, 4] a, float[1, 2, 4, 3] b) => (float[] y) {
+        p = MatMul(a, b)
+        y = Resize<mode="linear">(p, , scales)
+    }"""
+    path = save(tmp_path / "net.onnx", text, scales=np.array([1, 1, 1, 2], np.float32))
+    a, b = random(1, 2, 3, 4), random(1, 2, 4, 3)
+    assert_near(tailfuse.load(path)(Foreign(a), Foreign(b)).numpy(), in_onnxruntime(path, a, b))
+
+
 def test_load_names_what_is_wrong(program):
     x, w = operands()
     for arguments, named, message in [
         ((Foreign(x), w), {}, "input w is not a CUDA tensor, but the first input is"),
-        ((x, Foreign(w)), {}, "input w cannot be read as a float32 tensor on the CPU"),
+        ((x, Foreign(w)), {}, "input w cannot be read as a tensor of float32 on the CPU"),
         ((Foreign(w), Foreign(w)), {}, r"input x has shape \[8, 16\]"),
         ((x, w), {"stream": 0}, "a stream was given, but input x is not a CUDA tensor"),
         ((Foreign(x), Foreign(w)), {"stream": "0"}, "stream must be a CUDA stream's handle"),
@@ -189,6 +218,27 @@ class TestBackend:
         torch.testing.assert_close(out, torch.relu(x @ w.T), atol=1e-4, rtol=1e-4)
         with pytest.raises(tailfuse.Error, match=r"input w has dtype torch\.float64"):
             program(x, w.double())
+
+    def test_integers_masks_and_lookups_run_in_the_engine(self):
+        def forward(m, ids, keep):
+            places = torch.arange(ids.shape[1]) * 0.5
+            x = torch.sin(m.table(ids) + places[:, None]).masked_fill(~keep[..., None], 0)
+            return x.tril(), ids // 3 + 2**40, x.gather(2, ids[..., None] % 4)
+
+        model = model_of(forward, table=nn.Embedding(9, 4))
+        ids, keep = torch.randint(9, (2, 5)), torch.rand(2, 5) < 0.7
+        fast = fused(model)
+        for _ in range(2):
+            torch.testing.assert_close(fast(ids, keep), model(ids, keep))
+        assert emulation.launches("tailfuse_generic_embedding") > 1
+        with pytest.raises(IndexError, match=r"embedding.* in table: index 9 is out of range"):
+            fast(ids.fill_(9), keep)
+
+    def test_attention_and_scans_are_left_to_pytorch(self):
+        x = torch.randn(2, 3, 4)
+        text = str(tailfuse.explain(lambda x: (x @ x.mT).cumsum(1), x))
+        assert "on a GPU, matmul is left to PyTorch" in text
+        assert "on a GPU, cumsum is left to PyTorch" in text
 
     def test_frozen_weights_are_packed_once(self):
         model, x = nn.Linear(16, 8), torch.randn(3, 16)

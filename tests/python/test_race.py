@@ -192,3 +192,10 @@ def test_large_results_are_compared_in_slices(monkeypatch):
     assert race.difference([x], [y]) == pytest.approx(3)
     x[1, 1, 1] = torch.nan
     assert race.difference([x], [y]) == torch.inf
+
+
+def test_integers_must_be_equal():
+    x = torch.tensor([2**40, 3])
+    assert race.difference([x, x > 3], [x.clone(), x > 3]) == 0
+    assert race.difference([x], [x + torch.tensor([1, 0])]) == torch.inf
+    assert race.difference([x > 3], [x > 2]) == torch.inf

@@ -118,10 +118,8 @@ class Builder(BaseBuilder[Value]):
         except _core.Error as error:
             raise Unsupported(str(error)) from error
         shape, dtype = self.draft.shape(result), dtypes.BY_NAME[self.draft.dtype(result)]
-        if self.on_gpu:
-            types = {dtype, *(x.dtype for x in operands if isinstance(x, Value))}
-            if why := gpu.why_no_kernel(op, types):
-                raise Unsupported(why)
+        if self.on_gpu and (why := gpu.why_no_kernel(op)):
+            raise Unsupported(why)
         if op in _LOOKS_UP or (op in _DIVIDES and dtype != torch.float32):
             self.draft.name(result, f"{op}_{result}")  # See `failures.py`.
         self.applied.append(result)

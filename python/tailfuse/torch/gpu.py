@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,10 +11,10 @@ from tailfuse import _core, _cuda
 from tailfuse.torch.strides import Layout
 
 _LEAST_CAPABILITY = 80
+# The engine's kernels for these are no match for PyTorch's.
 _CPU_ONLY = {
     *("matmul", "attention", "upsample_linear", "upsample_cubic", "prod", "cumsum", "cumprod"),
-    *("argmax", "argmin", "index_put", "embedding", "index_select", "gather", "index"),
-    *("arange", "full", "cast", "triu", "tril", "flip", "roll"),
+    *("argmax", "argmin", "index_put"),
 }
 
 current_stream = _cuda.torch_stream
@@ -35,10 +35,8 @@ def why_unusable(device: torch.device) -> str | None:
     return f"{found.name} is older than sm_80" if found.capability < _LEAST_CAPABILITY else None
 
 
-def why_no_kernel(op: str, types: Collection[torch.dtype]) -> str | None:
-    if other := next((dtype for dtype in types if dtype != torch.float32), None):
-        return f"on a GPU the engine takes no {other}"
-    return f"on a GPU the engine has no {op}" if op in _CPU_ONLY else None
+def why_no_kernel(op: str) -> str | None:
+    return f"on a GPU, {op} is left to PyTorch" if op in _CPU_ONLY else None
 
 
 # A warm call asks for the flags, and their public forms take several times as long.

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import fx
 
 from tailfuse import _core
 from tailfuse._options import Options
 from tailfuse._tensors import is_lazy
-from tailfuse.torch import gpu, race, rounding
+from tailfuse.torch import failures, gpu, race, rounding
 from tailfuse.torch.builder import Builder, Form, Mask
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Region, tensors_among
@@ -36,6 +37,7 @@ class _Latest(NamedTuple):
     eager_rounds: bool
     call: _core.CudaCall
     results: list[Form]
+    plan: Plan
 
 
 def _are_plain(values: Sequence[Any]) -> bool:
@@ -64,7 +66,7 @@ class GpuRegion(Region):
 
     def __call__(self, *args: Any) -> Any:
         if self._latest is not None:
-            is_alike, eager_rounds, call, forms = self._latest
+            is_alike, eager_rounds, call, forms, plan = self._latest
             if is_alike(*args) and eager_rounds == self._flags() and not current_report.get():
                 device = self._device
                 results = [gpu.empty(*form, device) for form in forms]
@@ -73,6 +75,8 @@ class GpuRegion(Region):
                     gpu.launch(call, (*args, *results), self._allocate, cache)
                 except _core.KernelMismatch:  # Of a kernel for another alignment.
                     self._latest = None
+                except _core.Error as error:
+                    raise failures.in_users_terms(error, plan, self._graph) from None
                 else:
                     return results
         return super().__call__(*args)
@@ -98,9 +102,11 @@ class GpuRegion(Region):
             warnings.warn(f"tailfuse: {mismatch}. PyTorch runs in its place", RuntimeWarning, 2)
             plan.chosen = _Choice(Verdict("none", eager_runs=True, not_raced=str(mismatch)), None)
             return self._run_in_pytorch(args, str(mismatch))
+        except _core.Error as error:
+            raise failures.in_users_terms(error, plan, self._graph) from None
         if plan.chosen and not plan.masks and _are_plain((*args, *results)):
             forms = [x for x in plan.results if isinstance(x, Form)]
-            self._latest = _Latest(gpu.guard_for(args), self._flags(), choice.call, forms)
+            self._latest = _Latest(gpu.guard_for(args), self._flags(), choice.call, forms, plan)
         return results
 
     def _launch(
@@ -167,8 +173,9 @@ class GpuRegion(Region):
     def _race(self, plan: Plan, args: Sequence[Any], rule: str) -> Verdict:
         too_large = Verdict(rule, not_raced="it would take too much memory")
         # Eager may hold every value of the graph at once, and the probe copies the sources.
-        floats = sum(math.prod(node.shape) for node in plan.graph.nodes())
-        if 4 * floats > gpu.free_bytes(self._device) // 2:
+        nodes = plan.graph.nodes()
+        needed = sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in nodes)
+        if needed > gpu.free_bytes(self._device) // 2:
             return too_large
 
         def ours(verdict: Verdict) -> race.Contender:

@@ -48,8 +48,9 @@ def difference(ours: Sequence[Any], theirs: Sequence[Any]) -> float:
         if not isinstance(got, torch.Tensor) or got.numel() == 0:
             continue
         for x, y in zip(_slices(got), _slices(expected), strict=True):
-            if y.dtype == torch.bool:
-                x, y = x.float(), y.float()
+            if not y.is_floating_point():  # These must be equal.
+                largest.append(torch.where((x == y).all(), 0.0, math.inf))
+                continue
             ratios = (x - y).abs_().div_(y.abs().add_(1)).nan_to_num_(math.inf, math.inf)
             largest.append(ratios.masked_fill_((x == y) | (x.isnan() & y.isnan()), 0).max())
     return float(torch.stack(largest).max()) / _TOLERANCE if largest else 0.0

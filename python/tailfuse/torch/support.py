@@ -55,8 +55,6 @@ def _check_tensor(tensor: torch.Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_nested:
         raise Unsupported("a tensor is not dense")
     type_name(tensor.dtype)
-    if gpu.is_gpu(tensor.device) and (why := gpu.why_no_kernel("copy", [tensor.dtype])):
-        raise Unsupported(why)
 
 
 def _check_result(made: Value, traced: torch.Tensor) -> None:
