@@ -101,14 +101,17 @@ TEST(RandomGraphs, DrawEveryOpThatUsersMayApply) {
     EXPECT_TRUE(drawn.contains(row.op) || !ir::find_op(row.name)) << row.name;
 }
 
-TEST(RandomGraphs, MostlyDrawAttentionThatIsFused) {
+TEST(RandomGraphs, OftenDrawWhatTheRewritesFuse) {
   int fused = 0;
+  int rotated = 0;
   for (Index seed = 0; seed < 60; ++seed) {
     Random random(seed);
     const std::string plan = compile(Graph::parse(ir::print(random_attention(random)))).explain();
     fused += plan.find("fused attention") != std::string::npos ? 1 : 0;
+    rotated += plan.find("rotate(") != std::string::npos ? 1 : 0;
   }
   EXPECT_GT(fused, 30);
+  EXPECT_GT(rotated, 5);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Property, ::testing::Range(0, kParts));

@@ -27,7 +27,7 @@ ir::Graph TypedGenerator::generate_attention() && {
     Shape shape = list(static_cast<int>(random_.pick<Index>({0, 1, 2, 2, 2, 3})), 1, 3);
     if (!shape.empty()) shape.back() = random_.pick<Index>({1, 2, 4});
     shape.push_back(random_.between(1, random_.one_in(4) ? 70 : 12));
-    shape.push_back(random_.pick<Index>({1, 3, 4, 8, 16, 20}));
+    shape.push_back(random_.pick<Index>({1, 3, 4, 8, 16, 20, 32, 32}));
     return attention(heads_of(shape));
   };
   while (!attempt(draw)) {
@@ -94,8 +94,12 @@ Id TypedGenerator::attention(Id q) {
   Shape values = keys;
   if (random_.one_in(2)) values.back() = random_.between(1, 20);
   if (rank > 2 && random_.one_in(10)) values[rank - 3] = shape[rank - 3];
-  const Id k = keys == shape && random_.one_in(6) ? q : heads_of(keys);
+  Id k = keys == shape && random_.one_in(6) ? q : heads_of(keys);
   const Id v = values == keys && random_.one_in(6) ? k : heads_of(values);
+  if (shape.back() == 32 || (shape.back() == 4 && random_.one_in(4))) {
+    q = rotated(q);
+    k = rotated(k);
+  }
   if (random_.one_in(2)) return spelled_attention(q, k, v);
 
   std::vector<Id> operands = {q, k, v};
@@ -110,6 +114,42 @@ Id TypedGenerator::attention(Id q) {
   if (at.causal && random_.one_in(2)) at.diagonal = list(1, -3, scores.back());
   if (random_.one_in(3)) at.scale = {random_.pick<double>({0.125, -0.5, 1})};
   return add(Op::attention, operands, at);
+}
+
+// A rotary embedding in either spelling, and at times something that only looks like one.
+Id TypedGenerator::rotated(Id x) {
+  const int rank = graph_[x].rank();
+  Attributes half{.shape = graph_[x].shape, .start = Shape(rank)};
+  half.shape.back() /= 2;
+  Id low = add(Op::slice, {x}, half);
+  half.start.back() = half.shape.back();
+  Id high = add(Op::slice, {x}, half);
+  if (random_.one_in(10)) std::swap(low, high);
+
+  const bool joins_last = random_.one_in(2);
+  Shape shape = joins_last ? half.shape : graph_[x].shape;
+  for (int axis = 0; axis < rank - 1; ++axis) {
+    if (random_.one_in(6) == (axis == rank - 2)) shape[axis] = 1;
+  }
+  const Id angles = source(random_.one_in(2) ? Op::param : Op::input, shape);
+  const Id cos = add(Op::cos, {angles});
+  const Id sin = add(Op::sin, {angles});
+  const auto either_way = [&](Op op, Id a, Id b) {
+    return add(op, random_.one_in(3) ? std::vector{b, a} : std::vector{a, b});
+  };
+  const auto two_products = [&](Op op, Id a, Id b, Id c, Id d) {
+    const Id first = either_way(Op::mul, a, b);
+    const Id second = either_way(Op::mul, c, d);
+    return op == Op::add || random_.one_in(4) ? either_way(op, first, second)
+                                              : add(op, {first, second});
+  };
+  const Attributes last{.axes = {-1}};
+  if (!joins_last)
+    return two_products(Op::add, x, cos, add(Op::concat, {add(Op::neg, {high}), low}, last), sin);
+  return add(
+      Op::concat,
+      {two_products(Op::sub, low, cos, high, sin), two_products(Op::add, low, sin, high, cos)},
+      last);
 }
 
 // Each of its heads as often as those of q share it.

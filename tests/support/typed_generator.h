@@ -38,6 +38,7 @@ class TypedGenerator : Generator {
   Id product(Id x);
   Id attention(Id q);
   Id heads_of(const Shape& shape);
+  Id rotated(Id x);
   Id repeated(Id x, const Shape& q);
   Id regrouped(Id x, const Shape& leading);
   Id scoring(Id scores);
