@@ -21,6 +21,7 @@ struct Pass {
 constexpr std::array kPasses = std::to_array<Pass>({
     {"drop_norm_addend", drop_norm_addend},
     {"", spell_out, nullptr, Offers::all, true},
+    {"", drop_true_masks, nullptr, Offers::all, true},
     {"", sink_broadcast, nullptr, Offers::all, true},
     {"", float_masks, nullptr, Offers::floats, true},
     {"fuse_attention", fuse_attention, &Target::interprets, Offers::floats, true},

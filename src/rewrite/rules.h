@@ -7,6 +7,7 @@ namespace tailfuse::rewrite {
 
 std::optional<Id> drop_norm_addend(Editor& editor, const Node& node);
 std::optional<Id> spell_out(Editor& editor, const Node& node);
+std::optional<Id> drop_true_masks(Editor& editor, const Node& node);
 std::optional<Id> sink_broadcast(Editor& editor, const Node& node);
 std::optional<Id> float_masks(Editor& editor, const Node& node);
 std::optional<Id> fuse_attention(Editor& editor, const Node& node);

@@ -70,6 +70,19 @@ TEST(Attention, MasksBroadcastAlongAnyAxes) {
   }
 }
 
+TEST(Attention, AMaskOfKeysStaysNarrow) {
+  const auto text = [](int least) {
+    return concat(qkv({2, 2, 20, 4}, {2, 2, 30, 4}, 4),
+                  "m = input f32[2, 1, 1, 30]\nkept = greater(m, 0)\n",
+                  "i = arange(shape=[20])\nr = reshape(i, shape=[20, 1])\nall = greater_equal(r, ",
+                  least, ")\nb = bitwise_and(all, kept)\ny = attention(q, k, v, b)\nreturn y");
+  };
+  for (const int least : {0, 1}) {
+    expect_fused(text(least));
+    EXPECT_EQ(plan_of(text(least)).find("arange") == std::string::npos, least == 0);
+  }
+}
+
 TEST(Attention, AFullyMaskedRowGivesWhatEagerGives) {
   for (const float fill : {-INFINITY, -FLT_MAX}) {
     const auto mask_rows = [&](Arrays& arrays) {

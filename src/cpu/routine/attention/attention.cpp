@@ -38,7 +38,8 @@ class Attention final : public Routine {
   }
 
  private:
-  static constexpr Index kMostKeysFetched = 512;  // More would push this head out of the cache.
+  static constexpr Index kKeysWorthSkipping = 12;  // The operands must be checked for that.
+  static constexpr Index kMostKeysFetched = 512;   // More would push this head out of the cache.
 
   struct alignas(64) Worker {
     std::unique_ptr<Products> products;
@@ -91,22 +92,23 @@ class Attention final : public Routine {
 
   void attend(Index task, Worker& worker) const {
     const Queries queries = queries_of(task);
-    // With few keys, looking for those to skip costs more than it can save.
-    constexpr Index kKeysWorthSkipping = 96;
-    if (!worker.products)
-      worker.products = Products::make(job_, scorer_.has_mask() && keys_ >= kKeysWorthSkipping);
+    if (!worker.products) worker.products = Products::make(job_);
     Products& products = *worker.products;
     float* const room = worker.room.reserve(scorer_.room_floats());
     std::array<Running, kMostSlabs> running{};
     for (Running& slab : running) std::ranges::fill(slab.largest, -FLT_MAX);
     std::array<Fetch, 4> fetches = fetches_for(task, queries);
     auto fetch = fetches.begin();
-    const bool may_skip = products.start(queries);
+    products.start(queries);
     for (Index first = 0; first < keys_; first += block_keys_) {
       if (first > 0) check_interruption();
       Range keys = {first, std::min(first + block_keys_, keys_)};
       scorer_.prepare(queries, keys, room);
-      if (may_skip) keys = scorer_.visible(queries, keys, running.data(), room);
+      if (scorer_.has_mask()) {
+        const Range visible = scorer_.visible(queries, keys, running.data(), room);
+        if (visible.size() + kKeysWorthSkipping <= keys.size() && products.are_modest())
+          keys = visible;
+      }
       if (keys.empty()) continue;
       products.score(keys, room);
       float* const block = scorer_.apply(queries, keys.begin - first, keys.size(), room);

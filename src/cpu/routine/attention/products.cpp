@@ -5,6 +5,8 @@
 namespace tailfuse::cpu::attention {
 namespace {
 
+constexpr float kModest = 1e12f;
+
 // The last two axes of an operand.
 struct Operand {
   Operand(const Job& job, int i)
@@ -46,29 +48,29 @@ class Common : public Products {
   TapRun run_;
 };
 
-// Both products have the queries in their lanes, and broadcast the elements of k and v. Those are
-// copied once for each head, as its rows often lie a power of two apart.
+// Both products have the queries in their lanes, and broadcast the elements of k and v. Long ones
+// are copied once for each head, as its rows often lie a power of two apart.
 class InLanes final : public Common {
  public:
-  InLanes(const Job& job, bool checks_sizes)
+  InLanes(const Job& job)
       : Common(job),
-        checks_sizes_(checks_sizes),
+        copies_keys_(k_.per_column != 1 || (k_.rows > kMostKeys && k_.per_row != k_.columns)),
+        per_key_(copies_keys_ ? k_.columns : k_.per_row),
         pitch_(staggered(round_up(k_.rows, kCell))),
-        key_rows_(rows(std::min(kMostKeys, k_.rows), k_.columns)),
+        key_rows_(rows(std::min(kMostKeys, k_.rows), per_key_)),
         value_rows_(rows(v_.columns, pitch_)),
         q_per_slab_(staggered(q_.columns * kCell)),
         sums_per_slab_(staggered(v_.columns * kCell)) {}
 
   void forget_operands() override { latest_ = {}; }
 
-  bool start(const Queries& queries) override {
+  void start(const Queries& queries) override {
     rows_ = queries.rows.size();
     slabs_ = queries.slabs();
     has_sums_ = false;
     queries_ = own_.reserve(kMostSlabs * (q_per_slab_ + sums_per_slab_));
     sums_ = queries_ + kMostSlabs * q_per_slab_;
-    keys_ = head_.reserve(v_.columns * pitch_ + k_.rows * k_.columns);
-    values_ = std::exchange(keys_, keys_ + v_.columns * pitch_);
+    values_ = head_.reserve(v_.columns * pitch_ + (copies_keys_ ? k_.rows * k_.columns : 0));
     const std::pair head = {matrix(1, queries), matrix(2, queries)};
     if (std::exchange(latest_, head) != head) copy_head();
     pack_panel(job_.kernels,
@@ -78,14 +80,22 @@ class InLanes final : public Common {
     alignas(64) std::array<float, kCell> scale;
     scale.fill(scale_);
     multiply_cells(queries_, q_.columns, q_per_slab_, scale.data(), 0);
-    bool is_modest = is_head_modest_;
-    for (Index slab = 0; slab < slabs_ && is_modest; ++slab)
-      is_modest = are_modest(queries_ + slab * q_per_slab_, q_.columns * kCell);
-    return is_modest;
+    is_modest_.reset();
+  }
+
+  bool are_modest() override {
+    if (!is_head_modest_) {
+      is_head_modest_ = are_modest(keys_, k_.rows, per_key_, k_.columns) &&
+                        are_modest(values_, v_.columns, pitch_, v_.rows);
+    }
+    if (!is_modest_)
+      is_modest_ =
+          *is_head_modest_ && are_modest(queries_, slabs_, q_per_slab_, q_.columns * kCell);
+    return *is_modest_;
   }
 
   void score(Range keys, float* block) override {
-    multiply({.input = keys_ + keys.begin * k_.columns,
+    multiply({.input = keys_ + keys.begin * per_key_,
               .weights = queries_,
               .out = block,
               .rows = key_rows_.data(),
@@ -119,8 +129,11 @@ class InLanes final : public Common {
   }
 
  private:
-  bool are_modest(const float* floats, Index count) const {
-    return std::isfinite(job_.kernels.energy(floats, count));
+  bool are_modest(const float* floats, Index rows, Index per_row, Index columns) const {
+    EnergyRange sizes;
+    sizes.add(job_.kernels,
+              {.in = {floats}, .outer = {rows, {0, per_row}}, .inner = {columns, {0, 1}}});
+    return sizes.most() < kModest;
   }
 
   // k keeps its rows, and v is transposed.
@@ -132,11 +145,11 @@ class InLanes final : public Common {
       nest.push({x.columns, {per_column, x.per_column}});
       nest.copy(job_.kernels.copy, to, from);
     };
-    copy(keys_, k_.columns, 1, latest_.first, k_);
+    float* const own_keys = values_ + v_.columns * pitch_;
+    if (copies_keys_) copy(own_keys, k_.columns, 1, latest_.first, k_);
+    keys_ = copies_keys_ ? own_keys : latest_.first;
     copy(values_, 1, pitch_, latest_.second, v_);
-    is_head_modest_ = checks_sizes_ && are_modest(keys_, k_.rows * k_.columns);
-    for (Index column = 0; column < v_.columns && is_head_modest_; ++column)
-      is_head_modest_ = are_modest(values_ + column * pitch_, v_.rows);
+    is_head_modest_.reset();
   }
 
   void multiply_cells(float* cells, Index count, Index per_slab, const float* factors,
@@ -162,7 +175,8 @@ class InLanes final : public Common {
     }
   }
 
-  bool checks_sizes_;
+  bool copies_keys_;
+  Index per_key_;
   Index pitch_;  // Of the transposed values.
   std::vector<Row> key_rows_;
   std::vector<Row> value_rows_;
@@ -171,8 +185,9 @@ class InLanes final : public Common {
   Scratch own_;
   Scratch head_;
   std::pair<const float*, const float*> latest_{};  // The head that is copied.
-  bool is_head_modest_ = false;
-  float* keys_ = nullptr;
+  std::optional<bool> is_head_modest_;
+  std::optional<bool> is_modest_;
+  const float* keys_ = nullptr;
   float* values_ = nullptr;
   float* queries_ = nullptr;
   float* sums_ = nullptr;
@@ -196,7 +211,7 @@ class InPlace final : public Common {
   explicit InPlace(const Job& job)
       : Common(job), key_rows_(rows(std::min(kMostKeys, k_.rows), k_.per_row)) {}
 
-  bool start(const Queries& queries) override {
+  void start(const Queries& queries) override {
     keys_ = matrix(1, queries);
     values_ = matrix(2, queries);
     queries_ = own_.reserve(q_.rows * (q_.columns + v_.columns));
@@ -207,7 +222,6 @@ class InPlace final : public Common {
         queries_[row * q_.columns + i] = q[row * q_.per_row + i * q_.per_column] * scale_;
     }
     std::fill_n(sums_, q_.rows * v_.columns, 0.0f);
-    return false;
   }
 
   void score(Range keys, float* block) override {
@@ -253,9 +267,9 @@ class InPlace final : public Common {
 
 }  // namespace
 
-std::unique_ptr<Products> Products::make(const Job& job, bool checks_sizes) {
+std::unique_ptr<Products> Products::make(const Job& job) {
   if (InPlace::applies(job)) return std::make_unique<InPlace>(job);
-  return std::make_unique<InLanes>(job, checks_sizes);
+  return std::make_unique<InLanes>(job);
 }
 
 }  // namespace tailfuse::cpu::attention
