@@ -64,6 +64,7 @@ class Report:
         # By position in those lists. Only `explain` finds these.
         self._region_origins: dict[int, Origin] = {}
         self._fallback_origins: dict[int, Origin] = {}
+        self._small_regions: set[int] = set()  # Those that eager runs, except under `strict`.
         self._advice: list[str] = []
 
     @property
@@ -101,7 +102,10 @@ class Report:
         if layers := sum(x.contractions for x in origins):
             text += f", with {counted(layers, 'convolution')} or linear layer{'s' * (layers > 1)}"
         span = _span([name for x in origins for name in x.modules])
-        return text + f" ({span})" * bool(span)
+        text += f" ({span})" * bool(span)
+        if small := len(self._small_regions):
+            text += f", but for {counted(small, 'region')} too small to pay, which eager runs"
+        return text
 
     def _kinds(self) -> list[_Kind]:
         kinds: dict[tuple[str, str], _Kind] = {}
@@ -115,6 +119,8 @@ class Report:
         for i, text in enumerate(self._regions):
             span = _span(self._region_origins.get(i, Origin()).modules)
             yield f"region {i + 1}" + f": {span}" * bool(span)
+            if i in self._small_regions:
+                yield "  It is too small to pay, so this plan runs only under `strict`."
             if (first := first_with.setdefault(text, i)) < i:
                 yield f"  as region {first + 1}"
             else:

@@ -11,11 +11,21 @@ import torch
 from helpers import assert_close, sampled, significant_strides
 from pointwise_calls import CALLS
 from torch._dynamo.utils import counters
-from torch_programs import draw
+from torch_programs import MUTATIONS, TYPED, draw
+
+from tailfuse.torch import in_place, small
 
 NO_GRADIENTS = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
 # For any other reason to leave a whole function to eager, a program fails.
 PYTORCH_CANNOT_TRACE = ".*(modified by an inplace operation|as_strided has other|internal overlap)"
+
+
+@pytest.fixture(autouse=True)
+def _as_if_large(monkeypatch, request):
+    """These tensors are tiny. Half of the programs take the paths that large ones would."""
+    if zlib.crc32(request.node.name.encode()) % 2:
+        monkeypatch.setattr(small, "are_small", lambda _: False)
+        monkeypatch.setattr(in_place, "_LEAST_SPARED", -1 << 20)
 
 
 def observe(program, function, *, overwrites, **variation):
@@ -116,3 +126,9 @@ def test_more_programs(seed):
 @pytest.mark.parametrize("op", [op for op in CALLS if CALLS[op]])
 def test_program_rich_in_a_pointwise_op(op):
     check(zlib.crc32(op.encode()), CALLS[op])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(1000, 1300))
+def test_program_rich_in_types_or_stores(seed):
+    check(seed, TYPED if seed % 3 else MUTATIONS)

@@ -41,29 +41,44 @@ FUSED = [
     *("F.prelu({x}, weight({C}))", "F.relu6({x})", "F.normalize({x}, dim={d})", "{x}.var({d})"),
     *("F.interpolate({x}, scale_factor=2)", "F.pixel_shuffle({x}, 2)", "F.pixel_unshuffle({x}, 2)"),
 ]
-FALLBACKS = [
+TYPED = [
     *("{x}.sin()", "{x}.cumsum({d})", "{x}.flip({d})", "{x}.roll(1, {d})", "{x}.tril()"),
-    *("{x}.sort({d}).values", "{x}.median()", "{x} @ {x}.mT / 4", "{x}.double().tanh().float()"),
-    *("torch.where({x} > 0.1, {x}, {y})", "{x}.masked_fill({y} > 0.3, 2)", "{x}.cummax({d})[0]"),
+    *("{x}.erf()", "{x}.abs().add(1) ** 1.3", "{x}.tanh().cumprod({d})", "{x}.prod({d})"),
+    *("torch.where({x} > 0.1, {x}, {y})", "{x}.masked_fill({y} > 0.3, 2)", "{x} @ {x}.mT / 4"),
+    *("{x} * (({x} > 0) ^ ({y} < 0.2))", "{x} + ({y} * 3).long() % 3", "{x} - ({x} * 2).round()"),
+    *("{x} * ({x} > 0.2).any({d}, keepdim=True)", "{x} / (1 + ({x} > 0).cumsum({d}))"),
+    *("{x} + ({x}.sigmoid() * 9).byte().mT.contiguous().mT // 2", "{x} + {x}.int().flip({d})"),
+    *("{x}.gather({d}, {x}.argmax({d}, keepdim=True))", "{x}.amin({d}) + {x}.min({d}).indices"),
+    *("{x}.index_select({d}, torch.arange(2))", "{x}[[1, 0]]", "{x}[:, [0, -1]]"),
+    *("F.embedding(({x} > 0).long().sum(-1) % 3, weight(3, 4))", "{x}.diff(dim={d})"),
+    *("{x} + torch.arange({x}.shape[-1]) / {x}.shape[0]", "torch.full_like({x}, 2) + {y}"),
+    *("{x}.index_put((torch.tensor([0, 0]),), {x}[0], True)", "torch.lerp({x}, {y}, 0.3)"),
+    "{x}.scatter({d}, {x}.argmin({d}, keepdim=True), 0.5)",
+    "torch.einsum('a...b,a...c->abc', {x}, {x}) / 8",
+    *("F.scaled_dot_product_attention({x}, {y}, {y})", "({x} @ {y}.mT).softmax(-1) @ {y}"),
+    "F.scaled_dot_product_attention({x}, {y}, {y}, is_causal=True, scale=0.3)",
+    "F.scaled_dot_product_attention({x}, {y}, {y}, {x}[..., :1] > {y}.mT[..., :1, :])",
+    "F.cross_entropy({x}, {y}.argmax(1), reduction='none', ignore_index=1)",
+    *("F.huber_loss({x}, {y}, reduction='none')", "{x} * F.mse_loss({x}, {y})"),
+    *(f"F.interpolate({{x}}, scale_factor=1.1, mode='{n}linear')" for n in ("", "bi", "tri")),
+    *("F.interpolate({x}, size=5, mode='bicubic')", "F.pad({x}, (1, 1), 'circular')"),
+]
+FALLBACKS = [
+    *("{x}.erfc()", "{x}.logcumsumexp({d})", "{x}.sort({d}).values", "{x}.median()"),
+    *("{x}.double().tanh().float()", "{x}.cummax({d})[0]", "{x} + ({x} * 2).short()"),
     *("torch.aminmax({x}, dim={d}).max", "{x}.norm(-torch.inf, {d})", "{x} - {x}.nanmedian()"),
     "{x}.clamp(max={x}.kthvalue(2, {d}, keepdim=True).values.detach())",
     "torch.cdist({x}, weight(3, {L}), p=torch.inf)",
     "torch.zeros_like({x}).scatter_reduce({d}, ({x} > 0).long(), {x}, 'amax', include_self=False)",
-    "{x}.index_select({d}, torch.arange(2))",
-    *("{x}.topk(2, {d}).values", "{x}.gather({d}, {x}.argsort({d}))", "{x}.prod({d})"),
-    *("{x}[[1, 0]]", "{x}[:, [0, 0]]", "{x}.repeat_interleave(2, {d})", "{x}.diff(dim={d})"),
+    *("{x}.topk(2, {d}).values", "{x}.gather({d}, {x}.argsort({d}))"),
+    *("{x}.repeat_interleave(2, {d})", "F.avg_pool2d({x}, 2, divisor_override=3)"),
     *("F.max_pool2d({x}, 2, return_indices=True)[0]", "F.lp_pool2d({x}.abs() + 1, 2, 2)"),
     *("F.unfold({x}, 2)", "F.channel_shuffle({x}, 2)", "F.local_response_norm({x}, 2)"),
-    *("F.avg_pool2d({x}, 2, divisor_override=3)", "torch.lerp({x}, {y}, 0.3)"),
-    *("torch.einsum('a...b,a...c->abc', {x}, {x}) / 8", "torch.full_like({x}, 2) + {y}"),
     "F.max_pool1d({x}.double(), 2).float()",
     "F.conv2d({x}.double(), weight(2, {C}, 1, 1).double()).float()",
-    "F.scaled_dot_product_attention({x}, {x}, {x})",
     "F.group_norm({x}.double(), 1).float()",
     "F.batch_norm({x}.double(), None, None, training=True).float()",
-    *(f"F.interpolate({{x}}, scale_factor=1.1, mode='{n}linear')" for n in ("", "bi", "tri")),
-    *("F.interpolate({x}, scale_factor=1.7)", "F.interpolate({x}, size=5, mode='bicubic')"),
-    *("F.pad({x}, (1, 1), 'circular')", "torch.fft.rfft({x}, dim={d}).abs()"),
+    *("F.interpolate({x}, scale_factor=1.7)", "torch.fft.rfft({x}, dim={d}).abs()"),
 ]
 DRAWS = [
     *("F.dropout({x}, 0.3)", "F.dropout({x}, 0.5)", "F.dropout({x}.double()).float()"),
@@ -87,8 +102,17 @@ MUTATIONS = [
     *("{x}.uniform_()", "{x}.normal_()", "{x}.detach().mul_(2)", "{x}.clamp_(-0.4, 0.6)"),
     *("{x}.index_fill_({d}, torch.tensor([0]), 1)", "{x}.mT.add_(1)", "{x}.fill_(0.5)"),
     *("{x}.index_add_({d}, torch.tensor([0]), {x}.sum({d}, True))", "F.hardswish({x}, True)"),
+    *("{x}.index_put_(({x} > 0.3,), torch.tensor(0.1))", "{x}[1:].copy_({x}[:-1].clone())"),
 ]
-KINDS = [(LAYERS, 3), (FUSED, 7), (FALLBACKS, 4), (DRAWS, 2), (VIEWS, 5), (MUTATIONS, 2)]
+KINDS = [
+    (LAYERS, 3),
+    (FUSED, 7),
+    (TYPED, 6),
+    (FALLBACKS, 3),
+    (DRAWS, 2),
+    (VIEWS, 5),
+    (MUTATIONS, 2),
+]
 BREAK = "torch._dynamo.graph_break()"
 MOST_ELEMENTS = 3000
 

@@ -11,7 +11,7 @@ from torch.utils.dlpack import to_dlpack
 from tailfuse import _core, _tensors
 from tailfuse._options import Options
 from tailfuse._timeline import current_timeline
-from tailfuse.torch import dtypes, failures, names
+from tailfuse.torch import dtypes, failures, names, small
 from tailfuse.torch.builder import Form
 from tailfuse.torch.frozen import Weights
 from tailfuse.torch.recording import current_report
@@ -49,6 +49,20 @@ class CpuRegion(Region):
     def __init__(self, graph: fx.Graph, options: Options, variants: Variants) -> None:
         super().__init__(graph, options, on_gpu=False)
         self._variants = variants
+        self._may_be_small = not options.strict and small.has_few_ops(graph)
+
+    def __call__(self, *args: Any) -> Any:
+        if self._may_be_small and small.are_small(args):
+            if (report := current_report.get()) is not None:  # It shows the plan all the same.
+                first = len(report._regions)
+                results = super().__call__(*args)
+                report._small_regions.update(range(first, len(report._regions)))
+                return results
+            try:
+                return self._eager().forward(*args)
+            except (IndexError, RuntimeError):
+                pass  # The engine fails too, and names the op and the value.
+        return super().__call__(*args)
 
     def _make_plan(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Plan:
         return self._variants.plan(args, self._frozen, *key[:2])

@@ -10,12 +10,17 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from tailfuse.torch import strides, support
+from tailfuse.torch.passes import is_view
 from tailfuse.torch.region import Region
 from tailfuse.torch.rules import STORES
 
 aten = torch.ops.aten
 
 _LEAST_SPARED = 1 << 15  # Elements. Copying fewer costs less than ending a region.
+_VIEW_OF = {
+    aten.slice_scatter.default: aten.slice.Tensor,
+    aten.select_scatter.default: aten.select.int,
+}
 
 
 def _example_elements(node: fx.Node) -> int:
@@ -23,12 +28,30 @@ def _example_elements(node: fx.Node) -> int:
     return math.prod(strides.example_layout(value).shape) if isinstance(value, torch.Tensor) else 0
 
 
+def _place(node: Any) -> tuple[Any, ...]:
+    """A tensor, and the slices and selections that lead from it to this one."""
+    if node.target not in _VIEW_OF.values() or node.kwargs:
+        return (node,)
+    return *_place(node.args[0]), node.target, node.args[1:]
+
+
+def _nest(node: Any) -> list[fx.Node]:
+    """A store, and those within it: `x[a, b] = y` stores into `x[a]`, and that into `x`."""
+    if node.target in _VIEW_OF and not node.kwargs:
+        x, inner, *where = node.args
+        place = *_place(x), _VIEW_OF[node.target], tuple(where)
+        if inner.target in STORES and len(inner.users) == 1 and _place(inner.args[0]) == place:
+            return [node, *_nest(inner)]
+    return [node]
+
+
 def stores_little(node: fx.Node) -> bool:
     """Whether it changes a small part of a large tensor, all of which the engine would copy."""
     if node.target not in STORES:
         return False
-    whole, *others = map(_example_elements, node.all_input_nodes)
-    return whole > _LEAST_SPARED + 4 * max(others, default=whole)
+    whole = _example_elements(node)
+    written = map(_example_elements, _nest(node)[-1].all_input_nodes[1:])
+    return whole > _LEAST_SPARED + 4 * max(written, default=whole)
 
 
 def _store_slice(x: torch.Tensor, source: torch.Tensor, *where: Any, **named: Any) -> torch.Tensor:
@@ -91,27 +114,30 @@ def _lead_to_stored_inputs(graph: fx.Graph) -> set[fx.Node]:
     return found
 
 
+def _is_last_read(nest: list[fx.Node], x: fx.Node) -> bool:
+    """Whether nothing reads `x` once the innermost store has begun to write."""
+    aliases, first = _aliases(x), nest[-1]
+    operands = pytree.tree_leaves((first.args[1:], first.kwargs))
+    if any(each in aliases for each in operands if isinstance(each, fx.Node)):
+        return False
+    readers = {user for each in aliases for user in each.users if not is_view(user)}
+    return all(
+        user < first
+        or user in nest
+        or (support.writes(user) and user.args[0] is x and user.args[1] not in aliases)
+        for user in readers
+    )
+
+
 def restore(graph: fx.Graph) -> None:
     """An op overwrites its operand if that is the graph's to change, and nothing reads it later."""
-    position = {node: i for i, node in enumerate(graph.nodes)}
     for_inputs = _lead_to_stored_inputs(graph)
-    chosen = {}
+    chosen: list[fx.Node] = []
     for node in graph.nodes:
-        if node not in for_inputs and node.target not in STORES:
-            continue
-        x, *others = pytree.tree_leaves((node.args, node.kwargs))
-        is_ours = node in for_inputs or _owns_its_result(x)
-        if not is_ours or _form(x) is None or _form(x) != _form(node):
-            continue
-        aliases = _aliases(x)
-        later = [user for each in aliases for user in each.users if position[user] > position[node]]
-        is_last_read = all(
-            support.writes(user) and user.args[0] is x and user.args[1] not in aliases
-            for user in later
-        )
-        if is_last_read and not any(
-            each in aliases for each in others if isinstance(each, fx.Node)
-        ):
-            chosen[node] = _in_place_form(node.target)
-    for node, target in chosen.items():
-        node.target = target or node.target
+        if node in for_inputs or node.target in STORES:
+            x, nest = node.args[0], _nest(node)
+            is_ours = node in for_inputs or _owns_its_result(x)
+            if is_ours and _form(x) and _form(x) == _form(node):
+                chosen += next((each for each in (nest, [node]) if _is_last_read(each, x)), [])
+    for node in chosen:
+        node.target = _in_place_form(node.target) or node.target
