@@ -149,6 +149,22 @@ def test_a_frozen_weight_is_copied_once_for_all_calls_shapes_and_programs(load):
     assert_close(fast(x), linear(x))
 
 
+def test_unaligned_weights_are_read_where_they_lie():
+    model = nn.Sequential(nn.Embedding(1024, 512), nn.Linear(512, 1024))
+    for layer in model:
+        layer.weight = nn.Parameter(unaligned(layer.weight))
+    fast, ids = fused(model), torch.randint(1024, (3,))
+    odd_ids = torch.frombuffer(bytearray(4) + ids.numpy().tobytes(), dtype=torch.int64, offset=4)
+    fast(ids)
+    model[1].weight.data.neg_()
+    tracemalloc.start()
+    try:
+        assert_close(fast(odd_ids), model(ids))
+        assert tracemalloc.get_traced_memory()[1] < model[1].weight.nbytes / 2
+    finally:
+        tracemalloc.stop()
+
+
 def test_unaligned_running_statistics_are_followed():
     model = nn.Sequential(nn.Conv2d(3, 80, 3), nn.BatchNorm2d(80)).eval()
     model[1].running_mean = unaligned(model[1].running_mean)

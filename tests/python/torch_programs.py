@@ -200,6 +200,8 @@ def _add_line(rng, program, values, kind):
     text = rng.choice(kind).format(
         x=f"v{i}", y=f"v{rng.choice(alike)}", d=d, e=e, C=shape[1], L=shape[-1]
     )
+    if "normal_" in text and not values[i].permute(values[i].dim_order()).is_contiguous():
+        return None  # Tracing fills a dense tensor instead, which draws other numbers.
     before = len(program.state), len(program.lines), len(program.results)
 
     def declare(match):

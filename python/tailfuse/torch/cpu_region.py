@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 from torch.utils.dlpack import to_dlpack
@@ -29,15 +30,21 @@ def _allocate(form: Form) -> torch.Tensor:
     return torch.from_numpy(_core.empty(*layout, dtypes.NAMES[dtype]))
 
 
-def _inputs(values: Sequence[Any], pinned: list[Any]) -> list[Any]:
-    """Adds their storages to `pinned`, as a capsule holds only the tensor."""
+def _inputs(values: Sequence[Any], pinned: list[Any], reader: _core.Program | None) -> list[Any]:
+    """Adds their storages to `pinned`, as a capsule holds only the tensor.
+
+    Given the program of which they are all the sources, its unaligned weights need no copy.
+    """
     inputs: list[Any] = []
     for x in values:
         if isinstance(x, torch.Tensor):
             pinned.append(x.untyped_storage())
             address = x.data_ptr()  # A zero tensor's is 0.
-            is_plain = address and not address % x.element_size() and not x.is_neg()
-            inputs.append(to_dlpack(x) if is_plain else _tensors.readable(x, "a tensor"))
+            is_placed = not address % x.itemsize or (reader and reader.reads_unaligned(len(inputs)))
+            if address and is_placed and not x.is_neg():
+                inputs.append(to_dlpack(x))
+            else:
+                inputs.append(_tensors.readable(x, "a tensor", np.dtype(dtypes.NAMES[x.dtype])))
     return inputs
 
 
@@ -81,7 +88,8 @@ class CpuRegion(Region):
         if program is not None:
             threads = torch.get_num_threads()
             cache, held = (weights.cache, weights.held) if weights else (None, None)
-            inputs, outputs = _inputs([*changing, *masks], pinned), _outputs(results)
+            reader = None if weights else program
+            inputs, outputs = _inputs([*changing, *masks], pinned, reader), _outputs(results)
             profile = None
             if (timeline := current_timeline.get()) is not None:
                 nodes = list(self._graph.nodes)
@@ -93,7 +101,7 @@ class CpuRegion(Region):
             except _core.Error as error:
                 raise failures.in_users_terms(error, plan, self._graph) from None
             if (report := current_report.get()) is not None:
-                inputs = _inputs([*changing, *masks], pinned)
+                inputs = _inputs([*changing, *masks], pinned, reader)
                 report._regions.append(
                     program.explain_call(inputs, _outputs(results), threads, held)
                 )
