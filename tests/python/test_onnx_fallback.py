@@ -233,6 +233,29 @@ def test_a_limit_that_only_a_call_shows(onnx_translations):
     assert len(onnx_translations) == count
 
 
+def test_a_long_list_from_which_a_size_is_computed_is_no_setting():
+    text = """(int64[n] lengths) => (int64[] y) {
+        most = ReduceMax<keepdims=0>(lengths) y = Range(zero, most, one) }"""
+    check(save("net.onnx", text, zero=0, one=1), np.arange(100))
+
+
+def test_outputs_share_no_memory_with_weights_or_inputs():
+    text = "(double[n] x) => (double[n] x, double[] table, double[] y) { y = Identity(table) }"
+    program = tailfuse.load(save("net.onnx", text, table=np.ones(5000)), options=FALLBACK)
+    for result in program(x := np.ones(3)):
+        result[...] = 0
+    assert all(result.all() for result in program(x))
+
+
+def test_a_sparse_weight_is_read_as_a_dense_one():
+    model = model_from("(float[2, 3] x) => (float[] y) { y = Add(x, w) }")
+    values, places = np.float32([5, 7]), np.array([[0, 1], [1, 2]])
+    parts = map(onnx.numpy_helper.from_array, (values, places), ("w", "places"))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 3]))
+    y = tailfuse.load(model.SerializeToString())(np.ones((2, 3), np.float32))
+    assert y.tolist() == [[1, 6, 1], [1, 1, 8]]
+
+
 def test_more_axes_than_the_engine_takes():
     shape = "Constant<value_ints=[5, 1, 1, 1, 1, 2, 2, 2, 5]>()"
     lines = f"s = {shape} a = Reshape(h, s) b = Transpose(a) t = Shape(h) g = Reshape(b, t)"

@@ -45,9 +45,9 @@ def marked(model: Model, names: Container[str]) -> Model:
     return replace(model, inputs=inputs)
 
 
-def _knowable(model: Model, nodes: Sequence[Node]) -> set[str]:
-    """The values that would be known if every small input were a setting."""
-    names = possible(model).union(model.body.constants)
+def _knowable(model: Model, nodes: Sequence[Node], small: set[str]) -> set[str]:
+    """The values that would be known if these inputs were settings."""
+    names = small.union(model.body.constants)
     names.update(name for node in nodes for branch in node.branches for name in branch.constants)
     for node in nodes:
         if names.issuperset(filter(None, read_for_values(node))):
@@ -70,15 +70,17 @@ def _behind(wanted: set[str], nodes: Sequence[Node]) -> set[str]:
     return wanted
 
 
-def needed(model: Model) -> set[str]:
+def needed(model: Model, *, falls_back: bool) -> set[str]:
     if not (small := possible(model)):
         return small
     nodes = list(model.body.walk())
-    knowable = _knowable(model, nodes)
-    deciding = (must_be_known(node).values() for node in nodes)
-    return small & _behind(
-        {x for each in deciding if knowable.issuperset(each) for x in each}, nodes
-    )
+    deciding = [must_be_known(node).values() for node in nodes]
+    if falls_back:  # A list of any length, from which a size is computed, may be too long for one.
+        lists = {x.name for x in model.inputs if any(isinstance(n, str) for n in x.dims or ())}
+        small -= lists.difference(*deciding)
+    knowable = _knowable(model, nodes, small)
+    wanted = {name for names in deciding if knowable.issuperset(names) for name in names}
+    return small & _behind(wanted, nodes)
 
 
 def exponents(model: Model) -> set[str]:

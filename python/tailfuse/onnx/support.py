@@ -142,7 +142,7 @@ class Verdict:
 
 def judged(model: Model, *, falls_back: bool) -> tuple[Model, Verdict]:
     """The model with its settings marked, and the types of its outputs filled in."""
-    model = settings.marked(model, settings.needed(model))
+    model = settings.marked(model, settings.needed(model, falls_back=falls_back))
     verdict = Verdict(model)
     gives_floats = not any(_is_foreign(kind, kinds.FLOATS) for kind in verdict.output_kinds)
     if verdict.faults and gives_floats and not falls_back:  # Any op takes known values.
