@@ -18,6 +18,17 @@ TEST(Linear, DepthSpansSeveralBlocks) {
   expect_matches_reference(contraction("linear", {7, 601}, {37, 601}, 37));
 }
 
+TEST(Linear, AFewRowsReadTheWeightsWhereTheyLie) {
+  for (const char* layer :
+       {"x = input f32[2, 2, 208]\nw = input f32[163, 208]\ny = linear(x, w, b)",
+        "x = input f32[9, 205]\nt = input f32[205, 163]\nw = permute(t, axes=[1, 0])\ny = "
+        "linear(x, w, b)"}) {
+    const std::string text = concat("b = input f32[163]\n", layer, "\nz = mul(y, 0.1)\nreturn z");
+    EXPECT_NE(compile(Graph::parse(text)).explain().find("where they lie"), std::string::npos);
+    expect_matches_reference(text);
+  }
+}
+
 TEST(Linear, EveryRowCountAndPanelWidth) {
   for (Index rows = 1; rows <= 9; ++rows) {
     for (const Index features : {1, 7, 11, 17, 48, 64}) {

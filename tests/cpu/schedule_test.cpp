@@ -96,7 +96,7 @@ TEST(Schedule, ChoosesFastAlgorithmsOnlyWhereTheyPay) {
   EXPECT_TRUE(algorithm_for(linear(1024)).starts_with("strassen"));
   EXPECT_TRUE(algorithm_for(linear(1024), {{"strassen", false}, {"stream_weights", false}})
                   .starts_with("direct"));
-  EXPECT_TRUE(algorithm_for(linear(4)).starts_with("streamed"));
+  EXPECT_TRUE(algorithm_for(linear(8)).starts_with("streamed"));
   EXPECT_TRUE(algorithm_for(linear(4), {{"strassen", true}}).starts_with("strassen"));
 }
 

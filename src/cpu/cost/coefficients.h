@@ -75,6 +75,11 @@ struct Coefficients {
     double phase = 100;       // For each phase of a tile.
   } dots;
   struct {
+    double line = 6;        // For each line of weights,
+    double multiply = 0.8;  // unless this for each of its vectors and each row is more.
+    double piece = 20;      // For each row of transposed weights that a tile starts on.
+  } unpacked;
+  struct {
     double step = 0.58;     // For each half cell of sums and two terms,
     double finish = 0.9;    // and for the sums themselves.
     double extra_rows = 1;  // Factor: the rows' time that a term costs besides,

@@ -279,6 +279,7 @@ Methods offer(const Schedule& plan, const Stage& stage) {
     if (auto sliding = sliding_method(plan, stage)) return {std::move(sliding)};
     return {std::make_shared<Lanewise>(layer, plan.lies_in_cells(stage.intake.source, 1))};
   }
+  if (auto unpacked = unpacked_method(plan, stage)) return {std::move(unpacked)};
   Methods methods = {std::make_shared<Broadcasting>(layer)};
   if (layer.groups == 1 && layer.group_channels <= kMostDotChannels)
     methods.push_back(std::make_shared<Dots>(layer));

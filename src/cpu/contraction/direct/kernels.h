@@ -62,6 +62,19 @@ struct PlaneProduct {
   Clamp clamp{};
 };
 
+// A few rows of input, times weights that are read once, where they lie.
+struct UnpackedProduct {
+  const float* input = nullptr;
+  const Row* rows = nullptr;
+  std::int64_t row_count = 0;
+  std::int64_t depth = 0;
+  const float* weights = nullptr;
+  std::int64_t pitch = 0;  // Of their rows in memory.
+  std::int64_t channels = 0;
+  float* out = nullptr;  // It is added to.
+  std::int64_t out_per_slab = 0;
+};
+
 struct OwnKernels {
   void (*slide_channels)(const Slide&);   // Each lane has a channel, with its own weights and bias.
   void (*slide_positions)(const Slide&);  // All lanes share them.
@@ -69,6 +82,9 @@ struct OwnKernels {
   // Only where a vector is a cell: a Product whose channels take one, two, three or five half
   // cells, or are two groups of eight, whose inputs follow each other.
   void (*multiply_halves)(const Product&, bool is_grouped);
+  void (*multiply_by_terms)(const UnpackedProduct&);  // The weights are [term][channel].
+  void (*multiply_by_channels)(
+      const UnpackedProduct&);  // They are [channel][term], in whole cells.
 };
 
 }  // namespace tailfuse::cpu::direct

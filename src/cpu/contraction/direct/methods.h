@@ -8,6 +8,7 @@ namespace tailfuse::cpu::direct {
 
 // Null where it does not apply.
 std::shared_ptr<const Method> sliding_method(const Schedule& plan, const Stage& stage);
+std::shared_ptr<const Method> unpacked_method(const Schedule& plan, const Stage& stage);
 // For a matmul.
 std::shared_ptr<const Method> batched_method();
 // For any stage whose lanes hold positions.

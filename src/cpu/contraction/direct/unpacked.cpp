@@ -1,0 +1,92 @@
+// A linear layer with a few rows, as when a token is generated. Each weight is used so seldom that
+// packing it would cost more than all else, so it is read once, where it lies.
+#include "cpu/contraction/direct/contractor.h"
+#include "cpu/contraction/direct/methods.h"
+#include "cpu/dispatch.h"
+
+namespace tailfuse::cpu::direct {
+namespace {
+
+class UnpackedContractor final : public DirectContractor {
+ public:
+  UnpackedContractor(const TileLayout& layout, const Stage& stage,
+                     const ContractionOperands& operands)
+      : DirectContractor(layout, stage, operands, nullptr) {}
+
+  void fill(const Tile& tile) override {
+    phases_.move_to(tile.box);
+    const Range channels = tile.box[layout_.lane_axis()];
+    const std::vector<Row>& rows = phases_.all()[0].rows;
+    const Index per_slab = tile.stride[layout_.lane_axis()];
+    const auto for_each_cell = [&](auto visit) {
+      for (Index first = channels.begin; first < channels.end; first += kCell) {
+        for (const Row& row : rows)
+          visit(tile.data + (first - channels.begin) / kCell * per_slab + row.out, first);
+      }
+    };
+    for_each_cell([](float* cell, Index) { std::fill_n(cell, kCell, 0.0f); });
+    const Tensor weights = operands_.packer.weights();
+    const Index per_channel = (*weights.strides)[0];
+    const OwnKernels& own = own_kernels<OwnKernels>(layout_.kernels());
+    (per_channel == 1 ? own.multiply_by_terms : own.multiply_by_channels)(
+        {.input = pack_input({0, contraction_.depth}),
+         .rows = rows.data(),
+         .row_count = length(rows),
+         .depth = contraction_.depth,
+         .weights = weights.data + channels.begin * per_channel,
+         .pitch = per_channel == 1 ? (*weights.strides)[1] : per_channel,
+         .channels = channels.size(),
+         .out = tile.data,
+         .out_per_slab = per_slab});
+    for_each_cell([&](float* cell, Index first) {
+      for (int lane = 0; lane < kCell; ++lane) cell[lane] += operands_.bias[first + lane];
+    });
+  }
+};
+
+class Unpacked final : public Method {
+ public:
+  explicit Unpacked(bool by_terms) : by_terms_(by_terms) { steps_through_depth = false; }
+
+  std::string describe(const Stage&) const override {
+    return "direct, with the weights where they lie";
+  }
+
+  Cost cost(const Stage& stage, const Piece& tile) const override {
+    const auto& k = tile.machine.costs->unpacked;
+    double rows = 1;
+    for (int axis = 0; axis < stage.lane_axis; ++axis) rows *= real(tile.box[axis].size());
+    const double depth = real(stage.layer().depth);
+    const double lines = real(ceil_div(tile.box[stage.lane_axis].size(), kCell));
+    const double per_line = std::max(k.line, rows * tile.machine.vectors_per_cell() * k.multiply);
+    return {.per_piece = depth * (lines * per_line + (by_terms_ ? k.piece : 0)) +
+                         tile.machine.costs->direct.tile};
+  }
+
+  bool packs(const Stage&) const override { return false; }
+
+  std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,
+                                         const ContractionOperands& operands) const override {
+    return std::make_unique<UnpackedContractor>(layout, stage, operands);
+  }
+
+ private:
+  bool by_terms_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Method> unpacked_method(const Schedule& plan, const Stage& stage) {
+  constexpr Index kLeastWeights = 1 << 15;  // Fewer may well be in the cache.
+  const Contraction& layer = stage.layer();
+  if (!layer.is_linear || layer.frozen || layer.group_channels < kCell ||
+      layer.depth * layer.group_channels < kLeastWeights)
+    return nullptr;
+  const Shape& strides = plan.placements[plan.graph[stage.steps[0].node].operands[1]].strides;
+  const bool by_terms = strides[0] == 1;
+  const Index most_rows = by_terms ? 9 : strides[1] == 1 && layer.depth % kCell == 0 ? 4 : 0;
+  if (element_count(stage.domain) > most_rows * layer.group_channels) return nullptr;
+  return std::make_shared<Unpacked>(by_terms);
+}
+
+}  // namespace tailfuse::cpu::direct
