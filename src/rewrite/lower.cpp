@@ -129,6 +129,9 @@ Attributes normalised_elements(const Node& norm) {
 }
 
 std::optional<Id> lower(Editor& editor, const Node& node) {
+  // A softmax or a norm of nothing has no statistics. A join or a product may still take it.
+  if (node.kind() == Kind::composite && !ir::info(node.op).takes("keepdim") && is_empty(node))
+    return node.operands[0];
   switch (node.op) {
     case Op::layer_norm:
     case Op::group_norm:

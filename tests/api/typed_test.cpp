@@ -142,6 +142,14 @@ TEST(TypedFaults, TheLeastIntegerOverMinusOneWraps) {
                            [](Arrays& arrays) { arrays[0].set(0, kLeast); });
 }
 
+TEST(TypedApi, AProductOrAJoinMayTakeTheNormOfNothing) {
+  for (const char* op :
+       {"softmax", "log_softmax", "layer_norm", "group_norm", "instance_norm", "batch_norm"}) {
+    expect_matches_reference(concat("e = input f32[2, 3, 0]\nv = input f32[2, 0, 4]\np = ", op,
+                                    "(e)\ny = matmul(p, v)\nz = concat(p, y, axes=2)\nreturn z"));
+  }
+}
+
 // Large enough for several tasks in each stage.
 TEST(TypedApi, ResultsDoNotDependOnTheThreadCount) {
   const Graph graph = Graph::parse(R"(

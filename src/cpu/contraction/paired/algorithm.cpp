@@ -66,9 +66,7 @@ class Paired final : public Method {
     // A linear layer's panel goes through as many passes at once as the cache holds rows for.
     const double pass_bytes = real(rows * passes.step) * sizeof(float);
     const Index most_held =
-        layer.is_linear ? static_cast<Index>(k.held_reach *
-                                             l2 / pass_bytes)
-                        : 1;
+        layer.is_linear ? static_cast<Index>(k.held_reach * l2 / pass_bytes) : 1;
     const Index held =
         ceil_div(passes.count, ceil_div(passes.count, std::max<Index>(most_held, 1)));
     const bool holds_all = held == passes.count;
