@@ -11,8 +11,13 @@ set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 add_compile_options(${sanitizers} -O1 -g1 -D_GLIBCXX_ASSERTIONS -Wall -Wextra -Werror)
 add_link_options(${sanitizers})
 
-file(GLOB ir_sources CONFIGURE_DEPENDS ${src}/ir/*.cpp)
-add_executable(graph_fuzzer graph_fuzzer.cpp ${ir_sources} ${src}/base/sizes.cpp)
+add_executable(graph_fuzzer graph_fuzzer.cpp ${src}/base/sizes.cpp)
+set_target_properties(graph_fuzzer PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(folder ir reference rewrite)
+  file(GLOB sources CONFIGURE_DEPENDS ${src}/${folder}/*.cpp)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+  target_sources(graph_fuzzer PRIVATE ${sources})
+endforeach()
 add_executable(weights_fuzzer weights_fuzzer.cpp ${src}/api/safetensors.cpp)
 add_executable(system_text_fuzzer system_text_fuzzer.cpp ${src}/base/container.cpp
   ${src}/base/input_file.cpp ${src}/cuda/jit/compiler_log.cpp ${src}/cuda/jit/disk_cache.cpp

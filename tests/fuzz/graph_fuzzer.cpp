@@ -1,5 +1,6 @@
 // Any text is either refused with a printable message that names its line, or is a graph within
-// the limits that prints to text which reads back as the same graph.
+// the limits that prints to text which reads back as the same graph. A small one can also
+// be rewritten, and evaluated on inputs of its types.
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -8,6 +9,8 @@
 
 #include "ir/dimensions.h"
 #include "ir/text_form.h"
+#include "reference/reference.h"
+#include "rewrite/rewrite.h"
 
 namespace tailfuse::ir {
 namespace {
@@ -30,7 +33,7 @@ void check_same(Node a, Node b) {
       same_number(a.value, b.value) && same_number(a.attributes.fill, b.attributes.fill);
   a.attributes.fill = b.attributes.fill = 0;
   check(a.op == b.op && a.operands == b.operands && a.attributes == b.attributes && same_value &&
-            a.shape == b.shape && a.offset == b.offset && a.name == b.name &&
+            a.shape == b.shape && a.dtype == b.dtype && a.offset == b.offset && a.name == b.name &&
             a.draw.distribution == b.draw.distribution && a.draw.a == b.draw.a &&
             a.draw.b == b.draw.b,
         "the round trip changes " + a.name);
@@ -48,6 +51,55 @@ void check_graph(const Graph& graph) {
               std::ranges::all_of(node.shape, [](Index extent) { return extent >= 0; }) &&
               flops(graph, node) >= 0,
           "a shape is out of range");
+  }
+}
+
+bool is_small(const Graph& graph) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const auto is_long = [](Index extent) { return extent > 64; };
+    if (element_count(node.shape) > 512 || std::ranges::any_of(node.shape, is_long) ||
+        std::ranges::any_of(node.attributes.window, is_long))
+      return false;
+  }
+  return true;
+}
+
+void check_rewriting(const Graph& graph) try {
+  const Graph made = rewrite::run(graph, {}, false, {.interprets = true}).graph;
+  auto next = made.outputs().begin();
+  for (const Id id : graph.outputs()) {
+    if (element_count(graph[id].shape) == 0) continue;
+    check(next != made.outputs().end() && made[*next].dtype == graph[id].dtype &&
+              made[*next].shape == graph[id].shape,
+          "rewriting changes " + graph.name(id));
+    ++next;
+  }
+} catch (const Error& error) {
+  // A formula may have terms that are far larger than its value.
+  const std::string message = error.what();
+  check(!graph.dimensions.empty() && message.find("exceeds") != std::string::npos, message);
+}
+
+// Each source is one number, from the edges of its type.
+void check_evaluation(const Graph& graph, std::size_t seed) {
+  constexpr std::array<Index, 5> kBits = {0, 1, -1, std::numeric_limits<Index>::min(), 0x7F800000};
+  std::vector<TypedInput> inputs;
+  for (const Id id : graph.sources()) {
+    const Node& source = graph[id];
+    const std::size_t choices = source.dtype == Dtype::boolean ? 2 : kBits.size();
+    inputs.emplace_back(&kBits[(seed + id) % choices], source.dtype, source.shape,
+                        Shape(source.rank()));
+  }
+  reference::Evaluator evaluator(graph, inputs);
+  try {
+    for (const Id id : graph.outputs()) {
+      if (const Index count = element_count(graph[id].shape); count > 0)
+        evaluator.at(id, count - 1);
+    }
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    check(message.ends_with("is out of range") || message.ends_with("is divided by 0"), message);
   }
 }
 
@@ -70,6 +122,10 @@ void try_text(std::string_view text) {
     return check_message(error.what());
   }
   check_graph(graph);
+  if (is_small(graph)) {
+    check_rewriting(graph);
+    check_evaluation(graph, text.size());
+  }
   check_unless_refused([&] { return with_batch(graph, 3); });
   if (graph.dimensions.empty()) return;
   for (const Index size : {Index{1}, Index{8}, kMaxElements}) {
