@@ -33,7 +33,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n $(JOBS) --dist worksteal
 PORTABLE16 := $(if $(shell grep -sw -m1 avx512vl /proc/cpuinfo),OFF,ON)
 SANITIZED_GRAPHS := 120
 
-.PHONY: run bench bench-level1 bench-level2 bench-layers bench-networks bench-shipped bench-traffic \
+.PHONY: run bench bench-level1 bench-level2 bench-level3 bench-layers bench-sequences bench-networks bench-shipped bench-traffic \
         microbench choices fit-costs check test lint lint-quick format \
         test-cpp test-neon test-install test-clang test-python test-cuda test-long test-oldest-torch \
         test-threads test-spills test-sweeps test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
@@ -54,10 +54,12 @@ bench: .venv/package.done .venv/dev.done
 	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/planning.py
 
-bench-level1: .venv/package.done .venv/dev.done
-	@test -n "$(KERNELBENCH)" || { echo "usage: make bench-level1 KERNELBENCH=CHECKOUT"; exit 2; }
-	$(BIN)/python bench/level1.py "$(KERNELBENCH)" > build/level1.md
-	mv build/level1.md docs/level1.md
+bench-level1: .venv/dev.done
+bench-level3: .venv/networks.done
+bench-level1 bench-level3: bench-%: .venv/package.done
+	@test -n "$(KERNELBENCH)" || { echo "usage: make $@ KERNELBENCH=CHECKOUT"; exit 2; }
+	$(BIN)/python bench/$*.py "$(KERNELBENCH)" > build/$*.md
+	mv build/$*.md docs/$*.md
 
 bench-level2: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse bench all --against eager,inductor-default --gflop 10 --seconds 0.5 \
@@ -76,6 +78,10 @@ bench-networks: .venv/package.done .venv/networks.done
 bench-shipped: .venv/package.done .venv/networks.done
 	$(BIN)/python bench/shipped.py build/shipped > build/shipped.md
 	mv build/shipped.md docs/shipped.md
+
+bench-sequences: .venv/package.done .venv/networks.done
+	$(BIN)/python bench/sequences/run.py build/sequences > build/sequences.md
+	mv build/sequences.md docs/sequences.md
 
 bench-traffic: .venv/package.done .venv/serving.done
 	$(BIN)/python bench/traffic/run.py build/shipped > build/traffic.md

@@ -50,7 +50,7 @@ _METHOD = """
 - All contenders share a process and take turns, in float32. Inputs are random, and tailfuse must
   first agree with ONNX Runtime, within the [tolerance](accuracy.md).
 - A time is the median over the rounds of the median in a turn.
-- Files that tailfuse refuses, such as those of text models, are not counted."""
+- Text models and voices have [a page of their own](sequences.md)."""
 
 
 @dataclass(frozen=True)

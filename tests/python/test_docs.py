@@ -30,6 +30,8 @@ FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.M | re.S)
 def kind_of(page, language, text):
     if language in ("cpp", "cmake") or (language, page.name) == ("python", "CONTRIBUTING.md"):
         return "excerpt"
+    if "hf_hub_download" in text:  # A long test runs the example that it is from.
+        return "excerpt"
     return "graph" if not language and text.startswith("tfg ") else language
 
 
