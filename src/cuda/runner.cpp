@@ -10,7 +10,7 @@ std::vector<TypedInput> all_tensors(std::vector<TypedInput> inputs,
                                     const std::vector<TypedOutput>& outputs) {
   for (const TypedOutput& output : outputs) {
     if (element_count(output.shape) > 0)
-      inputs.push_back({output.data, output.dtype, output.shape, output.strides});
+      inputs.emplace_back(output.data, output.dtype, output.shape, output.strides);
   }
   return inputs;
 }

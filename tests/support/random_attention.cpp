@@ -178,7 +178,7 @@ Id TypedGenerator::regrouped(Id x, const Shape& leading) {
 
 Id TypedGenerator::scoring(Id scores) {
   const Shape shape = graph_[scores].shape;
-  const auto hidden = [&] { return number(random_.pick<double>({-INFINITY, -INFINITY, -1e4})); };
+  const auto hidden = [&] { return number(random_.pick<double>({-HUGE_VAL, -HUGE_VAL, -1e4})); };
   switch (random_.between(0, 7)) {
     case 0:
       return add(random_.pick<Op>({Op::mul, Op::div}),
@@ -202,7 +202,7 @@ Id TypedGenerator::scoring(Id scores) {
 
 Id TypedGenerator::spelled_attention(Id q, Id k, Id v) {
   const Shape shape = graph_[q].shape;
-  const Shape whole = leading_axes(shape);
+  Shape whole = leading_axes(shape);
   k = repeated(k, shape);
   v = repeated(v, shape);
   const bool may_regroup =
@@ -227,7 +227,7 @@ Id TypedGenerator::spelled_attention(Id q, Id k, Id v) {
     weights = add(Op::where, {add(Op::not_equal, {weights, weights}), number(0), weights});
   } else if (random_.one_in(4)) {
     const Id largest = add(Op::max, {scores}, {.axes = {-1}, .keepdim = true});
-    weights = add(Op::where, {add(Op::equal, {largest, number(-INFINITY)}), number(0), weights});
+    weights = add(Op::where, {add(Op::equal, {largest, number(-HUGE_VAL)}), number(0), weights});
   }
   if (random_.one_in(12)) graph_.add_output(random_.one_in(2) ? weights : scores);
   const Shape last = some_grouping();
