@@ -193,21 +193,24 @@ Fetches PairContractor::fetches_for(Index first, Index pass) const {
   if (!contraction_.loops.packs_ahead) {
     const Tensor weights = operands_.packer.weights();
     const Index pitch = weights.strides->front();
+    const Index lines = ceil_div(kCell, split_.chunks);  // So that the chunks cover two slabs.
     if (const Index per_term = (*weights.strides)[1]; per_term != 1) {
       return {.first = weights.data + slabs.begin * kCell + passes_[pass].begin * per_term,
               .second = kCell,
-              .per_cell = per_term,
-              .per_chunk = passes_.step / kCell * per_term,
-              .chunks = kCell,
-              .floats = kCell};
+              .per_cell = lines * per_term,
+              .per_chunk = passes_.step / kCell * lines * per_term,
+              .chunks = ceil_div(kCell, lines),
+              .per_line = per_term};
     }
     const Index rows =
         std::min(slabs.end * kCell, contraction_.group_channels) - slabs.begin * kCell;
     return {.first = weights.data + slabs.begin * kCell * pitch + passes_[pass].begin,
             .second = rows / 2 * pitch,
             .per_cell = kCell,
-            .per_chunk = pitch,
-            .chunks = rows / 2};
+            .per_chunk = lines * pitch,
+            .chunks = ceil_div(rows / 2, lines),
+            .floats = lines * pitch,
+            .per_line = pitch};
   }
   const Index floats = passes_.panel_floats();
   const Index each = slabs.size() > 1 ? floats : floats / 2;

@@ -80,7 +80,8 @@ struct Fetches {
   std::int64_t per_cell = 0;
   std::int64_t per_chunk = 0;
   std::int64_t chunks = 0;
-  std::int64_t floats = per_cell;  // Of each stretch.
+  std::int64_t floats = per_cell;  // Of each stretch,
+  std::int64_t per_line = kCell;   // which may skip some.
 };
 
 // As a Product, for two vectors of output channels and one pass.

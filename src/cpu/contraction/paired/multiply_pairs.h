@@ -138,12 +138,13 @@ TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, I
   const Index second = product.fetches.second;
   const Index per_cell = product.fetches.per_cell;
   const Index floats = product.fetches.floats;
+  const Index per_line = product.fetches.per_line;
   for (; weights[0] != cells_end; ahead += per_cell) {
     Index line = 0;
     do {
       __builtin_prefetch(ahead + line, 0, 2);
       __builtin_prefetch(ahead + line + second, 0, 2);
-    } while (__builtin_expect((line += kCell) < floats, 0));
+    } while (__builtin_expect((line += per_line) < floats, 0));
     if constexpr (kPairs) {
       multiply(Constant<0>{}, Constant<kCell>{});
       advance(kCell, Index{kChunkRows} * kCell);
