@@ -33,8 +33,8 @@ def _mse(b: Builder, x: Value, target: Value, reduction: int = 1) -> Value:
 
 
 def _huber_terms(b: Builder, x: Value, target: Value, delta: float) -> Value:
-    gap = b.map("abs", b.map("sub", x, target))
-    near = b.map("minimum", gap, delta)
+    gap = b.map("sub", x, target)
+    near = b.map("clamp", gap, -delta, delta)
     return b.map("mul", near, b.map("sub", gap, b.map("mul", near, 0.5)))
 
 
