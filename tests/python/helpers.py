@@ -106,11 +106,11 @@ def assert_same_tensors(got, expected):
         assert significant_strides(x) == significant_strides(y)
 
 
-def through_engine(function, *inputs):
+def through_engine(function, *inputs, may_fall_back=False):
     """Skips Dynamo, which would take most of a property test's time."""
     module, fallbacks = partition(
         make_fx(torch.func.functionalize(lambda *args: function(*args)))(*inputs),
         Options(strict=True),
     )
-    assert not fallbacks, fallbacks
+    assert may_fall_back or not fallbacks, fallbacks
     return module(*inputs)

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from eager_twin import assert_same_gradients, saved_sizes
-from helpers import assert_same_tensors, fused, layouts, model_of, through_engine
+from helpers import assert_same_tensors, fused, layouts, model_of, sampled, through_engine
 from torch import nn
 
 import tailfuse
@@ -50,7 +50,7 @@ BINARY = [
 ]
 
 
-def drawn(dtype, *shape, least=-3):
+def drawn(dtype, shape, least=-3):
     """Without zeros if `least` is 1."""
     whole = torch.randint(least if dtype.is_signed else max(least, 0), 4, shape)
     return (whole * 1.25 if dtype.is_floating_point else whole).to(dtype)
@@ -73,13 +73,13 @@ def compare_where_eager_accepts(function, cases):
 
 @pytest.mark.parametrize("function", UNARY)
 def test_one_operand_of_each_type(function):
-    compare_where_eager_accepts(function, [(drawn(dtype, 5, 3).t(),) for dtype in TYPES])
+    compare_where_eager_accepts(function, [(drawn(dtype, (5, 3)).t(),) for dtype in TYPES])
 
 
 @pytest.mark.parametrize("function", BINARY)
 def test_two_operands_are_promoted_as_in_eager(function):
-    others = [drawn(dtype, *shape, least=1) for dtype in TYPES for shape in ([5], [])]
-    cases = itertools.product([drawn(dtype, 3, 5) for dtype in TYPES], [*others, 2, 1.5, True])
+    others = [drawn(dtype, shape, least=1) for dtype in TYPES for shape in ([5], [])]
+    cases = itertools.product([drawn(dtype, (3, 5)) for dtype in TYPES], [*others, 2, 1.5, True])
     compare_where_eager_accepts(function, cases)
 
 
@@ -263,3 +263,31 @@ def test_an_integer_input_is_data_and_so_is_a_size(torch_translations):
         arguments = torch.randn(length + 1, length), torch.tensor(step)
         assert_same_tensors(fast(*arguments), function(*arguments))
     assert len(torch_translations) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "shape", sampled([(), (1,), (0,), (0, 3), (2, 0), (2, 0, 1, 4)], keep=[(), (2, 0)])
+)
+def test_scalars_and_empty_tensors(shape):
+    def first(x):
+        return torch.zeros_like(x, dtype=torch.int64)
+
+    functions = [
+        *UNARY,
+        lambda x: (x.roll(1), x.flip(0), x.cumsum(0), x.any(0), x.prod(0)),
+        lambda x: (x.gather(0, first(x)), x.scatter(0, first(x), x), x.scatter(0, first(x), 1)),
+        lambda x: (x.index_select(0, first(x).flatten()), x.index_fill(0, first(x).flatten(), 1)),
+        lambda x: (F.embedding(first(x), torch.ones(2, 3)), torch.arange(x.numel()), x.argmax(-1)),
+        lambda x: (F.mse_loss(x, x), F.binary_cross_entropy(x.sigmoid(), x * 0)),
+        lambda x: F.cross_entropy(x, first(x).sum(1)),
+        lambda x: (x @ x.mT, F.scaled_dot_product_attention(x, x, x)),
+    ]
+    for function, dtype in itertools.product(functions, (torch.float32, torch.int64)):
+        x = drawn(dtype, shape)
+        try:
+            expected = function(x)
+        except (RuntimeError, IndexError, ValueError):
+            continue
+        got = through_engine(function, x, may_fall_back=True)
+        torch.testing.assert_close(got, expected, equal_nan=True)
