@@ -253,12 +253,27 @@ inline void move_rows(const Plane& shared, const RowMove& shared_task) {
   }
 }
 
+// Rows of at least kWidth, which lie backwards.
+inline void copy_reversed(const Plane plane) {
+  for (Index row = 0; row < plane.outer.count; ++row) {
+    float* const out = plane.out + row * plane.outer.stride[0];
+    const float* const in = plane.in[0] + row * plane.outer.stride[1];
+    for_each_piece(0, plane.inner.count, kWidth, [=](Index i) {
+      const auto x = load_raw<Floats>(in - i - (kWidth - 1));
+      [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+        store_raw(out + i, __builtin_shufflevector(x, x, (kWidth - 1 - kLane)...));
+      }(std::make_integer_sequence<int, kWidth>{});
+    });
+  }
+}
+
 inline void copy(const Plane& plane) {
   const Loop outer = plane.outer;
   const Loop inner = plane.inner;
   if (inner.stride[0] == 1 && inner.count >= 4) {
     if (inner.stride[1] == 0 || inner.stride[1] == 1) return copy_rows(plane);
     if (inner.stride[1] == 2 && inner.count >= kWidth) return copy_evens(plane);
+    if (inner.stride[1] == -1 && inner.count >= kWidth) return copy_reversed(plane);
     if (outer.stride[1] == 1 && outer.count >= 4) {
       return transpose(
           {plane.out, outer.stride[0], plane.in[0], inner.stride[1], outer.count, inner.count});

@@ -42,6 +42,16 @@ class Indexer final : public Routine {
     bool is_wide;
   };
 
+  [[noreturn, gnu::noinline]] void reject(const Pick& pick, Index index) const {
+    job_.reject("index ", index, " is out of range for axis ", pick.axis, ", which has ",
+                pick.extent, pick.extent == 1 ? " element" : " elements");
+  }
+
+  Index along(const Pick& pick, Index index) const {
+    if (index < pick.least || index >= pick.extent) reject(pick, index);
+    return (index < 0 ? index + pick.extent : index) * pick.stride;
+  }
+
   // Where element j of a run lies in the indexed tensor.
   Index place(const Walk::Offsets& at, Index j) const {
     Index offset = at[1] + j * walk_.step(1);
@@ -50,11 +60,7 @@ class Indexer final : public Routine {
       const Index own = at[2 + p] + j * walk_.step(2 + p);
       const Index index = pick.is_wide ? job_.data<Index>(pick.operand)[own]
                                        : job_.data<std::int32_t>(pick.operand)[own];
-      if (index < pick.least || index >= pick.extent) {
-        job_.reject("index ", index, " is out of range for axis ", pick.axis, ", which has ",
-                    pick.extent, pick.extent == 1 ? " element" : " elements");
-      }
-      offset += (index < 0 ? index + pick.extent : index) * pick.stride;
+      offset += along(pick, index);
     }
     return offset;
   }
@@ -66,7 +72,13 @@ class Indexer final : public Routine {
       T* const out = job_.result<T>() + at[0];
       const Index out_step = walk_.step(0);
       const Index in_step = walk_.step(1);
-      if (!picks_rows_) {
+      if (const Pick pick = picks_[0]; !picks_rows_ && picks_.size() == 1 && pick.is_wide) {
+        const Index* const ids = job_.data<Index>(pick.operand) + at[2];
+        const Index ids_step = walk_.step(2);
+        const T* const first = x + at[1];
+        for (Index j = 0; j < count; ++j)
+          out[j * out_step] = first[j * in_step + along(pick, ids[j * ids_step])];
+      } else if (!picks_rows_) {
         for (Index j = 0; j < count; ++j) out[j * out_step] = x[place(at, j)];
       } else if (const T* const row = x + place(at, 0); out_step == 1 && in_step == 1) {
         std::copy_n(row, count, out);

@@ -1,5 +1,5 @@
 // A pointwise op that gives integers or bools. A few elements at a time are widened to 64 bits, so
-// that one loop for each op serves all types.
+// that one loop for each op serves all types. Only logic keeps to bytes.
 #include "cpu/routine/walk.h"
 #include "math/integers.h"
 
@@ -16,13 +16,13 @@ using Chunks = std::array<const T*, 3>;
 
 // Floats give only bools, which a compiler vectorises if they are as wide.
 template <class T>
-using Result = std::conditional_t<std::is_floating_point_v<T>, std::int32_t, Whole>;
+using Result = std::conditional_t<std::is_floating_point_v<T>, std::int32_t, T>;
 
 template <auto kFormula, class T>
 void over_chunk(const Chunks<T> x, Result<T>* __restrict out, Index count) {
   for (Index i = 0; i < count; ++i) {
     if constexpr (std::is_invocable_v<decltype(kFormula), T>) {
-      out[i] = kFormula(x[0][i]);
+      out[i] = static_cast<T>(kFormula(x[0][i]));
     } else if constexpr (std::is_invocable_v<decltype(kFormula), T, T>) {
       out[i] = static_cast<Result<T>>(kFormula(x[0][i], x[1][i]));
     } else {
@@ -47,6 +47,17 @@ ChunkLoop<T> comparison_loop(Op op) {
 #undef TAILFUSE_CASE
 }
 
+// Null for any other op.
+template <class T>
+ChunkLoop<T> bitwise_loop(Op op) {
+#define TAILFUSE_CASE(name) case Op::name: return over_chunk<formulas::name, T>;
+  switch (op) {
+    TAILFUSE_CASE(bitwise_and) TAILFUSE_CASE(bitwise_or) TAILFUSE_CASE(bitwise_xor) TAILFUSE_CASE(bitwise_not)
+    default: return nullptr;
+  }
+#undef TAILFUSE_CASE
+}
+
 ChunkLoop<Whole> integer_loop(Op op) {
 #define TAILFUSE_CASE(name) case Op::name: return over_chunk<formulas::name, Whole>;
   switch (op) {
@@ -54,9 +65,8 @@ ChunkLoop<Whole> integer_loop(Op op) {
     TAILFUSE_CASE(sub) TAILFUSE_CASE(mul) TAILFUSE_CASE(minimum) TAILFUSE_CASE(maximum)
     TAILFUSE_CASE(clamp) TAILFUSE_CASE(where) TAILFUSE_CASE(pow) TAILFUSE_CASE(floor_divide)
     TAILFUSE_CASE(trunc_divide) TAILFUSE_CASE(remainder) TAILFUSE_CASE(fmod)
-    TAILFUSE_CASE(bitwise_and) TAILFUSE_CASE(bitwise_or) TAILFUSE_CASE(bitwise_xor)
-    TAILFUSE_CASE(bitwise_not) TAILFUSE_CASE(shift_left) TAILFUSE_CASE(shift_right)
-    default: return comparison_loop<Whole>(op);
+    TAILFUSE_CASE(shift_left) TAILFUSE_CASE(shift_right)
+    default: return ir::info(op).has(ir::kCompares) ? comparison_loop<Whole>(op) : bitwise_loop<Whole>(op);
   }
 #undef TAILFUSE_CASE
 }
@@ -76,6 +86,8 @@ class TypedMap final : public Routine {
 
   void run() override {
     const Op op = job_.node.op;
+    if (const auto loop = bitwise_loop<std::uint8_t>(op); loop && about(job_.node.dtype).bytes == 1)
+      return run_with(loop);
     compares_floats_ ? run_with(comparison_loop<float>(op)) : run_with(integer_loop(op));
   }
 
@@ -111,7 +123,8 @@ class TypedMap final : public Routine {
     if (step == 1 && (operand.is_float() || operand.dtype == Dtype::int64))
       return job_.data<T>(i) + offset;
     with_storage(operand.dtype, [&]<class Stored>(Stored) {
-      if constexpr (std::is_floating_point_v<Stored> == std::is_floating_point_v<T>) {
+      if constexpr (std::is_floating_point_v<Stored> == std::is_floating_point_v<T> &&
+                    sizeof(Stored) <= sizeof(T)) {
         const Stored* const from = job_.data<Stored>(i) + offset;
         if (step == 0) {
           std::fill_n(to, count, *from);
@@ -122,13 +135,14 @@ class TypedMap final : public Routine {
         }
       }
     });
-    for (Index j = 0; operand.dtype == Dtype::boolean && j < count; ++j) to[j] = to[j] != 0 ? 1 : 0;
+    if (operand.dtype != Dtype::boolean) return to;
+    for (Index j = 0; j < count; ++j) to[j] = to[j] != 0 ? 1 : 0;
     return to;
   }
 
   template <class T>
   void store(const T* __restrict from, Index offset, Index count) const {
-    const T kept = job_.node.dtype == Dtype::boolean ? 1 : -1;
+    const auto kept = static_cast<T>(job_.node.dtype == Dtype::boolean ? 1 : -1);
     const Index step = walk_.step(0);
     with_storage(job_.node.dtype, [&]<class Stored>(Stored) {
       Stored* const to = job_.result<Stored>() + offset;

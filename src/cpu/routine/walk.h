@@ -22,9 +22,10 @@ class Walk {
   // Calls body(offsets, count) for each run. An element is as much work as `weight` plain ones.
   template <class Body>
   void run(int threads, const Body& body, Index weight = 1) const {
-    constexpr Index kLeastRun = 256;  // Even heavy elements should fill cache lines, if they can.
-    const bool is_dense = std::abs(step(0)) == 1 && count_ >= kLeastRun * threads;
-    const Index each = std::max(kElementsPerTask / weight, is_dense ? kLeastRun : 4);
+    // Even heavy elements should make long runs in memory, if there are enough for all threads.
+    const Index least =
+        std::abs(step(0)) == 1 ? std::clamp<Index>(count_ / threads / 256 * 64, 4, 2048) : 4;
+    const Index each = std::max(kElementsPerTask / weight, least);
     parallel_for(ceil_div(count_, each), threads, [&](Index task, int) {
       visit(task * each, std::min(count_, (task + 1) * each), body);
     });
