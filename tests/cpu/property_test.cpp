@@ -14,7 +14,8 @@ namespace {
 constexpr int kParts = 4;
 
 void check_graphs(int part, ir::Graph (*draw)(Random&), bool with_nan) {
-  const Index count = from_environment("TAILFUSE_GRAPHS", 400) / kParts;
+  const Index share = draw == random_attention ? 2 : 1;  // Its reference is the slowest.
+  const Index count = from_environment("TAILFUSE_GRAPHS", 400) / kParts / share;
   const Index first = from_environment("TAILFUSE_SEED", 0) + (with_nan ? Index{1} << 40 : 0);
   const bool is_typed = draw == random_typed_graph || draw == random_attention;
   Index skipped = 0;
