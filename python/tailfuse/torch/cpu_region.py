@@ -43,6 +43,8 @@ def _inputs(values: Sequence[Any], pinned: list[Any], reader: _core.Program | No
             is_placed = not address % x.itemsize or (reader and reader.reads_unaligned(len(inputs)))
             if address and is_placed and not x.is_neg():
                 inputs.append(to_dlpack(x))
+            elif address and x.is_contiguous():  # A model may have dozens of unaligned biases.
+                inputs.append(to_dlpack(x.clone()))
             else:
                 inputs.append(_tensors.readable(x, "a tensor", np.dtype(dtypes.NAMES[x.dtype])))
     return inputs
