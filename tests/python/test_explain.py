@@ -113,6 +113,14 @@ def test_advice_is_given_only_where_it_applies():
         ]
 
 
+@torch.no_grad()
+def test_the_layers_inside_a_fast_path_count():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    summary = tailfuse.explain(layer, X[None]).summary
+    assert "with 4 convolutions or linear layers" in summary
+    assert '{"freeze": True}' in summary
+
+
 class Keywords(nn.Module):
     def __init__(self):
         super().__init__()

@@ -18,6 +18,13 @@ REGION = "tailfuse_region_origin"  # In the meta of a region's call.
 FALLBACKS = "tailfuse_fallback_origins"  # In the meta of a partitioned module, one for each.
 READERS = "tailfuse_readers"  # Likewise: see `names.readers`.
 
+# The convolutions and linear layers in an op.
+LAYERS: dict[Any, int] = {
+    **dict.fromkeys(CONTRACTIONS, 1),
+    torch.ops.aten._native_multi_head_attention.default: 2,
+    torch.ops.aten._transformer_encoder_layer_fwd.default: 4,
+}
+
 current_modules: ContextVar[names.Modules | None] = ContextVar("tailfuse_modules", default=None)
 
 
@@ -30,7 +37,7 @@ def _elements(node: fx.Node) -> int:
 def of(nodes: Iterable[fx.Node]) -> Origin:
     """Its modules are given by their code, as only a call can tell their paths."""
     ops = list(filter(is_fallback, nodes))  # Those that would be real work for PyTorch.
-    contractions = sum(node.target in CONTRACTIONS for node in ops)
+    contractions = sum(LAYERS.get(node.target, 0) for node in ops)
     modules = list(map(names.module_code, ops))
     return Origin(modules, len(ops), contractions, sum(map(_elements, ops)))
 

@@ -6,21 +6,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from tailfuse.torch.rounding import CONTRACTIONS
+from tailfuse.torch.origins import LAYERS
 from tailfuse.torch.support import is_fallback
-
-aten = torch.ops.aten
 
 # On a few elements, that call costs as much as three of eager's ops.
 _MOST_OPS = 2
 _MOST_ELEMENTS = 1024
 # Eager itself is slow to start most of these.
-_LAYERS = {
-    *CONTRACTIONS,
-    aten._native_multi_head_attention.default,
-    aten._transformer_encoder_layer_fwd.default,
-    aten._scaled_dot_product_flash_attention_for_cpu.default,
-}
+_LAYERS = {*LAYERS, torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default}
 
 
 def has_few_ops(graph: fx.Graph) -> bool:
