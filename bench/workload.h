@@ -84,7 +84,7 @@ class Workload {
 
   std::minstd_rand engine_{1};
   std::vector<Buffer> buffers_;
-  std::vector<float*> pointers_;
+  std::vector<void*> pointers_;
 };
 
 }  // namespace tailfuse::bench

@@ -62,8 +62,9 @@ def whole_models(folder: Path) -> None:
 ## Whole models
 
 Each is one region under `strict`, and its ONNX export runs wholly in the engine. Inductor freezes
-its weights. Inputs are random, and a batch is padded from half its length. The last column has the
-worst error against float64, in [tolerances](accuracy.md), of eager and then of tailfuse's three.""")
+its weights. Inputs are random, and a batch is padded from half its length. The last column has
+the worst error against float64, in [tolerances](accuracy.md), of eager and then of tailfuse's
+three.""")
     figures = [
         "eager",
         "inductor",
@@ -122,8 +123,9 @@ def lengths(_: Path) -> None:
     print(f"""
 ## Attention and length
 
-These have {attention.HEADS} heads of {attention.DEPTH} features. Eager always runs its own fused kernel. The memory is what a
-call adds to the resident peak, with its result, after the engine's pool was emptied.""")
+These have {attention.HEADS} heads of {attention.DEPTH} features. Eager always runs its own
+fused kernel. The memory is what a call adds to the resident peak, with its result, after the
+engine's pool was emptied.""")
     print(harness.table(["form", "tokens"], ["eager", "tailfuse", "memory in MB"], rows))
 
 

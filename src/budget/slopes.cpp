@@ -238,7 +238,7 @@ Slope attention_slope(const ir::Graph& graph, const Node& node, int i) {
     steepest = own < kUnknownSlope ? std::min(steepest * std::max(own, 1.0), kUnknownSlope)
                                    : kUnknownSlope;
   }
-  const Slope of_scores = times(graph, {steepest}, {node.operands[2]});
+  Slope of_scores = times(graph, {steepest}, {node.operands[2]});
   if (i > 2) return of_scores;
   Slope slope = times(graph, of_scores, {node.operands[1 - i]});
   slope.steepest = slope.typical = slope.steepest * std::abs(node.attributes.scale[0]) *

@@ -47,7 +47,7 @@ std::vector<double> Evaluator::attention_weights(const Node& node, const Shape& 
   const double scale =
       at.scale.empty() ? 1 / std::sqrt(static_cast<double>(q_shape.back())) : at.scale[0];
   std::vector<double> weights(k_shape.end()[-2]);
-  double largest = -INFINITY;
+  double largest = -HUGE_VAL;
   Shape q = index;
   Shape k = serving(index, k_shape, q_shape);
   for (Index key = 0; key < length(weights); ++key) {
@@ -61,12 +61,12 @@ std::vector<double> Evaluator::attention_weights(const Node& node, const Shape& 
       const double mask = read_broadcast(node.operands[3], q);
       score = kept(score + (graph_[node.operands[3]].is_float() ? mask
                             : mask != 0                         ? 0
-                                                                : -INFINITY));
+                                                                : -HUGE_VAL));
     }
-    weights[key] = at.causal && key > index.end()[-2] + at.diagonal[0] ? -INFINITY : score;
+    weights[key] = at.causal && key > index.end()[-2] + at.diagonal[0] ? -HUGE_VAL : score;
     largest = pointwise(Op::maximum, largest, weights[key]);
   }
-  if (largest == -INFINITY) return std::vector<double>(weights.size());
+  if (largest == -HUGE_VAL) return std::vector<double>(weights.size());
   double total = 0;
   for (double& weight : weights) total += weight = std::exp(weight - largest);
   for (double& weight : weights) weight /= total;

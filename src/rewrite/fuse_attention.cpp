@@ -43,7 +43,7 @@ std::optional<Id> take_factor(const Editor& editor, const Node& node, double& sc
     const Node& number = editor[node.operands[i]];
     if (number.op != Op::constant) continue;
     const double next = node.op == Op::mul ? scale * number.value : scale / number.value;
-    if (!(std::abs(next) >= 1e-4 && std::abs(next) <= 16)) break;
+    if (!std::isnormal(next) || std::abs(next) < 1e-4 || std::abs(next) > 16) break;
     scale = next;
     return node.operands[1 - i];
   }
@@ -147,8 +147,10 @@ class Match {
 
   // Counts a use of the node, and says whether it is made from the first product by maps.
   bool follow(Id id) {
-    if (const auto seen = uses_.find(id); seen != uses_.end())
-      return seen->second > 0 && ++seen->second > 0;
+    if (const auto seen = uses_.find(id); seen != uses_.end()) {
+      if (seen->second > 0) ++seen->second;
+      return seen->second > 0;
+    }
     const Node& node = editor_[id];
     int& uses = uses_[id];
     if (length(uses_) > 8 * kMostMaps || !has_all_scores(node)) return false;

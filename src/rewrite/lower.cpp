@@ -67,7 +67,7 @@ Id lower_safe_softmax(Editor& editor, Node node) {
   const Id largest =
       editor.add(Op::max, node.operands, {.axes = node.attributes.axes, .keepdim = true});
   const Id is_masked = editor.add(
-      {.op = Op::equal, .operands = {largest, editor.constant(-INFINITY)}, .has_float_mask = true});
+      {.op = Op::equal, .operands = {largest, editor.constant(-HUGE_VAL)}, .has_float_mask = true});
   node.op = Op::softmax;
   return editor.add({.op = Op::where,
                      .operands = {is_masked, editor.constant(0), lower_reduction(editor, node)},

@@ -68,10 +68,10 @@ Id attention(Editor& editor, const Node& node) {
   if (node.operands.size() > 3) {
     Id mask = node.operands[3];
     if (!editor[mask].is_float())
-      mask = editor.add(Op::where, {mask, editor.constant(0), editor.constant(-INFINITY)});
+      mask = editor.add(Op::where, {mask, editor.constant(0), editor.constant(-HUGE_VAL)});
     scores = editor.add(Op::add, {scores, mask});
   }
-  if (at.causal) scores = triangle(editor, scores, Op::less_equal, at.diagonal[0], -INFINITY);
+  if (at.causal) scores = triangle(editor, scores, Op::less_equal, at.diagonal[0], -HUGE_VAL);
   return editor.add(Op::matmul, {editor.add(Op::safe_softmax, {scores}, {.axes = {-1}}),
                                  repeat_heads(editor, node.operands[2], q)});
 }
@@ -85,7 +85,7 @@ std::optional<Id> find_safe_softmax(Editor& editor, const Node& choice) {
   const Node& test = editor[choice.operands[0]];
   const Node& softmax = editor[choice.operands[2]];
   if (test.op != Op::equal || softmax.op != Op::softmax ||
-      !is_number(editor[choice.operands[1]], 0) || !is_number(editor[test.operands[1]], -INFINITY))
+      !is_number(editor[choice.operands[1]], 0) || !is_number(editor[test.operands[1]], -HUGE_VAL))
     return std::nullopt;
   const Node& largest = editor[test.operands[0]];
   if (largest.op != Op::max || largest.operands != softmax.operands ||

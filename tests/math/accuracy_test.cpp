@@ -121,7 +121,8 @@ INSTANTIATE_TEST_SUITE_P(Math, Formula, ::testing::ValuesIn(stated_claims()), []
 TEST(Formula, PowersAndQuotientsHoldForAnySecondOperand) {
   Random random(1);
   const auto number = [&](int octaves) {
-    return static_cast<float>(std::ldexp(random.signed_unit(), random.between(-octaves, octaves)));
+    const auto exponent = static_cast<int>(random.between(-octaves, octaves));
+    return static_cast<float>(std::ldexp(random.signed_unit(), exponent));
   };
   for (int trial = 0; trial < 300; ++trial) {
     std::vector<float> x = kSpecial;

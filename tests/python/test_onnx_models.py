@@ -95,6 +95,21 @@ def test_on_a_gpu_the_weights_follow_the_inputs(monkeypatch):
         del program
 
 
+def test_on_a_gpu_tokens_are_data(monkeypatch):
+    monkeypatch.setenv("TAILFUSE_CACHE_DIR", os.path.abspath("kernels"))
+    text = """(int64[length] ids) => (float[length, 5] y) {
+        rows = Gather(m, ids)
+        y = Erf(rows)
+    }"""
+    path, ids = save("tokens.onnx", text, m=WEIGHTS["m"]), np.array([7, 0, -2])
+    with emulation.gpu():
+        program = tailfuse.load(path)
+        assert_near(program(CudaArray.from_numpy(ids)).numpy(), program(ids))
+        with pytest.raises(tailfuse.Error, match=r"Gather.*index 8 is out of range"):
+            program(CudaArray.from_numpy(ids + 1))
+        del program
+
+
 def test_threads_with_different_shapes():
     program = tailfuse.load("net.onnx")
     inputs = [random(1 + i % 11, 3, 4, 5, seed=i) for i in range(60)]

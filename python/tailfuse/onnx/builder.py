@@ -98,7 +98,7 @@ def require_modest(shape: Sequence[int]) -> None:
 
 class Builder(BaseBuilder[Value]):
     node: Node  # The one being translated.
-    on_gpu = False  # It has no kernels for some ops, which are then spelled with others.
+    on_gpu = False  # Some ops have only plain kernels there, and are spelled with others.
     may_loop = False  # Or else recurrent layers are unrolled.
 
     def __init__(

@@ -91,15 +91,16 @@ class AlongAxis final : public Routine {
           }
         }
         for (Index j = 0; !kScans && j < lines; ++j) out[j * out_step] = states[j].result();
-        count -= lines;
-        if (count > 0) std::tie(in, out) = std::pair(in + lines * in_step, out + lines * out_step);
+        if (count > lines)
+          std::tie(in, out) = std::pair(in + lines * in_step, out + lines * out_step);
+        return Index{lines};
       };
       const std::integral_constant<Index, 1> one;
       const std::integral_constant<Index, kFewLines> few;
       while (count > kFewLines && std::abs(in_step) < std::abs(in_stride_))
-        take(std::integral_constant<Index, kManyLines>{}, std::min(count, kManyLines));
-      while (count >= kFewLines) take(few, few);
-      while (count > 0) take(one, one);
+        count -= take(std::integral_constant<Index, kManyLines>{}, std::min(count, kManyLines));
+      while (count >= kFewLines) count -= take(few, few);
+      while (count > 0) count -= take(one, one);
     };
     walk_.run(job_.resources.threads(), body, extent_);
   }

@@ -23,11 +23,11 @@ struct Job {
 
   template <class T = void>
   const T* data(int i) const {
-    return static_cast<const T*>(static_cast<void*>(resources.tensors[node.operands[i]].data));
+    return reinterpret_cast<const T*>(resources.tensors[node.operands[i]].data);
   }
   template <class T = void>
   T* result() const {
-    return static_cast<T*>(static_cast<void*>(resources.tensors[id].data));
+    return reinterpret_cast<T*>(resources.tensors[id].data);
   }
 
   // For a fault in the data.

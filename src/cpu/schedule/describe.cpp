@@ -31,6 +31,7 @@ std::string describe_work(const ir::Graph& graph, const Stage& stage) {
 
 std::string describe_attention(const Node& node) {
   std::vector<std::string_view> ops;
+  ops.reserve(node.scoring.maps.size());
   for (const ir::Scoring::Map& map : node.scoring.maps) ops.push_back(ir::info(map.op).name);
   return concat("fused attention",
                 ops.empty() ? "" : concat(", with ", join(ops), " for the scores"));
