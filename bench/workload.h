@@ -79,7 +79,7 @@ class Workload {
     const float bound = 1 / std::sqrt(static_cast<float>(fan_in));
     std::uniform_real_distribution<float> draw(-bound, bound);
     pointers_.push_back(buffers_.emplace_back(allocate(count)).get());
-    std::generate_n(pointers_.back(), count, [&] { return draw(engine_); });
+    std::generate_n(static_cast<float*>(pointers_.back()), count, [&] { return draw(engine_); });
   }
 
   std::minstd_rand engine_{1};
