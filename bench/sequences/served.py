@@ -62,7 +62,8 @@ def _require_agreement(runners: Mapping[str, Runner], given: Sequence[Any], most
 
 
 def time_files(folder: Path) -> dict[str, Times]:
-    """At one shape. The int8 file has the float32 one's time too, from the same turns."""
+    """At one shape, and all in the same turns."""
+    torch.manual_seed(0)
     ids, mask = (x.numpy() for x in sentences(16, 128))
     text = ids, mask, np.zeros_like(ids)
     content = np.random.default_rng(0).integers(0, 257, (1, 2048), np.int32)
@@ -71,11 +72,15 @@ def time_files(folder: Path) -> dict[str, Times]:
         "int8": (_download(MINILM, "onnx/model_quantized.onnx"), text),
         "magika": (_MAGIKA.obtain(folder, ()), (content,)),
     }
+    loaded = {file: _runners(path, falls_back=file == "int8") for file, (path, _) in files.items()}
+    # A last bit can move a quantised value to the next integer. So in int8 the two may differ by
+    # as much as quantising changes ONNX Runtime's own result.
+    exact, rough = (loaded[file]["onnxruntime"](*text) for file in ("float32", "int8"))
+    noise = float(np.linalg.norm(rough - exact) / np.linalg.norm(rough))
     calls = {}
-    for file, (path, given) in files.items():
-        runners = _runners(path, falls_back=file == "int8")
-        # A last bit can move a quantised value to the next integer.
-        _require_agreement(runners, given, 0.1 if file == "int8" else 1e-4)
+    for file, runners in loaded.items():
+        given = files[file][1]
+        _require_agreement(runners, given, noise if file == "int8" else 1e-4)
         calls |= {f"{file} {name}": functools.partial(run, *given) for name, run in runners.items()}
     times: dict[str, Times] = {file: {} for file in files}
     for key, each in take_turns(calls).items():
