@@ -58,14 +58,14 @@ def open_peers(path: Path, threads: int) -> tuple[Any, Any]:
     return session, model.create_infer_request()
 
 
-def from_onnx(path: Path, x: np.ndarray) -> dict[str, Call]:
+def from_onnx(path: Path, *arrays: np.ndarray) -> dict[str, Call]:
     session, request = open_peers(path, torch.get_num_threads())
-    feed = {session.get_inputs()[0].name: x}
+    feed = dict(zip((each.name for each in session.get_inputs()), arrays, strict=True))
     program = tailfuse.load(path)
     return {
         "onnxruntime": lambda: session.run(None, feed)[0],
-        "openvino": lambda: request.infer([x], share_inputs=True, share_outputs=True)[0],
-        "tailfuse-onnx": lambda: program(x),
+        "openvino": lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0],
+        "tailfuse-onnx": lambda: program(*arrays),
     }
 
 

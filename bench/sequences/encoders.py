@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from harness import Times
-from measure import open_peers, take_turns
+from measure import from_onnx, take_turns
 from torch import Tensor, nn
 
-import tailfuse
 from tailfuse import _files
 
 PEERS = ("eager", "inductor", "onnxruntime", "openvino")
@@ -95,16 +94,6 @@ class Result:
     errors: dict[str, float]  # The worst against float64, in tolerances.
 
 
-def _from_onnx(path: Path, arrays: list[np.ndarray]) -> dict[str, Callable[[], Any]]:
-    session, request = open_peers(path, torch.get_num_threads())
-    feed = dict(zip((each.name for each in session.get_inputs()), arrays, strict=True))
-    return {
-        "onnxruntime": lambda: session.run(None, feed)[0],
-        "openvino": lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0],
-        "tailfuse-onnx": functools.partial(tailfuse.load(path), *arrays),
-    }
-
-
 @torch.no_grad()
 def time_encoder(name: str, folder: Path) -> Result:
     torch.manual_seed(0)
@@ -125,7 +114,7 @@ def time_encoder(name: str, folder: Path) -> Result:
         "tailfuse": compiled(backend="tailfuse", options={"strict": True}),
         "tailfuse-frozen": compiled(backend="tailfuse", options={"strict": True, "freeze": True}),
         "inductor": compiled(options={"freezing": True}),
-        **_from_onnx(path, [x.numpy() for x in inputs]),
+        **from_onnx(path, *(x.numpy() for x in inputs)),
     }
     errors = {
         key: float(np.max(abs(np.asarray(call()) - exact) / (TOLERANCE * (1 + abs(exact)))))

@@ -9,8 +9,10 @@ namespace tailfuse::rewrite {
 namespace {
 
 // Within a float's rounding, as files round 1/6 in several ways.
+bool is_about(double number, double value) { return std::abs(number - value) <= 3e-7 * value; }
+
 bool is_about(const Node& node, double value) {
-  return node.op == Op::constant && std::abs(node.value - value) <= 3e-7 * value;
+  return node.op == Op::constant && is_about(node.value, value);
 }
 
 // The x in a map of x and then these numbers, if nothing else reads that map.
@@ -64,7 +66,7 @@ struct Factors {
     }
   }
 
-  bool has_number(double value) const { return std::abs(number - value) <= 3e-7 * value; }
+  bool has_number(double value) const { return is_about(number, value); }
 
   double number = 1;
   std::vector<Id> others;
