@@ -75,7 +75,8 @@ target_link_libraries(tailfuse PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMA
 # a CPU with `registers` of them. Further arguments are compiler flags.
 function(tailfuse_add_kernels target isa width registers)
   add_library(kernels_${isa} OBJECT ${TAILFUSE_KERNELS})
-  target_include_directories(kernels_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(kernels_${isa} PRIVATE
+    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_compile_definitions(kernels_${isa} PRIVATE
     TAILFUSE_ISA=${isa} TAILFUSE_WIDTH=${width} TAILFUSE_REGISTERS=${registers})
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT TAILFUSE_SANITIZE)
@@ -97,8 +98,8 @@ endfunction()
 
 tailfuse_add_kernels(tailfuse baseline 4 16)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  tailfuse_add_kernels(tailfuse avx2 8 16 -mavx2 -mfma)
-  tailfuse_add_kernels(tailfuse avx512 16 32 -mavx512f -mavx512dq -mavx512vl -mfma)
+  tailfuse_add_kernels(tailfuse avx2 8 16 -mavx2 -mfma -mf16c)
+  tailfuse_add_kernels(tailfuse avx512 16 32 -mavx512f -mavx512dq -mavx512vl -mfma -mf16c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   tailfuse_add_kernels(tailfuse neon 4 32)
 endif()

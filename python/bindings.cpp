@@ -33,7 +33,9 @@ using OutputArrays = std::vector<OutputArray>;
 template <class Array>
 auto view(const Array& array) {
   const std::optional<Dtype> dtype = from_dlpack(array.dtype());
-  if (!dtype) throw nb::type_error("a tensor must be float32, int64, int32, uint8 or bool");
+  if (!dtype)
+    throw nb::type_error(
+        "a tensor must be float32, bfloat16, float16, int64, int32, uint8 or bool");
   return std::conditional_t<Array::ReadOnly, TypedInput, TypedOutput>(
       array.data(), *dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
       Shape(array.stride_ptr(), array.stride_ptr() + array.ndim()));

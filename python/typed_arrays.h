@@ -28,6 +28,10 @@ namespace tailfuse {
 
 inline nanobind::dlpack::dtype in_dlpack(Dtype dtype) {
   if (dtype == Dtype::boolean) return nanobind::dtype<bool>();
+  using Code = nanobind::dlpack::dtype_code;
+  if (has_16_bits(dtype))
+    return {static_cast<std::uint8_t>(dtype == Dtype::bfloat16 ? Code::Bfloat : Code::Float), 16,
+            1};
   return with_storage(dtype, []<class T>(T) { return nanobind::dtype<T>(); });
 }
 

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "tailfuse/floats.h"
+
 namespace tailfuse {
 
 using Shape = std::vector<std::int64_t>;
@@ -21,9 +23,11 @@ using Input = TensorView<const float>;
 using Output = TensorView<float>;
 
 // A tensor's element type. A bool takes one byte.
-enum class Dtype : std::uint8_t { float32, int64, int32, uint8, boolean };
+enum class Dtype : std::uint8_t { float32, int64, int32, uint8, boolean, bfloat16, float16 };
 
 constexpr Dtype dtype_of(const float*) { return Dtype::float32; }
+constexpr Dtype dtype_of(const Bfloat16*) { return Dtype::bfloat16; }
+constexpr Dtype dtype_of(const Float16*) { return Dtype::float16; }
 constexpr Dtype dtype_of(const std::int64_t*) { return Dtype::int64; }
 constexpr Dtype dtype_of(const std::int32_t*) { return Dtype::int32; }
 constexpr Dtype dtype_of(const std::uint8_t*) { return Dtype::uint8; }

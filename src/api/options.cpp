@@ -5,8 +5,8 @@
 namespace tailfuse {
 
 void check_options(const Options& options) {
-  require(options.precision == "fp32" || options.precision == "tf32",
-          "option precision must be 'fp32' or 'tf32', not '", options.precision, "'");
+  require(options.precision == "fp32" || options.precision == "tf32" || options.precision == "bf16",
+          "option precision must be 'fp32', 'tf32' or 'bf16', not '", options.precision, "'");
   std::vector<std::string_view> known = rewrite::names();
   std::ranges::copy(cpu::option_names(), std::back_inserter(known));
   for (const auto& [name, on] : options.rewrites) {

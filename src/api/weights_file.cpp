@@ -62,8 +62,8 @@ std::string fault_by_name(const Node& param, const Header& header) {
 // in the order of their types and names, after a compact header that is padded to 8 bytes.
 bool has_converted_offsets(StoredParams params) {
   // The library puts the types in this order.
-  constexpr std::array kOrder = {Dtype::int64, Dtype::float32, Dtype::int32, Dtype::uint8,
-                                 Dtype::boolean};
+  constexpr std::array kOrder = {Dtype::int64,   Dtype::float32, Dtype::int32,  Dtype::bfloat16,
+                                 Dtype::float16, Dtype::uint8,   Dtype::boolean};
   std::ranges::sort(params, {}, [&](const Node* param) {
     return std::pair(std::ranges::find(kOrder, param->dtype), std::string_view(param->name));
   });

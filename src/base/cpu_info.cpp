@@ -2,17 +2,35 @@
 
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include <array>
+
 #include "base/fork.h"
 
 namespace tailfuse {
 namespace {
 
+#if defined(__x86_64__)
+// For what the oldest compilers have no name for. The registers are numbered from eax.
+bool has_feature(unsigned leaf, unsigned subleaf, int in_register, int bit) {
+  std::array<unsigned, 4> all{};
+  __get_cpuid_count(leaf, subleaf, &all[0], &all[1], &all[2], &all[3]);
+  return (all.at(in_register) >> bit & 1) != 0;
+}
+#endif
+
 CpuInfo detect() {
   CpuInfo info;
 #if defined(__x86_64__)
-  info.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  info.avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_feature(1, 0, 2, 29);
   info.avx512 = info.avx2 && __builtin_cpu_supports("avx512f") &&
                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  info.bf16_dots = info.avx512 && __builtin_cpu_supports("avx512bf16");
+  info.amx = info.bf16_dots && has_feature(7, 0, 3, 22) && has_feature(7, 0, 3, 24);
   // Every Zen has them, but before the third, a multiply-add borrows a port from one.
   info.adds_apart = info.avx2 && __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
   // Among AMD's cores, this came with Zen 5.

@@ -49,7 +49,8 @@ class Executable::Call {
       const plan::Placement& place = plan_.placements[id];
       if (place.buffer < 0) continue;
       resources_.tensors[id] = {
-          nullptr, &place.strides,
+          {nullptr, graph_[id].dtype},
+          &place.strides,
           element_count(graph_[id].shape) >= (place.buffer < given ? kHugeOutput : kHugeFloats),
           place.channel_offsets.empty() ? nullptr : &place.channel_offsets,
           place.spare_channels > 0};
@@ -88,7 +89,7 @@ class Executable::Call {
     const Buffer memory = plan_.workspaces.empty() ? Buffer() : borrow(plan_.workspace_floats);
     for (const auto [id, buffer, bytes] : places_) {
       void* const start = buffer < 0 ? memory.get() : buffers[buffer];
-      resources_.tensors[id].data = static_cast<float*>(advanced(start, bytes, Dtype::uint8));
+      resources_.tensors[id].data.at = advanced(start, bytes, Dtype::uint8);
     }
     resources_.frozen = frozen;
     if (frozen != nullptr) resources_.call = frozen->next_call();
@@ -154,7 +155,8 @@ class Executable::Call {
       readings.sizes[gauge] =
           accounts_.meters[gauge].read_all(tensor(accounts_.paths.gauges[gauge].node), threads());
     }
-    for (const auto& [id, meter] : round.gates) readings.open[id] = meter.read(tensor(id).data);
+    for (const auto& [id, meter] : round.gates)
+      readings.open[id] = meter.read(tensor(id).data.floats());
     for (const auto [gauge, last] : round.in_intake) {
       Intake intake = plan_.stages[s].intake;
       intake.nodes.resize(last + 1);

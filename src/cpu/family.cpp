@@ -31,6 +31,7 @@ Family::Family(ir::Graph graph, const Options& options, Tuning chosen)
       tuning(std::move(chosen)),
       kernels(tuning.kernels != nullptr ? *tuning.kernels : best_kernels()),
       reads_unaligned(only_weights(graph)),
+      least_precision_(options.precision == "bf16" ? Dtype::bfloat16 : Dtype::float32),
       binder_(std::move(graph)) {}
 
 void Family::show(const BatchPart& part, const std::function<void(const ir::Graph&)>& look) const {
@@ -51,7 +52,8 @@ std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const
                                 {.frozen = policy.frozen,
                                  .budgeted = true,
                                  .interprets = true,
-                                 .has_winograd = policy.use("winograd") != Use::never}),
+                                 .has_winograd = policy.use("winograd") != Use::never,
+                                 .least_precision = least_precision_}),
                    {},
                    allow_guards,
                    cuts};

@@ -52,6 +52,7 @@ class Family {
     Latest<Rewritten> rewritten;
     Latest<Runner> parts;
   };
+  Dtype least_precision_;
   ir::Binder binder_;
   ForkSafe<Caches> caches_;
 };

@@ -16,15 +16,16 @@ void for_each_vector(const std::vector<int>& sources, const std::vector<TypedInp
                      Visit visit) {
   for (const int source : sources) {
     const TypedInput& input = inputs[source];
-    if (input.shape.size() == 1 && input.dtype == Dtype::float32)
-      visit(static_cast<const float*>(input.data), input.shape[0], input.strides[0]);
+    if (input.shape.size() == 1 && is_floating(input.dtype))
+      visit(static_cast<const char*>(input.data), input.shape[0], input.strides[0],
+            about(input.dtype).bytes);
   }
 }
 
-bool same_bits(const float* kept, const float* data, Index count, Index stride) {
-  if (stride == 1) return std::memcmp(kept, data, count * sizeof(float)) == 0;
+bool same_bits(const char* kept, const char* data, Index count, Index stride, Index bytes) {
+  if (stride == 1) return std::memcmp(kept, data, count * bytes) == 0;
   for (Index i = 0; i < count; ++i) {
-    if (std::bit_cast<int>(kept[i]) != std::bit_cast<int>(data[i * stride])) return false;
+    if (std::memcmp(kept + i * bytes, data + i * stride * bytes, bytes) != 0) return false;
   }
   return true;
 }
@@ -39,11 +40,12 @@ Shape places_of(const std::vector<int>& sources, const std::vector<TypedInput>& 
   return places;
 }
 
-std::vector<float> vectors_of(const std::vector<int>& sources,
-                              const std::vector<TypedInput>& inputs) {
-  std::vector<float> values;
-  for_each_vector(sources, inputs, [&](const float* data, Index count, Index stride) {
-    for (Index i = 0; i < count; ++i) values.push_back(data[i * stride]);
+std::vector<char> vectors_of(const std::vector<int>& sources,
+                             const std::vector<TypedInput>& inputs) {
+  std::vector<char> values;
+  for_each_vector(sources, inputs, [&](const char* data, Index count, Index stride, Index bytes) {
+    for (Index i = 0; i < count; ++i)
+      std::copy_n(data + i * stride * bytes, bytes, std::back_inserter(values));
   });
   return values;
 }
@@ -132,10 +134,10 @@ std::shared_ptr<const Frozen> FrozenStore::get(const Prelude& prelude,
   });
   if (found != kept_.end()) {
     bool current = true;
-    const float* kept = (*found)->vectors.data();
-    for_each_vector(sources, inputs, [&](const float* data, Index count, Index stride) {
-      current = current && same_bits(kept, data, count, stride);
-      kept += count;
+    const char* kept = (*found)->vectors.data();
+    for_each_vector(sources, inputs, [&](const char* data, Index count, Index stride, Index bytes) {
+      current = current && same_bits(kept, data, count, stride, bytes);
+      kept += count * bytes;
     });
     kept_.splice(kept_.begin(), kept_, found);
     if (current) return kept_.front();

@@ -49,9 +49,9 @@ struct Constant {
 struct Frozen {
   std::string prelude{};
   Shape places{};  // The addresses and strides of its sources.
-  // The vectors that went into the constants. Batch norm's statistics move whenever the model
-  // trains, and are few, so each call compares them.
-  std::vector<float> vectors{};
+  // The bytes of the vectors that went into the constants. Batch norm's statistics move whenever
+  // the model trains, and are few, so each call compares them.
+  std::vector<char> vectors{};
   std::vector<std::shared_ptr<Constant>> constants{};
   std::shared_ptr<WeightStore> packed{};
 };

@@ -13,8 +13,9 @@ bool meets(const TypedInput& input, rewrite::Condition condition) {
   const rewrite::Interval interval = rewrite::interval_of(condition);
   Shape index(input.shape.size());
   do {
-    const float value = static_cast<const float*>(input.data)[std::inner_product(
-        index.begin(), index.end(), input.strides.begin(), Index{0})];
+    const float value = float_at(
+        input.data, std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0}),
+        input.dtype);
     if (!interval.contains(value)) return false;
   } while (advance(index, input.shape));
   return true;

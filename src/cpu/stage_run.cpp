@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/parallel.h"
+#include "cpu/tile/nest.h"
 
 namespace tailfuse::cpu {
 
@@ -69,11 +70,14 @@ void StageRun::prepare() {
 
 std::span<const float> StageRun::find_bias() {
   const Tensor bias = bias_ >= 0 ? resources_.tensors[bias_] : Tensor{};
-  const Index stride = bias.data != nullptr ? bias.strides->front() : 0;
-  if (stride == 1 && channels_ % kCell == 0) return {bias.data, bias.data + channels_};
+  const Index stride = bias_ >= 0 ? bias.strides->front() : 0;
+  if (stride == 1 && channels_ % kCell == 0 && bias.data.holds_floats())
+    return {bias.data.floats(), bias.data.floats() + channels_};
   padded_bias_.resize(round_up(channels_, kCell));
-  for (Index c = 0; bias.data != nullptr && c < channels_; ++c)
-    padded_bias_[c] = bias.data[c * stride];
+  if (bias_ < 0) return padded_bias_;
+  Nest channels;
+  channels.push({channels_, {1, stride}});
+  channels.copy(call_.kernels, padded_bias_.data(), bias.data);
   return padded_bias_;
 }
 
@@ -82,8 +86,8 @@ const PackedWeights* StageRun::find_weights(const WeightPacker& packer) {
   const auto pack = [&] { return stage.method().pack(stage, packer, resources_.threads()); };
   if (!stage.method().packs(stage)) return nullptr;
   if (!stage.layer().frozen) return &(for_this_call_ = pack());
-  const std::pair<std::uint64_t, const float*> from = {resources_.frozen->serial(),
-                                                       packer.weights().data};
+  const std::pair<std::uint64_t, Address> from = {resources_.frozen->serial(),
+                                                  packer.weights().data};
   frozen_ = from == frozen_from_ ? latest_frozen_.lock() : nullptr;
   if (!frozen_) latest_frozen_ = frozen_ = resources_.frozen->get(packer, resources_.call, pack);
   frozen_from_ = from;

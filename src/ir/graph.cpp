@@ -65,6 +65,7 @@ Id BasicGraph<Extent>::add_checked(Node node) {
             ": has no attribute ", attribute);
   });
   node.origin = size();
+  node.keeps_type = true;
   return add(std::move(node));
 }
 

@@ -58,8 +58,14 @@ struct BasicNode {
   // Tiles hold floats alone. So rewrites let a comparison give 1.0 or 0.0, and `where` take that.
   bool has_float_mask = false;
   Scoring scoring{};
+  // In a user's graph an op's floats have one type, and so has its result. Rewritten ops read
+  // floats of any type, and compute in float32.
+  bool keeps_type = false;
+  // Of a rewritten contraction: the type to which its first two operands may be rounded, and whose
+  // tolerance it has.
+  Dtype precision = Dtype::float32;
 
-  bool is_float() const { return dtype == Dtype::float32; }
+  bool is_float() const { return is_floating(dtype); }
   // Whether it is worked out from operands or attributes, or shows another node.
   bool is_op() const { return kind() != Kind::source && kind() != Kind::constant; }
   Kind kind() const { return info(op).kind; }
@@ -107,6 +113,7 @@ class BasicGraph {
   // The same for one whose operands also have the same ids. It costs no copy.
   Id add_from(const BasicGraph& other, Id id);
   void add_output(Id id);
+  void replace_output(int position, Id id) { outputs_[position] = id; }
   // Names the file beside the graph's own that holds its stored params. "" stands for none.
   void set_weights_file(std::string name);
   void store_at(Id param, Index offset);
@@ -175,6 +182,14 @@ class Graph : public BasicGraph<Index> {
 
   Dimensions dimensions;
 };
+
+template <class Extent>
+bool uses_16_bits(const BasicGraph<Extent>& graph) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (has_16_bits(graph[id].dtype)) return true;
+  }
+  return false;
+}
 
 // Of a contraction or of attention, a multiply-add counting as two. A transposed convolution counts
 // input positions times taps, as KernelBench does.

@@ -8,15 +8,22 @@ namespace {
 
 void check_number(double number, Dtype dtype) {
   const DtypeInfo& type = about(dtype);
-  require(dtype == Dtype::float32 ||
+  require(is_floating(dtype) ||
               (number == std::trunc(number) && number >= type.least && number <= type.most),
           "a number of type ", dtype, " must be whole and between ", static_cast<Index>(type.least),
           " and ", static_cast<Index>(type.most), ", not ", number);
 }
 
 bool takes_type(const OpInfo& op, Dtype dtype) {
-  if (dtype == Dtype::float32) return !op.has(kNoFloats);
+  if (is_floating(dtype)) return !op.has(kNoFloats);
   return op.has(dtype == Dtype::boolean ? kBools : kIntegers);
+}
+
+// Whether each element of its result is one of an operand's.
+template <class Extent>
+bool only_moves(const BasicNode<Extent>& node) {
+  return node.kind() == Kind::view || node.kind() == Kind::join ||
+         (first_indices(node.op) > 0 && !node.attributes.accumulate);
 }
 
 }  // namespace
@@ -30,6 +37,7 @@ void infer_type(const BasicGraph<Extent>& graph, BasicNode<Extent>& node) {
   if (node.operands.empty() || node.op == Op::attend) return;
 
   std::optional<Id> first;
+  bool mixes_floats = false;
   for (int i = 0; i < length(node.operands); ++i) {
     const Id id = node.operands[i];
     const Dtype own = graph[id].dtype;
@@ -40,17 +48,22 @@ void infer_type(const BasicGraph<Extent>& graph, BasicNode<Extent>& node) {
       require(graph[id].op != Op::constant, "the condition must be a tensor");
       expect(own == Dtype::boolean || node.has_float_mask, "a condition must be bool");
     } else if (node.op == Op::attention && i == 3) {
-      expect(own == Dtype::boolean || own == Dtype::float32, "a mask must be bool or float32");
+      expect(own == Dtype::boolean || is_floating(own), "a mask must be bool or a float");
     } else if (first_indices(node.op) > 0 && i >= first_indices(node.op)) {
       expect(own == Dtype::int64 || own == Dtype::int32, "indices must be int64 or int32");
     } else if (graph[id].op != Op::constant) {
       expect(takes_type(op, own), "this op does not take that; cast it first");
       if (!first) first = id;
-      if (own != graph[*first].dtype)
+      if (own == graph[*first].dtype) continue;
+      mixes_floats = !node.keeps_type && is_floating(own) && graph[*first].is_float();
+      if (!mixes_floats)
         expect(false, graph.name(*first), " has ", graph[*first].dtype, "; cast one of them");
     }
   }
-  const Dtype common = first ? graph[*first].dtype : Dtype::float32;
+  Dtype common = first && !mixes_floats ? graph[*first].dtype : Dtype::float32;
+  if (has_16_bits(common) && !node.keeps_type && !only_moves(node)) common = Dtype::float32;
+  if (node.op == Op::to_bfloat16) common = Dtype::bfloat16;
+  if (node.op == Op::to_float16) common = Dtype::float16;
   for (const Id id : node.operands) {
     if (graph[id].op == Op::constant) check_number(graph[id].value, common);
   }

@@ -68,5 +68,7 @@
   X(greater, 2, 2, 1, kComparison)                         \
   X(greater_equal, 2, 2, 1, kComparison)                   \
   X(where, 3, 2, 1, kFormat3 | kAnyType)                   \
+  X(to_bfloat16, 1, 7, 1, kRising | kInternal)             \
+  X(to_float16, 1, 10, 1, kRising | kInternal)             \
   X(mul_add, 3, 1, kVaries, kInternal)                     \
   X(sub_mul, 3, 2, kVaries, kInternal)

@@ -9,6 +9,7 @@
 
 #include "ir/map_ops.h"
 #include "ir/tensor_ops.h"
+#include "tailfuse/types.h"
 
 namespace tailfuse::ir {
 
@@ -79,6 +80,15 @@ const OpInfo& info(Op op);
 inline bool is_adaptive(Op op) {
   return op == Op::adaptive_avg_pool || op == Op::adaptive_max_pool;
 }
+
+// The map that rounds a float to this type. What it gives is stored in that type.
+inline Op conversion_to(Dtype dtype) {
+  return dtype == Dtype::bfloat16  ? Op::to_bfloat16
+         : dtype == Dtype::float16 ? Op::to_float16
+                                   : Op::copy;
+}
+
+inline bool rounds_to_16_bits(Op op) { return op == Op::to_bfloat16 || op == Op::to_float16; }
 
 // On integers, a second operand of 0 is then an error.
 inline bool divides(Op op) {

@@ -62,6 +62,7 @@ std::optional<std::string> with_formulas(const Graph& graph, const Node& node,
 }  // namespace
 
 int least_version(const Graph& graph) {
+  if (uses_16_bits(graph)) return 4;
   for (Id id = 0; id < graph.size(); ++id) {
     if (!graph[id].is_float() || info(graph[id].op).has(kFormat3)) return 3;
   }

@@ -9,7 +9,7 @@
 
 namespace tailfuse::ir {
 
-inline constexpr int kFormatVersion = 3;
+inline constexpr int kFormatVersion = 4;
 
 // The first that has all which the graph uses. It is written as that, so that older releases read
 // it.

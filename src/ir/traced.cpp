@@ -15,7 +15,9 @@ BasicNode<To> without_sizes(const BasicNode<From>& node) {
           .origin = node.origin,
           .dtype = node.dtype,
           .has_float_mask = node.has_float_mask,
-          .scoring = node.scoring};
+          .scoring = node.scoring,
+          .keeps_type = node.keeps_type,
+          .precision = node.precision};
 }
 
 template <class Extent, class Other>

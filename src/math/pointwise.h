@@ -152,6 +152,22 @@ TAILFUSE_INLINE V sigmoid(V x) {
   return 1.0f / (quick_exp(x, -1.0f) + 1.0f);
 }
 
+// To the nearest value of that type, and a tie to the even one.
+template <class V>
+TAILFUSE_INLINE V to_bfloat16(V x) {
+  const auto bits = to_bits(x);
+  return with_nan(x != x,
+                  V::from_bits((bits + 0x8000U - (((bits >> 16) + 1U) & 1U)) & 0xFFFF0000U));
+}
+
+// Likewise. Beside a power of two that is 2^13 times as large, a float keeps 11 bits.
+template <class V>
+TAILFUSE_INLINE V to_float16(V x) {
+  const V large = bounded(V::from_bits(to_bits(x) & 0x7F800000U), 1.0f / 16384, 65536.0f) * 8192.0f;
+  const V size = math::abs(x) + large - large;
+  return with_sign(select(size > 65504.0f, V(infinity()), size), x);
+}
+
 // Error: 4 ulp, or 5e-8 where that is more.
 template <class V>
 TAILFUSE_INLINE V silu(V x) {

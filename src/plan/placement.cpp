@@ -211,7 +211,8 @@ class Boundary {
       id = add(std::move(view), std::move(place));
       placement.strides = {1};
     }
-    return add({.op = Op::copy, .operands = {id}, .origin = origin}, std::move(placement));
+    return add({.op = ir::conversion_to(plan_.graph[id].dtype), .operands = {id}, .origin = origin},
+               std::move(placement));
   }
 
   // The node if it lies at that place, and otherwise a copy that does.

@@ -23,8 +23,9 @@ void finish_in_place(Plan& plan, const Traffic::Write& write, int s,
   const Placement& place = plan.placements[write.node];
   const auto found = std::ranges::find_if(write.may_replace, [&](Id id) {
     const Placement& waiting = plan.placements[id];
-    return last_stage[id] == s && waiting.buffer < 0 && waiting.strides == place.strides &&
-           waiting.spare_channels == place.spare_channels;
+    return last_stage[id] == s && waiting.buffer < 0 &&
+           plan.graph[id].dtype == plan.graph[write.node].dtype &&
+           waiting.strides == place.strides && waiting.spare_channels == place.spare_channels;
   });
   if (found != write.may_replace.end() && place.channel_offsets.empty())
     plan.placements[*found] = place;

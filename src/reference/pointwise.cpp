@@ -119,6 +119,8 @@ double pointwise(Op op, double x, double a, double b) {
     case Op::greater:     return x > a ? 1 : 0;
     case Op::greater_equal: return x >= a ? 1 : 0;
     case Op::where:       return x != 0 ? a : b;
+    case Op::to_bfloat16: return rounded_to(Dtype::bfloat16, x);
+    case Op::to_float16:  return rounded_to(Dtype::float16, x);
     case Op::mul_add:     return x * a + b;
     case Op::sub_mul:     return (x - a) * b;
     default:              fail(ir::info(op).name, " is not pointwise");

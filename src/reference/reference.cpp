@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/deciding.h"
+
 namespace tailfuse::reference {
 namespace {
 
@@ -59,7 +61,11 @@ Shape index_of(Index position, const Shape& shape) {
 }
 
 Evaluator::Evaluator(const ir::Graph& graph, std::vector<TypedInput> inputs, bool rounds)
-    : graph_(graph), rounds_(rounds), remembered_(graph.size()), statistics_(graph.size()) {
+    : graph_(graph),
+      rounds_(rounds),
+      rounded_(ir::rounded_nodes(graph)),
+      remembered_(graph.size()),
+      statistics_(graph.size()) {
   for (int i = 0; i < length(inputs); ++i) inputs_[graph.sources()[i]] = std::move(inputs[i]);
 }
 
@@ -75,8 +81,10 @@ double Evaluator::at(Id id, Index position) {
   if (!node.is_float()) return static_cast<double>(whole(id, position));
   if (node.kind() == Kind::source) return compute(id, index_of(position, node.shape));
   Remembered& entry = entry_for(id, position);
-  if (entry.position != position)
-    entry = {position, kept(compute(id, index_of(position, node.shape)))};
+  if (entry.position != position) {
+    const double value = kept(compute(id, index_of(position, node.shape)));
+    entry = {position, rounds_ || rounded_[id] ? rounded_to(node.dtype, value) : value};
+  }
   return entry.value;
 }
 
@@ -91,8 +99,9 @@ double Evaluator::read(Id id, const Shape& index) {
   if (node.kind() != Kind::source || !node.is_float())
     return at(id, position_of(index, node.shape));
   const TypedInput& input = inputs_.at(id);
-  return static_cast<const float*>(
-      input.data)[std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0})];
+  return float_at(input.data,
+                  std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0}),
+                  node.dtype);
 }
 
 Values Evaluator::gather(Id id, Shape first, const Shape& extents) {
@@ -161,7 +170,8 @@ double Evaluator::read_broadcast(Id id, const Shape& index) { return read(id, wi
 
 double Evaluator::map(const Node& node, const Shape& index) {
   std::array<double, 3> x{};
-  for (int i = 0; i < length(node.operands); ++i) x[i] = read_broadcast(node.operands[i], index);
+  for (int i = 0; i < length(node.operands); ++i)
+    x[i] = rounded_to(ir::compared_type(graph_, node), read_broadcast(node.operands[i], index));
   return pointwise(node.op, x[0], x[1], x[2]);
 }
 

@@ -22,7 +22,8 @@ Shape index_of(Index position, const Shape& shape);
 class Evaluator {
  public:
   // The graph is one that users could write. `inputs` have its shapes and explicit strides.
-  // With `rounds`, each op's result and each norm's mean become float32, as they do in PyTorch.
+  // With `rounds`, each op's result and each norm's mean become float32, as they do in PyTorch,
+  // and a result of 16 bits is rounded to those. Without, only those of ir::rounded_nodes are.
   Evaluator(const ir::Graph& graph, std::vector<TypedInput> inputs, bool rounds = false);
 
   // One element of a node, by its row-major position.
@@ -87,6 +88,7 @@ class Evaluator {
 
   const ir::Graph& graph_;
   bool rounds_;
+  std::vector<bool> rounded_;  // As ir::rounded_nodes.
   std::unordered_map<Id, TypedInput> inputs_;
   std::vector<std::vector<Remembered>> remembered_;  // For each node, by position modulo its size.
   std::vector<std::unordered_map<Index, Statistics>> statistics_;

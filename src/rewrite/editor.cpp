@@ -20,6 +20,7 @@ std::size_t hash(const Node& node) {
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.operands == b.operands && a.attributes == b.attributes &&
          a.has_float_mask == b.has_float_mask && a.scoring == b.scoring &&
+         a.precision == b.precision &&
          std::bit_cast<std::uint64_t>(a.value) == std::bit_cast<std::uint64_t>(b.value) &&
          std::signbit(a.attributes.fill) == std::signbit(b.attributes.fill);
 }
@@ -148,7 +149,8 @@ Id Editor::with_operands(const Node& node, std::vector<Id> operands) {
   return add({.op = node.op,
               .operands = std::move(operands),
               .attributes = node.attributes,
-              .has_float_mask = node.has_float_mask});
+              .has_float_mask = node.has_float_mask,
+              .precision = node.precision});
 }
 
 bool Editor::may_alter_operands(const Node& node) const {

@@ -26,8 +26,7 @@ std::optional<Id> fold_bias(Editor& editor, const Node& node) {
       bias = editor.add(Op::neg, {bias});
     }
     editor.note(concat("an addend joins the bias of ", ir::info(product.op).name));
-    return editor.add(product.op, {product.operands[0], product.operands[1], bias},
-                      product.attributes);
+    return editor.with_operands(product, {product.operands[0], product.operands[1], bias});
   }
   return std::nullopt;
 }

@@ -38,6 +38,8 @@ std::optional<Id> fold_scale(Editor& editor, const Node& node) {
     Node product = editor[node.operands[i]];
     const Id factor = node.operands[1 - i];
     if (product.shape != node.shape || varies_within_channel(editor[factor], product)) continue;
+    // Scaled weights would have more bits than their type.
+    if (product.precision != Dtype::float32 && !editor.is_forced()) continue;
     const Size weights = element_count(editor[product.operands[1]].shape);
     const bool is_free = product.op != Op::linear && editor.is_frozen(product.operands[1]) &&
                          editor.is_frozen(factor);

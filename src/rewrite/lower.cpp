@@ -87,14 +87,17 @@ Id lower_matmul(Editor& editor, const Node& node) {
   if (are_alike(std::span(editor[narrow].shape).last(2), matrix) &&
       !varies_along(editor[narrow], length(shape), axis_range(0, length(shape) - 2))) {
     const Id w = editor.permute(editor.reshape(narrow, matrix), {1, 0});
-    return editor.reshape(editor.broadcast(editor.add(Op::linear, {a, w}), shape), node.shape);
+    return editor.reshape(
+        editor.broadcast(
+            editor.add({.op = Op::linear, .operands = {a, w}, .precision = node.precision}), shape),
+        node.shape);
   }
   for (Id* operand : {&a, &b}) {
     Sizes own = shape;
     std::ranges::copy(std::span(editor[*operand].shape).last(2), own.end() - 2);
     *operand = editor.broadcast(*operand, own);
   }
-  return editor.reshape(editor.add(Op::matmul, {a, b}), node.shape);
+  return editor.reshape(editor.with_operands(node, {a, b}), node.shape);
 }
 
 Id lower_norm(Editor& editor, const Node& node) {

@@ -69,7 +69,10 @@ std::optional<Id> merge_phases(Editor& editor, const Node& node) {
     return std::nullopt;
   const Sizes& x = editor[node.operands[0]].shape;
   Id w = node.operands[1];
-  Node result{.op = Op::conv, .operands = {node.operands[0]}, .folding = node.folding};
+  Node result{.op = Op::conv,
+              .operands = {node.operands[0]},
+              .folding = node.folding,
+              .precision = node.precision};
   Sizes zeros;
   Sizes start = {0, 0};
   for (int i = 0; i < length(at.stride); ++i) {

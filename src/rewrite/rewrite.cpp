@@ -48,6 +48,17 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"merge_maps", merge_maps, &Target::interprets, Offers::floats_that_may_round},
 });
 
+void settle_types(const ir::Graph& original, Draft& draft) {
+  std::vector<Dtype> types;
+  for (const Id id : original.outputs()) {
+    if (element_count(original[id].shape) > 0) types.push_back(original[id].dtype);
+  }
+  draft.offers = Offers::all;
+  Editor::apply(widen_for_routines, draft);
+  convert_outputs(draft.graph, types);
+  Editor::apply(widen_for_routines, draft);
+}
+
 // The sum of all watched values. It comes last, so that it changes no other stage.
 void add_probe(Draft& draft) {
   TracedGraph& graph = draft.graph;
@@ -86,6 +97,9 @@ Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bo
            Target target) {
   ir::Trace trace;
   Draft draft{.graph = ir::traced(graph, trace), .allow_guards = allow_guards, .target = target};
+  const bool has_storage_types = ir::uses_16_bits(graph);
+  if (has_storage_types || target.least_precision != Dtype::float32)
+    draft.graph = widened(draft.graph, target.least_precision);
   for (Id id = 0; id < graph.size(); ++id)
     draft.contractions += graph[id].kind() == Kind::contraction ? 1 : 0;
   std::vector<std::string>& notes = draft.notes;
@@ -101,6 +115,7 @@ Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bo
     Editor::apply(pass.rule, draft);
     for (int i = first_note; i < length(notes); ++i) notes[i] = concat(pass.name, ": ", notes[i]);
   }
+  if (has_storage_types) settle_types(graph, draft);
   add_probe(draft);
   return {ir::settled(draft.graph), std::move(draft.guards), !draft.watched.empty(),
           std::move(notes)};

@@ -32,6 +32,7 @@ struct Guard {
 struct Result {
   // Has the same sources, and the outputs that are not empty. Holds no composite op. Reductions
   // keep their axes, and a map's tensor operands all have its rank, which is at least 1.
+  // Only sources, conversions and ops that move their elements have a type of 16 bits.
   // Its requirements say at which other sizes the rewrites would give the same.
   ir::Graph graph;
   std::vector<Guard> guards;
@@ -48,6 +49,7 @@ struct Target {
   bool budgeted = false;         // It holds folds to the error budget.
   bool interprets = false;       // It runs a tail op by op, on tiles that may hold long rows.
   bool has_winograd = false;
+  Dtype least_precision = Dtype::float32;  // To which it may round the operands of a contraction.
 };
 
 // Of the rewrites that can be turned off.

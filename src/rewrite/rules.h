@@ -27,6 +27,12 @@ std::optional<Id> fold_avg_pool(Editor& editor, const Node& node);
 std::optional<Id> fold_upsample(Editor& editor, const Node& node);
 std::optional<Id> fold_bias(Editor& editor, const Node& node);
 std::optional<Id> multiply_by_reciprocal(Editor& editor, const Node& node);
+std::optional<Id> widen_for_routines(Editor& editor, const Node& node);
+
+// Contractions of float32 get `least_precision`.
+TracedGraph widened(const TracedGraph& graph, Dtype least_precision);
+// Gives the outputs these types again.
+void convert_outputs(TracedGraph& graph, const std::vector<Dtype>& types);
 
 // The elements that share a norm's statistics: all along `axes`, and within each of `groups`
 // groups of axis 1 if that is above 1.

@@ -68,7 +68,10 @@ std::optional<Id> with_split_rows(Editor& editor, const Node& reshape) {
   Sizes shape = reshape.shape;
   shape.back() = editor[operands[0]].shape.back();
   operands[0] = editor.reshape(operands[0], shape);
-  return editor.add({.op = Op::linear, .operands = std::move(operands), .origin = product.origin});
+  return editor.add({.op = Op::linear,
+                     .operands = std::move(operands),
+                     .origin = product.origin,
+                     .precision = product.precision});
 }
 
 }  // namespace
@@ -95,7 +98,8 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
     Node moved{.op = node.op,
                .operands = node.operands,
                .attributes = node.attributes,
-               .has_float_mask = node.has_float_mask};
+               .has_float_mask = node.has_float_mask,
+               .precision = node.precision};
     if (is_linear) {
       if (fine.back() != view.shape.back()) continue;
       moved.operands[0] = x;

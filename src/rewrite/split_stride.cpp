@@ -98,7 +98,10 @@ std::optional<Id> split_stride(Editor& editor, const Node& node) {
     taps.emplace_back(ceil_div(kernel[axis], at.stride[axis - 2]));
     steps.push_back(node.shape[axis] + taps.back() - 1);
   }
-  Node result{.op = Op::conv, .operands = node.operands, .folding = node.folding};
+  Node result{.op = Op::conv,
+              .operands = node.operands,
+              .folding = node.folding,
+              .precision = node.precision};
   const Id x =
       in_whole_strides(editor, node.operands[0], ir::constant_sizes(at.padding), steps, at.stride);
   const Id w = in_whole_strides(editor, node.operands[1], Sizes(taps.size()), taps, at.stride);

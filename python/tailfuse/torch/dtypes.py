@@ -8,7 +8,15 @@ import torch
 
 NAMES = {
     dtype: str(dtype).removeprefix("torch.")
-    for dtype in (torch.float32, torch.int64, torch.int32, torch.uint8, torch.bool)
+    for dtype in (
+        torch.float32,
+        torch.bfloat16,
+        torch.float16,
+        torch.int64,
+        torch.int32,
+        torch.uint8,
+        torch.bool,
+    )
 }
 BY_NAME = {name: dtype for dtype, name in NAMES.items()}
 

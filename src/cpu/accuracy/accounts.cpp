@@ -11,8 +11,6 @@ namespace {
 constexpr double kFlopsPerWeightRead = 40000;
 constexpr double kWeightsAlwaysRead = 1 << 14;
 
-constexpr double kAbsoluteTolerance = 1e-4;
-
 // The largest of so many normal numbers rarely goes further.
 double deviations_to_cover(const ir::Graph& graph, const std::vector<Id>& outputs) {
   double count = 1;
@@ -78,7 +76,7 @@ Accounts::Accounts(const Schedule& plan, const Kernels& kernels) : rounds(plan.s
   };
   if (std::erase_if(folds, is_harmless) > 0) trace();
   if (empty()) return;
-  most_deviation = kAbsoluteTolerance / deviations_to_cover(graph, paths.outputs);
+  deviations = deviations_to_cover(graph, paths.outputs);
 
   std::set<Id> weighed;
   for (const budget::Link& link : paths.links) {

@@ -38,8 +38,8 @@ struct Accounts {
   std::vector<Round> rounds;  // For each stage, and one more after the last.
   std::vector<Fold> folds;
   int fast_layers = 0;
-  double most_deviation = 0;  // Of the error in an output.
-  double weight_share = 1;    // So much of the weights that are not frozen is read.
+  double deviations = 0;    // Of the error in an output, that must fit the tolerance.
+  double weight_share = 1;  // So much of the weights that are not frozen is read.
 };
 
 }  // namespace tailfuse::cpu

@@ -9,7 +9,7 @@
 #include <cstdint>
 
 #include <algorithm>
-#include "cpu/kernels/kernels.h"
+#include "cpu/tile/nest.h"
 
 namespace tailfuse::cpu {
 
@@ -58,5 +58,17 @@ class EnergyRange {
  private:
   std::array<std::int32_t, 2> bits_ = {INT32_MAX, 0};
 };
+
+inline float energy_of(const Kernels& kernels, Address values, Index count) {
+  if (values.holds_floats()) return kernels.energy(values.floats(), count);
+  std::array<float, 256> some;
+  float energy = 0;
+  for (Index first = 0; first < count; first += length(some)) {
+    const Index size = std::min<Index>(length(some), count - first);
+    copy_row(kernels, some.data(), values + first, size);
+    energy += kernels.energy(some.data(), size);
+  }
+  return energy;
+}
 
 }  // namespace tailfuse::cpu

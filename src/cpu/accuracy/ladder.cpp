@@ -116,7 +116,7 @@ InputSample sample_input(const ir::Graph& graph, const TileLayout& layout, const
     EnergyRange weights;
     for (Index i = 0; i < static_cast<Index>(kLeastSamples); ++i) {
       const Index row = scattered_index(graph[node.operands[1]].shape, i)[0];
-      weights.add(layout.kernels().energy(w.data + row * w.strides->front(), depth));
+      weights.add(energy_of(layout.kernels(), w.data + row * w.strides->front(), depth));
     }
     return {.largest = size_of(energy * weights.most()), .repeats = repeats};
   }

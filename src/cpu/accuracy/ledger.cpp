@@ -25,11 +25,21 @@ Ledger::Ledger(const ir::Graph& graph, const Accounts& accounts)
   }
 }
 
+// PyTorch rounds the result of a layer of 16 bits, which is as large an error as that at a size
+// of 1.
+double Ledger::most_deviation(Id contraction) const {
+  const Dtype precision = graph_[contraction].precision;
+  const double tolerance = precision == Dtype::bfloat16  ? 0x1p-8
+                           : precision == Dtype::float16 ? 0x1p-11
+                                                         : 1e-4;
+  return tolerance / accounts_.deviations;
+}
+
 double Ledger::allowance(Id contraction, std::span<const double> variances) {
   if (!gains_) gains_.emplace(graph_, accounts_.paths, readings_);
   const double share = std::max(share_left_, 0.0) / std::min(layers_left_--, kMostSharers);
   const double allowed =
-      accounts_.most_deviation * std::sqrt(share / gains_->variance(contraction, variances));
+      most_deviation(contraction) * std::sqrt(share / gains_->variance(contraction, variances));
   return allowed > 0 ? allowed : 0;  // Not NaN.
 }
 
@@ -71,7 +81,7 @@ void Ledger::spend(Id contraction, std::vector<double> variances, double deviati
 
 double Ledger::share_of(const Entry& entry) const {
   if (entry.deviation == 0) return 0;
-  const double relative = entry.deviation / accounts_.most_deviation;
+  const double relative = entry.deviation / most_deviation(entry.contraction);
   return relative * relative * gains_.value().variance(entry.contraction, entry.variances);
 }
 

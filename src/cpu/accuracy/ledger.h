@@ -42,6 +42,7 @@ class Ledger {
 
   void reopen(double share);
   double share_spent() const;
+  double most_deviation(Id contraction) const;
   double share_of(const Entry& entry) const;
   Entry entry_for(const Accounts::Fold& fold) const;
 

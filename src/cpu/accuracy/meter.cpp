@@ -134,7 +134,18 @@ budget::Sizes Meter::read_all(Tensor tensor, int threads) const {
   return read_pieces(count, threads, [&](Index piece, budget::Sizes& sizes) {
     Box box = whole();
     box[outermost] = {extent * piece / count, extent * (piece + 1) / count};
-    read_box(tensor.data + box[outermost].begin * strides[outermost], strides, box, sizes);
+    const Address data = tensor.data + box[outermost].begin * strides[outermost];
+    if (data.holds_floats()) return read_box(data.floats(), strides, box, sizes);
+    Strides dense{};
+    Index floats = 1;
+    Nest nest;
+    for (int axis = length(shape_) - 1; axis >= 0; floats *= box[axis--].size()) {
+      dense[axis] = floats;
+      nest.push({box[axis].size(), {floats, strides[axis]}});
+    }
+    const Buffer values = allocate(floats);
+    nest.copy(*kernels_, values.get(), data);
+    read_box(values.get(), dense, box, sizes);
   });
 }
 

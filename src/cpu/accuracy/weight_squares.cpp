@@ -17,13 +17,15 @@ std::vector<Index> tap_offsets(const Shape& shape, const Shape& strides) {
 }
 
 // Adds `scale` times each column's squares to `sums`, and returns the squares of them all.
-double add_columns(const float* data, Index count, Index step, const std::vector<Index>& taps,
+template <class T>
+double add_columns(const T* data, Index count, Index step, const std::vector<Index>& taps,
                    double scale, double* sums) {
+  const auto squared = [](T weight) { return std::pow(double{static_cast<float>(weight)}, 2); };
   double total = 0;
   if (taps.size() == 1 && step == 1) {
 #pragma omp simd reduction(+ : total)
     for (Index column = 0; column < count; ++column) {
-      const double square = double{data[column]} * data[column];
+      const double square = squared(data[column]);
       sums[column] += scale * square;
       total += square;
     }
@@ -31,7 +33,7 @@ double add_columns(const float* data, Index count, Index step, const std::vector
   }
   for (Index column = 0; column < count; ++column, data += step) {
     double squares = 0;
-    for (const Index tap : taps) squares += double{data[tap]} * data[tap];
+    for (const Index tap : taps) squares += squared(data[tap]);
     sums[column] += scale * squares;
     total += squares;
   }
@@ -63,11 +65,13 @@ budget::WeightSquares weight_squares(const ir::Graph& graph, const Node& contrac
     const Index fetched = std::min(own.size() * strides[1], 2 * kLeastOfARow);
     for (Index group = 0; group < groups; ++group) {
       for (Index row = group * rows + run; row < (group + 1) * rows; row += runs) {
-        const float* const data = weights.data + row * strides[0] + own.begin * strides[1];
+        const Address data = weights.data + row * strides[0] + own.begin * strides[1];
         for (Index i = 0; row + 2 * runs < shape[0] && i < fetched; i += kCell)
-          __builtin_prefetch(data + 2 * runs * strides[0] + i);
-        by_row[row] = per_column * add_columns(data, own.size(), strides[1], taps, per_row,
-                                               &by_column[group * columns + own.begin]);
+          __builtin_prefetch((data + 2 * runs * strides[0] + i).at);
+        by_row[row] = per_column * data.with_type([&](const auto* typed) {
+          return add_columns(typed, own.size(), strides[1], taps, per_row,
+                             &by_column[group * columns + own.begin]);
+        });
       }
     }
   }

@@ -5,9 +5,8 @@
 
 namespace tailfuse::cpu {
 
-template <class Float>
 struct Matrix {
-  Float* data;
+  Address data;
   Index rows;
   Index per_row;
   Index columns;
@@ -15,31 +14,30 @@ struct Matrix {
 };
 
 // The spare lanes of the last slab become 0.
-inline void pack_panel(const Kernels& kernels, const Matrix<const float>& from, float* panel,
-                       Index per_slab) {
+inline void pack_panel(const Kernels& kernels, const Matrix& from, float* panel, Index per_slab) {
   const Index slabs = from.columns / kCell;
   const Index rest = from.columns % kCell;
   if (rest > 0) std::fill_n(panel + slabs * per_slab, from.rows * kCell, 0.0f);
   if (from.per_column == 1) {
-    return kernels.move_rows(
-        {.out = panel, .in = {from.data}, .inner = {from.rows, {kCell, from.per_row}}},
-        {.lanes = from.columns, .per_slab = per_slab});
+    Nest rows;
+    rows.push({from.rows, {kCell, from.per_row}});
+    return rows.move_rows(kernels, panel, from.data, {.lanes = from.columns, .per_slab = per_slab});
   }
   for (Index slab = 0; slab < slabs + (rest > 0 ? 1 : 0); ++slab) {
     Nest nest;
     nest.push({from.rows, {kCell, from.per_row}});
     nest.push({slab < slabs ? kCell : rest, {1, from.per_column}});
-    nest.copy(kernels.copy, panel + slab * per_slab, from.data + slab * kCell * from.per_column);
+    nest.copy(kernels, panel + slab * per_slab, from.data + slab * kCell * from.per_column);
   }
 }
 
-inline void unpack_panel(const Kernels& kernels, const Matrix<float>& to, const float* panel,
+inline void unpack_panel(const Kernels& kernels, const Matrix& to, const float* panel,
                          Index per_slab) {
   for (Index first = 0; first < to.columns; first += kCell, panel += per_slab) {
     Nest nest;
     nest.push({to.rows, {to.per_row, kCell}});
     nest.push({std::min<Index>(kCell, to.columns - first), {to.per_column, 1}});
-    nest.copy(kernels.copy, to.data + first * to.per_column, panel);
+    nest.copy(kernels, to.data + first * to.per_column, panel);
   }
 }
 

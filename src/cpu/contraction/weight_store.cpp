@@ -34,7 +34,8 @@ std::shared_ptr<const budget::WeightSquares> WeightStore::squares(const ir::Grap
                                                                   const Node& contraction,
                                                                   Tensor weights) {
   const Shape& shape = graph[contraction.operands[1]].shape;
-  Shape key = {reinterpret_cast<std::intptr_t>(weights.data), static_cast<Index>(contraction.op),
+  Shape key = {reinterpret_cast<std::intptr_t>(weights.data.at),
+               static_cast<Index>(weights.data.dtype), static_cast<Index>(contraction.op),
                contraction.attributes.groups};
   key.insert(key.end(), shape.begin(), shape.end());
   key.insert(key.end(), weights.strides->begin(), weights.strides->end());

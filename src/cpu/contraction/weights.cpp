@@ -41,7 +41,7 @@ void WeightPacker::pack_channels(Index slab, Range channels, Index pitch, float*
   }
 }
 
-void WeightPacker::pack_lanes(float* panel, Index pitch, const float* from, Index channels,
+void WeightPacker::pack_lanes(float* panel, Index pitch, Address from, Index channels,
                               Index lanes) const {
   const Shape& strides = *weights_.strides;
   const Index taps = contraction_.taps;
@@ -55,7 +55,7 @@ void WeightPacker::pack_lanes(float* panel, Index pitch, const float* from, Inde
     }
     nest.push({some.size(), {to_per_channel, per_channel}});
     nest.push({lanes, {1, strides[transposed_ ? 1 : 0]}});
-    nest.copy(kernels_.copy, to, from + some.begin * per_channel);
+    nest.copy(kernels_, to, from + some.begin * per_channel);
   };
   constexpr Index kStagedCells = 256;
   if (taps == 1 || taps > kStagedCells || per_channel != taps || lanes < kCell)
@@ -92,9 +92,9 @@ bool WeightPacker::are_finite(const float* packed, Index floats) const {
 
 Shape WeightPacker::layer() const {
   Shape key;
-  key.reserve(3 + 2 * shape_.size());
-  key.assign(
-      {reinterpret_cast<std::intptr_t>(weights_.data), transposed_ ? 1 : 0, contraction_.groups});
+  key.reserve(4 + 2 * shape_.size());
+  key.assign({reinterpret_cast<std::intptr_t>(weights_.data.at),
+              static_cast<Index>(weights_.data.dtype), transposed_ ? 1 : 0, contraction_.groups});
   key.insert(key.end(), shape_.begin(), shape_.end());
   key.insert(key.end(), weights_.strides->begin(), weights_.strides->end());
   return key;

@@ -20,7 +20,7 @@ class WeightPacker {
 
   const Kernels& kernels() const { return kernels_; }
   Tensor weights() const { return weights_; }
-  void move_to(float* data) { weights_.data = data; }
+  void move_to(Address data) { weights_.data = data; }
   Index slabs() const { return ceil_div(contraction_.groups * contraction_.group_channels, kCell); }
   bool worth_sharing() const { return slabs() * contraction_.taps * contraction_.depth >= 1024; }
   Index depth_steps() const { return ceil_div(contraction_.depth, contraction_.depth_step); }
@@ -38,7 +38,7 @@ class WeightPacker {
   Shape form() const;
 
  private:
-  void pack_lanes(float* panel, Index pitch, const float* from, Index channels, Index lanes) const;
+  void pack_lanes(float* panel, Index pitch, Address from, Index channels, Index lanes) const;
 
   const Kernels& kernels_;
   const Contraction& contraction_;

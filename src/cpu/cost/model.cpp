@@ -108,7 +108,8 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
     if (step.kept) continue;
     const bool reduces = step.action == Action::reduce || step.action == Action::window;
     const double arithmetic = arithmetic_cycles(graph_[step.node], machine_);
-    tail += cells(stage, reduces ? step.operands[0] : s) * std::max(pass, arithmetic);
+    if (!step.only_stores)
+      tail += cells(stage, reduces ? step.operands[0] : s) * std::max(pass, arithmetic);
     if (step.open) tail += cells(stage, s) * kCell * k.merged;
     if (strides_[s].empty()) continue;
     Extents extents{};

@@ -1,19 +1,13 @@
-// Strided copies of floats: packing, and moving tiles in and out of memory.
+// Strided copies: packing, and moving tiles in and out of memory. One side may have 16 bits.
 #pragma once
 
-#include "cpu/kernels/vec.h"
+#include "cpu/kernels/convert.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
-template <int kCount>
-struct Run {
-  typedef float Raw
-      __attribute__((vector_size(kCount * 4)));  // NOLINT: GCC ignores it in an alias.
-};
-
 // Four floats from each of kCount / 4 places, side by side.
-template <int kCount>
-TAILFUSE_INLINE typename Run<kCount>::Raw load_quads(const float* from, Index stride) {
+template <int kCount, class From>
+TAILFUSE_INLINE typename Run<kCount>::Raw load_quads(const From* from, Index stride) {
   if constexpr (kCount == 4) {
     return load_raw<Run<4>::Raw>(from);
   } else {
@@ -52,9 +46,8 @@ TAILFUSE_INLINE void transpose_fours(Raw& r0, Raw& r1, Raw& r2, Raw& r3) {
 
 // Turns kCount rows of kRows into kRows rows of kCount, for kRows of 4 or, with kCount, 16. With 4,
 // the loads do all the moves between 128-bit lanes.
-template <int kCount, int kRows>
-TAILFUSE_INLINE void transpose_square(float* out, Index out_pitch, const float* in,
-                                      Index in_pitch) {
+template <int kCount, int kRows, class To, class From>
+TAILFUSE_INLINE void transpose_square(To* out, Index out_pitch, const From* in, Index in_pitch) {
   typename Run<kCount>::Raw r[kRows];
   TAILFUSE_UNROLL
   for (int i = 0; i < kRows; i += 4) {
@@ -87,10 +80,11 @@ TAILFUSE_INLINE void for_each_piece(Index begin, Index end, Index size, Body bod
   if (begin < end) body(end - size);
 }
 
+template <class To, class From>
 struct Transposition {
-  float* out;
+  To* out;
   Index out_pitch;
-  const float* in;
+  const From* in;
   Index in_pitch;
   Index rows;
   Index columns;
@@ -98,8 +92,8 @@ struct Transposition {
 
 // The side with the long pitch is the tensor in memory: follow a few of its rows at a time, over a
 // stretch short enough for the other side to stay in L1 until the next few.
-template <int kCount, int kRows, bool kFollowsInput>
-TAILFUSE_INLINE void transpose_along(const Transposition t) {
+template <int kCount, int kRows, bool kFollowsInput, class To, class From>
+TAILFUSE_INLINE void transpose_along(const Transposition<To, From> t) {
   constexpr Index kStretch = kFollowsInput ? 2048 : 160;
   const Index length = kFollowsInput ? t.rows : t.columns;
   for (Index first = 0; first < length; first += kStretch) {
@@ -119,8 +113,8 @@ TAILFUSE_INLINE void transpose_along(const Transposition t) {
 }
 
 // out[i * out_pitch + j] = in[j * in_pitch + i], for i < rows and j < columns; both at least 4.
-template <int kCount = kWidth, int kRows = kSquareRows>
-void transpose(const Transposition t) {
+template <int kCount = kWidth, int kRows = kSquareRows, class To, class From>
+void transpose(const Transposition<To, From> t) {
   if constexpr (kCount > 4) {
     if (t.columns < kCount) return transpose<kCount / 2, 4>(t);
   }
@@ -129,8 +123,8 @@ void transpose(const Transposition t) {
   }
   if (t.in_pitch > t.out_pitch) return transpose_along<kCount, kRows, true>(t);
   // A tile being stored. With its pitch a constant, the loop needs half the instructions.
-  if (t.in_pitch == kCell)
-    return transpose_along<kCount, kRows, false>(
+  if (sizeof(From) == sizeof(float) && t.in_pitch == kCell)
+    return transpose_along<kCount, kRows, false, To, From>(
         {t.out, t.out_pitch, t.in, kCell, t.rows, t.columns});
   transpose_along<kCount, kRows, false>(t);
 }
@@ -150,8 +144,8 @@ TAILFUSE_INLINE Floats interleaved(const Floats (&rows)[kRows]) {
 }
 
 // Two or three rows are too few to transpose. They have at least kWidth floats each.
-template <int kRows>
-void interleave(float* out, const float* in, Index in_pitch, Index count) {
+template <int kRows, class To, class From>
+void interleave(To* out, const From* in, Index in_pitch, Index count) {
   for_each_piece(0, count, kWidth, [=](Index i) __attribute__((always_inline)) {
     Floats rows[kRows];
     unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
@@ -164,18 +158,19 @@ void interleave(float* out, const float* in, Index in_pitch, Index count) {
 }
 
 // Contiguous rows of at least 4, or rows filled with one value each.
-template <int kCount = kWidth>
-void copy_rows(const Plane plane) {
+template <int kCount = kWidth, class To, class From>
+void copy_rows(const PlaneOf<To, From> plane) {
   using Raw = typename Run<kCount>::Raw;
   if constexpr (kCount > 4) {
     if (plane.inner.count < kCount) return copy_rows<kCount / 2>(plane);
   }
   for (Index row = 0; row < plane.outer.count; ++row) {
-    float* out = plane.out + row * plane.outer.stride[0];
-    const float* in = plane.in[0] + row * plane.outer.stride[1];
+    To* out = plane.out + row * plane.outer.stride[0];
+    const From* in = plane.in[0] + row * plane.outer.stride[1];
     if (plane.inner.stride[1] == 0) {
+      const float value = load_raw<Run<1>::Raw>(in)[0];
       for_each_piece(0, plane.inner.count, kCount,
-                     [=](Index i) { store_raw(out + i, *in - Raw{}); });
+                     [=](Index i) { store_raw(out + i, value - Raw{}); });
     } else {
       for_each_piece(0, plane.inner.count, kCount,
                      [=](Index i) { store_raw(out + i, load_raw<Raw>(in + i)); });
@@ -185,10 +180,11 @@ void copy_rows(const Plane plane) {
 
 // Rows of at least kWidth, from every other float. Another thread may be writing those in between,
 // which it loads and drops.
-__attribute__((no_sanitize("thread"))) inline void copy_evens(const Plane plane) {
+template <class To, class From>
+__attribute__((no_sanitize("thread"))) void copy_evens(const PlaneOf<To, From> plane) {
   for (Index row = 0; row < plane.outer.count; ++row) {
-    float* const out = plane.out + row * plane.outer.stride[0];
-    const float* const in = plane.in[0] + row * plane.outer.stride[1];
+    To* const out = plane.out + row * plane.outer.stride[0];
+    const From* const in = plane.in[0] + row * plane.outer.stride[1];
     for_each_piece(0, plane.inner.count, kWidth, [=](Index i) __attribute__((always_inline)) {
       [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
         // The second vector starts one early, so that it ends with the last float that is wanted.
@@ -201,47 +197,49 @@ __attribute__((no_sanitize("thread"))) inline void copy_evens(const Plane plane)
 }
 
 // Moves kRows rows side by side, which lie `apart`.
-template <bool kStoring, int kRows>
-TAILFUSE_INLINE void move_row(float* out, const float* in, const RowMove& task, const Loop& apart) {
+template <bool kStoring, int kRows, class To, class From>
+TAILFUSE_INLINE void move_row(To* out, const From* in, const RowMove& task, const Loop& apart) {
   const auto each_row = [&](auto move) __attribute__((always_inline)) {
     TAILFUSE_UNROLL
     for (int r = 0; r < kRows; ++r) move(out + r * apart.stride[0], in + r * apart.stride[1]);
   };
   for (Index left = task.lanes / kCell; left > 0; --left) {
-    each_row([=](float* to, const float* from) __attribute__((always_inline)) {
+    each_row([=](To* to, const From* from) __attribute__((always_inline)) {
       if (!kStoring && kRows == 1 && left > kAhead / kCell) __builtin_prefetch(from + kAhead);
       TAILFUSE_UNROLL
-      for (int lane = 0; lane < kCell; lane += kWidth) Vec::load(from + lane).store(to + lane);
+      for (int lane = 0; lane < kCell; lane += kWidth) move_run<kWidth>(to + lane, from + lane);
     });
     in += kStoring ? task.per_slab : kCell;
     out += kStoring ? kCell : task.per_slab;
   }
   const Index rest = task.lanes % kCell;
   if (rest == 0) return;
-  each_row([&](float* to, const float* from) __attribute__((always_inline)) {
+  each_row([&](To* to, const From* from) __attribute__((always_inline)) {
     // Spare lanes never reach a result, but stale bits in them may be subnormal, which is slow.
-    for (int lane = 0; !kStoring && lane < kCell; lane += kWidth) Vec(0.0f).store(to + lane);
+    for (int lane = 0; !kStoring && lane < kCell; lane += kWidth) store_raw(to + lane, Floats{});
     unrolled<4>([&](auto bit) __attribute__((always_inline)) {
       constexpr int kCount = kCell / 2 >> bit;
       if ((rest & kCount) == 0) return;
-      __builtin_memcpy(to, from, kCount * sizeof(float));
+      move_run<kCount>(to, from);
       from += kCount;
       to += kCount;
     });
   });
 }
 
-inline void move_rows(const Plane& shared, const RowMove& shared_task) {
-  const Plane plane = shared;
-  const RowMove task = shared_task;
+template <class To, class From>
+void move_rows(const PlaneOf<To, From>& shared, const RowMove& shared_task) {
+  const PlaneOf<To, From> plane = shared;
+  RowMove task = shared_task;
+  if constexpr (!std::is_same_v<To, From>) task.storing = sizeof(To) < sizeof(From);
   // A core gets more from memory when it reads several pages at once.
   constexpr int kStreams = 6;
   const Index each = task.storing ? 0 : plane.inner.count / kStreams;
   const Loop apart{kStreams, {each * plane.inner.stride[0], each * plane.inner.stride[1]}};
   for (Index i = 0; i < plane.outer.count; ++i) {
     for (Index j = 0; j < plane.inner.count; j = j + 1 == each ? each * kStreams : j + 1) {
-      float* out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
-      const float* in = plane.in[0] + i * plane.outer.stride[1] + j * plane.inner.stride[1];
+      To* out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
+      const From* in = plane.in[0] + i * plane.outer.stride[1] + j * plane.inner.stride[1];
       if (task.storing) {
         move_row<true, 1>(out, in, task, apart);
       } else if (j < each) {
@@ -254,10 +252,11 @@ inline void move_rows(const Plane& shared, const RowMove& shared_task) {
 }
 
 // Rows of at least kWidth, which lie backwards.
-inline void copy_reversed(const Plane plane) {
+template <class To, class From>
+void copy_reversed(const PlaneOf<To, From> plane) {
   for (Index row = 0; row < plane.outer.count; ++row) {
-    float* const out = plane.out + row * plane.outer.stride[0];
-    const float* const in = plane.in[0] + row * plane.outer.stride[1];
+    To* const out = plane.out + row * plane.outer.stride[0];
+    const From* const in = plane.in[0] + row * plane.outer.stride[1];
     for_each_piece(0, plane.inner.count, kWidth, [=](Index i) {
       const auto x = load_raw<Floats>(in - i - (kWidth - 1));
       [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
@@ -267,7 +266,8 @@ inline void copy_reversed(const Plane plane) {
   }
 }
 
-inline void copy(const Plane& plane) {
+template <class To, class From>
+void copy(const PlaneOf<To, From>& plane) {
   const Loop outer = plane.outer;
   const Loop inner = plane.inner;
   if (inner.stride[0] == 1 && inner.count >= 4) {
@@ -275,8 +275,8 @@ inline void copy(const Plane& plane) {
     if (inner.stride[1] == 2 && inner.count >= kWidth) return copy_evens(plane);
     if (inner.stride[1] == -1 && inner.count >= kWidth) return copy_reversed(plane);
     if (outer.stride[1] == 1 && outer.count >= 4) {
-      return transpose(
-          {plane.out, outer.stride[0], plane.in[0], inner.stride[1], outer.count, inner.count});
+      return transpose(Transposition<To, From>{plane.out, outer.stride[0], plane.in[0],
+                                               inner.stride[1], outer.count, inner.count});
     }
   }
   if (inner.stride[0] == 1 && outer.stride[0] == inner.count && outer.stride[1] == 1 &&
@@ -289,9 +289,10 @@ inline void copy(const Plane& plane) {
   const Loop& shorter = inner.count < outer.count ? inner : outer;
   const Loop& longer = inner.count < outer.count ? outer : inner;
   for (Index i = 0; i < shorter.count; ++i) {
-    float* out = plane.out + i * shorter.stride[0];
-    const float* in = plane.in[0] + i * shorter.stride[1];
-    for (Index j = 0; j < longer.count; ++j) out[j * longer.stride[0]] = in[j * longer.stride[1]];
+    To* out = plane.out + i * shorter.stride[0];
+    const From* in = plane.in[0] + i * shorter.stride[1];
+    for (Index j = 0; j < longer.count; ++j)
+      move_run<1>(out + j * longer.stride[0], in + j * longer.stride[1]);
   }
 }
 

@@ -26,6 +26,10 @@ namespace {
   };
 TAILFUSE_MAP_OPS(TAILFUSE_FORMULA)
 
+template <class To, class From>
+constexpr Moves<To, From> kMoves = {copy<To, From>, copy_streaming<To, From>,
+                                    move_or_stream_rows<To, From>};
+
 }  // namespace
 
 #define TAILFUSE_QUOTE(name) #name
@@ -42,11 +46,11 @@ extern constinit const Kernels kKernels = {
     .multiply_lanes = multiply_lanes,
     .multiply_narrow = multiply_narrow<>,
     .map = {TAILFUSE_MAP_OPS(TAILFUSE_MAP_KERNEL)},
-    .move_rows = move_or_stream_rows,
+    .all_moves = {kMoves<float, float>, kMoves<float, Bfloat16>, kMoves<Bfloat16, float>,
+                  kMoves<float, Float16>, kMoves<Float16, float>},
+    .copy = copy<float, float>,
     .reduce_cells = reduce_cells,
     .reduce_lanes = reduce_lanes,
-    .copy = copy,
-    .copy_streaming = copy_streaming,
     .add_energies = add_energies,
     .add_gains = add_gains,
     .widen_bit_range = widen_bit_range,

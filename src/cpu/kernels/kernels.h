@@ -1,12 +1,15 @@
 // The micro-kernels, as their callers see them. Each instruction set fills in one table, and
 // an algorithm may have one more.
-// All strides and offsets count floats. A cell is 16 floats.
+// All strides and offsets count elements, which are floats unless a pointer says otherwise. A cell
+// is 16 floats.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <tuple>
 
 #include "ir/map_ops.h"
+#include "tailfuse/floats.h"
 
 namespace tailfuse::cpu {
 
@@ -20,9 +23,10 @@ struct Loop {
 };
 
 // The two innermost levels, which a kernel runs itself.
-struct Plane {
-  float* out = nullptr;
-  std::array<const float*, 3> in{};
+template <class Out, class In>
+struct PlaneOf {
+  Out* out = nullptr;
+  std::array<const In*, 3> in{};
   Loop outer{};
   Loop inner{};
   bool streams = false;  // A map goes past the caches. Its results fill whole lines.
@@ -30,6 +34,7 @@ struct Plane {
   const float* ahead = nullptr;
   std::int64_t ahead_per_cell = 0;
 };
+using Plane = PlaneOf<float, float>;
 
 // The floats from `at` to the next start of a cache line.
 [[gnu::always_inline]] inline std::int64_t floats_to_line(const float* at) {
@@ -139,6 +144,14 @@ struct RowMove {
   bool streams = false;  // Stores may go past the caches.
 };
 
+// The kernels that move elements of one type to those of another, of which at least one is float.
+template <class To, class From>
+struct Moves {
+  void (*copy)(const PlaneOf<To, From>&);  // Fast where each side has stride 1 on some level.
+  void (*copy_streaming)(const PlaneOf<To, From>&);  // The same, past the caches where that pays.
+  void (*move_rows)(const PlaneOf<To, From>&, const RowMove&);
+};
+
 #define TAILFUSE_ONE(...) +1  // NOLINT(bugprone-macro-parentheses)
 inline constexpr int kMapOpCount = TAILFUSE_MAP_OPS(TAILFUSE_ONE);
 #undef TAILFUSE_ONE
@@ -155,6 +168,11 @@ template <class Table>
 [[gnu::weak]] const Table& table_for(On<Isa::portable16>);
 
 struct Kernels {
+  template <class To, class From>
+  const Moves<To, From>& moves() const {
+    return std::get<Moves<To, From>>(all_moves);
+  }
+
   Isa isa;
   const char* name;
   int vector_width;
@@ -167,11 +185,12 @@ struct Kernels {
   // apart. It may read up to a cell past the end of a run.
   void (*multiply_narrow)(const Product&);
   std::array<void (*)(const Plane&), kMapOpCount> map;  // Over cells, in the op table's order.
-  void (*move_rows)(const Plane&, const RowMove&);
+  std::tuple<Moves<float, float>, Moves<float, Bfloat16>, Moves<Bfloat16, float>,
+             Moves<float, Float16>, Moves<Float16, float>>
+      all_moves;
+  void (*copy)(const Plane&);  // That of floats.
   void (*reduce_cells)(const Plane&, const CellReduction&);
   void (*reduce_lanes)(const Plane&, const LaneReduction&);
-  void (*copy)(const Plane&);  // Over floats. Fast where each side has stride 1 on some level.
-  void (*copy_streaming)(const Plane&);  // The same, past the caches where that pays.
   // Adds to each energy the fourth powers in one cell. `count` is a multiple of 16.
   void (*add_energies)(float* energies, const float* cells, std::int64_t count);
   // Adds to each lane of `gains` its (sum of x^4) + (sum of x)^4 / count.

@@ -6,26 +6,48 @@
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
-#if defined(__AVX__)
+template <class T>
+inline constexpr Index kLine = 64 / sizeof(T);  // In elements.
 
-TAILFUSE_INLINE void stream_line(float* out, const float* in) {
+template <class T>
+TAILFUSE_INLINE Index elements_to_line(const T* at) {
+  return static_cast<Index>(-reinterpret_cast<std::uintptr_t>(at) / sizeof(T) % kLine<T>);
+}
+
+template <class T>
+TAILFUSE_INLINE void stream_line(T* out, const T* in) {
   TAILFUSE_UNROLL
-  for (int lane = 0; lane < kCell; lane += kWidth) stream(out + lane, Vec::load(in + lane));
+  for (int lane = 0; lane < kCell; lane += kWidth)
+    stream(reinterpret_cast<float*>(out) + lane,
+           Vec::load(reinterpret_cast<const float*>(in) + lane));
+}
+
+template <class To>
+  requires(sizeof(To) == 2)
+TAILFUSE_INLINE void stream_line(To* out, const float* in) {
+  using Pair = typename Run<2 * kWidth>::Short;
+  TAILFUSE_UNROLL
+  for (Index lane = 0; lane < kLine<To>; lane += Index{2} * kWidth) {
+    const auto low = narrowed(load_raw<Floats>(in + lane), out);
+    const auto high = narrowed(load_raw<Floats>(in + lane + kWidth), out);
+    [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+      const Pair both = __builtin_shufflevector(low, high, kLane...);
+      stream(reinterpret_cast<float*>(out + lane), reinterpret_cast<Floats>(both));
+    }(std::make_integer_sequence<int, 2 * kWidth>{});
+  }
 }
 
 // Lines that a row fills only in part get ordinary stores.
-inline void move_or_stream_rows(const Plane& plane, const RowMove& task) {
-  constexpr Index kLeastLanes = 256;
-  const Index lanes = task.lanes;
-  if (!task.streams || task.per_slab != kCell || lanes < kLeastLanes) return move_rows(plane, task);
+template <class To>
+void stream_rows(const PlaneOf<To, float>& plane, Index lanes) {
   for (Index i = 0; i < plane.outer.count; ++i) {
     for (Index j = 0; j < plane.inner.count; ++j) {
-      float* const out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
+      To* const out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
       const float* const in = plane.in[0] + i * plane.outer.stride[1] + j * plane.inner.stride[1];
       Index k = 0;
-      for (const Index first = floats_to_line(out); k < first; ++k) out[k] = in[k];
-      for (; k + kCell <= lanes; k += kCell) stream_line(out + k, in + k);
-      for (; k < lanes; ++k) out[k] = in[k];
+      for (const Index first = elements_to_line(out); k < first; ++k) move_run<1>(out + k, in + k);
+      for (; k + kLine<To> <= lanes; k += kLine<To>) stream_line(out + k, in + k);
+      for (; k < lanes; ++k) move_run<1>(out + k, in + k);
     }
   }
 }
@@ -33,72 +55,93 @@ inline void move_or_stream_rows(const Plane& plane, const RowMove& task) {
 // Streams what storing a tile to a row-major tensor asks for: up to 16 long rows, transposed. Each
 // row has its own alignment, so they pass through a ring. Its lines leave while later ones are
 // made, which keeps memory busy. Lines that a row fills only in part get ordinary stores.
-inline void copy_streaming(const Plane& plane) {
-  constexpr Index kLeastColumns = 256;
+template <class To>
+void stream_transposed(const PlaneOf<To, float>& plane) {
+  constexpr Index kEach = kLine<To>;
   constexpr Index kStretch = 64;
   constexpr Index kRing = 4 * kStretch;
-  constexpr Index kPitch = kRing + kCell;  // The first cell comes again after the last.
+  constexpr Index kPitch = kRing + kEach;  // The first line comes again after the last.
   const Index rows = plane.outer.count;
   const Index columns = plane.inner.count;
   const Index pitch = plane.outer.stride[0];
-  const bool transposes =
-      plane.inner.stride[0] == 1 && plane.outer.stride[1] == 1 && plane.inner.stride[1] == kCell;
-  if (!transposes || rows > kCell || columns < kLeastColumns) return copy(plane);
-  float* const out = plane.out;
+  To* const out = plane.out;
   const float* const in = plane.in[0];
   for (Index row = 0; row < rows; ++row) {
     __builtin_prefetch(out + row * pitch, 1);
     __builtin_prefetch(out + row * pitch + columns - 1, 1);
   }
 
-  alignas(64) float ring[kCell * kPitch];
-  const Index whole = columns / kCell * kCell;
+  alignas(64) To ring[kCell * kPitch];
+  const Index whole = columns / kEach * kEach;
   Index staged = 0;
-  for (Index first = 0; first < whole - kCell; first += kStretch) {
+  for (Index first = 0; first < whole - kEach; first += kStretch) {
     // Well ahead, for a load that spans two recent stores has to wait for them.
-    for (; staged < whole && staged < first + 3 * kStretch; staged += kCell) {
-      float* to = ring + staged % kRing;
-      for (Index j = 0; j < kCell; j += kWidth) {
+    for (; staged < whole && staged < first + 3 * kStretch; staged += kEach) {
+      To* to = ring + staged % kRing;
+      for (Index j = 0; j < kEach; j += kWidth) {
         TAILFUSE_UNROLL
         for (Index i = 0; i < kCell; i += kSquareRows)
           transpose_square<kWidth, kSquareRows>(to + i * kPitch + j, kPitch,
                                                 in + (staged + j) * kCell + i, kCell);
       }
       for (Index row = 0; to == ring && row < rows; ++row)
-        __builtin_memcpy(ring + row * kPitch + kRing, ring + row * kPitch, kCell * sizeof(float));
+        __builtin_memcpy(ring + row * kPitch + kRing, ring + row * kPitch, kEach * sizeof(To));
     }
-    const Index count = whole - kCell - first < kStretch ? whole - kCell - first : kStretch;
+    const Index count = whole - kEach - first < kStretch ? whole - kEach - first : kStretch;
     for (Index row = 0; row < rows; ++row) {
-      float* to = out + row * pitch + first;
-      const Index intake = floats_to_line(to);
-      const float* from = ring + row * kPitch + first % kRing + intake;
-      for (Index i = 0; i < count; i += kCell) stream_line(to + intake + i, from + i);
+      To* to = out + row * pitch + first;
+      const Index intake = elements_to_line(to);
+      const To* from = ring + row * kPitch + first % kRing + intake;
+      for (Index i = 0; i < count; i += kEach) stream_line(to + intake + i, from + i);
     }
   }
 
-  // The first 16 columns and the last 32 cover all that is left.
-  for (const Index first : {Index{0}, columns - Index{2} * kCell}) {
-    const Index count = first == 0 ? kCell : 2 * kCell;
-    transpose({ring, kPitch, in + first * kCell, kCell, kCell, count});
+  // The columns of the first line and of the last two cover all that is left.
+  for (const Index first : {Index{0}, columns - 2 * kEach}) {
+    const Index count = first == 0 ? kEach : 2 * kEach;
+    transpose(Transposition<To, float>{ring, kPitch, in + first * kCell, kCell, kCell, count});
     for (Index row = 0; row < rows; ++row) {
-      float* to = out + row * pitch;
-      const float* from = ring + row * kPitch;
-      const Index intake = floats_to_line(to);
-      Index i = first == 0 ? 0 : intake + whole - kCell;
-      if (first > 0 && i + kCell <= columns) {
+      To* to = out + row * pitch;
+      const To* from = ring + row * kPitch;
+      const Index intake = elements_to_line(to);
+      Index i = first == 0 ? 0 : intake + whole - kEach;
+      if (first > 0 && i + kEach <= columns) {
         stream_line(to + i, from + (i - first));
-        i += kCell;
+        i += kEach;
       }
       for (const Index end = first == 0 ? intake : columns; i < end; ++i) to[i] = from[i - first];
     }
   }
 }
 
+#if defined(__AVX__)
+template <class From>
+inline constexpr bool kMayStream = std::is_same_v<From, float>;
 #else
-
-inline void move_or_stream_rows(const Plane& plane, const RowMove& task) { move_rows(plane, task); }
-inline void copy_streaming(const Plane& plane) { copy(plane); }
-
+template <class From>
+inline constexpr bool kMayStream = false;
 #endif
+
+inline constexpr Index kLeastStreamed = 256;  // Elements of a row.
+
+template <class To, class From>
+void move_or_stream_rows(const PlaneOf<To, From>& plane, const RowMove& task) {
+  if constexpr (kMayStream<From>) {
+    if (task.streams && task.per_slab == kCell && task.lanes >= kLeastStreamed)
+      return stream_rows(plane, task.lanes);
+  }
+  move_rows(plane, task);
+}
+
+template <class To, class From>
+void copy_streaming(const PlaneOf<To, From>& plane) {
+  if constexpr (kMayStream<From>) {
+    const bool transposes =
+        plane.inner.stride[0] == 1 && plane.outer.stride[1] == 1 && plane.inner.stride[1] == kCell;
+    if (transposes && plane.outer.count <= kCell && plane.inner.count >= kLeastStreamed)
+      return stream_transposed(plane);
+  }
+  copy(plane);
+}
 
 }  // namespace tailfuse::cpu::TAILFUSE_ISA

@@ -25,6 +25,8 @@ class Cast final : public Routine {
 
   void run() override {
     const Dtype from = job_.operand(0).dtype;
+    // A tile converts to 16 bits and from them, so this is a copy.
+    if (has_16_bits(from)) return convert<std::uint16_t, std::uint16_t, false>();
     with_storage(job_.node.dtype, [&]<class To>(To) {
       with_storage(from, [&]<class From>(From) {
         if constexpr (sizeof(To) == 1 || sizeof(From) == 1) {

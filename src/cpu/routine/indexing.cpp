@@ -29,7 +29,8 @@ class Indexer final : public Routine {
   }
 
   void run() override {
-    with_storage(job_.node.dtype, [&]<class T>(T) { puts_ ? put<T>() : read<T>(); });
+    const auto move = [&]<class T>(T) { puts_ ? put<T>() : read<T>(); };
+    has_16_bits(job_.node.dtype) ? move(std::uint16_t{}) : with_storage(job_.node.dtype, move);
   }
 
  private:

@@ -23,11 +23,11 @@ struct Job {
 
   template <class T = void>
   const T* data(int i) const {
-    return reinterpret_cast<const T*>(resources.tensors[node.operands[i]].data);
+    return static_cast<const T*>(resources.tensors[node.operands[i]].data.at);
   }
   template <class T = void>
   T* result() const {
-    return reinterpret_cast<T*>(resources.tensors[id].data);
+    return static_cast<T*>(resources.tensors[id].data.at);
   }
 
   // For a fault in the data.

@@ -130,6 +130,9 @@ std::optional<Banding> try_bands(Schedule& plan, int s, int threads, bool forced
   const Step* const result = fresh_result(plan, s);
   if (result == nullptr || plan.relay_of(s) != nullptr || !uses_up_its_input(plan, s))
     return std::nullopt;
+  if (has_16_bits(plan.graph[result->node].dtype) ||
+      has_16_bits(plan.graph[stage.intake.source].dtype))
+    return std::nullopt;
   const int input = plan.placements[stage.intake.source].buffer - plan.first_workspace;
   if (!forced && plan.workspaces[input].floats < kLeastFloats) return std::nullopt;
   const int axis = stage.domain[0] > 1 ? 0 : 2;

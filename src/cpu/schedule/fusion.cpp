@@ -31,6 +31,8 @@ Contraction describe_contraction(const Schedule& plan, const Node& node, int lan
           .is_linear = node.op == Op::linear || node.op == Op::matmul,
           .is_batched = node.op == Op::matmul,
           .is_planar = lane_axis != channel,
+          .precision = node.precision,
+          .weights = graph[node.operands[1]].dtype,
           .frozen = ir::has_weights(node) && plan.freezes(node)};
 }
 
@@ -54,9 +56,12 @@ class Fusion {
     }
     for (Step& step : stage_.steps) {
       if (!computes(step)) continue;
+      const std::span<const Id> users = progress_.agenda.users(step.node);
+      const auto is_elsewhere = [&](Id user) { return find(user) < 0; };
       step.stored = step.open || plan_.placements[step.node].buffer >= 0 ||
-                    std::ranges::any_of(progress_.agenda.users(step.node),
-                                        [&](Id user) { return find(user) < 0; });
+                    std::ranges::any_of(users, is_elsewhere);
+      step.only_stores =
+          ir::rounds_to_16_bits(graph_[step.node].op) && std::ranges::all_of(users, is_elsewhere);
     }
     return std::move(stage_);
   }

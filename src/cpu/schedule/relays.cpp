@@ -109,7 +109,8 @@ class RelayFinder {
   bool lies_in_rows(Id id, Id like) const {
     const plan::Placement& place = plan_.placements[id];
     const Node& node = graph_[id];
-    if (node.kind() == Kind::view || node.rank() <= kRowAxis || !place.channel_offsets.empty() ||
+    if (node.kind() == Kind::view || node.dtype != Dtype::float32 || node.rank() <= kRowAxis ||
+        !place.channel_offsets.empty() ||
         (place.buffer >= 0 && place.buffer < plan_.first_workspace))
       return false;
     Index reach = place.offset;

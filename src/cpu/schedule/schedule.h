@@ -48,7 +48,8 @@ struct Schedule : plan::Plan {
   // Whether the value lies in memory as whole cells, with this axis in their lanes.
   bool lies_in_cells(Id id, int axis) const {
     const plan::Placement& place = placements[id];
-    return place.strides[axis] == 1 && place.channel_offsets.empty() &&
+    return graph[id].dtype == Dtype::float32 && place.strides[axis] == 1 &&
+           place.channel_offsets.empty() &&
            (graph[id].shape[axis] + (axis == 1 ? place.spare_channels : 0)) % kCell == 0;
   }
 

@@ -39,12 +39,14 @@ struct Step {
   // reduction that of its operand.
   Axes domain{};
   Axes share{};
-  Axes lead{};             // By how much the first tile falls short of its share.
-  Axes scale{};            // How far the windows before this step have shrunk each axis.
-  int slot = -1;           // Which of a thread's scratch buffers holds the result.
-  int overwrites = -1;     // The operand step whose place the result takes, if any.
-  bool kept = false;       // Nothing overwrites the result, so the next tile may reuse it.
-  bool absorbed = false;   // The contraction does its work.
+  Axes lead{};            // By how much the first tile falls short of its share.
+  Axes scale{};           // How far the windows before this step have shrunk each axis.
+  int slot = -1;          // Which of a thread's scratch buffers holds the result.
+  int overwrites = -1;    // The operand step whose place the result takes, if any.
+  bool kept = false;      // Nothing overwrites the result, so the next tile may reuse it.
+  bool absorbed = false;  // The contraction does its work.
+  bool only_stores =
+      false;               // It would round what its store rounds anyway, so it does nothing else.
   bool in_memory = false;  // It is stored by being computed: the tile lies in its buffer.
   Borrowing borrowing = Borrowing::never;
 };
@@ -71,7 +73,9 @@ struct Contraction {
   bool is_linear = false;
   bool is_batched = false;  // It is linear, with a second operand for each matrix of the first.
   bool is_planar = false;   // The lanes hold positions along the last axis, and not channels.
-  bool frozen = false;      // Its weights are packed once for all calls.
+  Dtype precision = Dtype::float32;  // As in Node.
+  Dtype weights = Dtype::float32;    // As they lie in memory.
+  bool frozen = false;               // Its weights are packed once for all calls.
   // The strides of the input and of the result, where it uses them as they lie in memory.
   Axes in_place{};
   Axes through{};

@@ -14,15 +14,15 @@ static Index count_passes(const Stage& stage) {
   return std::ranges::count_if(stage.steps, [&](const Step& step) {
     const bool reduces =
         step.action == Action::reduce && stage.steps[step.operands[0]].domain == stage.domain;
-    return reduces || (step.action == Action::map && step.domain == stage.domain);
+    return reduces ||
+           (step.action == Action::map && step.domain == stage.domain && !step.only_stores);
   });
 }
 
 // The first of the maps in a row with which a stage without a contraction ends. Returns the number
 // of steps if there is none.
-static int first_in_strips(const StageCall& call) {
+static int first_in_strips(const StageCall& call, int last) {
   const std::vector<Step>& steps = call.stage.steps;
-  const int last = length(steps) - 1;
   if (call.stage.contraction || !call.meters.empty() || !call.stage.has_whole_rows)
     return length(steps);
   int first = last;
@@ -33,7 +33,7 @@ static int first_in_strips(const StageCall& call) {
       break;
     first = before;
   }
-  return steps[last].action == Action::map ? first : length(steps);
+  return steps[last].action == Action::map && !steps[last].only_stores ? first : length(steps);
 }
 
 Interpreter::Interpreter(const StageCall& call, float* const* trays)
@@ -46,7 +46,8 @@ Interpreter::Interpreter(const StageCall& call, float* const* trays)
       reader_(layout_, call.intake),
       lookahead_(count_passes(call.stage)),
       strips_(layout_, lookahead_),
-      first_in_strips_(first_in_strips(call)) {}
+      last_in_strips_(length(states_) - (call.stage.steps.back().only_stores ? 2 : 1)),
+      first_in_strips_(first_in_strips(call, last_in_strips_)) {}
 
 void Interpreter::start_call() {
   number_ = call_.number;
@@ -113,8 +114,8 @@ void Interpreter::run_tile() {
     }
     const Step& step = call_.stage.steps[s];
     if (empty || (step.kept && box == states_[s].tile.box)) continue;
-    const bool may_be_in_strips = s >= first_in_strips_ && !step.kept;
-    if (may_be_in_strips && s + 1 < length(states_)) continue;
+    const bool may_be_in_strips = s >= first_in_strips_ && s <= last_in_strips_ && !step.kept;
+    if (may_be_in_strips && s < last_in_strips_) continue;
     if (may_be_in_strips && (s > first_in_strips_ || is_ragged(box))) {
       run_strips(box);
     } else {
@@ -131,7 +132,7 @@ void Interpreter::run_tile() {
 void Interpreter::run_strips(const Box& box) {
   const std::vector<Step>& steps = call_.stage.steps;
   strips_.start(box);
-  for (int s = first_in_strips_, before = -1; s < length(steps); ++s) {
+  for (int s = first_in_strips_, before = -1; s <= last_in_strips_; ++s) {
     if (steps[s].kept) continue;
     place(s, box);
     std::array<const Tile*, 3> operands{};
@@ -142,8 +143,8 @@ void Interpreter::run_strips(const Box& box) {
     strips_.add(call_.graph[steps[s].node].op, std::span(operands).first(steps[s].operands.size()));
     before = s;
   }
-  StepState& last = states_.back();
-  const Tensor& result = call_.tensors.back();
+  StepState& last = states_[last_in_strips_];
+  const Tensor& result = call_.tensors[last_in_strips_];
   const bool lands_ragged = is_ragged(box) && strips_.starts_anywhere();
   if (lands_ragged) {
     last.tile = layout_.in_memory(box, result);
@@ -152,12 +153,12 @@ void Interpreter::run_strips(const Box& box) {
   strips_.run(last.tile, lands_ragged, last.is_borrowed && result.is_huge);
 }
 
-// Whether the last step stores long rows that end within a cell.
+// Whether the last step in strips stores long rows that end within a cell.
 bool Interpreter::is_ragged(const Box& box) const {
-  const Tensor& result = call_.tensors.back();
-  return call_.stage.steps.back().stored && box[layout_.lane_axis()].size() >= kLongRow &&
+  const Tensor& result = call_.tensors[last_in_strips_];
+  return call_.stage.steps[last_in_strips_].stored && box[layout_.lane_axis()].size() >= kLongRow &&
          layout_.has_adjacent_lanes(result) && !layout_.lies_in_cells(box, result) &&
-         box == owned_box(length(states_) - 1);
+         box == owned_box(last_in_strips_);
 }
 
 Box Interpreter::owned_box(int s) const {
@@ -173,7 +174,9 @@ bool Interpreter::has_rows_after(int s, const Box& box) const {
   const Node& node = call_.graph[call_.stage.steps[s].node];
   const Shape& strides = *call_.tensors[s].strides;
   const int lane = layout_.lane_axis();
-  if (node.op != Op::input || strides[lane] != 1 || box[lane].size() < kLongRow / 2) return false;
+  if (node.op != Op::input || !layout_.has_adjacent_lanes(call_.tensors[s]) ||
+      box[lane].size() < kLongRow / 2)
+    return false;
   bool ends_early = false;
   for (int axis = layout_.rank() - 1; axis >= 0; --axis) {
     const Index inner = axis + 1 < layout_.rank() ? strides[axis + 1] * node.shape[axis + 1] : 1;
@@ -206,8 +209,8 @@ void Interpreter::place(int s, const Box& box) {
     for (int axis = 0; axis < layout_.rank(); ++axis) {
       if (step.domain[axis] == 1) state.tile.stride[axis] = 0;
     }
-  } else if (step.overwrites >= 0 && !states_[step.overwrites].is_borrowed) {
-    const Tile& old = states_[step.overwrites].tile;
+  } else if (step.only_stores || (step.overwrites >= 0 && !states_[step.overwrites].is_borrowed)) {
+    const Tile& old = states_[step.only_stores ? step.operands[0] : step.overwrites].tile;
     state.tile = {layout_.locate(old, box), box, old.stride};
   } else if (s == 0 && result_ != nullptr) {
     state.tile = layout_.in_memory(box, *result_);
@@ -221,7 +224,7 @@ void Interpreter::compute(int s, const Box& box) {
   const Node& node = call_.graph[step.node];
   StepState& state = states_[s];
   place(s, box);
-  if (step.absorbed) return;
+  if (step.absorbed || step.only_stores) return;
   switch (step.action) {
     case Action::constant:
       std::fill_n(state.tile.data, kCell, static_cast<float>(node.value));

@@ -77,6 +77,7 @@ class Interpreter {
   Reader reader_;
   Lookahead lookahead_;
   Strips strips_;
+  int last_in_strips_;
   int first_in_strips_;
   const Tensor* result_ = nullptr;  // Where the contraction writes, if not to scratch.
   std::unique_ptr<Contractor> contractor_;

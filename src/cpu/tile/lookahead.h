@@ -11,7 +11,7 @@ namespace tailfuse::cpu {
 
 class Lookahead {
  public:
-  explicit Lookahead(Index passes) : per_cell_(ceil_div(kCell, std::max<Index>(passes, 1))) {}
+  explicit Lookahead(Index passes) : passes_(std::max<Index>(passes, 1)) {}
 
   void stop() { at_ = nullptr; }
   // Unless it has started already.
@@ -25,8 +25,9 @@ class Lookahead {
       span += (box[axis].size() - 1) * (*tensor.strides)[axis];
       floats *= box[axis].size();
     }
-    if (span == floats && span * Index{sizeof(float)} <= cpu_info().l2_bytes / 2)
-      at_ = tensor.data + first + span;
+    if (span != floats || span * Index{sizeof(float)} > cpu_info().l2_bytes / 2) return;
+    at_ = (tensor.data + first + span).floats();
+    per_cell_ = ceil_div(tensor.data.in_floats(kCell), passes_);
   }
 
   // Hands a share to a kernel that reads so many cells at each place of the plane.
@@ -39,7 +40,8 @@ class Lookahead {
 
  private:
   const float* at_ = nullptr;
-  Index per_cell_;
+  Index passes_;
+  Index per_cell_ = 0;
 };
 
 }  // namespace tailfuse::cpu

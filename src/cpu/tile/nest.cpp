@@ -4,6 +4,12 @@
 
 namespace tailfuse::cpu {
 
+template <class Visit>
+static void with_types(Address out, Address in, Visit visit) {
+  if (out.holds_floats()) return in.with_type([&](auto* from) { visit(out.floats(), from); });
+  out.with_type([&](auto* to) { visit(to, in.floats()); });
+}
+
 Nest Nest::in_order_of(int side) const {
   Nest sorted = *this;
   const auto stride = [&](int level) { return std::abs(sorted.loops_[level].stride[side]); };
@@ -16,7 +22,14 @@ Nest Nest::in_order_of(int side) const {
   return merged;
 }
 
-void Nest::copy(void (*kernel)(const Plane&), float* out, const float* in) const {
+void Nest::move_rows(const Kernels& kernels, Address out, Address in, const RowMove& task) const {
+  with_types(out, in, [&]<class To, class From>(To* to, From* from) {
+    run<From>(to, {from},
+              [&](const auto& plane) { kernels.moves<To, From>().move_rows(plane, task); });
+  });
+}
+
+void Nest::copy(const Kernels& kernels, Address out, Address in, bool streams) const {
   // The side that spans more is the tensor in memory: walk it in its own order.
   std::array<Index, 2> span{};
   for (int level = 0; level < depth_; ++level) {
@@ -32,7 +45,10 @@ void Nest::copy(void (*kernel)(const Plane&), float* out, const float* in) const
                                          [&](const Loop& loop) { return loop.stride[side] == 1; });
     if (contiguous != end) std::rotate(contiguous, contiguous + 1, end);
   }
-  merged.run(out, {in}, kernel);
+  with_types(out, in, [&]<class To, class From>(To* to, From* from) {
+    const Moves<To, From>& moves = kernels.moves<To, From>();
+    merged.run<From>(to, {from}, streams ? moves.copy_streaming : moves.copy);
+  });
 }
 
 }  // namespace tailfuse::cpu

@@ -1,8 +1,8 @@
 // Loop nests of any depth, cut into the planes that kernels run.
 #pragma once
 
-#include "base/sizes.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/tile/address.h"
 
 namespace tailfuse::cpu {
 
@@ -26,10 +26,10 @@ class Nest {
   }
 
   // Calls kernel(plane) with the two innermost loops, for each turn of the others.
-  template <class Kernel>
-  void run(float* out, std::array<const float*, 3> in, Kernel kernel) const {
-    const Plane plane{out, in, depth_ > 1 ? loops_[depth_ - 2] : kOnce,
-                      depth_ > 0 ? loops_[depth_ - 1] : kOnce};
+  template <class In = float, class Out, class Kernel>
+  void run(Out* out, std::array<const std::type_identity_t<In>*, 3> in, Kernel kernel) const {
+    const PlaneOf<Out, In> plane{out, in, depth_ > 1 ? loops_[depth_ - 2] : kOnce,
+                                 depth_ > 0 ? loops_[depth_ - 1] : kOnce};
     if (depth_ <= 2) return kernel(plane);
     descend(0, plane, kernel);
   }
@@ -37,8 +37,10 @@ class Nest {
   // The same loops, sorted so that one side's memory is walked from low addresses to high.
   Nest in_order_of(int side) const;
 
-  // Copies floats, with the loops in whichever order is fastest.
-  void copy(void (*kernel)(const Plane&), float* out, const float* in) const;
+  // Copies elements, with the loops in whichever order is fastest. One side at least has floats.
+  void copy(const Kernels& kernels, Address out, Address in, bool streams = false) const;
+  // As Moves::move_rows, with the loops in their own order.
+  void move_rows(const Kernels& kernels, Address out, Address in, const RowMove& task) const;
 
  private:
   static constexpr Loop kOnce{};
@@ -50,11 +52,11 @@ class Nest {
     return true;
   }
 
-  template <class Kernel>
-  void descend(int level, const Plane& plane, Kernel& kernel) const {
+  template <class Out, class In, class Kernel>
+  void descend(int level, const PlaneOf<Out, In>& plane, Kernel& kernel) const {
     if (level + 2 >= depth_) return kernel(plane);
     const Loop& loop = loops_[level];
-    Plane turn = plane;
+    PlaneOf<Out, In> turn = plane;
     for (Index i = 0; i < loop.count; ++i) {
       turn.out = plane.out + i * loop.stride[0];
       for (int operand = 0; operand < length(plane.in); ++operand) {
@@ -69,5 +71,11 @@ class Nest {
   };
   int depth_ = 0;
 };
+
+inline void copy_row(const Kernels& kernels, float* out, Address in, Index count) {
+  in.with_type([&]<class From>(From* from) {
+    kernels.moves<float, From>().copy({.out = out, .in = {from}, .inner = {count, {1, 1}}});
+  });
+}
 
 }  // namespace tailfuse::cpu

@@ -79,9 +79,9 @@ void Partials::merge(Tensor out, Centre centre, int threads) const {
     const Index end = std::min(count, (task + 1) * per_task);
     for (Index at = task * per_task; at < end; advance_within(index, node_.shape)) {
       const Index run = std::min(node_.shape[inner] - index[inner], end - at);
-      float* const to = out.data + offset_of(index, *out.strides);
+      float* const to = out.data.floats() + offset_of(index, *out.strides);
       const Tensor middle = centre.partials != nullptr ? centre.merged : out;
-      const float* const overall = middle.data + offset_of(index, *middle.strides);
+      const Address overall = middle.data + offset_of(index, *middle.strides);
       for (Index i = 0; i < run; ++i) {
         to[i * (*out.strides)[inner]] = static_cast<float>(
             merge_one(at + i, centre.partials,

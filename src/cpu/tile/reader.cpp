@@ -20,11 +20,12 @@ IntakeOperands::Operand room_for(const Node& node, Id id) {
 void spread(Tensor tensor, IntakeOperands::Operand& operand) {
   const Index channels = operand.channels;
   const Index stride = (*tensor.strides)[1];
-  const float* from = tensor.data;
+  Address from = tensor.data;
   for (auto to = operand.values.begin(); to != operand.values.end();
        to += channels + kCell, from += tensor.strides->front()) {
-    if (stride == 1) std::copy_n(from, channels, to);
-    for (Index c = 0; stride != 1 && c < channels; ++c) to[c] = from[c * stride];
+    const bool is_plain = stride == 1 && from.holds_floats();
+    if (is_plain) std::copy_n(from.floats(), channels, to);
+    for (Index c = 0; !is_plain && c < channels; ++c) to[c] = from[c * stride];
     std::fill_n(to + channels, kCell, to[channels - 1]);
   }
 }
@@ -63,8 +64,8 @@ void IntakeOperands::bind(std::span<const Tensor> tensors) {
   }
 }
 
-const float* Reader::locate(const Box& box) const {
-  const float* at = layout_.start_of(intake_.source);
+Address Reader::locate(const Box& box) const {
+  Address at = layout_.start_of(intake_.source);
   for (int axis = 0; axis < layout_.rank(); ++axis)
     at += box[axis].begin * (*intake_.source.strides)[axis];
   return at;
@@ -101,7 +102,7 @@ void Reader::read_cells(const Box& box, float* to, const Strides& strides) {
     spare.push({box[axis].size(), {strides[axis], strides[axis]}});
   }
   spare.push({kCell - lanes, {1, 0}});
-  spare.copy(layout_.kernels().copy, to + lanes, to);
+  spare.copy(layout_.kernels(), to + lanes, to);
 }
 
 // Under an upsampling by a whole factor, every so many indices make one run.
@@ -151,7 +152,7 @@ void Reader::read_piece(const Piece& piece, Index sample, Range lanes, float* to
   const bool fills = std::ranges::count(piece, kFill, &Run::source) > 0;
   if (fills || intake_.maps.empty()) return copy_piece(piece, lanes, to, strides);
   const Range whole = {lanes.begin, lanes.end - lanes.size() % kCell};
-  const bool in_place = (*intake_.source.strides)[layout_.lane_axis()] == 1;
+  const bool in_place = layout_.has_adjacent_lanes(intake_.source);
   const auto read_cells = [&](Range some) {
     float* const cells = to + (some.begin - lanes.begin);
     if (!in_place) copy_piece(piece, some, cells, strides);
@@ -175,7 +176,7 @@ void Reader::read_piece(const Piece& piece, Index sample, Range lanes, float* to
     nest.push({piece[axis].count, {strides[axis], dense[axis]}});
   }
   nest.push({lanes.size(), {1, 1}});
-  nest.copy(layout_.kernels().copy, to, cells);
+  nest.copy(layout_.kernels(), to, cells);
 }
 
 void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Strides& strides) const {
@@ -183,9 +184,9 @@ void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Stride
   const auto in_source = [&](int axis) { return fills ? 0 : (*intake_.source.strides)[axis]; };
   const Run& across = piece[layout_.lane_axis()];
   const Index per_lane = in_source(layout_.lane_axis());
-  const float* from =
-      fills ? &intake_.fill
-            : layout_.start_of(intake_.source) + (across.source + lanes.begin) * per_lane;
+  Address from = fills
+                     ? Address(&intake_.fill)
+                     : layout_.start_of(intake_.source) + (across.source + lanes.begin) * per_lane;
   Nest nest;
   for (int level = 1; level < layout_.rank(); ++level) {
     const int axis = layout_.axis_at(level);
@@ -194,13 +195,13 @@ void Reader::copy_piece(const Piece& piece, Range lanes, float* to, const Stride
     from += run.source * in_source(axis);
   }
   nest.push({lanes.size(), {across.step, across.source_step * per_lane}});
-  nest.copy(layout_.kernels().copy, to, from);
+  nest.copy(layout_.kernels(), to, from);
 }
 
 // Only convolutions have maps in their intakes, so the lanes hold channels and axis 0 the samples.
 void Reader::apply_maps(const Piece& piece, Index sample, Range lanes, float* to,
                         const Strides& strides, bool from_source) const {
-  const float* flowing = from_source ? layout_.start_of(intake_.source) + lanes.begin : to;
+  const float* flowing = from_source ? layout_.start_of(intake_.source).floats() + lanes.begin : to;
   Strides flowing_strides = strides;
   for (int axis = 0; from_source && axis < layout_.rank(); ++axis) {
     if (axis == 1) continue;

@@ -46,7 +46,7 @@ class Reader {
   void read_cells(const Box& box, float* to, const Strides& strides);
 
   // Where a box starts in the source. That is its first value, if there is no intake.
-  const float* locate(const Box& box) const;
+  Address locate(const Box& box) const;
 
  private:
   // Evenly spaced indices of a box that read evenly spaced ones of the source, or the fill.

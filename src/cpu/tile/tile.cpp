@@ -23,7 +23,7 @@ Tile TileLayout::make(const Box& box, const Axes& shape, Scratch& scratch) const
 }
 
 Tile TileLayout::in_memory(const Box& box, Tensor tensor) const {
-  Tile tile{start_of(tensor), box};
+  Tile tile{start_of(tensor).floats(), box};
   for (int axis = 0; axis < rank_; ++axis) {
     tile.data += box[axis].begin * (*tensor.strides)[axis];
     tile.stride[axis] = axis == lane_axis_ ? kCell : (*tensor.strides)[axis];
@@ -65,7 +65,7 @@ void TileLayout::scatter(const Tile& tile, Box box, Tensor to) const {
   if (lane_axis_ != 1) {
     for (Index c = channels.begin; c < channels.end; ++c) {
       box[1] = {c, c + 1};
-      transfer(tile, box, {to.data + offsets[c] - c * strides[1], to.strides}, true);
+      transfer(tile, box, {to.data + (offsets[c] - c * strides[1]), to.strides}, true);
     }
     return;
   }
@@ -75,19 +75,21 @@ void TileLayout::scatter(const Tile& tile, Box box, Tensor to) const {
     positions.push({box[axis].size(), {strides[axis], tile.stride[axis]}});
     to.data += box[axis].begin * strides[axis];
   }
-  positions.run(to.data, {locate(tile, box)}, [&](const Plane& plane) {
+  const auto scatter_plane = [&]<class To>(const PlaneOf<To, float>& plane) {
     for (Index i = 0; i < plane.outer.count; ++i) {
       for (Index j = 0; j < plane.inner.count; ++j) {
-        float* out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
+        To* out = plane.out + i * plane.outer.stride[0] + j * plane.inner.stride[0];
         const float* cell = plane.in[0] + i * plane.outer.stride[1] + j * plane.inner.stride[1];
         for (Index first = channels.begin; first < channels.end;
              first += kCell, cell += tile.stride[1]) {
           const Index lanes = std::min<Index>(kCell, channels.end - first);
-          for (Index lane = 0; lane < lanes; ++lane) out[offsets[first + lane]] = cell[lane];
+          for (Index lane = 0; lane < lanes; ++lane)
+            out[offsets[first + lane]] = static_cast<To>(cell[lane]);
         }
       }
     }
-  });
+  };
+  to.data.with_type([&](auto* out) { positions.run(out, {locate(tile, box)}, scatter_plane); });
 }
 
 void TileLayout::copy(const Tile& to, const Tile& from, const Box& box) const {
@@ -112,8 +114,8 @@ void TileLayout::clear_spare_lanes(const Tile& tile, Index first) const {
 
 void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool storing) const {
   const Shape& strides = *tensor.strides;
-  float* const cells = locate(tile, box);
-  float* memory = start_of(tensor);
+  const Address cells = locate(tile, box);
+  Address memory = start_of(tensor);
   for (int axis = 0; axis < rank_; ++axis) memory += box[axis].begin * strides[axis];
 
   const auto loop = [&](Index count, Index in_tile, Index in_memory) {
@@ -133,8 +135,7 @@ void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool 
                        .storing = storing,
                        .streams = storing && tensor.is_huge};
     return rows.in_order_of(storing ? 0 : 1)
-        .run(storing ? memory : cells, {storing ? cells : memory},
-             [&](const Plane& plane) { kernels_->move_rows(plane, task); });
+        .move_rows(*kernels_, storing ? memory : cells, storing ? cells : memory, task);
   }
 
   const auto move = [&](Index first_slab, Index slabs, Index lanes, Index lane_stride) {
@@ -142,10 +143,10 @@ void TileLayout::transfer(const Tile& tile, const Box& box, Tensor tensor, bool 
     nest.push(loop(slabs, tile.stride[lane_axis_], kCell * lane_stride));
     push_positions(nest);
     nest.push(loop(lanes, 1, lane_stride));
-    float* const in_tile = cells + first_slab * tile.stride[lane_axis_];
-    float* const in_memory = memory + first_slab * kCell * lane_stride;
-    nest.copy(storing && tensor.is_huge ? kernels_->copy_streaming : kernels_->copy,
-              storing ? in_memory : in_tile, storing ? in_tile : in_memory);
+    const Address in_tile = cells + first_slab * tile.stride[lane_axis_];
+    const Address in_memory = memory + first_slab * kCell * lane_stride;
+    nest.copy(*kernels_, storing ? in_memory : in_tile, storing ? in_tile : in_memory,
+              storing && tensor.is_huge);
   };
 
   if (!storing && tile.stride[lane_axis_] == 0) return move(0, 1, kCell, 0);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cpu/schedule/stage.h"
+#include "cpu/tile/address.h"
 #include "cpu/tile/scratch.h"
 
 namespace tailfuse::cpu {
@@ -11,7 +12,7 @@ namespace tailfuse::cpu {
 using Strides = std::array<Index, kMaxRank>;
 
 struct Tensor {
-  float* data = nullptr;  // Only routines meet other types, and cast it.
+  Address data{};  // Only routines meet integers and bools, and cast it.
   const Shape* strides = nullptr;
   bool is_huge = false;  // What is written to it leaves the caches before anything reads it.
   // These two are as in plan::Placement.
@@ -64,14 +65,15 @@ class TileLayout {
     return axis == lane_axis_ ? ceil_div(box[axis].size(), kCell) : box[axis].size();
   }
 
-  float* start_of(const Tensor& tensor) const {
-    return tensor.tray < 0 ? tensor.data : trays_[tensor.tray] + tensor.in_tray;
+  Address start_of(const Tensor& tensor) const {
+    return tensor.tray < 0 ? tensor.data : Address(trays_[tensor.tray] + tensor.in_tray);
   }
 
   // Room for `box` of a value of shape `shape`. With an empty shape, no axis broadcasts.
   Tile make(const Box& box, const Axes& shape, Scratch& scratch) const;
   bool has_adjacent_lanes(Tensor tensor) const {
-    return (*tensor.strides)[lane_axis_] == 1 && tensor.channel_offsets == nullptr;
+    return tensor.data.holds_floats() && (*tensor.strides)[lane_axis_] == 1 &&
+           tensor.channel_offsets == nullptr;
   }
   // Whether this box of the tensor lies in memory as cells, and if so, that tile.
   bool lies_in_cells(const Box& box, Tensor tensor) const {

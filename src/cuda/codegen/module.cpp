@@ -154,7 +154,8 @@ std::string whole_literal(Index value) {
 }
 
 const char* element_type(Dtype dtype) {
-  constexpr std::array kNames = {"float", "Long", "int", "unsigned char", "bool"};
+  constexpr std::array kNames = {"float", "Long",     "int",    "unsigned char",
+                                 "bool",  "Bfloat16", "Float16"};
   static_assert(kNames.size() == kDtypes.size());
   return kNames.at(static_cast<int>(dtype));
 }

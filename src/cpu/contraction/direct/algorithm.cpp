@@ -154,7 +154,7 @@ class Dots final : public Broadcasting {
     Nest nest;
     nest.push({layer.group_channels, {terms, 1}});
     nest.push({terms, {1, kCell}});
-    nest.copy(packer.kernels().copy, packed.get(), panel.get());
+    nest.copy(packer.kernels(), packed.get(), panel.get());
     return {.data = std::move(packed)};
   }
 

@@ -26,7 +26,7 @@ class BatchedContractor final : public Contractor {
   void restart() override {}
 
  private:
-  void fill_matrices(const Tile& tile, Box box, int axis, const float* second) {
+  void fill_matrices(const Tile& tile, Box box, int axis, Address second) {
     if (axis == lane_ - 1) return multiply(tile, box, second);
     const Index stride = (*operands_.packer.weights().strides)[axis];
     for (Index i = tile.box[axis].begin; i < tile.box[axis].end; ++i) {
@@ -35,7 +35,7 @@ class BatchedContractor final : public Contractor {
     }
   }
 
-  void multiply(const Tile& tile, Box box, const float* second) {
+  void multiply(const Tile& tile, Box box, Address second) {
     const Kernels& kernels = layout_.kernels();
     const Shape& strides = *operands_.packer.weights().strides;
     const Index step = contraction_.depth_step;

@@ -33,7 +33,7 @@ void DirectContractor::fill(const Tile& tile) {
       Nest lanes;
       lanes.push({per_slab / kCell, {kCell, kCell}});
       lanes.push({end - begin, {1, 1}});
-      lanes.copy(layout_.kernels().copy, out + begin % kCell, spare + begin % kCell);
+      lanes.copy(layout_.kernels(), out + begin % kCell, spare + begin % kCell);
     }
     begin = end;
   }
@@ -126,7 +126,7 @@ void DirectContractor::multiply_group(Index group, Range channels, float* out, I
 const float* DirectContractor::pack_input(Range channels) {
   Box box = phases_.input_box();
   box[layout_.lane_axis()] = channels;
-  if (!contraction_.in_place.empty()) return reader_.locate(box);
+  if (!contraction_.in_place.empty()) return reader_.locate(box).floats();
   const auto [strides, floats] =
       layout_.packed_positions(box, contraction_.depth_step * phases_.per_channel());
   // A tile that no tap reaches still forms row addresses, so it too needs a buffer.

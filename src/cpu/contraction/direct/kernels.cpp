@@ -5,4 +5,4 @@
 #include "cpu/contraction/direct/multiply_unpacked.h"
 
 TAILFUSE_TABLE(direct::OwnKernels, slide_channels, slide_positions, multiply_planes<>,
-               multiply_halves<>, multiply_by_terms, multiply_by_channels)
+               multiply_halves<>, kUnpacked<float>, kUnpacked<Bfloat16>, kUnpacked<Float16>)

@@ -68,11 +68,17 @@ struct UnpackedProduct {
   const Row* rows = nullptr;
   std::int64_t row_count = 0;
   std::int64_t depth = 0;
-  const float* weights = nullptr;
+  const void* weights = nullptr;
   std::int64_t pitch = 0;  // Of their rows in memory.
   std::int64_t channels = 0;
   float* out = nullptr;  // It is added to.
   std::int64_t out_per_slab = 0;
+};
+
+// For weights of one type.
+struct UnpackedKernels {
+  void (*by_terms)(const UnpackedProduct&);     // They are [term][channel].
+  void (*by_channels)(const UnpackedProduct&);  // They are [channel][term], in whole cells.
 };
 
 struct OwnKernels {
@@ -82,9 +88,9 @@ struct OwnKernels {
   // Only where a vector is a cell: a Product whose channels take one, two, three or five half
   // cells, or are two groups of eight, whose inputs follow each other.
   void (*multiply_halves)(const Product&, bool is_grouped);
-  void (*multiply_by_terms)(const UnpackedProduct&);  // The weights are [term][channel].
-  void (*multiply_by_channels)(
-      const UnpackedProduct&);  // They are [channel][term], in whole cells.
+  UnpackedKernels unpacked;
+  UnpackedKernels unpacked_bfloat16;
+  UnpackedKernels unpacked_float16;
 };
 
 }  // namespace tailfuse::cpu::direct

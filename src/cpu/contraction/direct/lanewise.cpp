@@ -41,7 +41,7 @@ const float* LanewiseContractor::spread_input(Range channels) {
   const Range groups = {channels.begin / each, ceil_div(channels.end, each)};
   Box box = phases_.input_box();
   box[1] = {groups.begin * depth, groups.end * depth};
-  if (!contraction_.in_place.empty()) return reader_.locate(box);
+  if (!contraction_.in_place.empty()) return reader_.locate(box).floats();
 
   const auto [strides, floats] = layout_.packed_positions(box, depth * pitch_);
   float* packed = input_.reserve(floats);

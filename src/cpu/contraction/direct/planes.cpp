@@ -68,7 +68,7 @@ const float* Planes::pack(Range channels) {
 
   Nest rows;
   float* to = packed;
-  const float* from = layout_.start_of(source_) + channels.begin * from_strides[1];
+  Address from = layout_.start_of(source_) + channels.begin * from_strides[1];
   for (int axis = 0; axis < last_; ++axis) {
     if (real_[axis].empty()) return packed;
     rows.push(
@@ -79,7 +79,7 @@ const float* Planes::pack(Range channels) {
   for (Index first = along.begin; first < std::min(along.begin + step, along.end); ++first) {
     Nest nest = rows;
     nest.push({ceil_div(along.end - first, step), {1, step * from_strides[last_]}});
-    nest.copy(layout_.kernels().copy, to + first % step * strides_[last_] + first / step,
+    nest.copy(layout_.kernels(), to + first % step * strides_[last_] + first / step,
               from + (padded_[last_].begin + first) * from_strides[last_]);
   }
   return packed;

@@ -60,7 +60,7 @@ class SlidingContractor final : public Contractor {
   const float* find_input() {
     if (!contraction_.in_place.empty()) {
       std::ranges::copy(contraction_.in_place, strides_.begin());
-      return reader_.locate(input_box_);
+      return reader_.locate(input_box_).floats();
     }
     const Index lanes = round_up(stage_.tile[1], kCell);
     const auto [strides, floats] = layout_.packed_positions(input_box_, staggered(lanes));

@@ -28,12 +28,16 @@ class UnpackedContractor final : public DirectContractor {
     const Tensor weights = operands_.packer.weights();
     const Index per_channel = (*weights.strides)[0];
     const OwnKernels& own = own_kernels<OwnKernels>(layout_.kernels());
-    (per_channel == 1 ? own.multiply_by_terms : own.multiply_by_channels)(
+    const Address first_weight = weights.data + channels.begin * per_channel;
+    const UnpackedKernels& typed = first_weight.dtype == Dtype::float32    ? own.unpacked
+                                   : first_weight.dtype == Dtype::bfloat16 ? own.unpacked_bfloat16
+                                                                           : own.unpacked_float16;
+    (per_channel == 1 ? typed.by_terms : typed.by_channels)(
         {.input = pack_input({0, contraction_.depth}),
          .rows = rows.data(),
          .row_count = length(rows),
          .depth = contraction_.depth,
-         .weights = weights.data + channels.begin * per_channel,
+         .weights = first_weight.at,
          .pitch = per_channel == 1 ? (*weights.strides)[1] : per_channel,
          .channels = channels.size(),
          .out = tile.data,
@@ -79,8 +83,9 @@ class Unpacked final : public Method {
 std::shared_ptr<const Method> unpacked_method(const Schedule& plan, const Stage& stage) {
   constexpr Index kLeastWeights = 1 << 15;  // Fewer may well be in the cache.
   const Contraction& layer = stage.layer();
-  if (!layer.is_linear || layer.frozen || layer.group_channels < kCell ||
-      layer.depth * layer.group_channels < kLeastWeights)
+  // Packing would double the bytes of weights that have 16 bits.
+  if (!layer.is_linear || (layer.frozen && !has_16_bits(layer.weights)) ||
+      layer.group_channels < kCell || layer.depth * layer.group_channels < kLeastWeights)
     return nullptr;
   const Shape& strides = plan.placements[plan.graph[stage.steps[0].node].operands[1]].strides;
   const bool by_terms = strides[0] == 1;

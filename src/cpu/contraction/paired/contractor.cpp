@@ -192,11 +192,14 @@ Fetches PairContractor::fetches_for(Index first, Index pass) const {
   if (slabs.empty()) return {.first = held_[0].rows.values};
   if (!contraction_.loops.packs_ahead) {
     const Tensor weights = operands_.packer.weights();
-    const Index pitch = weights.strides->front();
+    const Address data = weights.data;
+    const Index per_row = weights.strides->front();
+    const Index pitch = data.in_floats(per_row);
     const Index lines = ceil_div(kCell, split_.chunks);  // So that the chunks cover two slabs.
-    if (const Index per_term = (*weights.strides)[1]; per_term != 1) {
-      return {.first = weights.data + slabs.begin * kCell + passes_[pass].begin * per_term,
-              .second = kCell,
+    if (const Index stride = (*weights.strides)[1]; stride != 1) {
+      const Index per_term = data.in_floats(stride);
+      return {.first = (data + slabs.begin * kCell + passes_[pass].begin * stride).floats(),
+              .second = data.in_floats(kCell),
               .per_cell = lines * per_term,
               .per_chunk = passes_.step / kCell * lines * per_term,
               .chunks = ceil_div(kCell, lines),
@@ -204,9 +207,9 @@ Fetches PairContractor::fetches_for(Index first, Index pass) const {
     }
     const Index rows =
         std::min(slabs.end * kCell, contraction_.group_channels) - slabs.begin * kCell;
-    return {.first = weights.data + slabs.begin * kCell * pitch + passes_[pass].begin,
+    return {.first = (data + slabs.begin * kCell * per_row + passes_[pass].begin).floats(),
             .second = rows / 2 * pitch,
-            .per_cell = kCell,
+            .per_cell = data.in_floats(kCell),
             .per_chunk = lines * pitch,
             .chunks = ceil_div(rows / 2, lines),
             .floats = lines * pitch,

@@ -67,8 +67,9 @@ void BlockContractor::find_rows() {
 // Going by the first row of the weights, most rows of x are going to fail.
 bool BlockContractor::looks_hopeless() const {
   const Tensor w = operands_.packer.weights();
-  const float energy = layout_.kernels().energy(
-      w.data + block_.box[layout_.lane_axis()].begin * w.strides->front(), contraction_.depth);
+  const float energy = energy_of(
+      layout_.kernels(), w.data + block_.box[layout_.lane_axis()].begin * w.strides->front(),
+      contraction_.depth);
   const Index rows = std::min(x_.part_rows(), x_.rows());
   Index failures = 0;
   for (Index row = 0; row < rows; ++row) {

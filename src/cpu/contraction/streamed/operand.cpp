@@ -2,6 +2,8 @@
 
 #include <cfloat>
 
+#include "cpu/tile/nest.h"
+
 namespace tailfuse::cpu::streamed {
 
 static_assert(1 << kMostStrassenLevels <= kMostTerms);
@@ -14,7 +16,8 @@ BlockOperand::BlockOperand(const Kernels& kernels, int levels, Index depth)
       padded_(kMostTerms * kPassDepth) {}
 
 void BlockOperand::reset(Tensor tensor, std::span<const Range> indices) {
-  rows_.assign(1, tensor.data);
+  data_ = tensor.data;
+  rows_.assign(1, 0);
   for (int axis = length(indices) - 1; axis >= 0; --axis) {
     const Index inner = length(rows_);
     rows_.resize(inner * indices[axis].size());
@@ -44,20 +47,24 @@ BlockOperand::Sum::Sum(BlockOperand& operand, const Parts& parts, Range depth)
 void BlockOperand::Sum::write(Index row, float* out) const {
   std::array<Term, kMostTerms> terms;
   int count = 0;
-  const auto pad = [&](const float* data, Index size) {
-    float* padded = &operand_.padded_[count * kPassDepth];
-    std::fill(std::copy_n(data, size, padded), padded + depth_, 0.0f);
-    return padded;
+  const auto pad = [&](float* to, Address data, Index size) {
+    if (size > 0) copy_row(operand_.kernels_, to, data, size);
+    std::fill(to + size, to + depth_, 0.0f);
+    return to;
   };
   for (int t = 0; t < count_; ++t) {
     const Source& source = sources_[t];
     if (row >= source.rows) continue;
-    const float* data = source.starts[row] + source.first;
-    terms[count] = {source.size < depth_ ? pad(data, source.size) : data, source.sign};
+    const Address data = operand_.data_ + source.starts[row] + source.first;
+    if (count_ == 1 && source.sign > 0) return void(pad(out, data, source.size));
+    const bool is_ready = source.size == depth_ && data.holds_floats();
+    terms[count] = {
+        is_ready ? data.floats() : pad(&operand_.padded_[count * kPassDepth], data, source.size),
+        source.sign};
     ++count;
   }
-  if (count == 0) terms[0] = {pad(out, 0), 1};
-  operand_.kernels_.combine(out, terms.data(), std::max(count, 1), depth_ / kCell);
+  if (count == 0) return void(pad(out, {}, 0));
+  operand_.kernels_.combine(out, terms.data(), count, depth_ / kCell);
 }
 
 void BlockOperand::Sum::measure(Index row) const {
@@ -70,11 +77,10 @@ void BlockOperand::Sum::measure(Index row) const {
 
 // Only zeros make an energy of 0.
 void BlockOperand::measure(Index row, Index first, Index count) {
-  const float* const values = rows_[row] + first;
+  const Address values = data_ + rows_[row] + first;
   float& energy = energies_[row];
-  energy += kernels_.energy(values, count);
-  if (energy == 0 && std::any_of(values, values + count, [](float x) { return x != 0; }))
-    energy = FLT_MIN;
+  energy += energy_of(kernels_, values, count);
+  for (Index i = 0; energy == 0 && i < count; ++i) energy = values[i] != 0 ? FLT_MIN : 0;
 }
 
 void BlockOperand::measure_all() {

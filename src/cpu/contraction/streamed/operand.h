@@ -18,8 +18,10 @@ class BlockOperand {
   void reset(Tensor tensor, std::span<const Range> indices);
 
   Index rows() const { return length(rows_); }
-  // For rows that are evenly spaced.
-  Index pitch() const { return rows() > 1 ? rows_[1] - rows_[0] : 0; }
+  // For prefetching rows that are evenly spaced: the floats that take as much room as so many
+  // elements, and those from one row to the next.
+  Index in_floats(Index elements) const { return data_.in_floats(elements); }
+  Index pitch() const { return rows() > 1 ? in_floats(rows_[1] - rows_[0]) : 0; }
   Index padded_rows() const { return parts_ * part_rows_; }
   Index part_rows() const { return part_rows_; }
   Index part_depth() const { return part_depth_; }
@@ -30,16 +32,19 @@ class BlockOperand {
     Sum(BlockOperand& operand, const Parts& parts, Range depth);
 
     int terms() const { return count_; }
-    // Where one term of a row starts. Null if it is padding, or there are fewer terms.
+    // Where one term of a row starts, for prefetching. Null if it is padding, or there are fewer
+    // terms.
     const float* term(Index t, Index row) const {
-      return t < count_ && row < sources_[t].rows ? sources_[t].starts[row] + sources_[t].first
-                                                  : nullptr;
+      return t < count_ && row < sources_[t].rows
+                 ? (operand_.data_ + sources_[t].starts[row] + sources_[t].first).floats()
+                 : nullptr;
     }
     void write(Index row, float* out) const;
-    // The row where it lies, if it is one whole term, and otherwise written to `spare`.
+    // The row where it lies, if it is one whole term of floats, and otherwise written to `spare`.
     const float* find(Index row, float* spare) const {
       const float* first = term(0, row);
-      if (first != nullptr && count_ == 1 && sources_[0].size == depth_ && sources_[0].sign > 0)
+      if (first != nullptr && count_ == 1 && sources_[0].size == depth_ && sources_[0].sign > 0 &&
+          operand_.data_.holds_floats())
         return first;
       write(row, spare);
       return spare;
@@ -49,7 +54,7 @@ class BlockOperand {
 
    private:
     struct Source {
-      const float* const* starts;
+      const Index* starts;
       Index rows;  // Later ones are padding.
       Index first;
       Index size;
@@ -76,7 +81,8 @@ class BlockOperand {
   Index parts_;  // Along each side.
   Index part_depth_;
   Index part_rows_ = 0;
-  std::vector<const float*> rows_;
+  Address data_;
+  std::vector<Index> rows_;
   std::vector<float> energies_;
   std::vector<float> padded_;
 };

@@ -64,7 +64,8 @@ bool Screen::tile_is_even(const PatchGrid& grid, const float* energies) {
     energies += (grid.real[a].begin - grid.padded[a].begin) * grid.position_stride[a];
   }
   EnergyRange range;
-  nest.run(nullptr, {energies}, [&](const Plane& plane) { range.add(kernels_, plane); });
+  nest.run(static_cast<float*>(nullptr), {energies},
+           [&](const Plane& plane) { range.add(kernels_, plane); });
   if (!(range.most() <= most_energy_)) return false;
   if (range.most() > 0 && range.least() < std::max(range.floor(), kLeastEnergy)) return false;
   largest_energy_ = std::max(largest_energy_, range.most());

@@ -143,7 +143,7 @@ class InLanes final : public Common {
       Nest nest;
       nest.push({x.rows, {per_row, x.per_row}});
       nest.push({x.columns, {per_column, x.per_column}});
-      nest.copy(job_.kernels.copy, to, from);
+      nest.copy(job_.kernels, to, from);
     };
     float* const own_keys = values_ + v_.columns * pitch_;
     if (copies_keys_) copy(own_keys, k_.columns, 1, latest_.first, k_);
