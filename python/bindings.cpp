@@ -25,19 +25,19 @@ using namespace nb::literals;
 namespace tailfuse {
 namespace {
 
-using InputArray = nb::ndarray<nb::ro, nb::device::cpu>;
-using OutputArray = nb::ndarray<nb::device::cpu>;
+using InputArray = TypedArray<nb::ro, nb::device::cpu>;
+using OutputArray = TypedArray<nb::device::cpu>;
 using InputArrays = std::vector<InputArray>;
 using OutputArrays = std::vector<OutputArray>;
 
 template <class Array>
-auto view(const Array& array) {
-  const std::optional<Dtype> dtype = from_dlpack(array.dtype());
-  if (!dtype)
+auto view(const Array& given) {
+  const auto& array = given.memory;
+  if (!given.dtype)
     throw nb::type_error(
         "a tensor must be float32, bfloat16, float16, int64, int32, uint8 or bool");
-  return std::conditional_t<Array::ReadOnly, TypedInput, TypedOutput>(
-      array.data(), *dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+  return std::conditional_t<std::is_same_v<Array, InputArray>, TypedInput, TypedOutput>(
+      array.data(), *given.dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
       Shape(array.stride_ptr(), array.stride_ptr() + array.ndim()));
 }
 
@@ -172,17 +172,27 @@ nb::ndarray<nb::numpy> empty(const std::vector<std::size_t>& shape, const Shape&
           in_dlpack(dtype)};
 }
 
+// A DLPack tensor of bfloat16, which NumPy refuses, as an array of uint16 that shares its memory.
+template <class... Traits>
+nb::ndarray<nb::numpy, Traits...> bfloat16_bits(const nb::ndarray<Traits...>& tensor) {
+  using Tensor = nb::ndarray<Traits...>;
+  if (from_dlpack(tensor.dtype()) != Dtype::bfloat16) throw nb::type_error("it is not bfloat16");
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<std::size_t> shape(tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim());
+  return nb::ndarray<nb::numpy, Traits...>(tensor.data(), shape.size(), shape.data(), owner,
+                                           tensor.stride_ptr(), nb::dtype<std::uint16_t>());
+}
+
 void read_weights(const Graph& graph, const nb::bytes& graph_path, const nb::callable& room_for) {
   const std::string path(graph_path.c_str(), graph_path.size());
   try {
     const nb::gil_scoped_release unlocked;
     tooling::read_weights(graph, path, [&](int param) {
       const nb::gil_scoped_acquire locked;
-      const auto room =
-          nb::cast<nb::ndarray<nb::c_contig, nb::device::cpu>>(room_for(param), false);
-      require(room.dtype() == in_dlpack(graph.dtype({param})),
-              "the room for a param has another type");
-      return room.data();
+      const auto room = nb::cast<TypedArray<nb::c_contig, nb::device::cpu>>(room_for(param), false);
+      require(room.dtype == graph.dtype({param}), "the room for a param has another type");
+      return room.memory.data();
     });
   } catch (const Error& error) {  // A path need not be UTF-8, but Python's message must.
     const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
@@ -383,6 +393,8 @@ void bind_machine(nb::module_& m) {
       .def_ro("peak_in_use", &PoolUsage::peak_in_use);
   m.def("memory_use", &pool_usage);
   m.def("empty", &empty, "shape"_a, "dense_strides"_a, "dtype"_a = Dtype::float32);
+  m.def("bfloat16_bits", &bfloat16_bits<nb::device::cpu>, "tensor"_a.noconvert());
+  m.def("bfloat16_bits", &bfloat16_bits<nb::ro, nb::device::cpu>, "tensor"_a.noconvert());
   m.def("empty_cache", &empty_cache, "Return the idle buffers of the memory pool to the system.");
 }
 

@@ -42,4 +42,31 @@ inline std::optional<Dtype> from_dlpack(nanobind::dlpack::dtype given) {
   return std::nullopt;
 }
 
+// An ndarray that may also be a NumPy array of ml_dtypes' bfloat16, which has neither DLPack nor a
+// buffer format.
+template <class... Traits>
+struct TypedArray {
+  nanobind::ndarray<Traits...> memory;
+  std::optional<Dtype> dtype;  // None if the engine lacks it.
+};
+
 }  // namespace tailfuse
+
+template <class... Traits>
+struct nanobind::detail::type_caster<tailfuse::TypedArray<Traits...>> {
+  NB_TYPE_CASTER(tailfuse::TypedArray<Traits...>, const_name("ndarray"))
+
+  bool from_python(handle source, std::uint32_t, cleanup_list*) noexcept try {
+    if (try_cast(source, value.memory, false)) {
+      value.dtype = tailfuse::from_dlpack(value.memory.dtype());
+      return true;
+    }
+    value.dtype = tailfuse::Dtype::bfloat16;
+    const object name = source.attr("dtype").attr("type").attr("__name__");
+    if (!name.equal(str("bfloat16"))) return false;
+    const object bits = source.attr("view")("uint16");
+    return try_cast(bits, value.memory, false);
+  } catch (const std::exception&) {
+    return false;
+  }
+};

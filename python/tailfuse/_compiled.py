@@ -1,7 +1,6 @@
 """One graph, compiled, with any weights that it owns."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -62,7 +61,7 @@ class Compiled:
         self._uploads: dict[int, tuple[list[Any], list[Any]]] = {}  # Views and owners, by GPU.
 
         passed = [node for node in sources if node.name not in network.weights]
-        self._dtypes = [np.dtype(node.dtype) for node in passed]
+        self._dtypes = [_tensors.dtype_named(node.dtype) for node in passed]
         self._output_dtypes = list(map(network.graph.dtype, network.graph.output_ids()))
         self._params = [i for i, node in enumerate(passed) if node.op == "param"]
         frozen = options.freeze or (bool(network.weights) and not self._params)
@@ -141,7 +140,8 @@ class Compiled:
         passed = iter(list(map(call.view, given, self._labels, self._dtypes)))
         dtypes = self._output_dtypes
         results = list(map(call.empty, bound.shapes, dtypes)) if out is None else self._out(out)
-        outputs = list(map(call.view, results, self._output_labels, map(np.dtype, dtypes)))
+        types = map(_tensors.dtype_named, dtypes)
+        outputs = list(map(call.view, results, self._output_labels, types))
         weights = self._weights_on(int(given[0].__dlpack_device__()[1]))
         call.run(bound.program, [view or next(passed) for view in weights], outputs, cache)
         return results
@@ -153,7 +153,7 @@ class Compiled:
             for i, array in enumerate(self._weights):
                 if array is not None:
                     buffers.append(buffer := _core.CudaBuffer(device, array.nbytes, 0))
-                    buffer.write(np.ascontiguousarray(array))
+                    buffer.write(_tensors.bits(np.ascontiguousarray(array)))
                     buffer.synchronize()  # Calls may come on any stream.
                     views[i] = buffer.address, array.shape, ()
             self._uploads.setdefault(device, (views, buffers))
@@ -171,6 +171,6 @@ class Compiled:
 
     def _results(self, bound: Bound, out: Any) -> list[_tensors.Array]:
         if out is None:
-            return list(map(_core.empty, bound.shapes, itertools.repeat(()), self._output_dtypes))
-        dtypes = map(np.dtype, self._output_dtypes)
+            return list(map(_tensors.empty, bound.shapes, self._output_dtypes))
+        dtypes = map(_tensors.dtype_named, self._output_dtypes)
         return list(map(_tensors.writable, self._out(out), self._output_labels, dtypes))

@@ -8,6 +8,7 @@ import numpy as np
 
 from tailfuse._graphs import Network
 from tailfuse._locks import importing
+from tailfuse._tensors import dtype_named
 from tailfuse.onnx.model import Model
 
 
@@ -20,7 +21,7 @@ class Port(NamedTuple):
 
 
 def _of_graph(ports: Sequence[tuple[str, str, Sequence[int | str]]]) -> list[Port]:
-    return [Port(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in ports]
+    return [Port(name, dtype_named(dtype), tuple(shape)) for name, dtype, shape in ports]
 
 
 def _shape(dims: Sequence[int | str] | None) -> tuple[int | str, ...] | None:

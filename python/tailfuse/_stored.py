@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tailfuse import _core, _files, _graphs, _paths, _safetensors
 from tailfuse._core import Error
 from tailfuse._graphs import Network
+from tailfuse._tensors import dtype_named
 
 
 def beside(graph_path: Path, name: str) -> Path:
@@ -26,7 +27,8 @@ def with_weights(graph: _core.Graph, graph_path: Path) -> Network:
     nodes, weights = graph.nodes(), {}
 
     def room_for(param: int) -> NDArray[Any]:
-        weights[nodes[param].name] = room = np.empty(nodes[param].shape, nodes[param].dtype)
+        node = nodes[param]
+        weights[node.name] = room = np.empty(node.shape, dtype_named(node.dtype))
         return room
 
     graph.read_weights(os.fsencode(graph_path), room_for)

@@ -1,15 +1,51 @@
 """Any framework's tensors as memory that the engine can read: aligned, and holding the values."""
 
+import contextlib
+import functools
 import sys
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
+from tailfuse import _core
 from tailfuse._core import Error
+from tailfuse._locks import importing
 
 Array = np.ndarray[Any, np.dtype[Any]]  # Without the import of numpy.typing.
 
 FLOAT32 = np.dtype(np.float32)
+
+
+@functools.cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy has bfloat16 only through ml_dtypes, whose import other types should not wait for."""
+    if name == "bfloat16":
+        with importing:
+            import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
+def bits(array: Array) -> Array:
+    """For what takes a buffer, which an array of bfloat16 does not give."""
+    return array.view(f"u{array.itemsize}")
+
+
+def empty(shape: Sequence[int], dtype: str) -> Array:
+    """Row-major, from the engine's pool."""
+    if dtype == "bfloat16":
+        return _core.empty(shape, (), "float16").view(dtype_named(dtype))
+    return _core.empty(shape, (), dtype)
 
 
 def is_torch(tensor: Any) -> bool:
@@ -34,6 +70,15 @@ def resolved(tensor: Any) -> Any:
     return memory.as_strided(shape, strides)
 
 
+def _from_dlpack(tensor: Any) -> Array:
+    try:
+        return np.from_dlpack(tensor)
+    except (BufferError, RuntimeError):
+        with contextlib.suppress(TypeError):
+            return _core.bfloat16_bits(tensor).view(dtype_named("bfloat16"))
+        raise
+
+
 def view(tensor: Any, what: str, dtype: np.dtype[Any] | None = FLOAT32) -> Array:
     """The tensor as a NumPy array, which is a copy only if the tensor is lazy.
 
@@ -48,7 +93,7 @@ def view(tensor: Any, what: str, dtype: np.dtype[Any] | None = FLOAT32) -> Array
     elif hasattr(tensor, "__dlpack__"):
         try:
             plain = resolved(tensor) if is_lazy(tensor) else tensor
-            array = np.from_dlpack(plain.detach() if hasattr(plain, "detach") else plain)
+            array = _from_dlpack(plain.detach() if hasattr(plain, "detach") else plain)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             kind = "a tensor" if dtype is None else f"a tensor of {dtype}"
             raise Error(f"{what} cannot be read as {kind} on the CPU: {error}") from error
