@@ -71,7 +71,9 @@ class Options:
         ):
             raise Error(f"option fallback must be {FALLBACK!r}, not {self.fallback!r}")
         if not isinstance(self.precision, str | None):
-            raise Error(f"option precision must be 'fp32' or 'tf32', not {self.precision!r}")
+            raise Error(
+                f"option precision must be 'fp32', 'tf32' or 'bf16', not {self.precision!r}"
+            )
         if not isinstance(self.rounding, str | None):
             raise Error(f"option rounding must be a rule's name, not {self.rounding!r}")
         if not isinstance(self.rewrites, Mapping) or not all(

@@ -13,14 +13,13 @@ from torch.nn.modules.dropout import _DropoutNd
 from tailfuse._options import Options
 from tailfuse._report import Report, counted
 
-_OTHER_FLOAT = re.compile(r"it uses torch\.(b?float\d+), not float32")
+_OTHER_FLOAT = re.compile(r"it uses torch\.(float\w+), not float32")
 
 
 def _dtype(report: Report) -> Iterator[str]:
     found = Counter(match[1] for _, why in report._fallbacks if (match := _OTHER_FLOAT.search(why)))
     for dtype, count in found.most_common(1):
-        casts = dtype != "float64" and any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
-        remedy = "leave autocast" if casts else "call .float() on the model and its inputs"
+        remedy = "call .float() on the model and its inputs"
         yield f"{remedy}, as {dtype} leaves {counted(count, 'op')} to PyTorch"
 
 
@@ -55,7 +54,7 @@ def for_call(
     options: Options,
     breaks: Sequence[str],
 ) -> list[str]:
-    """It reads the caller's gradient mode and autocast. `arguments` are those of the graphs."""
+    """It reads the caller's gradient mode. `arguments` are those of the graphs."""
     advice = [*_dtype(report), *(() if model is None else _mode(model)), *_breaks(breaks)]
     has_layers = any(origin.contractions for origin in report._region_origins.values())
     if has_layers and not options.freeze and any(isinstance(x, nn.Parameter) for x in arguments):

@@ -14,7 +14,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tailfuse._core import Error
 from tailfuse._options import Options
-from tailfuse.torch import addressing, origins, overlap
+from tailfuse.torch import addressing, dtypes, origins, overlap
 from tailfuse.torch.conform import for_pytorch
 from tailfuse.torch.frozen import forget_frames, mark_statistics
 from tailfuse.torch.gradients import split_for_recomputation
@@ -37,7 +37,7 @@ def _timing(mode: str | None) -> Timing:
 
 
 def _glu(x: torch.Tensor, dim: int = -1) -> Any:
-    if x.dtype != torch.float32:
+    if x.dtype not in dtypes.FLOATS:
         return NotImplemented  # PyTorch runs it, and in one pass.
     half = x.shape[dim] // 2
     return x.narrow(dim, 0, half) * x.narrow(dim, half, half).sigmoid()

@@ -14,12 +14,13 @@ from tailfuse.torch.strides import Layout, Sizes
 
 _EXACT_INTEGERS = 1 << 53  # The engine takes a number as a float64.
 
+_COMPARISONS = "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"
 # The pointwise ops that keep integers as they are. The others make floats of them.
 _ON_INTEGERS = {
     *("copy", "minimum", "maximum", "clamp", "neg", "abs", "sign", "relu", "add", "sub", "mul"),
     *("pow", "floor_divide", "trunc_divide", "remainder", "fmod", "shift_left", "shift_right"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"),
-    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    *_COMPARISONS,
 }
 # These may fail on a call's values.
 _LOOKS_UP = "embedding", "index_select", "gather", "index", "index_put"
@@ -78,9 +79,15 @@ def _operand(x: Operand) -> int | float:
 
 def type_name(dtype: torch.dtype) -> str:
     if dtype not in dtypes.NAMES:
-        wanted = "int64, int32 or uint8" if not dtype.is_floating_point else "float32"
-        raise Unsupported(f"it uses {dtype}, not {'float32' if dtype.is_complex else wanted}")
+        is_whole = not (dtype.is_floating_point or dtype.is_complex)
+        wanted = "int64, int32 or uint8" if is_whole else "float32, bfloat16 or float16"
+        raise Unsupported(f"it uses {dtype}, not {wanted}")
     return dtypes.NAMES[dtype]
+
+
+def _is_finer(x: Operand, dtype: torch.dtype) -> bool:
+    """Whether it is a scalar that eager does not round to that type before it multiplies by it."""
+    return x.dtype.is_floating_point and x.dtype != dtype if isinstance(x, Value) else is_open(x)
 
 
 def as_one_op(y: Value, *operands: Operand) -> Value:
@@ -105,8 +112,8 @@ class Builder(BaseBuilder[Value]):
         name = f"in{len(self.sources) - 1}"
         return Value(declare(name, form.layout.shape, type_name(form.dtype)), *form)
 
-    def draw_mask(self, like: Layout, keep: float) -> Mask:
-        form = Form(Layout(like.shape, strides.preserved(like)), torch.float32)
+    def draw_mask(self, like: Value, keep: float) -> Mask:
+        form = Form(Layout(like.shape, strides.preserved(like.layout)), like.dtype)
         self.masks.append(Mask(self.source(form), keep))
         return self.masks[-1]
 
@@ -120,7 +127,7 @@ class Builder(BaseBuilder[Value]):
         shape, dtype = self.draft.shape(result), dtypes.BY_NAME[self.draft.dtype(result)]
         if self.on_gpu and (why := gpu.why_no_kernel(op)):
             raise Unsupported(why)
-        if op in _LOOKS_UP or (op in _DIVIDES and dtype != torch.float32):
+        if op in _LOOKS_UP or (op in _DIVIDES and not dtype.is_floating_point):
             self.draft.name(result, f"{op}_{result}")  # See `failures.py`.
         self.applied.append(result)
         return Value(result, Layout(shape, strides.contiguous(shape)), dtype)
@@ -129,10 +136,13 @@ class Builder(BaseBuilder[Value]):
         """With PyTorch's promotion of types."""
         dtype = dtypes.common(operands)
         dtype = dtype if op in _ON_INTEGERS else dtypes.floating(dtype)
-        typed = [self.typed(x, dtype) for x in operands]
+        widens = dtype in dtypes.NARROW and op not in _COMPARISONS
+        widens = widens and any(_is_finer(x, dtype) for x in operands)
+        typed = [self.typed(x, torch.float32 if widens else dtype) for x in operands]
         if not any(isinstance(x, Value) for x in typed):
             typed[0] = self.tensor(typed[0], dtype)
         y = self.apply(_ON_BOOLS.get(op, op) if dtype == torch.bool else op, *typed)
+        y = self.cast(y, dtype) if widens else y
         # PyTorch's arithmetic wraps a number in a tensor. Its activations do not.
         wraps = op in ("add", "sub", "mul", "div")
         return as_one_op(y, *[x for x in typed if wraps or isinstance(x, Value)])
@@ -142,6 +152,12 @@ class Builder(BaseBuilder[Value]):
             return x
         y = self.apply("cast", x, dtype=type_name(dtype))
         return y.with_strides(strides.preserved(x.layout))
+
+    def agreeing(self, *operands: Value | None) -> list[Any]:
+        """The floats of an op that takes mixed types, in one type. Widening them is free."""
+        if len({x.dtype for x in operands if x is not None}) == 1:
+            return list(operands)
+        return [x and self.cast(x, torch.float32) for x in operands]
 
     def typed(self, x: Operand, dtype: torch.dtype) -> Operand:
         """As an operand of that type. An open size becomes data, so that it stays open."""
@@ -177,10 +193,10 @@ class Builder(BaseBuilder[Value]):
             x = self.tensor(x, dtype)
         return self.apply("where", self.cast(condition, torch.bool), x, y)
 
-    def require(self, holds: Value, demand: str) -> Value:
+    def require(self, holds: Value, demand: str, dtype: torch.dtype) -> Value:
         """A zero, whose computing fails with that message unless all elements are true."""
         failed = self.apply("bitwise_not", self.apply("min", holds) if holds.shape else holds)
-        zeros = self.tensor(0, torch.float32, [1])
+        zeros = self.tensor(0, dtype, [1])
         zero = self.apply("index", zeros, self.cast(failed, torch.int64), axes=[0])
         self.demands[zero.id] = demand
         return zero

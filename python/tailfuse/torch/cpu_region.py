@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import fx
 from torch.utils.dlpack import to_dlpack
@@ -27,7 +26,8 @@ def _allocate(form: Form) -> torch.Tensor:
     layout, dtype = form
     if math.prod(layout.shape) * dtype.itemsize < _SMALLEST_POOLED:
         return torch.empty_strided(*layout, dtype=dtype, device="cpu")
-    return torch.from_numpy(_core.empty(*layout, dtypes.NAMES[dtype]))
+    in_numpy = "float16" if dtype == torch.bfloat16 else dtypes.NAMES[dtype]
+    return torch.from_numpy(_core.empty(*layout, in_numpy)).view(dtype)
 
 
 def _inputs(values: Sequence[Any], pinned: list[Any], reader: _core.Program | None) -> list[Any]:
@@ -46,7 +46,8 @@ def _inputs(values: Sequence[Any], pinned: list[Any], reader: _core.Program | No
             elif address and x.is_contiguous():  # A model may have dozens of unaligned biases.
                 inputs.append(to_dlpack(x.clone()))
             else:
-                inputs.append(_tensors.readable(x, "a tensor", np.dtype(dtypes.NAMES[x.dtype])))
+                dtype = _tensors.dtype_named(dtypes.NAMES[x.dtype])
+                inputs.append(_tensors.readable(x, "a tensor", dtype))
     return inputs
 
 

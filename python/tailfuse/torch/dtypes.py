@@ -1,4 +1,4 @@
-"""The types that the engine computes in, and the one that PyTorch picks for an op's operands."""
+"""The types that the engine has, and the one that PyTorch picks for an op's operands."""
 
 import functools
 from collections.abc import Iterable
@@ -6,17 +6,11 @@ from typing import Any
 
 import torch
 
+NARROW = torch.bfloat16, torch.float16  # The engine stores these, and computes in float32.
+FLOATS = torch.float32, *NARROW
 NAMES = {
     dtype: str(dtype).removeprefix("torch.")
-    for dtype in (
-        torch.float32,
-        torch.bfloat16,
-        torch.float16,
-        torch.int64,
-        torch.int32,
-        torch.uint8,
-        torch.bool,
-    )
+    for dtype in (*FLOATS, torch.int64, torch.int32, torch.uint8, torch.bool)
 }
 BY_NAME = {name: dtype for dtype, name in NAMES.items()}
 

@@ -18,8 +18,8 @@ class Layout(NamedTuple):
     shape: Sizes
     strides: Sizes
 
-    def tensor(self, device: str = "meta") -> torch.Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=torch.float32, device=device)
+    def tensor(self, device: str = "meta", dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=dtype, device=device)
 
     def example(self) -> "Layout":
         return Layout(*(tuple(map(_core.example, each)) for each in self))
@@ -198,7 +198,9 @@ def _made_contiguous(x: Layout) -> Layout:
     return x if has(x, usual) else Layout(x.shape, usual)
 
 
-def convolution(shape: Sizes, x: Layout, weight: Layout, *geometry: Any) -> Sizes:
+def convolution(
+    shape: Sizes, x: Layout, weight: Layout, *geometry: Any, dtype: torch.dtype = torch.float32
+) -> Sizes:
     """`geometry` is what `aten.convolution` takes after the bias."""
     if len(shape) == 3:  # PyTorch runs it as 2-D, on a contiguous input.
         last = any(looks_channels_last(_as_2d(each)) for each in (_made_contiguous(x), weight))
@@ -207,7 +209,7 @@ def convolution(shape: Sizes, x: Layout, weight: Layout, *geometry: Any) -> Size
         return contiguous(shape)
     # It depends on the library that PyTorch would pick. The pages of these are never touched. At
     # other sizes than the example's, the traced order of axes holds in any case.
-    tensors = x.example().tensor("cpu"), weight.example().tensor("cpu")
+    tensors = x.example().tensor("cpu", dtype), weight.example().tensor("cpu", dtype)
     library = torch._C._select_conv_backend(*tensors, None, *geometry)
     chosen = torch._C._conv_determine_backend_memory_format(*tensors, library)
     return contiguous(shape) if chosen == torch.contiguous_format else channels_last(shape)

@@ -10,7 +10,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tailfuse.torch import gpu, strides
+from tailfuse.torch import dtypes, gpu, strides
 from tailfuse.torch.builder import Builder, Form, Unsupported, Value, type_name
 from tailfuse.torch.rules import FILLS, RULES, VIEWS
 
@@ -168,4 +168,4 @@ def is_fallback(node: fx.Node) -> bool:
         return False
     # Batch norm's step counter, and Python floats that Dynamo has made into tensors.
     inputs = _tensors(*node.all_input_nodes)
-    return not inputs or any(x.dim() > 0 or x.dtype == torch.float32 for x in inputs)
+    return not inputs or any(x.dim() > 0 or x.dtype in dtypes.FLOATS for x in inputs)

@@ -19,7 +19,8 @@ def _convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *geome
         y = b.apply("conv", x, weight, bias, **named)
     if b.on_gpu:
         return y.with_strides(strides.cudnn_convolution(y.shape, x.layout, weight.layout))
-    return y.with_strides(strides.convolution(y.shape, x.layout, weight.layout, *geometry))
+    found = strides.convolution(y.shape, x.layout, weight.layout, *geometry, dtype=x.dtype)
+    return y.with_strides(found)
 
 
 @rule(aten.mm.default, aten.mv.default, aten.dot.default, aten.bmm.default)

@@ -48,7 +48,7 @@ def _fractional_arange(
     if not dtype.is_floating_point or max(abs(start), abs(end)) * unit > 1 << 24:
         raise Unsupported("its steps are not exact in float32")
     units = b.arange(count, int(start * unit), int(step * unit))
-    return b.map("mul", b.cast(units, dtype), 1 / unit)
+    return b.cast(b.map("mul", b.cast(units, torch.float32), 1 / unit), dtype)
 
 
 def _eye(b: Builder, rows: int, columns: int | None = None, dtype: _Type = None) -> Value:

@@ -32,6 +32,7 @@ def _xlogy(b: Builder, x: Operand, y: Operand) -> Value:
 def _lerp(b: Builder, x: Value, end: Value, weight: Operand) -> Value:
     """From the nearer end, as eager does, so that each end is met exactly."""
     gap = b.map("sub", end, x)
+    weight = b.cast(weight, gap.dtype) if isinstance(weight, Value) else weight
     forwards = b.map("add", x, b.map("mul", gap, weight))
     rest = b.map("sub", 1, weight) if isinstance(weight, Value) else 1 - weight
     backwards = b.map("sub", end, b.map("mul", gap, rest))

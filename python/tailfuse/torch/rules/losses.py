@@ -20,10 +20,11 @@ def _nll(
     b: Builder, x: Value, target: Value, weight: Value | None, reduction: int, ignored: int
 ) -> Results:
     classes = b.cast(target if len(x.shape) > 1 else b.reshape(target, []), torch.int64)
+    wide, weight = b.cast(x, torch.float32), weight and b.cast(weight, torch.float32)
     loss, total = losses.negative_log_likelihood(
-        b, x, classes, weight, ignored, _REDUCTIONS[reduction]
+        b, wide, classes, weight, ignored, _REDUCTIONS[reduction]
     )
-    return loss, total if reduction else None
+    return b.cast(loss, x.dtype), b.cast(total, x.dtype) if reduction else None
 
 
 @loose(aten.mse_loss.default)
@@ -84,5 +85,5 @@ def _binary(
     each = b.map("sub", b.map("mul", b.map("sub", target, 1), log_q), b.map("mul", target, log_p))
     are_chances = [b.map("equal", b.map("clamp", p, 0, 1), p) for p in (x, target)]
     holds = b.map("bitwise_and", *are_chances)
-    checked = b.require(holds, "its inputs and targets must lie between 0 and 1")
+    checked = b.require(holds, "its inputs and targets must lie between 0 and 1", each.dtype)
     return b.map("add", _reduced(b, each, reduction, weight), checked)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from tailfuse.frontend import recipes
 from tailfuse.frontend.sizes import is_open
@@ -72,7 +71,7 @@ def _constant_pad(b: Builder, x: Value, pad: Sequence[int], value: float = 0) ->
         kept = cut(b, kept, -1 - i, max(-pad[2 * i], 0), extent + min(pad[2 * i + 1], 0))
     if all(n <= 0 for n in pad):
         return clone(b, kept)
-    if x.dtype != torch.float32:
+    if not x.dtype.is_floating_point:
         return _like(_between_fills(b, kept, pad, value), x)
     return _like(_pad("pad", b, kept, [max(n, 0) for n in pad], fill=value), x)
 

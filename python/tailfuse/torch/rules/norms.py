@@ -15,10 +15,12 @@ from tailfuse.torch.rules.table import Results, aten, rule
 def _norm(
     op: str, b: Builder, x: Value, weight: Value | None, bias: Value | None, **named: Any
 ) -> Value:
+    """An input of 16 bits may have float32 parameters."""
+    wide, weight, bias = b.agreeing(x, weight, bias)
     if weight is not None or bias is None:
-        return b.apply(op, x, weight, bias, **named)
-    y = b.apply(op, x, **named)
-    return b.apply("add", y, bias if op == "layer_norm" else b.by_channel(bias, len(x.shape)))
+        return b.cast(b.apply(op, wide, weight, bias, **named), x.dtype)
+    shift = bias if op == "layer_norm" else b.by_channel(bias, len(x.shape))
+    return b.cast(b.apply("add", b.apply(op, wide, **named), shift), x.dtype)
 
 
 @rule(aten.native_layer_norm.default)
@@ -34,7 +36,7 @@ def _rms_norm(
 ) -> Results:
     eps = torch.finfo(torch.float32).eps if eps is None else eps
     y = recipes.rms_norm(b, x, weight, range(-len(shape), 0), eps)
-    return y.contiguous(), None
+    return b.cast(y, x.dtype).contiguous(), None
 
 
 @rule(aten.native_group_norm.default)
@@ -56,7 +58,7 @@ def _batch_norm_by_batch(b: Builder, x: Value, *rest: Any) -> Results:
 @rule(aten._native_batch_norm_legit_no_training.default)
 def _batch_norm_by_running(b: Builder, x: Value, *rest: Any) -> Results:
     weight, bias, mean, var, _momentum, eps = rest
-    y = recipes.batch_norm(b, x, weight, bias, mean, var, eps)
+    y = b.cast(recipes.batch_norm(b, x, weight, bias, mean, var, eps), x.dtype)
     return y.with_strides(strides.batch_norm(x.layout)), None, None
 
 
@@ -72,8 +74,9 @@ def _batch_norm_and_update(b: Builder, x: Value, *rest: Any) -> Results:
         raise Unsupported("a channel has fewer than two values")
 
     def moved(running: Value, statistic: str, correction: float) -> Value:
-        batch = b.apply("mul", b.apply(statistic, x, axes=axes), momentum * correction)
-        return b.apply("add", batch, b.apply("mul", running, 1 - momentum))
+        values, old = b.agreeing(x, running)
+        batch = b.apply("mul", b.apply(statistic, values, axes=axes), momentum * correction)
+        return b.cast(b.apply("add", batch, b.apply("mul", old, 1 - momentum)), running.dtype)
 
     updated = moved(mean, "mean", 1), moved(var, "variance", count / (count - 1))
     return *_batch_norm_by_batch(b, x, weight, bias, training, momentum, eps), *updated

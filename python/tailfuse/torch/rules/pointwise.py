@@ -180,6 +180,6 @@ def _rrelu(
 def _dropout(b: Builder, x: Value, p: float, train: bool | None) -> tuple[Value, Mask]:
     if train is False or not 0 < p < 1:
         raise Unsupported("it draws no mask")
-    mask = b.draw_mask(x.layout, 1 - p)
+    mask = b.draw_mask(x, 1 - p)
     y = b.apply("mul", x, b.apply("mul", mask.value, 1 / (1 - p)))
     return as_one_op(y, x, mask.value), mask

@@ -109,7 +109,7 @@ each(_extreme, {aten.max.dim: "max", aten.min.dim: "min"})
 
 
 def _softmax(op: str, b: Builder, x: Value, dim: int, half_to_float: bool) -> Value:
-    return b.apply(op, x, axes=[dim])
+    return b.apply(op, b.cast(x, torch.float32) if half_to_float else x, axes=[dim])
 
 
 each(_softmax, {aten._softmax.default: "softmax", aten._log_softmax.default: "log_softmax"})
