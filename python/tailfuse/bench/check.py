@@ -13,6 +13,7 @@ from tailfuse.bench import dense_reference
 from tailfuse.bench.problems import SEED
 
 TOLERANCE = 1e-4
+MOST_RMS_RATIO = 1.25  # With 16 bits: of a result's error against float64, to eager's.
 _MOST_POINTS = 4096
 _FEWEST_POINTS = 256
 _STEP_BUDGET = 2e8  # Operands that the C++ reference may read, at about 10 ns each.

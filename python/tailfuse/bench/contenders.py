@@ -16,6 +16,7 @@ class Contender:
     packages: tuple[str, ...] = ()  # The last is the one whose version counts.
     frozen: bool = False
     path: str | None = None  # Of the file that defines ModelNew.
+    widened: bool = False  # It runs a problem of 16 bits in float32.
 
     @property
     def is_ours(self) -> bool:
@@ -34,6 +35,7 @@ PEERS = {
     "inductor-frozen": [_INDUCTOR_FROZEN],
     "onnxruntime": [Contender("onnxruntime", "onnxruntime", (*_EXPORTER, "onnxruntime"))],
     "openvino": [Contender("openvino", "openvino", (*_EXPORTER, "openvino"))],
+    "tailfuse-float32": [Contender("tailfuse-float32", "tailfuse", widened=True)],
 }
 _ON_CPU_ONLY = ("onnxruntime", "openvino")
 

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core
+from tailfuse import _core, _tensors
 from tailfuse.bench import dense_sequences
+from tailfuse.bench.float_types import FLOATS, NARROW
 
 Array = NDArray[np.float64]
 
@@ -174,6 +175,10 @@ def _apply(node: _core.Node, x: Any = None, *rest: Any) -> Any:
             return x[np.ix_(*(np.arange(new) * old // new for old, new in extents))]
         case "upsample_linear" | "upsample_cubic":
             return dense_sequences.interpolated(node, x)
+        case "cast" if node.dtype in NARROW:
+            return x.astype(_tensors.dtype_named(node.dtype))
+        case "full" if node.dtype in NARROW:
+            return np.full(node.shape, at.fill, _tensors.dtype_named(node.dtype))
         case "cast":
             return x.astype(np.int64) if x.dtype.kind == "f" and node.dtype == "uint8" else x
         case "arange":
@@ -214,7 +219,7 @@ def _apply(node: _core.Node, x: Any = None, *rest: Any) -> Any:
 
 
 def _typed(values: Any, dtype: str) -> NDArray[Any]:
-    return np.asarray(values).astype("float64" if dtype == "float32" else dtype, copy=False)
+    return np.asarray(values).astype("float64" if dtype in FLOATS else dtype, copy=False)
 
 
 def evaluate(graph: _core.Graph, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:

@@ -50,7 +50,8 @@ def _tailfuse(entry: Entry) -> Bind:
     if isinstance(case, GraphCase) and not entry.uses_torch:
         # Reading an ONNX file is part of a first call, as it is for the peers.
         name = case.problem.name
-        network = case.problem.network() if is_onnx(name) else case.network()
+        reads = is_onnx(name) and not entry.contender.widened
+        network = case.problem.network() if reads else case.network()
         program = Program(network, Options(freeze=frozen))
         return lambda: functools.partial(program, *case.passed())
     import torch
@@ -74,8 +75,8 @@ def _inductor(entry: Entry) -> Bind:
 
 
 def _own_file(case: Case) -> tuple[str, dict[str, int]] | None:
-    """The problem's ONNX file and its symbolic extents, unless it fixes another batch."""
-    if not isinstance(case, GraphCase) or not is_onnx(case.problem.name):
+    """The problem's ONNX file and its symbolic extents, unless its batch or type is another."""
+    if not isinstance(case, GraphCase) or case.problem.dtype or not is_onnx(case.problem.name):
         return None
     model = problems.read(case.problem.name)
     assert isinstance(model, Model)
@@ -99,7 +100,10 @@ def _onnx_file(entry: Entry) -> tuple[str, dict[str, int]]:
 
 
 def _arrays(case: Case) -> list[Any]:
-    return [x.numpy() for x in case.tensors() if hasattr(x, "numpy")]
+    tensors = [x for x in case.tensors() if hasattr(x, "numpy")]
+    if any(str(x.dtype) == "torch.bfloat16" for x in tensors):
+        raise Error("it takes NumPy's own types, and bfloat16 is none of them")
+    return [x.numpy() for x in tensors]
 
 
 def _feed(entry: Entry) -> list[Any]:
@@ -183,11 +187,12 @@ def _model_new(entry: Entry) -> Bind:
     from tailfuse.bench.model_file import ModelFile
 
     case, path = entry.case, entry.contender.path or ""
+    load = functools.partial(ModelFile, path, ["ModelNew"], case.problem.dtype)
     if isinstance(case, FileCase):
-        file = case.file if path == case.file.path else ModelFile(path, ["ModelNew"])
+        file = case.file if path == case.file.path else load()
         model = file.build("ModelNew", case.file.init_inputs())
     else:
-        file = ModelFile(path, ["ModelNew"])
+        file = load()
         with _parameters_made() as made:
             model = file.build("ModelNew", None if "get_init_inputs" in file.names else ())
         _copy_params(case, model, made, path)

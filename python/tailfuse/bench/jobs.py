@@ -1,26 +1,22 @@
-"""What runs in a worker: sizing a file, the reference, and one contender's checks and trials."""
+"""What runs in a worker: sizing a file, and one contender's checks and trials."""
 
 import contextlib
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tailfuse import _core, _graphs
+from tailfuse import _core
 from tailfuse._report import Report
-from tailfuse.bench import answers, cases, check, devices, engines, problems, sizing, timing, worker
-from tailfuse.bench.answers import Answer, Errors
+from tailfuse.bench import cases, devices, engines, references, sizing, timing, worker
+from tailfuse.bench.answers import Errors
 from tailfuse.bench.contenders import Contender
 from tailfuse.bench.launcher import Failure
 from tailfuse.bench.protocol import CHECKS, Protocol, check_seeds
+from tailfuse.bench.references import Reference
 from tailfuse.bench.sizing import Problem
-
-_FEW_POINTS = 256
 
 
 @dataclass
@@ -32,65 +28,13 @@ class Outcome:
     first_call_ns: int | None = None
     peak_bytes: int | None = None
     workspace_bytes: int | None = None
+    rms_ratio: float | None = None  # Its error over eager's, for a problem with 16 bits.
 
 
-def fit_file(path: str, budget: sizing.Budget) -> Problem:
+def fit_file(path: str, budget: sizing.Budget, dtype: str | None) -> Problem:
     from tailfuse.bench import model_trace
 
-    return model_trace.fit(path, budget)
-
-
-def judged_in_float64(problem: Problem, protocol: Protocol) -> bool:
-    """Otherwise eager PyTorch is the reference, as in KernelBench."""
-    return problem.graph_text is not None and protocol.device == "cpu"
-
-
-@contextlib.contextmanager
-def _torch_session(protocol: Protocol) -> Iterator[Callable[[int], object]]:
-    """Yields the function that seeds whatever a call draws, such as dropout's mask."""
-    import torch
-
-    torch.set_num_threads(protocol.threads)
-    with torch.no_grad():
-        yield torch.manual_seed
-
-
-def _float64_answers(problem: Problem, protocol: Protocol) -> list[Answer]:
-    network = problem.network()
-    graph = network.graph
-    params = problems.draw_inputs(graph, network.weights, params_only=True)
-    drawn = [node.op == "input" for node in graph.sources()]
-    sample = check.sample_positions(graph)
-    forms = [(y.shape, y.dtype) for y in _graphs.outputs(graph)]
-
-    def share(points: list[int], trial: int) -> list[int]:
-        """Where each point has its own cost, the five inputs divide the sample between them."""
-        whole = problem.reference_bytes or len(points) <= _FEW_POINTS
-        return points if whole else points[trial::CHECKS]
-
-    def answer(trial: int, seed: int) -> Answer:
-        positions = [share(points, trial) for points in sample]
-        arrays = [np.empty_like(x) if fresh else x for x, fresh in zip(params, drawn, strict=True)]
-        problems.redraw_inputs(graph, arrays, seed)
-        return answers.Sampled(forms, positions, check.expected_values(graph, arrays, positions))
-
-    room = problems.available_bytes() // (2 * problem.bytes_needed(torch_copies=0))
-    with ThreadPoolExecutor(max(1, min(protocol.threads, CHECKS, room))) as pool:
-        return list(pool.map(answer, range(CHECKS), check_seeds()))
-
-
-def reference(problem: Problem, protocol: Protocol, folder: Path) -> list[Answer]:
-    if judged_in_float64(problem, protocol):
-        return _float64_answers(problem, protocol)
-    found: list[Answer] = []
-    with _torch_session(protocol) as reseed:
-        case = cases.open_case(problem, devices.open_device(protocol).place)
-        model = case.model
-        for trial, seed in enumerate(check_seeds()):
-            case.draw(seed)
-            reseed(seed)
-            found.append(answers.Stored.of(model(*case.tensors()), folder, trial))
-    return found
+    return model_trace.fit(path, budget, dtype)
 
 
 def _observed(call: engines.Call, entry: engines.Entry, outcome: Outcome) -> Any:
@@ -118,7 +62,7 @@ def _observed(call: engines.Call, entry: engines.Entry, outcome: Outcome) -> Any
 def _check_and_time(
     entry: engines.Entry,
     device: devices.Device,
-    expected: Sequence[Answer],
+    expected: Reference,
     reseed: Callable[[int], object],
     outcome: Outcome,
 ) -> None:
@@ -138,7 +82,7 @@ def _check_and_time(
         raise worker.failure(error, "runtime_error" if interpreted else "compile_error") from error
     outcome.first_call_ns = time.perf_counter_ns() - start
 
-    for trial, (seed, answer) in enumerate(zip(seeds, expected, strict=True)):
+    for trial, (seed, answer) in enumerate(zip(seeds, expected.answers, strict=True)):
         if trial > 0:
             del call, results
             entry.case.draw(seed)
@@ -147,10 +91,15 @@ def _check_and_time(
             watched = trial == 1 and entry.contender.is_ours
             results = _observed(call, entry, outcome) if watched else call()
             device.synchronize()
-        answer.judge(results, outcome.errors)
-        if outcome.errors.ratio > 1:
+        answer.judge(results, outcome.errors, widened=entry.contender.widened)
+        if expected.eager is None and outcome.errors.ratio > 1:
             raise Failure("incorrect_numerical", f"wrong result on input {trial + 1} of {CHECKS}")
     del results
+    if expected.eager is not None:
+        outcome.rms_ratio = outcome.errors.hold_to(expected.eager)
+        if outcome.errors.ratio > 1:
+            cause = f"its RMS error is {outcome.rms_ratio:.3g} times eager's"
+            raise Failure("incorrect_numerical", cause)
     outcome.nanoseconds = timing.time_calls(call, device, entry.protocol)
 
 
@@ -158,19 +107,20 @@ def contend(
     problem: Problem,
     contender: Contender,
     protocol: Protocol,
-    expected: Sequence[Answer],
+    expected: Reference,
     folder: Path,
 ) -> Outcome:
     outcome, device = Outcome(), devices.open_device(protocol)
-    uses_torch = not (contender.is_ours and judged_in_float64(problem, protocol))
+    uses_torch = not (contender.is_ours and references.runs_without_torch(problem, protocol))
     if uses_torch:
         engines.import_for(contender)
     device.start_peak()
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
-        case = cases.open_case(problem, device.place)
+        case = cases.open_case(problem, device.place, widened=contender.widened)
         entry = engines.Entry(contender, case, protocol, scratch, uses_torch)
-        reseed = stack.enter_context(_torch_session(protocol)) if uses_torch else lambda _: None
+        session = references.torch_session(protocol)
+        reseed = stack.enter_context(session) if uses_torch else lambda _: None
         try:
             _check_and_time(entry, device, expected, reseed, outcome)
         except Failure as failure:

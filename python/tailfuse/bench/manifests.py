@@ -10,7 +10,7 @@ from typing import Any
 import tailfuse
 from tailfuse import _core
 from tailfuse._program import is_onnx
-from tailfuse.bench import check, jobs, machine
+from tailfuse.bench import check, jobs, machine, references
 from tailfuse.bench.contenders import Contender
 from tailfuse.bench.devices import Limits
 from tailfuse.bench.problems import SEED
@@ -31,6 +31,7 @@ _POLICY = {
     "nanPolicy": "exact_match",
     "infinityPolicy": "exact_match",
 }
+_RMS_COMPARATOR = "rms_error_against_eager"
 # By package: the project's name, its repository and its licence.
 _PROJECTS = {
     "torch": ("PyTorch", "https://github.com/pytorch/pytorch", "BSD-3-Clause"),
@@ -53,8 +54,8 @@ def short_name(problem: Problem) -> str:
 
 
 def _published(problem: Problem) -> published.Published | None:
-    """By its number if it is built in, and by its contents if it is a file."""
-    for each in published.problems():
+    """By its number if it is built in, and by its contents if it is a file. All are in float32."""
+    for each in () if problem.has_16_bits else published.problems():
         source = each.operation["spec"]["reference"]["artifact"]["digest"]
         if problem.name == each.number or problem.source_digest == source:
             shape = each.workload["spec"]["tensors"]["input_1"]["shape"]
@@ -117,11 +118,12 @@ def _operation_and_workload(problem: Problem) -> tuple[Manifest, Manifest]:
         "title": operation["metadata"]["title"],
         "description": problem.reduced,
     }
-    spec = spec | {"tensors": tensors, "correctness": _POLICY}
+    policy = {"comparator": _RMS_COMPARATOR} if problem.has_16_bits else _POLICY
+    spec = spec | {"tensors": tensors, "correctness": policy}
     return operation, manifest("WorkloadCase", metadata, spec)
 
 
-def _protocol(protocol: Protocol) -> Manifest:
+def _protocol(protocol: Protocol, *, has_16_bits: bool) -> Manifest:
     on_gpu = protocol.device == "cuda"
     trials = f"{protocol.fixed_trials} trials."
     if protocol.fixed_trials is None:
@@ -135,9 +137,12 @@ def _protocol(protocol: Protocol) -> Manifest:
         "tf32": "allowed",
     }[protocol.precision if on_gpu else "fp32"]
     cache = f"{FLUSH_BYTES >> 20} MiB are filled before each trial" if on_gpu else "warm"
+    bound, comparator = f"{check.TOLERANCE:g} + {check.TOLERANCE:g} |reference|", _COMPARATOR
+    if has_16_bits:
+        bound, comparator = f"{check.MOST_RMS_RATIO:g} times eager's RMS error", _RMS_COMPARATOR
     notes = (
         f"After KernelBench. Random seed {SEED}. Each contender has its own process. It is checked "
-        f"on {CHECKS} fresh inputs, within {check.TOLERANCE:g} + {check.TOLERANCE:g} |reference|, "
+        f"on {CHECKS} fresh inputs, within {bound}, "
         "and those calls count as warm-up. It is then timed on the last input, without gradients, "
         f"output allocation included. {trials} Cache: {cache}. TF32: {tf32}. The interval is "
         "[max(mean - h, minimum), mean + h] with h = 1.96 std / sqrt(n)."
@@ -146,7 +151,11 @@ def _protocol(protocol: Protocol) -> Manifest:
         "eager PyTorch on the same device, on every element; past 256 MiB, on a fifth of them for "
         "each input"
     )
-    if not on_gpu:
+    if has_16_bits:
+        reference = (
+            "float64: for a graph on a sample of elements, and for a Python model in PyTorch"
+        )
+    elif not on_gpu:
         reference = f"For a graph, float64 on a sample of elements. For a Python model, {reference}"
     spec = {
         "harness": {"name": "tailfuse bench", "version": tailfuse.__version__},
@@ -160,7 +169,7 @@ def _protocol(protocol: Protocol) -> Manifest:
             "outlierPolicy": "The first trial is dropped, and no other.",
             "primaryStatistic": "mean",
         },
-        "correctness": {"reference": reference, "comparator": _COMPARATOR},
+        "correctness": {"reference": reference, "comparator": comparator},
         "comparability": {"family": f"tailfuse_bench_v{METHOD_VERSION}", "notes": notes},
     }
     return manifest("BenchmarkProtocol", {"name": f"tailfuse-bench-{protocol.device}"}, spec)
@@ -176,7 +185,12 @@ def _tree_digest() -> str:
 
 
 def _implementation(
-    contender: Contender, operation: Manifest, architecture: str, *, through_torch: bool
+    contender: Contender,
+    operation: Manifest,
+    architecture: str,
+    dtypes: list[str],
+    *,
+    through_torch: bool,
 ) -> tuple[Manifest, Manifest]:
     """And its project."""
     interface = _INTERFACES.get(contender.engine, contender.engine)
@@ -194,7 +208,7 @@ def _implementation(
     else:
         project, repository, licence = _PROJECTS[contender.packages[-1]]
         revision = {"version": machine.version(contender.packages[-1]), "repository": repository}
-    interface += "_frozen" * contender.frozen
+    interface += "_frozen" * contender.frozen + "_float32" * contender.widened
     spec = {
         "projectRevision": revision,
         "operation": {"specDigest": digests.digest(operation)},
@@ -203,7 +217,7 @@ def _implementation(
             "symbol": "ModelNew.forward" if contender.path else None,
             "interface": interface,
         },
-        "support": {"hardwareArchitectures": [architecture], "dtypes": ["fp32"]},
+        "support": {"hardwareArchitectures": [architecture], "dtypes": dtypes},
         "source": source,
         "licensing": {"declared": licence},
     }
@@ -221,14 +235,17 @@ def setup(
 ) -> Setup:
     operation, workload = _operation_and_workload(problem)
     hardware = environment["hardware"]
+    narrow = sorted({x.dtype for x in (*problem.inputs, *problem.outputs)} & {"bf16", "fp16"})
     implementation, project = _implementation(
         contender,
         operation,
         hardware["architecture"],
-        through_torch=not jobs.judged_in_float64(problem, protocol),
+        ["fp32"] if contender.widened else narrow or ["fp32"],
+        through_torch=not references.runs_without_torch(problem, protocol),
     )
     host = manifest("ExecutionEnvironment", {"name": slug(hardware["product"])}, environment)
-    return Setup(project, operation, workload, implementation, _protocol(protocol), host)
+    method = _protocol(protocol, has_16_bits=problem.has_16_bits)
+    return Setup(project, operation, workload, implementation, method, host)
 
 
 def _finite(value: float) -> float | None:
@@ -247,11 +264,13 @@ def run(
     spec: dict[str, Any] = {"status": outcome.status, **setup.links()}
     if errors.checked:
         spec["correctness"] = {
-            "comparator": _COMPARATOR,
+            "comparator": _RMS_COMPARATOR if problem.has_16_bits else _COMPARATOR,
             "maximumAbsoluteError": _finite(errors.absolute),
             "maximumRelativeError": _finite(errors.relative),
             "matchedRatio": errors.matched / errors.checked,
         }
+        if problem.has_16_bits:  # No single element passes or fails.
+            del spec["correctness"]["matchedRatio"]
     if times:
         spec["timing"] = {
             "primaryStatistic": "mean",
@@ -265,6 +284,7 @@ def run(
         ("peak_memory", "max", "bytes", outcome.peak_bytes),
         ("workspace", "max", "bytes", outcome.workspace_bytes),
         ("tolerance_used", "max", "ratio", _finite(errors.ratio) if errors.checked else None),
+        ("rms_error_ratio", "max", "ratio", outcome.rms_ratio and _finite(outcome.rms_ratio)),
         ("checked_elements", "total", "count", errors.checked or None),
         ("work", "total", "flop", problem.flops),
         ("least_traffic", "total", "bytes", problem.source_bytes + problem.output_bytes),

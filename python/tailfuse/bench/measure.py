@@ -8,11 +8,20 @@ from typing import Any, NamedTuple
 
 from tailfuse import _core
 from tailfuse._core import Error
-from tailfuse.bench import contenders, engines, jobs, machine, manifests, problems, sizing
-from tailfuse.bench.answers import Answer
+from tailfuse.bench import (
+    contenders,
+    engines,
+    jobs,
+    machine,
+    manifests,
+    problems,
+    references,
+    sizing,
+)
 from tailfuse.bench.contenders import Contender
 from tailfuse.bench.launcher import Failure, Launcher
 from tailfuse.bench.protocol import Protocol
+from tailfuse.bench.references import Reference
 from tailfuse.bench.sizing import Budget, Problem
 from tailfuse.records import samples
 from tailfuse.records.bundle import Bundle
@@ -63,7 +72,7 @@ class Benchmark:
         )
 
     def budget(self, name: str, batch: int | None = None, gflop: float | None = None) -> Budget:
-        with_peers = not all(each.is_ours for each in self._entrants)
+        with_peers = not all(each.is_ours and not each.widened for each in self._entrants)
         with_torch = with_peers or contenders.is_model_file(name) or self.protocol.device != "cpu"
         repacks = any(each.frozen or "onnxscript" in each.packages for each in self._entrants)
         copies = 0 if not with_torch else 4 if repacks else 2
@@ -76,17 +85,18 @@ class Benchmark:
         gflop: float | None,
         dims: Mapping[str, int],
         settings: Mapping[str, Any],
+        dtype: str | None = None,
     ) -> Problem:
         budget = self.budget(name, batch, gflop)
         if not contenders.is_model_file(name):
             return sizing.fit(
-                lambda size: sizing.describe_graph(name, size, dims, settings), budget
+                lambda size: sizing.describe_graph(name, size, dims, settings, dtype), budget
             )
         problems.refuse_sizes(name, dims, settings)
         contenders.require(["torch"], name)
         Path(name).open("rb").close()  # For the usual error if it is missing.
         try:
-            return self._launcher.run(jobs.fit_file, name, budget, fork=True)
+            return self._launcher.run(jobs.fit_file, name, budget, dtype, fork=True)
         except Failure as failure:
             raise Error(f"{name}: {failure}" if name not in str(failure) else failure) from failure
 
@@ -98,7 +108,7 @@ class Benchmark:
     def measure(self, problem: Problem, announce: Callable[[str], None]) -> None:
         """Calls `announce` before each contender."""
         measurement = Measurement(problem)
-        expected: list[Answer] | Failure | None = None
+        expected: Reference | Failure | None = None
         with tempfile.TemporaryDirectory(prefix="tailfuse-") as folder:
             for contender in self.entrants(problem):
                 announce(f"{problem.name}: {contender.name}")
@@ -120,19 +130,19 @@ class Benchmark:
             peak = max(self.machine.limits.flops, _core.measure_peak())  # Noise only lowers it.
             self.machine.limits = self.machine.limits._replace(flops=peak)
 
-    def _reference(self, problem: Problem, folder: Path) -> list[Answer] | Failure:
+    def _reference(self, problem: Problem, folder: Path) -> Reference | Failure:
         try:
             sizing.require_room(problem, self.budget(problem.name))
         except Error as error:
             return Failure("resource_exceeded", str(error))
-        fork = not jobs.judged_in_float64(problem, self.protocol)
+        fork = references.uses_torch(problem, self.protocol)
         try:
-            return self._launcher.run(jobs.reference, problem, self.protocol, folder, fork=fork)
+            return self._launcher.run(references.find, problem, self.protocol, folder, fork=fork)
         except Failure as failure:
             return Failure("invalid_reference", f"the reference failed: {failure}")
 
     def _contend(
-        self, problem: Problem, contender: Contender, expected: list[Answer] | Failure, folder: Path
+        self, problem: Problem, contender: Contender, expected: Reference | Failure, folder: Path
     ) -> jobs.Outcome:
         if isinstance(expected, Failure):
             return jobs.Outcome(expected.status, [str(expected)])

@@ -18,10 +18,13 @@ _BATCH = "batch_size"
 
 
 class ModelFile:
-    """Loading runs the file, as importing it would."""
+    """Loading runs the file, as importing it would. Given a `dtype`, all floats are put into it."""
 
-    def __init__(self, path: str, needs: Sequence[str] = PROBLEM_NAMES) -> None:
+    def __init__(
+        self, path: str, needs: Sequence[str] = PROBLEM_NAMES, dtype: str | None = None
+    ) -> None:
         self.path = path
+        self._dtype = dtype
         self._batch: tuple[int, int] | None = None  # The file's own, and the one to cut it to.
         source = Path(path).read_bytes()
         # Dynamo and Triton look a class up through its module and its file.
@@ -58,17 +61,17 @@ class ModelFile:
             model = self.names[name](*arguments)
         if not isinstance(model, nn.Module):
             raise Error(f"{self.path}: {name} is not a torch.nn.Module")
-        return model
+        return model.to(getattr(torch, self._dtype)) if self._dtype else model
 
     def inputs(self, seed: int = SEED) -> list[Any]:
         with self._running("get_inputs()", seed):
             drawn = self.names["get_inputs"]()
         if not isinstance(drawn, list | tuple) or not any(map(torch.is_tensor, drawn)):
             raise Error(f"{self.path}: get_inputs() must return a list that holds a tensor")
-        if self._batch is None:
-            return list(drawn)
-        own, wanted = self._batch
-        return [x[:wanted].clone() if batch_of([x]) == own else x for x in drawn]
+        if self._batch is not None:
+            own, wanted = self._batch
+            drawn = [x[:wanted].clone() if batch_of([x]) == own else x for x in drawn]
+        return converted(drawn, self._dtype) if self._dtype else list(drawn)
 
     def input_shapes(self) -> list[Any]:
         """The inputs without their values, and where the file allows, without their cost."""
@@ -100,6 +103,12 @@ def batch_of(inputs: Sequence[Any]) -> int | None:
 
 def moved(inputs: Sequence[Any], place: str) -> list[Any]:
     return [x.to(place) if torch.is_tensor(x) else x for x in inputs]
+
+
+def converted(inputs: Sequence[Any], dtype: str) -> list[Any]:
+    """With their floats in that type."""
+    wanted = getattr(torch, dtype)
+    return [x.to(wanted) if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs]
 
 
 def weightless(inputs: Sequence[Any]) -> list[Any]:

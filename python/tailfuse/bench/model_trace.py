@@ -12,10 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from tailfuse._core import Error
-from tailfuse.bench import model_file, sizing
+from tailfuse.bench import float_types, model_file, sizing
 from tailfuse.bench.model_file import ModelFile
 from tailfuse.bench.sizing import Problem, Tensor
 from tailfuse.records import digests
+
+_IN_FLOAT64 = 4  # Times the bytes of 16 bits.
 
 
 class _Largest(TorchDispatchMode):
@@ -48,7 +50,7 @@ def _described(name: str, tensors: Sequence[torch.Tensor], batch: int | None) ->
     ]
 
 
-def _describe(file: ModelFile, batch: int | None) -> Problem:
+def _describe(file: ModelFile, batch: int | None, dtype: str | None) -> Problem:
     file.set_batch(batch)
     inputs, traced = file.input_shapes(), None
     with contextlib.suppress(Exception), torch.device("meta"):
@@ -66,6 +68,10 @@ def _describe(file: ModelFile, batch: int | None) -> Problem:
     if not outputs:
         raise Error(f"{file.path}: Model returns no tensor")
     batch = model_file.batch_of(inputs)
+    sources = [*_tensors(inputs), *model.parameters()]
+    source_bytes = sum(x.nbytes for x in sources)
+    types = {str(x.dtype).removeprefix("torch.") for x in (*sources, *outputs)}
+    has_16_bits = not types.isdisjoint(float_types.NARROW)
     return Problem(
         name=file.path,
         graph_text=None,
@@ -74,13 +80,16 @@ def _describe(file: ModelFile, batch: int | None) -> Problem:
         inputs=_described("input", _tensors(inputs), batch),
         outputs=_described("output", outputs, None),
         flops=flops,
-        source_bytes=sum(x.nbytes for x in (*_tensors(inputs), *model.parameters())),
+        source_bytes=source_bytes,
         output_bytes=sum(y.nbytes for y in outputs),
         largest_bytes=largest,
+        reference_bytes=_IN_FLOAT64 * (source_bytes + 4 * largest) if has_16_bits else 0,
+        dtype=dtype,
+        has_16_bits=has_16_bits,
         has_model_new=callable(file.names.get("ModelNew")),
     )
 
 
-def fit(path: str, budget: sizing.Budget) -> Problem:
-    file = ModelFile(path)
-    return sizing.fit(lambda batch: _describe(file, batch), budget)
+def fit(path: str, budget: sizing.Budget, dtype: str | None = None) -> Problem:
+    file = ModelFile(path, dtype=dtype)
+    return sizing.fit(lambda batch: _describe(file, batch, dtype), budget)

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailfuse import _core, _program
+from tailfuse import _core, _program, _tensors
 from tailfuse._core import Error
 from tailfuse._graphs import Network
+from tailfuse.bench import float_types
 from tailfuse.onnx.model import Model
 
 HEADLINE = ("3", "5", "82", "94", "100")
 SEED = 42
 _LINE_BYTES = 64
+_DRAWN_AT_ONCE = 1 << 16  # In float32, to be rounded to 16 bits.
 _BUILT_IN = Path(__file__).parent.parent / "problems"
 
 
@@ -88,8 +90,9 @@ def network(
     batch: int | None = None,
     dims: Mapping[str, int] | None = None,
     settings: Mapping[str, Any] | None = None,
+    dtype: str | None = None,
 ) -> Network:
-    return sized(problem, read(problem), batch, dims, settings)
+    return float_types.retyped(sized(problem, read(problem), batch, dims, settings), dtype)
 
 
 def find(problem: str, batch: int | None = None) -> _core.Graph:
@@ -103,6 +106,12 @@ def batch_of(graph: _core.Graph) -> int | None:
 def _draw(node: _core.Node, generator: np.random.Generator, array: NDArray[Any]) -> None:
     if node.dtype == "float32":
         _draw_floats(node, generator, array)
+    elif node.dtype in float_types.NARROW:
+        flat, dtype = array.reshape(-1), _tensors.dtype_named(node.dtype)
+        for start in range(0, flat.size, _DRAWN_AT_ONCE):
+            part = flat[start : start + _DRAWN_AT_ONCE]
+            _draw_floats(node, generator, values := np.empty(part.size, np.float32))
+            part[...] = values.astype(dtype)
     elif node.distribution:
         _draw_floats(node, generator, values := np.empty(node.shape, np.float32))
         array[...] = np.floor(values).astype(np.int64)
@@ -114,7 +123,7 @@ def _draw_floats(
     node: _core.Node, generator: np.random.Generator, array: NDArray[np.float32]
 ) -> None:
     if node.distribution == "bernoulli":
-        array[...] = generator.random(node.shape, np.float32) < node.a
+        array[...] = generator.random(array.shape, np.float32) < node.a
         offset, scale = 0.0, node.b
     elif node.distribution == "normal":
         generator.standard_normal(dtype=np.float32, out=array)
@@ -128,9 +137,10 @@ def _draw_floats(
         array += offset
 
 
-def _aligned(shape: Sequence[int], dtype: str) -> NDArray[Any]:
+def _aligned(shape: Sequence[int], name: str) -> NDArray[Any]:
     """On a cache line, as PyTorch's tensors are, and NumPy's own arrays are not."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    dtype = _tensors.dtype_named(name)
+    size = math.prod(shape) * dtype.itemsize
     room = np.empty(size + _LINE_BYTES, np.uint8)
     return room[-room.ctypes.data % _LINE_BYTES :][:size].view(dtype).reshape(shape)
 
@@ -140,12 +150,17 @@ def draw_inputs(
     weights: Mapping[str, NDArray[Any]] | None = None,
     *,
     params_only: bool = False,
+    widened: bool = False,
 ) -> list[NDArray[Any]]:
-    """Draw each source that `weights` lacks as its line says; the same values in every process."""
+    """Draw each source that `weights` lacks as its line says; the same values in every process.
+
+    With `widened`, values of 16 bits are held in arrays of float32.
+    """
     generator = np.random.default_rng(SEED)
     arrays = []
     for node in graph.sources():
-        arrays.append(_aligned(node.shape, node.dtype))
+        widens = widened and node.dtype in float_types.NARROW
+        arrays.append(_aligned(node.shape, "float32" if widens else node.dtype))
         if weights and node.name in weights:
             arrays[-1][...] = weights[node.name]
         elif node.op == "param" or not params_only:

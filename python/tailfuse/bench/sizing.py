@@ -8,12 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tailfuse import _core, _graphs
+from tailfuse import _core, _graphs, _tensors
 from tailfuse._core import Error
 from tailfuse._graphs import Network
-from tailfuse.bench import check, problems
+from tailfuse.bench import check, float_types, problems
 from tailfuse.records import digests
 
 _LEAST_BUDGETED_BATCH = 2  # Batch norm needs two samples.
@@ -50,11 +48,13 @@ class Problem:
     has_weights: bool = False  # Of its own, in files that each worker reads.
     dims: Mapping[str, int] = field(default_factory=dict)  # An ONNX model's symbolic extents.
     settings: Mapping[str, Any] = field(default_factory=dict)
+    dtype: str | None = None  # That all its floats were put into.
+    has_16_bits: bool = False
 
     def network(self) -> Network:
         assert self.graph_text is not None
         if self.has_weights:
-            return problems.network(self.name, self.batch, self.dims, self.settings)
+            return problems.network(self.name, self.batch, self.dims, self.settings, self.dtype)
         return Network(_core.Graph.parse(self.graph_text.encode(), "<problem>"))
 
     def bytes_needed(self, torch_copies: int) -> int:
@@ -77,12 +77,15 @@ def describe_graph(
     batch: int | None,
     dims: Mapping[str, int] | None = None,
     settings: Mapping[str, Any] | None = None,
+    dtype: str | None = None,
 ) -> Problem:
     def size(nodes: list[_core.Node]) -> int:
-        return sum(np.dtype(node.dtype).itemsize * math.prod(node.shape) for node in nodes)
+        return sum(
+            _tensors.dtype_named(node.dtype).itemsize * math.prod(node.shape) for node in nodes
+        )
 
     source = problems.read(name)
-    network = problems.sized(name, source, batch, dims, settings)
+    network = float_types.retyped(problems.sized(name, source, batch, dims, settings), dtype)
     graph = network.graph
     original = (
         source.graph.text().encode() if isinstance(source, Network) else Path(name).read_bytes()
@@ -112,6 +115,8 @@ def describe_graph(
         has_weights=bool(network.weights),
         dims=dims or {},
         settings=settings or {},
+        dtype=dtype,
+        has_16_bits=float_types.has_narrow(graph),
     )
 
 

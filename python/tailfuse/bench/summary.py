@@ -21,7 +21,7 @@ def _whole(value: float | None) -> int | None:
 
 def _speedup(measurement: Measurement, result: Result) -> ranking.Speedup | None:
     """On a peer's row, tailfuse's over it. On one of tailfuse's, over the fastest right peer."""
-    if not result.contender.is_ours:
+    if not result.contender.is_ours or result.contender.widened:
         return ranking.speedup(measurement.results[0].run, result.run)
     peers = [each.run for each in measurement.results if not each.contender.is_ours]
     found = filter(None, (ranking.speedup(result.run, peer) for peer in peers))
@@ -51,6 +51,7 @@ def _run(measurement: Measurement, result: Result, peak: float) -> dict[str, Any
         "gflops": None if rate is None else rate / 1e9,
         "share_of_peak": None if rate is None else rate / peak,
         "error": run.measured("tolerance_used"),
+        "rms_error_ratio": run.measured("rms_error_ratio"),
         "speedup": speedup and speedup.value,
         "speedup_interval": speedup and speedup.interval,
     }
@@ -61,6 +62,7 @@ def _problem(measurement: Measurement, peak: float) -> dict[str, Any]:
     return {
         "problem": problem.name,
         "batch": problem.batch,
+        "dtype": problem.dtype,
         "reduced": problem.reduced,
         "workload_digest": ours.spec["workloadDigest"],
         "gflop": problem.flops / 1e9,

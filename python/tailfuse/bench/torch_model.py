@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, fx, nn
 
-from tailfuse import _core
+from tailfuse import _core, _tensors
+from tailfuse.bench.float_types import FLOATS
 
 # Any other pointwise op is PyTorch's function of the same name.
 _POINTWISE: dict[str, Callable[..., Any]] = {
@@ -230,7 +231,7 @@ def _typed_call(
     if node.op == "attention":
         return _attention(node, forms, *operands)
     types = [x.dtype for x in forms if x.op != "constant"]
-    if all(each == "float32" for each in types) and node.op != "cast":
+    if all(each in FLOATS for each in types) and node.op != "cast":
         return _call(node, *operands)
     if node.op == "where":
         condition, *choices = operands
@@ -243,9 +244,16 @@ def _typed_call(
     return _call(node, *(int(x) if isinstance(x, float) else x for x in operands)).to(dtype)
 
 
+def to_tensor(array: NDArray[Any]) -> Tensor:
+    """It shares the array's memory."""
+    if _tensors.is_bfloat16(array.dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def to_module(graph: _core.Graph, arrays: Sequence[NDArray[Any]]) -> tuple[nn.Module, list[Tensor]]:
     """Return a module that holds the graph's params, and the inputs to call it with."""
-    tensors = iter(map(torch.from_numpy, arrays))
+    tensors = iter(map(to_tensor, arrays))
     floats = torch.float64 if any(x.dtype == np.float64 for x in arrays) else torch.float32
     traced = fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(traced)

@@ -11,6 +11,7 @@ from typing import Any
 from tailfuse import __version__
 from tailfuse._core import Error
 from tailfuse._options import FALLBACK
+from tailfuse.bench.float_types import FLOATS
 from tailfuse.bench.protocol import Protocol
 from tailfuse.cli import bench, convert, describe, profile, records, run, terminal
 
@@ -89,6 +90,10 @@ def _add_sizes(add: _Add, batch: str = "its own, or else 1") -> None:
     )
 
 
+def _add_dtype(add: _Add) -> None:
+    add("--dtype", choices=FLOATS, help="the type of all its floats (default: their own)")
+
+
 def _add_fallback(add: _Add) -> None:
     add(
         "--fallback",
@@ -109,12 +114,14 @@ def _add_bench(add: _Add) -> None:
         action="append",
         default=[],
         metavar="PEERS",
-        help="any of eager,inductor,onnxruntime,openvino, and .py files that define ModelNew",
+        help="any of eager,inductor,onnxruntime,openvino,tailfuse-float32, "
+        "and .py files that define ModelNew",
     )
     add("--freeze", action="store_true", help="also time tailfuse with its weights packed once")
     add("--device", choices=_DEVICES, default="cpu", help="default: cpu")
     add("--precision", choices=_PRECISIONS, help="on a GPU (default: PyTorch's TF32 flags)")
     _add_sizes(add)
+    _add_dtype(add)
     add("--gflop", type=_amount, metavar="X", help="halve each batch until a call is this small")
     add("--trials", type=_positive, metavar="N", help="timed calls (default: up to 100)")
     add(
@@ -166,13 +173,15 @@ def _parser() -> argparse.ArgumentParser:
     add = _command(commands, "explain", describe.explain, "show how a problem would run")
     add("problem", metavar="PROBLEM", help=_PROBLEM)
     _add_sizes(add)
+    _add_dtype(add)
     add("--device", choices=_DEVICES, default="cpu", help="without a GPU, cuda means an H100")
-    add("--precision", choices=_PRECISIONS, help="default: fp32")
+    add("--precision", choices=(*_PRECISIONS, "bf16"), help="default: fp32")
     _add_fallback(add)
 
     add = _command(commands, "profile", profile.main, "time each stage of a problem on the CPU")
     add("problem", metavar="PROBLEM", help=_PROBLEM)
     _add_sizes(add)
+    _add_dtype(add)
     add("--freeze", action="store_true", help="pack the weights once, not in each call")
     _add_fallback(add)
     add("--trace", metavar="FILE.json", help="also write one call in Chrome's trace format")

@@ -81,14 +81,10 @@ def _run(arguments: argparse.Namespace) -> Benchmark:
         arguments.device, arguments.precision, arguments.trials, arguments.seconds, threads
     )
     names = _names(arguments.problems)
+    sizes = arguments.batch, arguments.gflop, dict(arguments.dim), dict(arguments.set)
     with Launcher(arguments.timeout, measure.preloads(entrants, names)) as launcher:
         benchmark = Benchmark(protocol, entrants, launcher, bundle)
-        sized = [
-            benchmark.fit(
-                name, arguments.batch, arguments.gflop, dict(arguments.dim), dict(arguments.set)
-            )
-            for name in names
-        ]
+        sized = [benchmark.fit(name, *sizes, arguments.dtype) for name in names]
         _require_unread(arguments, [*names, *filter(contenders.is_model_file, against)])
         for problem in sized:
             if problem.reduced:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tailfuse.bench.check import MOST_RMS_RATIO
 from tailfuse.bench.protocol import SUSPECT_SPEEDUP
 from tailfuse.cli import terminal
 from tailfuse.records import text
@@ -74,6 +75,8 @@ def show(summary: dict[str, Any]) -> None:
     if resumed := sum(run["resumed"] for problem in problems for run in problem["runs"]):
         terminal.say(f"Runs taken from the record, and not measured again: {resumed}.")
     terminal.say("Times are of whole calls, in ms. Error is the share of the tolerance used.")
+    if any(run["rms_error_ratio"] is not None for problem in problems for run in problem["runs"]):
+        terminal.say(f"With 16 bits, the tolerance is {MOST_RMS_RATIO} times eager's RMS error.")
     if with_peers:
         terminal.say("Speed-up is tailfuse's over that peer; on its own row, over the fastest.")
     if summary["mean_speedup"]:

@@ -8,6 +8,7 @@ from typing import Any
 import tailfuse
 from tailfuse import __version__, _core, _cuda
 from tailfuse._core import Error
+from tailfuse._graphs import Network
 from tailfuse._options import Options
 from tailfuse.bench import contenders, machine, problems, sizing
 from tailfuse.cli import fallback, terminal
@@ -22,15 +23,17 @@ def _gpu() -> str:
 
 
 @contextlib.contextmanager
-def model_case(path: str, batch: int | None, place: str) -> Iterator[tuple[Any, Sequence[Any]]]:
+def model_case(arguments: argparse.Namespace, place: str) -> Iterator[tuple[Any, Sequence[Any]]]:
     """A KernelBench-style file's model and inputs. The file is blamed for what then fails."""
+    path = arguments.problem
+    problems.refuse_sizes(path, arguments.dim, arguments.set)
     contenders.require(["torch"], path)
     from tailfuse.bench import cases, devices, model_trace, worker
     from tailfuse.bench.protocol import Protocol
 
     device = devices.open_device(Protocol(place))
-    budget = sizing.Budget(batch, None, device.free_bytes(), torch_copies=2)
-    problem = model_trace.fit(path, budget)
+    budget = sizing.Budget(arguments.batch, None, device.free_bytes(), torch_copies=2)
+    problem = model_trace.fit(path, budget, arguments.dtype)
     if problem.reduced:
         terminal.warn(f"{path}: {problem.reduced}")
     try:
@@ -43,9 +46,14 @@ def model_case(path: str, batch: int | None, place: str) -> Iterator[tuple[Any, 
     print("inputs:", *(f"{x.dtype}{x.shape}" for x in problem.inputs))
 
 
+def network_of(arguments: argparse.Namespace) -> Network:
+    sizes = arguments.batch, dict(arguments.dim), dict(arguments.set)
+    return problems.network(arguments.problem, *sizes, arguments.dtype)
+
+
 def _explain_file(arguments: argparse.Namespace) -> None:
     """The backend plans a region as it first runs it, so this makes one call."""
-    with model_case(arguments.problem, arguments.batch, arguments.device) as (model, inputs):
+    with model_case(arguments, arguments.device) as (model, inputs):
         report = tailfuse.explain(model, *inputs, options={"precision": arguments.precision})
     print(report)
 
@@ -65,13 +73,10 @@ def explain(arguments: argparse.Namespace) -> None:
         _explain_split(arguments)
         return
     if contenders.is_model_file(arguments.problem):
-        problems.refuse_sizes(arguments.problem, arguments.dim, arguments.set)
         _explain_file(arguments)
         return
     with terminal.interruptible():
-        network = problems.network(
-            arguments.problem, arguments.batch, dict(arguments.dim), dict(arguments.set)
-        )
+        network = network_of(arguments)
         graph = network.graph
         program = Options(precision=arguments.precision).compile(graph, freeze=network.is_frozen)
         text = _cuda.explain(program, graph) if arguments.device == "cuda" else program.explain()

@@ -19,6 +19,8 @@ def example_call(arguments: argparse.Namespace, options: Options) -> tuple[Progr
     """Floats are random. Integers are 1, which suits an index, a length and a mask alike."""
     if not _program.is_onnx(arguments.problem):
         raise Error(f"{arguments.problem}: --fallback is for an .onnx model")
+    if arguments.dtype:
+        raise Error("--dtype cannot change the parts of a model that --fallback runs")
     model = _program.read_onnx(arguments.problem, falls_back=True)
     from tailfuse.onnx import settings, sizes
 

@@ -18,13 +18,10 @@ def _measure(arguments: argparse.Namespace) -> Profile:
             program, given = fallback.example_call(arguments, Options(fallback=arguments.fallback))
             return program.profile(*given)
     if contenders.is_model_file(arguments.problem):
-        problems.refuse_sizes(arguments.problem, arguments.dim, arguments.set)
-        with describe.model_case(arguments.problem, arguments.batch, "cpu") as (model, inputs):
+        with describe.model_case(arguments, "cpu") as (model, inputs):
             return tailfuse.profile(model, *inputs, options={"freeze": arguments.freeze})
     with terminal.interruptible():
-        network = problems.network(
-            arguments.problem, arguments.batch, dict(arguments.dim), dict(arguments.set)
-        )
+        network = describe.network_of(arguments)
         arrays = problems.draw_inputs(network.graph, network.weights)
         sources = zip(network.graph.sources(), arrays, strict=True)
         inputs = [array for node, array in sources if node.name not in network.weights]
