@@ -33,7 +33,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n $(JOBS) --dist worksteal
 PORTABLE16 := $(if $(shell grep -sw -m1 avx512vl /proc/cpuinfo),OFF,ON)
 SANITIZED_GRAPHS := 120
 
-.PHONY: run bench bench-level1 bench-level2 bench-level3 bench-layers bench-sequences bench-networks bench-shipped bench-traffic \
+.PHONY: run bench bench-level1 bench-level2 bench-types bench-level3 bench-layers bench-sequences bench-networks bench-shipped bench-traffic \
         microbench choices fit-costs check test lint lint-quick format \
         test-cpp test-neon test-install test-clang test-python test-cuda test-long test-oldest-torch \
         test-threads test-spills test-sweeps test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
@@ -65,6 +65,11 @@ bench-level2: .venv/package.done .venv/dev.done
 	$(BIN)/tailfuse bench all --against eager,inductor-default --gflop 10 --seconds 0.5 \
 	  --record build/level2-record.json --json > build/level2.json
 	$(BIN)/python bench/level2_page.py build/level2.json docs/level2.md
+
+bench-types: .venv/package.done .venv/dev.done
+	$(BIN)/tailfuse bench all --dtype bfloat16 --against eager,inductor-default,tailfuse-float32 \
+	  --gflop 10 --seconds 0.3 --record build/types-record.json --json > build/types.json
+	$(BIN)/python bench/types_page.py build/types.json docs/level2-bfloat16.md
 
 bench-layers: .venv/package.done .venv/dev.done
 	$(BIN)/python bench/single_layers.py > build/layers.md
