@@ -4,6 +4,7 @@ The mark is a digest of the tensors and of the file's role. So it does not hold 
 saved again with other values, even if its metadata were kept.
 """
 
+import functools
 import hashlib
 import json
 import struct
@@ -15,10 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailfuse._core import Error
+from tailfuse._tensors import bits, dtype_named
 
 Tensors = Mapping[str, NDArray[Any]]
 
 TYPES = (
+    "BF16",
     "F16",
     "F32",
     "F64",
@@ -31,7 +34,7 @@ TYPES = (
     "U32",
     "U64",
     "BOOL",
-)  # NumPy's.
+)  # Those of NumPy and ml_dtypes.
 _HEADER_LENGTH = struct.Struct("<Q")
 _METADATA = "__metadata__"
 _MARK = "tailfuse"  # src/api/weights_file.cpp counts on the length of its entry.
@@ -43,8 +46,16 @@ def _mark(role: str, names: Iterable[str], tensor: Callable[[str], NDArray[Any]]
         array = np.asarray(tensor(name), order="C")
         dtype = [] if array.dtype == np.float32 else [array.dtype.name]  # As earlier releases did.
         digest.update(json.dumps([name, array.shape, *dtype]).encode())
-        digest.update(array.reshape(-1).data)
+        digest.update(bits(array).reshape(-1).data)
     return {_MARK: digest.hexdigest()}
+
+
+def tensor_of(file: Any, name: str) -> NDArray[Any]:
+    """From a file that the library has opened."""
+    if file.get_slice(name).get_dtype() == "BF16":
+        dtype_named("bfloat16")  # The library asks NumPy for it by that name.
+    array: NDArray[Any] = file.get_tensor(name)
+    return array
 
 
 def write(draft: Path, tensors: Tensors, role: str) -> None:
@@ -84,7 +95,7 @@ def is_own(path: Path, role: str, unmarked: Tensors | None) -> bool:
             return bool(
                 list(mark or ()) == [_MARK]
                 and all(file.get_slice(name).get_dtype() in TYPES for name in names)
-                and mark == _mark(role, names, file.get_tensor)
+                and mark == _mark(role, names, functools.partial(tensor_of, file))
             )
     except (safetensors.SafetensorError, OSError):
         return False

@@ -70,7 +70,7 @@ def resolved(tensor: Any) -> Any:
     return memory.as_strided(shape, strides)
 
 
-def _from_dlpack(tensor: Any) -> Array:
+def from_dlpack(tensor: Any) -> Array:
     try:
         return np.from_dlpack(tensor)
     except (BufferError, RuntimeError):
@@ -93,10 +93,11 @@ def view(tensor: Any, what: str, dtype: np.dtype[Any] | None = FLOAT32) -> Array
     elif hasattr(tensor, "__dlpack__"):
         try:
             plain = resolved(tensor) if is_lazy(tensor) else tensor
-            array = _from_dlpack(plain.detach() if hasattr(plain, "detach") else plain)
+            array = from_dlpack(plain.detach() if hasattr(plain, "detach") else plain)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             kind = "a tensor" if dtype is None else f"a tensor of {dtype}"
-            raise Error(f"{what} cannot be read as {kind} on the CPU: {error}") from error
+            own = f" (it has {tensor.dtype})" if hasattr(tensor, "dtype") else ""
+            raise Error(f"{what} cannot be read as {kind} on the CPU{own}: {error}") from error
         if array.size and is_torch(plain) and not plain.data_ptr():  # NumPy would make some up.
             raise Error(f"{what} has no memory: its storage was resized to 0")
     else:

@@ -78,7 +78,7 @@ def test_graph_as_windows_saves_it(load, encoding):
         (lambda p: p(X.astype(np.float64), W), "input x has dtype float64"),
         (lambda p: p(X.astype(">f4"), W), "input x has dtype >f4"),
         (lambda p: p(X.tolist(), W), "input x must be a NumPy array or a DLPack tensor, not list"),
-        (lambda p: p(torch.ones(2, 3, dtype=torch.bfloat16), W), "input x cannot be read"),
+        (lambda p: p(torch.ones(2, 3, dtype=torch.bfloat16), W), "input x has dtype bfloat16"),
         (lambda p: p(X, W, out=np.empty((2, 4))), "output z has dtype float64"),
         (lambda p: p(X, W, out=np.broadcast_to(EXPECTED, (2, 4))), "output z is read-only"),
         (lambda p: p(X, W, out=W.reshape(3, 4)[:2]), "output z overlaps input w"),

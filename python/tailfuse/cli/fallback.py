@@ -12,6 +12,7 @@ from tailfuse import _program
 from tailfuse._core import Error
 from tailfuse._options import Options
 from tailfuse._program import Program
+from tailfuse._tensors import is_float
 from tailfuse.bench.problems import SEED
 
 
@@ -32,6 +33,6 @@ def example_call(arguments: argparse.Namespace, options: Options) -> tuple[Progr
     for port, shape in zip((x for x in marked.inputs if not x.is_setting), shapes, strict=True):
         if port.dtype.hasobject:
             raise Error(f"{model.source}: input {port.name} holds no numbers, so none can be drawn")
-        drawn = generator.random(shape) if port.dtype.kind == "f" else np.ones(shape)
+        drawn = generator.random(shape) if is_float(port.dtype) else np.ones(shape)
         values[port.name] = np.asarray(drawn, port.dtype)
     return Program(model, options), [values[name] for name in model.input_names]

@@ -11,6 +11,7 @@ from tailfuse import _files, _program
 from tailfuse._core import Error
 from tailfuse._graphs import Network
 from tailfuse._options import Options
+from tailfuse._tensors import dtype_named
 from tailfuse.bench import problems
 from tailfuse.cli import overwriting, tensor_files, terminal
 from tailfuse.cli.tensor_files import Array
@@ -74,7 +75,7 @@ def main(arguments: argparse.Namespace) -> None:
             raise Error(f"{target}: the graph {fault}")
         if isinstance(source, Network):
             ports = [
-                Input(name, np.dtype(dtype), shape) for name, dtype, shape in source.ports()[0]
+                Input(name, dtype_named(dtype), shape) for name, dtype, shape in source.ports()[0]
             ]
         else:
             ports = list(source.inputs)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tailfuse import _files, _safetensors
 from tailfuse._core import Error
+from tailfuse._tensors import dtype_named, is_bfloat16, is_float
 from tailfuse.cli import overwriting
 from tailfuse.onnx.model import Input
 
@@ -28,31 +29,35 @@ def is_safetensors(path: Path) -> bool:
 
 def shown(dtype: np.dtype[Any] | str, shape: Sequence[int | str]) -> str:
     """As in a graph."""
-    own = np.dtype(dtype)
-    name = f"{own.kind}{8 * own.itemsize}" if own.kind in "fiu" else own.name
+    own = dtype_named(dtype) if isinstance(dtype, str) else dtype
+    name = (
+        f"{own.kind}{8 * own.itemsize}" if own.kind in "fiu" else own.name.replace("bfloat", "bf")
+    )
     return f"{name}[{', '.join(map(str, shape))}]"
 
 
 def can_hold(array: Array) -> bool:
-    return array.dtype.isbuiltin == 1 and array.dtype.kind in "fiub"
+    return is_bfloat16(array.dtype) or (array.dtype.isbuiltin == 1 and array.dtype.kind in "fiub")
 
 
 def converted(array: Array, port: Input, place: object) -> Array:
     """To the input's type, from any like one in which the values fit."""
-    if port.dtype.kind != "f":
+    if not is_float(port.dtype):
         from tailfuse.onnx import feeds
 
         try:
             return np.require(feeds.converted(port, array), requirements="A")
         except Error as error:
             raise Error(f"{place}: {error}") from error
-    if array.dtype.kind != "f":
+    if array.dtype == "V2" and is_bfloat16(port.dtype):  # As np.save writes that type.
+        array = array.view(port.dtype)
+    if not is_float(array.dtype):
         raise Error(f"{place}: holds {array.dtype}, not floating-point numbers")
-    try:
-        with np.errstate(over="raise"):
-            return np.require(array, port.dtype, "A")
-    except FloatingPointError:
-        raise Error(f"{place}: holds numbers too large for {port.dtype}") from None
+    with np.errstate(all="ignore"):
+        result: Array = np.require(array, port.dtype, "A")
+        if result.dtype != array.dtype and (np.isinf(result) & np.isfinite(array)).any():
+            raise Error(f"{place}: holds numbers too large for {port.dtype}")
+    return result
 
 
 def read_npy(path: Path) -> Array:
@@ -75,10 +80,9 @@ def read_safetensors(path: Path, wanted: Collection[str]) -> dict[str, Array]:
             found = {}
             for name in (name for name in held if name in wanted):
                 if (dtype := file.get_slice(name).get_dtype()) not in _safetensors.TYPES:
-                    raise Error(
-                        f"{path}: {name} holds {dtype}, not F16, F32, F64, an integer type or BOOL"
-                    )
-                found[name] = file.get_tensor(name)
+                    known = "BF16, F16, F32, F64, an integer type or BOOL"
+                    raise Error(f"{path}: {name} holds {dtype}, not {known}")
+                found[name] = _safetensors.tensor_of(file, name)
     except safetensors.SafetensorError as error:
         raise Error(f"{path}: damaged, cut short, or not a .safetensors file ({error})") from error
     if not found:
@@ -91,6 +95,9 @@ def write(path: Path, tensors: Mapping[str, Array], *, force: bool) -> None:
     if is_safetensors(path) and not force:
         is_own = functools.partial(_safetensors.is_own, role=_ROLE, unmarked=tensors)
         overwriting.require_own(path, is_own, "as `tailfuse run` left it", overwriting.FORCE)
+    for name, array in () if is_safetensors(path) else tensors.items():
+        if is_bfloat16(array.dtype):
+            raise Error(f"{path}: output {name} is bfloat16, which needs a .safetensors file")
     with _files.replacing(path) as draft:
         if is_safetensors(path):
             _safetensors.write(draft, tensors, _ROLE)
