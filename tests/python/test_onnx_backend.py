@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx.backend.test.case.node as node_cases
 import pytest
-from onnx_helpers import assert_same
+from onnx_helpers import NARROW, assert_same, assert_within_ulps
 
 import tailfuse
 from tailfuse.onnx import kinds
@@ -32,7 +32,7 @@ MODULES = {
     "SoftmaxCrossEntropyLoss": "softmax_cross_entropy_loss",
 }
 # Their cases all have a type that the engine lacks.
-WITHOUT_CASES = {"Cast", "CastLike", "Einsum"}
+WITHOUT_CASES = {"Einsum"}
 # A sample of the ops that have no rule, but can be computed from constants.
 OTHERS = {"Det", "NonZero", "TopK"}
 # The cases that the limits in docs/onnx.md rule out.
@@ -75,6 +75,13 @@ def opened(case):
     return model
 
 
+def with_constants(case, inputs):
+    model = onnx.ModelProto.FromString(case.SerializeToString())
+    for info, array in zip(model.graph.input, inputs, strict=True):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
+    return model
+
+
 def check(name, results, outputs):
     assert_same(results, list(map(np.asarray, outputs)), name)
 
@@ -98,6 +105,59 @@ def test_op(op, tmp_path):
     assert passed
 
 
+def narrowed(case, inputs, dtype):
+    """With this type for each float32 input that the op lets have 16 bits."""
+    model, given = onnx.ModelProto.FromString(case.SerializeToString()), []
+    (node,) = model.graph.node
+    formal = onnx.defs.get_schema(node.op_type).inputs
+    for info, x in zip(model.graph.input, inputs, strict=True):
+        types = formal[min(list(node.input).index(info.name), len(formal) - 1)].types
+        given.append(x.astype(dtype) if x.dtype == np.float32 and "tensor(float16)" in types else x)
+        info.type.tensor_type.elem_type = kinds.number(given[-1].dtype)
+    for info in model.graph.output:
+        info.ClearField("type")
+    return model, given
+
+
+def compare_with_float32(op, dtype, step):
+    """Each op rounds once, unless it takes products of products."""
+    compared = 0
+    for name, case, inputs, outputs in list(cases_of(op))[::step]:
+        if REFUSED.match(name) or any(x.dtype not in kinds.ANY for x in (*inputs, *outputs)):
+            continue
+        if any(x.dtype in NARROW for x in inputs):
+            continue
+        if op == "BatchNormalization":
+            case = onnx.ModelProto.FromString(case.SerializeToString())
+            del case.graph.output[1:]
+        with np.errstate(over="ignore"):
+            model, given = narrowed(case, inputs, dtype)
+        wide = [x.astype(own.dtype) for x, own in zip(given, inputs, strict=True)]
+        program = tailfuse.InferenceSession(case.SerializeToString())
+        exact = program.run(None, {x.name: y for x, y in zip(case.graph.input, wide, strict=True)})
+        for form in (model, opened(model), with_constants(model, given)):
+            program = tailfuse.load(form.SerializeToString())
+            results = program(*given[: len(program.inputs)])
+            results = results if isinstance(results, tuple) else [results]
+            for port, got, wanted in zip(program.outputs, results, exact, strict=True):
+                assert got.dtype == port.dtype, name
+                if got.dtype != dtype:
+                    check(name, [got], [wanted])
+                    continue
+                with np.errstate(over="ignore"):
+                    wanted = np.where(np.isinf(ends := wanted.astype(dtype)), ends, wanted)
+                assert_within_ulps(got, wanted, 2 if op in ("Attention", "LSTM") else 0.5, name)
+                compared += 1
+    return compared
+
+
+@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_the_cases_in_float32_hold_in_16_bits(dtype, step):
+    ops = sorted(set(RULES) - {"Cast", "CastLike"})
+    assert sum(compare_with_float32(op, dtype, step) for op in ops) > 2500 / step
+
+
 @pytest.mark.parametrize("op", sorted({*FOLDS, *RULES, *OTHERS}))
 def test_op_on_constants(op, tmp_path):
     """The inputs become initialisers, and the results are cast to float32."""
@@ -107,19 +167,20 @@ def test_op_on_constants(op, tmp_path):
             continue
         if op == "Dropout" and len(inputs) == 3 and inputs[1] and inputs[2]:
             continue
-        model = onnx.ModelProto.FromString(case.SerializeToString())
+        model = with_constants(case, inputs)
         graph = model.graph
         model.opset_import[0].version = max(model.opset_import[0].version, 7)
         if op in ("BatchNormalization", "MaxPool"):  # Without running statistics or indices.
             del graph.output[1:]
             outputs = outputs[:1]
-        for info, array in zip(graph.input, inputs, strict=True):
-            graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
         for info in graph.output:
             cast = onnx.helper.make_node("Cast", [info.name], [f"{info.name}_f"], to=1)
             graph.node.append(cast)
             info.name, info.type.tensor_type.elem_type = cast.output[0], 1
-        check(name, run(model, [], tmp_path), [np.asarray(y, np.float32) for y in outputs])
+        wanted = [y if y.dtype in NARROW else np.asarray(y, np.float32) for y in outputs]
+        pairs = zip(run(model, [], tmp_path), wanted, strict=True)
+        results = [x.astype(y.dtype) if y.dtype in NARROW else x for x, y in pairs]
+        check(name, results, wanted)
         passed += 1
     assert passed
 

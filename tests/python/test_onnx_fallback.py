@@ -119,7 +119,6 @@ def test_bad_inputs(sieve, x, message):
 
 BETWEEN = {  # From h to g, which are both float[n, 40].
     "another type": "a = Cast<to=11>(h) b = Sqrt(a) c = IsNaN(b) g = Where(c, h, x)",
-    "half precision": "a = Cast<to=10>(h) b = Add(a, a) g = Cast<to=1>(b)",
     "another domain": "g = com.microsoft.FastGelu(h)",
     "an attribute": "i = ArgMax<axis=1>(h) u = ReduceMin(h, one) "
     'g = ScatterElements<axis=1, reduction="mul">(h, i, u)',
@@ -202,12 +201,12 @@ def test_quantised_layers_stay_whole_in_onnxruntime():
 
 
 def test_ports_of_other_types():
-    text = """(float16[n, 40] x, string[2] words, seq(float[]) many, optional(float[]) maybe)
+    text = """(int16[n, 40] x, string[2] words, seq(float[]) many, optional(float[]) maybe)
         => (double[] y, string[2] same, int64 count, bool has, int8[1] constant) {
         a = Cast<to=1>(x) b = MatMul(a, w) s = Shape(x) c = Reshape(b, s) y = Cast<to=11>(c)
         same = Identity(words) count = SequenceLength(many) has = OptionalHasElement(maybe) }"""
     path = save("net.onnx", text, w=W, constant=np.int8([-3]))
-    x, words = random(3, 40).astype(np.float16), np.array(["é", "b"], object)
+    x, words = (random(3, 40) * 4).astype(np.int16), np.array(["é", "b"], object)
     feed = {"x": x, "words": words, "many": [random(2), random(3)]}
     ours, theirs = tailfuse.InferenceSession(path), onnxruntime.InferenceSession(path)
     for given in (feed, feed | {"maybe": random(1)}):
@@ -301,7 +300,7 @@ def test_the_engines_threads_sleep_during_a_part_in_onnxruntime(sieve, monkeypat
 def test_imports_memory_and_forks(sieve, python):
     save("plain.onnx", "(float[2] x) => (float[2] y) { y = Relu(x) }")
     text = "(int64[n] i) => (float[] y) { a = Gather(table, i) y = Cast<to=1>(a) }"
-    save("large.onnx", text, table=np.ones((4096, 4096), np.float16))
+    save("large.onnx", text, table=np.ones((4096, 4096), np.int16))
     code = """
         import signal, sys
         tailfuse.InferenceSession("plain.onnx")

@@ -189,7 +189,7 @@ def test_older_opsets_go_through_the_converter(opset):
 
 
 def test_refusal_lists_everything_that_is_unsupported():
-    text = """(float[n, 1, 4] x, float16[4] h, int64[n, m] ids)
+    text = """(float[n, 1, 4] x, int16[4] h, int64[n, m] ids)
         => (float[] y, int64[] i, double[] wide, int64[] k) {
         a = Det(x)
         b = Det(a)
@@ -211,7 +211,7 @@ def test_refusal_lists_everything_that_is_unsupported():
         "odd.onnx: unsupported ops: Bernoulli, Cast to float64, Det (2 nodes), MatMul on int64, "
         "MaxPool with more than 1 output, Relu with attribute novel, "
         "Reshape with its shape computed from a tensor, com.microsoft.FastGelu; "
-        "input h is float16, which the engine lacks; "
+        "input h is int16, which the engine lacks; "
         "output wide is float64, which the engine lacks; "
         'ONNX Runtime can run what the engine lacks, with the option fallback="onnxruntime", '
         "or with --fallback onnxruntime for run, explain and profile"

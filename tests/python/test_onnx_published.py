@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from helpers import ROOT
-from onnx_helpers import all_in_onnxruntime, assert_same
+from onnx_helpers import all_in_onnxruntime, assert_same, in_float16, rms_error
 
 import tailfuse
 
@@ -31,6 +32,14 @@ def test_minilm_runs_wholly_in_the_engine(onnx_translations):
     for size in (2, 9), (3, 40), (16, 128):
         assert_same(program(*sentences(*size)), all_in_onnxruntime(path, *sentences(*size)))
     assert len(onnx_translations) == 1
+    assert program.explain().count("fused attention") == 6
+
+
+def test_minilm_in_float16_is_as_accurate_as_in_onnxruntime():
+    path, given = downloaded(MINILM, "onnx/model.onnx"), sentences(3, 40)
+    (exact,), half = all_in_onnxruntime(path, *given), in_float16(onnx.load(path))
+    program, (theirs,) = tailfuse.load(half), all_in_onnxruntime(half, *given)
+    assert rms_error(program(*given), exact) <= 1.25 * rms_error(theirs, exact)
     assert program.explain().count("fused attention") == 6
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tailfuse import _core
 from tailfuse._core import Error
+from tailfuse._tensors import dtype_named
 from tailfuse.frontend.builder import BaseBuilder
 from tailfuse.frontend.sizes import Dimensions, is_open
 from tailfuse.onnx import kinds
@@ -19,7 +20,7 @@ from tailfuse.onnx.model import Array, Model, Node, Shape, Unsupported
 
 LARGEST = float(np.finfo(np.float32).max)
 MOST_OPERANDS = 1024
-_MOST_AXES = 8
+MOST_AXES = 8
 _EXACT_INTEGERS = 1 << 24
 _LARGEST_NUMBER = 1 << 53  # Of an integer type.
 _LARGEST_KNOWN = 1 << 29  # Elements: as many as an ONNX file itself can hold.
@@ -83,12 +84,12 @@ def _type_name(dtype: DType, shape: Sequence[int]) -> str:
     if dtype not in kinds.ANY:
         raise Unsupported(f"a value is {dtype}, which the engine lacks")
     _require_few_axes(shape)
-    return kinds.NAMES[dtype]
+    return kinds.name_of(dtype)
 
 
 def _require_few_axes(shape: Sequence[int]) -> None:
-    if len(shape) > _MOST_AXES:
-        raise Unsupported(f"a value has rank {len(shape)}, and the engine takes {_MOST_AXES}")
+    if len(shape) > MOST_AXES:
+        raise Unsupported(f"a value has rank {len(shape)}, and the engine takes {MOST_AXES}")
 
 
 def require_modest(shape: Sequence[int]) -> None:
@@ -170,6 +171,10 @@ class Builder(BaseBuilder[Value]):
             return x.astype(dtype)
         return self.apply("cast", x, dtype=_type_name(dtype, ()))
 
+    def widened(self, x: Value) -> Value:
+        """In float32, if it has 16 bits. That costs the engine nothing."""
+        return self.cast(x, kinds.FLOAT32) if x.dtype in kinds.OF_16_BITS else x
+
     def apply(self, op: str, *operands: Value | float | None, **attributes: Any) -> Tensor:
         """An empty result is a param, as it needs no work."""
         held: list[Tensor | float] = []
@@ -183,7 +188,7 @@ class Builder(BaseBuilder[Value]):
                 ids.append(tensor.id)
         _require_few_axes(attributes.get("shape", ()))
         index = self.draft.apply(op, ids, attributes)
-        shape, dtype = self.draft.shape(index), kinds.BY_NAME[self.draft.dtype(index)]
+        shape, dtype = self.draft.shape(index), dtype_named(self.draft.dtype(index))
         if 0 in shape:
             return self.tensor(np.empty(shape, dtype))
         return self._recognise(
@@ -205,10 +210,13 @@ class Builder(BaseBuilder[Value]):
     def _of_mixed_types(self, op: str, operands: Sequence[Value | float], anchor: Value) -> Tensor:
         """A number has no type of its own, so a scalar stays a tensor where its type matters."""
         dtypes = {x.dtype for x in operands[1:] if not isinstance(x, float | int)}
-        fits = op == "where" and dtypes == kinds.FLOATS
+        fits = op == "where" and len(dtypes) == 1 and all(x in kinds.FLOATS for x in dtypes)
+        tensors = [anchor, operands[0]]
+        if dtypes != {kinds.FLOAT32} and all(map(_is_scalar, operands[1:])):
+            tensors += operands[1:]  # A choice between two numbers is float32.
 
         def given(x: Value | float) -> Value | float:
-            is_number = fits and _is_scalar(x) and x is not anchor and x is not operands[0]
+            is_number = fits and _is_scalar(x) and not any(x is each for each in tensors)
             return number(x) if is_number or isinstance(x, float | int) else x
 
         return self.apply(op, *map(given, operands))
@@ -225,7 +233,12 @@ class Builder(BaseBuilder[Value]):
     def permute(self, x: Value, axes: Sequence[int]) -> Value:
         if list(axes) == list(range(x.ndim)):
             return x
-        return super().permute(x, axes) if isinstance(x, Tensor) else x.transpose(axes)
+        if not isinstance(x, Tensor):
+            return x.transpose(axes)
+        stored = x.operands[0] if x.op == "cast" else None
+        if isinstance(stored, Tensor) and stored.array is not None:
+            return self.cast(self.tensor(stored.array.transpose(axes)), x.dtype)
+        return super().permute(x, axes)
 
     def by_channel(self, values: Value, rank: int) -> Value:
         return self.reshape(values, [*values.shape, *[1] * (rank - 1 - values.ndim)])

@@ -63,18 +63,20 @@ def _network(
     graph, names, weights = builder.dimensions.trace.draft(), Names(), {}
     ids: dict[int, int] = {}  # From the builder's draft to this graph.
     for x in sources:
-        ids.setdefault(x.id, graph.input(names.add(x.name or x.op), x.shape, kinds.NAMES[x.dtype]))
+        index = graph.input(names.add(x.name or x.op), x.shape, kinds.name_of(x.dtype))
+        ids.setdefault(x.id, index)
     origins = {}
     for tensor in needed(results, ids):
         if (array := tensor.array) is not None:
             name = names.add(name_of(tensor, array))
             weights[name] = array if array.flags.aligned else array.copy("A")
-            ids[tensor.id] = graph.param(name, tensor.shape, kinds.NAMES[tensor.dtype])
+            ids[tensor.id] = graph.param(name, tensor.shape, kinds.name_of(tensor.dtype))
         else:
             ids[tensor.id] = index = graph.copy(builder.draft, tensor.id, ids)
             if node := tensor.origin:
                 origins[index] = node.name
-                if tensor.op in _INDEXING or (tensor.op in _DIVIDING and tensor.dtype.kind != "f"):
+                divides = tensor.op in _DIVIDING and tensor.dtype not in kinds.FLOATS
+                if divides or tensor.op in _INDEXING:
                     graph.name(index, names.add(f"{node.op}.{node.name[-150:].strip('/')}"))
     for result in results:
         graph.output(ids[result.id])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tailfuse.frontend.sizes import is_open
+from tailfuse.onnx import kinds
 from tailfuse.onnx.model import Array, Node, Shape
 
 _MOST_ELEMENTS = 1024
@@ -139,11 +140,9 @@ def results(
     if not all(map(is_whole, inputs)):
         return None
     if node.op == "Cast":
-        return (
-            [of(first.items, first.shape, to)]
-            if (to := node.attributes["to"]).kind in "if"
-            else None
-        )
+        to = node.attributes["to"]  # Few sizes are exact in 16 bits, so the engine rounds them.
+        is_followed = to.kind in "if" and to not in kinds.OF_16_BITS
+        return [of(first.items, first.shape, to)] if is_followed else None
     if node.op == "ReduceProd" and first.ndim == 1 and len(inputs) == 1:
         ones = apply([np.ones(first.shape, first.dtype)])[0]
         return [of([math.prod(first.items)], ones.shape, first.dtype)] if ones.size == 1 else None

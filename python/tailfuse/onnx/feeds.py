@@ -29,11 +29,13 @@ def converted(port: Input, given: Any) -> Array:
         raise Error(f"input {port.name} is a masked array; fill it first")
     try:
         is_dlpack = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
-        array = np.from_dlpack(given) if is_dlpack else np.asarray(given)
+        is_dlpack |= str(getattr(given, "dtype", "")) == "torch.bfloat16"  # Its __array__ fails.
+        array = _tensors.from_dlpack(given) if is_dlpack else np.asarray(given)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"input {port.name} must be a list or an array on the CPU: {error}") from error
     are_integers = array.dtype.kind in "iu" and port.dtype.kind in "iu"
-    if array.size and not are_integers and not np.can_cast(array.dtype, port.dtype, "same_kind"):
+    like = np.float32 if _tensors.is_float(port.dtype) else port.dtype
+    if array.size and not are_integers and not np.can_cast(array.dtype, like, "same_kind"):
         raise Error(f"input {port.name} has dtype {array.dtype} but must be {port.dtype}")
     result = array.astype(port.dtype, copy=False)
     if are_integers and (lost := array[result != array]).size:

@@ -1,25 +1,38 @@
 """The types of a model's values: as NumPy has them, as ONNX numbers them, and as it spells them."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from tailfuse._core import Error
+from tailfuse._tensors import dtype_named, is_bfloat16
 from tailfuse.onnx import onnx_package, proto
 
 DType = np.dtype[Any]
 Kind = DType | str  # A sequence, a map or an optional is spelled out, as in "seq(tensor(float))".
 
-BY_NAME = {name: np.dtype(name) for name in ("float32", "int64", "int32", "uint8", "bool")}
-NAMES = {each: name for name, each in BY_NAME.items()}  # A dtype is slow to tell its own.
-FLOAT32, INT64, INT32, UINT8, BOOL = BY_NAME.values()
+FLOAT32, FLOAT16, INT64, INT32, UINT8, BOOL = map(
+    dtype_named, ("float32", "float16", "int64", "int32", "uint8", "bool")
+)
 
-# Sets of the engine's types.
-FLOATS = frozenset([FLOAT32])
-INTEGERS = frozenset([INT64, INT32, UINT8])
-NUMBERS = FLOATS | INTEGERS
-ANY = NUMBERS | {BOOL}
 
+class Types(frozenset[DType]):
+    """Some of the engine's types. float16 stands for bfloat16 too, whose dtype takes an import."""
+
+    def __contains__(self, kind: object) -> bool:
+        if isinstance(kind, np.dtype) and is_bfloat16(kind):
+            kind = FLOAT16
+        return frozenset.__contains__(self, kind)
+
+
+OF_16_BITS = Types([FLOAT16])
+FLOATS = Types([FLOAT32, FLOAT16])
+INTEGERS = Types([INT64, INT32, UINT8])
+NUMBERS = Types(FLOATS | INTEGERS)
+ANY = Types(NUMBERS | {BOOL})
+
+_LARGEST_BFLOAT16 = float.fromhex("0x1.fep127")
 _MOST_NESTED = 100
 # From element type 1 on. The onnx package knows the later ones.
 _SPELLED = "float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64"
@@ -31,9 +44,21 @@ _DTYPES = {
 _NUMBERS = {each: number for table in (_SPELLINGS, _DTYPES) for number, each in table.items()}
 
 
+@functools.cache
+def name_of(kind: DType) -> str:
+    """A dtype is slow to tell its own."""
+    return kind.name
+
+
+def largest(floats: DType) -> float:
+    return _LARGEST_BFLOAT16 if is_bfloat16(floats) else float(np.finfo(floats).max)
+
+
 def dtype(element_type: int) -> DType:
     if element_type in _DTYPES:
         return _DTYPES[element_type]
+    if element_type == proto.BFLOAT16:
+        return dtype_named("bfloat16")
     try:
         found: DType = onnx_package.imported().helper.tensor_dtype_to_np_dtype(element_type)
     except KeyError:  # A sequence, a map or an optional.
@@ -45,6 +70,8 @@ def number(element: DType | str) -> int:
     """Of an element type, or of its spelling."""
     if element in _NUMBERS:
         return _NUMBERS[element]
+    if str(element) == "bfloat16":
+        return proto.BFLOAT16
     onnx = onnx_package.imported()
     if isinstance(element, str):
         return int(onnx.TensorProto.DataType.Value(element.upper()))
@@ -54,6 +81,8 @@ def number(element: DType | str) -> int:
 def _element(element_type: int) -> str:
     if element_type in _SPELLINGS:
         return _SPELLINGS[element_type]
+    if element_type == proto.BFLOAT16:
+        return "bfloat16"
     try:
         return str(onnx_package.imported().TensorProto.DataType.Name(element_type)).lower()
     except ValueError:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tailfuse.frontend.sizes import always
+from tailfuse.onnx import kinds
 from tailfuse.onnx.builder import Builder, Tensor
 
 Operand = Tensor | float
@@ -13,9 +14,10 @@ _LARGEST_TABLE = 1 << 22  # Elements. Each variant makes a copy of it.
 _GATES = {"sigmoid": "silu", "hardsigmoid": "hardswish"}
 
 
-def _near(value: Operand, wanted: float) -> bool:
-    """To within the rounding of a few float32 constants."""
-    return isinstance(value, float) and math.isclose(value, wanted, rel_tol=5e-7)
+def _near(factor: float, wanted: float, dtype: kinds.DType) -> bool:
+    """To within the rounding of a few float32 constants, from the type's own factor or divisor."""
+    own, divisor = np.array([wanted, 1 / wanted], dtype).tolist()
+    return any(math.isclose(factor, each, rel_tol=5e-7) for each in (wanted, own, 1 / divisor))
 
 
 def _argument(x: Operand | None, op: str) -> Tensor | None:
@@ -65,9 +67,9 @@ def _is_cubic_of_gelu(argument: Tensor, x: Tensor) -> bool:
     """sqrt(2 / pi) * (x + 0.044715 * x^3)"""
     inner, factor = _unscaled(argument)
     for linear, term in _orders(inner, "add"):
-        if linear is x and _near(factor, math.sqrt(2 / math.pi)):
+        if linear is x and _near(factor, math.sqrt(2 / math.pi), x.dtype):
             weight, power = _monomial(term, x) or (0.0, 0)
-            return power == 3 and _near(weight, 0.044715)
+            return power == 3 and _near(weight, 0.044715, x.dtype)
     return False
 
 
@@ -78,7 +80,8 @@ def _activation(x: Tensor, gate: Tensor) -> tuple[str, float] | None:
     if _argument(_argument(gate, "tanh"), "softplus") is x:
         return "mish", 1.0
     for curve, one in _orders(gate, "add"):
-        if one == 1.0 and _near(_factor(_argument(curve, "erf"), x) or 0.0, math.sqrt(0.5)):
+        factor = _factor(_argument(curve, "erf"), x)
+        if one == 1.0 and factor and _near(factor, math.sqrt(0.5), x.dtype):
             return "gelu", 2.0
         if one == 1.0 and (cubic := _argument(curve, "tanh")) and _is_cubic_of_gelu(cubic, x):
             return "gelu_tanh", 2.0
@@ -176,7 +179,7 @@ _PATTERNS: dict[str, list[Callable[[Builder, Tensor], Tensor | None]]] = {
 
 
 def recognise(b: Builder, tensor: Tensor) -> Tensor:
-    for pattern in _PATTERNS.get(tensor.op, ()) if tensor.dtype.kind == "f" else ():
-        if found := pattern(b, tensor):
+    for pattern in _PATTERNS.get(tensor.op, ()):
+        if tensor.dtype in kinds.FLOATS and (found := pattern(b, tensor)):
             return found
     return tensor

@@ -12,6 +12,7 @@ from tailfuse._compiled import Bound, Compiled, shape_of
 from tailfuse._core import Error
 from tailfuse._locks import new_lock
 from tailfuse._options import Options
+from tailfuse._tensors import is_float
 from tailfuse.onnx import feeds, settings, sizes
 from tailfuse.onnx.loops import Pieces, Repeated
 from tailfuse.onnx.model import Array, Input, Model, Node, Shape, Unsupported
@@ -143,7 +144,7 @@ class Plans:
         self._model = model
         self._options = options
         self._has_settings = any(port.is_setting for port in model.inputs)
-        loose = {x.name for x in model.inputs if x.dtype.kind != "f"} | settings.exponents(model)
+        loose = {x.name for x in model.inputs if not is_float(x.dtype)} | settings.exponents(model)
         self._loose = [i for i, name in enumerate(self._names) if name in loose]  # Lists will do.
         self._is_for_gpu = on_gpu
         self._for_gpu: dict[frozenset[str], Plans] = {}  # By the inputs that are on the CPU.

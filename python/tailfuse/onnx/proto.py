@@ -12,7 +12,7 @@ from tailfuse import _core
 from tailfuse._core import Error
 
 DAMAGED = "damaged, cut short, or not an ONNX model"
-FLOAT = 1  # An element type.
+FLOAT, FLOAT16, BFLOAT16 = 1, 10, 16  # Element types.
 EXTERNAL = 1  # A tensor's data location.
 # The types of attributes.
 A_FLOAT, AN_INT, A_STRING, A_TENSOR, A_GRAPH, FLOATS, INTS, STRINGS = range(1, 9)

@@ -29,7 +29,7 @@ def _may_be_one(port: Input) -> bool:
     dims = port.dims or ()
     fixed = [dim for dim in dims if isinstance(dim, int)]
     small = math.prod(fixed) <= LARGEST_SETTING and (len(dims) <= 1 or len(fixed) == len(dims))
-    return small and (port.dtype.kind in "iub" or port.dtype == kinds.FLOAT32)
+    return small and (port.dtype.kind in "iub" or port.dtype in kinds.FLOATS)
 
 
 def possible(model: Model) -> set[str]:

@@ -11,6 +11,7 @@ from tailfuse.onnx.model import Array, Body, Model, Node
 
 _BLOCK = 256  # Rows and columns that are transposed at once, within the cache.
 _SKEW = 16  # Elements. Rows that lie a power of two apart would evict each other.
+_READ_WEIGHTS = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
 
 
 def pruned(body: Body) -> Body:
@@ -66,8 +67,14 @@ def folded(model: Model) -> Model:
     last_reader = {name: node for node in model.body.nodes for name in node.inputs}
     kept = set(model.body.outputs)
     kept.update(name for node in model.body.nodes for x in node.branches for name in x.reads())
+    others = (node for node in model.body.nodes if node.op not in _READ_WEIGHTS)
+    needs_values = kept.union(name for node in others for name in node.inputs)
+    stored_as = {}  # For weights that stay in 16 bits, by the name of their cast.
     for node in model.body.nodes:
-        if all(map(constants.__contains__, filter(None, node.inputs))) and not node.branches:
+        folds = all(map(constants.__contains__, filter(None, node.inputs))) and not node.branches
+        if translate.widens_weights(node, constants) and needs_values.isdisjoint(node.outputs):
+            stored_as[node.outputs[0]], folds = node.inputs[0], False
+        if folds:
             with np.errstate(all="ignore"):
                 translate.run_node(builder, node, constants)
             for name in node.inputs:
@@ -78,6 +85,7 @@ def folded(model: Model) -> Model:
             kept.update(node.inputs)
     # The engine reads a linear layer's weights by output, and is fastest on contiguous rows.
     by_column = {node.inputs[1] for node in nodes if _transposes_its_weights(node)}
+    by_column = {stored_as.get(name, name) for name in by_column}
     arranged = {
         name: _laid_out(constants.pop(name), by_column=name in by_column)
         for name in list(constants)

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from tailfuse._core import Error
+from tailfuse._tensors import is_bfloat16
 from tailfuse.onnx import kinds, onnx_package, outline, proto
 from tailfuse.onnx.model import Array
 
@@ -18,7 +19,7 @@ _COMMON = {
     proto.FLOAT: "float_data",
     7: "int64_data",
     11: "double_data",
-    **dict.fromkeys((2, 3, 6, 9), "int32_data"),
+    **dict.fromkeys((2, 3, 6, 9, proto.FLOAT16, proto.BFLOAT16), "int32_data"),
 }
 _LARGEST_DENSE = 1 << 29  # Elements, of a sparse tensor.
 
@@ -59,10 +60,10 @@ def _from_span(tensor: proto.Tensor, file: BinaryIO, offset: int, length: int) -
         name = repr(_entries(tensor).get("location", "the model"))
         raise Error(f"its data is bytes {offset} to {offset + size} of {name}, which has {end}")
     file.seek(offset)
-    if kind.isbuiltin != 1:
+    if kind.isbuiltin != 1 and not is_bfloat16(kind):
         return _by_onnx(tensor, file.read(size))
     values = np.empty(shape, kind)
-    if file.readinto(values) != size:  # type: ignore[attr-defined]
+    if file.readinto(values.reshape(-1).view(np.uint8)) != size:  # type: ignore[attr-defined]
         raise Error("its file was cut short while it was read")
     return values
 
@@ -101,6 +102,8 @@ def _inline(tensor: proto.Tensor, shape: tuple[int, ...]) -> Array:
     if tensor.raw_data is not None:
         return np.frombuffer(tensor.raw_data, kind).reshape(shape)
     values = getattr(tensor, field)
+    if kind in kinds.OF_16_BITS:  # Each integer holds one element's bits.
+        return np.array(values, np.int32).astype(np.uint16).view(kind).reshape(shape)
     return (np.frombuffer(values, kind) if kind.kind == "f" else np.array(values, kind)).reshape(
         shape
     )

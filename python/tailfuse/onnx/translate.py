@@ -2,21 +2,23 @@
 
 import functools
 import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tailfuse._core import Error
 from tailfuse._locks import importing
-from tailfuse.onnx import emit, extents, patterns, sizes, standard, support
-from tailfuse.onnx.builder import Builder, Tensor
+from tailfuse._tensors import is_float
+from tailfuse.onnx import emit, extents, kinds, patterns, sizes, standard, support
+from tailfuse.onnx.builder import MOST_AXES, Builder, Tensor
 from tailfuse.onnx.extents import Extents
 from tailfuse.onnx.model import Array, Model, Node, Shape, Unsupported
 from tailfuse.onnx.ops import FOLDS, INNER, RULES
 
 # What Python and NumPy raise when a node's attributes or operands make no sense.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_FEWEST_WEIGHTS = 1 << 14  # Elements.
 
 
 def _fixed(x: Any) -> Any:
@@ -79,7 +81,7 @@ def _with_open_inputs(builder: Builder, node: Node, inputs: list[Any]) -> Sequen
         return again()
     if not all(_is_open(x) or not isinstance(x, Tensor) for x in read):
         return _in_engine(builder, node, inputs)
-    if builder.on_gpu and any(x is not None and x.dtype.kind != "f" for x in inputs[:1]):
+    if builder.on_gpu and any(x is not None and not is_float(x.dtype) for x in inputs[:1]):
         return again()
     try:
         results = _in_engine(builder, node, inputs)
@@ -125,6 +127,21 @@ def run_node(builder: Builder, node: Node, values: dict[str, Any]) -> None:
         values[name] = np.asarray(result) if isinstance(result, np.generic) else result
 
 
+def widens_weights(node: Node, constants: Mapping[str, Array]) -> bool:
+    """The engine does that as it reads them, from half the memory."""
+    if node.op != "Cast" or (x := constants.get(node.inputs[0])) is None:
+        return False
+    is_large = x.size >= _FEWEST_WEIGHTS and x.ndim <= MOST_AXES
+    return is_large and x.dtype in kinds.OF_16_BITS and node.attributes["to"] == kinds.FLOAT32
+
+
+def _widened(builder: Builder, node: Node, weights: Array) -> Tensor:
+    builder.node = node
+    wide = builder.apply("cast", weights, dtype="float32")
+    wide.known = functools.partial(weights.astype, kinds.FLOAT32)
+    return wide
+
+
 def translate(
     model: Model,
     given: Sequence[Shape | Array],
@@ -165,7 +182,10 @@ def translate(
         with np.errstate(all="ignore"):
             for node in model.body.nodes:
                 dimensions.trace.take_latest()
-                run_node(builder, node, values)
+                if widens_weights(node, model.body.constants):
+                    values[node.outputs[0]] = _widened(builder, node, values[node.inputs[0]])
+                else:
+                    run_node(builder, node, values)
         ends = {
             name: builder.tensor(x)
             for name in model.body.outputs

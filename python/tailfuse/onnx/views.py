@@ -75,8 +75,8 @@ def size_as_data(b: Builder, size: int) -> Value:
     )
 
 
-def zeros(b: Builder, shape: Sequence[int]) -> Value:
-    return broadcast(b, np.zeros((), np.float32), shape)
+def zeros(b: Builder, shape: Sequence[int], dtype: kinds.DType) -> Value:
+    return broadcast(b, np.zeros((), dtype), shape)
 
 
 def broadcast(b: Builder, x: Value, shape: Sequence[int]) -> Value:
@@ -121,7 +121,7 @@ def concat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
 def _padded_by_joining(
     b: Builder, x: Value, widths: Sequence[tuple[int, int]], mode: str, fill: Any
 ) -> Value:
-    """The engine's own pads are for float32."""
+    """The engine's own pads are for floats."""
     for axis, (low, high) in enumerate(widths):
         extent, margins = x.shape[axis], []
         starts = {"edge": (0, extent - 1), "reflect": (low, extent - 2), "wrap": (extent - low, 0)}
@@ -169,7 +169,7 @@ def pad(
         if mode == "constant":
             return np.pad(array, widths, constant_values=fill)
         return np.pad(array, widths, mode)
-    if x.dtype != kinds.FLOAT32:
+    if x.dtype not in kinds.FLOATS:
         return _padded_by_joining(b, x, widths, mode, fill)
     while alike(widths[0], [0, 0]):
         del widths[0]

@@ -12,6 +12,7 @@ from typing import Any, cast
 from tailfuse.onnx import kinds, settings, simplify, sizes
 from tailfuse.onnx.fallback import levels
 from tailfuse.onnx.fallback.runtime import Probe
+from tailfuse.onnx.fallback.without_bfloat16 import holds_bfloat16
 from tailfuse.onnx.model import Body, Input, Model, Node, Part
 from tailfuse.onnx.support import Verdict
 
@@ -93,7 +94,15 @@ class _Cutter:
         types = list(map(self._verdict.kinds.get, outputs))
         alone = Model(model.source, model.opset, inputs, body, (), b"", types, model.domains)
         faults = [x for node in body.nodes for x in self._verdict.lacks.get(node, ())]
+        if level % 2:
+            body.nodes = list(map(self._with_named_type, body.nodes))
         return Part(alone, reads, shaped, faults if level % 2 else None)
+
+    def _with_named_type(self, node: Node) -> Node:
+        """ONNX Runtime gets float32 for bfloat16, to which a CastLike would not round."""
+        if node.op == "CastLike" and holds_bfloat16(to := self._verdict.kinds[node.outputs[0]]):
+            return replace(node, op="Cast", inputs=node.inputs[:1], attributes={"to": to})
+        return node
 
     def _port(self, name: str) -> Input:
         if name in self._ports:

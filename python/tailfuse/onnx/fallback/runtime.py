@@ -14,8 +14,10 @@ import numpy as np
 from tailfuse import _extras
 from tailfuse._core import Error
 from tailfuse._locks import importing
+from tailfuse._tensors import dtype_named
 from tailfuse.onnx import kinds
 from tailfuse.onnx.fallback.encoding import Encoded
+from tailfuse.onnx.fallback.without_bfloat16 import has_bfloat16, holds_bfloat16, replaced
 from tailfuse.onnx.kinds import Kind
 from tailfuse.onnx.model import Body, Input, Model, Node
 from tailfuse.onnx.session_options import CPU
@@ -72,7 +74,9 @@ def _opened(
 
 class Session:
     def __init__(self, model: Model, threads: int, *, is_alone: bool) -> None:
-        self._model = model
+        self._widened = [i for i, x in enumerate(model.inputs) if holds_bfloat16(x)]
+        self._rounded = {i: x.dtype for i, x in enumerate(model.output_ports) if holds_bfloat16(x)}
+        self._model = model = replaced(model, kinds.FLOAT32)
         self._inputs, self._outputs = model.input_names, model.output_names
         # ONNX Runtime returns the bytes of a float8 type as uint8.
         ports = enumerate(model.output_ports)
@@ -88,6 +92,9 @@ class Session:
 
     def run(self, given: Sequence[Any]) -> list[Any]:
         self._held = held = self._held or _opened(self._model, threads=1)
+        given = list(given)
+        for i in self._widened:
+            given[i] = given[i].astype(np.float32)
         try:
             results: list[Any] = held[0].run(
                 self._outputs, dict(zip(self._inputs, given, strict=True))
@@ -98,6 +105,8 @@ class Session:
             raise Error(f"in ONNX Runtime: {error}") from error
         for i, dtype in self._narrow.items():
             results[i] = results[i].view(dtype)
+        for i, dtype in self._rounded.items():
+            results[i] = results[i].astype(dtype)
         return results
 
 
@@ -108,6 +117,11 @@ def _abandon_all() -> None:
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_abandon_all)
+
+
+def _output_kinds(model: Model) -> list[Kind]:
+    session, _ = _opened(model, threads=1, will_run=False)
+    return [kinds.parsed(port.type) for port in session.get_outputs()]
 
 
 class Probe:
@@ -134,8 +148,11 @@ class Probe:
             body=Body([node], {name: stored[name] for name in read if name in stored}, outputs),
         )
         try:
-            session, _ = _opened(alone, threads=1, will_run=False)
+            found = _output_kinds(replaced(alone, kinds.FLOAT32))
+            if has_bfloat16(alone):  # The results that follow its stand-in have that type.
+                others = _output_kinds(replaced(alone, kinds.FLOAT16))
+                pairs = zip(found, others, strict=True)
+                found = [x if x == y else dtype_named("bfloat16") for x, y in pairs]
         except Error as error:
             raise Error(f"node {node.name} ({node.op}): {error}") from error
-        found = [kinds.parsed(port.type) for port in session.get_outputs()]
         return list(map(dict(zip(outputs, found, strict=True)).get, node.outputs))

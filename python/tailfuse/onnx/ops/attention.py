@@ -2,18 +2,19 @@
 
 import functools
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from tailfuse._core import Error
 from tailfuse.frontend.sizes import Span
 from tailfuse.onnx import kinds, views
 from tailfuse.onnx.builder import Builder, Value
-from tailfuse.onnx.model import Node
 from tailfuse.onnx.ops.contractions import matmul
 from tailfuse.onnx.ops.reductions import reduce
 from tailfuse.onnx.ops.table import rule
 
 _HEADS_FIRST = (0, 2, 1, 3)
-_DOUBLE = 11  # A softmax in float32 is within the tolerance of one in this.
 
 
 def _with_heads(b: Builder, x: Value, heads: int | None) -> Value:
@@ -68,7 +69,7 @@ def _mask(b: Builder, given: Value | None, keys: int, conditions: list[Value]) -
         given = views.pad(b, given, [0], [keys - given.shape[-1]], fill=hidden)
     if given is not None and given.dtype == bool:
         conditions, given = [given, *conditions], None
-    added = None if given is None else b.cast(given, kinds.FLOAT32)
+    added = given if given is None or given.dtype in kinds.FLOATS else b.cast(given, kinds.FLOAT32)
     if not conditions:
         return added
     allowed = functools.reduce(functools.partial(b.map, "bitwise_and"), conditions)
@@ -76,17 +77,23 @@ def _mask(b: Builder, given: Value | None, keys: int, conditions: list[Value]) -
 
 
 def _spelled_out(
-    b: Builder, q: Value, k: Value, v: Value, mask: Value | None, scale: float, softcap: float
+    b: Builder,
+    operands: Sequence[Value],
+    mask: Value | None,
+    scale: float,
+    softcap: float,
+    softmax_type: kinds.DType,
 ) -> list[Value]:
     """The result, and the scores after each step. The engine fuses it unless those are read."""
-    k, v = (_for_each_query_head(b, x, q.shape[1]) for x in (k, v))
+    q, k, v = (_for_each_query_head(b, x, operands[0].shape[1]) for x in operands)
     raw = capped = b.scale(matmul(b, q, views.swap_last(b, k)), scale)
     if softcap > 0:
         capped = b.scale(b.map("tanh", b.map("div", raw, softcap)), softcap)
     if mask is not None and mask.dtype == bool:
-        mask = b.map("where", mask, 0, -math.inf)
-    biased = capped if mask is None else b.map("add", capped, mask)
-    weights = biased if 0 in biased.shape else b.apply("softmax", biased, axes=[-1])
+        mask = b.map("where", mask, np.zeros((), q.dtype), -math.inf)
+    weights = biased = capped if mask is None else b.map("add", capped, b.cast(mask, q.dtype))
+    if 0 not in biased.shape:
+        weights = b.cast(b.apply("softmax", b.cast(biased, softmax_type), axes=[-1]), q.dtype)
     y = matmul(b, weights, v)
     if mask is not None:
         sees_nothing = b.map("equal", reduce(b, "max", mask, [-1][: mask.ndim]), -math.inf)
@@ -94,12 +101,7 @@ def _spelled_out(
     return [y, raw, capped, biased, weights]
 
 
-def _narrow_softmax(node: Node) -> str | None:
-    precision = node.attributes.get("softmax_precision", _DOUBLE)
-    return None if precision in (1, _DOUBLE) else f"with softmax_precision {precision}"
-
-
-@rule("Attention", outputs=4, limit=_narrow_softmax)
+@rule("Attention", outputs=4, gives=[None, None, 2])
 def attention(
     b: Builder,
     q: Value,
@@ -129,16 +131,22 @@ def attention(
         k, v = views.concat(b, [past_key, k], 2), views.concat(b, [past_value, v], 2)
     scale = float(max(int(q.shape[3]), 1) ** -0.5 if scale is None else scale)
     shows_scores = any(b.node.outputs[3:])
+    operands = [x if q.dtype == v.dtype else b.widened(x) for x in (q, k, v)]
+    softmax_type = kinds.dtype(softmax_precision)
+    if softmax_type not in kinds.OF_16_BITS:  # The engine's float32 serves for any wider type.
+        softmax_type = operands[0].dtype
     is_plain = not (shows_scores or softcap > 0 or b.on_gpu or 0 in (*q.shape, *k.shape, *v.shape))
+    is_plain = is_plain and softmax_type == operands[0].dtype
     right = 0 if is_causal else right_window_size
     has_diagonal = is_plain and lengths is None and right >= 0
     reach = left_window_size, -1 if has_diagonal else right
     mask = _mask(b, mask, k.shape[2], _visible(b, q.shape[2], k.shape[2], past, lengths, reach))
     if is_plain:
         causality = {"causal": True, "diagonal": [past + right]} if has_diagonal else {}
-        steps: list[Value] = [b.apply("attention", q, k, v, mask, scale=[scale], **causality)]
+        steps: list[Value] = [b.apply("attention", *operands, mask, scale=[scale], **causality)]
     else:
-        steps = _spelled_out(b, q, k, v, mask, scale, softcap)
+        steps = _spelled_out(b, operands, mask, scale, softcap, softmax_type)
+    steps = [b.cast(x, q.dtype) for x in steps]
     scores = [steps[1 + qk_matmul_output_mode]] if shows_scores else []
     return [_without_heads(b, steps[0]) if is_flat else steps[0], k, v, *scores]
 

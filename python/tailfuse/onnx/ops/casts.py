@@ -43,6 +43,8 @@ def cast(
         x = np.clip(x.astype(np.float64), -largest, largest)
     elif to.name in ("int2", "uint2", "int4", "uint4") and "float" in x.dtype.name:
         x = np.rint(x.astype(np.float64))  # Only these round to nearest.
+    elif x.dtype in kinds.OF_16_BITS:
+        x = x.astype(np.float32)
     elif x.dtype.isbuiltin != 1:  # NumPy has no cast from one narrow type to another.
         x = x.astype(np.int64 if "int" in x.dtype.name else np.float64)
     return np.asarray(x).astype(to)

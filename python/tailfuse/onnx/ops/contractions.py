@@ -21,7 +21,7 @@ def _of_nothing(b: Builder, x: Value, channels: int, bias: Value | None, shape: 
     if x.shape[1] != channels:
         raise Error(f"the input has {x.shape[1]} channels but the weights expect {channels}")
     if bias is None:
-        return views.zeros(b, shape)
+        return views.zeros(b, shape, x.dtype)
     return views.broadcast(b, b.by_channel(bias, x.ndim), shape)
 
 
@@ -149,14 +149,14 @@ def linear(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
     if 0 not in w.shape or x.shape[-1:] != w.shape[1:]:
         return b.apply("linear", x, w, bias)
     shape = [*x.shape[:-1], w.shape[0]]
-    return views.zeros(b, shape) if bias is None else views.broadcast(b, bias, shape)
+    return views.zeros(b, shape, x.dtype) if bias is None else views.broadcast(b, bias, shape)
 
 
 def _batched_product(b: Builder, x: Value, y: Value) -> Value:
     batch = sizes.broadcast(x.shape[:-2], y.shape[:-2])
     groups, (rows, depth), columns = math.prod(batch), x.shape[-2:], y.shape[-1]
     if 0 in (*batch, rows, depth, columns):
-        return views.zeros(b, [*batch, rows, columns])
+        return views.zeros(b, [*batch, rows, columns], x.dtype)
     if not b.on_gpu:
         return b.apply("matmul", x, y)
     # A 1x1 convolution with a group for each matrix: x's rows are positions, and y the weights.

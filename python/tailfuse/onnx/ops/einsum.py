@@ -66,7 +66,7 @@ def _product(b: Builder, left: _Term, right: _Term, kept: Sequence[str]) -> _Ter
     batch, inner = ([x for x in shared if (x in kept) == is_kept] for is_kept in (True, False))
     rows, columns = ([x for x in term.labels if x not in shared] for term in (left, right))
     labels = [*batch, *rows, *columns]
-    if not inner or left.value.dtype.kind != "f":
+    if not inner or left.value.dtype not in kinds.FLOATS:
         factors = (_arranged(b, term, [*labels, *inner]) for term in (left, right))
         return _summed(b, _Term(b.map("mul", *factors), [*labels, *inner]), labels)
     x, y = (

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tailfuse._core import Error
+from tailfuse._tensors import is_float
 from tailfuse.onnx import extents, kinds, views
 from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.extents import Extents, Known
@@ -25,7 +26,7 @@ def _divide(x: Array, y: Array) -> Any:
 def _power(x: Array, y: Array) -> Any:
     if x.dtype.kind in "iu" and y.dtype.kind in "iu" and (y >= 0).all():
         return np.power(x, y.astype(x.dtype))
-    return np.float_power(x, y).astype(x.dtype)
+    return np.power(x.astype(np.float64), y.astype(np.float64)).astype(x.dtype)
 
 
 def _across(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +55,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Not": lambda x: ~x,
     "Or": lambda x, y: x | y,
     "Pow": _power,
-    "Reciprocal": lambda x: 1 / x,
+    "Reciprocal": lambda x: np.ones((), x.dtype) / x,
     "Relu": lambda x: np.maximum(x, np.zeros((), x.dtype)),
     "Round": lambda x: np.rint(x),
     "Sign": lambda x: np.sign(x),
@@ -107,9 +108,9 @@ def mod(b: Builder, x: Array, y: Array, *, fmod: int = 0) -> Any:
 
 @fold("Clip")
 def clip(b: Builder, x: Array, min: Any = None, max: Any = None) -> Any:
-    if x.dtype.kind == "f":  # A bound that is left out is the type's own.
-        limits = np.finfo(x.dtype)
-        min, max = limits.min if min is None else min, limits.max if max is None else max
+    if is_float(x.dtype):  # A bound that is left out is the type's own.
+        largest = kinds.largest(x.dtype)
+        min, max = -largest if min is None else min, largest if max is None else max
     raised = x if min is None else np.maximum(x, min)
     return (raised if max is None else np.minimum(raised, max)).astype(x.dtype)
 
@@ -187,8 +188,10 @@ def arange(b: Builder, start: Any, limit: Any, delta: Array) -> Any:
         start, limit = (x.fixed() if isinstance(x, Extents) else x for x in (start, limit))
     if start.dtype.kind in "iu":
         count = max(-((start.item() - limit.item()) // delta.item()), 0)
-    else:  # The difference is rounded to the values' own type.
-        count = max(math.ceil(float((limit - start).item()) / float(delta.item())), 0)
+    else:  # The difference is rounded to the values' own type, or to float32.
+        wide = np.promote_types(start.dtype, np.float32)
+        length = limit.astype(wide) - start.astype(wide)
+        count = max(math.ceil(length.item() / float(delta.item())), 0)
     require_modest([count])
     return (start.item() + np.arange(count) * delta.item()).astype(start.dtype)
 

@@ -15,7 +15,7 @@ _COMPARISONS = {
     "LessOrEqual": "less_equal",
 }
 each(binary, _COMPARISONS, types=kinds.ANY, gives=[kinds.BOOL])
-for prefix, types in (("", frozenset([kinds.BOOL])), ("Bitwise", kinds.INTEGERS)):
+for prefix, types in (("", kinds.Types([kinds.BOOL])), ("Bitwise", kinds.INTEGERS)):
     each(binary, {prefix + op: f"bitwise_{op.lower()}" for op in ("And", "Or", "Xor")}, types=types)
     each(unary, {f"{prefix}Not": "bitwise_not"}, types=types)
 

@@ -7,7 +7,7 @@ from tailfuse.onnx.model import Unsupported
 from tailfuse.onnx.ops.table import require_one_of, rule
 
 
-@rule("NegativeLogLikelihoodLoss")
+@rule("NegativeLogLikelihoodLoss", widens=True)
 def negative_log_likelihood(
     b: Builder,
     x: Value,
@@ -25,7 +25,7 @@ def negative_log_likelihood(
     return losses.negative_log_likelihood(b, x, target, weight, ignore_index, reduction)[0]
 
 
-@rule("SoftmaxCrossEntropyLoss", outputs=2)
+@rule("SoftmaxCrossEntropyLoss", outputs=2, widens=True)
 def softmax_cross_entropy(
     b: Builder,
     x: Value,

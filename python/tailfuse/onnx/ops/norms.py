@@ -3,8 +3,9 @@
 from typing import Any
 
 from tailfuse.frontend import recipes
-from tailfuse.onnx import views
+from tailfuse.onnx import kinds, proto, views
 from tailfuse.onnx.builder import Builder, Tensor, Value, number
+from tailfuse.onnx.model import Node
 from tailfuse.onnx.ops.reductions import SMALLEST, reduce, scaled_norm
 from tailfuse.onnx.ops.table import rule
 
@@ -26,9 +27,15 @@ def batch_norm(
     spatial: int = 1,  # At 0 the statistics have more axes, which broadcast as they are.
     training_mode: int = 0,
 ) -> Value:
+    dtype, operands = x.dtype, [x, weight, bias, mean, variance]
+    if any(each.dtype != dtype for each in operands):
+        operands = [b.cast(each, kinds.FLOAT32) for each in operands]
+    elif dtype in kinds.OF_16_BITS:  # The engine derives the scale, so that it is not rounded.
+        operands = list(map(b.tensor, operands))
+    x, weight, bias, mean, variance = operands
     if training_mode or any(b.node.outputs[1:]):
-        return b.apply("batch_norm", x, weight, bias, eps=number(epsilon))
-    return recipes.batch_norm(b, x, weight, bias, mean, variance, epsilon)
+        return b.cast(b.apply("batch_norm", x, weight, bias, eps=number(epsilon)), dtype)
+    return b.cast(recipes.batch_norm(b, x, weight, bias, mean, variance, epsilon), dtype)
 
 
 @rule("InstanceNormalization")
@@ -54,7 +61,11 @@ def group_norm(
     return b.apply("group_norm", x, *affine, groups=num_groups, eps=number(epsilon))
 
 
-@rule("LayerNormalization", outputs=3)
+def _stashed(node: Node) -> kinds.DType:
+    return kinds.dtype((node.idle or {}).get("stash_type", proto.FLOAT))
+
+
+@rule("LayerNormalization", outputs=3, gives=lambda node: [None, _stashed(node), _stashed(node)])
 def layer_norm(
     b: Builder,
     x: Value,
@@ -66,12 +77,17 @@ def layer_norm(
 ) -> list[Value]:
     axes = list(range(views.resolve(axis, x.ndim), x.ndim))
     y = b.map("mul", b.apply("layer_norm", x, axes=axes, eps=number(epsilon)), weight)
+    y = y if bias is None else b.map("add", y, bias)
+    if not any(b.node.outputs[1:]):
+        return [y]
+    x = b.widened(x)
     variance = b.map("add", reduce(b, "variance", x, axes), epsilon)
     statistics = [reduce(b, "mean", x, axes), b.map("rsqrt", variance)]
-    return [y if bias is None else b.map("add", y, bias), *statistics]
+    stashed = _stashed(b.node)  # The engine may lack it, where nothing reads them.
+    return [y, *(b.cast(each, stashed) if stashed in kinds.ANY else each for each in statistics)]
 
 
-@rule("RMSNormalization")
+@rule("RMSNormalization", typed_by=1, widens=True)
 def rms_norm(
     b: Builder, x: Value, weight: Value, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Value:
@@ -83,13 +99,13 @@ def rms_norm(
     )
 
 
-@rule("LpNormalization")
+@rule("LpNormalization", widens=True)
 def lp_normalization(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
     scaled, norm, _ = scaled_norm(b, x, [views.resolve(axis, x.ndim)], p)
     return b.map("div", scaled, b.map("maximum", norm, SMALLEST))  # Zeros stay zeros.
 
 
-@rule("MeanVarianceNormalization")
+@rule("MeanVarianceNormalization", widens=True)
 def mean_variance_norm(
     b: Builder, x: Value, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9
 ) -> Value:

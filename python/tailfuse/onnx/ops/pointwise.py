@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailfuse.onnx import kinds, views
-from tailfuse.onnx.builder import LARGEST, Builder, Value, number
+from tailfuse.onnx.builder import Builder, Value, number
 from tailfuse.onnx.model import Node, Unsupported
 from tailfuse.onnx.ops.table import RULES, Rule, each, require_one_of, rule
 
@@ -29,7 +29,7 @@ _MAPS: dict[str, Callable[..., Value]] = {
 
 
 def binary(op: str, b: Builder, x: Value, y: Value, *, axis: int | None = None) -> Value:
-    if op == "div" and x.dtype.kind != "f":
+    if op == "div" and x.dtype not in kinds.FLOATS:
         op = "trunc_divide"
     return b.map(op, x, views.lined_up(b, y, x.ndim, axis))
 
@@ -53,7 +53,7 @@ rule("Identity", folds=True, types=kinds.ANY)(lambda b, x: x)
 @rule("Sign", types=kinds.NUMBERS)
 def sign(b: Builder, x: Value) -> Value:
     y = b.map("sign", x)  # That of NaN is 0.
-    return b.map("where", b.map("not_equal", x, x), x, y) if x.dtype.kind == "f" else y
+    return b.map("where", b.map("not_equal", x, x), x, y) if x.dtype in kinds.FLOATS else y
 
 
 @rule("Mod", types=kinds.NUMBERS)
@@ -78,8 +78,9 @@ def dropout(b: Builder, x: Value, ratio: Any = None, training_mode: Any = None) 
 
 @rule("Clip", types=kinds.NUMBERS)
 def clip(b: Builder, x: Value, min: Any = None, max: Any = None) -> Value:
-    if x.dtype.kind == "f":
-        return b.map("clamp", x, -LARGEST if min is None else min, LARGEST if max is None else max)
+    if x.dtype in kinds.FLOATS:
+        largest = kinds.largest(x.dtype)
+        return b.map("clamp", x, -largest if min is None else min, largest if max is None else max)
     raised = x if min is None else b.map("maximum", x, min)
     return raised if max is None else b.map("minimum", raised, max)
 

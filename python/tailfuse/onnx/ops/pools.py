@@ -35,7 +35,7 @@ class _Pool:
 
     def nothing(self, x: Value) -> Value:
         """The result where there is no room for a window."""
-        return np.empty([*x.shape[:2], *self.outputs], np.float32)
+        return np.empty([*x.shape[:2], *self.outputs], x.dtype)
 
     def padded(self, b: Builder, x: Value, fill: float) -> Value:
         """So that every window is whole."""
@@ -68,7 +68,7 @@ class _Pool:
         return functools.reduce(np.multiply.outer, shares).astype(np.float32)
 
 
-@rule("MaxPool", types=frozenset([kinds.FLOAT32, kinds.UINT8]))
+@rule("MaxPool", types=kinds.Types([*kinds.FLOATS, kinds.UINT8]))
 def max_pool(
     b: Builder,
     x: Value,
@@ -81,13 +81,13 @@ def max_pool(
     strides: Ints = None,
 ) -> Value:
     pool = _Pool(spatial_axes(x.shape, kernel_shape, auto_pad, strides, dilations, pads), ceil_mode)
-    dtype, x = x.dtype, b.cast(x, kinds.FLOAT32)  # It holds every uint8.
+    dtype, x = x.dtype, b.cast(x, kinds.FLOAT32) if x.dtype == kinds.UINT8 else x
     if attributes := pool.as_pytorch():
         y: Value = b.apply("max_pool", x, dilation=pool.each("dilation"), **attributes)
     elif not all(pool.outputs):
         y = pool.nothing(x)
     else:
-        x = pool.padded(b, x, -math.inf if dtype.kind == "f" else 0)
+        x = pool.padded(b, x, -math.inf if dtype in kinds.FLOATS else 0)
         y = b.apply("max_pool", x, dilation=pool.each("dilation"), **pool.steps)
     return b.cast(y, dtype)
 
@@ -109,15 +109,15 @@ def average_pool(
     is_dilated = max(pool.each("dilation")) > 1
     if (attributes := pool.as_pytorch()) and not is_dilated:
         return b.apply("avg_pool", x, count_include_pad=bool(count_include_pad), **attributes)
-    mean = pool.mean_of_taps(b, x)
+    mean = pool.mean_of_taps(b, b.widened(x))  # Its weights and shares are float32.
     # ONNX's tests count what ceil_mode adds; PyTorch does not.
-    if count_include_pad and is_dilated:
-        return mean
-    share = pool.counted_share(bool(count_include_pad))
-    return mean if (share == 1).all() else b.map("div", mean, share)
+    if not (count_include_pad and is_dilated):
+        share = pool.counted_share(bool(count_include_pad))
+        mean = mean if (share == 1).all() else b.map("div", mean, share)
+    return b.cast(mean, x.dtype)
 
 
-@rule("LpPool")
+@rule("LpPool", widens=True)
 def lp_pool(
     b: Builder,
     x: Value,
@@ -135,7 +135,7 @@ def lp_pool(
     return power(b, b.scale(mean, math.prod(kernel_shape)), 1 / p)
 
 
-@rule("LRN")
+@rule("LRN", widens=True)
 def local_response_norm(
     b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:

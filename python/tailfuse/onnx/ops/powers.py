@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tailfuse._tensors import is_float
 from tailfuse.frontend import recipes
 from tailfuse.onnx import extents, kinds, views
 from tailfuse.onnx.builder import Builder, Tensor, Value
@@ -41,8 +42,8 @@ def power(b: Builder, x: Value, exponent: Any, *, axis: int | None = None) -> Va
         exponent = np.asarray(exponent)
     exponent = views.lined_up(b, exponent, x.ndim, axis)
     is_known = not isinstance(exponent, Tensor)
-    if x.dtype.kind != "f":
-        if exponent.dtype.kind == "f" and not (is_known and extents.is_whole(exponent)):
+    if x.dtype not in kinds.FLOATS:
+        if is_float(exponent.dtype) and not (is_known and extents.is_whole(exponent)):
             raise Unsupported(f"the engine does not raise {x.dtype} to a {exponent.dtype} power")
     elif is_known and exponent.size == 1 and exponent.ndim <= x.ndim:
         value = exponent.item()
@@ -50,4 +51,8 @@ def power(b: Builder, x: Value, exponent: Any, *, axis: int | None = None) -> Va
             return result
         if value and math.isfinite(value) and _has_no_sign(x):  # It is far quicker than `pow`.
             return b.map("exp", b.map("mul", b.map("log", x), float(value)))
+        if x.dtype in kinds.OF_16_BITS:
+            return b.map("pow", x, float(value))
+    if x.dtype in kinds.OF_16_BITS and exponent.dtype != x.dtype:  # It may not hold the exponent.
+        return b.cast(power(b, b.widened(x), exponent), x.dtype)
     return b.map("pow", x, b.cast(exponent, x.dtype))

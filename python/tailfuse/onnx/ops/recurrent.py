@@ -66,12 +66,13 @@ def _unrolled(
 def _run_stretch(
     b: Builder, sums: Value, r: Value, h: Value, c: Value, p: Value | None = None, *, back: bool
 ) -> list[Value]:
-    states, h, c = _unrolled(b, sums, r, h, c, p, back)
+    p = None if p is None else b.widened(p)
+    states, h, c = _unrolled(b, sums, b.widened(b.tensor(r)), h, c, p, back)
     return [_stack(b, states, 0), h, c]
 
 
 def _stretch(b: Builder, r: Array, peepholes: Array | None, *, is_backward: bool) -> Model:
-    """One direction of the layer, for a few steps."""
+    """One direction of the layer, for a few steps. Its states are float32 in any case."""
     single = np.dtype(np.float32)
     ports = [Input("sums", single, ["steps", "batch", r.shape[0]])]
     ports += (Input(name, single, ["batch", r.shape[1]]) for name in ("h", "c"))
@@ -122,7 +123,7 @@ def lstm(
     if r.shape != (len(backwards), 4 * size, hidden_size or size):
         raise Error(f"R has shape {list(r.shape)}, which does not fit its direction and size")
     batch = x.shape[1]
-    zeros = views.zeros(b, [len(backwards), batch, size])
+    zeros = views.zeros(b, [len(backwards), batch, size], x.dtype)
     first_h, first_c = (zeros if s is None else steps_first(s) for s in (initial_h, initial_c))
 
     def from_inputs(x: Value, d: int) -> Value:
@@ -145,12 +146,19 @@ def lstm(
         loops = [
             b.loop(
                 _stretch(b, r[d], None if peepholes is None else peepholes[d], is_backward=way),
-                [from_inputs(x, d), _entry(b, first_h, d), _entry(b, first_c, d)],
+                list(
+                    map(
+                        b.widened, (from_inputs(x, d), _entry(b, first_h, d), _entry(b, first_c, d))
+                    )
+                ),
                 is_backward=way,
             )
             for d, way in enumerate(backwards)
         ]
-        y, h, c = (_stack(b, [each[i] for each in loops], 1 if i == 0 else 0) for i in range(3))
+        y, h, c = (
+            _stack(b, [b.cast(each[i], x.dtype) for each in loops], 1 if i == 0 else 0)
+            for i in range(3)
+        )
         return [b.permute(y, [2, 0, 1, 3]) if layout else y, steps_first(h), steps_first(c)]
 
     extent = int(x.shape[0])
@@ -163,7 +171,7 @@ def lstm(
         )
     if not steps:  # As in ONNX Runtime, the initial states do not come out.
         shape = [batch, extent, len(backwards)] if layout else [extent, len(backwards), batch]
-        return [views.zeros(b, [*shape, size]), steps_first(zeros), steps_first(zeros)]
+        return [views.zeros(b, [*shape, size], x.dtype), steps_first(zeros), steps_first(zeros)]
     x = views.select(b, x, {0: Span(0, steps)})
 
     outputs, last_h, last_c = [], [], []

@@ -36,7 +36,7 @@ def reduce(b: Builder, op: str, x: Value, axes: list[int], keepdim: bool = True)
         return b.apply(op, x, axes=sorted(axes), keepdim=keepdim)
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
     value = _OF_NOTHING[op]
-    if x.dtype.kind != "f" and math.isinf(value):
+    if x.dtype not in kinds.FLOATS and math.isinf(value):
         ends = (0, 1) if x.dtype == bool else (np.iinfo(x.dtype.str).min, np.iinfo(x.dtype.str).max)
         value = ends[value > 0]
     return np.full(shape, value, x.dtype)
@@ -78,7 +78,6 @@ def _reduction(
 
 
 _REDUCTIONS: dict[str, Reduction] = {
-    "ReduceL2": functools.partial(_norm, 2),
     "ReduceLogSum": _plain("sum", after=lambda b, x: b.map("log", x)),
     "ReduceLogSumExp": _plain("logsumexp"),
     "ReduceMean": _plain("mean"),
@@ -91,6 +90,7 @@ _OF_NUMBERS: dict[str, Reduction] = {
 }
 _OF_ANY = {"ReduceMax": _plain("max"), "ReduceMin": _plain("min")}
 each(_reduction, _REDUCTIONS, known=["axes"])
+each(_reduction, {"ReduceL2": functools.partial(_norm, 2)}, known=["axes"], widens=True)
 each(_reduction, _OF_NUMBERS, known=["axes"], types=kinds.NUMBERS)
 each(_reduction, _OF_ANY, known=["axes"], types=kinds.ANY)
 
@@ -135,7 +135,7 @@ def _global_pool(op: str, b: Builder, x: Value) -> Value:
 each(_global_pool, {"GlobalAveragePool": "mean", "GlobalMaxPool": "max"})
 
 
-@rule("GlobalLpPool")
+@rule("GlobalLpPool", widens=True)
 def global_lp_pool(b: Builder, x: Value, *, p: int = 2) -> Value:
     return _norm(p, b, x, list(range(2, x.ndim)), True)
 

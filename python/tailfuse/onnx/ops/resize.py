@@ -184,6 +184,7 @@ def resize(
     interpolation = _Filter(
         cubic_coeff_a if mode == "cubic" else None, bool(antialias), bool(exclude_outside)
     )
+    dtype, x = x.dtype, x if mode == "nearest" else b.widened(x)  # As its taps' weights are.
     sources, factors, before, after = {}, {}, [0] * x.ndim, [0] * x.ndim
 
     def nearest(axis: _Axis, positions: Array) -> Array:
@@ -217,7 +218,8 @@ def resize(
             x = sampling.sample(b, x, index, *interpolation.taps(axis, positions))
             continue
         sources[index] = nearest(axis, positions)
-    return views.pad(b, _nearest(b, x, sources, factors), before, after, fill=extrapolation_value)
+    x = b.cast(_nearest(b, x, sources, factors), dtype)
+    return views.pad(b, x, before, after, fill=extrapolation_value)
 
 
 @rule("Upsample", known=["scales"])

@@ -28,10 +28,14 @@ class Rule(NamedTuple):
     folds: bool = False  # Given known inputs, of any type, it returns known outputs itself.
     outputs: int | None = 1  # None for any number.
     limit: Callable[[Node], str | None] = lambda _: None  # What of a node it does not support.
-    types: frozenset[DType] = kinds.FLOATS  # That the engine computes it in.
+    types: kinds.Types = kinds.FLOATS  # That the engine computes it in.
     typed_by: int = 0  # The input that has that type.
-    # The types of the outputs. None, or no entry, stands for the type of that input.
-    gives: Sequence[DType | None] | Callable[[Node], Sequence[DType | None]] = ()
+    # The types of the outputs. None, or no entry, stands for the type of that input, and a number
+    # for that of another.
+    gives: Sequence[DType | int | None] | Callable[[Node], Sequence[DType | None]] = ()
+    # Its steps may leave the range of float16, to which the engine rounds each one that leads to a
+    # comparison. So it gets float32 for types of 16 bits, and only its results are rounded.
+    widens: bool = False
 
     @property
     def _signature(self) -> inspect.Signature:
@@ -44,13 +48,23 @@ class Rule(NamedTuple):
             raise Unsupported(f"the engine does not compute it in {x.dtype}")
         if fault := self.limit(node):
             raise Unsupported(f"the engine does not compute it {fault}")
-        results = self.function(builder, *inputs, **node.attributes)
-        return results if isinstance(results, list) else [results]
+        if self.widens:
+            inputs = [each if each is None else builder.widened(each) for each in inputs]
+        made = self.function(builder, *inputs, **node.attributes)
+        results = made if isinstance(made, list) else [made]
+        if self.widens and x is not None:
+            return [builder.cast(y, x.dtype) for y in results]
+        return results
 
     def result_kinds(self, node: Node, given: Sequence[Kind | None]) -> list[Kind | None]:
-        usual = given[self.typed_by] if self.typed_by < len(given) else None
+        def kind(entry: DType | int | None) -> Kind | None:
+            entry = self.typed_by if entry is None else entry
+            if isinstance(entry, int):
+                return given[entry] if entry < len(given) else None
+            return entry
+
         own = self.gives(node) if callable(self.gives) else self.gives
-        return [usual if x is None else x for x in (*own, *[None] * (len(node.outputs) - len(own)))]
+        return list(map(kind, (*own, *[None] * (len(node.outputs) - len(own)))))
 
     def parts(self, node: Node) -> list[str]:
         """The parameters that the node's first inputs go to."""

@@ -46,7 +46,7 @@ def _logarithm(b: Builder, x: Value, excess: Value) -> Value:
     return b.map("where", b.map("greater", x, _FAR), far, b.map("log1p", excess))
 
 
-@rule("Asinh")
+@rule("Asinh", widens=True)
 def asinh(b: Builder, x: Value) -> Value:
     size, square = b.map("abs", x), b.map("mul", x, x)
     root_less_one = b.map("div", square, b.map("add", b.map("sqrt", b.map("add", square, 1)), 1))
