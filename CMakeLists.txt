@@ -31,6 +31,11 @@ if(TAILFUSE_SANITIZE)
   # The checks keep Clang from vectorising a loop that is marked `omp simd`.
   add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND TAILFUSE_SANITIZE MATCHES address)
+  # On unrolled code these make the build ten times as long. ASan still checks every access.
+  set(TAILFUSE_LEAN_CHECKS -fno-sanitize-address-use-after-scope
+                           -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
+endif()
 if(TAILFUSE_SANITIZE MATCHES thread)
   add_compile_definitions(TAILFUSE_PLAIN_THREADS)
 endif()
@@ -83,15 +88,10 @@ function(tailfuse_add_kernels target isa width registers)
     # Interleaves the formulas of a cell's vectors, which GCC does not do for x86 by default.
     target_compile_options(kernels_${isa} PRIVATE -fschedule-insns -fsched-pressure)
   endif()
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND TAILFUSE_SANITIZE MATCHES address)
-    # On unrolled code these make the build ten times as long. ASan still checks every access.
-    target_compile_options(kernels_${isa} PRIVATE -fno-sanitize-address-use-after-scope
-                           -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
-  endif()
   # Always optimised: otherwise inline functions of the standard library would be emitted here,
   # with this instruction set, for the whole program to use.
   target_compile_options(kernels_${isa} PRIVATE
-    ${TAILFUSE_WARNINGS} -O2 -ffp-contract=fast -fno-math-errno -Wno-psabi ${ARGN}
+    ${TAILFUSE_WARNINGS} ${TAILFUSE_LEAN_CHECKS} -O2 -ffp-contract=fast -fno-math-errno -Wno-psabi ${ARGN}
     -falign-loops=64)  # Worth 2% of the micro-kernel's speed on Zen 3.
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()

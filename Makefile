@@ -17,7 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CXX_FILES := $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 # CMake builds each folder of the library and of the tests as one unit, and those are what is linted.
 TIDIED_ALONE := $(wildcard python/*.cpp bench/*.cpp src/cpu/kernels/*.cpp src/cpu/*/*/kernels.cpp \
-                tests/allocation/*.cpp) \
+                tests/allocation/*.cpp tests/cpu/modelled/*.cpp) \
                 tests/cuda/cute_test.cpp tests/cuda/operands_test.cpp
 BUILD_FILES := $(filter include/% src/% python/%,$(CXX_FILES)) $(wildcard python/tailfuse/*.py \
                python/tailfuse/*/*.py) CMakeLists.txt python/CMakeLists.txt pyproject.toml \

@@ -13,6 +13,7 @@ INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\t(.*)$", re.MULTILINE)
 JUMP = re.compile(r"j\w+ +([0-9a-f]+) ")
 SPILL = re.compile(r"%[yz]mm\d+,\S*\(%r[sb]p\)")
 UNROLLED = 100
+PRODUCTS = "vfmadd", "vdpbf16ps"
 
 
 def inner_loops(function: str) -> Iterator[list[str]]:
@@ -27,7 +28,7 @@ def inner_loops(function: str) -> Iterator[list[str]]:
             target = int(jump[1], 16)
             if straight[0][0] <= target < int(address, 16):
                 yield [each for at, each in straight if at >= target]
-            elif sum(each.startswith("vfmadd") for _, each in straight) >= UNROLLED:
+            elif sum(each.startswith(PRODUCTS) for _, each in straight) >= UNROLLED:
                 yield [each for _, each in straight]
         if jump or text.startswith("ret"):
             straight = []
@@ -39,7 +40,7 @@ def main() -> None:
         for function in sys.stdin.read().split("\n\n")
         if (name := MICRO_KERNEL.search(function))
         for body in inner_loops(function)
-        if any(text.startswith("vfmadd") for text in body)
+        if any(text.startswith(PRODUCTS) for text in body)
     ]
     if not loops:
         sys.exit("the listing has no micro-kernel's loop")

@@ -30,6 +30,14 @@ if(TAILFUSE_PORTABLE16)
   target_compile_definitions(tailfuse_test_loops PRIVATE TAILFUSE_PORTABLE16)
 endif()
 
+# The kernels for bfloat16 have AVX-512's width, whatever runs the models of their instructions.
+add_library(modelled_units OBJECT cpu/modelled/units.cpp)
+target_compile_definitions(modelled_units PRIVATE
+  TAILFUSE_ISA=modelled TAILFUSE_WIDTH=16 TAILFUSE_REGISTERS=32)
+target_compile_options(modelled_units PRIVATE ${TAILFUSE_WARNINGS} -O1 -Wno-psabi ${TAILFUSE_LEAN_CHECKS})
+target_include_directories(modelled_units PRIVATE . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tailfuse_tests PRIVATE modelled_units)
+
 add_executable(tailfuse_allocation_tests allocation/failure_test.cpp)
 target_compile_options(tailfuse_allocation_tests PRIVATE ${TAILFUSE_WARNINGS} -O0)
 target_include_directories(tailfuse_allocation_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -16,6 +16,7 @@ namespace baseline { extern const Kernels kKernels; }
 namespace avx2 { extern const Kernels kKernels; }
 namespace avx512 { extern const Kernels kKernels; }
 namespace neon { extern const Kernels kKernels; }
+namespace bfloat16 { void find_units(const Kernels&, Machine&); }
 // clang-format on
 
 namespace {
@@ -64,15 +65,17 @@ const Kernels& best_kernels() {
 }
 
 Machine machine_for(const Kernels& kernels, int threads) {
-  return {.l1_bytes = cpu_info().l1_bytes,
-          .l2_bytes = cpu_info().l2_bytes,
-          .vector_width = kernels.vector_width,
-          .panel_slabs = kernels.panel_slabs,
-          .accumulators = kernels.accumulators,
-          .adds_apart = cpu_info().adds_apart && kernels.vector_width >= 8,
-          .has_wide_units = cpu_info().has_wide_units,
-          .cores = usable_cores(),
-          .threads = threads};
+  Machine machine{.l1_bytes = cpu_info().l1_bytes,
+                  .l2_bytes = cpu_info().l2_bytes,
+                  .vector_width = kernels.vector_width,
+                  .panel_slabs = kernels.panel_slabs,
+                  .accumulators = kernels.accumulators,
+                  .adds_apart = cpu_info().adds_apart && kernels.vector_width >= 8,
+                  .has_wide_units = cpu_info().has_wide_units,
+                  .cores = usable_cores(),
+                  .threads = threads};
+  bfloat16::find_units(kernels, machine);
+  return machine;
 }
 
 double measure_peak(const Kernels& kernels, int threads) {

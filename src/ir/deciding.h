@@ -11,6 +11,8 @@ std::vector<bool> deciding_nodes(const BasicGraph<Extent>& graph) {
   std::vector<bool> decides(graph.size());
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const auto& node = graph[id];
+    // That only asks for NaN, which no rounding changes.
+    if (info(node.op).has(kCompares) && node.operands[0] == node.operands[1]) continue;
     const bool passes_on = decides[id] && (node.kind() == Kind::map || node.kind() == Kind::view ||
                                            node.op == Op::cast);
     if (!passes_on && node.is_float() && !info(node.op).has(kJumps)) continue;

@@ -149,6 +149,7 @@ bool Array::gaps_are_untouched() const {
 
 Exact Array::get(Index position) const {
   if (is_float()) return (*this)[position];
+  if (has_16_bits(dtype_)) return float_at(bytes_.data(), offset(position), dtype_);
   return with_storage(dtype_, [&]<class T>(T value) {
     std::memcpy(&value, &bytes_[offset(position) * sizeof value], sizeof value);
     return static_cast<Exact>(value);
@@ -157,10 +158,12 @@ Exact Array::get(Index position) const {
 
 void Array::set(Index position, Exact value) {
   if (is_float()) return void((*this)[position] = static_cast<float>(value));
-  with_storage(dtype_, [&]<class T>(T) {
-    const auto stored = static_cast<T>(value);
+  const auto store = [&](auto stored) {
     std::memcpy(&bytes_[offset(position) * sizeof stored], &stored, sizeof stored);
-  });
+  };
+  if (has_16_bits(dtype_))
+    return with_floating(dtype_, [&]<class T>(T) { store(T(static_cast<float>(value))); });
+  with_storage(dtype_, [&]<class T>(T) { store(static_cast<T>(value)); });
 }
 
 TypedInput Array::typed_input() const {
@@ -174,7 +177,13 @@ TypedOutput Array::typed_output() {
 
 double Array::error_at(Index position, Exact expected) const {
   const Exact got = get(position);
-  return is_float() ? error_ratio(got, expected) : got == expected ? 0 : INFINITY;
+  if (!is_floating(dtype_)) return got == expected ? 0 : INFINITY;
+  const auto rounded = [&](double tolerances) {
+    return rounded_to(dtype_,
+                      static_cast<double>(expected + tolerances * 1e-4 * (1 + std::abs(expected))));
+  };
+  if (has_16_bits(dtype_) && got >= rounded(-1) && got <= rounded(1)) return 0;
+  return error_ratio(got, expected);
 }
 
 Arrays random_inputs(const ir::Graph& graph, Random& random, Layout layout) {
@@ -182,13 +191,12 @@ Arrays random_inputs(const ir::Graph& graph, Random& random, Layout layout) {
   for (const ir::Id id : graph.sources()) {
     const Shape& shape = graph[id].shape;
     Array& array = arrays.emplace_back(shape, strides_for(shape, layout, random), graph[id].dtype);
-    if (!array.is_float()) draw_integers(graph[id], random, array);
-    if (!array.is_float() || array.size() == 0) continue;
+    if (!graph[id].is_float()) draw_integers(graph[id], random, array);
+    if (!graph[id].is_float() || array.size() == 0) continue;
     const Index fan_in =
         graph[id].op == ir::Op::param && shape.size() > 1 ? array.size() / shape[0] : 1;
     const double scale = 2 / std::sqrt(static_cast<double>(fan_in));
-    for (Index i = 0; i < array.size(); ++i)
-      array[i] = static_cast<float>(random.signed_unit() * scale);
+    for (Index i = 0; i < array.size(); ++i) array.set(i, random.signed_unit() * scale);
   }
   return arrays;
 }
@@ -245,7 +253,7 @@ void expect_close(const Arrays& got, const Expected& expected) {
 void expect_same_bits(const Arrays& got, const Arrays& expected) {
   for (int o = 0; o < length(got); ++o) {
     for (Index i = 0; i < got[o].size(); ++i)
-      ASSERT_EQ(got[o].error_at(i, expected[o].get(i)), 0) << "output " << o << " at " << i;
+      ASSERT_EQ(error_ratio(got[o].get(i), expected[o].get(i)), 0) << "output " << o << " at " << i;
   }
 }
 
@@ -284,19 +292,24 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs, const Expected
     outcome.steps_down += report.steps_down;
     outcome.screened_out += report.screened_out;
   };
-  if (trial.upset != nullptr)
-    tuning.planner = [&](const auto&... given) { return upset_plan(given..., *trial.upset); };
+  tuning.planner = [&](const ir::Graph& rewritten, const std::vector<Shape>& strides,
+                       cpu::Machine machine, const cpu::Policy& policy) {
+    if (trial.unit != nullptr) machine.bf16_dots = machine.amx = trial.unit;
+    return trial.upset != nullptr ? upset_plan(rewritten, strides, machine, policy, *trial.upset)
+                                  : cpu::make_schedule(rewritten, strides, machine, policy);
+  };
   Graph source;
   Access::ir(source) = graph;
-  const Program program =
-      Access::compile(source, {.rewrites = trial.rewrites, .freeze = trial.frozen}, {}, tuning);
+  const Program program = Access::compile(
+      source, {.precision = trial.precision, .rewrites = trial.rewrites, .freeze = trial.frozen},
+      {}, tuning);
   if (trial.upset != nullptr && trial.upset->one_in(2)) {
     // What one call leaves ready for the next must hold nothing of its data, nor of its places.
     Arrays others = inputs;
     for (Array& other : others) {
       for (Index i = 0; i < other.size(); ++i)  // Indices must stay in range.
-        other.set(i,
-                  other.is_float() ? other[i] * 0.5f + 0.25f : other.get((i + 1) % other.size()));
+        other.set(i, is_floating(other.dtype()) ? other.get(i) * 0.5f + 0.25f
+                                                : other.get((i + 1) % other.size()));
     }
     Arrays spare = outputs;
     program.run_typed(views(others), targets(spare), {.threads = 2});
@@ -309,7 +322,7 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs, const Expected
       outcome.error = std::max(outcome.error, outputs[o].error_at(i, expected[o][i]));
   }
   SCOPED_TRACE(concat("on ", trial.kernels->name, "\n", ir::print(graph), outcome.plan));
-  expect_close(outputs, expected);
+  trial.judge(outputs, expected);
 }
 
 std::map<std::string, bool> random_rewrites(Random& random) {

@@ -45,6 +45,7 @@ class Array {
   explicit Array(const Shape& shape) : Array(shape, dense_strides(shape)) {}
 
   Index size() const { return element_count(shape_); }
+  Dtype dtype() const { return dtype_; }
   bool is_float() const { return dtype_ == Dtype::float32; }
   bool gaps_are_untouched() const;
 
@@ -60,7 +61,8 @@ class Array {
   void set(Index position, Exact value);
   TypedInput typed_input() const;
   TypedOutput typed_output();
-  // As error_ratio, but an integer must be equal.
+  // As error_ratio, but an integer must be equal. A float of 16 bits has no error if it is the
+  // rounding of a value within the tolerance.
   double error_at(Index position, Exact expected) const;
 
  private:
@@ -112,6 +114,8 @@ struct Outcome {
 };
 
 struct Trial {
+  using Judge = std::function<void(const Arrays&, const Expected&)>;
+
   const cpu::Kernels* kernels = &cpu::best_kernels();
   Layout layout = Layout::row_major;  // Of the outputs.
   std::map<std::string, bool> rewrites{};
@@ -120,6 +124,9 @@ struct Trial {
   // get many tiles, open reductions and short last steps.
   Random* upset = nullptr;
   Outcome* outcome = nullptr;
+  std::string precision = "fp32";
+  const cpu::Bfloat16Unit* unit = nullptr;  // In place of any that the processor has.
+  Judge judge = expect_close;
 };
 
 cpu::Schedule plan_for(const std::string& text, const cpu::Machine& machine = {},

@@ -65,7 +65,11 @@ Id TypedGenerator::mixed_op(Id x) {
   // clang-format on
 }
 
-Dtype TypedGenerator::any_type() { return kDtypes[random_.between(0, length(kDtypes) - 1)].dtype; }
+// The tests of 16 bits give those to a graph afterwards.
+Dtype TypedGenerator::any_type() {
+  return random_.pick<Dtype>(
+      {Dtype::float32, Dtype::int64, Dtype::int32, Dtype::uint8, Dtype::boolean});
+}
 
 Id TypedGenerator::typed_source(Dtype dtype, const Shape& shape, ir::Draw draw) {
   return graph_.add({.op = !values_.empty() && random_.one_in(3) ? Op::param : Op::input,

@@ -11,11 +11,15 @@ namespace winograd { Methods offer(const Schedule&, const Stage&); }
 namespace paired { Methods offer(const Schedule&, const Stage&); }
 namespace streamed { Methods offer(const Schedule&, const Stage&); }
 namespace streamed { Methods offer_strassen(const Schedule&, const Stage&); }
+namespace bfloat16 { Methods offer_dots(const Schedule&, const Stage&); }
+namespace bfloat16 { Methods offer_tiles(const Schedule&, const Stage&); }
 // clang-format on
 
 std::span<const Algorithm> algorithms() {
   static constexpr Algorithm kAll[] = {
       {nullptr, false, direct::offer},
+      {"amx", false, bfloat16::offer_tiles},
+      {"bf16_dots", false, bfloat16::offer_dots},
       {"winograd", true, winograd::offer},
       {"strassen", true, streamed::offer_strassen},
       {"paired_products", false, paired::offer},

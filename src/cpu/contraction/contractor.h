@@ -36,6 +36,20 @@ inline RowSplit split_rows(Index rows, Index most) {
   return {.chunks = chunks, .rows = size, .longer = rows - chunks * (size - 1)};
 }
 
+// Where each row starts that has these indices along a tensor's first axes, in row-major order.
+inline void list_rows(std::span<const Range> indices, const Shape& strides,
+                      std::vector<Index>& rows) {
+  rows.assign(1, 0);
+  for (int axis = length(indices) - 1; axis >= 0; --axis) {
+    const Index inner = length(rows);
+    rows.resize(inner * indices[axis].size());
+    for (Index i = indices[axis].size() - 1; i >= 0; --i) {
+      const Index offset = (indices[axis].begin + i) * strides[axis];
+      for (Index row = 0; row < inner; ++row) rows[i * inner + row] = rows[row] + offset;
+    }
+  }
+}
+
 // One thread's part.
 class Contractor {
  public:

@@ -82,6 +82,9 @@ class Method {
   // this picks the few of each `family` that are worth it.
   virtual double rough_cycles(const Stage&, const Machine&) const { return 0; }
 
+  // The room that so many input channels take at a position of the packed input, in floats.
+  Index packed_depth(Index channels) const { return ceil_div(channels, channels_per_term); }
+
   // Whether `pack` runs before the tiles. If not, they read the weights where they lie.
   virtual bool packs(const Stage&) const { return true; }
   virtual PackedWeights pack(const Stage& stage, const WeightPacker& packer, int threads) const;
@@ -96,6 +99,7 @@ class Method {
   // A method that gains only a few percent gives way there to one with at most this error.
   double error_before_norm = INFINITY;
   int family = 0;
+  int channels_per_term = 1;     // That its micro-kernel takes from the room of one float.
   bool shuts_out_later = false;  // Of its algorithm's offer, if the policy allows this one.
   Shape packing{};               // Two of one class with the same pack the same bytes.
   std::array<Grid, kMaxRank> grid{};

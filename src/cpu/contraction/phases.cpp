@@ -129,9 +129,8 @@ const std::vector<Phase>& PhaseTable::find(const Box& out, const Box& input, Ind
 std::vector<Phase> PhaseTable::build(const Box& out, const Box& input, Index per_channel) const {
   const Contraction& contraction = stage_.layer();
   std::vector<Phase> phases;
-  Pitch pitch{.input = contraction.depth_step * per_channel,
-              .weights = contraction.depth_step * kCell,
-              .out = kCell};
+  const Index depth = stage_.method().packed_depth(contraction.depth_step);
+  Pitch pitch{.input = depth * per_channel, .weights = depth * kCell, .out = kCell};
   for (int axis = stage_.rank() - 1; axis >= 0; --axis) {
     if (axis == stage_.lane_axis) continue;
     const Sliding& sliding = stage_.steps[0].sliding[axis];
@@ -148,8 +147,8 @@ std::vector<Phase> PhaseTable::build(const Box& out, const Box& input, Index per
   // A short last depth step would leave gaps between its taps.
   if (per_channel == 1 && contraction.depth % contraction.depth_step == 0) {
     for (Phase& phase : phases) {
-      merge_neighbouring_taps(phase.runs, contraction.depth_step);
-      phase.line = line_length(phase, contraction.depth_step);
+      merge_neighbouring_taps(phase.runs, depth);
+      phase.line = line_length(phase, depth);
     }
   }
   return phases;

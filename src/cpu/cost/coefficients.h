@@ -212,6 +212,19 @@ struct Coefficients {
     double scale = 3;        // and more for each vector of their terms.
     double column = 4;       // To equalise each vector of columns.
   } inner_pairs;
+  struct {
+    double dot_on_intel = 2;     // Factor: a dot product against a multiply-add. AMD's are alike.
+    double slowdown = 1.05;      // Factor: of the micro-kernel for rows against the peak.
+    double lone_vector = 0.2;    // Factor: the vectors' time that a panel of one costs besides.
+    double l2_reach = 0.5;       // Factor: of L2, for the input of a pass.
+    double weight = 3;           // For each line of weights read,
+    double weight_distant = 10;  // more for it,
+    double copied = 3;           // and more again if it is copied first.
+    double call = 8;             // Of the micro-kernel, for each channel.
+    double cell = 5;             // For each cell of sums, in each pass.
+    double input_line = 16;      // To pack one.
+    double tile = 1500;          // For each tile.
+  } couples;
 };
 
 inline constexpr Coefficients kCoefficients{};

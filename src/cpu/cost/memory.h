@@ -22,6 +22,8 @@ struct Machine {
   int accumulators = 12;    // The vectors of sums that it keeps in registers.
   bool adds_apart = false;  // Its vector additions leave the multiply-add units free.
   bool has_wide_units = false;  // Those all take 512 bits in one cycle, and outrun its caches.
+  const Bfloat16Unit* bf16_dots = nullptr;  // Null where it has none.
+  const Bfloat16Unit* amx = nullptr;
   int cores = 1;
   int threads = 1;
   bool cold_weights = false;  // The graph has more than stay in the caches from call to call.

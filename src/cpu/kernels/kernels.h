@@ -152,6 +152,8 @@ struct Moves {
   void (*move_rows)(const PlaneOf<To, From>&, const RowMove&);
 };
 
+struct Bfloat16Unit;
+
 #define TAILFUSE_ONE(...) +1  // NOLINT(bugprone-macro-parentheses)
 inline constexpr int kMapOpCount = TAILFUSE_MAP_OPS(TAILFUSE_ONE);
 #undef TAILFUSE_ONE

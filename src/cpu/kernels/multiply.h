@@ -23,6 +23,15 @@ TAILFUSE_INLINE void accumulate(Vec& sum, Vec x, Vec w) {
   sum = x * w + sum;
 }
 
+// What a term of a sum is. Here it is a float, and for dot products it is two bfloat16 numbers.
+struct FloatTerms {
+  TAILFUSE_INLINE static Vec spread(const float* term) { return *term; }
+  template <bool kInOrder>
+  TAILFUSE_INLINE static void add(Vec& sum, Vec x, Vec w) {
+    accumulate<kInOrder>(sum, x, w);
+  }
+};
+
 // Calls step(k) for the `count` terms of a sum, and advance(n) after each n of them; k counts from
 // the latest advance. With narrow vectors the loop's own instructions are a sixth of all, which
 // shows when the core's other hardware thread takes half the issue slots. So tall tiles unroll it.
@@ -82,7 +91,7 @@ TAILFUSE_INLINE void finish_sums(const Product& product, const EachSum& each_sum
 }
 
 // With kFetches, it prefetches a line from `ahead` on for each term, and returns where that ends.
-template <int kRows, int kVecs, bool kFetches>
+template <class Terms, int kRows, int kVecs, bool kFetches>
 TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* rows,
                                            const float* ahead) {
   // GCC would broadcast all the rows' values first, and they may not fit beside the sums.
@@ -126,9 +135,9 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
           load_panel(w, weights + k * kCell, product.weights_per_slab);
           TAILFUSE_UNROLL
           for (int r = 0; r < kRows; ++r) {
-            const Vec x = (input + starts[r])[k];
+            const Vec x = Terms::spread(input + starts[r] + k);
             TAILFUSE_UNROLL
-            for (int v = 0; v < kVecs; ++v) accumulate<kInOrder>(sums[r][v], x, w[v]);
+            for (int v = 0; v < kVecs; ++v) Terms::template add<kInOrder>(sums[r][v], x, w[v]);
           }
         },
         [&](Index floats) __attribute__((always_inline)) {
@@ -151,26 +160,27 @@ TAILFUSE_INLINE const float* multiply_rows(const Product& product, const Row* ro
 }
 
 // Runs `chunks` chunks of `size` rows each.
-template <int kRows, int kVecs>
+template <class Terms, int kRows, int kVecs>
 void multiply_chunks(const Product& product, const Row* rows, Index size, Index chunks) {
   if constexpr (kRows > 1) {
-    if (size < kRows) return multiply_chunks<kRows - 1, kVecs>(product, rows, size, chunks);
+    if (size < kRows) return multiply_chunks<Terms, kRows - 1, kVecs>(product, rows, size, chunks);
   }
   const Row* const end = rows + chunks * kRows;
   for (Upcoming* next = product.upcoming; next != nullptr && next->slabs > 0 && rows != end;
        rows += kRows) {
     const float* const ahead = next->slab + next->line * kCell;
-    next->line += (multiply_rows<kRows, kVecs, true>(product, rows, ahead) - ahead) / kCell;
+    next->line += (multiply_rows<Terms, kRows, kVecs, true>(product, rows, ahead) - ahead) / kCell;
     if (next->line >= next->lines)
       *next = {next->slab + product.weights_per_slab, next->slabs - 1, next->lines};
   }
-  for (; rows != end; rows += kRows) multiply_rows<kRows, kVecs, false>(product, rows, nullptr);
+  for (; rows != end; rows += kRows)
+    multiply_rows<Terms, kRows, kVecs, false>(product, rows, nullptr);
 }
 
-template <int kVecs = kPanelSlabs * kVecsPerCell>
+template <class Terms, int kVecs = kPanelSlabs * kVecsPerCell>
 void multiply(const Product& product) {
   if constexpr (kVecs > 1) {
-    if (product.channels <= (kVecs - 1) * kWidth) return multiply<kVecs - 1>(product);
+    if (product.channels <= (kVecs - 1) * kWidth) return multiply<Terms, kVecs - 1>(product);
   }
   constexpr int kFit = kAccumulators / kVecs;
   constexpr int kRows = kFit < kMostRows ? kFit : kMostRows;
@@ -178,8 +188,9 @@ void multiply(const Product& product) {
   const Index chunks = (product.row_count + kRows - 1) / kRows;
   const Index size = product.row_count / chunks;
   const Index longer = product.row_count % chunks;
-  if (longer > 0) multiply_chunks<kRows, kVecs>(product, product.rows, size + 1, longer);
-  multiply_chunks<kRows, kVecs>(product, product.rows + longer * (size + 1), size, chunks - longer);
+  if (longer > 0) multiply_chunks<Terms, kRows, kVecs>(product, product.rows, size + 1, longer);
+  multiply_chunks<Terms, kRows, kVecs>(product, product.rows + longer * (size + 1), size,
+                                       chunks - longer);
 }
 
 inline double saturate(Index rounds) {

@@ -20,7 +20,7 @@ struct Strip {
 };
 
 // One strip alone has too few sums under way to hide their latency.
-template <int kDepth, int kTaps>
+template <class Terms, int kDepth, int kTaps>
 void multiply_strip_pair(const Product& product, const Strip* strips) {
   Vec sums[2][kStripRows];
   const auto each_sum = [&](auto body) __attribute__((always_inline)) {
@@ -39,11 +39,11 @@ void multiply_strip_pair(const Product& product, const Strip* strips) {
       w[k] = Vec::load(product.weights + run->weights + Index{k} * kCell);
     const float* const inputs[] = {starts[0] + run->input, starts[1] + run->input};
     unrolled<2 * (kStripRows + kTaps - 1) * kDepth>([&](auto i) __attribute__((always_inline)) {
-      const Vec x = inputs[i % 2][i / 2];
+      const Vec x = Terms::spread(inputs[i % 2] + i / 2);
       TAILFUSE_UNROLL
       for (int tap = 0; tap < kTaps; ++tap) {
         if (const int r = i / 2 / kDepth - tap; r >= 0 && r < kStripRows)
-          accumulate<true>(sums[i % 2][r], x, w[tap * kDepth + i / 2 % kDepth]);
+          Terms::template add<true>(sums[i % 2][r], x, w[tap * kDepth + i / 2 % kDepth]);
       }
       asm volatile("" ::: "memory");  // Or later loads move up, and spill the sums.
     });
@@ -62,26 +62,28 @@ void multiply_strip_pair(const Product& product, const Strip* strips) {
 using StripKernel = void (*)(const Product&, const Strip*);
 
 // Null unless a run's weights fit beside the sums.
-template <int kDepth = kMostStripDepth, int kTaps = kMostStripTaps>
+template <class Terms, int kDepth = kMostStripDepth, int kTaps = kMostStripTaps>
 StripKernel strip_kernel(Index depth, Index taps) {
   if constexpr (kWidth == kCell && 2 * kStripRows + kDepth * kTaps + 2 <= TAILFUSE_REGISTERS) {
-    if (depth == kDepth && taps == kTaps) return multiply_strip_pair<kDepth, kTaps>;
+    if (depth == kDepth && taps == kTaps) return multiply_strip_pair<Terms, kDepth, kTaps>;
   }
   if constexpr (kTaps > kLeastStripTaps) {
-    return strip_kernel<kDepth, kTaps - 1>(depth, taps);
+    return strip_kernel<Terms, kDepth, kTaps - 1>(depth, taps);
   } else if constexpr (kDepth > 1) {
-    return strip_kernel<kDepth - 1>(depth, taps);
+    return strip_kernel<Terms, kDepth - 1>(depth, taps);
   }
   return nullptr;
 }
 
-inline void multiply_or_slide(const Product& product) {
+template <class Terms>
+void multiply_or_slide(const Product& product) {
   const Index line = product.line;
   // A line's last strip overlaps the one before, and a short line would waste too much on that.
   const bool suits =
       product.channels <= kCell && line >= kStripRows && 7 * (-line & (kStripRows - 1)) <= line;
-  const StripKernel kernel = suits ? strip_kernel(product.depth, product.runs->taps) : nullptr;
-  if (kernel == nullptr) return multiply(product);
+  const StripKernel kernel =
+      suits ? strip_kernel<Terms>(product.depth, product.runs->taps) : nullptr;
+  if (kernel == nullptr) return multiply<Terms>(product);
 
   Strip pair[2];
   Index count = 0;

@@ -133,6 +133,17 @@ TAILFUSE_INLINE Vec broadcast(const float* from) {
 #endif
 }
 
+// Reads no more than `count` floats, which may be any number. Further lanes are 0.
+TAILFUSE_INLINE Vec load_first(const float* from, Index count) {
+#if defined(__AVX512F__) && TAILFUSE_WIDTH == 16
+  return _mm512_maskz_loadu_ps(count >= kWidth ? 0xFFFF : count > 0 ? (1 << count) - 1 : 0, from);
+#else
+  Floats lanes{};
+  if (count > 0) __builtin_memcpy(&lanes, from, (count < kWidth ? count : kWidth) * sizeof(float));
+  return lanes;
+#endif
+}
+
 // A mask's lanes are all ones, which is a NaN.
 TAILFUSE_INLINE Vec with_nan(Mask mask, Vec a) {
   if constexpr (kWidth == kCell)

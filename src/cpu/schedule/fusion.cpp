@@ -24,16 +24,22 @@ Contraction describe_contraction(const Schedule& plan, const Node& node, int lan
   const Shape& w = graph[node.operands[1]].shape;
   const Index groups = node.attributes.groups;
   const int channel = channel_axis(node);
-  return {.groups = groups,
-          .depth = graph[node.operands[0]].shape[channel] / groups,
-          .group_channels = node.shape[channel] / groups,
-          .taps = ir::has_weights(node) ? element_count(w) / (w[0] * w[1]) : 1,
-          .is_linear = node.op == Op::linear || node.op == Op::matmul,
-          .is_batched = node.op == Op::matmul,
-          .is_planar = lane_axis != channel,
-          .precision = node.precision,
-          .weights = graph[node.operands[1]].dtype,
-          .frozen = ir::has_weights(node) && plan.freezes(node)};
+  Contraction layer{.groups = groups,
+                    .depth = graph[node.operands[0]].shape[channel] / groups,
+                    .group_channels = node.shape[channel] / groups,
+                    .taps = ir::has_weights(node) ? element_count(w) / (w[0] * w[1]) : 1,
+                    .is_linear = node.op == Op::linear || node.op == Op::matmul,
+                    .is_batched = node.op == Op::matmul,
+                    .is_planar = lane_axis != channel,
+                    .precision = node.precision,
+                    .weights = graph[node.operands[1]].dtype,
+                    .frozen = ir::has_weights(node) && plan.freezes(node)};
+  // A few rows wait for their weights, and a packed copy of floats would have twice the bytes.
+  constexpr Index kRowsWorthACopy = 128;
+  if (layer.has_large_weights() && has_16_bits(layer.weights) &&
+      element_count(node.shape) < kRowsWorthACopy * layer.group_channels)
+    layer.frozen = false;
+  return layer;
 }
 
 class Fusion {

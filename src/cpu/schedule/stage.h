@@ -82,6 +82,9 @@ struct Contraction {
   Finish finish{};
   std::shared_ptr<const Method> method{};
   Loops loops{};
+
+  // Of a linear layer. Fewer may well stay in the cache.
+  bool has_large_weights() const { return is_linear && depth * group_channels >= 1 << 15; }
 };
 
 struct Stage {

@@ -68,26 +68,24 @@ void DirectContractor::fill_part(const Tile& tile, const Box& box) {
 
 void DirectContractor::multiply_group(Index group, Range channels, float* out, Index out_per_slab) {
   const Range slabs = {channels.begin / kCell, ceil_div(channels.end, kCell)};
-  const Kernels& kernels = layout_.kernels();
-  const WeightPacker& packer = operands_.packer;
-  const Index panel_floats = packer.panel_floats();
-  const Index depth_steps = packer.depth_steps();
+  const Index depth_steps = operands_.packer.depth_steps();
   // Unless this thread has just used these weights, and its cache holds them.
   const bool is_far =
       std::exchange(latest_slabs_, slabs) != slabs ||
-      slabs.size() * depth_steps * panel_floats * Index{sizeof(float)} > cpu_info().l2_bytes / 2;
+      slabs.size() * depth_steps * panel_floats_ * Index{sizeof(float)} > cpu_info().l2_bytes / 2;
   for (Index depth_step = 0; depth_step < depth_steps; ++depth_step) {
     if (depth_step > 0) check_interruption();
     const Index first = depth_step * contraction_.depth_step;
-    Product product{.depth = std::min(contraction_.depth_step, contraction_.depth - first),
+    const Index depth = std::min(contraction_.depth_step, contraction_.depth - first);
+    Product product{.depth = stage_.method().packed_depth(depth),
                     .out_per_slab = out_per_slab,
                     .clamp = depth_step + 1 == depth_steps ? contraction_.finish.clamp : Clamp{},
                     .is_distant = depth_steps > 1 || !contraction_.through.empty()};
     const Index channel = group * contraction_.depth + first;
-    product.input = pack_input({channel, channel + product.depth});
+    product.input = pack_input({channel, channel + depth});
 
-    for (Index slab = slabs.begin; slab < slabs.end; slab += kernels.panel_slabs) {
-      const Index count = std::min<Index>(kernels.panel_slabs, slabs.end - slab);
+    for (Index slab = slabs.begin; slab < slabs.end; slab += panel_slabs_) {
+      const Index count = std::min(panel_slabs_, slabs.end - slab);
       product.channels = static_cast<int>(std::min(count * kCell, channels.end - slab * kCell));
       product.fetches_input = fetches_input_ && slab == slabs.begin;
       product.out = out + (slab - slabs.begin) * out_per_slab;
@@ -97,27 +95,27 @@ void DirectContractor::multiply_group(Index group, Range channels, float* out, I
                                       : nullptr;
       Upcoming upcoming;
       if (packed_ != nullptr) {
-        product.weights_per_slab = depth_steps * panel_floats;
-        product.weights = packed_ + slab * product.weights_per_slab + depth_step * panel_floats;
+        product.weights_per_slab = depth_steps * panel_floats_;
+        product.weights = packed_ + slab * product.weights_per_slab + depth_step * panel_floats_;
         // The next panel of this depth step, or else the first of the next.
         const bool wraps = slab + count == slabs.end;
         const Index next = wraps ? slabs.begin : slab + count;
         if (is_far && (!wraps || depth_step + 1 < depth_steps)) {
           upcoming = {packed_ + next * product.weights_per_slab +
-                          (depth_step + (wraps ? 1 : 0)) * panel_floats,
-                      std::min<Index>(kernels.panel_slabs, slabs.end - next), panel_floats / kCell};
+                          (depth_step + (wraps ? 1 : 0)) * panel_floats_,
+                      std::min(panel_slabs_, slabs.end - next), panel_floats_ / kCell};
           product.upcoming = &upcoming;
         }
       } else {
-        float* panel = panel_.reserve(count * panel_floats);
+        float* panel = panel_.reserve(count * panel_floats_);
         for (Index i = 0; i < count; ++i)
-          packer.pack_panel(slab + i, depth_step, panel + i * panel_floats);
-        product.weights_per_slab = panel_floats;
+          pack_panel(slab + i, depth_step, panel + i * panel_floats_);
+        product.weights_per_slab = panel_floats_;
         product.weights = panel;
       }
       for (const Phase& phase : phases_.all()) {
         phase.apply_to(product);
-        kernels.multiply(product);
+        multiply_(product);
       }
     }
   }

@@ -18,6 +18,9 @@ class DirectContractor : public Contractor {
       : Contractor(layout, stage, operands),
         reader_(layout, operands.input),
         phases_(operands.phases, per_channel),
+        multiply_(layout.kernels().multiply),
+        panel_slabs_(layout.kernels().panel_slabs),
+        panel_floats_(operands.packer.panel_floats()),
         packed_(packed != nullptr ? packed->data.get() : nullptr),
         fetches_input_(!contraction_.in_place.empty() && stage.steps[0].sliding.back().stride > 1 &&
                        stage.steps[0].sliding.back().mode == Sliding::Mode::forward) {}
@@ -29,10 +32,16 @@ class DirectContractor : public Contractor {
 
  protected:
   void multiply_group(Index group, Range channels, float* out, Index out_per_slab);
-  const float* pack_input(Range channels);
+  virtual const float* pack_input(Range channels);
+  virtual void pack_panel(Index slab, Index depth_step, float* panel) {
+    operands_.packer.pack_panel(slab, depth_step, panel);
+  }
 
   Reader reader_;
   TilePhases phases_;
+  void (*multiply_)(const Product&);
+  Index panel_slabs_;
+  Index panel_floats_;
   const float* packed_;
   bool fetches_input_;  // It reads in place with a stride, which the hardware does not follow.
   std::optional<Index> to_addend_;  // From a cell of the tile.

@@ -81,12 +81,8 @@ class Unpacked final : public Method {
 }  // namespace
 
 std::shared_ptr<const Method> unpacked_method(const Schedule& plan, const Stage& stage) {
-  constexpr Index kLeastWeights = 1 << 15;  // Fewer may well be in the cache.
   const Contraction& layer = stage.layer();
-  // Packing would double the bytes of weights that have 16 bits.
-  if (!layer.is_linear || (layer.frozen && !has_16_bits(layer.weights)) ||
-      layer.group_channels < kCell || layer.depth * layer.group_channels < kLeastWeights)
-    return nullptr;
+  if (!layer.has_large_weights() || layer.frozen || layer.group_channels < kCell) return nullptr;
   const Shape& strides = plan.placements[plan.graph[stage.steps[0].node].operands[1]].strides;
   const bool by_terms = strides[0] == 1;
   const Index most_rows = by_terms ? 9 : strides[1] == 1 && layer.depth % kCell == 0 ? 4 : 0;

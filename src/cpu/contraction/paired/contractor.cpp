@@ -179,7 +179,8 @@ bool PairContractor::find_panels(PairedProduct& product, Index first, Index pass
     const Index kept = 2 * width_ < kCell ? length(held_) : 1;
     float* const own = panel_.reserve(2 * floats * kept) + pass % kept * 2 * floats;
     for (Index i = 0; first % kCell == 0 && i < slabs.size(); ++i)
-      pack_panel(operands_.packer, packed_, passes_, slabs.begin + i, pass, own + i * floats);
+      paired::pack_panel(operands_.packer, packed_, passes_, slabs.begin + i, pass,
+                         own + i * floats);
     panels = own;
   }
   const float* const last = panels + (slabs.size() - 1) * (is_ahead ? passes_.count : 1) * floats;

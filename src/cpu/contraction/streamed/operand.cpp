@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "cpu/contraction/contractor.h"
 #include "cpu/tile/nest.h"
 
 namespace tailfuse::cpu::streamed {
@@ -17,15 +18,7 @@ BlockOperand::BlockOperand(const Kernels& kernels, int levels, Index depth)
 
 void BlockOperand::reset(Tensor tensor, std::span<const Range> indices) {
   data_ = tensor.data;
-  rows_.assign(1, 0);
-  for (int axis = length(indices) - 1; axis >= 0; --axis) {
-    const Index inner = length(rows_);
-    rows_.resize(inner * indices[axis].size());
-    for (Index i = indices[axis].size() - 1; i >= 0; --i) {
-      const Index offset = (indices[axis].begin + i) * (*tensor.strides)[axis];
-      for (Index row = 0; row < inner; ++row) rows_[i * inner + row] = rows_[row] + offset;
-    }
-  }
+  list_rows(indices, *tensor.strides, rows_);
   part_rows_ = round_up(ceil_div(length(rows_), parts_), kCell);
   energies_.assign(rows_.size(), 0);
 }
