@@ -22,9 +22,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
     """NumPy has bfloat16 only through ml_dtypes, whose import other types should not wait for."""
     if name == "bfloat16":
         with importing:
-            import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+            import ml_dtypes  # noqa: F401  # It tells NumPy the name.
     return np.dtype(name)
 
 
