@@ -19,7 +19,7 @@ _BEHIND = 0.95
 _PAGE = """\
 # KernelBench level 2 in {dtype}
 
-`make bench-types` writes this page. It runs the problems of [level 2](level2.md), at the same sizes,
+`make bench-types` writes this page. It runs [level 2](level2.md) at the same sizes,
 with [`--dtype {dtype}`](benchmarks.md#types-of-16-bits). The peers are eager PyTorch and inductor
 in {dtype}. The column `float32` is tailfuse on the same values in float32.
 

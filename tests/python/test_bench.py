@@ -121,7 +121,8 @@ def test_the_five_are_checked_and_timed_in_little_workspace(capsys, here):
 
 @pytest.mark.slow
 def test_every_peer_runs_in_a_process_and_is_recorded(capsys):
-    flags = ["--against", ",".join(contenders.PEERS), "--freeze"]
+    others = [name for name, (peer, *_) in contenders.PEERS.items() if not peer.is_ours]
+    flags = ["--against", ",".join(others), "--freeze"]
     (result,) = bench(capsys, "net.tfg", *flags, "--record", "out.json", "--report", "out.html")
     peers = ("eager", "inductor", "inductor-frozen", "onnxruntime", "openvino")
     assert statuses(result) == dict.fromkeys(("tailfuse", "tailfuse-frozen", *peers), "passed")

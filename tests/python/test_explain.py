@@ -107,7 +107,7 @@ def test_advice_is_given_only_where_it_applies():
         assert advice(model, X) == [freeze]
         assert advice(model, X, options=FROZEN) == ["nothing"]
         with torch.autocast("cpu"):
-            assert advice(model[0], X)[0].startswith("leave autocast, as bfloat16")
+            assert advice(model[0], X) == [freeze]
         assert advice(model[0].double(), X.double()) == [
             "call .float() on the model and its inputs, as float64 leaves 1 op to PyTorch"
         ]

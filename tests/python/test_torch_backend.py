@@ -195,12 +195,8 @@ def test_forward_with_grad_fuses_and_saves_no_intermediate():
     assert model.conv.weight.grad.abs().sum() > 0
 
 
-def test_autocast_and_float64_fall_back():
-    model, x = Net(), image()
-    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
-        torch.testing.assert_close(fused(model, strict=False)(x), model(x))
-        assert "aten.convolution.default: it uses torch.bfloat16" in str(tailfuse.explain(model, x))
-    model, x = model.double(), x.double()
+def test_float64_falls_back():
+    model, x = Net().double(), image().double()
     assert torch.equal(fused(model, strict=False)(x), model(x))
     assert "aten.convolution.default" in tailfuse.explain(model, x).fallback_ops
 

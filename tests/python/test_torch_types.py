@@ -8,7 +8,9 @@ import torch
 import torch.nn.functional as F
 from eager_twin import assert_same_gradients, saved_sizes
 from helpers import assert_same_tensors, fused, layouts, model_of, sampled, through_engine
+from narrow import assert_within_rule, converted
 from torch import nn
+from torch.utils import _pytree as pytree
 
 import tailfuse
 from tailfuse.torch import dtypes
@@ -66,7 +68,12 @@ def compare_where_eager_accepts(function, cases):
         tensors = [x for x in arguments if torch.is_tensor(x)]
         numbers = arguments[len(tensors) :]
         got = through_engine(lambda *given, rest=numbers: function(*given, *rest), *tensors)
-        assert_same_tensors(got, expected)
+        for i, (x, y) in enumerate(zip(*map(pytree.tree_leaves, (got, expected)), strict=True)):
+            if y.dtype in dtypes.NARROW:  # Eager rounds more often, so the two may differ.
+                exact = pytree.tree_leaves(function(*converted(arguments, torch.float64)))
+                assert_within_rule(x, y, exact[i])
+            else:
+                assert_same_tensors(x, y)
         compared += 1
     assert compared
 

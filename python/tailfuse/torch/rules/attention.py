@@ -1,11 +1,13 @@
 """Attention, and the single ops that PyTorch's transformer layers become in eval mode."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 
 from tailfuse.torch.builder import Builder, Unsupported, Value
+from tailfuse.torch.rules.norms import normalised
 from tailfuse.torch.rules.table import Results, aten, loose
 from tailfuse.torch.rules.views import cut, transpose
 
@@ -69,21 +71,22 @@ def _multi_head(
 
 @loose(aten._transformer_encoder_layer_fwd.default)
 def _encoder_layer(b: Builder, x: Value, *rest: Any) -> Value:
+    """Under the CPU's autocast, an input of 16 bits meets float32 weights."""
     use_gelu, norm_first, eps = rest[6:9]
-    norms, wide, narrow = (rest[9:11], rest[11:13]), rest[13:15], rest[15:17]
+    projections, wide, narrow = (
+        [b.cast(each, x.dtype) for each in own] for own in (rest[2:6], rest[13:15], rest[15:17])
+    )
     mask, mask_type = (*rest[17:], None, None)[:2]
 
     def attend(x: Value) -> Any:
         named: Any = {"mask": mask, "need_weights": False, "mask_type": mask_type}
-        return _multi_head(b, x, x, x, *rest[:6], **named)[0]
+        return _multi_head(b, x, x, x, *rest[:2], *projections, **named)[0]
 
     def feed_forward(x: Value) -> Value:
         hidden = b.apply("gelu" if use_gelu else "relu", b.apply("linear", x, *wide))
         return b.apply("linear", hidden, *narrow)
 
-    for block, norm in zip((attend, feed_forward), norms, strict=True):
-        if norm_first:
-            x = b.apply("add", block(b.apply("layer_norm", x, *norm, axes=[-1], eps=eps)), x)
-        else:
-            x = b.apply("layer_norm", b.apply("add", block(x), x), *norm, axes=[-1], eps=eps)
+    for block, (weight, bias) in ((attend, rest[9:11]), (feed_forward, rest[11:13])):
+        norm = partial(normalised, "layer_norm", b, weight=weight, bias=bias, axes=[-1], eps=eps)
+        x = b.apply("add", block(norm(x)), x) if norm_first else norm(b.apply("add", block(x), x))
     return x

@@ -12,7 +12,7 @@ from tailfuse.torch.builder import Builder, Unsupported, Value
 from tailfuse.torch.rules.table import Results, aten, rule
 
 
-def _norm(
+def normalised(
     op: str, b: Builder, x: Value, weight: Value | None, bias: Value | None, **named: Any
 ) -> Value:
     """An input of 16 bits may have float32 parameters."""
@@ -27,7 +27,11 @@ def _norm(
 def _layer_norm(
     b: Builder, x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, eps: float
 ) -> Results:
-    return _norm("layer_norm", b, x, weight, bias, axes=range(-len(shape), 0), eps=eps), None, None
+    return (
+        normalised("layer_norm", b, x, weight, bias, axes=range(-len(shape), 0), eps=eps),
+        None,
+        None,
+    )
 
 
 @rule(aten._fused_rms_norm.default)
@@ -44,14 +48,14 @@ def _group_norm(
     b: Builder, x: Value, weight: Value | None, bias: Value | None, *rest: Any
 ) -> Results:
     *_, groups, eps = rest
-    y = _norm("group_norm", b, x, weight, bias, groups=groups, eps=eps)
+    y = normalised("group_norm", b, x, weight, bias, groups=groups, eps=eps)
     return (y if b.on_gpu else y.with_strides(strides.same_format(y.shape, x.layout))), None, None
 
 
 @rule(aten._native_batch_norm_legit.no_stats)
 def _batch_norm_by_batch(b: Builder, x: Value, *rest: Any) -> Results:
     weight, bias, _training, _momentum, eps = rest
-    y = _norm("batch_norm", b, x, weight, bias, eps=eps)
+    y = normalised("batch_norm", b, x, weight, bias, eps=eps)
     return y.with_strides(strides.batch_norm(x.layout)), None, None
 
 
