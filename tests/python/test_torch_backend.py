@@ -322,7 +322,7 @@ def test_modes_change_nothing_on_the_cpu_and_an_unknown_one_is_refused():
     [
         ({"frozen": True}, "unknown option 'frozen'"),
         ({"freeze": "no"}, "option freeze must be True or False"),
-        ({"precision": "fp16"}, "option precision must be 'fp32' or 'tf32'"),
+        ({"precision": "fp16"}, "option precision must be 'fp32', 'tf32' or 'bf16'"),
         ({"rewrites": {"magic": True}}, "unknown rewrite 'magic'"),
         ({"rewrites": ["winograd"]}, "option rewrites must map names"),
     ],
