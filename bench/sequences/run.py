@@ -13,6 +13,7 @@ sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "ne
 import attention
 import encoders
 import harness
+import in_bfloat16
 import served
 from harness import Times
 
@@ -112,6 +113,30 @@ run makes {served.TOKENS} tokens, which must be eager's, and no length repeats."
     print(harness.table(["model"], ["eager", "tailfuse", "frozen"], rows))
 
 
+def bfloat16(_: Path) -> None:
+    rows = []
+    for name in (*encoders.HEADLINE, "dinov2", "smollm"):
+        times, error = apart(in_bfloat16.time_encoder, name)
+        figures = cells(times, ["eager", "inductor"], in_bfloat16.OURS)
+        gain = times["float32"] / times["tailfuse-frozen"]
+        rows.append([encoders.ENCODERS[name].title, *figures, f"{gain:.2f}x", f"{error:.2f}"])
+    token = apart(in_bfloat16.time_generation, encoders.ENCODERS["smollm"].name)
+    eager, *ours = cells(token.times, ["eager"], in_bfloat16.OURS)
+    rows.append(
+        ["SmolLM2-135M as it loads, for a token", eager, "", *ours, "", f"{token.error:.2f}"]
+    )
+    print(f"""
+## In bfloat16
+
+These are the same models and inputs, with all contenders in bfloat16. The last two columns have the
+speed-up of frozen tailfuse over itself in float32, and its
+[RMS error over eager's](accuracy.md#types-of-16-bits). While SmolLM2 generates, frozen or not, the
+engine holds at most {token.engine_bytes / 1e6:.0f} MB beside the checkpoint's \
+{token.checkpoint_bytes / 1e6:.0f} MB.""")
+    columns = ["eager", "inductor", "tailfuse", "frozen", "over float32", "error"]
+    print(harness.table(["model"], columns, rows))
+
+
 def lengths(_: Path) -> None:
     rows = []
     for form in attention.FORMS:
@@ -129,7 +154,7 @@ engine's pool was emptied.""")
     print(harness.table(["form", "tokens"], ["eager", "tailfuse", "memory in MB"], rows))
 
 
-PARTS = {part.__name__: part for part in (whole_models, files, generation, lengths)}
+PARTS = {part.__name__: part for part in (whole_models, files, generation, bfloat16, lengths)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(PARTS):

@@ -194,7 +194,8 @@ class Executable::Call {
     if (const Stage& stage = plan_.stages[s]; stage.is_routine()) {
       if (!routines_[s])
         routines_[s] = make_routine({graph_, graph_[stage.steps.back().node],
-                                     stage.steps.back().node, owner_.kernels_, resources_});
+                                     stage.steps.back().node, owner_.kernels_, resources_,
+                                     plan_.unit_for(graph_[stage.steps.back().node])});
       routines_[s]->run();
       for (Arena& arena : resources_.arenas) arena.end_stage();
       return stage;

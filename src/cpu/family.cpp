@@ -53,6 +53,8 @@ std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const
                                  .budgeted = true,
                                  .interprets = true,
                                  .has_winograd = policy.use("winograd") != Use::never,
+                                 .has_bf16_dots = policy.use("bf16_dots") != Use::never &&
+                                                  machine_for(kernels, 1).bf16_dots != nullptr,
                                  .least_precision = least_precision_}),
                    {},
                    allow_guards,

@@ -61,9 +61,10 @@ struct BasicNode {
   // In a user's graph an op's floats have one type, and so has its result. Rewritten ops read
   // floats of any type, and compute in float32.
   bool keeps_type = false;
-  // Of a rewritten contraction: the type to which its first two operands may be rounded, and whose
-  // tolerance it has.
+  // Of a rewritten contraction, or attention: the type to which its first two operands may be
+  // rounded, and whose tolerance it has.
   Dtype precision = Dtype::float32;
+  bool must_round = false;  // It stands for a cast of its weights too.
 
   bool is_float() const { return is_floating(dtype); }
   // Whether it is worked out from operands or attributes, or shows another node.

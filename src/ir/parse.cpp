@@ -108,7 +108,8 @@ class Tokens {
 
   void read(Dtype& dtype) {
     const std::optional<Dtype> found = find_dtype(&DtypeInfo::in_text, token_);
-    if (!found) fail("the element type must be f32, i64, i32, u8 or bool, not ", quote(token_));
+    if (!found)
+      fail("the element type must be f32, bf16, f16, i64, i32, u8 or bool, not ", quote(token_));
     dtype = *found;
     next();
   }

@@ -17,7 +17,8 @@ BasicNode<To> without_sizes(const BasicNode<From>& node) {
           .has_float_mask = node.has_float_mask,
           .scoring = node.scoring,
           .keeps_type = node.keeps_type,
-          .precision = node.precision};
+          .precision = node.precision,
+          .must_round = node.must_round};
 }
 
 template <class Extent, class Other>

@@ -101,7 +101,8 @@ class Match {
     const Id result = editor_.add({.op = Op::attend,
                                    .operands = std::move(operands_),
                                    .attributes = {.scale = {scale_}},
-                                   .scoring = std::move(scoring_)});
+                                   .scoring = std::move(scoring_),
+                                   .precision = first.precision});
     return editor_.reshape(result, product_.shape);
   }
 

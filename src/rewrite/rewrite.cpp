@@ -46,6 +46,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"split_stride", split_stride, &Target::has_winograd},
     {"merge_phases", merge_phases, &Target::interprets},
     {"merge_maps", merge_maps, &Target::interprets, Offers::floats_that_may_round},
+    {"round_in_product", round_in_product, &Target::has_bf16_dots, Offers::floats, true},
 });
 
 void settle_types(const ir::Graph& original, Draft& draft) {

@@ -49,6 +49,7 @@ struct Target {
   bool budgeted = false;         // It holds folds to the error budget.
   bool interprets = false;       // It runs a tail op by op, on tiles that may hold long rows.
   bool has_winograd = false;
+  bool has_bf16_dots = false;
   Dtype least_precision = Dtype::float32;  // To which it may round the operands of a contraction.
 };
 

@@ -27,6 +27,7 @@ std::optional<Id> fold_avg_pool(Editor& editor, const Node& node);
 std::optional<Id> fold_upsample(Editor& editor, const Node& node);
 std::optional<Id> fold_bias(Editor& editor, const Node& node);
 std::optional<Id> multiply_by_reciprocal(Editor& editor, const Node& node);
+std::optional<Id> round_in_product(Editor& editor, const Node& node);
 std::optional<Id> widen_for_routines(Editor& editor, const Node& node);
 
 // Contractions of float32 get `least_precision`.

@@ -63,7 +63,8 @@ Id attention(Editor& editor, const Node& node) {
       editor.permute(repeat_heads(editor, node.operands[1], q), last_two_swapped(q.rank()));
   const double scale =
       at.scale.empty() ? 1 / std::sqrt(static_cast<double>(q.shape.back().fixed())) : at.scale[0];
-  Id scores = editor.add(Op::matmul, {node.operands[0], k});
+  Id scores = editor.add(
+      {.op = Op::matmul, .operands = {node.operands[0], k}, .precision = node.precision});
   scores = editor.add(Op::mul, {scores, editor.constant(scale)});
   if (node.operands.size() > 3) {
     Id mask = node.operands[3];
@@ -72,6 +73,7 @@ Id attention(Editor& editor, const Node& node) {
     scores = editor.add(Op::add, {scores, mask});
   }
   if (at.causal) scores = triangle(editor, scores, Op::less_equal, at.diagonal[0], -HUGE_VAL);
+  // PyTorch may keep the weights in float32, so this product does too.
   return editor.add(Op::matmul, {editor.add(Op::safe_softmax, {scores}, {.axes = {-1}}),
                                  repeat_heads(editor, node.operands[2], q)});
 }

@@ -57,7 +57,7 @@ TracedGraph widened(const TracedGraph& graph, Dtype least_precision) {
     wide.keeps_type = false;
     if (has_16_bits(node.attributes.dtype)) wide.attributes.dtype = Dtype::float32;
     if (node.op == Op::full) wide.attributes.fill = rounded_to(node.dtype, node.attributes.fill);
-    if (node.kind() == Kind::contraction)
+    if (node.kind() == Kind::contraction || node.op == Op::attention)
       wide.precision = has_16_bits(node.dtype) ? node.dtype : least_precision;
     const Dtype compared = ir::compared_type(graph, node);
     for (Id& operand : wide.operands) {
@@ -87,7 +87,8 @@ void convert_outputs(TracedGraph& graph, const std::vector<Dtype>& types) {
     graph.replace_output(i, converted_early(graph, users, graph.outputs()[i], types[i]));
 }
 
-// Tiles convert as they load, but a routine and a join take their operands as they lie.
+// Tiles convert as they load, and so do the products of attention. Other routines, and joins, take
+// their operands as they lie.
 std::optional<Id> widen_for_routines(Editor& editor, const Node& node) {
   if (!node.is_op()) return std::nullopt;
   // A rewrite may have changed an operand's type, and so that of what only moves its elements.
@@ -96,7 +97,7 @@ std::optional<Id> widen_for_routines(Editor& editor, const Node& node) {
   if (has_16_bits(wide.dtype) ||
       (wide.is_float() && wide.kind() != Kind::routine && wide.kind() != Kind::join))
     return id;
-  for (Id& operand : wide.operands) {
+  for (Id& operand : std::span(wide.operands).subspan(wide.op == Op::attend ? 3 : 0)) {
     if (has_16_bits(editor[operand].dtype)) operand = converted(editor, operand, Dtype::float32);
   }
   return editor.add(std::move(wide));

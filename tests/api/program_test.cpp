@@ -44,7 +44,7 @@ TEST(Graph, RefusesBadCallsAndStaysUsable) {
   graph.output(x);
   EXPECT_EQ(graph.text(), "tfg 1\nx = input f32[4]\nreturn x\n");
   EXPECT_EQ(error_of([&] { compile(graph, {.precision = "half"}); }),
-            "option precision must be 'fp32' or 'tf32', not 'half'");
+            "option precision must be 'fp32', 'tf32' or 'bf16', not 'half'");
 }
 
 TEST(Program, RefusesTensorsThatDoNotFit) {

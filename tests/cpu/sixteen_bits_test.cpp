@@ -371,6 +371,25 @@ TEST_P(Bfloat16Units, LinearLayersOfAnySizeMatchReference) {
   EXPECT_GT(in_place, 0);
 }
 
+TEST_P(Bfloat16Units, ProductsOfTwoTensorsMatchReference) {
+  for_random_graphs(12, [&](Random& random) {
+    const Index depth = random.between(1, random.one_in(3) ? 300 : 40);
+    const Index rows = random.between(5, 40);
+    const Index columns = random.between(2, 140);
+    const bool attends = random.one_in(2);
+    const std::string text = concat(
+        "q = input f32[2, ", rows, ", ", depth, "]\nk = input f32[2, ", columns, ", ", depth, "]\n",
+        attends
+            ? concat("v = input f32[2, ", columns,
+                     ", 5]\ny = attention(q, k, v, causal=", random.one_in(2) ? "true" : "false",
+                     ", scale=", random.one_in(2) ? 0.125 : 0.1, ")")
+            : "t = permute(k, axes=[0, 2, 1])\ny = matmul(q, t)",
+        "\nreturn y");
+    const std::string plan = check(ir::parse(text, "test"), random);
+    EXPECT_TRUE(plan.empty() || plan.find(name()) != std::string::npos) << plan;
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(ModelsAndOwn, Bfloat16Units,
                          ::testing::Values(&cpu::modelled::kDots, &cpu::modelled::kTiles, nullptr),
                          [](const auto& each) {
@@ -425,6 +444,25 @@ TEST(Bfloat16, UnitsAreChosenOnlyWhereOperandsMayBeRounded) {
   EXPECT_FALSE(plan("f32", "fp32"));
   EXPECT_FALSE(plan("f32", "tf32"));
   EXPECT_FALSE(plan("f16", "bf16"));
+}
+
+TEST(Bfloat16, ALayerThatTakesOverACastStillRounds) {
+  for (const int rows : {1, 40}) {
+    const ir::Graph graph =
+        ir::parse(concat("x = input bf16[", rows,
+                         ", 200]\nw = param f32[200, 200]\nn = cast(w, dtype=bf16)\n"
+                         "y = linear(x, n)\nz = cast(y, dtype=f32)\nreturn z"),
+                  "test");
+    Random random(5);
+    const Arrays inputs = random_inputs(graph, random);
+    for (const cpu::Kernels* kernels : all_kernels()) {
+      Outcome outcome;
+      expect_outputs(graph, inputs, reference_outputs(graph, inputs),
+                     {.kernels = kernels, .outcome = &outcome});
+      EXPECT_EQ(outcome.plan.find("to_bfloat16") == std::string::npos,
+                cpu::machine_for(*kernels, 1).bf16_dots != nullptr);
+    }
+  }
 }
 
 TEST(Bfloat16, TilesWaitToBeForced) {

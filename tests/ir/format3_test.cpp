@@ -82,7 +82,7 @@ TEST(Format3, ErrorsNameTheTypes) {
        "shift_left: b has type bool, but this op does not take that; cast it first"},
       {"where(u, x, x)", "where: u has type uint8, but a condition must be bool"},
       {"where(1, x, x)", "where: the condition must be a tensor"},
-      {"attention(m, m, m, j)", "attention: j has type int32, but a mask must be bool or float32"},
+      {"attention(m, m, m, j)", "attention: j has type int32, but a mask must be bool or a float"},
       {"embedding(m, u)", "embedding: u has type uint8, but indices must be int64 or int32"},
       {"index_put(b, b, j, axes=0, accumulate=true)", "index_put: bools cannot be accumulated"},
       {"add(u, 256)", "add: a number of type uint8 must be whole and between 0 and 255, not 256"},
@@ -90,7 +90,8 @@ TEST(Format3, ErrorsNameTheTypes) {
       {"equal(b, nan)", "equal: a number of type bool must be whole and between 0 and 1, not nan"},
       {"full(shape=[2], fill=-1, dtype=u8)",
        "full: a number of type uint8 must be whole and between 0 and 255, not -1"},
-      {"cast(x, dtype=f64)", "the element type must be f32, i64, i32, u8 or bool, not 'f64'"},
+      {"cast(x, dtype=f64)",
+       "the element type must be f32, bf16, f16, i64, i32, u8 or bool, not 'f64'"},
   });
 }
 

@@ -73,7 +73,8 @@ TEST(TextForm, ErrorsNameTheLineAndTheCause) {
       {"y = tanh(x) + 1", "expected the end of the line but found '+'"},
       {"y = mul(x, 0,5)", "mul: takes 2 operands, not 3"},
       {"x = tanh(x)", "x is defined twice"},
-      {"y = input f16[2]", "the element type must be f32, i64, i32, u8 or bool, not 'f16'"},
+      {"y = input f64[2]",
+       "the element type must be f32, bf16, f16, i64, i32, u8 or bool, not 'f64'"},
       {"y = input f32[-2]", "input: shape [-2] has a negative extent"},
       {"y = input f32[1,1,1,1,1,1,1,1,1]", "input: rank 9 exceeds the limit of 8"},
       {"y = input f32[4294967296, 4294967296]",
@@ -131,8 +132,8 @@ TEST(TextForm, AFillOfNegativeZeroKeepsItsSign) {
 }
 
 TEST(TextForm, RefusesANewerVersion) {
-  EXPECT_EQ(error_in("tfg 4"),
-            "net.tfg:1: this is format version 4, but this release reads versions 1 to 3");
+  EXPECT_EQ(error_in("tfg 5"),
+            "net.tfg:1: this is format version 5, but this release reads versions 1 to 4");
 }
 
 TEST(TextForm, DamagedTextCompilesOrIsRefused) {

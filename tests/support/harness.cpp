@@ -86,15 +86,15 @@ cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strid
   const auto often = [&](const char* option, bool chance) {
     return std::pair(option, policy.forced.contains(option) ? policy.forced.at(option) : chance);
   };
-  cpu::Schedule plan =
-      cpu::make_schedule(graph, strides, machine,
-                         {.forced = {often("planar", !is_forcing && random.one_in(3)),
-                                     often("merge_axes", !random.one_in(3)),
-                                     often("carry_rows", !is_forcing && random.one_in(2)),
-                                     often("paired_products", !is_forcing && random.one_in(4))},
-                          .writes_through = !is_forcing && random.one_in(2),
-                          .frozen = policy.frozen,
-                          .probed = policy.probed});
+  cpu::Schedule plan = cpu::make_schedule(
+      graph, strides, machine,
+      {.forced = {often("planar", !is_forcing && random.one_in(3)), often("bf16_dots", false),
+                  often("amx", false), often("merge_axes", !random.one_in(3)),
+                  often("carry_rows", !is_forcing && random.one_in(2)),
+                  often("paired_products", !is_forcing && random.one_in(4))},
+       .writes_through = !is_forcing && random.one_in(2),
+       .frozen = policy.frozen,
+       .probed = policy.probed});
   for (int s = 0; s < length(plan.stages); ++s) {
     cpu::Stage& stage = plan.stages[s];
     if (stage.is_routine()) continue;

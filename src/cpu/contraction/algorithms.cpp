@@ -18,8 +18,8 @@ namespace bfloat16 { Methods offer_tiles(const Schedule&, const Stage&); }
 std::span<const Algorithm> algorithms() {
   static constexpr Algorithm kAll[] = {
       {nullptr, false, direct::offer},
-      {"amx", false, bfloat16::offer_tiles},
-      {"bf16_dots", false, bfloat16::offer_dots},
+      {"amx", false, bfloat16::offer_tiles, true},
+      {"bf16_dots", false, bfloat16::offer_dots, true},
       {"winograd", true, winograd::offer},
       {"strassen", true, streamed::offer_strassen},
       {"paired_products", false, paired::offer},

@@ -117,6 +117,7 @@ struct Algorithm {
   const char* option;  // Its name in the option `rewrites`. Null if it cannot be turned off.
   bool is_fast;
   Methods (*offer)(const Schedule& plan, const Stage& stage);  // None where it does not apply.
+  bool rounds_operands = false;  // To their layer's precision. Then it serves Node::must_round.
 };
 
 // In order of preference among equals. The first applies to every layer.

@@ -165,6 +165,7 @@ struct Coefficients {
     double unhidden = 0.2;       // Factor: the part of both that shows where x streams too.
     double w_line = 2;           // For each line of a sum of weights,
     double w_term = 1.5;         // and more for each term.
+    double w_widened = 3;        // For each line made from weights of 16 bits.
     double split_loads = 3;      // Factor: on the terms, where loads cross lines.
     double dot_line = 2;         // For each line of input under dot products.
     double x_line = 10;          // Otherwise, for each line of a sum of inputs,

@@ -29,6 +29,8 @@ struct Machine {
   bool cold_weights = false;  // The graph has more than stay in the caches from call to call.
   const Coefficients* costs = &kCoefficients;
 
+  // Of a dot product of bfloat16, over those of a multiply-add.
+  double dot_cycles() const { return adds_apart ? 1 : costs->couples.dot_on_intel; }
   double vectors_per_cell() const { return double{kCell} / vector_width; }
 
   // What bears on rounding is chosen for this, so that the thread count has no say.

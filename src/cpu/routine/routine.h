@@ -14,6 +14,7 @@ struct Job {
   Id id;
   const Kernels& kernels;
   CallResources& resources;
+  const Bfloat16Unit* unit;  // For its first product, or null.
 
   const Node& operand(int i) const { return graph[node.operands[i]]; }
   const Shape& strides(int i) const { return *resources.tensors[node.operands[i]].strides; }
@@ -21,6 +22,7 @@ struct Job {
   // With the axes of `shape`, and 0 along those that the operand lacks or has once.
   Axes broadcast_strides(int i, const Shape& shape) const;
 
+  Address address(int i) const { return resources.tensors[node.operands[i]].data; }
   template <class T = void>
   const T* data(int i) const {
     return static_cast<const T*>(resources.tensors[node.operands[i]].data.at);

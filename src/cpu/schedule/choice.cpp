@@ -75,7 +75,10 @@ std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy
   for (const Algorithm& algorithm : algorithms()) {
     if ((stage.layer().is_planar || stage.layer().is_batched) && algorithm.option != nullptr)
       continue;
-    const Use use = algorithm.option != nullptr ? policy.use(algorithm.option) : Use::if_it_pays;
+    const Use use = algorithm.option == nullptr ? Use::if_it_pays
+                    : algorithm.rounds_operands && plan.graph[stage.steps[0].node].must_round
+                        ? Use::wherever_possible
+                        : policy.use(algorithm.option);
     Methods methods = use == Use::never ? Methods{} : algorithm.offer(plan, stage);
     if (methods.empty()) continue;
     std::erase_if(methods, [&](const auto& method) {

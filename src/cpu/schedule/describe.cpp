@@ -1,5 +1,6 @@
 #include <iomanip>
 
+#include "cpu/kernels/bfloat16_unit.h"
 #include "cpu/schedule/schedule.h"
 #include "ir/text_form.h"
 
@@ -65,6 +66,8 @@ std::string describe(const Schedule& plan) {
       std::vector<std::string> remarks;
       if (step.action == Action::contract) remarks.push_back(stage.method().describe(stage));
       if (node.op == Op::attend) remarks.push_back(describe_attention(node));
+      if (node.op == Op::attend && plan.unit_for(node) != nullptr)
+        remarks.push_back(concat("scores by ", plan.unit_for(node)->name));
       if (step.absorbed) remarks.emplace_back("in registers");
       if (step.stored) remarks.push_back(describe_destination(plan, relay, step));
       text += concat("  ", graph.name(step.node), " = ", ir::print_definition(graph, step.node),

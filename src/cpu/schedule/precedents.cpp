@@ -11,12 +11,12 @@ void Precedents::describe(const Schedule& plan, Id id) {
   const Node& node = plan.graph[id];
   const plan::Placement& place = plan.placements[id];
   const Attributes& at = node.attributes;
-  add(std::array<Index, 9>{static_cast<Index>(node.op), static_cast<Index>(node.dtype),
-                           static_cast<Index>(node.precision), at.groups, place.spare_channels,
-                           length(place.channel_offsets),
-                           place.buffer >= 0 && place.buffer < plan.first_workspace ? 1 : 0,
-                           id >= plan.last_contraction ? 1 : 0,
-                           static_cast<Index>(node.open_axes.to_ulong())});
+  add(std::array<Index, 10>{node.must_round ? 1 : 0, static_cast<Index>(node.op),
+                            static_cast<Index>(node.dtype), static_cast<Index>(node.precision),
+                            at.groups, place.spare_channels, length(place.channel_offsets),
+                            place.buffer >= 0 && place.buffer < plan.first_workspace ? 1 : 0,
+                            id >= plan.last_contraction ? 1 : 0,
+                            static_cast<Index>(node.open_axes.to_ulong())});
   add(node.shape);
   add(place.strides);
   if (node.kind() == Kind::reduce) add(at.axes);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "budget/sums.h"
+#include "cpu/kernels/bfloat16_unit.h"
 #include "cpu/schedule/passes.h"
 #include "cpu/schedule/precedents.h"
 
@@ -167,6 +168,17 @@ Schedule make_schedule(ir::Graph graph, const std::vector<Shape>& strides, const
   assign_workspaces(plan);
   lay_out_with_bands(plan, machine.threads, policy.use("overwrite_input"));
   return plan;
+}
+
+const Bfloat16Unit* Schedule::unit_for(const Node& product) const {
+  constexpr Index kLeastRows = 5;  // Fewer do not make up for rounding the other operand.
+  if (product.precision != Dtype::bfloat16 || product.shape.end()[-2] < kLeastRows) return nullptr;
+  if (policy.use("amx") == Use::wherever_possible && machine.amx != nullptr &&
+      machine.amx->is_granted())
+    return machine.amx;
+  const Use use = policy.use("bf16_dots");
+  const bool pays = use == Use::if_it_pays && machine.dot_cycles() < 2;
+  return pays || use == Use::wherever_possible ? machine.bf16_dots : nullptr;
 }
 
 Shape strides_in(const Schedule& plan, const Stage& stage, Id id) {

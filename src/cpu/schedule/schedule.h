@@ -53,6 +53,9 @@ struct Schedule : plan::Plan {
            (graph[id].shape[axis] + (axis == 1 ? place.spare_channels : 0)) % kCell == 0;
   }
 
+  // The one for a product of two computed tensors, or null if that multiplies floats.
+  const Bfloat16Unit* unit_for(const Node& product) const;
+
   bool freezes(const Node& contraction) const {
     const Node* weights = &graph[contraction.operands[1]];
     while (weights->kind() == Kind::view && weights->formulas.empty())

@@ -1,7 +1,7 @@
 // The micro-kernels for bfloat16, on software models of their instructions. Any CPU runs them.
 #pragma once
 
-#include "cpu/contraction/bfloat16/kernels.h"
+#include "cpu/kernels/bfloat16_unit.h"
 
 namespace tailfuse::cpu::modelled {
 

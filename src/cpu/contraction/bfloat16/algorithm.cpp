@@ -32,7 +32,7 @@ Methods offer_dots(const Schedule& plan, const Stage& stage) {
   return offer_with(plan.machine.bf16_dots, plan, stage);
 }
 
-// No processor that has them has run these kernels yet.
+// These kernels have run only on a model of the instructions.
 Methods offer_tiles(const Schedule& plan, const Stage& stage) {
   return plan.policy.use("amx") == Use::wherever_possible
              ? offer_with(plan.machine.amx, plan, stage)

@@ -180,7 +180,7 @@ class InPlace final : public Method {
     const Index passes = ceil_div(lines, std::max<Index>(fit, kLeastLines));
     const double vectors = real(slabs) + (slabs % (kPanelRows / kCell) == 1 ? k.lone_vector : 0);
     const double products =
-        real(channels * lines) * vectors * kCell / 2 * k.slowdown * dot_cycles(machine);
+        real(channels * lines) * vectors * kCell / 2 * k.slowdown * machine.dot_cycles();
     const double growth = layer.weights == Dtype::float32 ? 2 : 1;
     const double weight_lines = real(channels * lines) * growth;
     const double all_bytes = real(layer.group_channels * lines) * growth * kCellBytes;

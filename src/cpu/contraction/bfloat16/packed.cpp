@@ -109,7 +109,7 @@ class Packed final : public direct::Broadcasting {
  private:
   double product_cycles(const Stage& stage, const Work& work,
                         const Machine& machine) const override {
-    return dot_cycles(machine) * Broadcasting::product_cycles(stage, work, machine);
+    return machine.dot_cycles() * Broadcasting::product_cycles(stage, work, machine);
   }
 
   const Bfloat16Unit& unit_;

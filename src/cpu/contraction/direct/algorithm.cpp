@@ -155,7 +155,7 @@ class Lanewise final : public Method {
 
 Methods offer(const Schedule& plan, const Stage& stage) {
   const Contraction& layer = stage.layer();
-  if (layer.is_batched) return {batched_method()};
+  if (layer.is_batched) return {batched_method(plan.unit_for(plan.graph[stage.steps[0].node]))};
   if (layer.is_planar) return {planar_method(layer)};
   if (layer.groups > 1 && layer.group_channels < kCell / 2) {
     if (auto sliding = sliding_method(plan, stage)) return {std::move(sliding)};

@@ -9,8 +9,8 @@ namespace tailfuse::cpu::direct {
 // Null where it does not apply.
 std::shared_ptr<const Method> sliding_method(const Schedule& plan, const Stage& stage);
 std::shared_ptr<const Method> unpacked_method(const Schedule& plan, const Stage& stage);
-// For a matmul.
-std::shared_ptr<const Method> batched_method();
+// For a matmul. The unit may be null.
+std::shared_ptr<const Method> batched_method(const Bfloat16Unit* unit);
 // For any stage whose lanes hold positions.
 std::shared_ptr<const Method> planar_method(const Contraction& layer);
 

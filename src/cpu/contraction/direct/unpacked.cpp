@@ -62,7 +62,9 @@ class Unpacked final : public Method {
     for (int axis = 0; axis < stage.lane_axis; ++axis) rows *= real(tile.box[axis].size());
     const double depth = real(stage.layer().depth);
     const double lines = real(ceil_div(tile.box[stage.lane_axis].size(), kCell));
-    const double per_line = std::max(k.line, rows * tile.machine.vectors_per_cell() * k.multiply);
+    const double per_line =
+        std::max(k.line * real(about(stage.layer().weights).bytes) / sizeof(float),
+                 rows * tile.machine.vectors_per_cell() * k.multiply);
     return {.per_piece = depth * (lines * per_line + (by_terms_ ? k.piece : 0)) +
                          tile.machine.costs->direct.tile};
   }

@@ -85,10 +85,13 @@ class Streamed final : public Method {
     const double distant =
         spilled(real((takes_dots ? stage.domain.back() : columns) * whole_depth) * sizeof(float),
                 kSharedCacheBytes);
-    const double memory = w_lines * terms * (k.weight + k.weight_distant * distant);
+    const bool widens = has_16_bits(stage.layer().weights);
+    const double memory =
+        w_lines * terms * (k.weight + k.weight_distant * distant) / (widens ? 2 : 1);
     const double y_spill = spilled(y_lines * kCellBytes * real(parts * parts), l2);
     const double split = whole_depth % kCell == 0 ? 1 : k.split_loads;
     const double sums =
+        (widens ? w_lines * (levels_ > 0 ? terms + 1 : 1) * k.w_widened : 0) +
         (levels_ > 0 ? w_lines * (k.w_line + terms * (k.w_term + vectors) * split) : w_lines) +
         x_lines * (takes_dots ? k.dot_line : terms * k.x_term + k.x_line + k.x_vector * vectors) +
         y_lines *

@@ -70,9 +70,11 @@ class Attention final : public Routine {
   std::array<Fetch, 4> fetches_for(Index task, const Queries& queries) const {
     const auto rows_of = [&](int i, const Queries& where, Range rows) {
       const Shape& strides = job_.strides(i);
-      return Fetch{job_.data<float>(i) + start_in(job_, i, where) + rows.begin * strides.end()[-2],
-                   strides.back() == 1 ? rows.size() : 0, strides.end()[-2],
-                   job_.operand(i).shape.back()};
+      const Address first =
+          job_.address(i) + start_in(job_, i, where) + rows.begin * strides.end()[-2];
+      return Fetch{first.floats(), strides.back() == 1 ? rows.size() : 0,
+                   first.in_floats(strides.end()[-2]),
+                   first.in_floats(job_.operand(i).shape.back())};
     };
     const Shape& strides = job_.result_strides();
     std::array<Fetch, 4> all = {{{result_of(queries), strides.back() == 1 ? queries.rows.size() : 0,
@@ -142,7 +144,7 @@ class Attention final : public Routine {
 
   // That gives NaN where a value is not finite.
   void weigh_with_zeros(const Queries& queries, float* out) const {
-    const float* const values = job_.data<float>(2) + start_in(job_, 2, queries);
+    const Address values = job_.address(2) + start_in(job_, 2, queries);
     const Shape& strides = job_.strides(2);
     for (Index i = 0; i < job_.node.shape.back(); ++i) {
       float sum = 0;

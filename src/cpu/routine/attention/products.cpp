@@ -1,6 +1,7 @@
 #include "cpu/routine/attention/products.h"
 
 #include "cpu/contraction/panel.h"
+#include "cpu/kernels/bfloat16_unit.h"
 
 namespace tailfuse::cpu::attention {
 namespace {
@@ -30,14 +31,22 @@ class Common : public Products {
         v_(job, 2),
         scale_(static_cast<float>(job.node.attributes.scale[0])) {}
 
-  const float* matrix(int operand, const Queries& queries) const {
-    return job_.data<float>(operand) + start_in(job_, operand, queries);
+  Address matrix(int operand, const Queries& queries) const {
+    return job_.address(operand) + start_in(job_, operand, queries);
   }
 
   static std::vector<Row> rows(Index count, Index per_input) {
     std::vector<Row> all(count);
     for (Index i = 0; i < count; ++i) all[i] = {i * per_input, i * kCell};
     return all;
+  }
+
+  void copy(float* to, Index per_row, Index per_column, Address from, const Operand& x,
+            Index count) const {
+    Nest nest;
+    nest.push({count, {per_row, x.per_row}});
+    nest.push({x.columns, {per_column, x.per_column}});
+    nest.copy(job_.kernels, to, from);
   }
 
   const Job& job_;
@@ -49,13 +58,15 @@ class Common : public Products {
 };
 
 // Both products have the queries in their lanes, and broadcast the elements of k and v. Long ones
-// are copied once for each head, as its rows often lie a power of two apart.
+// are copied once for each head, as its rows often lie a power of two apart. With a unit for
+// bfloat16, couples take the place of q and k.
 class InLanes final : public Common {
  public:
   InLanes(const Job& job)
       : Common(job),
-        copies_keys_(k_.per_column != 1 || (k_.rows > kMostKeys && k_.per_row != k_.columns)),
-        per_key_(copies_keys_ ? k_.columns : k_.per_row),
+        copies_keys_(job.unit != nullptr || !job.address(1).holds_floats() || k_.per_column != 1 ||
+                     (k_.rows > kMostKeys && k_.per_row != k_.columns)),
+        per_key_(copies_keys_ ? round_up(k_.columns, job.unit != nullptr ? kCell : 1) : k_.per_row),
         pitch_(staggered(round_up(k_.rows, kCell))),
         key_rows_(rows(std::min(kMostKeys, k_.rows), per_key_)),
         value_rows_(rows(v_.columns, pitch_)),
@@ -70,17 +81,21 @@ class InLanes final : public Common {
     has_sums_ = false;
     queries_ = own_.reserve(kMostSlabs * (q_per_slab_ + sums_per_slab_));
     sums_ = queries_ + kMostSlabs * q_per_slab_;
-    values_ = head_.reserve(v_.columns * pitch_ + (copies_keys_ ? k_.rows * k_.columns : 0));
+    values_ = head_.reserve(v_.columns * pitch_ + (copies_keys_ ? k_.rows * per_key_ + kCell : 0));
     const std::pair head = {matrix(1, queries), matrix(2, queries)};
-    if (std::exchange(latest_, head) != head) copy_head();
+    const bool is_new = std::exchange(latest_, head) != head;
+    if (is_new) copy_head();
     pack_panel(job_.kernels,
                {matrix(0, queries) + queries.rows.begin * q_.per_row, q_.columns, q_.per_column,
                 rows_, q_.per_row},
                queries_, q_per_slab_);
-    alignas(64) std::array<float, kCell> scale;
-    scale.fill(scale_);
-    multiply_cells(queries_, q_.columns, q_per_slab_, scale.data(), 0);
+    if (!scales_scores_) scale_cells(queries_, q_.columns, q_per_slab_);
     is_modest_.reset();
+    if (job_.unit == nullptr) return;
+    are_modest();  // While they are floats.
+    for (float* slab = queries_; slab != queries_ + slabs_ * q_per_slab_; slab += q_per_slab_)
+      job_.unit->couple_cells(slab, slab, q_.columns);
+    if (is_new) job_.unit->round_rows({own_keys(), per_key_, keys_, per_key_, k_.rows, k_.columns});
   }
 
   bool are_modest() override {
@@ -100,9 +115,11 @@ class InLanes final : public Common {
               .out = block,
               .rows = key_rows_.data(),
               .row_count = keys.size(),
-              .depth = k_.columns,
+              .depth = job_.unit != nullptr ? ceil_div(k_.columns, 2) : k_.columns,
               .weights_per_slab = q_per_slab_,
-              .out_per_slab = kPerSlab});
+              .out_per_slab = kPerSlab},
+             job_.unit);
+    if (scales_scores_) scale_cells(block, keys.size(), kPerSlab);
   }
 
   void add(Range keys, const float* block, const Running* running) override {
@@ -138,18 +155,18 @@ class InLanes final : public Common {
 
   // k keeps its rows, and v is transposed.
   void copy_head() {
-    const auto copy = [&](float* to, Index per_row, Index per_column, const float* from,
-                          const Operand& x) {
-      Nest nest;
-      nest.push({x.rows, {per_row, x.per_row}});
-      nest.push({x.columns, {per_column, x.per_column}});
-      nest.copy(job_.kernels, to, from);
-    };
-    float* const own_keys = values_ + v_.columns * pitch_;
-    if (copies_keys_) copy(own_keys, k_.columns, 1, latest_.first, k_);
-    keys_ = copies_keys_ ? own_keys : latest_.first;
-    copy(values_, 1, pitch_, latest_.second, v_);
+    if (copies_keys_) copy(own_keys(), per_key_, 1, latest_.first, k_, k_.rows);
+    keys_ = copies_keys_ ? own_keys() : latest_.first.floats();
+    copy(values_, 1, pitch_, latest_.second, v_, v_.rows);
     is_head_modest_.reset();
+  }
+
+  float* own_keys() const { return values_ + v_.columns * pitch_; }
+
+  void scale_cells(float* cells, Index count, Index per_slab) const {
+    alignas(64) std::array<float, kCell> scale;
+    scale.fill(scale_);
+    multiply_cells(cells, count, per_slab, scale.data(), 0);
   }
 
   void multiply_cells(float* cells, Index count, Index per_slab, const float* factors,
@@ -161,7 +178,7 @@ class InLanes final : public Common {
          .inner = {count, {kCell, kCell}}});
   }
 
-  void multiply(const Product& all) const {
+  void multiply(const Product& all, const Bfloat16Unit* unit = nullptr) const {
     const Index at_once = job_.kernels.panel_slabs;
     Product product = all;
     product.runs = &run_;
@@ -171,10 +188,12 @@ class InLanes final : public Common {
       product.weights = all.weights + slab * all.weights_per_slab;
       product.out = all.out + slab * all.out_per_slab;
       product.addend = all.addend != nullptr ? product.out : nullptr;
-      job_.kernels.multiply(product);
+      (unit != nullptr ? unit->multiply : job_.kernels.multiply)(product);
     }
   }
 
+  // Only a power of two leaves a query exact in bfloat16.
+  bool scales_scores_ = job_.unit != nullptr && std::ldexp(1.0f, std::ilogb(scale_)) != scale_;
   bool copies_keys_;
   Index per_key_;
   Index pitch_;  // Of the transposed values.
@@ -184,7 +203,7 @@ class InLanes final : public Common {
   Index sums_per_slab_;
   Scratch own_;
   Scratch head_;
-  std::pair<const float*, const float*> latest_{};  // The head that is copied.
+  std::pair<Address, Address> latest_{};  // The head that is copied.
   std::optional<bool> is_head_modest_;
   std::optional<bool> is_modest_;
   const float* keys_ = nullptr;
@@ -196,7 +215,8 @@ class InLanes final : public Common {
   bool has_sums_ = false;
 };
 
-// For a few queries, as when a token is generated. It reads k and v once, where they lie.
+// For a few queries, as when a token is generated. It reads k and v once, where they lie, and
+// widens a block at a time if they have 16 bits.
 class InPlace final : public Common {
  public:
   static constexpr Index kMostQueries = 4;
@@ -209,24 +229,21 @@ class InPlace final : public Common {
   }
 
   explicit InPlace(const Job& job)
-      : Common(job), key_rows_(rows(std::min(kMostKeys, k_.rows), k_.per_row)) {}
+      : Common(job), key_rows_(rows(std::min(kMostKeys, k_.rows), pitch_of(job.address(1), k_))) {}
 
   void start(const Queries& queries) override {
     keys_ = matrix(1, queries);
     values_ = matrix(2, queries);
     queries_ = own_.reserve(q_.rows * (q_.columns + v_.columns));
     sums_ = queries_ + q_.rows * q_.columns;
-    const float* const q = matrix(0, queries);
-    for (Index row = 0; row < q_.rows; ++row) {
-      for (Index i = 0; i < q_.columns; ++i)
-        queries_[row * q_.columns + i] = q[row * q_.per_row + i * q_.per_column] * scale_;
-    }
+    copy(queries_, q_.columns, 1, matrix(0, queries), q_, q_.rows);
+    for (Index i = 0; i < q_.rows * q_.columns; ++i) queries_[i] *= scale_;
     std::fill_n(sums_, q_.rows * v_.columns, 0.0f);
   }
 
   void score(Range keys, float* block) override {
     static constexpr std::array<float, kMostQueries> kNoBias{};
-    job_.kernels.multiply_narrow({.input = keys_ + keys.begin * k_.per_row,
+    job_.kernels.multiply_narrow({.input = floats_of(keys_, k_, keys),
                                   .weights = queries_,
                                   .bias = kNoBias.data(),
                                   .out = block,
@@ -240,10 +257,11 @@ class InPlace final : public Common {
   }
 
   void add(Range keys, const float* block, const Running* running) override {
+    const float* const values = floats_of(values_, v_, keys);
     for (Index row = 0; row < q_.rows; ++row) {
       own_kernels<OwnKernels>(job_.kernels)
           .add_rows(sums_ + row * v_.columns, v_.columns, running->rescale[row], block + row,
-                    values_ + keys.begin * v_.per_row, keys.size(), v_.per_row);
+                    values, keys.size(), pitch_of(values_, v_));
     }
   }
 
@@ -257,10 +275,23 @@ class InPlace final : public Common {
   }
 
  private:
+  static Index pitch_of(Address data, const Operand& x) {
+    return data.holds_floats() ? x.per_row : x.columns;
+  }
+
+  const float* floats_of(Address data, const Operand& x, Range keys) {
+    data += keys.begin * x.per_row;
+    if (data.holds_floats()) return data.floats();
+    float* const wide = widened_.reserve(kMostKeys * x.columns + kCell);
+    copy(wide, x.columns, 1, data, x, keys.size());
+    return wide;
+  }
+
   std::vector<Row> key_rows_;
   Scratch own_;
-  const float* keys_ = nullptr;
-  const float* values_ = nullptr;
+  Scratch widened_;
+  Address keys_;
+  Address values_;
   float* queries_ = nullptr;
   float* sums_ = nullptr;
 };
