@@ -1,5 +1,6 @@
 """ONNX's own node tests: every case in the engine's types, of every op that it claims."""
 
+import copy
 import importlib
 import re
 import warnings
@@ -56,7 +57,7 @@ def cases_of(op):
             ((inputs, outputs),) = case.data_sets
             inputs, outputs = (list(map(unpacked, each)) for each in (inputs, outputs))
             if all(isinstance(x, np.ndarray | np.generic) for x in (*inputs, *outputs)):
-                yield case.name, case.model, list(map(np.asarray, inputs)), outputs
+                yield case.name, copy.deepcopy(case.model), list(map(np.asarray, inputs)), outputs
 
 
 def run(model, inputs, folder: Path):
@@ -128,7 +129,6 @@ def compare_with_float32(op, dtype, step):
         if any(x.dtype in NARROW for x in inputs):
             continue
         if op == "BatchNormalization":
-            case = onnx.ModelProto.FromString(case.SerializeToString())
             del case.graph.output[1:]
         with np.errstate(over="ignore"):
             model, given = narrowed(case, inputs, dtype)
@@ -203,4 +203,4 @@ def test_no_case_of_any_op_is_wrong(tmp_path):
         check(case.name, results, outputs)
         computed += not all(port.is_setting for port in program._source.inputs)
     assert [text for text in refusals if "fallback" not in text] == []
-    assert computed >= 1100
+    assert computed >= 1400
