@@ -366,7 +366,7 @@ def test_level2_problem(case):
     number, mode = case
     net, (x,) = level2.load(number)
     # One error says little, so a problem with few outputs gets more inputs.
-    outputs = math.prod(level2.problems()[number]["small"]["output"])
+    outputs = len(x) * math.prod(level2.problems()[number]["output"]["shape"][1:])
     more = [torch.empty_like(x).uniform_(-1, 1) for _ in range(min(7, 128 // outputs))]
     model = model_of(lambda m, *xs: torch.stack(list(map(m.net, xs))), net=net)
 
