@@ -25,6 +25,7 @@ cuda::Policy cuda_policy(const Options& options, const tooling::CudaTuning& tuni
                             : rule == "away" ? Rounding::away
                                              : Rounding::truncate;
   return {.rounding = options.precision == "tf32" ? rounding : Rounding::none,
+          .least_precision = options.precision == "bf16" ? Dtype::bfloat16 : Dtype::float32,
           .core = cuda::core_named(tuning.core, "a core"),
           .tile_rank = tuning.tile_rank,
           .freeze = options.freeze,

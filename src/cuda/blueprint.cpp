@@ -10,7 +10,9 @@ std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
   // A tail adds up its shifts by itself, and this would be a launch.
   std::map<std::string, bool> unguarded = forced;
   unguarded.emplace("fold_bias", false);
-  std::vector<rewrite::Result> results = {rewrite::run(graph, unguarded, false)};
+  const rewrite::Target target{.rounds_operands = policy.rounding != Rounding::none,
+                               .least_precision = policy.least_precision};
+  std::vector<rewrite::Result> results = {rewrite::run(graph, unguarded, false, target)};
   for (Id id = 0; id < graph.size(); ++id) {
     // A variant whose probe then fails could reject values that only it has made.
     if (may_reject(graph, graph[id])) return results;
@@ -19,8 +21,7 @@ std::vector<rewrite::Result> rewrite_for_gpu(const ir::Graph& graph,
   std::map<std::string, bool> worthwhile = forced;
   worthwhile.insert(
       {{"drop_norm_addend", false}, {"hoist_avg_pool", false}, {"fold_scale", false}});
-  rewrite::Result guarded =
-      rewrite::run(graph, worthwhile, true, {.rounds_operands = policy.rounding != Rounding::none});
+  rewrite::Result guarded = rewrite::run(graph, worthwhile, true, target);
   if ((guarded.probed || !guarded.guards.empty()) &&
       length(guarded.guards) < kMostSlots - kScratchSlots)
     results.insert(results.begin(), std::move(guarded));

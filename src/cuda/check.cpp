@@ -6,6 +6,7 @@
 #include <random>
 
 #include "cuda/driver/device.h"
+#include "cuda/schedule/storage.h"
 #include "cuda/schedule/views.h"
 #include "ir/indexing.h"
 #include "ir/text_form.h"
@@ -23,11 +24,17 @@ constexpr float kNudge = 0x1p-14f;
 // The slack that is tried on either side of a step.
 constexpr float kSlack = 0x1p-14f;
 
-bool is_close(long double got, long double expected, long double allowance, bool is_float) {
+// A result of 16 bits may be what any value that is close enough rounds to.
+bool is_close(long double got, long double expected, long double allowance, Dtype dtype) {
   if (std::isnan(expected)) return std::isnan(got);
-  if (!std::isfinite(got) || std::isinf(expected)) return got == static_cast<float>(expected);
-  return std::abs(got - expected) <=
-         (is_float ? kTolerance * (1 + std::abs(expected)) : 0) + allowance;
+  if (std::isinf(expected)) return got == expected;
+  if (is_floating(dtype)) allowance += kTolerance * (1 + std::abs(expected));
+  if (has_16_bits(dtype)) {
+    return got >= rounded_to(dtype, static_cast<double>(expected - allowance)) &&
+           got <= rounded_to(dtype, static_cast<double>(expected + allowance));
+  }
+  return std::isfinite(got) ? std::abs(got - expected) <= allowance
+                            : got == static_cast<float>(expected);
 }
 
 // How many operand elements one element of the node reads.
@@ -51,6 +58,8 @@ double fan_in(const ir::Graph& graph, const Node& node) {
 
 float round_operand(float x, Rounding rounding) {
   if (rounding == Rounding::none || !std::isfinite(x)) return x;
+  if (rounding == Rounding::bfloat16) return static_cast<float>(Bfloat16(x));
+  if (rounding == Rounding::float16) return static_cast<float>(Float16(x));
   constexpr unsigned kUnit = 1 << 13;  // The last of the 11 bits.
   const unsigned units = std::bit_cast<unsigned>(x) / kUnit;
   const unsigned rest = std::bit_cast<unsigned>(x) % kUnit;
@@ -72,7 +81,7 @@ StageCheck::StageCheck(const plan::Plan& plan, const Stage& stage, const Policy&
 Id StageCheck::copy_of(Id id, Rounding rounding) {
   const Shape& shape = plan_.graph[id].shape;
   const plan::Placement& placement = plan_.placements[id];
-  const Dtype dtype = plan_.graph[id].dtype;
+  Dtype dtype = stored_type(plan_, id);
   Index lowest = 0;
   Index span = 1;
   for (int axis = 0; axis < length(shape); ++axis) {
@@ -83,8 +92,14 @@ Id StageCheck::copy_of(Id id, Rounding rounding) {
   std::vector<float>& memory = memories_.emplace_back(floats_for(span, dtype));
   download(memory.data(), advanced(buffers_[placement.buffer], placement.offset + lowest, dtype),
            span * about(dtype).bytes, stream_);
-  if (rounding != Rounding::none) {
-    for (float& x : memory) x = round_operand(x, rounding);
+  if (is_floating(dtype)) {
+    std::vector<float> values(span);
+    for (Index i = 0; i < span; ++i) {
+      const double value = rounded_to(plan_.graph[id].dtype, float_at(memory.data(), i, dtype));
+      values[i] = round_operand(static_cast<float>(value), rounding);
+    }
+    memory = std::move(values);
+    dtype = Dtype::float32;
   }
   sources_.emplace_back(advanced<const void>(memory.data(), -lowest, dtype), dtype, shape,
                         placement.strides);
@@ -115,7 +130,8 @@ void StageCheck::add_step(const Step& step) {
     if (node.kind() != Kind::reduce || operands.size() == 1)
       operand_cost = std::max(operand_cost, costs_[id]);
   }
-  restated_[step.node] = restatement_.restate(node, std::move(operands));
+  restated_[step.node] = restatement_.restate(node, operands);
+  compared_[step.node] = ir::rounds_to_16_bits(node.op) ? operands[0] : restated_[step.node];
   costs_[step.node] = operand_cost * fan_in(plan_.graph, node);
 }
 
@@ -135,11 +151,15 @@ std::vector<StageCheck::Sample> StageCheck::draw(Id id, Index count) const {
     for (int axis = length(shape) - 1; axis >= 0; rest /= shape[axis--])
       offset += rest % shape[axis] * placement.strides[axis];
     const Dtype dtype = plan_.graph[id].dtype;
-    sample.got = with_storage(dtype, [&](auto element) {
+    const auto read = [&](auto element) {
       download(&element, advanced(buffers_[placement.buffer], offset, dtype), sizeof element,
                stream_);
-      return static_cast<Number>(element);
-    });
+      return element;
+    };
+    sample.got =
+        is_floating(dtype)
+            ? with_floating(dtype, [&](auto x) { return Number{static_cast<float>(read(x))}; })
+            : with_storage(dtype, [&](auto x) { return static_cast<Number>(read(x)); });
   }
   return samples;
 }
@@ -150,7 +170,7 @@ std::vector<StageCheck::Number> StageCheck::expected(const std::vector<Sample>& 
   std::vector<Number> values;
   values.reserve(samples.size());
   for (const auto& [node, position, got] : samples) {
-    const Id id = restated_.at(node);
+    const Id id = compared_.at(node);
     values.push_back(plan_.graph[node].is_float()
                          ? evaluator.at(id, position)
                          : static_cast<Number>(evaluator.whole(id, position)));
@@ -190,15 +210,15 @@ std::vector<std::string> StageCheck::verify() {
   std::map<Id, Number> allowances;
   const auto passes = [&](int i) {
     const Sample& sample = samples[i];
-    const bool is_float = plan_.graph[sample.node].is_float();
+    const Dtype dtype = plan_.graph[sample.node].dtype;
     Number allowance = allowances[sample.node];
     for (const std::vector<Number>& other : others) {
-      if (is_close(sample.got, other[i], allowance, is_float)) return true;
+      if (is_close(sample.got, other[i], allowance, dtype)) return true;
       // A sum may have only some of its terms on the other side.
       if (const Number moved = std::abs(other[i] - exact[i]); std::isfinite(moved))
         allowance += moved;
     }
-    return is_close(sample.got, exact[i], allowance, is_float);
+    return is_close(sample.got, exact[i], allowance, dtype);
   };
   const auto first_miss = [&] {
     int i = 0;

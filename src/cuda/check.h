@@ -44,13 +44,14 @@ class StageCheck {
   const std::vector<void*>& buffers_;
   Handle stream_;
   Restatement restatement_;
-  std::vector<std::vector<float>> memories_;  // Of its sources, whatever their types.
+  std::vector<std::vector<float>> memories_;  // Of its sources. Floats of 16 bits are widened.
   std::vector<TypedInput> sources_;
   std::map<Id, Id> restated_;
+  std::map<Id, Id> compared_;   // The same, but before a rounding to 16 bits.
   std::map<Id, double> costs_;  // Of one element, in the reference's steps.
 };
 
-// The nearest number of 11 significant bits, by that rule.
+// The nearest number of 11 significant bits, or of a type of 16, by that rule.
 float round_operand(float x, Rounding rounding);
 
 }  // namespace tailfuse::cuda

@@ -21,10 +21,12 @@ using Logs = std::map<const Module*, std::string>;
 std::string kibibytes(Index bytes) { return concat(ceil_div(bytes, 1024), " KiB"); }
 
 std::string describe_operands(const Pipeline& pipe) {
-  constexpr std::array kTexts = {"fp32", "tf32 (ties to even)", "tf32 (ties away)",
-                                 "tf32 (truncated)"};
-  return concat(kTexts.at(static_cast<int>(pipe.rounding)),
-                pipe.split ? " as three bf16 products" : " on fp16 instructions");
+  constexpr std::array kTexts = {
+      "fp32", "tf32 (ties to even)", "tf32 (ties away)", "tf32 (truncated)", "bf16", "fp16"};
+  return concat(kTexts.at(static_cast<int>(pipe.rounding)), pipe.split ? " as three bf16 products"
+                                                            : pipe.scales()
+                                                                ? " on fp16 instructions"
+                                                                : " in one product");
 }
 
 std::string describe_phases(const Tiling& tiling) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "cuda/check.h"
+#include "cuda/schedule/storage.h"
 
 namespace tailfuse::cuda {
 
@@ -145,10 +146,11 @@ class Executable::Run {
 
     require(call_.frozen != nullptr, "a frozen program needs a cache for its weights");
     const plan::Plan& plan = variant.schedule.plan;
-    const plan::Placement& weights =
-        plan.placements[plan.graph[variant.schedule.stages[s].seed].operands[1]];
+    const Id id = plan.graph[variant.schedule.stages[s].seed].operands[1];
+    const plan::Placement& weights = plan.placements[id];
     const WeightStore::Key key{
-        advanced(call_.tensors[weights.buffer], weights.offset, Dtype::float32), module.packing};
+        advanced(call_.tensors[weights.buffer], weights.offset, stored_type(plan, id)),
+        module.packing};
     std::shared_ptr<void> packed;
     const std::scoped_lock lock(call_.frozen->mutex);
     if (const auto found = call_.frozen->packed.find(key); found != call_.frozen->packed.end()) {

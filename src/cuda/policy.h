@@ -6,6 +6,7 @@
 
 #include "base/sizes.h"
 #include "cuda/kernels/types.h"
+#include "tailfuse/types.h"
 
 namespace tailfuse::cuda {
 
@@ -27,9 +28,10 @@ inline Core core_named(const std::string& name, const char* what) {
 }
 
 struct Policy {
-  Rounding rounding = Rounding::none;
-  Core core = Core::wgmma;  // The best one allowed.
-  int tile_rank = 0;        // Takes the cost model's n-th best tile, counting round.
+  Rounding rounding = Rounding::none;  // Of TF32, for the contractions whose precision is float32.
+  Dtype least_precision = Dtype::float32;  // See rewrite::Target.
+  Core core = Core::wgmma;                 // The best one allowed.
+  int tile_rank = 0;                       // Takes the cost model's n-th best tile, counting round.
   bool freeze = false;
   bool falls_back = true;  // To the generic kernels, if a tensor-core kernel fails its check.
   std::vector<int> misaligned{};  // The call's tensors that do not start at a multiple of 16 bytes.

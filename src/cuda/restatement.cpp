@@ -17,7 +17,8 @@ Id Restatement::number(double value) { return graph_.add({.op = Op::constant, .v
 
 Id Restatement::restate(const Node& node, std::vector<Id> operands) {
   Op op = node.op;
-  if (!node.is_float() || ir::info(op).has(ir::kJumps)) slacken(operands);
+  if (!node.is_float() || ir::info(op).has(ir::kJumps) || ir::rounds_to_16_bits(op))
+    slacken(operands);
   if (node.has_float_mask && op != Op::where) return add(Op::cast, {add(op, operands)});
   if (node.has_float_mask) operands[0] = add(Op::cast, {operands[0]}, {.dtype = Dtype::boolean});
   if (op == Op::interpolate) return interpolation(node, operands[0]);

@@ -8,7 +8,7 @@ namespace tailfuse::cuda {
 class Restatement {
  public:
   // The graph's first source is a float scalar, the slack. Each computed float that meets a step,
-  // such as a floor or a comparison, first moves by that times 1 + its size.
+  // such as a floor, a comparison or a rounding to 16 bits, first moves by that times 1 + its size.
   Restatement() : slack_(source({})) {}
 
   Id source(const Shape& shape, Dtype dtype = Dtype::float32);

@@ -18,7 +18,7 @@ Variant::Variant(const ir::Graph& graph, const std::vector<Shape>& strides, cons
                              : rows ? row_module(plan, *rows, policy)
                                     : generic_module(plan, schedule.stages[s], policy));
     const Node& first = plan.graph[schedule.stages[s].seed];
-    frozen.push_back(tiling && has_frozen_weights(plan.graph, first, policy));
+    frozen.push_back(tiling && has_frozen_weights(plan, first, policy));
 
     std::vector<int>& own = room_of.emplace_back();
     for (const Binding& slot : module.slots) {

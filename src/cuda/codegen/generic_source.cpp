@@ -160,14 +160,14 @@ class GenericWriter {
   std::string along_channels(const Node& node, Id id) {
     Shape strides(node.rank());
     strides[TileAxes(node).channel_axis()] = broadcast_strides(writer_.plan(), id)[0];
-    return tensor_type(writer_.slot_of(id), strides);
+    return writer_.tensor(id, strides);
   }
 
   // Where the terms start that meet at a point of the result, and how far apart they are.
   std::string terms_along(Id id, int axis_from_end) {
     Shape strides = broadcast_strides(writer_.plan(), id);
     const Index stride = std::exchange(strides.end()[-axis_from_end], 0);
-    return concat(tensor_type(writer_.slot_of(id), strides), "::address(args, at), ", stride);
+    return concat(writer_.tensor(id, strides), "::address(args, at), ", stride);
   }
 
   std::string dot(const Node& node) {
@@ -213,9 +213,8 @@ Module guard_module(const plan::Plan& plan, const rewrite::Result& rewritten,
     shape.push_back(1);  // A scalar needs an axis.
     strides.push_back(0);
     const rewrite::Interval interval = rewrite::interval_of(guard.condition);
-    body += concat(",\n    guard_holds<", box_type(shape), ", ",
-                   tensor_type(writer.slot_of(id), strides), ">(args, ", literal(interval.lowest),
-                   ", ", literal(interval.highest), ")");
+    body += concat(",\n    guard_holds<", box_type(shape), ", ", writer.tensor(id, strides),
+                   ">(args, ", literal(interval.lowest), ", ", literal(interval.highest), ")");
   }
   writer.add_kernel({.entry = "guard", .threads = kWarp}, body + ");\n");
   if (rewritten.probed)

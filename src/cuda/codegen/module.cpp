@@ -5,6 +5,7 @@
 #include <cmath>
 #include <iomanip>
 
+#include "cuda/schedule/storage.h"
 #include "cuda/schedule/views.h"
 #include "ir/deciding.h"
 
@@ -29,7 +30,7 @@ ModuleWriter::ModuleWriter(const plan::Plan& plan, const Policy& policy,
 int ModuleWriter::slot_of(Id id) {
   const plan::Placement& place = plan_.placements[id];
   std::vector<Binding>& slots = module_.slots;
-  const Index offset = place.offset * about(plan_.graph[id].dtype).bytes;
+  const Index offset = place.offset * about(stored_type(plan_, id)).bytes;
   const auto is_it = [&](const Binding& slot) {
     return slot.buffer == place.buffer && slot.offset == offset;
   };
@@ -39,11 +40,9 @@ int ModuleWriter::slot_of(Id id) {
 }
 
 View ModuleWriter::bound(View view, Id id) {
-  const plan::Placement& place = plan_.placements[id];
   view.slot = slot_of(id);
-  view.aligned =
-      place.offset % 4 == 0 && (place.buffer >= plan_.first_workspace ||
-                                std::ranges::count(policy_.misaligned, place.buffer) == 0);
+  view.aligned = is_aligned(plan_, id, policy_);
+  view.format = format_of(plan_, id);
   return view;
 }
 
@@ -69,8 +68,13 @@ std::string ModuleWriter::add_check(Id id, const std::string& before, const std:
                 module_.complaints.size() - 1);
 }
 
-std::string ModuleWriter::tensor(Id id) {
-  return tensor_type(slot_of(id), broadcast_strides(plan_, id), plan_.graph[id].dtype);
+std::string ModuleWriter::tensor(Id id) { return tensor(id, broadcast_strides(plan_, id)); }
+
+std::string ModuleWriter::tensor(Id id, const Shape& strides) {
+  const Dtype dtype = plan_.graph[id].dtype;
+  return tensor_type(slot_of(id), strides,
+                     has_16_bits(dtype) ? concat("Stored<", literal(format_of(plan_, id)), ">")
+                                        : element_type(dtype));
 }
 
 std::string ModuleWriter::map(Id id, const std::vector<std::string>& operands) const {
@@ -107,8 +111,14 @@ std::string literal(float value) {
 }
 
 std::string literal(Rounding rounding) {
-  constexpr std::array kNames = {"none", "even", "away", "truncate"};
+  constexpr std::array kNames = {"none", "even", "away", "truncate", "bfloat16", "float16"};
   return concat("Rounding::", kNames.at(static_cast<int>(rounding)));
+}
+
+std::string literal(Format format) {
+  constexpr std::array kNames = {"float32", "bfloat16", "float16", "cast_to_bfloat16",
+                                 "cast_to_float16"};
+  return concat("Format::", kNames.at(static_cast<int>(format)));
 }
 
 std::string literal(const Axes& axes) {
@@ -116,7 +126,8 @@ std::string literal(const Axes& axes) {
 }
 
 std::string literal(const View& view) {
-  return braces("View", view.slot, literal(view.extent), literal(view.stride), view.aligned);
+  return braces("View", view.slot, literal(view.extent), literal(view.stride), view.aligned,
+                literal(view.format));
 }
 
 std::string literal(const Slide& slide) {
@@ -139,7 +150,7 @@ std::string literal(const Layout& layout) {
 
 std::string literal(const Patch& patch) {
   return braces("Patch", patch.first_plane, patch.first_row, patch.first_column, patch.planes,
-                patch.rows, patch.phases, patch.octets, patch.pitch);
+                patch.rows, patch.phases, patch.octets, patch.pitch, patch.blanks);
 }
 
 std::string literal(const Pipeline& pipe) {
@@ -154,9 +165,7 @@ std::string whole_literal(Index value) {
 }
 
 const char* element_type(Dtype dtype) {
-  constexpr std::array kNames = {"float", "Long",     "int",    "unsigned char",
-                                 "bool",  "Bfloat16", "Float16"};
-  static_assert(kNames.size() == kDtypes.size());
+  constexpr std::array kNames = {"float", "Long", "int", "unsigned char", "bool"};
   return kNames.at(static_cast<int>(dtype));
 }
 
@@ -164,9 +173,8 @@ std::string box_type(const Shape& shape) {
   return concat("Box<", shape.empty() ? "1" : join(shape), ">");
 }
 
-std::string tensor_type(int slot, const Shape& strides, Dtype dtype) {
-  return concat("Tensor<", element_type(dtype), ", ", slot, ", ",
-                strides.empty() ? "0" : join(strides), ">");
+std::string tensor_type(int slot, const Shape& strides, const std::string& element) {
+  return concat("Tensor<", element, ", ", slot, ", ", strides.empty() ? "0" : join(strides), ">");
 }
 
 const char* reducer_type(Op op) {

@@ -52,7 +52,7 @@ class ModuleWriter {
   const plan::Plan& plan() const { return plan_; }
   const Policy& policy() const { return policy_; }
   int slot_of(Id id);
-  // `view` is of the node, and gets its slot and alignment.
+  // `view` is of the node, and gets its slot, alignment and format.
   View bound(View view, Id id);
   Convolution convolution(const Node& node);
   int add_scratch(Index bytes);
@@ -63,6 +63,7 @@ class ModuleWriter {
 
   // The type through which generic kernels reach the node.
   std::string tensor(Id id);
+  std::string tensor(Id id, const Shape& strides);
   // A map of floats, applied to these expressions.
   std::string map(Id id, const std::vector<std::string>& operands) const;
 
@@ -83,6 +84,7 @@ Index blocks_for(Index threads);
 // Values as C++ expressions.
 std::string literal(float value);
 std::string literal(Rounding rounding);
+std::string literal(Format format);
 std::string literal(const Axes& axes);
 std::string literal(const View& view);
 std::string literal(const Slide& slide);
@@ -91,10 +93,11 @@ std::string literal(const Layout& layout);
 std::string literal(const Patch& patch);
 std::string literal(const Pipeline& pipe);
 std::string whole_literal(Index value);
+// Not for the types of 16 bits, which no kernel computes in.
 const char* element_type(Dtype dtype);
 // These two give a scalar one axis.
 std::string box_type(const Shape& shape);
-std::string tensor_type(int slot, const Shape& strides, Dtype dtype = Dtype::float32);
+std::string tensor_type(int slot, const Shape& strides, const std::string& element = "float");
 // Sum, Max or Min, for a pool or a reduction.
 const char* reducer_type(Op op);
 

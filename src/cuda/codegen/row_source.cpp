@@ -62,7 +62,7 @@ class RowWriter {
     const Shape all = broadcast_strides(writer_.plan(), id);
     Shape strides;
     for (const Index axis : axes_) strides.push_back(all[axis]);
-    return tensor_type(writer_.slot_of(id), strides);
+    return writer_.tensor(id, strides);
   }
 
   bool is_one_per_row(const Shape& shape) const {

@@ -4,6 +4,7 @@
 
 #include "cuda/codegen/sources.h"
 #include "cuda/schedule/schedule.h"
+#include "cuda/schedule/storage.h"
 
 namespace tailfuse::cuda {
 
@@ -66,6 +67,8 @@ void TailWriter::write_step(const Step& step) {
   }
   if (id == shifted_) {
     names_[id] = "product";
+  } else if (ir::rounds_to_16_bits(node.op) && step.stored && reads_of(id) == 1) {
+    names_[id] = names_.at(node.operands[0]);  // The store rounds.
   } else if (node.kind() == Kind::contraction) {
     names_[id] =
         define(pointwise(id, node.operands.size() < 3 ? "product(s)" : "product(s) + " + bias(id)));
@@ -108,6 +111,7 @@ std::string TailWriter::operand(Id id, const Held& user) {
 std::string TailWriter::load(Id id, const Shape& shape, const Shape& strides, const Held& user) {
   View view = axes_.view(shape, strides).value();
   view.slot = writer_.slot_of(id);
+  view.format = format_of(writer_.plan(), id);
   const Layout& layout = user.layout;
   const auto bound = [&](Long extent, Long stride, Long covered) {
     return stride == 0 || (covered <= extent && !layout.wraps()) ? 0 : extent;

@@ -46,7 +46,7 @@ std::string write_convolution(ModuleWriter& writer, const Tiling& tiling, const 
                         input_bytes(tiling)};
   writer.declare(concat("using Layer = ConvolutionLayer<kPipe, ", literal(conv),
                         ",\n  kLayout0, ConvolutionTiling{", join(fields), ", ", std::boolalpha,
-                        tiling.tail.carries, "}", phases, ">;"));
+                        tiling.tail.carries, ", ", tiling.tail.ends_short, "}", phases, ">;"));
   writer.declare(concat("TAILFUSE_TABLE int kHalves[] = {", halves, "};"));
 
   const Index channels = round_up(conv.w.extent.n, kTileRows);
@@ -79,9 +79,9 @@ std::string write_linear(ModuleWriter& writer, const Tiling& tiling, const Node&
                       concat("  Layer::", is_weights ? "Weights" : "Input", "::pack(args);\n"));
   };
   if (tiling.packs_weights) pack(kPackedWeights, round_up(w.extent.c, pipe.columns));
-  if (!pipe.split)
+  if (pipe.scales())
     pack(kPackedInput, round_up(x.extent.n * x.extent.c, Index{pipe.consumers} * kTileRows));
-  return concat(literal(w.extent), literal(w.stride), pipe.columns);
+  return concat(literal(w.extent), literal(w.stride), literal(w.format), pipe.columns);
 }
 
 }  // namespace

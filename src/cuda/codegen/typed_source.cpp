@@ -6,10 +6,6 @@
 namespace tailfuse::cuda {
 namespace {
 
-std::string with_strides(ModuleWriter& writer, Id id, const Shape& strides) {
-  return tensor_type(writer.slot_of(id), strides, writer.plan().graph[id].dtype);
-}
-
 // How far the indices move a point `at` within tensor `indexed`.
 std::string picked_offset(ModuleWriter& writer, Id id, const ir::Indexing& indexing, Id indexed) {
   const plan::Plan& plan = writer.plan();
@@ -22,7 +18,7 @@ std::string picked_offset(ModuleWriter& writer, Id id, const ir::Indexing& index
     const Shape strides(indexing.in_indices(i, broadcast_strides(plan, ids)));
     terms.push_back(
         concat("checked_index<", indexing.counts_from_end() ? -extent : 0, ", ", extent, ">(",
-               with_strides(writer, ids, strides), "::load(args, at), ",
+               writer.tensor(ids, strides), "::load(args, at), ",
                writer.add_check(id, "index ",
                                 concat(" is out of range for axis ", axis, ", which has ", extent,
                                        extent == 1 ? " element" : " elements")),
@@ -32,7 +28,7 @@ std::string picked_offset(ModuleWriter& writer, Id id, const ir::Indexing& index
 }
 
 std::string indexed_tensor(ModuleWriter& writer, const ir::Indexing& indexing, Id id) {
-  return with_strides(writer, id, Shape(indexing.in_indexed(broadcast_strides(writer.plan(), id))));
+  return writer.tensor(id, Shape(indexing.in_indexed(broadcast_strides(writer.plan(), id))));
 }
 
 std::string interpolation(ModuleWriter& writer, const Node& node) {
@@ -133,7 +129,7 @@ KernelText write_put(ModuleWriter& writer, Id id) {
   Shape strides = broadcast_strides(writer.plan(), node.operands[1]);
   strides.insert(strides.begin(), others.size() - strides.size(), 0);
   const std::string result = indexed_tensor(writer, indexing, id);
-  std::string value = with_strides(writer, node.operands[1], strides) + "::load(args, at)";
+  std::string value = writer.tensor(node.operands[1], strides) + "::load(args, at)";
   if (node.attributes.accumulate)
     value = concat(node.is_float() ? "ops" : "integers", "::add(", result,
                    "::load(args, at, offset), ", value, ")");

@@ -2,6 +2,7 @@
 // general one, and keeps its NaN and Inf. tanh.approx is not used: it has only 11 bits.
 #pragma once
 
+#include "cuda/kernels/formats.h"
 #include "cuda/kernels/real.h"
 
 namespace tailfuse::cuda {
@@ -70,6 +71,16 @@ TAILFUSE_INLINE cuda::Real maximum(cuda::Real x, cuda::Real y) {
 template <>
 TAILFUSE_INLINE cuda::Real relu(cuda::Real x) {
   return cuda::Max::combine(x.value, 0);
+}
+
+template <>
+TAILFUSE_INLINE cuda::Real to_bfloat16(cuda::Real x) {
+  return cuda::rounded_to_16_bits<true>(x.value);
+}
+
+template <>
+TAILFUSE_INLINE cuda::Real to_float16(cuda::Real x) {
+  return cuda::rounded_to_16_bits<false>(x.value);
 }
 
 template <>

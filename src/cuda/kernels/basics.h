@@ -1,7 +1,7 @@
 // Small helpers for all kernels.
 #pragma once
 
-#include "cuda/kernels/ptx.h"
+#include "cuda/kernels/formats.h"
 
 namespace tailfuse::cuda {
 
@@ -45,9 +45,11 @@ TAILFUSE_INLINE T* slot(const Arguments& args, int index) {
 }
 
 template <View kView>
-TAILFUSE_INLINE float* address(const Arguments& args, Long n, Long c, Long d, Long h, Long w) {
-  return slot(args, kView.slot) + (n * kView.stride.n + c * kView.stride.c + d * kView.stride.d +
-                                   h * kView.stride.h + w * kView.stride.w);
+TAILFUSE_INLINE auto* address(const Arguments& args, Long n, Long c, Long d, Long h, Long w) {
+  constexpr Format kFormat = kView.format;
+  return slot<Stored<kFormat>>(args, kView.slot) +
+         (n * kView.stride.n + c * kView.stride.c + d * kView.stride.d + h * kView.stride.h +
+          w * kView.stride.w);
 }
 
 template <Slide kSlide>

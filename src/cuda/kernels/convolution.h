@@ -57,6 +57,8 @@ struct ConvolutionTiling {
   // Each consumer takes a range of neighbouring tiles. Otherwise the blocks take tiles in turn, so
   // that neighbours are loaded at the same time.
   bool in_ranges;
+  // A row's last tile stores less than a sector, so if it starts a range, it hands nothing on.
+  bool ends_short;
 };
 
 // A block keeps to one block of channels and one phase.
@@ -65,7 +67,7 @@ template <Pipeline kPipe, Convolution kConv, Layout kLayout, ConvolutionTiling k
 class ConvolutionLayer {
  public:
   using Filters = PackedFilters<kPipe, kConv, kTiling.octets, Phases...>;
-  static constexpr bool kLabels = true;
+  static constexpr bool kLabels = !kPipe.is_native();
   static constexpr bool kUnrolls =
       kPipe.core == Core::wgmma && kPipe.chunks <= least(kPipe.chunks_per_flush, 4) &&
       (kPipe.chunks == 1 || (Phases::products + ...) * kPipe.chunks * kPipe.parts() <= 128);
@@ -106,15 +108,18 @@ class ConvolutionLayer {
     const TilePosition at = position(tile);
     const int phase = kPhases > 1 ? phase_ : 0;
     const int within = at.band.h * kTiling.columns + at.w;
+    const bool is_alone =
+        kTiling.ends_short && tile < kPipe.consumers && at.w == kTiling.columns - 1;
+    const bool starts_anew = kTiling.ends_short && tile < 2 * kPipe.consumers && at.w == 0;
     return {at.band.sample,
             channel_block_ * kTileRows + warp % 4 * 16,
             at.band.d * kTiling.plane_phases + phase / kTiling.row_phases,
             at.band.h * kTiling.row_phases + phase % kTiling.row_phases,
             at.w,
             staging,
-            kTiling.in_ranges && tile >= kPipe.consumers && within > 0,
+            kTiling.in_ranges && tile >= kPipe.consumers && within > 0 && !starts_anew,
             kTiling.in_ranges && tile + kPipe.consumers < tiles_ &&
-                within + 1 < kTiling.rows * kTiling.columns};
+                within + 1 < kTiling.rows * kTiling.columns && !is_alone};
   }
 
   template <class P>
@@ -138,7 +143,7 @@ class ConvolutionLayer {
       }
     });
     if (job.first_lap) loader.clear_margins();
-    if (job.member == 0) ptx::store_shared<1>(job.label, {label});
+    if (kLabels && job.member == 0) ptx::store_shared<1>(job.label, {label});
     Unit::publish();
   }
 

@@ -101,7 +101,7 @@ TAILFUSE_INLINE void multiply_step(float (&sums)[kRegisters], Operand a, unsigne
     Unit::template multiply<true>(sums, a.moved(a_low), b, adds);
     Unit::template multiply<true>(sums, a, b.moved(b_low), true);
   }
-  Unit::template multiply<kPipe.split>(sums, a, b, kPipe.split || adds);
+  Unit::template multiply<kPipe.takes_bfloat()>(sums, a, b, kPipe.split || adds);
 }
 
 }  // namespace tailfuse::cuda

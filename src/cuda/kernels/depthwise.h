@@ -27,8 +27,8 @@ TAILFUSE_INLINE void convolve_depthwise(const Arguments& args, Finish finish) {
     for (int i = 0; i < kConv.d.kernel; ++i) {
       const Long z = source<kConv.d>(own.at[2], i);
       if (z < 0) continue;
-      const float* const x = ptx::opaque(address<kConv.x>(args, own.at[0], group, z, top, left));
-      const float* const w =
+      const auto* const x = ptx::opaque(address<kConv.x>(args, own.at[0], group, z, top, left));
+      const auto* const w =
           ptx::opaque(address<kConv.w>(args, channel - group * kConv.w.extent.n, 0, i, 0, 0) +
                       group * kConv.w_group_stride);
       TAILFUSE_UNROLL
@@ -38,12 +38,11 @@ TAILFUSE_INLINE void convolve_depthwise(const Arguments& args, Finish finish) {
         float weights[kTall];
         TAILFUSE_UNROLL
         for (int j = 0; j < kTall; ++j)
-          weights[j] = ptx::load_constant(w + j * kConv.w.stride.h + k * kConv.w.stride.w);
+          weights[j] = read_constant(w + j * kConv.w.stride.h + k * kConv.w.stride.w);
         TAILFUSE_UNROLL
         for (int y = 0; y < kReach; ++y) {
           if (!has_column || static_cast<unsigned>(top + y) >= kConv.h.input) continue;
-          const float value =
-              ptx::load_constant(x + y * kConv.x.stride.h + across * kConv.x.stride.w);
+          const float value = read_constant(x + y * kConv.x.stride.h + across * kConv.x.stride.w);
           TAILFUSE_UNROLL
           for (int j = 0; j < kTall; ++j) {
             const Long moved = y - j * kConv.h.dilation;

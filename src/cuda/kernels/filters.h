@@ -34,7 +34,7 @@ class PackedFilters {
     unsigned largest = 0;
     for (int i = lane_index(); i < kTaps * kConv.w.extent.c; i += kWarp)
       largest = most(largest, magnitude(weight(args, channel, i / kTaps, i % kTaps)));
-    const float scale = row_scale<kPipe.split>(ptx::warp_max(largest));
+    const float scale = row_scale<!kPipe.scales()>(ptx::warp_max(largest));
     if (lane_index() == 0) ptx::store(scales(args) + channel, scale);
     (pack_phase<Phases>(args, halves, channel, inverse_scale(scale)), ...);
   }
@@ -48,8 +48,9 @@ class PackedFilters {
   static TAILFUSE_INLINE float weight(const Arguments& args, int channel, int input, int tap) {
     if (channel >= kConv.w.extent.n || input >= kConv.w.extent.c || tap < 0) return 0;
     const int row = tap / kConv.width.kernel;
-    return ptx::load_constant(address<kConv.w>(args, channel, input, row / kConv.h.kernel,
-                                               row % kConv.h.kernel, tap % kConv.width.kernel));
+    const float x = read_constant(address<kConv.w>(args, channel, input, row / kConv.h.kernel,
+                                                   row % kConv.h.kernel, tap % kConv.width.kernel));
+    return kPipe.is_native() ? rounded<kPipe.rounding>(x) : x;  // It may become Inf.
   }
 
   template <class P>

@@ -61,19 +61,28 @@ inline constexpr bool kIsBool<bool> = true;
 // How an element of type T lies in memory and in a register. Any byte but 0 is a true bool.
 template <class T>
 struct Element {
-  using Stored = T;
+  using InMemory = T;
   using Loaded = Long;
+
+  static TAILFUSE_INLINE Long load(const T* from) { return ptx::load(from); }
+  static TAILFUSE_INLINE void store(T* to, Long x) { ptx::store(to, static_cast<T>(x)); }
 };
 template <>
-struct Element<bool> {
-  using Stored = unsigned char;
-  using Loaded = Long;
+struct Element<bool> : Element<unsigned char> {
+  static TAILFUSE_INLINE Long load(const InMemory* from) { return Long{ptx::load(from) != 0}; }
 };
-template <>
-struct Element<float> {
-  using Stored = float;
+template <Format kFormat, int kBytes>
+struct Element<Stored<kFormat, kBytes>> {
+  using InMemory = Stored<kFormat, kBytes>;
   using Loaded = Real;
+
+  static TAILFUSE_INLINE Real load(const InMemory* from) {
+    return InMemory{ptx::load(&from->raw)}.value();
+  }
+  static TAILFUSE_INLINE void store(InMemory* to, Real x) { write(to, x.value); }
 };
+template <>
+struct Element<float> : Element<Stored<Format::float32>> {};
 template <class T>
 using Loaded = typename Element<T>::Loaded;
 
@@ -81,23 +90,18 @@ using Loaded = typename Element<T>::Loaded;
 template <class T, int kSlot, Long... kStrides>
 struct Tensor {
   using At = Point<sizeof...(kStrides)>;
-  using Stored = typename Element<T>::Stored;
 
-  static TAILFUSE_INLINE Stored* address(const Arguments& args, const At& point, Long offset = 0) {
+  static TAILFUSE_INLINE auto* address(const Arguments& args, const At& point, Long offset = 0) {
     int axis = 0;
     ((offset += point.at[axis++] * kStrides), ...);
-    return slot<Stored>(args, kSlot) + offset;
+    return slot<typename Element<T>::InMemory>(args, kSlot) + offset;
   }
   static TAILFUSE_INLINE Loaded<T> load(const Arguments& args, const At& point, Long offset = 0) {
-    return static_cast<T>(ptx::load(address(args, point, offset)));
+    return Element<T>::load(address(args, point, offset));
   }
   static TAILFUSE_INLINE void store(const Arguments& args, const At& point, Loaded<T> x,
                                     Long offset = 0) {
-    if constexpr (kIsFloat<T>) {
-      ptx::store(address(args, point, offset), x.value);
-    } else {
-      ptx::store(address(args, point, offset), static_cast<Stored>(x));
-    }
+    Element<T>::store(address(args, point, offset), x);
   }
 };
 
@@ -108,16 +112,15 @@ TAILFUSE_INLINE void for_each_point(Body body) {
 
 // Adds runs of products in float32, and the runs in float64. NaN is final, so it ends the sum.
 // A `kLean` one takes few registers, for a caller that holds a tile in the others.
-template <Rounding kRounding, bool kLean = false>
-TAILFUSE_INLINE double dot(const float* x, Long x_stride, const float* w, Long w_stride,
-                           Long count) {
+template <Rounding kRounding, bool kLean = false, class X, class W>
+TAILFUSE_INLINE double dot(const X* x, Long x_stride, const W* w, Long w_stride, Long count) {
   constexpr int kRun = 64;
   double total = 0;
   for (; count > 0 && total == total; count -= kRun) {
     const int terms = static_cast<int>(least<Long>(count, kRun));
     float run = 0;
     const auto add = [&] {
-      run += rounded<kRounding>(ptx::load_constant(x)) * rounded<kRounding>(ptx::load_constant(w));
+      run += rounded<kRounding>(read_constant(x)) * rounded<kRounding>(read_constant(w));
       x += x_stride;
       w += w_stride;
     };

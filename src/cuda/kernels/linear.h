@@ -10,14 +10,14 @@
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
-// Float16 operands need a scale for each row, so both are packed first. Split ones are converted
-// by the loader, unless they are weights that are `kPacked` once for many calls.
+// Operands that need a scale for each row are both packed first. Any others pass through
+// the loader, unless they are weights that are `kPacked` once for many calls.
 template <Pipeline kPipe, View kX, View kW, Layout kLayout, int kOctets, bool kPacked>
 class LinearLayer {
  public:
   static constexpr int kRows = kPipe.consumers * kTileRows;
   static constexpr bool kLabels = false, kUnrolls = false;
-  using Input = Matrix<kPipe, kX, kPackedInput, !kPipe.split, kRows, kOctets>;
+  using Input = Matrix<kPipe, kX, kPackedInput, kPipe.scales(), kRows, kOctets>;
   using Weights = Matrix<kPipe, kW, kPackedWeights, kPacked, kPipe.columns, kOctets>;
 
   TAILFUSE_INLINE explicit LinearLayer(const Arguments& args) : args_(args) {}
@@ -67,7 +67,8 @@ class LinearLayer {
   template <class Tail>
   TAILFUSE_INLINE auto finisher(int /*warp*/) const {
     return [this](const Place& place, Sums<kPipe>& sums, bool /*labelled*/) {
-      const bool repairs = !sums.are_finite();
+      // Native operands give the Inf and NaN that they should.
+      const bool repairs = !kPipe.is_native() && !sums.are_finite();
       if (repairs) {
         ptx::rarely<Rare::recomputed>();
         const auto row = [&](int i) { return place.channel(i / 2 % 2); };
@@ -93,7 +94,7 @@ class LinearLayer {
 
   // For the feature that comes `later` than `first`.
   TAILFUSE_INLINE float scale_of(int row, int first, int later = 0) const {
-    if constexpr (kPipe.split) return 1;
+    if constexpr (!kPipe.scales()) return 1;
     return ptx::load_constant(Input::scales(args_) + row) *
            ptx::load_constant(ptx::opaque(Weights::scales(args_) + first) + later);
   }

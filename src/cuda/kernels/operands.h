@@ -11,6 +11,8 @@ namespace tailfuse::cuda {
 template <Rounding kRounding>
 TAILFUSE_INLINE float rounded(float x) {
   if constexpr (kRounding == Rounding::none) return x;
+  if constexpr (kRounding >= Rounding::bfloat16)
+    return rounded_to_16_bits<kRounding == Rounding::bfloat16>(x);
   const unsigned bits = ptx::to_bits(x);
   const unsigned carry = kRounding == Rounding::even   ? 0xFFF + (bits >> 13 & 1)
                          : kRounding == Rounding::away ? 0x1000
@@ -22,7 +24,7 @@ TAILFUSE_INLINE float rounded(float x) {
 // leaves over. `parts` gets two operands in each word.
 template <Pipeline kPipe>
 TAILFUSE_INLINE void convert_pair(float low, float high, unsigned (&parts)[2]) {
-  if constexpr (kPipe.split || kPipe.rounding != Rounding::even) {
+  if constexpr (kPipe.split || (kPipe.scales() && kPipe.rounding != Rounding::even)) {
     low = rounded<kPipe.rounding>(low);
     high = rounded<kPipe.rounding>(high);
   }
@@ -31,7 +33,8 @@ TAILFUSE_INLINE void convert_pair(float low, float high, unsigned (&parts)[2]) {
     parts[1] = ptx::to_bfloat_pair(low - ptx::from_bits(parts[0] << 16),
                                    high - ptx::from_bits(parts[0] & 0xFFFF0000));
   } else {
-    parts[0] = parts[1] = ptx::to_half_pair(low, high);
+    parts[0] = parts[1] =
+        kPipe.takes_bfloat() ? ptx::to_bfloat_pair(low, high) : ptx::to_half_pair(low, high);
   }
 }
 
@@ -60,13 +63,14 @@ TAILFUSE_INLINE bool is_in_range(unsigned largest_part) {
 TAILFUSE_INLINE float not_a_number() { return ptx::from_bits(0x7FFFFFFF); }
 
 // The power of two that a row is divided by before it becomes float16, which puts its largest
-// magnitude in [2^14, 2^15). NaN marks a row that tensor cores cannot take.
-template <bool kSplit>
+// magnitude in [2^14, 2^15). NaN marks a row that tensor cores cannot take. Any other
+// gets 1 if it is `kUnscaled`.
+template <bool kUnscaled>
 TAILFUSE_INLINE float row_scale(unsigned largest) {
   constexpr unsigned kLargestBfloat = 0x7F7F0000;
   constexpr unsigned kLargestScaled = (127 + 76) << 23;  // The product of two scales is finite.
-  if (largest > (kSplit ? kLargestBfloat : kLargestScaled)) return not_a_number();
-  if constexpr (kSplit) return 1;
+  if (largest > (kUnscaled ? kLargestBfloat : kLargestScaled)) return not_a_number();
+  if constexpr (kUnscaled) return 1;
   return ptx::from_bits((most(largest >> 23, 15U) - 14) << 23);
 }
 

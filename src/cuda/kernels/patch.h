@@ -1,7 +1,7 @@
 // One warp's way from a convolution's input to the packets of one stage.
 #pragma once
 
-#include "cuda/kernels/operands.h"
+#include "cuda/kernels/fetched.h"
 #include "cuda/kernels/tail.h"
 
 // Offsets within a tile are 32-bit on purpose, for a GPU multiplies those faster.
@@ -33,7 +33,7 @@ class PatchLoader {
       Batch values;
       fetch(batch, values);
       if (batch == 0) acquire();
-      deliver(batch, values, largest);
+      deliver(batch, values, 1, largest);
       ptx::sync_warp();  // Or the compiler starts the next batch, and runs out of registers.
     };
     if constexpr (kRounds <= kKeptOffsets && kWrapPitch == 0) {
@@ -43,10 +43,11 @@ class PatchLoader {
       TAILFUSE_ROLLED
       for (int batch = 0; batch < kBatches; ++batch) fill_batch(batch);
     }
+    if constexpr (kPipe.is_native()) return 1;
     largest = ptx::warp_max(most(largest >> 16, largest & 0xFFFF));
     if (is_in_range<kPipe.split>(largest)) return 1;
     ptx::rarely<Rare::scaled>();
-    if constexpr (kPipe.split) {
+    if constexpr (!kPipe.scales()) {
       return -1;
     } else {
       return refill(largest == 0);
@@ -54,8 +55,14 @@ class PatchLoader {
   }
 
   // Where a tile has whole rows, their padding is always in the same packets, which are left alone
-  // after this.
+  // after this. So are the blanks.
   TAILFUSE_INLINE void clear_margins() const {
+    if constexpr (kPatch.blanks > 0) {
+      ptx::rarely<Rare::first_lap>();
+      TAILFUSE_ROLLED
+      for (int packet = lane_index(); packet < kPatch.blanks; packet += kWarp)
+        ptx::store_shared(stage_ + (kPackets + packet) * kPacketBytes, Packet{});
+    }
     if constexpr (kEnd - kBegin < kPatch.pitch) {
       ptx::rarely<Rare::first_lap>();
       TAILFUSE_ROLLED
@@ -72,7 +79,10 @@ class PatchLoader {
   static constexpr int kWrapPitch = kLayout.wrap.pitch / kColumnPhases;
   static constexpr bool kAlongChannels =
       kConv.x.aligned && kConv.x.stride.c == 1 && kConv.x.extent.c % kOctet == 0 &&
-      (kConv.x.stride.n | kConv.x.stride.d | kConv.x.stride.h | kConv.x.stride.w) % 4 == 0;
+      (kConv.x.stride.n | kConv.x.stride.d | kConv.x.stride.h | kConv.x.stride.w) %
+              kConv.x.widest_load() ==
+          0;
+  static constexpr int kAtOnce = kAlongChannels ? kConv.x.widest_load() : 1;
   static constexpr int kWidth = kConv.x.aligned && kConv.has_column_pairs() ? 2 : 1;
   // The columns of the patch that are loaded.
   static constexpr bool kWholeRows = kTilesAcross == 1 && kWrapPitch == 0 && kStep == 1 &&
@@ -89,7 +99,9 @@ class PatchLoader {
   static constexpr int kRounds = blocks_of(kItems, kWarp);
   static constexpr int kBatches = blocks_of(kRounds * kWidth, kBatchPackets);
   static constexpr int kBatch = blocks_of(kRounds, kBatches);
-  using Batch = float[kBatch][kWidth][kOctet];
+  static constexpr Format kFormat = kConv.x.format;
+  using Octets = Fetched<kFormat, kOctet, kAtOnce, kWidth>;
+  using Batch = Octets[kBatch];
 
   static_assert(kWidth == 1 || (kPatch.first_column | kPatch.pitch | kWrapPitch) % 2 == 0);
 
@@ -122,7 +134,7 @@ class PatchLoader {
     return kSlide.input == 1 && kSlide.output == 1 && first == 0 && count == 1;
   }
 
-  TAILFUSE_INLINE void fetch(const Item& item, float (&values)[kWidth][kOctet]) const {
+  TAILFUSE_INLINE void fetch(const Item& item, Octets& values) const {
     Band band = tile_.band;
     int first_column = tile_.w * kPipe.columns;
     unsigned column = item.column;
@@ -146,21 +158,14 @@ class PatchLoader {
         item.exists && (kWrapPitch == 0 || band.sample < kConv.x.extent.n) &&
         (is_single<kConv.d>(kPatch.first_plane, kPatch.planes) || d + z < kConv.d.input) &&
         h + y < kConv.h.input && (kWholeRows || w + x < kConv.width.input);
-    const float* const from =
+    const auto* const from =
         ptx::opaque(address<kConv.x>(args_, band.sample, first_channel_, d, h, w)) +
         offset(channel, z, y, x);
+    values.clear();
     TAILFUSE_UNROLL
-    for (int i = 0; i < kWidth * kOctet; ++i) values[i / kOctet][i % kOctet] = 0;
-    TAILFUSE_UNROLL
-    for (int i = 0; i < kOctet; i += kAlongChannels ? 4 : 1) {
+    for (int i = 0; i < kOctet; i += kAtOnce) {
       if (!inside || (!kWholeChunks && i >= channels)) continue;
-      if constexpr (kAlongChannels) {
-        ptx::load_constant_four(from + i, values[0] + i);
-      } else if constexpr (kWidth == 2) {
-        ptx::load_constant_two(from + i * kConv.x.stride.c, values[0][i], values[1][i]);
-      } else {
-        values[0][i] = ptx::load_constant(from + i * kConv.x.stride.c);
-      }
+      values.template load<false>(i, from + i * kConv.x.stride.c);
     }
   }
 
@@ -184,27 +189,23 @@ class PatchLoader {
     for (int round = 0; round < kBatch; ++round) fetch(Item(batch, round), values[round]);
   }
 
-  TAILFUSE_INLINE void deliver(int batch, const Batch& values, unsigned& largest) const {
+  TAILFUSE_INLINE void deliver(int batch, const Batch& values, float factor,
+                               unsigned& largest) const {
     TAILFUSE_UNROLL
     for (int i = 0; i < kBatch * kWidth; ++i) {
       const Item item(batch, i / kWidth);
-      convert<kPipe>(values[i / kWidth][i % kWidth], [&](int part, const Packet& packet) {
-        TAILFUSE_UNROLL
-        for (const unsigned pair : packet.pairs) {
-          if (part == 0) largest = ptx::widen_range<kPipe.split>(largest, pair);
-        }
-        if (item.exists)
-          ptx::store_shared(stage_ + (part * kPackets + item.packet + i % kWidth) * kPacketBytes,
-                            packet);
-      });
+      values[i / kWidth].template deliver<kPipe>(
+          i % kWidth, factor, [&](int part, const Packet& packet) {
+            TAILFUSE_UNROLL
+            for (const unsigned pair : packet.pairs) {
+              if (part == 0 && !kPipe.is_native())
+                largest = ptx::widen_range<kPipe.split>(largest, pair);
+            }
+            if (item.exists)
+              ptx::store_shared(
+                  stage_ + (part * kPackets + item.packet + i % kWidth) * kPacketBytes, packet);
+          });
     }
-  }
-
-  template <class Visit>
-  static TAILFUSE_INLINE void for_each_value(Batch& values, Visit visit) {
-    TAILFUSE_UNROLL
-    for (int i = 0; i < kBatch * kWidth * kOctet; ++i)
-      visit(values[i / kOctet / kWidth][i / kOctet % kWidth][i % kOctet]);
   }
 
   // Fills the stage again, with the scale that suits its largest finite value.
@@ -214,8 +215,11 @@ class PatchLoader {
     TAILFUSE_ROLLED
     for (int batch = 0; batch < kBatches; ++batch) {
       fetch(batch, values);
-      for_each_value(values,
-                     [&](float x) { largest = most(largest, magnitude(finite_or_zero(x))); });
+      TAILFUSE_UNROLL
+      for (int i = 0; i < kBatch * kWidth * kOctet; ++i) {
+        const float x = values[i / kOctet / kWidth].at(i / kOctet % kWidth, i % kOctet);
+        largest = most(largest, magnitude(finite_or_zero(x)));
+      }
     }
     largest = ptx::warp_max(largest);
     if (became_zeros && largest == 0) return 1;
@@ -224,8 +228,7 @@ class PatchLoader {
     TAILFUSE_ROLLED
     for (int batch = 0; batch < kBatches; ++batch) {
       fetch(batch, values);
-      for_each_value(values, [&](float& x) { x *= factor; });
-      deliver(batch, values, largest);
+      deliver(batch, values, factor, largest);
     }
     return is_finite(scale) ? -scale : -1;
   }

@@ -91,6 +91,17 @@ TAILFUSE_INLINE unsigned to_bfloat_pair(float low, float high) {
   return pair;
 }
 
+TAILFUSE_INLINE float from_half(unsigned short bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+// The low or the high halves of two words, as one.
+TAILFUSE_INLINE unsigned join_halves(unsigned first, unsigned second, bool high) {
+  return __byte_perm(first, second, high ? 0x7632 : 0x5410);
+}
+
 // For each half: the larger of `largest` and the magnitude of `pair`, or 0x7FFF if either is NaN.
 template <bool kBfloat>
 TAILFUSE_INLINE unsigned widen_range(unsigned largest, unsigned pair) {
@@ -158,6 +169,7 @@ TAILFUSE_INLINE T load(const T* from) {
 
 // From memory that this kernel never writes.
 TAILFUSE_INLINE float load_constant(const float* from) { return __ldg(from); }
+TAILFUSE_INLINE unsigned short load_constant(const unsigned short* from) { return __ldg(from); }
 
 TAILFUSE_INLINE void load_constant_two(const float* from, float& first, float& second) {
   const float2 two = __ldg(reinterpret_cast<const float2*>(from));
@@ -233,6 +245,32 @@ TAILFUSE_INLINE void copy_out(bool wanted, float* to, unsigned from) {
         "l"(__cvta_generic_to_global(to)), "r"(from)
         : "memory");
   }
+}
+
+#define TAILFUSE_ROUND_OUT(text)                                                                 \
+  asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %0, 0;\n" text " }" ::"r"(int{wanted}), \
+               "l"(__cvta_generic_to_global(to)), "r"(from)                                      \
+               : "memory")
+#define TAILFUSE_ROUND_OUT_FOUR(type)                 \
+  TAILFUSE_ROUND_OUT(                                 \
+      ".reg .f32 a, b, c, d; .reg .b32 low, high;\n"  \
+      "ld.shared.v4.f32 {a, b, c, d}, [%2];\n"        \
+      "cvt.rn." type "x2.f32 low, b, a; cvt.rn." type \
+      "x2.f32 high, d, c;\n"                          \
+      "@wanted st.global.v2.b32 [%1], {low, high};")
+#define TAILFUSE_ROUND_OUT_ONE(type)                       \
+  TAILFUSE_ROUND_OUT(                                      \
+      ".reg .f32 a; .reg .b16 h; ld.shared.f32 a, [%2];\n" \
+      "cvt.rn." type ".f32 h, a; @wanted st.global.b16 [%1], h;")
+
+// The same, but each float is rounded to 16 bits on its way.
+template <int kCount, bool kBfloat>
+TAILFUSE_INLINE void round_out(bool wanted, void* to, unsigned from) {
+  static_assert(kCount == 4 || kCount == 1);
+  if constexpr (kCount == 4 && kBfloat) TAILFUSE_ROUND_OUT_FOUR("bf16");
+  if constexpr (kCount == 4 && !kBfloat) TAILFUSE_ROUND_OUT_FOUR("f16");
+  if constexpr (kCount == 1 && kBfloat) TAILFUSE_ROUND_OUT_ONE("bf16");
+  if constexpr (kCount == 1 && !kBfloat) TAILFUSE_ROUND_OUT_ONE("f16");
 }
 
 // Barriers in shared memory

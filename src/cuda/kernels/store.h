@@ -19,21 +19,26 @@ TAILFUSE_INLINE void store_directly(const Arguments& args, const Place& place, c
     const float result = value(s).value;
     if (lane_index() % kLayout.copies == 0 && at.is_inside() && at.c < kView.extent.c &&
         at.w < kView.extent.w)
-      ptx::store(address<kView>(args, at.n, at.c, at.d, at.h, at.w), result);
+      write(address<kView>(args, at.n, at.c, at.d, at.h, at.w), result);
   }
 }
 
 // A warp's lanes hold a few columns each of eight channels. They pass through shared memory, where
 // each channel's run lies at the same place in its sectors as it will in global memory. Whole
-// sectors then leave 16 bytes to a lane, and only the two at the ends are written in parts.
+// sectors then leave four elements to a lane, and only the two at the ends are written in parts.
+// Staging holds floats, which are rounded to the tensor's type as they leave.
 //
 // If it `kCarries`, a run that the warp's next tile goes on with leaves its last part behind for
 // that tile, so that even short runs write whole sectors.
 template <Layout kLayout, View kView, bool kCarries>
 class StagedStore {
+  static constexpr Format kFormat = kView.format;
+  static constexpr int kSector = kView.sector();
+  using Pointer = Stored<kFormat>*;
+
  public:
   static constexpr int kRows =
-      kLayout.joins_rows() && kView.stride.h == kView.extent.w ? kLayout.rows : 1;
+      kLayout.joins_rows(kSector) && kView.stride.h == kView.extent.w ? kLayout.rows : 1;
 
   // For the run that starts in `row`.
   template <class Value>
@@ -41,16 +46,19 @@ class StagedStore {
                                   Slot row) {
     const At at(place, row, 0);
     if (!At::kWraps && at.w >= kWidth) return;
-    float* const first =
+    const Pointer first =
         ptx::opaque(address<kView>(args, at.n, place.first_channel, at.d, at.h, at.w));
     const int length = kRows > 1 ? least<int>(kRows, kView.extent.h - at.h) * kWidth
                                  : least(kColumns, kWidth - at.w);
     const int own = lane_index() / 4;
-    const unsigned to =
-        ptx::opaque(place.staging + 4 * (own * kPitch + At::column(0) + lead_of(first, own)));
-    // Channels that are eight apart lie alike in their sectors, so both halves share their places.
+    const auto place_of = [&](int c) {
+      return ptx::opaque(place.staging +
+                         4 * (own * kPitch + At::column(0) + lead_of(first, own, c)));
+    };
+    const unsigned shared_place = place_of(0);
     TAILFUSE_UNROLL
     for (int c = 0; c < 2; ++c) {
+      const unsigned to = kHalvesAlike || c == 0 ? shared_place : place_of(c);
       const unsigned half = kCarries ? c * 8 * kPitch * 4 : 0;
       stage(value, {c, row.z, row.y, 0}, to + half);
       ptx::sync_warp();
@@ -72,20 +80,27 @@ class StagedStore {
   static constexpr int kRun = kRows > 1 ? kRows* kWidth : kColumns;
   static constexpr int kShortest = kRows > 1 ? (kView.extent.h - 1) % kRows* kWidth + kWidth
                                              : (kWidth - 1) % kColumns + 1;
+  // A run's elements leave one by one as far as a multiple of this, and after the last.
+  static constexpr int kEdge = kCarries ? kSector : 8;
+  // Whether channels that are eight apart lie alike in their sectors, and so share their places.
+  static constexpr bool kHalvesAlike = 8 * kView.stride.c % kSector == 0;
   static constexpr int kLanes = kRun > 16 ? 8 : 4;  // That write one channel.
-  // Every run starts at the start of its staging, and if it does not wrap, ends on 16 bytes.
+  // Every run starts at the start of its staging, and if it does not wrap, ends on four elements.
   static constexpr bool kRegular =
       At::kWraps || (kView.aligned && kView.has_rows_apart(kSector) && kRows == 1 &&
                      kColumns % kSector == 0 && kWidth % 4 == 0);
   static constexpr int kVector = !kRegular ? 1 : kLayout.run % 4 == 0 ? 4 : 2 - kLayout.run % 2;
   // An odd multiple of what four lanes write at once keeps the channels in different banks.
-  static constexpr int kPitch =
-      kRegular ? least<int>((blocks_of(kRun, 4 * kVector) | 1) * 4 * kVector, staged_pitch(kRun))
-               : staged_pitch(kRun);
+  static constexpr int kPitch = kRegular
+                                    ? least<int>((blocks_of(kRun, 4 * kVector) | 1) * 4 * kVector,
+                                                 staged_pitch(kRun, kSector))
+                                    : staged_pitch(kRun, kSector);
 
-  // The floats of its sector that lie before the run that is `channels` after the one at `first`.
-  static TAILFUSE_INLINE int lead_of(const float* first, int channels) {
-    const auto start = static_cast<unsigned>(reinterpret_cast<Long>(first)) / 4;
+  // The elements of its sector that lie before the run that is `channels` + 8 `c` after the one at
+  // `first`.
+  static TAILFUSE_INLINE int lead_of(Pointer first, int channels, int c) {
+    const auto start = static_cast<unsigned>(reinterpret_cast<Long>(first)) / bytes_of(kFormat);
+    if constexpr (!kHalvesAlike) channels += 8 * c;
     return kRegular
                ? 0
                : static_cast<int>((start + channels * (kView.stride.c & (kSector - 1))) % kSector);
@@ -107,56 +122,56 @@ class StagedStore {
     }
   }
 
-  // Places count floats from the start of the run's first sector. A lane's addresses differ only by
-  // constants, which cost no instruction.
-  static TAILFUSE_INLINE void drain(const Place& place, float* first, int length, int channel,
+  // Places count elements from the start of the run's first sector. A lane's addresses differ only
+  // by constants, which cost no instruction.
+  static TAILFUSE_INLINE void drain(const Place& place, Pointer first, int length, int channel,
                                     int c) {
     const bool exists =
         kView.extent.c % 16 == 0 || place.first_channel + channel + 8 * c < kView.extent.c;
     const int member = lane_index() % kLanes;
-    const int lead = lead_of(first, channel);
+    const int lead = lead_of(first, channel, c);
     const int end = lead + length;
-    const int whole_end = kRegular ? end : end & -kSector;
-    const int whole_begin = lead == 0 || (kCarries && place.follows) ? 0 : kSector;
-    float* const sectors = ptx::opaque(first + channel * kView.stride.c - lead);
+    const int whole_end = kRegular ? end : end & -kEdge;
+    const int first_edge = kEdge < kSector && lead > kEdge ? kEdge : 0;
+    const int whole_begin = lead == 0 || (kCarries && place.follows) ? 0 : first_edge + kEdge;
+    const Pointer sectors = ptx::opaque(first + channel * kView.stride.c - lead);
     const Long later = 8 * c * kView.stride.c;
     const unsigned start = place.staging + 4 * channel * kPitch;
     const unsigned half = kCarries ? c * 8 * kPitch * 4 : 0;
 
-    constexpr int kMostWhole = kRegular ? kRun : (kRun + kSector - 1) / kSector * kSector;
-    constexpr int kLeastWhole = kRegular ? kShortest : kShortest / kSector * kSector;
-    float* const to = ptx::opaque(ptx::opaque(sectors + 4 * member) + later);
+    constexpr int kMostWhole = kRegular ? kRun : (kRun + kSector - 1) / kEdge * kEdge;
+    constexpr int kLeastWhole = kRegular ? kShortest : kShortest / kEdge * kEdge;
+    const Pointer to = ptx::opaque(ptx::opaque(sectors + 4 * member) + later);
     const unsigned from = ptx::opaque(start + 16 * member) + half;
     const int room = whole_end - 4 * member;
     TAILFUSE_UNROLL
     for (int x = 0; x < kMostWhole; x += 4 * kLanes) {
       const bool is_whole =
           (x + 4 * kLanes <= kLeastWhole || x < room) && (x > 0 || 4 * member >= whole_begin);
-      ptx::copy_out<4>(exists && is_whole, to + x, from + 4 * x);
+      write_staged<4>(exists && is_whole, to + x, from + 4 * x);
     }
     if constexpr (!kRegular) {
       const bool leaves = kCarries && place.precedes;
       const unsigned own = ptx::opaque(start + 4 * member) + half;
       if (!kCarries || !place.follows || !place.precedes) {
         if constexpr (kCarries) ptx::rarely<Rare::run_end>();
-        const int last = kShortest < kSector ? most(whole_end, whole_begin) : whole_end;
-        float* const front = ptx::opaque(sectors + member) + later;
+        const int last = kShortest < kEdge ? most(whole_end, whole_begin) : whole_end;
+        const Pointer front = ptx::opaque(sectors + member) + later;
         TAILFUSE_UNROLL
-        for (int x = 0; x < kSector; x += kLanes) {
-          const int at = x + member;
-          const bool in_front =
-              at >= lead && at < whole_begin && (kShortest >= kSector || at < end);
-          ptx::copy_out<1>(exists && in_front, front + x, own + 4 * x);
-          ptx::copy_out<1>(exists && !leaves && at < end - last, front + last + x,
-                           own + 4 * last + 4 * x);
+        for (int x = 0; x < kEdge; x += kLanes) {
+          const int at = first_edge + x + member;
+          const bool in_front = at >= lead && at < whole_begin && (kShortest >= kEdge || at < end);
+          write_staged<1>(exists && in_front, front + first_edge + x, own + 4 * first_edge + 4 * x);
+          write_staged<1>(exists && !leaves && x + member < end - last, front + last + x,
+                          own + 4 * last + 4 * x);
         }
       }
       if constexpr (kCarries) carry(own, whole_end, leaves ? end - whole_end - member : 0);
     }
   }
 
-  // Moves the floats from `rest` on to the start, as far as `count` past the lane's own. No run
-  // that carries is shorter than a sector.
+  // Moves the floats from `rest` on to the start, as far as `count` past the lane's own. A run that
+  // carries reaches the end of its first sector, unless it follows another.
   static TAILFUSE_INLINE void carry(unsigned own, int rest, int count) {
     ptx::sync_warp();
     TAILFUSE_UNROLL
@@ -165,19 +180,19 @@ class StagedStore {
     }
   }
 
-  // Where tiles wrap, each column has its own place. Adjacent lanes still write adjacent floats.
+  // Where tiles wrap, each column has its own place. Adjacent lanes still write adjacent elements.
   static TAILFUSE_INLINE void scatter(const Arguments& args, const Place& place, Slot row,
                                       int channel, unsigned from) {
     TAILFUSE_ROLLED
     for (int x = 0; x < kColumns; x += kWarp) {
       const int column = x + lane_index();
       const At at(place, row, column);
-      float* const to = address<kView>(args, at.n, channel, at.d, at.h, at.w);
+      const Pointer to = address<kView>(args, at.n, channel, at.d, at.h, at.w);
       TAILFUSE_UNROLL
       for (int c = 0; c < 8; ++c) {
         const bool exists = kView.extent.c % 16 == 0 || channel + c < kView.extent.c;
-        ptx::copy_out<1>(exists && column < kColumns && at.is_inside(), to + c * kView.stride.c,
-                         from + 4 * (c * kPitch + x));
+        write_staged<1>(exists && column < kColumns && at.is_inside(), to + c * kView.stride.c,
+                        from + 4 * (c * kPitch + x));
       }
     }
   }
@@ -208,8 +223,8 @@ TAILFUSE_INLINE void store_partials(const Arguments& args, const Place& place,
   const int c = lane_index() % 4;
   if (c < 2 && place.channel(c) < kView.extent.c && place.d < kView.extent.d &&
       place.h < kView.extent.h && place.w < kView.extent.w) {
-    ptx::store(address<kView>(args, place.sample, place.channel(c), place.d, place.h, place.w),
-               select(c == 0, partials(Slot{0, 0, 0, 0}), partials(Slot{1, 0, 0, 0})).value);
+    write(address<kView>(args, place.sample, place.channel(c), place.d, place.h, place.w),
+          select(c == 0, partials(Slot{0, 0, 0, 0}), partials(Slot{1, 0, 0, 0})).value);
   }
 }
 

@@ -112,8 +112,8 @@ TAILFUSE_INLINE Real load(const Arguments& args, const Place& place, Slot s) {
                       (kView.extent.h == 0 || at.h < kView.extent.h) &&
                       (kView.extent.w == 0 || at.w < kView.extent.w);
   const int along = at.kWraps ? 0 : at.columns_to(s.x);
-  const float* const row = ptx::opaque(address<kView>(args, at.n, at.c, at.d, at.h, at.w - along));
-  return inside ? ptx::load_constant(row + along * kView.stride.w) : 0.0f;
+  const auto* const row = ptx::opaque(address<kView>(args, at.n, at.c, at.d, at.h, at.w - along));
+  return inside ? read_constant(row + along * kView.stride.w) : 0.0f;
 }
 
 // A value that is the same all over a channel of a tile.

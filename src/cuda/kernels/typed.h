@@ -1,5 +1,5 @@
 // Integers and bools, and what generic kernels do by computed indices or along an axis. In a
-// register, every type but float32 is a Long.
+// register, every type but the floats is a Long.
 #pragma once
 
 #include "cuda/kernels/generic.h"

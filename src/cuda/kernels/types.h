@@ -31,8 +31,16 @@ enum Scratch : unsigned char {
   kScratchSlots
 };
 
-// How a float32 operand is cut to TF32's 11 significant bits. With `none` it is not.
-enum class Rounding : unsigned char { none, even, away, truncate };
+// How an operand is cut to TF32's 11 significant bits, or to the nearest value of a type of 16
+// bits. With `none` it is not.
+enum class Rounding : unsigned char { none, even, away, truncate, bfloat16, float16 };
+
+// How a floating tensor lies in memory. The last two are float32 that is rounded as it is read.
+enum class Format : unsigned char { float32, bfloat16, float16, cast_to_bfloat16, cast_to_float16 };
+
+constexpr int bytes_of(Format format) {
+  return format == Format::bfloat16 || format == Format::float16 ? 2 : 4;
+}
 
 enum class Core : unsigned char { generic, mma, wgmma };
 
@@ -55,7 +63,7 @@ inline constexpr int kOctet = 8;
 inline constexpr int kTileRows = 64;
 inline constexpr int kStepBytes = 2 * kTileRows * kPacketBytes;
 
-inline constexpr int kSector = 8;  // Floats that the L2 cache takes or gives together.
+inline constexpr int kSectorBytes = 32;  // That the L2 cache takes or gives together.
 inline constexpr int kBarrierBytes = 256;
 inline constexpr int kMostStages = 8;
 // A convolution's loader has this many packets of each lane in flight, and keeps the offsets of
@@ -70,8 +78,8 @@ inline constexpr int kEntryRegisters = 168;
 struct Pipeline {
   Core core;
   Rounding rounding;
-  bool split;      // An operand is the sum of two bfloat16 numbers, or else one float16.
-  bool converts;   // The loader takes float32 through its registers, or else only starts copies.
+  bool split;      // An operand is the sum of two bfloat16 numbers, or else one number.
+  bool converts;   // The loader takes operands through its registers, or else only starts copies.
   int consumers;   // Warpgroups that multiply and run the tail. One more loads.
   bool alternate;  // Consumers take tiles in turn, or else share each one.
   int teams;       // Of the loader. Each stage of the ring is always filled by the same one.
@@ -85,6 +93,11 @@ struct Pipeline {
   int sets;              // Accumulators of 64 rows by `columns`.
   int columns;
 
+  // Whether operands have the tensor cores' own type, and so need neither a split nor a scale.
+  constexpr bool is_native() const { return rounding >= Rounding::bfloat16; }
+  // Whether float16 stands in for TF32.
+  constexpr bool scales() const { return !split && !is_native(); }
+  constexpr bool takes_bfloat() const { return split || rounding == Rounding::bfloat16; }
   constexpr int parts() const { return split ? 2 : 1; }
   constexpr int threads() const { return (consumers + 1) * kWarpgroup; }
   // Whether the loader hands registers to the consumers.
@@ -113,10 +126,19 @@ struct View {
   Axes extent;
   Axes stride;
   bool aligned = false;  // It starts at a multiple of 16 bytes.
+  Format format = Format::float32;
 
-  // Whether every row starts a multiple of `floats` after the first.
-  constexpr bool has_rows_apart(int floats) const {
-    return stride.w == 1 && (stride.n | stride.c | stride.d | stride.h) % floats == 0;
+  // These two count elements.
+  constexpr int sector() const { return kSectorBytes / bytes_of(format); }
+  constexpr int widest_load() const { return kPacketBytes / bytes_of(format); }
+
+  // Whether every row starts a multiple of `elements` after the first.
+  constexpr bool has_rows_apart(int elements) const {
+    return stride.w == 1 && (stride.n | stride.c | stride.d | stride.h) % elements == 0;
+  }
+  // Whether each row can be loaded so many elements at a time.
+  constexpr bool has_rows_of(int elements) const {
+    return aligned && has_rows_apart(elements) && extent.w % elements == 0;
   }
 };
 
@@ -176,15 +198,17 @@ struct Layout {
   constexpr int group_columns() const { return 4 / copies * run; }
   constexpr int columns() const { return groups * group_columns(); }
   // Whether a tile's rows are whole, and are better stored as one run than each by itself.
-  constexpr bool joins_rows() const {
-    return !wraps() && rows > 1 && columns() >= extent.w && extent.w % kSector != 0;
+  constexpr bool joins_rows(int sector) const {
+    return !wraps() && rows > 1 && columns() >= extent.w && extent.w % sector != 0;
   }
   bool operator==(const Layout&) const = default;
 };
 
 // Floats of staging for one channel's run, which may start anywhere in a sector. It keeps the
 // channels in different banks.
-constexpr int staged_pitch(int run) { return (run + 2 * kSector - 2) / kSector * kSector + 4; }
+constexpr int staged_pitch(int run, int sector) {
+  return (run + 2 * sector - 2) / sector * sector + 4;
+}
 
 // The first of `blocks` blocks that takes phase number `phase` of `phases`. Each phase gets one,
 // and the rest go by the work: `before` is that of the earlier phases, and `whole` that of all.
@@ -192,11 +216,17 @@ constexpr int first_block(int blocks, int phase, int phases, int before, int who
   return phase + ((blocks - phases) * before + whole / 2) / whole;
 }
 
+// Lanes of a linear layer's loader that share a row of a chunk. See kernels/matrix.h.
+constexpr int lanes_across(const Pipeline& pipe, int octets) {
+  return pipe.is_native() && octets % 4 != 0 ? 2 : 4;
+}
+
 // The input that a tile reads, as [plane][row][column phase][octet of channels][column] packets.
 // A strided convolution reads every stride-th column, so each phase of them gets its own line.
 struct Patch {
   int first_plane, first_row, first_column;  // Relative to the tile's own place in the input.
   int planes, rows, phases, octets, pitch;
+  int blanks;  // Packets of zeros that follow the others.
 
   constexpr int packets() const { return planes * rows * phases * octets * pitch; }
 };

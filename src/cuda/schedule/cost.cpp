@@ -30,7 +30,7 @@ double tile_cycles(const Tiling& tiling, const Load& load, double stored_bytes) 
   const Pipeline& pipe = tiling.pipe;
   const double multiplying = product_cycles(pipe, load.products) + 40.0 * pipe.chunks;
   const double tail = tiling.tail.instructions * (pipe.alternate ? 1 : pipe.consumers) + 200;
-  const double loading = load.packets / kWarpgroup * (pipe.split ? 40 : 25);
+  const double loading = load.packets / kWarpgroup * (pipe.split ? 40 : pipe.scales() ? 25 : 15);
   const double issuing = tail + loading + 5 * load.products + 50.0 * pipe.chunks;
   // Each of the loader's warps has only so many loads in flight.
   const double fetching = std::max(load.loaded_bytes + load.copied_bytes,

@@ -1,5 +1,7 @@
 #include "cuda/schedule/schedule.h"
 
+#include "cuda/schedule/storage.h"
+
 namespace tailfuse::cuda {
 
 namespace {
@@ -35,9 +37,10 @@ bool follows_in_stage(const ir::Graph& graph, const Node& first, const Node& nod
 
 Schedule make_schedule(const ir::Graph& graph, const std::vector<Shape>& strides,
                        const Target& target, const Policy& policy) {
-  Schedule schedule{.plan = plan::place_boundary(graph, strides, plan::Layouts::row_major)};
+  Schedule schedule{
+      .plan = plan::place_boundary(with_narrow_inputs(graph), strides, plan::Layouts::row_major)};
   plan::Plan& plan = schedule.plan;
-  Progress progress{plan, plan::Agenda(plan.graph)};
+  Progress progress{plan, plan::Agenda(plan.graph, absorb_casts(plan))};
   std::vector<plan::Traffic> traffic;
   while (const std::optional<Id> next = progress.agenda.next()) {
     const Id seed = *next;

@@ -41,12 +41,14 @@ struct AxisTaps {
 
 class PhaseBuilder {
  public:
-  PhaseBuilder(const Convolution& conv, const Layout& layout, int octets, int plane, int row)
+  PhaseBuilder(const Convolution& conv, const Layout& layout, int octets, int plane, int row,
+               bool blanks)
       : conv_(conv),
         d_(conv.d, plane * layout.depth, layout.depth),
         h_(conv.h, row * layout.rows, layout.rows),
         w_(conv.width, 0, layout.run / 2, conv.has_column_pairs()),
-        column_step_(conv.column_step()) {
+        column_step_(conv.column_step()),
+        blanks_(blanks ? 8 * layout.groups : 0) {
     phase_.patch = {.first_plane = d_.first,
                     .first_row = h_.first,
                     .first_column = w_.first,
@@ -54,7 +56,8 @@ class PhaseBuilder {
                     .rows = h_.count,
                     .phases = std::min(column_step_, w_.count),
                     .octets = octets,
-                    .pitch = 8 * layout.groups + (w_.count - 1) / column_step_};
+                    .pitch = 8 * layout.groups + (w_.count - 1) / column_step_,
+                    .blanks = 0};
     if (conv.has_column_pairs()) phase_.patch.pitch += phase_.patch.pitch % 2;
   }
 
@@ -99,13 +102,14 @@ class PhaseBuilder {
     return result;
   }
 
-  // An odd packet out is paired with itself, and zero weights.
+  // An odd packet out is paired with itself or with blanks, and zero weights.
   std::vector<TileProduct> pair_up(int set, const Packets& packets) {
     std::vector<TileProduct> products;
     for (auto next = packets.begin(); next != packets.end();) {
       const auto [packet, first] = *next++;
-      const auto [partner, second] =
-          next != packets.end() ? *next++ : Packets::value_type{packet, {}};
+      const Packets::value_type none{blanks_ > 0 ? phase_.patch.packets() : packet, {}};
+      if (next == packets.end()) phase_.patch.blanks = blanks_;
+      const auto [partner, second] = next != packets.end() ? *next++ : none;
       const auto [step, is_new] = steps_.try_emplace({first, second}, length(phase_.steps));
       if (is_new) phase_.steps.push_back(step->first);
       products.push_back({set, step->second, packet, partner - packet, products.empty()});
@@ -116,6 +120,7 @@ class PhaseBuilder {
   const Convolution& conv_;
   AxisTaps d_, h_, w_;
   int column_step_;
+  int blanks_;
   std::map<std::pair<Half, Half>, int> steps_;
   TilePhase phase_;
 };
@@ -138,11 +143,12 @@ int wrap_pitch(const Convolution& conv) {
   return static_cast<int>(round_up(pitch, 2));
 }
 
-std::vector<TilePhase> tile_phases(const Convolution& conv, const Layout& layout, int octets) {
+std::vector<TilePhase> tile_phases(const Convolution& conv, const Layout& layout, int octets,
+                                   bool blanks) {
   std::vector<TilePhase> phases;
   for (int plane = 0; plane < phase_count(conv.d, layout.depth); ++plane) {
     for (int row = 0; row < phase_count(conv.h, layout.rows); ++row)
-      phases.push_back(PhaseBuilder(conv, layout, octets, plane, row).build());
+      phases.push_back(PhaseBuilder(conv, layout, octets, plane, row, blanks).build());
   }
   return phases;
 }

@@ -39,6 +39,8 @@ int phase_count(const Slide& slide, int size);
 int wrap_pitch(const Convolution& conv);
 
 // In row-major order of their plane and row phase. A chunk has `octets` octets of input channels.
-std::vector<TilePhase> tile_phases(const Convolution& conv, const Layout& layout, int octets);
+// Where no label tells of an Inf, zero weights must not meet one, and so get `blanks` to multiply.
+std::vector<TilePhase> tile_phases(const Convolution& conv, const Layout& layout, int octets,
+                                   bool blanks);
 
 }  // namespace tailfuse::cuda

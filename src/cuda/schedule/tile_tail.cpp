@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "cuda/schedule/storage.h"
+
 namespace tailfuse::cuda {
 namespace {
 
@@ -157,6 +159,10 @@ class Fuser {
     return node.shape.back() == 1 && layout.columns() >= layout.extent.w;
   }
 
+  static double bytes_in(const Node& node) {
+    return static_cast<double>(element_count(node.shape) * about(node.dtype).bytes);
+  }
+
   void estimate(const Step& step, const Held& held) {
     const Node& node = graph_[step.node];
     const auto values = [](const Held& each) {
@@ -164,10 +170,10 @@ class Fuser {
     };
     if (held.open && node.kind() == Kind::map) return;
     const bool reduces = node.kind() == Kind::reduce || node.kind() == Kind::window;
-    tail_.instructions +=
-        values(reduces ? tail_.held.at(node.operands[0]) : held) * ir::info(node.op).cost;
+    const double cost = ir::rounds_to_16_bits(node.op) ? 1 : ir::info(node.op).cost;
+    tail_.instructions += values(reduces ? tail_.held.at(node.operands[0]) : held) * cost;
     if (!step.stored) return;
-    const double bytes = 4 * static_cast<double>(element_count(node.shape));
+    const double bytes = bytes_in(node);
     tail_.instructions += step.open ? 0 : (held.layout.wraps() ? 4 : 2) * values(held);
     for (const Id user : progress_.agenda.users(step.node)) {
       if (find(user) == nullptr) tail_.deferred_bytes += bytes;
@@ -176,24 +182,30 @@ class Fuser {
 
   // A value that has no strides yet is taken to be row-major, which needs the most staging.
   void plan_store(Id id, bool may_carry) {
-    constexpr int kLongRun = 160;  // Its two ends add less than 5% to the sectors.
+    constexpr int kLongRun = 20;      // In sectors. Its two ends add less than 5% to them.
+    constexpr double kRunEnds = 100;  // Instructions.
     const Layout& layout = tail_.held.at(id).layout;
-    const View view = axes_.view(graph_[id].shape, broadcast_strides(progress_.plan, id)).value();
+    View view = axes_.view(graph_[id].shape, broadcast_strides(progress_.plan, id)).value();
+    view.format = format_of(progress_.plan, id);
+    const int sector = view.sector();
     const Index width = view.extent.w;
     const int columns = layout.columns();
     const int run =
-        std::max(layout.joins_rows() ? static_cast<int>(layout.rows * width) : 0, columns);
-    const bool ragged = view.stride.w == 1 && (!view.has_rows_apart(kSector) || layout.wraps());
+        std::max(layout.joins_rows(sector) ? static_cast<int>(layout.rows * width) : 0, columns);
+    const bool ragged = view.stride.w == 1 && (!view.has_rows_apart(sector) || layout.wraps());
     tail_.carries = may_carry && ragged && !layout.wraps() && layout.depth * layout.rows == 1 &&
                     has_dense_planes(view) && tail_.tiles == tile_counts(layout) &&
-                    run < kLongRun && (width - 1) % columns + 1 >= kSector;
+                    run < kLongRun * sector && std::min<Index>(width, columns) >= sector;
+    tail_.ends_short = tail_.carries && (width - 1) % columns + 1 < sector;
     if (width > 1) {
       tail_.staging_bytes =
-          std::max(tail_.staging_bytes, (tail_.carries ? 16 : 8) * staged_pitch(run) * 4);
+          std::max(tail_.staging_bytes, (tail_.carries ? 16 : 8) * staged_pitch(run, sector) * 4);
     }
+    if (ragged && !tail_.carries && !layout.wraps())
+      tail_.instructions += kRunEnds * layout.depth * (layout.joins_rows(sector) ? 1 : layout.rows);
     const double waste =
-        ragged && !tail_.carries ? 2.0 * kSector / (layout.wraps() ? kWarp : run) : 0;
-    tail_.stored_bytes += 4 * static_cast<double>(element_count(graph_[id].shape)) * (1 + waste);
+        ragged && !tail_.carries ? 2.0 * sector / (layout.wraps() ? kWarp : run) : 0;
+    tail_.stored_bytes += bytes_in(graph_[id]) * (1 + waste);
   }
 
   const Progress& progress_;

@@ -21,9 +21,10 @@ struct Held {
 struct TileTail {
   Stage stage;
   std::map<Id, Held> held;
-  Axes tiles{};           // Along n, d, h and w, enough for all that is stored.
-  int staging_bytes = 0;  // Of a warp.
-  bool carries = false;   // Its one store runs on from tile to tile. See kernels/store.h.
+  Axes tiles{};             // Along n, d, h and w, enough for all that is stored.
+  int staging_bytes = 0;    // Of a warp.
+  bool carries = false;     // Its one store runs on from tile to tile. See kernels/store.h.
+  bool ends_short = false;  // And the last tile of each row then has less than a sector.
 
   // Estimates for the cost model.
   double instructions = 0;    // Of one thread, for one tile.

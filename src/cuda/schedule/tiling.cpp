@@ -3,6 +3,8 @@
 #include <array>
 #include <numeric>
 
+#include "cuda/schedule/storage.h"
+
 namespace tailfuse::cuda {
 namespace {
 
@@ -15,7 +17,7 @@ constexpr double kLongTail = 2500;  // Instructions of a thread.
 constexpr int kMostPhases = 9;
 constexpr int kMostProducts = 256;  // In all phases together. Each is unrolled.
 constexpr Index kShortRow = 128;    // Columns of a product. Longer rows fill their tiles.
-constexpr int kMostLoads = 96;      // Floats that a thread of a linear layer's loader holds.
+constexpr int kMostLoads = 96;      // Words that a thread of a linear layer's loader holds.
 // Up to here, two more products cost less than a pass over the weights that makes them float16.
 constexpr Index kFewRows = 256;
 constexpr int kTermsPerFlush = 2048;
@@ -28,9 +30,10 @@ class Search {
         seed_(seed),
         node_(progress.plan.graph[seed]),
         target_(target),
+        policy_(policy),
         core_(std::min(policy.core, target.has_wgmma() ? Core::wgmma : Core::mma)),
         rounding_(rounding_of(progress.plan.graph, node_, policy)),
-        frozen_(has_frozen_weights(progress.plan.graph, node_, policy)),
+        frozen_(has_frozen_weights(progress.plan, node_, policy)),
         extent_(TileAxes(node_).extents(node_.shape)) {}
 
   std::vector<Tiling> candidates() && {
@@ -81,23 +84,46 @@ class Search {
     return tiling;
   }
 
+  // Of a linear layer.
+  View operand(int i) const {
+    View view = as_matrix(progress_.plan, node_.operands[i]).value();
+    view.aligned = is_aligned(progress_.plan, node_.operands[i], policy_);
+    return view;
+  }
+
+  // In the loader's registers. See kernels/fetched.h.
+  int words_of_octet(int i) const {
+    const View view = operand(i);
+    return bytes_of(view.format) == 2 && view.has_rows_of(kOctet) ? kOctet / 2 : kOctet;
+  }
+
   void try_linear(Index depth, int columns, int pieces) {
     Tiling tiling = start({1, 1, columns / pieces / 8, 2, 1, extent_}, pieces, false);
     Pipeline& pipe = tiling.pipe;
     if (extent_.c <= kTileRows) pipe.consumers = 1;
     const int rows = pipe.consumers * kTileRows;
-    pipe.split = pipe.converts = pipe.split || (extent_.c <= kFewRows && !frozen_);
+    pipe.split = pipe.split || (pipe.scales() && extent_.c <= kFewRows && !frozen_);
+    pipe.converts = !pipe.scales();
     pipe.team_warps = 2;
-    tiling.packs_weights = frozen_ || !pipe.split;
-    const Index converted = (pipe.split ? std::min<Index>(rows, round_up(extent_.c, 16)) : 0) +
-                            (tiling.packs_weights ? 0 : round_up(columns, 16));
-    const int packed = (pipe.split ? 0 : rows) + (tiling.packs_weights ? columns : 0);
+    tiling.packs_weights = frozen_ || pipe.scales();
+    const int threads = pipe.team_warps * kWarp;
+    // The sum of weight(operand) over the rows of both that pass through the loader.
+    const auto over_loaded = [&](int octets, const auto& weight) {
+      const int at_once = threads / lanes_across(pipe, octets);
+      return (pipe.converts ? std::min<Index>(rows, round_up(extent_.c, at_once)) * weight(0) : 0) +
+             (tiling.packs_weights ? 0 : round_up(columns, at_once) * weight(1));
+    };
+    const int packed = (pipe.converts ? 0 : rows) + (tiling.packs_weights ? columns : 0);
     const auto is_too_deep = [&](int octets) {
-      return converted * octets * kOctet > Index{kMostLoads} * pipe.team_warps * kWarp ||
+      const Index words = over_loaded(octets, [&](int i) { return words_of_octet(i); });
+      return words * octets > Index{kMostLoads} * threads ||
              (rows + columns) * octets * pipe.parts() * kPacketBytes > 48 << 10 ||
              Index{octets - 2} * kOctet >= depth;
     };
     for (tiling.octets = 8; tiling.octets > 2 && is_too_deep(tiling.octets);) tiling.octets -= 2;
+    const Index converted = over_loaded(tiling.octets, [](int) { return 1; });
+    const Index bytes =
+        over_loaded(tiling.octets, [&](int i) { return bytes_of(operand(i).format); });
     pipe.chunks = static_cast<int>(ceil_div(depth, Index{tiling.octets} * kOctet));
     pipe.chunks_per_flush = kTermsPerFlush / (tiling.octets * kOctet);
     pipe.stage_bytes = (rows + columns) * tiling.octets * pipe.parts() * kPacketBytes;
@@ -105,7 +131,7 @@ class Search {
     const double octets = 1.0 * pipe.chunks * tiling.octets;
     const Load load{
         .products = octets / 2 * pipe.consumers,
-        .loaded_bytes = octets * static_cast<double>(converted) * kOctet * sizeof(float),
+        .loaded_bytes = octets * static_cast<double>(bytes) * kOctet,
         .copied_bytes = octets * static_cast<double>(packed) * pipe.parts() * kPacketBytes,
         .packets = octets * static_cast<double>(converted)};
     offer(std::move(tiling), {load});
@@ -168,7 +194,7 @@ class Search {
     const auto first = std::ssize(found_);
     for (int octets = 1; octets <= 8 && Index{octets} / 2 * kOctet < conv.x.extent.c; octets *= 2) {
       tiling.octets = octets;
-      tiling.phases = tile_phases(conv, layout, octets);
+      tiling.phases = tile_phases(conv, layout, octets, tiling.pipe.is_native());
       if (!try_phases(conv, tiling)) break;
     }
     const auto best =
@@ -197,7 +223,7 @@ class Search {
           patch.packets() <= kKeptOffsets * kWarp * (conv.has_column_pairs() ? 2 : 1);
       const double packets = 1.0 * pipe.chunks * patch.packets();
       loads.push_back({.products = 1.0 * pipe.chunks * length(phase.products),
-                       .loaded_bytes = packets * kOctet * sizeof(float),
+                       .loaded_bytes = packets * kOctet * bytes_of(conv.x.format),
                        .packets = packets * (keeps_offsets ? 1 : 2)});
     }
     if (products == 0 || products > kMostProducts) return false;
@@ -235,6 +261,7 @@ class Search {
   Id seed_;
   const Node& node_;
   const Target& target_;
+  const Policy& policy_;
   Core core_;
   Rounding rounding_;
   bool frozen_;
@@ -259,7 +286,8 @@ std::optional<Tiling> choose_tiling(const Progress& progress, Id seed, const Tar
 
 int input_bytes(const Tiling& tiling) {
   int packets = 0;
-  for (const TilePhase& phase : tiling.phases) packets = std::max(packets, phase.patch.packets());
+  for (const TilePhase& phase : tiling.phases)
+    packets = std::max(packets, phase.patch.packets() + phase.patch.blanks);
   return static_cast<int>(round_up(Index{packets} * tiling.pipe.parts() * kPacketBytes, 128));
 }
 

@@ -1,5 +1,7 @@
 #include "cuda/schedule/views.h"
 
+#include "cuda/schedule/storage.h"
+
 namespace tailfuse::cuda {
 namespace {
 
@@ -58,7 +60,8 @@ std::array<Slide, 3> slides(const ir::Graph& graph, const Node& node, int spatia
 
 Convolution describe_convolution(const plan::Plan& plan, const Node& node) {
   const auto view = [&](Id id) {
-    return View{0, as_axes(plan.graph[id].shape, 1), as_axes(broadcast_strides(plan, id), 0)};
+    return View{0, as_axes(plan.graph[id].shape, 1), as_axes(broadcast_strides(plan, id), 0), false,
+                format_of(plan, id)};
   };
   const Index groups = node.attributes.groups;
   View w = view(node.operands[1]);
@@ -77,11 +80,14 @@ bool is_depthwise(const ir::Graph& graph, const Node& node) {
 }
 
 Rounding rounding_of(const ir::Graph& graph, const Node& node, const Policy& policy) {
-  return is_depthwise(graph, node) ? Rounding::none : policy.rounding;
+  if (is_depthwise(graph, node)) return Rounding::none;
+  return node.precision == Dtype::bfloat16  ? Rounding::bfloat16
+         : node.precision == Dtype::float16 ? Rounding::float16
+                                            : policy.rounding;
 }
 
-bool has_frozen_weights(const ir::Graph& graph, const Node& node, const Policy& policy) {
-  return policy.freeze && graph[graph.view_root(node.operands[1])].op == Op::param;
+bool has_frozen_weights(const plan::Plan& plan, const Node& node, const Policy& policy) {
+  return policy.freeze && plan.graph[stored_root(plan, node.operands[1])].op == Op::param;
 }
 
 bool may_reject(const ir::Graph& graph, const Node& node) {
@@ -100,7 +106,9 @@ std::optional<View> as_matrix(const plan::Plan& plan, Id id) {
     if (!outer || !inner) continue;
     return View{0,
                 {product(shape, 0, split), product(shape, split, last), 1, 1, shape[last]},
-                {*outer, *inner, 0, 0, strides[last]}};
+                {*outer, *inner, 0, 0, strides[last]},
+                false,
+                format_of(plan, id)};
   }
   return std::nullopt;
 }

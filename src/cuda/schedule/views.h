@@ -33,7 +33,7 @@ bool is_depthwise(const ir::Graph& graph, const Node& node);
 Rounding rounding_of(const ir::Graph& graph, const Node& node, const Policy& policy);
 
 // Whether the contraction's packed weights outlast the call.
-bool has_frozen_weights(const ir::Graph& graph, const Node& node, const Policy& policy);
+bool has_frozen_weights(const plan::Plan& plan, const Node& node, const Policy& policy);
 
 // Whether some data is an error for the node: an index out of range, or an integer divisor of 0.
 bool may_reject(const ir::Graph& graph, const Node& node);

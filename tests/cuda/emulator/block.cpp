@@ -239,11 +239,16 @@ void write_shared(unsigned address, const void* from, int bytes) {
   active->memory.write(active->thread(), address, from, bytes);
 }
 
-void copy_out(void* to, unsigned from, int bytes) {
+void copy_out(void* to, unsigned from, int floats, unsigned (*narrow)(float)) {
+  const int bytes = floats * (narrow != nullptr ? 2 : 4);
   active->note_store(to, bytes);
-  if (to == nullptr) return active->memory.glance(from, bytes);
+  if (to == nullptr) return active->memory.glance(from, 4 * floats);
   check_global(to, bytes);
-  read_shared(from, to, bytes);
+  if (narrow == nullptr) return read_shared(from, to, bytes);
+  std::array<float, 4> staged{};
+  read_shared(from, staged.data(), 4 * floats);
+  for (int i = 0; i < floats; ++i)
+    static_cast<std::uint16_t*>(to)[i] = static_cast<std::uint16_t>(narrow(staged.at(i)));
 }
 
 void trap() { raise_fault("the kernel trapped"); }

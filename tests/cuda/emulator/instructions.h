@@ -50,8 +50,8 @@ Word64 converge(const Request& request);
 void check_global(const void* address, int bytes);
 void read_shared(unsigned address, void* to, int bytes);
 void write_shared(unsigned address, const void* from, int bytes);
-// All lanes call it. Those that copy nothing pass null.
-void copy_out(void* to, unsigned from, int bytes);
+// All lanes call it. Those that copy nothing pass null. With `narrow`, each float becomes 16 bits.
+void copy_out(void* to, unsigned from, int floats, unsigned (*narrow)(float));
 void note_rare_path(int why);
 void trap();
 void barrier_init(unsigned barrier, int arrivals);
@@ -61,6 +61,7 @@ void copy_packet_async(unsigned to, const void* from);
 void copy_bulk_async(unsigned to, const void* from, int bytes, unsigned barrier);
 void fence_async_proxy();
 float power_of_two(float x);
+float from_half(unsigned bits);
 unsigned to_half(float x);
 unsigned to_bfloat(float x);
 

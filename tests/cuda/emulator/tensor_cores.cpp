@@ -17,14 +17,6 @@ constexpr int kRows = 16;  // Of one warp.
 constexpr int kMostColumns = 256;
 constexpr unsigned kInFlight = 0x7FC0DEAD;
 
-float from_half(unsigned bits) {
-  const unsigned sign = bits >> 15 << 31;
-  const unsigned rest = (bits & 0x7FFF) << 13;
-  if (rest >= 0x1F << 23) return std::bit_cast<float>(sign | 0x7F800000 | rest);
-  if (rest >= 1 << 23) return std::bit_cast<float>(sign | (rest + (112 << 23)));
-  return (sign != 0 ? -0x1p-24f : 0x1p-24f) * static_cast<float>(bits & 0x3FF);
-}
-
 double decode(unsigned bits, bool bfloat) {
   return bfloat ? std::bit_cast<float>(bits << 16) : from_half(bits);
 }
@@ -84,6 +76,14 @@ void for_each_packet(const Request& wgmma, int warp, Visit visit) {
 }  // namespace
 
 float power_of_two(float x) { return static_cast<float>(std::exp2(double{x})); }
+
+float from_half(unsigned bits) {
+  const unsigned sign = bits >> 15 << 31;
+  const unsigned rest = (bits & 0x7FFF) << 13;
+  if (rest >= 0x1F << 23) return std::bit_cast<float>(sign | 0x7F800000 | rest);
+  if (rest >= 1 << 23) return std::bit_cast<float>(sign | (rest + (112 << 23)));
+  return (sign != 0 ? -0x1p-24f : 0x1p-24f) * static_cast<float>(bits & 0x3FF);
+}
 
 unsigned to_half(float x) {
   const unsigned sign = std::bit_cast<unsigned>(x) >> 31 << 15;

@@ -71,6 +71,12 @@ inline unsigned to_bfloat_pair(float low, float high) {
   return emulator::to_bfloat(low) | emulator::to_bfloat(high) << 16;
 }
 
+using emulator::from_half;
+
+inline unsigned join_halves(unsigned first, unsigned second, bool high) {
+  return high ? first >> 16 | (second & 0xFFFF0000) : (first & 0xFFFF) | second << 16;
+}
+
 template <bool kBfloat>
 unsigned widen_range(unsigned largest, unsigned pair) {
   const auto larger = [](unsigned x, unsigned y) {
@@ -117,6 +123,7 @@ T load(const T* from) {
 }
 
 inline float load_constant(const float* from) { return load(from); }
+inline unsigned short load_constant(const unsigned short* from) { return load(from); }
 
 inline void load_constant_two(const float* from, float& first, float& second) {
   emulator::check_global(from, 8);
@@ -156,7 +163,13 @@ inline void store_shared(unsigned to, const Packet& packet) {
 
 template <int kCount>
 void copy_out(bool wanted, float* to, unsigned from) {
-  emulator::copy_out(wanted ? to : nullptr, from, 4 * kCount);
+  emulator::copy_out(wanted ? to : nullptr, from, kCount, nullptr);
+}
+
+template <int kCount, bool kBfloat>
+void round_out(bool wanted, void* to, unsigned from) {
+  emulator::copy_out(wanted ? to : nullptr, from, kCount,
+                     kBfloat ? emulator::to_bfloat : emulator::to_half);
 }
 
 inline void barrier_wait(unsigned barrier, int parity) {
