@@ -11,7 +11,7 @@ import numpy as np
 
 from tailfuse import _core, _graphs
 from tailfuse._core import Error
-from tailfuse._tensors import FLOAT32, Array, is_lazy, is_torch, resolved
+from tailfuse._tensors import FLOAT32, Array, bits, dtype_named, is_lazy, is_torch, resolved
 
 View = tuple[int, Sequence[int], Sequence[int]]
 
@@ -45,15 +45,16 @@ class CudaArray:
 
     @classmethod
     def from_numpy(cls, array: Array) -> Self:
-        """Floats become float32."""
-        copy = cls(array.shape, dtype=FLOAT32 if array.dtype.kind == "f" else array.dtype)
-        copy._buffer.write(np.ascontiguousarray(array, copy.dtype))
+        """Floats of more than 16 bits become float32."""
+        is_wide = array.dtype.kind == "f" and array.itemsize > 2
+        copy = cls(array.shape, dtype=FLOAT32 if is_wide else array.dtype)
+        copy._buffer.write(bits(np.ascontiguousarray(array, copy.dtype)))
         return copy
 
     def numpy(self) -> Array:
         """Wait for the values, and copy them to the host."""
         array = np.empty(self.shape, self.dtype)
-        self._buffer.read(array)
+        self._buffer.read(bits(array))
         return array
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -151,7 +152,7 @@ class Call:
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         if self._torch_device is None:
-            return CudaArray(shape, self._device, self._stream, np.dtype(dtype))
+            return CudaArray(shape, self._device, self._stream, dtype_named(dtype))
         torch = sys.modules["torch"]
         return torch.empty(shape, dtype=getattr(torch, dtype), device=self._torch_device)
 

@@ -14,6 +14,7 @@ from torch import nn
 import tailfuse
 from gpu_tools import emulate, emulation, models
 from tailfuse._cuda import CudaArray
+from tailfuse._tensors import dtype_named
 
 GRAPH = "x = input f32[3, 16]\nw = param f32[8, 16]\ny = linear(x, w)\nz = relu(y)\nreturn z\n"
 PROBLEM = """
@@ -111,6 +112,19 @@ def test_load_takes_and_returns_dlpack_tensors(program):
     np.testing.assert_allclose(result.numpy(), np.maximum(x @ w.T, 0), atol=1e-4, rtol=1e-4)
     assert program(Foreign(-x), Foreign(w), out=result) is result
     np.testing.assert_allclose(result.numpy(), np.maximum(-x @ w.T, 0), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "in_text"), [("bfloat16", "bf16"), ("float16", "f16")])
+def test_load_takes_and_returns_16_bits(tmp_path, name, in_text):
+    (tmp_path / "narrow.tfg").write_text(GRAPH.replace("f32", in_text))
+    program, dtype = tailfuse.load(tmp_path / "narrow.tfg"), dtype_named(name)
+    x, w = (np.rint(4 * each).astype(dtype) for each in operands())  # Their sums are exact.
+    result = program(Foreign(x), Foreign(w))
+    assert result.dtype == dtype
+    exact = np.maximum(x.astype(np.float32) @ w.astype(np.float32).T, 0)
+    assert np.array_equal(result.numpy(), exact.astype(dtype))
+    with pytest.raises(tailfuse.Error, match=f"input x has dtype .* but must be {name}"):
+        program(Foreign(operands()[0]), Foreign(w))
 
 
 def test_an_onnx_model_with_a_recurrent_layer_takes_new_shapes(tmp_path):

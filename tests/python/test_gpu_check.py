@@ -56,12 +56,13 @@ def test_a_short_rehearsal_follows_eagers_rounding_and_records_no_pass(tmp_path)
     status, record = rehearse(tmp_path, ["headline", "wrappers"], ["82"])
     assert (status, record["emulated"], record["passed"]) == (0, True, False)
     assert record["source_hash"] == _core.cuda_source_hash()
-    eager, ours, _ = record["steps"]["headline 82"]["findings"]
+    eager, ours, _, _, narrow = record["steps"]["headline 82"]["findings"]
     assert eager["rounding"] == "away"
     assert ours["error"] < 0.05  # With ties to even it would be several times that.
+    assert 0 < narrow["error"] <= 1
     wrappers = record["steps"]["wrappers card"]
     assert wrappers["nvrtc_seconds"] > 0
-    assert len(wrappers["findings"]) == len(np.load(tmp_path / "probes-card.npz")) == 8
+    assert len(wrappers["findings"]) == len(np.load(tmp_path / "probes-card.npz")) == 9
 
 
 @pytest.mark.parametrize(("trouble", "status"), [("FAULT", "failed"), ("HANG", "timed out")])

@@ -182,6 +182,54 @@ def test_a_depthwise_convolution_matches_exact_float32_under_the_tf32_flag():
         assert models.error_ratio(fused(model, **options)(x), exact) <= 0.1
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_region_of_16_bits_may_be_nearer_to_the_truth_than_eager(clock, dtype):
+    """The norm magnifies what eager loses as it rounds the sums beside their bias."""
+    model = nn.Sequential(nn.Conv1d(16, 8, 1), nn.GroupNorm(8, 8)).to(dtype)
+    model[0].bias.fill_(30)
+    x = layer()[1].to(dtype)
+    fast = fused(model, strict=False)
+    assert models.error_ratio(fast(x), models.exact(model, [x], (False, False))) <= 1
+    assert race.difference([fast(x).float()], [model(x).float()]) > 10
+    assert launches_of(lambda: fast(x)) == 1
+
+
+def test_under_autocast_a_layer_casts_its_own_operands(clock):
+    model = nn.Sequential(nn.Conv1d(16, 8, 1), nn.Tanh(), nn.Linear(24, 8))
+    x = layer()[1]
+    with torch.autocast("cpu", torch.bfloat16):
+        text, ours, eager = str(tailfuse.explain(model, x)), fused(model)(x), model(x)
+    assert text.count("verdict: tailfuse runs;") == text.count("bf16 in one product") == 2
+    assert text.count("stage 1") == 2
+    assert "stage 2" not in text
+    assert ours.dtype == torch.bfloat16
+    assert race.excess([ours], [eager], [models.exact(model, [x], (False, False))]) <= 1
+
+
+def test_the_precision_bf16_is_not_raced(clock):
+    model, x = layer()
+    text = str(tailfuse.explain(model, x, options={"precision": "bf16"}))
+    assert "bf16 in one product" in text
+    assert "rounding to bfloat16; not raced" in text
+
+
+def test_a_result_of_16_bits_may_not_be_much_worse_than_eagers():
+    exact = torch.linspace(1, 2, 1000)
+    eager = (exact + 0.01).bfloat16()
+
+    def excess(ours, eager=eager):
+        return race.excess([ours.to(eager.dtype)], [eager], [exact])
+
+    assert excess(exact) < excess(exact - 0.01) < 1 < excess(exact + 0.015)
+    assert excess(exact.index_fill(0, torch.tensor(5), 1.1)) > 1
+    assert excess(exact.index_fill(0, torch.tensor(5), torch.nan)) == torch.inf
+    cast = exact.bfloat16()  # The last bit of a float32 may decide which way a value goes.
+    flipped = cast.index_fill(0, torch.tensor(0), 1 + 2**-7)
+    assert race.excess([flipped], [cast], [cast.float()]) <= 1
+    overflowed = (exact * torch.inf).half()
+    assert excess(exact, overflowed) < 1 < excess(exact + 0.01, overflowed)
+
+
 def test_large_results_are_compared_in_slices(monkeypatch):
     monkeypatch.setattr(race, "_COMPARED_AT_ONCE", 5)
     x = torch.zeros(3, 7, 4)

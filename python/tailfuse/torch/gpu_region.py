@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import fx
 
 from tailfuse import _core
 from tailfuse._options import Options
 from tailfuse._tensors import is_lazy
-from tailfuse.torch import failures, gpu, race, rounding
+from tailfuse.torch import dtypes, failures, gpu, in_float32, race, rounding
 from tailfuse.torch.builder import Builder, Form, Mask
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Region, tensors_among
@@ -60,7 +59,12 @@ class GpuRegion(Region):
         self._device = device
         self._timing = timing
         self._allocate = gpu.allocator(device)
-        ops = [node.target for node in graph.nodes if node.target in rounding.CONTRACTIONS]
+        # No flag or option changes the operands of a contraction of 16 bits.
+        ops = [
+            node.target
+            for node in graph.nodes
+            if node.target in rounding.CONTRACTIONS and node.meta["val"].dtype not in dtypes.NARROW
+        ]
         self._flag = gpu.tf32_flag_of(ops[0]) if ops else None
         self._latest: _Latest | None = None
 
@@ -125,12 +129,9 @@ class GpuRegion(Region):
     def _prepare(self, plan: Plan, verdict: Verdict) -> _Choice:
         if verdict.eager_runs:
             return _Choice(verdict, None)
-        rounds = verdict.rounding != "none"
-        options = replace(
-            self._options,
-            precision="tf32" if rounds else "fp32",
-            rounding=verdict.rounding if rounds else None,
-        )
+        precision = {"none": "fp32", "bf16": "bf16"}.get(verdict.rounding, "tf32")
+        rule = verdict.rounding if precision == "tf32" else None
+        options = replace(self._options, precision=precision, rounding=rule)
         tuning = _core.CudaTuning(tile_rank=verdict.tile_rank, falls_back=False)
         program = options.compile(plan.graph, freeze=plan.frozen, tuning=tuning)
         outputs = [x.layout for x in plan.results if isinstance(x, Form)]
@@ -140,7 +141,9 @@ class GpuRegion(Region):
         eager_rounds = self._flags()
         precision = self._options.precision or ("tf32" if eager_rounds else "fp32")
         rule = "none" if precision == "fp32" or not self._flag else self._options.rounding or "even"
-        if self._flag and (precision == "tf32") != eager_rounds:
+        if self._flag and precision == "bf16":
+            verdict = Verdict("bf16", not_raced=_OTHER_PRECISION)
+        elif self._flag and (precision == "tf32") != eager_rounds:
             verdict = Verdict(rule, not_raced=_OTHER_PRECISION)
         elif (found := Verdict.find(key := self._key(plan, eager_rounds))) is not None:
             verdict = found
@@ -174,7 +177,10 @@ class GpuRegion(Region):
         too_large = Verdict(rule, not_raced="it would take too much memory")
         # Eager may hold every value of the graph at once, and the probe copies the sources.
         nodes = plan.graph.nodes()
-        needed = sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in nodes)
+        types = [dtypes.BY_NAME[x.dtype] for x in nodes]
+        widened = [dtype in dtypes.NARROW for dtype in types]  # For the run in float32.
+        sizes = (dtype.itemsize + 4 * more for dtype, more in zip(types, widened, strict=True))
+        needed = sum(math.prod(x.shape) * size for x, size in zip(nodes, sizes, strict=True))
         if needed > gpu.free_bytes(self._device) // 2:
             return too_large
 
@@ -191,7 +197,8 @@ class GpuRegion(Region):
                 if rule == "none" and self._options.precision:
                     return Verdict("even", not_raced=_OTHER_PRECISION)
             eager = functools.partial(self._eager().forward, *args)
-            return race.race(eager, ours, rule, self._effective_timing(), self._device)
+            exact = functools.partial(in_float32.run, self._eager(), args) if any(widened) else None
+            return race.race(eager, ours, rule, self._effective_timing(), self._device, exact)
         except torch.OutOfMemoryError:
             return too_large
         finally:

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from tailfuse._options import Options
-from tailfuse.torch import gpu, in_place, names, origins
+from tailfuse.torch import dtypes, gpu, in_place, names, origins
 from tailfuse.torch.conform import copy_node
 from tailfuse.torch.cpu_region import CpuRegion
 from tailfuse.torch.frozen import STATISTIC
@@ -33,7 +33,7 @@ from tailfuse.torch.variants import TRACED, Variants, signature
 
 @dataclass
 class _Group:
-    """The nodes of one region, and the views, fills and sizes that it repeats."""
+    """The nodes of one region, and the views, fills, casts and sizes that it repeats."""
 
     nodes: dict[fx.Node, None] = field(default_factory=dict)  # An ordered set.
     views: dict[fx.Node, None] = field(default_factory=dict)
@@ -44,6 +44,22 @@ def _is_formula(node: fx.Node) -> bool:
     """Arithmetic that a region does for itself, so that it has fewer dimensions."""
     values = [x.meta.get("val") for x in (node, *node.all_input_nodes)]
     return node.target in SIZE_ARITHMETIC and all(isinstance(x, torch.SymInt) for x in values)
+
+
+def _only_contractions_read(node: fx.Node) -> bool:
+    return all(
+        user.target in CONTRACTIONS or (user.target in VIEWS and _only_contractions_read(user))
+        for user in node.users
+    )
+
+
+def _is_cast_on_load(node: fx.Node) -> bool:
+    """On a GPU a contraction rounds its own operands, where autocast has a cast before it."""
+    if node.target is not torch.ops.aten._to_copy.default:
+        return False
+    given, made = node.all_input_nodes[0].meta["val"], node.meta["val"]
+    narrows = given.dtype == torch.float32 and made.dtype in dtypes.NARROW
+    return narrows and gpu.is_gpu(made.device) and _only_contractions_read(node)
 
 
 class _Partitioner:
@@ -81,6 +97,7 @@ class _Partitioner:
             why = "it changes a small part of a large tensor, which PyTorch need not copy"
         is_part = node.target is operator.getitem and node.args[0] in self._views
         is_repeated = why is None and (node.target in VIEWS or node.target in FILLS)
+        is_repeated |= why is None and not depends and _is_cast_on_load(node)
         if is_part or is_repeated or _is_formula(node):
             self._views.add(node)
             if depends:

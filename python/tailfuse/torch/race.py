@@ -19,6 +19,8 @@ from tailfuse.torch.verdict import Verdict
 Contender = Callable[[], Sequence[Any]]
 
 _TOLERANCE = 1e-4
+_MOST_RMS = 1.25  # Of a result of 16 bits: its RMS error over eager's,
+_MOST_PEAK = 4  # and that of any element over eager's largest.
 _COMPARED_AT_ONCE = 1 << 22  # Elements.
 _ROUNDS = 3
 _BATCH_SECONDS = 2e-3
@@ -56,6 +58,37 @@ def difference(ours: Sequence[Any], theirs: Sequence[Any]) -> float:
     return float(torch.stack(largest).max()) / _TOLERANCE if largest else 0.0
 
 
+def _excess(got: torch.Tensor, expected: torch.Tensor, exact: torch.Tensor) -> float:
+    if not exact.is_floating_point():
+        return 0.0 if ((got == expected) | (got == exact)).all() else math.inf
+    norms, peaks = [], []
+    for x, y, z in zip(_slices(got), _slices(expected), _slices(exact), strict=True):
+        is_either = (x == y) | (x == z.to(x.dtype)) | (x.isnan() & (y.isnan() | z.isnan()))
+        ours = (x - z).abs_()
+        ours = ours.where(ours.isfinite(), torch.where(is_either, 0.0, math.inf))
+        eagers, size = ((y - z).abs_().nan_to_num_(0, 0), z.abs().nan_to_num_(0, 0))
+        rows = torch.stack([ours, eagers, size, size + 1]).reshape(4, -1)
+        norms.append(torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64))
+        peaks.append(rows.amax(1))
+
+    def share(most: float, ours: float, eagers: float, size: float, more: float) -> float:
+        """One rounding is always allowed, though eager may have no error after a cast."""
+        return ours / (
+            most * max(eagers, torch.finfo(got.dtype).eps / 4 * size) + _TOLERANCE * more
+        )
+
+    return max(
+        share(_MOST_RMS, *torch.stack(norms).norm(dim=0).tolist()),
+        share(_MOST_PEAK, *torch.stack(peaks).amax(0).tolist()),
+    )
+
+
+def excess(ours: Sequence[Any], theirs: Sequence[Any], exact: Sequence[Any]) -> float:
+    """Our error as a share of what eager's allows, where that rounds to 16 bits after each op."""
+    tensors = (each for each in zip(ours, theirs, exact, strict=True) if torch.is_tensor(each[0]))
+    return max((_excess(*each) for each in tensors if each[0].numel()), default=0.0)
+
+
 @contextlib.contextmanager
 def leaving_no_trace(device: torch.device) -> Iterator[None]:
     devices = [device] if device.type == "cuda" else []
@@ -82,21 +115,31 @@ def race(
     rounding: str,
     timing: Timing,
     device: torch.device,
+    in_float32: Contender | None = None,
 ) -> Verdict:
-    """`ours` makes the engine's contender for a verdict's rounding and tile."""
+    """`ours` makes the engine's contender for a verdict's rounding and tile.
+
+    A region with values of 16 bits has `in_float32`, against which both sides are judged.
+    """
     with leaving_no_trace(device):
         expected = eager()
-    finite = all(y.sum().isfinite() for y in expected if isinstance(y, torch.Tensor))
+    with leaving_no_trace(device):
+        exact = in_float32() if in_float32 else None
+    tensors = (y for y in expected if isinstance(y, torch.Tensor))
+    finite = all(y.sum(dtype=torch.float32).isfinite() for y in tensors)
     field = []
     for rank in range(max(timing, 1)):
         call = ours(Verdict(rounding, rank))
         with leaving_no_trace(device):
-            verdict = Verdict(rounding, rank, error=difference(call(), expected), finite=finite)
+            error = (
+                difference(call(), expected) if exact is None else excess(call(), expected, exact)
+            )
+        verdict = Verdict(rounding, rank, error=error, finite=finite)
         if not verdict.disagrees:
             field.append((verdict, call))
         elif rank == 0:
             return replace(verdict, eager_runs=True)
-    del expected
+    del expected, exact
     if timing is Timing.OFF:
         return field[0][0]
 

@@ -12,7 +12,7 @@ _FORMAT = "tailfuse-verdict 1"
 
 @dataclass(frozen=True)
 class Verdict:
-    rounding: str  # Of the contraction's operands: "none", or the rule of TF32.
+    rounding: str  # Of the contraction's operands: "none", "bf16", or the rule of TF32.
     tile_rank: int = 0
     eager_runs: bool = False
     error: float | None = None  # The largest difference from eager, as a share of the tolerance.
@@ -36,8 +36,8 @@ class Verdict:
         return text
 
     def __str__(self) -> str:
-        rounds = (
-            "" if self.rounding == "none" else f", rounding to TF32 by the rule {self.rounding}"
+        rounds = {"none": "", "bf16": ", rounding to bfloat16"}.get(
+            self.rounding, f", rounding to TF32 by the rule {self.rounding}"
         )
         tile = f", with the cost model's tile number {self.tile_rank + 1}" if self.tile_rank else ""
         return f"verdict: tailfuse runs{rounds}{tile}; {self.reason}"

@@ -24,6 +24,7 @@ import numpy as np
 
 from gpu_tools import emulation, kernels, machine_code
 from tailfuse import _core, _graphs
+from tailfuse._tensors import bits, dtype_named
 from tailfuse.bench import problems
 
 Counts = dict[str, float]
@@ -38,9 +39,21 @@ _UNITS = {
     "94": (256, None),
     "100": (192, 1400),
 }
-_MOST_SECTORS = 1.05
+# Each problem as it is published, and in bfloat16, which has the same budget of slots.
+_NAMES = [f"{number}{suffix}" for suffix in ("", " bfloat16") for number in _UNITS]
+# In 16 bits a row has half as many sectors, and two stores may share one at each of its ends.
+_MOST_SECTORS = {"": 1.05, "bfloat16": 1.2}
 _SAMPLED_BLOCKS = 6
 _TILES_PER_BLOCK = 120
+
+
+def _graph(name: str) -> _core.Graph:
+    number, _, dtype = name.partition(" ")
+    return problems.network(number, dtype=dtype or None).graph
+
+
+def _unit(name: str) -> tuple[int, int | None]:
+    return _UNITS[name.partition(" ")[0]]
 
 
 def _program(graph: _core.Graph) -> _core.Program:
@@ -78,8 +91,8 @@ def disassemble(graph: _core.Graph) -> tuple[str, str]:
         return plan, subprocess.check_output([tool, "--print-code", entry], text=True)
 
 
-def _instructions(number: str) -> Counts:
-    plan, listing = disassemble(problems.find(number))
+def _instructions(name: str) -> Counts:
+    plan, listing = disassemble(_graph(name))
     chunks = int(_find(r"(\d+) chunks? of", plan))
     if "features" in plan:  # Two consumers share the tile, and two loading warps each chunk.
         size = int(_find(r"(\d+) features", plan))
@@ -88,15 +101,15 @@ def _instructions(number: str) -> Counts:
         size = math.prod(json.loads(_find(r"channels x (\[.*?\])", plan)))
         warps, pieces = 1, 1
     tile = machine_code.count_tile(listing, _entry(plan), machine_code.Trips(chunks, pieces))
-    counts: Counts = {key: round(n * warps * _UNITS[number][0] / size) for key, n in tile.items()}
+    counts: Counts = {key: round(n * warps * _unit(name)[0] / size) for key, n in tile.items()}
     slots = counts["loader"] + counts["products"] + counts["tail"]
     return counts | {"slots": slots, "launches": plan.count("  launch ")}
 
 
-def _sectors(number: str) -> float:
+def _sectors(name: str) -> float:
     """Runs the first blocks of the real kernel in the emulator, from a wider grid."""
     os.environ.update(emulation.environment())
-    graph = problems.find(number)
+    graph = _graph(name)
     with tempfile.TemporaryDirectory() as cache, emulation.gpu(multiprocessors=132):
         os.environ["TAILFUSE_CACHE_DIR"] = cache
         plan = _plan(graph)
@@ -107,8 +120,9 @@ def _sectors(number: str) -> float:
         emulator.tailfuse_emulator_excerpt(_entry(plan).encode(), blocks, count)
         buffers, views = [], []
         for node in graph.sources() + _graphs.outputs(graph):
-            buffers.append(_core.CudaBuffer(0, 4 * math.prod(node.shape), 0))
-            buffers[-1].write(np.ones(min(math.prod(node.shape), 1 << 24), np.float32))
+            size, dtype = math.prod(node.shape), dtype_named(node.dtype)
+            buffers.append(_core.CudaBuffer(0, dtype.itemsize * size, 0))
+            buffers[-1].write(bits(np.ones(min(size, 1 << 24), dtype)))
             views.append((buffers[-1].address, node.shape, ()))
         # The first-use check finds the tiles that were left out.
         with contextlib.suppress(_core.KernelMismatch):
@@ -117,27 +131,24 @@ def _sectors(number: str) -> float:
         return round(float(emulator.tailfuse_emulator_sector_ratio()), 3)
 
 
-def measure(numbers: Sequence[str]) -> dict[str, Counts]:
+def measure(names: Sequence[str]) -> dict[str, Counts]:
     # A process loads one compiler, so each job has its own.
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(mp_context=spawn, max_tasks_per_child=1) as pool:
-        sectors = pool.map(_sectors, numbers)
-        counts = pool.map(_instructions, numbers)
-        rows = zip(numbers, counts, sectors, strict=True)
-        return {number: own | {"sectors": ratio} for number, own, ratio in rows}
+        sectors = pool.map(_sectors, names)
+        counts = pool.map(_instructions, names)
+        rows = zip(names, counts, sectors, strict=True)
+        return {name: own | {"sectors": ratio} for name, own, ratio in rows}
 
 
 def excesses(measured: dict[str, Counts], committed: dict[str, Counts]) -> list[str]:
     found = []
-    for number, counts in measured.items():
-        budgets = {"slots": _UNITS[number][1], "sectors": _MOST_SECTORS}
+    for name, counts in measured.items():
+        budgets = {"slots": _unit(name)[1], "sectors": _MOST_SECTORS[name.partition(" ")[2]]}
         for key, count in counts.items():
-            for name, limit in (
-                ("budget", budgets.get(key)),
-                ("committed", committed[number][key]),
-            ):
+            for kind, limit in (("budget", budgets.get(key)), ("committed", committed[name][key])):
                 if limit is not None and not count <= limit:
-                    found.append(f"problem {number}: {key} is {count}, above the {name} {limit}")
+                    found.append(f"problem {name}: {key} is {count}, above the {kind} {limit}")
     return found
 
 
@@ -146,12 +157,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--update", action="store_true", help="write the counts to budget.json")
     arguments = parser.parse_args(argv)
 
-    measured = measure(list(_UNITS))
+    measured = measure(_NAMES)
     columns = ("cycles", "slots", "loader", "products", "tail", "sectors", "launches")
-    print("problem", *(f"{name:>9}" for name in (*columns, "budget")))
-    for number, counts in measured.items():
-        cells = (*(counts[name] for name in columns), _UNITS[number][1] or "")
-        print(f"{number:>7}", *(f"{cell:>9}" for cell in cells))
+    print(f"{'problem':<12}", *(f"{title:>9}" for title in (*columns, "budget")))
+    for name, counts in measured.items():
+        cells = (*(counts[title] for title in columns), _unit(name)[1] or "")
+        print(f"{name:<12}", *(f"{cell:>9}" for cell in cells))
 
     record: dict[str, Any] = {"format_version": 1, "compiler": _core.cuda_compiler()}
     if arguments.update:

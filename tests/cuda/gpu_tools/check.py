@@ -48,7 +48,7 @@ STEPS = {
 
 def processes(step: str, problems: Sequence[str]) -> list[list[str]]:
     """The arguments of each of the step's processes."""
-    others = ["others"] if tuple(problems) == PROBLEMS else []
+    others = ["others", "narrow"] if tuple(problems) == PROBLEMS else []
     return {
         "headline": [[number] for number in problems],
         "inductor": [list(problems)],

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from gpu_tools import emulation, graphs
 from tailfuse import Error, _cuda
 from tailfuse._options import Options
-from tailfuse.bench import problems
+from tailfuse.bench import float_types, problems
 
 
 def _error_ratio(arguments: argparse.Namespace) -> tuple[float, int]:
@@ -19,7 +19,9 @@ def _error_ratio(arguments: argparse.Namespace) -> tuple[float, int]:
         from gpu_tools import kernelbench
 
         return kernelbench.error_ratio(arguments.problem, arguments.precision, most_flops)
-    graph = graphs.shrink(problems.find(arguments.problem), most_flops)
+    graph = graphs.shrink(
+        problems.network(arguments.problem, dtype=arguments.dtype).graph, most_flops
+    )
     print("inputs:", *(node.shape for node in graph.sources() if node.op == "input"))
     print(_cuda.explain(Options(arguments.precision).compile(graph, freeze=False), graph), end="")
     return graphs.error_ratio(graph, arguments.precision or "fp32")
@@ -32,10 +34,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--precision", choices=("fp32", "tf32"), help="default: fp32, or PyTorch's flags for a .py"
     )
+    parser.add_argument("--dtype", choices=float_types.FLOATS, help="of all floats of a graph")
     parser.add_argument(
         "--gflop", type=float, default=0.3, help="shrink the input to about this (default: 0.3)"
     )
     arguments = parser.parse_args(argv)
+    if arguments.dtype and arguments.problem.endswith(".py"):
+        parser.error("--dtype is for a built-in problem or a .tfg graph")
 
     os.environ.update(emulation.environment())
     # A kernel that fails its first-use check is replaced with a warning, and must not pass here.

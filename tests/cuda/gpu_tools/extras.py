@@ -66,6 +66,47 @@ _TEXTS = {
         return s""",
 }
 
+# Each runs in both types of 16 bits. No contraction has a computed operand, which it would round.
+_NARROW_TEXTS = {
+    "column_pairs": """
+        x = input T[4, 8, 70, 134]
+        w = param T[70, 8, 3, 3]
+        b = param T[70]
+        y = conv(x, w, b)
+        p = max_pool(y, window=[2, 4])
+        return p""",
+    "ragged_rows": """
+        x = input T[2, 21, 9, 151]
+        w = param T[21, 19, 3, 3]
+        y = conv_transpose(x, w, stride=2)
+        return y""",
+    "whole_packets": """
+        x = input T[270, 2504]
+        w = param T[320, 2504]
+        y = linear(x, w)
+        n = group_norm(y, groups=10)
+        return n""",
+    "odd_linear": """
+        x = input T[3, 43]
+        w = param T[21, 43]
+        y = linear(x, w)
+        return y""",
+    "depthwise_norm": """
+        x = input T[2, 6, 30, 70]
+        w = param T[6, 1, 3, 3]
+        y = conv(x, w, groups=6)
+        n = layer_norm(y)
+        return n""",
+}
+
+
+def narrow_graphs() -> dict[str, _core.Graph]:
+    return {
+        f"{name} {dtype}": _core.Graph.parse(text.replace(" T[", f" {dtype}[").encode(), name)
+        for name, text in _NARROW_TEXTS.items()
+        for dtype in ("bf16", "f16")
+    }
+
 
 def graphs() -> dict[str, _core.Graph]:
     return {name: _core.Graph.parse(text.encode(), name) for name, text in _TEXTS.items()}

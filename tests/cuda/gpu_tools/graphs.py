@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from tailfuse import Error, _core
 from tailfuse._cuda import CudaArray
 from tailfuse._options import Options
 from tailfuse._program import Program
-from tailfuse.bench import check, problems
+from tailfuse.bench import check, float_types, problems
 
 CONTRACTIONS = ("conv", "conv_transpose", "linear")
 _FEW_FEATURES = 256
@@ -31,7 +32,7 @@ def shrink(graph: _core.Graph, most_flops: float) -> _core.Graph:
             if first.shape[axis] < 2:
                 continue
             shape = [n // 2 if i == axis else n for i, n in enumerate(first.shape)]
-            text = re.sub(r"input f32\[.*?\]", f"input f32{shape}", graph.text(), count=1)
+            text = re.sub(r"(input \w+)\[.*?\]", rf"\g<1>{shape}", graph.text(), count=1)
             try:
                 graph = _core.Graph.parse(text.encode(), "smaller")
                 break
@@ -77,10 +78,23 @@ def rounded_sources(graph: _core.Graph) -> tuple[set[int], set[int]]:
     return {sources.index(i) for i in operands}, {sources.index(i) for i in operands & others}
 
 
+def _halfway(array: NDArray[Any], side: int) -> NDArray[Any]:
+    """As far to that side as values go that round to these, if they have 16 bits."""
+    if array.dtype.name not in float_types.NARROW:
+        return array
+    beyond = np.nextafter(array, np.array(side * np.inf, array.dtype))
+    return np.asarray((array.astype(np.float64) + beyond.astype(np.float64)) / 2)
+
+
 def error_ratio(graph: _core.Graph, precision: str, *, sample: bool = False) -> tuple[float, int]:
     """The largest error as a share of the tolerance, and the number of elements compared."""
     inputs = problems.draw_inputs(graph)
-    operands, shared = rounded_sources(graph) if precision == "tf32" else (set(), set())
+    is_narrow = float_types.has_narrow(graph)
+    operands, shared = (
+        rounded_sources(graph) if precision == "tf32" or is_narrow else (set(), set())
+    )
+    if is_narrow:  # They have no more bits than they may keep.
+        operands = shared = set()
     inputs = [rounded(x) if i in shared else x for i, x in enumerate(inputs)]
     results = Program(graph, Options(precision=precision))(*map(CudaArray.from_numpy, inputs))
     got = [y.numpy() for y in (results if isinstance(results, tuple) else (results,))]
@@ -90,4 +104,6 @@ def error_ratio(graph: _core.Graph, precision: str, *, sample: bool = False) -> 
         positions = [list(range(math.prod(y.shape))) for y in got]
     exact = [rounded(x) if i in operands else x for i, x in enumerate(inputs)]
     expected = check.expected_values(graph, exact, positions)
-    return check.error_ratio(check.pick(got, positions), expected), len(expected)
+    low, high = (check.pick([_halfway(y, side) for y in got], positions) for side in (-1, 1))
+    nearest = np.clip(expected, low, high) if is_narrow else check.pick(got, positions)
+    return check.error_ratio(list(nearest), expected), len(expected)

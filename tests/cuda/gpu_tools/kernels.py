@@ -5,18 +5,30 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpu_tools import extras, graphs
 from tailfuse import Error, _core, _cuda
+from tailfuse._graphs import Network
 from tailfuse._options import Options
-from tailfuse.bench import problems
+from tailfuse.bench import float_types, problems
 
 TILES_SWEPT = 4
 SANITIZED_FLOPS = 1e8
 
 
 def named(name: str, most_flops: float | None) -> dict[str, _core.Graph]:
-    """A problem, at its published size or a smaller one, or all of the "others"."""
+    """A problem, at its published size or a smaller one, or a set of extras."""
+    if name == "narrow":
+        return extras.narrow_graphs()
     if name == "others":
         return extras.graphs()
     return {name: problems.find(name) if most_flops is None else graphs.small(name, most_flops)}
+
+
+def in_bfloat16(graph: _core.Graph) -> _core.Graph:
+    return float_types.retyped(Network(graph), "bfloat16").graph
+
+
+def rules(graph: _core.Graph) -> tuple[str, ...]:
+    """One for each precision that gives other kernels."""
+    return ("none",) if float_types.has_narrow(graph) else ("none", "even")
 
 
 def default_rule(graph: _core.Graph) -> str:
@@ -51,8 +63,9 @@ def of_step(step: str, arguments: Sequence[str]) -> list[tuple[_core.Program, _c
         rule = default_rule(graph)
         if step == "headline":
             own = [program(graph, rule, freeze=freeze) for freeze in (False, True)]
+            found.append((program(narrow := in_bfloat16(graph), "none"), narrow))
         elif step == "results":
-            own = [program(graph, each, core=arguments[1]) for each in ("none", "even")]
+            own = [program(graph, each, core=arguments[1]) for each in rules(graph)]
         elif step == "sweep":
             own = [program(graph, rule, tile_rank=rank) for rank in range(TILES_SWEPT)]
         else:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tailfuse.torch import gpu, race
+from tailfuse.torch import dtypes, gpu, race
 from tailfuse.torch.rounding import CONTRACTIONS
 
 aten = torch.ops.aten
@@ -46,9 +46,14 @@ def eager_with_tf32(rule: str) -> Iterator[None]:
     def addmm(*args: Any, **named: Any) -> Any:
         return torch.addmm(*operands(aten.addmm.default, args), **named, out=args[0].new_empty(0))
 
+    def avg_pool3d(x: torch.Tensor, *rest: Any) -> Any:
+        """The CPU lacks it for 16 bits, and CUDA does not."""
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        return aten.avg_pool3d.out(wide, *rest, out=wide.new_empty(0)).to(x.dtype)
+
     with torch.library._scoped_library("aten", "IMPL") as library:
         with warnings.catch_warnings(action="ignore"):  # Of kernels that are overridden.
-            for kernel in (convolution, mm, addmm):
+            for kernel in (convolution, mm, addmm, avg_pool3d):
                 library.impl(kernel.__name__, kernel, "CPU")
         yield
 
@@ -76,9 +81,18 @@ def exact(model: nn.Module, inputs: Sequence[Any], tf32: tuple[bool, bool]) -> A
         return wide(*inputs)
 
 
+def _before_rounding(got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """Of the values that round to a result of 16 bits, those that are nearest to the exact ones."""
+    if got.dtype not in dtypes.NARROW or expected.dtype != torch.float64:
+        return got
+    limits = (torch.full_like(got, side) for side in (-torch.inf, torch.inf))
+    low, high = ((got.double() + got.nextafter(limit).double()) / 2 for limit in limits)
+    return expected.clamp(low, high)
+
+
 def error_ratio(got: Any, expected: Any) -> float:
     """The largest error as a share of the tolerance. At most 1 passes."""
     ours, theirs = pytree.tree_leaves(got), pytree.tree_leaves(expected)
     if [y.shape for y in ours] != [y.shape for y in theirs]:
         return float("inf")
-    return race.difference(ours, theirs)
+    return race.difference(list(map(_before_rounding, ours, theirs)), theirs)

@@ -57,8 +57,29 @@ TAILFUSE_KERNEL(exact_arithmetic, kWarpgroup) {
     probe.put(ptx::max_or_nan(ptx::multiply_add(x, y, x), y));
     probe.put(ptx::to_half_pair(x, y));
     probe.put(ptx::to_bfloat_pair(x, y));
+    probe.put(
+        ptx::max_or_nan(ptx::from_half(static_cast<unsigned short>(ptx::to_half_pair(x, y))), y));
+    probe.put(ptx::join_halves(ptx::to_bits(x), ptx::to_bits(y), i % 2 == 0));
     probe.put(ptx::widen_range<false>(0x14003C00, ptx::to_half_pair(x, y)));
     probe.put(ptx::widen_range<true>(0x3F800000, ptx::to_bfloat_pair(x, y)));
+  }
+}
+
+// Each thread's four floats leave in both types, together and alone.
+TAILFUSE_KERNEL(narrow_arithmetic, kWarpgroup) {
+  Probe probe(args);
+  probe.put(unsigned{ptx::load_constant(slot<unsigned short>(args, 0) + ptx::thread_index())});
+  const unsigned own = ptx::shared_base() + 16 * ptx::thread_index();
+  for (int i = 0; i < 16; ++i) {
+    const float x[4] = {probe.number(4 * i), probe.number(4 * i + 1), probe.number(4 * i + 2),
+                        probe.number(4 * i + 3)};
+    ptx::store_shared(own, x);
+    unsigned short* const to =
+        slot<unsigned short>(args, 1) + 12 * ((i + 1) * kWarpgroup + ptx::thread_index());
+    ptx::round_out<4, true>(x[0] > 0, to, own);
+    ptx::round_out<4, false>(x[1] > 0, to + 4, own);
+    ptx::round_out<1, true>(x[2] > 0, to + 8, own + 4);
+    ptx::round_out<1, false>(x[3] > 0, to + 9, own + 8);
   }
 }
 

@@ -14,7 +14,8 @@ Words = NDArray[np.float32]
 _WORDS = 8192
 _OUTPUT_WORDS = 1400 * 128
 _SHARED_BYTES = 16 << 10
-_EVERYWHERE = ("exact_arithmetic", "approximate_arithmetic", "warps", "packet_copies", "mma")
+_ARITHMETIC = ("exact_arithmetic", "narrow_arithmetic", "approximate_arithmetic")
+_EVERYWHERE = (*_ARITHMETIC, "warps", "packet_copies", "mma")
 _ON_SM_90 = ("bulk_copies", "wgmma", "moved_registers")
 _ULPS = {"approximate_arithmetic": 3}  # The emulator's result is rounded, and the GPU's within 2.
 
@@ -26,7 +27,7 @@ def source(*, wgmma: bool) -> str:
 
 def _input(entry: str) -> Words:
     generator = np.random.default_rng(0)
-    if not entry.endswith("arithmetic"):  # Small integers, whose sums round nowhere.
+    if entry not in _ARITHMETIC:  # Small integers, whose sums round nowhere.
         return generator.integers(-8, 9, _WORDS).astype(np.float32)
     values = np.ldexp(generator.standard_normal(_WORDS), generator.integers(-28, 20, _WORDS))
     ties = (generator.integers(1024, 2048, _WORDS) + 0.5) / 8

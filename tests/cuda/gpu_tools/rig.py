@@ -31,9 +31,10 @@ class Case:
 
     def runner(self, program: _core.Program) -> Callable[[], list[torch.Tensor]]:
         device = self.inputs[0].device
-        sources = [torch.from_numpy(array).to(device) for array in self._arrays]
+        sources = [torch_model.to_tensor(array).to(device) for array in self._arrays]
         outputs = [
-            torch.full(y.shape, torch.nan, device=device) for y in _graphs.outputs(self.graph)
+            torch.full(y.shape, torch.nan, dtype=getattr(torch, y.dtype), device=device)
+            for y in _graphs.outputs(self.graph)
         ]
         call = _core.CudaCall(
             program, *([(x.shape, x.stride()) for x in xs] for xs in (sources, outputs))

@@ -1,5 +1,6 @@
 """The steps of the GPU check that need PyTorch. Each yields its findings as it goes."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from gpu_tools import extras, kernels, models
 from gpu_tools.rig import Case, Rig
 from tailfuse import _core
-from tailfuse.torch import rounding
+from tailfuse.torch import race, rounding
 from tailfuse.torch.backend import backend
 
 Finding = dict[str, Any]
@@ -35,7 +36,7 @@ def _against_eager(rig: Rig, case: Case, call: Callable[[], Any]) -> Finding:
 def headline(rig: Rig, number: str) -> Iterator[Finding]:
     """Whole calls through the backend, which rounds as it sees eager do."""
     ((_, case),) = rig.cases(number)
-    ms = rig.milliseconds(lambda: case.module(*case.inputs))
+    ms = rig.milliseconds(functools.partial(case.module, *case.inputs))
     yield {"contender": "eager", "ms": ms, "rounding": _observed_rule(case)}
     for freeze in (False, True):
         found = _against_eager(
@@ -43,6 +44,16 @@ def headline(rig: Rig, number: str) -> Iterator[Finding]:
         )
         name = "tailfuse, frozen" if freeze else "tailfuse"
         yield {"contender": name} | found | {"passed": found["error"] <= 1}
+
+    narrow = Case(kernels.in_bfloat16(case.graph), rig.device)
+    eager, ours = (
+        functools.partial(each, *narrow.inputs) for each in (narrow.module, _fused(narrow))
+    )
+    yield {"contender": "eager, bfloat16", "ms": rig.milliseconds(eager)}
+    wide = copy.deepcopy(narrow.module).float()(*(x.float() for x in narrow.inputs))
+    error = race.excess(ours(), eager(), wide)
+    ms = rig.milliseconds(ours)
+    yield {"contender": "tailfuse, bfloat16", "error": error, "ms": ms, "passed": error <= 1}
 
 
 def inductor(rig: Rig, *numbers: str) -> Iterator[Finding]:
@@ -76,12 +87,20 @@ def _other_ways(rig: Rig) -> Iterator[Finding]:
         yield {"through": "a CUDA graph", "error": error, "passed": error <= 1}
 
 
+def _under_autocast(rig: Rig) -> Finding:
+    case = Case(extras.graphs()["short_rows"], rig.device)
+    with torch.autocast(rig.device, torch.bfloat16):
+        ours, eager = _fused(case)(*case.inputs), case.module(*case.inputs)
+    error = race.excess(ours, eager, models.exact(case.module, case.inputs, (False, False)))
+    return {"through": "autocast", "error": error, "passed": error <= 1}
+
+
 def results(rig: Rig, name: str, core: str) -> Iterator[Finding]:
     """Every element against float64, in each precision. Three runs must agree to the bit."""
     if not rig.rehearsal:
         kernels.compile_ahead(kernels.of_step("results", [name, core]))
     for title, case in rig.cases(name):
-        for rule in ("none", "even"):
+        for rule in kernels.rules(case.graph):
             finding: Finding = {"problem": title, "rounding": rule}
             run = case.runner(kernels.program(case.graph, rule, core=core))
             try:
@@ -94,6 +113,8 @@ def results(rig: Rig, name: str, core: str) -> Iterator[Finding]:
             yield finding | {"error": error, "repeats": repeats, "passed": error <= 1 and repeats}
     if (name, core) == ("others", "wgmma"):
         yield from _other_ways(rig)
+    if (name, core) == ("narrow", "wgmma"):
+        yield _under_autocast(rig)
 
 
 def sweep(rig: Rig, *numbers: str) -> Iterator[Finding]:
