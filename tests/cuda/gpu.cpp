@@ -136,10 +136,16 @@ std::string Gpu::expect_matches(const Graph& graph, const Arrays& inputs) {
 Arrays rounded_inputs(const ir::Graph& graph, Arrays inputs, const Options& options) {
   for (ir::Id id = 0; id < graph.size(); ++id) {
     if (graph[id].kind() != ir::Kind::contraction) continue;
-    const cuda::Rounding rounding = cuda::rounding_of(graph, graph[id], cuda_policy(options, {}));
+    const cuda::Policy policy = cuda_policy(options, {});
+    ir::Node node = graph[id];
+    node.precision = policy.least_precision;
+    const cuda::Rounding rounding = cuda::rounding_of(graph, node, policy);
     if (rounding == cuda::Rounding::none) continue;
     for (const ir::Id operand : {graph[id].operands[0], graph[id].operands[1]}) {
-      const auto source = std::ranges::find(graph.sources(), graph.view_root(operand));
+      ir::Id root = graph.view_root(operand);
+      if (graph[root].op == ir::Op::cast) root = graph[root].operands[0];
+      if (has_16_bits(graph[root].dtype)) continue;  // TF32 holds those.
+      const auto source = std::ranges::find(graph.sources(), root);
       Array& array = inputs.at(source - graph.sources().begin());
       for (Index i = 0; i < array.size(); ++i) array[i] = cuda::round_operand(array[i], rounding);
     }

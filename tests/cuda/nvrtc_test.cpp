@@ -4,6 +4,7 @@
 
 #include "cuda/gpu.h"
 #include "cuda/jit/compiler.h"
+#include "cuda/narrow_graphs.h"
 #include "cuda/typed_graphs.h"
 
 namespace tailfuse::testing {
@@ -25,7 +26,15 @@ constexpr const char* kOthers = R"(
   r = layer_norm(d)
   return l, r)";
 
-class Nvrtc : public ::testing::TestWithParam<std::tuple<const char*, Mode>> {
+// The graphs of 16 bits take the two types in turn.
+std::vector<std::string> typed_texts() {
+  std::vector<std::string> texts(kTypedGraphs.begin(), kTypedGraphs.end());
+  for (const char* text : kNarrowGraphs)
+    texts.push_back(in_type(text, texts.size() % 2 == 0 ? Dtype::bfloat16 : Dtype::float16));
+  return texts;
+}
+
+class Nvrtc : public ::testing::TestWithParam<std::tuple<const char*, Mode, Dtype>> {
  protected:
   Nvrtc() { setenv("TAILFUSE_CACHE_DIR", cache_.path().c_str(), 1); }
 
@@ -34,9 +43,11 @@ class Nvrtc : public ::testing::TestWithParam<std::tuple<const char*, Mode>> {
 };
 
 TEST_P(Nvrtc, CompilesWithoutSpillsOrSerialisedWgmma) {
-  const auto [name, mode] = GetParam();
+  const auto [name, mode, dtype] = GetParam();
   const bool is_problem = std::string(name) != "others";
-  const Graph graph = Graph::parse(is_problem ? problem_text(name) : kOthers);
+  std::string text = is_problem ? problem_text(name) : kOthers;
+  if (dtype != Dtype::float32) text = with_floats(text, dtype);
+  const Graph graph = Graph::parse(text);
   const Program program = compile(
       graph, {.precision = mode.tf32 ? "tf32" : "fp32", .rounding = is_problem ? "even" : "away"});
   const tooling::CudaDevice device = device_for(mode);
@@ -57,14 +68,18 @@ TEST_P(Nvrtc, CompilesWithoutSpillsOrSerialisedWgmma) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Graphs, Nvrtc,
-                         ::testing::Combine(::testing::Values("3", "5", "13", "82", "94", "100",
-                                                              "others"),
-                                            ::testing::ValuesIn(kModes)));
+INSTANTIATE_TEST_SUITE_P(
+    Graphs, Nvrtc,
+    ::testing::Combine(::testing::Values("3", "5", "13", "82", "94", "100", "others"),
+                       ::testing::ValuesIn(kModes), ::testing::Values(Dtype::float32)));
+INSTANTIATE_TEST_SUITE_P(Narrow, Nvrtc,
+                         ::testing::Combine(::testing::Values("3", "82", "94", "100", "others"),
+                                            ::testing::Values(Mode{90}, Mode{80}),
+                                            ::testing::Values(Dtype::float16)));
 
 // For huge arguments, sinf and cosf keep a table on the stack.
-TEST_F(Nvrtc, CompilesTheKernelsOfFormat3) {
-  for (const char* text : kTypedGraphs) {
+TEST_F(Nvrtc, CompilesTheKernelsOfEveryType) {
+  for (const std::string& text : typed_texts()) {
     const Graph graph = Graph::parse(text);
     const cuda::Blueprint blueprint = blueprint_of(compile(graph), graph, device_for({}));
     for (const cuda::Module* module : blueprint.modules()) {
@@ -87,7 +102,7 @@ TEST_F(OldestCompiler, TakesAllKernels) {
   ASSERT_EQ(cuda::compiler_name(), "NVRTC 12.0");
   std::vector<std::string> texts = {problem_text("3"), problem_text("82"), problem_text("94"),
                                     problem_text("100"), kOthers};
-  texts.insert(texts.end(), kTypedGraphs.begin(), kTypedGraphs.end());
+  std::ranges::copy(typed_texts(), std::back_inserter(texts));
   for (const Mode mode : {Mode{90, true}, Mode{80, false}}) {
     for (const std::string& text : texts) {
       const Graph graph = Graph::parse(text);

@@ -4,6 +4,8 @@
 
 #include "api/access.h"
 #include "cuda/gpu.h"
+#include "cuda/narrow_graphs.h"
+#include "ir/text_form.h"
 #include "support/random_graph.h"
 
 namespace tailfuse::testing {
@@ -26,6 +28,25 @@ void unbalance(const ir::Graph& graph, Arrays& inputs, int exponent) {
   }
 }
 
+// With that type for all floats, unless a contraction would then round a computed operand.
+ir::Graph narrowed(const ir::Graph& graph, Dtype dtype) {
+  for (ir::Id id = 0; id < graph.size(); ++id) {
+    for (int i = 0; i < 2 && graph[id].kind() == ir::Kind::contraction; ++i) {
+      if (graph[graph.view_root(graph[id].operands[i])].kind() != ir::Kind::source) return graph;
+    }
+  }
+  return ir::parse(with_floats(ir::print(graph), dtype), "narrowed");
+}
+
+// Draws inputs in the graph's types, and gives `inputs` the same values.
+Arrays redrawn(const ir::Graph& graph, Arrays& inputs, Random& random, Layout layout) {
+  Arrays narrow = random_inputs(graph, random, layout);
+  for (int s = 0; s < length(inputs); ++s) {
+    for (Index i = 0; i < inputs[s].size(); ++i) inputs[s].set(i, narrow[s].get(i));
+  }
+  return narrow;
+}
+
 class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
  protected:
   void check(ir::Graph (*draw)(Random&), bool may_round, Index usual = 8) {
@@ -37,7 +58,8 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
       SCOPED_TRACE(concat("seed ", seed));
       Random random(seed);
       Graph graph;
-      const ir::Graph& ir = Access::ir(graph) = draw(random);
+      const ir::Graph ir = draw(random);
+      Access::ir(graph) = dtype == Dtype::float32 ? ir : narrowed(ir, dtype);
       use({random.one_in(3) ? 80 : 90, may_round && random.one_in(2)});
       controls().multiprocessors = random.pick<int>({1, 2, 5});
       options.rounding = random.pick<std::string>({"even", "away", "truncate"});
@@ -49,6 +71,9 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
       if (!may_round) options.rewrites = random_rewrites(random);
       Arrays inputs = random_inputs(ir, random, random.pick(layouts));
       if (may_round && random.one_in(3)) unbalance(ir, inputs, random.one_in(2) ? -30 : 30);
+      const Arrays given = dtype == Dtype::float32
+                               ? inputs
+                               : redrawn(Access::ir(graph), inputs, random, random.pick(layouts));
       const auto expected = reference_outputs(ir, inputs);
       controls().may_recompute =
           std::ranges::any_of(expected, [](const std::vector<Exact>& output) {
@@ -58,17 +83,26 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
       if (is_ill_conditioned(ir, inputs, expected, random, kErrorOfThreeProducts, 0.5)) {
         ++skipped;
       } else {
-        expect_matches(graph, inputs);
+        expect_matches(graph, given);
       }
     }
     EXPECT_LE(skipped, count / 5 + 1);
   }
+
+  Dtype dtype = Dtype::float32;  // The conditioning is always judged in float32.
 };
 
 TEST_P(GpuProperty, ContractionsMatchReference) { check(random_contraction, true); }
 TEST_P(GpuProperty, GraphsMatchReference) { check(random_graph, false); }
 TEST_P(GpuProperty, LinearTailsMatchReference) { check(random_linear_tail, false); }
 TEST_P(GpuProperty, TypedGraphsMatchReference) { check(random_typed_graph, false, 4); }
+
+TEST_P(GpuProperty, GraphsOf16BitsMatchReference) {
+  dtype = GetParam() % 2 == 0 ? Dtype::bfloat16 : Dtype::float16;
+  check(random_contraction, true);
+  check(random_graph, false, 4);
+  check(random_linear_tail, false, 4);
+}
 
 INSTANTIATE_TEST_SUITE_P(Seeds, GpuProperty, ::testing::Range(0, kParts));
 
