@@ -24,10 +24,6 @@ each_mode = pytest.mark.parametrize("mode", MODES, ids=str)
 FLOATS = torch.float32, *NARROW
 
 
-def traced(function):
-    return functools.partial(through_engine, function)
-
-
 def one_in(step, cases):
     return sampled(cases, keep=cases[::step])
 
@@ -94,10 +90,7 @@ NAMESAKES = [
 @pytest.mark.parametrize("mode", CONVERTED, ids=str)
 @pytest.mark.parametrize("function", one_in(3, [*ops.POINTWISE, *ops.REDUCTIONS, *NAMESAKES]))
 def test_function(function, mode):
-    uses_glu = "glu" in function.__code__.co_names  # Only the whole backend spells that out.
-    check_model(
-        function, [layouts(torch.randn(8, 6, 7, 9))[1]], mode, fused if uses_glu else traced
-    )
+    check_model(function, [layouts(torch.randn(8, 6, 7, 9))[1]], mode, fused)
 
 
 @each_mode
