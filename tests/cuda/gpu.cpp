@@ -114,8 +114,12 @@ std::string Gpu::expect_matches(const std::string& text, const std::function<voi
 
 std::string Gpu::expect_matches(const Graph& graph, const Arrays& inputs) {
   const ir::Graph& ir = Access::ir(graph);
+  return expect_matches(graph, inputs, reference_outputs(ir, rounded_inputs(ir, inputs, options)));
+}
+
+std::string Gpu::expect_matches(const Graph& graph, const Arrays& inputs,
+                                const Expected& expected) {
   const Program program = tooling::compile(graph, options, tuning);
-  const auto expected = reference_outputs(ir, rounded_inputs(ir, inputs, options));
   std::vector<Arrays> results;
   std::string error = error_of([&] {
     for (const bool reversed : {false, true}) {

@@ -67,6 +67,7 @@ class Gpu : public ::testing::Test {
   std::string expect_matches(const std::string& text,
                              const std::function<void(Arrays&)>& edit = {});
   std::string expect_matches(const Graph& graph, const Arrays& inputs);
+  std::string expect_matches(const Graph& graph, const Arrays& inputs, const Expected& expected);
 
   int launches(const char* entry) const { return tailfuse_emulator_launches(entry); }
 

@@ -28,14 +28,15 @@ void unbalance(const ir::Graph& graph, Arrays& inputs, int exponent) {
   }
 }
 
-// With that type for all floats, unless a contraction would then round a computed operand.
-ir::Graph narrowed(const ir::Graph& graph, Dtype dtype) {
+// With that type for all floats, or only at the ends if it would round any value on the way.
+ir::Graph narrowed(const ir::Graph& graph, Dtype dtype, Random& random) {
+  bool rounds = ir::least_version(graph) >= 3;
   for (ir::Id id = 0; id < graph.size(); ++id) {
-    for (int i = 0; i < 2 && graph[id].kind() == ir::Kind::contraction; ++i) {
-      if (graph[graph.view_root(graph[id].operands[i])].kind() != ir::Kind::source) return graph;
-    }
+    for (int i = 0; i < 2 && graph[id].kind() == ir::Kind::contraction; ++i)
+      rounds = rounds || graph[graph.view_root(graph[id].operands[i])].kind() != ir::Kind::source;
   }
-  return ir::parse(with_floats(ir::print(graph), dtype), "narrowed");
+  return rounds ? with_narrow_ends(graph, dtype, random)
+                : ir::parse(with_floats(ir::print(graph), dtype), "narrowed");
 }
 
 // Draws inputs in the graph's types, and gives `inputs` the same values.
@@ -59,7 +60,7 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
       Random random(seed);
       Graph graph;
       const ir::Graph ir = draw(random);
-      Access::ir(graph) = dtype == Dtype::float32 ? ir : narrowed(ir, dtype);
+      Access::ir(graph) = dtype == Dtype::float32 ? ir : narrowed(ir, dtype, random);
       use({random.one_in(3) ? 80 : 90, may_round && random.one_in(2)});
       controls().multiprocessors = random.pick<int>({1, 2, 5});
       options.rounding = random.pick<std::string>({"even", "away", "truncate"});
@@ -82,14 +83,16 @@ class GpuProperty : public Gpu, public ::testing::WithParamInterface<int> {
       controls().may_recompute |= draw == random_typed_graph;  // A mask may hide an Inf.
       if (is_ill_conditioned(ir, inputs, expected, random, kErrorOfThreeProducts, 0.5)) {
         ++skipped;
+      } else if (dtype == Dtype::float32) {
+        expect_matches(graph, inputs);
       } else {
-        expect_matches(graph, given);
+        expect_matches(graph, given, expected);
       }
     }
     EXPECT_LE(skipped, count / 5 + 1);
   }
 
-  Dtype dtype = Dtype::float32;  // The conditioning is always judged in float32.
+  Dtype dtype = Dtype::float32;  // The results are always held to those of the graph of float32.
 };
 
 TEST_P(GpuProperty, ContractionsMatchReference) { check(random_contraction, true); }
@@ -99,9 +102,10 @@ TEST_P(GpuProperty, TypedGraphsMatchReference) { check(random_typed_graph, false
 
 TEST_P(GpuProperty, GraphsOf16BitsMatchReference) {
   dtype = GetParam() % 2 == 0 ? Dtype::bfloat16 : Dtype::float16;
-  check(random_contraction, true);
+  check(random_contraction, true, 4);
   check(random_graph, false, 4);
   check(random_linear_tail, false, 4);
+  check(random_typed_graph, false, 4);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, GpuProperty, ::testing::Range(0, kParts));

@@ -20,4 +20,7 @@ ir::Graph random_typed_graph(Random& random);
 // Attention, as the op or spelled out, with a few of those ops around it.
 ir::Graph random_attention(Random& random);
 
+// The same ops on the same values, which lie in memory in 16 bits.
+ir::Graph with_narrow_ends(const ir::Graph& graph, Dtype dtype, Random& random);
+
 }  // namespace tailfuse::testing

@@ -295,4 +295,24 @@ Id TypedGenerator::interpolation(Id x) {
 
 ir::Graph random_typed_graph(Random& random) { return TypedGenerator(random).generate_mixed(); }
 
+ir::Graph with_narrow_ends(const ir::Graph& graph, Dtype dtype, Random& random) {
+  ir::Graph result;
+  std::vector<Id> moved;
+  const auto cast = [&](Id id, Dtype to) {
+    return result.add_checked({.op = Op::cast, .operands = {id}, .attributes = {.dtype = to}});
+  };
+  for (Id id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    for (Id& operand : node.operands) operand = moved[operand];
+    const bool narrows = node.kind() == Kind::source && node.is_float() && !random.one_in(5);
+    if (narrows) node.attributes.dtype = dtype;
+    const Id made = result.add(std::move(node));
+    moved.push_back(narrows ? cast(made, Dtype::float32) : made);
+  }
+  for (const Id id : graph.outputs())
+    result.add_output(graph[id].is_float() && !random.one_in(5) ? cast(moved[id], dtype)
+                                                                : moved[id]);
+  return result;
+}
+
 }  // namespace tailfuse::testing
