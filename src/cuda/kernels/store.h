@@ -34,7 +34,7 @@ template <Layout kLayout, View kView, bool kCarries>
 class StagedStore {
   static constexpr Format kFormat = kView.format;
   static constexpr int kSector = kView.sector();
-  using Pointer = Stored<kFormat>*;
+  using InMemory = Stored<kFormat>;
 
  public:
   static constexpr int kRows =
@@ -46,7 +46,7 @@ class StagedStore {
                                   Slot row) {
     const At at(place, row, 0);
     if (!At::kWraps && at.w >= kWidth) return;
-    const Pointer first =
+    InMemory* const first =
         ptx::opaque(address<kView>(args, at.n, place.first_channel, at.d, at.h, at.w));
     const int length = kRows > 1 ? least<int>(kRows, kView.extent.h - at.h) * kWidth
                                  : least(kColumns, kWidth - at.w);
@@ -98,7 +98,7 @@ class StagedStore {
 
   // The elements of its sector that lie before the run that is `channels` + 8 `c` after the one at
   // `first`.
-  static TAILFUSE_INLINE int lead_of(Pointer first, int channels, int c) {
+  static TAILFUSE_INLINE int lead_of(InMemory* first, int channels, int c) {
     const auto start = static_cast<unsigned>(reinterpret_cast<Long>(first)) / bytes_of(kFormat);
     if constexpr (!kHalvesAlike) channels += 8 * c;
     return kRegular
@@ -124,7 +124,7 @@ class StagedStore {
 
   // Places count elements from the start of the run's first sector. A lane's addresses differ only
   // by constants, which cost no instruction.
-  static TAILFUSE_INLINE void drain(const Place& place, Pointer first, int length, int channel,
+  static TAILFUSE_INLINE void drain(const Place& place, InMemory* first, int length, int channel,
                                     int c) {
     const bool exists =
         kView.extent.c % 16 == 0 || place.first_channel + channel + 8 * c < kView.extent.c;
@@ -134,14 +134,14 @@ class StagedStore {
     const int whole_end = kRegular ? end : end & -kEdge;
     const int first_edge = kEdge < kSector && lead > kEdge ? kEdge : 0;
     const int whole_begin = lead == 0 || (kCarries && place.follows) ? 0 : first_edge + kEdge;
-    const Pointer sectors = ptx::opaque(first + channel * kView.stride.c - lead);
+    InMemory* const sectors = ptx::opaque(first + channel * kView.stride.c - lead);
     const Long later = 8 * c * kView.stride.c;
     const unsigned start = place.staging + 4 * channel * kPitch;
     const unsigned half = kCarries ? c * 8 * kPitch * 4 : 0;
 
     constexpr int kMostWhole = kRegular ? kRun : (kRun + kSector - 1) / kEdge * kEdge;
     constexpr int kLeastWhole = kRegular ? kShortest : kShortest / kEdge * kEdge;
-    const Pointer to = ptx::opaque(ptx::opaque(sectors + 4 * member) + later);
+    InMemory* const to = ptx::opaque(ptx::opaque(sectors + 4 * member) + later);
     const unsigned from = ptx::opaque(start + 16 * member) + half;
     const int room = whole_end - 4 * member;
     TAILFUSE_UNROLL
@@ -156,7 +156,7 @@ class StagedStore {
       if (!kCarries || !place.follows || !place.precedes) {
         if constexpr (kCarries) ptx::rarely<Rare::run_end>();
         const int last = kShortest < kEdge ? most(whole_end, whole_begin) : whole_end;
-        const Pointer front = ptx::opaque(sectors + member) + later;
+        InMemory* const front = ptx::opaque(sectors + member) + later;
         TAILFUSE_UNROLL
         for (int x = 0; x < kEdge; x += kLanes) {
           const int at = first_edge + x + member;
@@ -187,7 +187,7 @@ class StagedStore {
     for (int x = 0; x < kColumns; x += kWarp) {
       const int column = x + lane_index();
       const At at(place, row, column);
-      const Pointer to = address<kView>(args, at.n, channel, at.d, at.h, at.w);
+      InMemory* const to = address<kView>(args, at.n, channel, at.d, at.h, at.w);
       TAILFUSE_UNROLL
       for (int c = 0; c < 8; ++c) {
         const bool exists = kView.extent.c % 16 == 0 || channel + c < kView.extent.c;
