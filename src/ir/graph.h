@@ -28,6 +28,8 @@ struct Draw {
 struct Folding {
   double growth = 0;    // Its error over that of a plain one with its operands. 0 if it is plain.
   bool gentle = false;  // Its error is no larger than that of the ops that it stands for.
+  Dtype precision =
+      Dtype::float32;  // Theirs. It has that tolerance, but its operands have more bits.
 };
 
 // An entry of an attribute that follows the dimensions.

@@ -37,11 +37,13 @@ std::optional<Id> replace_if_cheaper(Editor& editor, Id old, const Node& collaps
   constexpr Index kForTheStages = 2'000'000;
   // What it replaces could have used a fast algorithm, which about halves the work.
   constexpr Index kLeastGainInHalves = 5;
+  const Node& before = editor[old];
+  ir::Folding folding = collapsed.folding;
+  folding.precision = before.folding.growth > 0 ? before.folding.precision : before.precision;
   const Id id = editor.add({.op = collapsed.op,
                             .operands = collapsed.operands,
                             .attributes = collapsed.attributes,
-                            .folding = collapsed.folding});
-  const Node& before = editor[old];
+                            .folding = folding});
   Size after = work(editor.graph(), editor[id]) + kForTheStages;
   for (int i = 0; i < 2; ++i) {
     if (collapsed.operands[i] != before.operands[i])

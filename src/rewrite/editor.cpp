@@ -20,7 +20,8 @@ std::size_t hash(const Node& node) {
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.operands == b.operands && a.attributes == b.attributes &&
          a.has_float_mask == b.has_float_mask && a.scoring == b.scoring &&
-         a.precision == b.precision && a.must_round == b.must_round &&
+         a.precision == b.precision && a.folding.precision == b.folding.precision &&
+         a.must_round == b.must_round &&
          std::bit_cast<std::uint64_t>(a.value) == std::bit_cast<std::uint64_t>(b.value) &&
          std::signbit(a.attributes.fill) == std::signbit(b.attributes.fill);
 }

@@ -28,7 +28,8 @@ Ledger::Ledger(const ir::Graph& graph, const Accounts& accounts)
 // PyTorch rounds the result of a layer of 16 bits, which is as large an error as that at a size
 // of 1.
 double Ledger::most_deviation(Id contraction) const {
-  const Dtype precision = graph_[contraction].precision;
+  const Node& node = graph_[contraction];
+  const Dtype precision = node.folding.growth > 0 ? node.folding.precision : node.precision;
   const double tolerance = precision == Dtype::bfloat16  ? 0x1p-8
                            : precision == Dtype::float16 ? 0x1p-11
                                                          : 1e-4;

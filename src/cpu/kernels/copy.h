@@ -178,6 +178,13 @@ void copy_rows(const PlaneOf<To, From> plane) {
   }
 }
 
+template <class To, class From>
+void copy_row(To* out, const From* in, Index count) {
+  Index i = 0;
+  for (; i + kWidth <= count; i += kWidth) move_run<kWidth>(out + i, in + i);
+  for (; i < count; ++i) move_run<1>(out + i, in + i);
+}
+
 // Rows of at least kWidth, from every other float. Another thread may be writing those in between,
 // which it loads and drops.
 template <class To, class From>

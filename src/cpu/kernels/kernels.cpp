@@ -27,7 +27,7 @@ namespace {
 TAILFUSE_MAP_OPS(TAILFUSE_FORMULA)
 
 template <class To, class From>
-constexpr Moves<To, From> kMoves = {copy<To, From>, copy_streaming<To, From>,
+constexpr Moves<To, From> kMoves = {copy<To, From>, copy_streaming<To, From>, copy_row<To, From>,
                                     move_or_stream_rows<To, From>};
 
 }  // namespace

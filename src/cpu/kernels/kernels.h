@@ -149,6 +149,7 @@ template <class To, class From>
 struct Moves {
   void (*copy)(const PlaneOf<To, From>&);  // Fast where each side has stride 1 on some level.
   void (*copy_streaming)(const PlaneOf<To, From>&);  // The same, past the caches where that pays.
+  void (*copy_row)(To*, const From*, std::int64_t count);
   void (*move_rows)(const PlaneOf<To, From>&, const RowMove&);
 };
 

@@ -73,9 +73,8 @@ class Nest {
 };
 
 inline void copy_row(const Kernels& kernels, float* out, Address in, Index count) {
-  in.with_type([&]<class From>(From* from) {
-    kernels.moves<float, From>().copy({.out = out, .in = {from}, .inner = {count, {1, 1}}});
-  });
+  in.with_type(
+      [&]<class From>(From* from) { kernels.moves<float, From>().copy_row(out, from, count); });
 }
 
 }  // namespace tailfuse::cpu

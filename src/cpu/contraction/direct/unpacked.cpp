@@ -87,7 +87,10 @@ std::shared_ptr<const Method> unpacked_method(const Schedule& plan, const Stage&
   if (!layer.has_large_weights() || layer.frozen || layer.group_channels < kCell) return nullptr;
   const Shape& strides = plan.placements[plan.graph[stage.steps[0].node].operands[1]].strides;
   const bool by_terms = strides[0] == 1;
-  const Index most_rows = by_terms ? 9 : strides[1] == 1 && layer.depth % kCell == 0 ? 4 : 0;
+  const Index most_rows = by_terms ? 9
+                          : strides[1] == 1 && layer.depth % kCell == 0
+                              ? (has_16_bits(layer.weights) ? 8 : 4)
+                              : 0;
   if (element_count(stage.domain) > most_rows * layer.group_channels) return nullptr;
   return std::make_shared<Unpacked>(by_terms);
 }

@@ -86,8 +86,7 @@ class Streamed final : public Method {
         spilled(real((takes_dots ? stage.domain.back() : columns) * whole_depth) * sizeof(float),
                 kSharedCacheBytes);
     const bool widens = has_16_bits(stage.layer().weights);
-    const double memory =
-        w_lines * terms * (k.weight + k.weight_distant * distant) / (widens ? 2 : 1);
+    const double memory = w_lines * terms * (k.weight + k.weight_distant * distant);
     const double y_spill = spilled(y_lines * kCellBytes * real(parts * parts), l2);
     const double split = whole_depth % kCell == 0 ? 1 : k.split_loads;
     const double sums =
