@@ -110,7 +110,7 @@ void bind_size(nb::module_& m) {
   m.def("evaluate", [](const nb::sequence& sizes, const Shape& dimensions) {
     nb::list values;
     for (const nb::handle each : sizes) {
-      const HeldSize* const held = as_size(each);
+      const HeldSize* const held = PyLong_CheckExact(each.ptr()) ? nullptr : as_size(each);
       require(held == nullptr || held->trace->values().size() == dimensions.size(),
               "a size needs a value for each of its dimensions");
       values.append(held != nullptr ? nb::int_(held->size.formula().evaluate<Index>(dimensions))

@@ -111,7 +111,7 @@ void sleep_during(int threads, const std::function<void()>& body) {
 }
 
 void keep_threads_for(int threads, const std::function<void()>& body) {
-  if (threads <= 1) return body();
+  if (threads <= 1 || idle_crew.second == threads) return body();
   Crew crew(threads);
   std::exception_ptr error;
   const auto work = [&](int worker) {

@@ -60,6 +60,10 @@ std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const
                    allow_guards,
                    cuts};
     if (policy.frozen) made.prelude = Prelude(rewrite::split_off_constants(made.graph));
+    if (auto segments =
+            cut_into_segments(made.graph, made.probed ? Use::never : policy.use("segments"));
+        !segments.empty())
+      made.segmented = std::make_unique<Segmented>(made.graph, std::move(segments));
     return std::make_shared<const Rewritten>(std::move(made));
   };
   return caches_.use()->rewritten.get(fits, make, kMostKept);

@@ -8,6 +8,7 @@
 #include "cpu/executable.h"
 #include "cpu/frozen.h"
 #include "cpu/schedule/batch_split.h"
+#include "cpu/segmented.h"
 #include "ir/binder.h"
 #include "rewrite/rewrite.h"
 
@@ -25,6 +26,8 @@ struct Rewritten : rewrite::Result {
   Prelude prelude{};
   bool allows_guards = false;
   Shape cuts{};  // As in BatchPart.
+  std::unique_ptr<const Segmented>
+      segmented{};  // If there is one, it runs in place of a whole plan.
 };
 
 class Runner;

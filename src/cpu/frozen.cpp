@@ -1,14 +1,16 @@
 #include "cpu/frozen.h"
 
-#include <bit>
 #include <cstring>
 #include <utility>
 
 #include "cpu/dispatch.h"
 #include "cpu/executable.h"
+#include "ir/signature.h"
 
 namespace tailfuse::cpu {
 namespace {
+
+using ir::append_bytes;
 
 // Those with one axis of any length, as the statistics, weights and biases of norms have.
 template <class Visit>
@@ -48,35 +50,6 @@ std::vector<char> vectors_of(const std::vector<int>& sources,
       std::copy_n(data + i * stride * bytes, bytes, std::back_inserter(values));
   });
   return values;
-}
-
-template <class T>
-void append_bytes(std::string& text, const std::vector<T>& values) {
-  text += std::to_string(values.size()) + ':';
-  if (!values.empty())
-    text.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
-}
-
-// All that makes the node what it is, but for its operands and its names.
-std::string signature(const Node& node) {
-  std::string text;
-  Shape numbers = {static_cast<Index>(node.op), length(node.operands),
-                   std::bit_cast<Index>(node.value), static_cast<Index>(node.dtype),
-                   static_cast<Index>(node.scoring.zeroed)};
-  for (const auto& [op, arguments] : node.scoring.maps)
-    numbers.insert(numbers.end(),
-                   {static_cast<Index>(op), arguments[0], arguments[1], arguments[2]});
-  ir::for_each_attribute<Attributes>([&](const char*, auto field) {
-    const auto& value = node.attributes.*field;
-    if constexpr (requires { value.size(); }) {
-      numbers.push_back(length(value));
-      for (const auto entry : value) numbers.push_back(std::bit_cast<Index>(entry));
-    } else {
-      numbers.push_back(std::bit_cast<Index>(static_cast<double>(value)));
-    }
-  });
-  append_bytes(text, numbers);
-  return text;
 }
 
 }  // namespace

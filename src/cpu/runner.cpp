@@ -58,8 +58,8 @@ class Parts {
 std::vector<std::string_view> option_names() {
   std::vector<std::string_view> names;
   for (const Algorithm& algorithm : algorithms().subspan(1)) names.emplace_back(algorithm.option);
-  names.insert(names.end(),
-               {"planar", "merge_axes", "split_batch", "carry_rows", "overwrite_input"});
+  names.insert(names.end(), {"planar", "merge_axes", "split_batch", "segments", "carry_rows",
+                             "overwrite_input"});
   return names;
 }
 
@@ -113,6 +113,27 @@ std::vector<Shape> Runner::strides_of(const Key& key, const Rewritten& rewritten
   return strides;
 }
 
+Schedule Runner::schedule(ir::Graph graph, const std::vector<Shape>& strides, const Key& key,
+                          Policy policy) const {
+  policy.hurries = !ends_.sizes.empty();
+  Machine machine = machine_for(family_.kernels, key.threads);
+  machine.cores = cores_;
+  return family_.tuning.planner(std::move(graph), strides, machine, policy);
+}
+
+void Runner::walk_segments(const Key& key, std::span<void* const> buffers, bool shares_plans,
+                           const Segmented::Visit& visit) const {
+  const auto planner = [&](ir::Graph graph, const std::vector<Shape>& strides) {
+    Policy policy = family_.policy;
+    policy.most_error = 0;
+    return std::make_shared<const Executable>(schedule(std::move(graph), strides, key, policy),
+                                              family_.kernels);
+  };
+  guarded_->segmented->walk(
+      {ends_.sizes, strides_of(key, *guarded_), buffers, {key.threads, cores_}, shares_plans},
+      planner, visit);
+}
+
 std::shared_ptr<const Runner::Planned> Runner::planned(const Key& key) const {
   constexpr std::size_t kMostKept = 16;
   constexpr std::size_t kMostReady = 4;
@@ -125,11 +146,7 @@ std::shared_ptr<const Runner::Planned> Runner::planned(const Key& key) const {
     }
     Policy policy = family_.policy;
     policy.probed = chosen->probed;
-    policy.hurries = !ends_.sizes.empty();
-    Machine machine = machine_for(family_.kernels, key.threads);
-    machine.cores = cores_;
-    Schedule plan = family_.tuning.planner(chosen->graph.at(ends_.sizes), strides_of(key, *chosen),
-                                           machine, policy);
+    Schedule plan = schedule(chosen->graph.at(ends_.sizes), strides_of(key, *chosen), key, policy);
     return std::shared_ptr<const Planned>(
         new Planned{key, chosen, {std::move(plan), family_.kernels}});
   };
@@ -146,8 +163,8 @@ bool Runner::attempt(const Key& key, const std::vector<TypedInput>& inputs,
   // Until the end, as an executable's tables and the packed weights have locks too.
   const auto kept = plans_.use();
   const auto weights = store != nullptr ? std::optional(store->use()) : std::nullopt;
-  const std::shared_ptr<const Planned> plan = planned(key);
-  const Rewritten& chosen = *plan->rewritten;
+  const std::shared_ptr<const Planned> plan = has_segments(key) ? nullptr : planned(key);
+  const Rewritten& chosen = plan ? *plan->rewritten : *guarded_;
   std::vector<void*> buffers;
   buffers.reserve(chosen.graph.sources().size() + outputs.size() + 1);
   for (const TypedInput& input : inputs)
@@ -162,9 +179,18 @@ bool Runner::attempt(const Key& key, const std::vector<TypedInput>& inputs,
   }
   float probe = 0;
   if (chosen.probed) buffers.push_back(&probe);
-  const Report report =
-      plan->executable.run(buffers, key.threads, frozen ? frozen->packed.get() : nullptr, timing);
-  if (family_.tuning.observer) family_.tuning.observer(plan->executable.plan(), report);
+  Report report;
+  const auto run_plan = [&](const Executable& executable, std::span<void* const> own) {
+    report = executable.run(own, key.threads, frozen ? frozen->packed.get() : nullptr, timing);
+    if (family_.tuning.observer) family_.tuning.observer(executable.plan(), report);
+    timing.first_stage += length(executable.plan().stages);
+  };
+  if (plan) {
+    run_plan(plan->executable, buffers);
+  } else {
+    keep_threads_for(key.threads,
+                     [&] { walk_segments(key, buffers, timing.watch == nullptr, run_plan); });
+  }
   return std::isfinite(probe) && report.folds_hold;
 }
 
@@ -213,6 +239,16 @@ std::string Runner::explain(const std::vector<TypedInput>& inputs,
 std::string Runner::explain_part(const std::vector<TypedInput>& inputs,
                                  const std::vector<TypedOutput>& outputs, int threads) const {
   const Key key = key_of(Parts(inputs, ends_.sources).at(0), outputs, threads);
+  if (has_segments(key)) {
+    std::string text = rewrite::describe(*guarded_) + guarded_->prelude.describe();
+    int segments = 0;
+    int stages = 0;
+    walk_segments(key, {}, false, [&](const Executable& each, std::span<void* const>) {
+      text += concat("segment ", ++segments, "\n", describe(each.plan(), stages));
+      stages += length(each.plan().stages);
+    });
+    return text;
+  }
   const auto kept = plans_.use();
   const auto plan = planned(key);
   return rewrite::describe(*plan->rewritten) + plan->rewritten->prelude.describe() +

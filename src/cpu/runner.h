@@ -45,7 +45,12 @@ class Runner {
   std::string explain_part(const std::vector<TypedInput>& inputs,
                            const std::vector<TypedOutput>& outputs, int threads) const;
   std::vector<Shape> strides_of(const Key& key, const Rewritten& rewritten) const;
+  Schedule schedule(ir::Graph graph, const std::vector<Shape>& strides, const Key& key,
+                    Policy policy) const;
   std::shared_ptr<const Planned> planned(const Key& key) const;
+  void walk_segments(const Key& key, std::span<void* const> buffers, bool shares_plans,
+                     const Segmented::Visit& visit) const;
+  bool has_segments(const Key& key) const { return key.guards_hold && guarded_->segmented; }
   bool attempt(const Key& key, const std::vector<TypedInput>& inputs,
                const std::vector<TypedOutput>& outputs, const ForkSafe<FrozenStore>* store,
                Stopwatch::Lane timing) const;

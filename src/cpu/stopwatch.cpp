@@ -60,7 +60,7 @@ void Stopwatch::Lane::note(const Schedule& plan, int index, const Stage& stage, 
                            double seconds) const {
   if (watch == nullptr) return;
   StageProfile entry = summarise(plan, stage);
-  entry.stage = index + 1;
+  entry.stage = first_stage + index + 1;
   entry.thread = thread;
   entry.start = start;
   entry.seconds = seconds;

@@ -15,6 +15,7 @@ class Stopwatch {
   struct Lane {
     Stopwatch* watch = nullptr;
     int thread = -1;
+    int first_stage = 0;  // So many belong to earlier segments.
 
     double now() const { return watch != nullptr ? watch->now() : 0; }
     // Stage `index` of the plan has run, as `stage`.

@@ -45,6 +45,10 @@ def _reshape_unseen(x: torch.Tensor, shape: Sequence[int]) -> Any:
         return aten._unsafe_view.default(x.contiguous(), shape)
 
 
+def _number_as(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return x.to(dtype, copy=True)
+
+
 def _draw_in_place(x: torch.Tensor, p: float, **named: Any) -> torch.Tensor:
     return torch.empty_like(x).bernoulli_(p, **named)
 
@@ -57,6 +61,9 @@ def copy_node(graph: fx.Graph, node: fx.Node, moved: dict[fx.Node, fx.Node]) -> 
         copy.target = torch.reshape
     elif copy.target is aten._unsafe_view.default:
         copy.target = _reshape_unseen
+    elif copy.target is torch.ops.prims.convert_element_type.default and not node.meta["val"].dim():
+        # Dynamo has two for each Python float that may change. They run in Python, and slowly.
+        copy.target = _number_as
     if DOUBTFUL not in node.meta or (order := traced_order(node.meta.get("val"))) is None:
         return copy
     # `bernoulli_` fills memory in order, where its functional form fills a contiguous tensor.

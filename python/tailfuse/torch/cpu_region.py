@@ -75,7 +75,7 @@ class CpuRegion(Region):
         return super().__call__(*args)
 
     def _make_plan(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Plan:
-        return self._variants.plan(args, self._frozen, *key[:2])
+        return self._variants.plan(args, self._frozen, self._fixed(), *key[:2])
 
     def _run(
         self, plan: Plan, args: Sequence[Any], changing: Sequence[Any], weights: Weights | None

@@ -1,9 +1,9 @@
-"""Which arguments of a region `freeze` covers, and what is kept for them."""
+"""Which arguments of a region are weights, and what is kept for them."""
 
 import itertools
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from tailfuse import _core
 from tailfuse._frozen import Kept
 from tailfuse._tensors import is_lazy
 from tailfuse.torch import gpu
+from tailfuse.torch.variants import TRACED
 
 STATISTIC = "tailfuse_statistic"
 
@@ -60,6 +61,30 @@ def frozen_positions(graph: fx.Graph, args: Sequence[Any]) -> list[int]:
 
 def layout_key(args: Sequence[Any]) -> tuple[object, ...]:
     return tuple((x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in args)
+
+
+class Steady:
+    """Parameters that are not frozen. Their layouts seldom change, and are tested all at once."""
+
+    LEAST = 16  # Fewer are not worth it.
+
+    def __init__(self, graph: fx.Graph, args: Sequence[Any]) -> None:
+        pairs = enumerate(zip(graph.find_nodes(op="placeholder"), args, strict=True))
+        self.positions = [
+            i for i, (node, x) in pairs if isinstance(x, nn.Parameter) and _has_one_shape(node)
+        ]
+        self._latest: tuple[Callable[..., bool], str] | None = None
+
+    def key(self, args: Sequence[Any]) -> str:
+        own = [args[i] for i in self.positions]
+        latest = self._latest
+        if latest is None or not latest[0](*own):
+            latest = self._latest = gpu.guard_for(own), repr(layout_key(own))
+        return latest[1]
+
+
+def _has_one_shape(placeholder: fx.Node) -> bool:
+    return all(type(extent) is int for extent in placeholder.meta[TRACED].shape)
 
 
 class Weights(Kept):

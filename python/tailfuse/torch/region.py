@@ -18,7 +18,7 @@ from tailfuse._tensors import is_lazy, resolved
 from tailfuse.torch import names
 from tailfuse.torch.builder import Unsupported
 from tailfuse.torch.conform import for_pytorch
-from tailfuse.torch.frozen import Weights, current_frame, frozen_positions, layout_key
+from tailfuse.torch.frozen import Steady, Weights, current_frame, frozen_positions, layout_key
 from tailfuse.torch.recording import current_report, record_fallbacks
 from tailfuse.torch.support import is_fallback
 from tailfuse.torch.translate import Plan
@@ -41,7 +41,8 @@ class Region(abc.ABC):
         self._most_plans = _core.shapes_kept(len(graph.nodes))
         # The positions of the arguments. Dynamo guards the types that decide which are frozen.
         self._frozen: list[int] = []
-        self._changing: list[int] | None = None
+        self._steady: Steady | None = None
+        self._changing: list[int] | None = None  # All others.
 
     @abc.abstractmethod
     def _run(
@@ -57,11 +58,12 @@ class Region(abc.ABC):
 
     def __call__(self, *args: Any) -> Any:
         if self._changing is None:
-            self._frozen = frozen_positions(self._graph, args) if self._options.freeze else []
-            self._changing = sorted(set(range(len(args))).difference(self._frozen))
+            self._changing = self._sort_arguments(args)
         weights = self._weights_among(args) if self._frozen else None
-        changing = [args[i] for i in self._changing] if weights else args
-        key = (layout_key(changing), weights and weights.key, self._flags())
+        changing = [args[i] for i in self._changing] if weights or self._steady else args
+        of_weights = self._steady.key(args) if self._steady else weights and weights.key
+        key = (layout_key(changing), of_weights, self._flags())
+        changing = changing if weights else args
         plan = self._plan_for(key, args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))
@@ -69,6 +71,17 @@ class Region(abc.ABC):
             with profiler.record_function(self._title):
                 return self._run(plan, args, changing, weights)
         return self._run(plan, args, changing, weights)
+
+    def _sort_arguments(self, args: Sequence[Any]) -> list[int]:
+        if self._options.freeze:
+            self._frozen = frozen_positions(self._graph, args)
+        elif not self._on_gpu and len((own := Steady(self._graph, args)).positions) >= own.LEAST:
+            self._steady = own
+        return sorted(set(range(len(args))).difference(self._fixed()))
+
+    def _fixed(self) -> list[int]:
+        """The arguments whose layouts have a key of their own."""
+        return self._steady.positions if self._steady else self._frozen
 
     @functools.cached_property
     def _title(self) -> str:

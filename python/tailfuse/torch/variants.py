@@ -42,14 +42,19 @@ def signature(graph: fx.Graph) -> str:
 
 class _Variant:
     def __init__(
-        self, graph: fx.Graph, options: Options, args: Sequence[Any], frozen: Collection[int]
+        self,
+        graph: fx.Graph,
+        options: Options,
+        args: Sequence[Any],
+        frozen: Collection[int],
+        fixed: Collection[int],
     ) -> None:
         builder = Builder()
         self._places: list[int] = []  # Where each dimension is among the arguments' numbers.
         self._pattern: list[Any] = []
         placeholders = graph.find_nodes(op="placeholder")
         arguments = [
-            described(x) if i in frozen else self._opened(builder, x, node.meta.get(TRACED))
+            described(x) if i in fixed else self._opened(builder, x, node.meta.get(TRACED))
             for i, (node, x) in enumerate(zip(placeholders, args, strict=True))
         ]
         self._plan = plan = translate(graph, builder, arguments, frozen)
@@ -71,7 +76,7 @@ class _Variant:
         return Form(Layout(tuple(numbers[:rank]), tuple(numbers[rank:])), argument.dtype)
 
     def bind(self, numbers: tuple[Any, ...]) -> Plan | None:
-        """Given those of all arguments that are not frozen."""
+        """Given those of all arguments that are not fixed."""
         if len(numbers) != len(self._pattern):
             return None
         plan, sizes = self._plan, [numbers[place] for place in self._places]
@@ -105,24 +110,29 @@ class Variants:
         self._latest: tuple[object, Plan] | None = None
 
     def plan(
-        self, args: Sequence[Any], frozen: Collection[int], layouts: Sequence[Any], weights: object
+        self,
+        args: Sequence[Any],
+        frozen: Collection[int],
+        fixed: Collection[int],
+        layouts: Sequence[Any],
+        weights: object,
     ) -> Plan:
-        """`layouts` and `weights` are the keys of the arguments that change and of the others."""
-        fixed = frozen, weights
-        if (latest := self._latest) and latest[0] == (fixed, layouts):
+        """`layouts` and `weights` are the keys of the arguments that change and of those `fixed`."""
+        known = frozen, fixed, weights
+        if (latest := self._latest) and latest[0] == (known, layouts):
             return latest[1]
-        frozen = frozenset(frozen)
-        numbers = tuple(n for i, x in enumerate(args) if i not in frozen for n in _numbers(x))
+        fixed = frozenset(fixed)
+        numbers = tuple(n for i, x in enumerate(args) if i not in fixed for n in _numbers(x))
         for entry in self._kept:
-            if entry[0] == fixed and (plan := entry[1].bind(numbers)):
+            if entry[0] == known and (plan := entry[1].bind(numbers)):
                 break
         else:
-            entry = fixed, _Variant(self._graph, self._options, args, frozen)
+            entry = known, _Variant(self._graph, self._options, args, frozenset(frozen), fixed)
             plan = entry[1].bind(numbers)
             assert plan is not None
         self._kept = [
             entry,
             *[each for each in self._kept if each is not entry][: _MOST_VARIANTS - 1],
         ]
-        self._latest = (fixed, layouts), plan
+        self._latest = (known, layouts), plan
         return plan

@@ -165,7 +165,7 @@ struct Coefficients {
     double unhidden = 0.2;       // Factor: the part of both that shows where x streams too.
     double w_line = 2;           // For each line of a sum of weights,
     double w_term = 1.5;         // and more for each term.
-    double w_widened = 3;        // For each line made from weights of 16 bits.
+    double w_widened = 1.5;      // For each line made from weights of 16 bits.
     double split_loads = 3;      // Factor: on the terms, where loads cross lines.
     double dot_line = 2;         // For each line of input under dot products.
     double x_line = 10;          // Otherwise, for each line of a sum of inputs,
@@ -198,6 +198,7 @@ struct Coefficients {
     double piece_distant = 45;   // For each line of a distant row that takes several passes.
     double in_place = 0.5;       // Factor: reading the input in place, against packing it.
     double pack = 11;            // For each vector of weights.
+    double widen = 2;            // More for one of 16 bits.
     double pack_distant = 6;     // More for each line of them,
     double write_distant = 16;   // and more again if they are packed ahead.
     double read_past_l2 = 1.5;   // For each line of packed weights,
@@ -223,7 +224,7 @@ struct Coefficients {
     double copied = 3;           // and more again if it is copied first.
     double call = 8;             // Of the micro-kernel, for each channel.
     double cell = 5;             // For each cell of sums, in each pass.
-    double input_line = 16;      // To pack one.
+    double input_line = 32;      // To pack one.
     double tile = 1500;          // For each tile.
   } couples;
 };

@@ -205,7 +205,8 @@ __attribute__((no_sanitize("thread"))) void copy_evens(const PlaneOf<To, From> p
 
 // Moves kRows rows side by side, which lie `apart`.
 template <bool kStoring, int kRows, class To, class From>
-TAILFUSE_INLINE void move_row(To* out, const From* in, const RowMove& task, const Loop& apart) {
+TAILFUSE_INLINE void move_row(To* out, const From* in, const RowMove& task, const Loop& apart,
+                              Index next = 0) {
   const auto each_row = [&](auto move) __attribute__((always_inline)) {
     TAILFUSE_UNROLL
     for (int r = 0; r < kRows; ++r) move(out + r * apart.stride[0], in + r * apart.stride[1]);
@@ -213,6 +214,8 @@ TAILFUSE_INLINE void move_row(To* out, const From* in, const RowMove& task, cons
   for (Index left = task.lanes / kCell; left > 0; --left) {
     each_row([=](To* to, const From* from) __attribute__((always_inline)) {
       if (!kStoring && kRows == 1 && left > kAhead / kCell) __builtin_prefetch(from + kAhead);
+      // Rows of 16 bits are half as long, and end before the hardware has caught on.
+      if (sizeof(From) == 2 && left % 2 == 0) __builtin_prefetch(from + next, 0, 2);
       TAILFUSE_UNROLL
       for (int lane = 0; lane < kCell; lane += kWidth) move_run<kWidth>(to + lane, from + lane);
     });
@@ -250,7 +253,7 @@ void move_rows(const PlaneOf<To, From>& shared, const RowMove& shared_task) {
       if (task.storing) {
         move_row<true, 1>(out, in, task, apart);
       } else if (j < each) {
-        move_row<false, kStreams>(out, in, task, apart);
+        move_row<false, kStreams>(out, in, task, apart, 2 * plane.inner.stride[1]);
       } else {
         move_row<false, 1>(out, in, task, apart);
       }

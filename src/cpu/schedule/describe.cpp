@@ -38,17 +38,18 @@ std::string describe_attention(const Node& node) {
                 ops.empty() ? "" : concat(", with ", join(ops), " for the scores"));
 }
 
-std::string describe(const Schedule& plan) {
+std::string describe(const Schedule& plan, int stages_before) {
   const ir::Graph& graph = plan.graph;
   std::string text;
   double flops = 0;
   for (int s = 0; s < length(plan.stages); ++s) {
     const Stage& stage = plan.stages[s];
     const Relay* const relay = plan.relay_of(s);
-    text += concat("stage ", s + 1, ": ", describe_work(graph, stage),
-                   relay != nullptr ? concat(", in the relay of stages ", relay->first + 1, " to ",
-                                             relay->last + 1)
-                                    : "",
+    text += concat("stage ", stages_before + s + 1, ": ", describe_work(graph, stage),
+                   relay != nullptr
+                       ? concat(", in the relay of stages ", stages_before + relay->first + 1,
+                                " to ", stages_before + relay->last + 1)
+                       : "",
                    stage.bands.empty()
                        ? ""
                        : concat(", in ", stage.bands.size(), " bands that overwrite the input"),

@@ -72,6 +72,6 @@ Schedule make_schedule(ir::Graph graph, const std::vector<Shape>& strides, const
 Shape strides_in(const Schedule& plan, const Stage& stage, Id id);
 
 std::string describe_attention(const Node& node);
-std::string describe(const Schedule& plan);
+std::string describe(const Schedule& plan, int stages_before = 0);
 
 }  // namespace tailfuse::cpu
