@@ -76,7 +76,7 @@ struct Coefficients {
   } dots;
   struct {
     double line = 6;        // For each line of weights,
-    double multiply = 0.8;  // unless this for each of its vectors and each row is more.
+    double multiply = 0.8;  // and meanwhile for each of its vectors and each row.
     double piece = 20;      // For each row of transposed weights that a tile starts on.
   } unpacked;
   struct {

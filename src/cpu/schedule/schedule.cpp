@@ -172,7 +172,9 @@ Schedule make_schedule(ir::Graph graph, const std::vector<Shape>& strides, const
 
 const Bfloat16Unit* Schedule::unit_for(const Node& product) const {
   constexpr Index kLeastRows = 5;  // Fewer do not make up for rounding the other operand.
-  if (product.precision != Dtype::bfloat16 || product.shape.end()[-2] < kLeastRows) return nullptr;
+  if (product.precision != Dtype::bfloat16 || product.rank() < 2 ||
+      product.shape.end()[-2] < kLeastRows)
+    return nullptr;
   if (policy.use("amx") == Use::wherever_possible && machine.amx != nullptr &&
       machine.amx->is_granted())
     return machine.amx;

@@ -53,7 +53,7 @@ struct Schedule : plan::Plan {
            (graph[id].shape[axis] + (axis == 1 ? place.spare_channels : 0)) % kCell == 0;
   }
 
-  // The one for a product of two computed tensors, or null if that multiplies floats.
+  // The one that suits a product of matrices, or null if floats do.
   const Bfloat16Unit* unit_for(const Node& product) const;
 
   bool freezes(const Node& contraction) const {

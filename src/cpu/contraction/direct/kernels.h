@@ -73,6 +73,7 @@ struct UnpackedProduct {
   std::int64_t channels = 0;
   float* out = nullptr;  // It is added to.
   std::int64_t out_per_slab = 0;
+  bool spares_caches = false;  // The weights pass through L1 alone.
 };
 
 // For weights of one type.

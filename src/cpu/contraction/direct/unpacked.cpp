@@ -1,5 +1,6 @@
 // A linear layer with a few rows, as when a token is generated. Each weight is used so seldom that
 // packing it would cost more than all else, so it is read once, where it lies.
+#include "base/cpu_info.h"
 #include "cpu/contraction/direct/contractor.h"
 #include "cpu/contraction/direct/methods.h"
 #include "cpu/dispatch.h"
@@ -41,11 +42,17 @@ class UnpackedContractor final : public DirectContractor {
          .pitch = per_channel == 1 ? (*weights.strides)[1] : per_channel,
          .channels = channels.size(),
          .out = tile.data,
-         .out_per_slab = per_slab});
+         .out_per_slab = per_slab,
+         .spares_caches = spares_caches_});
     for_each_cell([&](float* cell, Index first) {
       for (int lane = 0; lane < kCell; ++lane) cell[lane] += operands_.bias[first + lane];
     });
   }
+
+ private:
+  // A model of 16 bits seldom fits a cache, and would push out all else that a token needs. Intel's
+  // cores give such lines too little room to fetch them this far ahead.
+  bool spares_caches_ = has_16_bits(contraction_.weights) && cpu_info().adds_apart;
 };
 
 class Unpacked final : public Method {
@@ -63,8 +70,8 @@ class Unpacked final : public Method {
     const double depth = real(stage.layer().depth);
     const double lines = real(ceil_div(tile.box[stage.lane_axis].size(), kCell));
     const double per_line =
-        std::max(k.line * real(about(stage.layer().weights).bytes) / sizeof(float),
-                 rows * tile.machine.vectors_per_cell() * k.multiply);
+        std::hypot(k.line * real(about(stage.layer().weights).bytes) / sizeof(float),
+                   rows * tile.machine.vectors_per_cell() * k.multiply);
     return {.per_piece = depth * (lines * per_line + (by_terms_ ? k.piece : 0)) +
                          tile.machine.costs->direct.tile};
   }
@@ -87,10 +94,14 @@ std::shared_ptr<const Method> unpacked_method(const Schedule& plan, const Stage&
   if (!layer.has_large_weights() || layer.frozen || layer.group_channels < kCell) return nullptr;
   const Shape& strides = plan.placements[plan.graph[stage.steps[0].node].operands[1]].strides;
   const bool by_terms = strides[0] == 1;
-  const Index most_rows = by_terms ? 9
-                          : strides[1] == 1 && layer.depth % kCell == 0
-                              ? (has_16_bits(layer.weights) ? 8 : 4)
-                              : 0;
+  // The other methods would have to widen the weights first.
+  const bool widens =
+      has_16_bits(layer.weights) && plan.unit_for(plan.graph[stage.steps[0].node]) == nullptr;
+  const bool has_cells = strides[1] == 1 && layer.depth % kCell == 0;
+  const Index most_rows = by_terms                                       ? 9
+                          : !has_cells                                   ? 0
+                          : widens && plan.machine.vector_width == kCell ? 8
+                                                                         : 4;
   if (element_count(stage.domain) > most_rows * layer.group_channels) return nullptr;
   return std::make_shared<Unpacked>(by_terms);
 }
