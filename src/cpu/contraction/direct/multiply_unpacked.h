@@ -52,85 +52,72 @@ void multiply_by_terms(const direct::UnpackedProduct& shared) {
   for (; term < product.depth; ++term) add_terms<1, Weight>(product, term);
 }
 
-// The elements from a weight to one that is needed some kilobytes later, if so many rows are read
-// side by side.
-template <int kAtOnce, class Weight>
-TAILFUSE_INLINE Index distance_ahead(const direct::UnpackedProduct& product) {
-  constexpr Index kWeights = 8192 / sizeof(Weight) / kAtOnce;
-  return product.depth > 2 * kWeights
-             ? kWeights
-             : (kWeights + product.depth - 1) / product.depth * kAtOnce * product.pitch;
-}
+// A tile's channels are cut into so many stretches, each of which is read in the order of memory.
+// On Zen 5, neighbouring rows side by side come as little as half as fast.
+inline constexpr int kStretches = 4;
 
-// The sums of up to kStreams channels from `first` on, kAtOnce at a time. The rows share the
-// loading of each weight.
-template <int kRows, int kAtOnce, class Weight>
+// The sums of one channel in each stretch. The rows share the loading of each weight.
+template <int kRows, class Weight>
 TAILFUSE_INLINE void add_channels(const direct::UnpackedProduct& product, const Row* rows,
-                                  Index first, Index ahead) {
-  constexpr int kChannels = kWidth < kStreams ? kWidth : kStreams;
-  const Index count = product.channels - first < kChannels ? product.channels - first : kChannels;
+                                  Index first, Index stretch) {
+  constexpr Index kLine = kCell * sizeof(float) / sizeof(Weight);
+  constexpr Index kLinesAhead = 24;
   const float* inputs[kRows];
   for (int r = 0; r < kRows; ++r) inputs[r] = product.input + rows[r].input;
-  Vec made[kRows][kChannels];
-  for (int channel = 0; channel < kChannels; channel += kAtOnce) {
-    const Weight* weights[kAtOnce];
-    for (int c = 0; c < kAtOnce; ++c)
-      weights[c] = static_cast<const Weight*>(product.weights) +
-                   (first + (channel + c < count ? channel + c : 0)) * product.pitch;
-    Vec sums[kRows][kAtOnce];
-    unrolled<kRows * kAtOnce>(
-        [&](auto i) __attribute__((always_inline)) { sums[i / kAtOnce][i % kAtOnce] = 0.0f; });
-    const auto add_cell = [&](Index k) __attribute__((always_inline)) {
-      unrolled<kAtOnce * kVecsPerCell>([&](auto i) __attribute__((always_inline)) {
-        constexpr int kChannel = i / kVecsPerCell;
-        const Index at = k + Index{i % kVecsPerCell} * kWidth;
-        const Vec w = load_raw<Floats>(weights[kChannel] + at);
-        unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
-          sums[r][kChannel] = w * Vec::load(inputs[r] + at) + sums[r][kChannel];
-        });
+  const Weight* weights[kStretches];
+  for (Index c = 0, channel = first; c < kStretches; ++c, channel += stretch)
+    weights[c] = static_cast<const Weight*>(product.weights) +
+                 (channel < product.channels ? channel : first) * product.pitch;
+  Vec sums[kRows][kStretches];
+  unrolled<kRows * kStretches>(
+      [&](auto i) __attribute__((always_inline)) { sums[i / kStretches][i % kStretches] = 0.0f; });
+  const auto add_cell = [&](Index k) __attribute__((always_inline)) {
+    unrolled<kStretches * kVecsPerCell>([&](auto i) __attribute__((always_inline)) {
+      constexpr int kChannel = i / kVecsPerCell;
+      const Index at = k + Index{i % kVecsPerCell} * kWidth;
+      const Vec w = load_raw<Floats>(weights[kChannel] + at);
+      unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
+        sums[r][kChannel] = w * Vec::load(inputs[r] + at) + sums[r][kChannel];
       });
-    };
-    constexpr Index kLine = kCell * sizeof(float) / sizeof(Weight);
-    Index k = 0;
-    for (; k + kLine <= product.depth; k += kLine) {
-      unrolled<kAtOnce>([&](auto c) __attribute__((always_inline)) {
-        const Weight* const later = weights[c] + k + ahead;
-        product.spares_caches ? __builtin_prefetch(later, 0, 0) : __builtin_prefetch(later, 0, 2);
-      });
-      unrolled<kLine / kCell>([&](auto i)
-                                  __attribute__((always_inline)) { add_cell(k + i * kCell); });
-    }
-    if (kLine > kCell && k < product.depth) add_cell(k);
-    unrolled<kRows * kAtOnce>([&](auto i) __attribute__((always_inline)) {
-      made[i / kAtOnce][channel + i % kAtOnce] = sums[i / kAtOnce][i % kAtOnce];
     });
+  };
+  Index k = 0;
+  for (; k + kLine <= product.depth; k += kLine) {
+    unrolled<kStretches>([&](auto c) __attribute__((always_inline)) {
+      const Weight* const later = weights[c] + k + kLinesAhead * kLine;
+      product.spares_caches ? __builtin_prefetch(later, 0, 0) : __builtin_prefetch(later);
+    });
+    unrolled<kLine / kCell>([&](auto i)
+                                __attribute__((always_inline)) { add_cell(k + i * kCell); });
   }
-  for (int r = 0; r < kRows; ++r) {
+  if (kLine > kCell && k < product.depth) add_cell(k);
+  unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
     const Vec totals = lane_totals<kWidth>(
         [&](int c)
-            __attribute__((always_inline)) { return c < kChannels ? made[r][c] : Vec(0.0f); },
+            __attribute__((always_inline)) { return c < kStretches ? sums[r][c] : Vec(0.0f); },
         0);
-    float* const out =
-        product.out + rows[r].out + first / kCell * product.out_per_slab + first % kCell;
-    for (Index c = 0; c < count; ++c) out[c] += totals.raw[c];
-  }
+    for (Index c = 0, channel = first; c < kStretches && channel < product.channels;
+         ++c, channel += stretch)
+      product.out[rows[r].out + channel / kCell * product.out_per_slab + channel % kCell] +=
+          totals.raw[c];
+  });
 }
 
-// On Zen 5, two short rows at a time come from memory almost twice as fast as eight.
 template <class Weight, int kRows = TAILFUSE_REGISTERS / 8>
 void multiply_by_channels(const direct::UnpackedProduct& shared) {
   if constexpr (kRows > 1) {
-    if (shared.row_count < kRows) return multiply_by_channels<Weight, kRows / 2>(shared);
+    if (shared.row_count < kRows) return multiply_by_channels<Weight, kRows - 1>(shared);
   }
-  const direct::UnpackedProduct product = shared;
-  constexpr int kAtOnce = kRows > 2 || kWidth < kCell ? 4 : 2;
-  const Index ahead = distance_ahead<kAtOnce, Weight>(product);
+  direct::UnpackedProduct product = shared;
+  product.spares_caches =
+      product.spares_caches && product.row_count == kRows;  // Or they come again.
+  const Index stretch = (product.channels + kStretches - 1) / kStretches;
   const Row* const end = product.rows + product.row_count;
-  for (Index first = 0; first < product.channels; first += kWidth < kStreams ? kWidth : kStreams) {
+  for (Index first = 0; first < stretch; ++first) {
     const Row* rows = product.rows;
     for (; end - rows >= kRows; rows += kRows)
-      add_channels<kRows, kAtOnce, Weight>(product, rows, first, rows == product.rows ? ahead : 0);
-    for (; kRows > 1 && rows != end; ++rows) add_channels<1, 4, Weight>(product, rows, first, 0);
+      add_channels<kRows, Weight>(product, rows, first, stretch);
+    for (; kRows > 1 && rows != end; ++rows) add_channels<1, Weight>(product, rows, first, stretch);
   }
 }
 
