@@ -10,7 +10,11 @@ from pathlib import Path
 
 # What the table's phrases stand for: the starts of the paths that a folder may then include.
 PHRASES = {
-    "the public error and plain types": {"tailfuse/error.h", "tailfuse/types.h", "tailfuse/floats.h"},
+    "the public error and plain types": {
+        "tailfuse/error.h",
+        "tailfuse/types.h",
+        "tailfuse/floats.h",
+    },
     "the public profile": {"tailfuse/profile.h"},
     "the public API": {"tailfuse/"},
     "`tooling.h`": {"api/tooling.h", "api/cuda_tooling.h"},

@@ -61,6 +61,7 @@ TEST(Dimensions, RandomGraphsMatchReferenceWhicheverShapesCameBefore) {
     Options options{.rewrites = random_rewrites(random), .freeze = random.one_in(2)};
     if (random.one_in(3)) options.rewrites["split_batch"] = true;
     if (random.one_in(3)) options.rewrites["winograd"] = true;
+    if (seed / 4 % 2 == 1) options.rewrites["segments"] = true;
     const Program shared = compile(Graph::parse(ir::print(graph)), options);
     Arrays inputs = random_inputs(graph, random);
     run(shared, public_graph(graph), inputs);

@@ -146,3 +146,13 @@ def test_a_reshape_has_the_strides_that_pytorch_gives_it():
         assert (
             strides.viewed(Layout(tuple(x.shape), x.stride()), shape) == x.reshape(shape).stride()
         )
+
+
+def test_a_parameter_among_many_may_change_its_layout():
+    model = nn.Sequential(*[nn.Linear(8, 8) for _ in range(10)])
+    x = torch.randn(3, 8)
+    with torch.no_grad():
+        compiled = torch.compile(model, backend="tailfuse")
+        torch.testing.assert_close(compiled(x), model(x))
+        model[4].weight.data = torch.randn(8, 8).t()
+        torch.testing.assert_close(compiled(x), model(x))
