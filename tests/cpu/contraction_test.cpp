@@ -24,8 +24,11 @@ TEST(Linear, AFewRowsReadTheWeightsWhereTheyLie) {
         "x = input f32[9, 205]\nt = input f32[205, 163]\nw = permute(t, axes=[1, 0])\ny = "
         "linear(x, w, b)"}) {
     const std::string text = concat("b = input f32[163]\n", layer, "\nz = mul(y, 0.1)\nreturn z");
-    EXPECT_NE(compile(Graph::parse(text)).explain().find("where they lie"), std::string::npos);
-    expect_matches_reference(text);
+    // Streaming ties with it on a layer this small.
+    const Options options{.rewrites = {{"stream_weights", false}}};
+    EXPECT_NE(compile(Graph::parse(text), options).explain().find("where they lie"),
+              std::string::npos);
+    expect_matches_reference(text, {}, options.rewrites);
   }
 }
 

@@ -117,7 +117,7 @@ class Variants:
         layouts: Sequence[Any],
         weights: object,
     ) -> Plan:
-        """`layouts` and `weights` are the keys of the arguments that change and of those `fixed`."""
+        """`layouts` is the key of the arguments that change, and `weights` of those `fixed`."""
         known = frozen, fixed, weights
         if (latest := self._latest) and latest[0] == (known, layouts):
             return latest[1]

@@ -122,7 +122,7 @@ class InPlaceContractor final : public Contractor {
 
   void add_to_tile(float* sums, Range group, bool is_first, const Tile& tile) const {
     const Kernels& kernels = layout_.kernels();
-    alignas(64) std::array<float, kPanelRows * kCell> turned;
+    alignas(64) std::array<float, std::size_t{kPanelRows} * kCell> turned;
     for (Index panel = 0; panel < panel_count(); ++panel, sums += kGroup * kPanelRows) {
       const Index rows = std::min<Index>(kPanelRows, length(rows_) - panel * kPanelRows);
       std::fill(sums + group.size() * kPanelRows, sums + round_up(group.size(), kCell) * kPanelRows,

@@ -35,7 +35,7 @@ struct CoupleTerms {
 template <class Instructions, int kVecs = kPanelRows / kCell>
 void multiply_rows_in_lanes(const bfloat16::RowProduct& product) {
   if constexpr (kVecs > 1) {
-    if (product.lanes < kVecs * kCell)
+    if (product.lanes < std::int64_t{kVecs} * kCell)
       return multiply_rows_in_lanes<Instructions, kVecs - 1>(product);
   }
   constexpr int kParts = kVecs == 1 ? 2 : 1;  // Of each sum, so that enough are under way.
