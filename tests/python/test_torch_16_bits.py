@@ -357,14 +357,17 @@ QUICK = list(zip((6, 11, 82, 94), MODES, strict=True))
 @torch.no_grad()
 def test_level2_problem(case):
     number, mode = case
-    net, (x,) = level2.load(number)
+    net, (x, *others) = level2.load(number)
     # One error says little, so a problem with few outputs gets more inputs.
     outputs = len(x) * math.prod(level2.problems()[number]["output"]["shape"][1:])
     more = [torch.empty_like(x).uniform_(-1, 1) for _ in range(min(7, 128 // outputs))]
-    model = model_of(lambda m, *xs: torch.stack(list(map(m.net, xs))), net=net)
+    xs = [x, *more]
+
+    def forward(own, *inputs):
+        return torch.stack([own.net(each, *inputs[len(xs) :]) for each in inputs[: len(xs)]])
 
     def compile_net(own):
         own.net = fused(own.net)
         return own
 
-    check_model(model, [x, *more], mode, compile_net)
+    check_model(model_of(forward, net=net), [*xs, *others], mode, compile_net)
