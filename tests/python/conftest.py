@@ -83,6 +83,11 @@ def python(tmp_path):
 
 
 @pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def collected():
     """For large models: they sit in reference cycles, and Python counts objects, not bytes."""
     gc.collect()

@@ -19,10 +19,7 @@ SHORT = {FLOAT16: "f16", BFLOAT16: "bf16"}
 NET = "x = input {0}[5, 40]\nw = param {0}[24, 40]\ny = linear(x, w)\nz = tanh(y)\nreturn z\n"
 STORED = 'weights "w.safetensors"\n' + NET.replace("40]\ny", "40] @ {1}\ny")
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture(params=NARROW, ids=str)

@@ -29,10 +29,7 @@ from tailfuse.onnx import kinds
 FLOAT16, BFLOAT16 = NARROW
 FALLBACK = {"fallback": "onnxruntime"}
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture(params=NARROW, ids=str)

@@ -29,10 +29,7 @@ SIEVE = """(float[n, 40] x) => (float[?, 40] y, int64[2] size) {
 }"""
 SIEVE_CONSTANTS = {"w": W, "v": V, "zero": np.int64(0), "level": np.float32(0)}
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture

@@ -24,10 +24,7 @@ NET = "(float[n, 300] x) => (float[n, 270] y) { y = MatMul(x, w) }"
 W, X = random(300, 270), random(2, 300)
 DATA = model_from(NET, w=W).SerializeToString()
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])

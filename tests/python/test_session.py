@@ -21,10 +21,7 @@ W, X = random(3, 2), random(4, 3)
 FEED = {"x": X, "to": np.array([2, -1])}
 DATA = model_from(NET, w=W).SerializeToString()
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def both(data=DATA, options=None):
