@@ -63,14 +63,14 @@ class Region(abc.ABC):
         changing = [args[i] for i in self._changing] if weights or self._steady else args
         of_weights = self._steady.key(args) if self._steady else weights and weights.key
         key = (layout_key(changing), of_weights, self._flags())
-        changing = changing if weights else args
+        passed = changing if weights else args  # The engine holds only frozen weights.
         plan = self._plan_for(key, args)
         if isinstance(plan, Unsupported):
             return self._run_in_pytorch(args, str(plan))
         if profiler._is_profiler_enabled:
             with profiler.record_function(self._title):
-                return self._run(plan, args, changing, weights)
-        return self._run(plan, args, changing, weights)
+                return self._run(plan, args, passed, weights)
+        return self._run(plan, args, passed, weights)
 
     def _sort_arguments(self, args: Sequence[Any]) -> list[int]:
         if self._options.freeze:
