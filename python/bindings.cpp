@@ -373,6 +373,13 @@ void bind_program(nb::module_& m) {
         {.precision = precision, .rewrites = rewrites, .freeze = freeze, .rounding = rounding},
         tuning);
   });
+  m.def("compile_for_training", [](const Graph& graph, const std::string& precision,
+                                   const std::map<std::string, bool>& rewrites, bool freeze,
+                                   bool is_backward, int saved_outputs) {
+    return tooling::compile_for_training(
+        graph, {.precision = precision, .rewrites = rewrites, .freeze = freeze}, is_backward,
+        saved_outputs);
+  });
 }
 
 void bind_machine(nb::module_& m) {

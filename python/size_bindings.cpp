@@ -134,7 +134,7 @@ class Draft {
   }
 
   Id apply(std::string_view name, const nb::sequence& operands, const nb::dict& attributes) {
-    const std::optional<Op> op = ir::find_op(name);
+    const std::optional<Op> op = ir::find_op_for_front_end(name);
     if (!op) fail("unknown op '", name, "'");
     ir::TracedNode node{.op = *op};
     for (const nb::handle each : operands) {

@@ -44,7 +44,7 @@ def _calibrated(model: nn.Module, sample: tuple[int, ...]) -> nn.Module:
     return model
 
 
-def _monai() -> ModuleType:
+def monai_networks() -> ModuleType:
     # MONAI does not import without this decorator, which recent releases of PyTorch lack.
     vars(torch.jit).setdefault("interface", lambda cls: cls)
     return import_module("monai.networks.nets")
@@ -52,12 +52,12 @@ def _monai() -> ModuleType:
 
 def _vnet() -> nn.Module:
     return _calibrated(
-        _monai().VNet(spatial_dims=3, in_channels=1, out_channels=2), (1, 32, 32, 32)
+        monai_networks().VNet(spatial_dims=3, in_channels=1, out_channels=2), (1, 32, 32, 32)
     )
 
 
 def _unet() -> nn.Module:
-    return _monai().UNet(
+    return monai_networks().UNet(
         3, 1, 2, channels=(16, 32, 64, 128, 256), strides=(2, 2, 2, 2), num_res_units=2
     )
 

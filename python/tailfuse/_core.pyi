@@ -185,6 +185,15 @@ class MemoryUse:
     in_use: int
     peak_in_use: int
 
+def compile_for_training(
+    graph: Graph,
+    precision: str,
+    rewrites: Mapping[str, bool],
+    freeze: bool,
+    is_backward: bool,
+    saved_outputs: int,
+    /,
+) -> Program: ...
 def compile(
     graph: Graph,
     precision: str,

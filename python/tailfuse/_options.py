@@ -59,6 +59,13 @@ class Options:
         rounding = "even" if self.rounding is None else self.rounding
         return _core.compile(graph, precision, dict(self.rewrites), freeze, rounding, tuning)
 
+    def compile_on_cpu(
+        self, graph: _core.Graph, freeze: bool, is_backward: bool, saved: int
+    ) -> _core.Program:
+        """With the graph's part in training, if it has one."""
+        precision, rewrites = self.precision or "fp32", dict(self.rewrites)
+        return _core.compile_for_training(graph, precision, rewrites, freeze, is_backward, saved)
+
     def _check(self) -> None:
         for name in ("freeze", "strict"):
             if not isinstance(getattr(self, name), bool):

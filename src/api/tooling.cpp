@@ -75,6 +75,13 @@ Graph at(const Graph& graph, const Shape& sizes, bool keeps_dimensions) {
   return result;
 }
 
+Program compile_for_training(const Graph& graph, const Options& options, bool is_backward,
+                             int saved_outputs) {
+  require(saved_outputs >= 0 && saved_outputs <= length(output_ids(graph)), "the graph has no ",
+          saved_outputs, " outputs");
+  return Access::compile(graph, options, {}, {.training = {is_backward, saved_outputs}});
+}
+
 Graph settled(const ir::TracedGraph& graph) {
   Graph result;
   Access::ir(result) = ir::settled(graph);

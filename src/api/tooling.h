@@ -43,6 +43,10 @@ std::vector<std::vector<std::string>> extent_names(const Graph& graph, const std
 Graph at(const Graph& graph, const Shape& sizes, bool keeps_dimensions);
 Graph settled(const ir::TracedGraph& graph);
 
+// For a pass of training, as cpu::Training describes it.
+Program compile_for_training(const Graph& graph, const Options& options, bool is_backward,
+                             int saved_outputs);
+
 // For just these sizes, or with these shapes of its inputs. It shares its rewrites with `program`,
 // which does not keep it. Both throw if the graph does not take them.
 Program at(const Program& program, const Shape& sizes);

@@ -193,18 +193,20 @@ class Executable::Call {
   const Stage& run_stage(int s, Ledger& ledger) {
     if (const Stage& stage = plan_.stages[s]; stage.is_routine()) {
       if (!routines_[s])
-        routines_[s] = make_routine({graph_, graph_[stage.steps.back().node],
-                                     stage.steps.back().node, owner_.kernels_, resources_,
-                                     plan_.unit_for(graph_[stage.steps.back().node])});
+        routines_[s] = make_routine(
+            {graph_, graph_[stage.steps.back().node], stage.steps.back().node, owner_.kernels_,
+             resources_, plan_.unit_for(graph_[stage.steps.back().node]), plan_, stage});
       routines_[s]->run();
       for (Arena& arena : resources_.arenas) arena.end_stage();
       return stage;
     }
     StageRun* run = &prepare(s, owner_.ladders_[s].top());
-    if (plan_.stages[s].is_fast()) {
-      run = run_within_budget(s, run, ledger);
-    } else {
+    if (!plan_.stages[s].is_fast()) {
       run->run();
+    } else if (plan_.is_training_step) {
+      run = run_in_training(s, run);
+    } else {
+      run = run_within_budget(s, run, ledger);
     }
     finish(s, *run, ledger);
     return run->rung().stage;
@@ -233,6 +235,21 @@ class Executable::Call {
     for (int i = 0; i < length(gauges); ++i)
       ledger.readings().sizes[gauges[i].gauge] = run.reading(i);
     run.finish();
+  }
+
+  // The direct method rounds equal windows alike, which a norm or its gradient then cancels.
+  StageRun* run_in_training(int s, StageRun* run) {
+    const Stage& planned = plan_.stages[s];
+    if (sample_input(graph_, TileLayout(owner_.kernels_, planned), planned, run->contraction())
+            .repeats) {
+      run->finish();
+      run = &prepare(s, owner_.ladders_[s].fastest_within(0));
+      ++report_.steps_down;
+    }
+    SizeLimit& limit = run->contraction().limit;
+    plan_.policy.training.is_backward ? limit.lift() : limit.set(INFINITY);
+    run->run();
+    return run;
   }
 
   // Returns what it has run in the end.
@@ -296,7 +313,8 @@ Executable::Executable(Schedule plan, const Kernels& kernels)
   for (const Stage& stage : plan_.stages) ladders_.emplace_back(plan_, stage);
   const auto is_shared = [&](const Stage& stage) {
     if (!stage.is_routine()) return stage.task_count() > 1;
-    return plan_.graph[stage.steps.back().node].op == Op::attend ||
+    const Op op = plan_.graph[stage.steps.back().node].op;
+    return op == Op::attend || op == Op::weight_gradient ||
            element_count(stage.domain) > kElementsPerTask;
   };
   keeps_threads_ = std::ranges::count_if(plan_.stages, is_shared) > 1;

@@ -27,7 +27,10 @@ std::vector<bool> only_weights(const ir::Graph& graph) {
 }  // namespace
 
 Family::Family(ir::Graph graph, const Options& options, Tuning chosen)
-    : policy{.forced = options.rewrites, .otherwise = Use::if_it_pays, .frozen = options.freeze},
+    : policy{.forced = options.rewrites,
+             .otherwise = Use::if_it_pays,
+             .frozen = options.freeze,
+             .training = chosen.training},
       tuning(std::move(chosen)),
       kernels(tuning.kernels != nullptr ? *tuning.kernels : best_kernels()),
       reads_unaligned(only_weights(graph)),
@@ -51,6 +54,7 @@ std::shared_ptr<const Rewritten> Family::rewritten(const ir::Graph& graph, const
     Rewritten made{rewrite::run(graph, policy.forced, allow_guards,
                                 {.frozen = policy.frozen,
                                  .budgeted = true,
+                                 .keeps_sums = policy.training.is_backward,
                                  .interprets = true,
                                  .has_winograd = policy.use("winograd") != Use::never,
                                  .has_bf16_dots = policy.use("bf16_dots") != Use::never &&

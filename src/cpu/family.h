@@ -14,11 +14,13 @@
 
 namespace tailfuse::cpu {
 
-// Lets tests run a program on any kernels and schedules, and see how each fared.
+// What the public options leave out. It lets tests run a program on any kernels and schedules, and
+// see how each fared.
 struct Tuning {
   const Kernels* kernels = nullptr;  // By default the best.
   std::function<decltype(make_schedule)> planner = make_schedule;
   std::function<void(const Schedule&, const Report&)> observer{};
+  Training training{};
 };
 
 // It serves all sizes that meet its graph's requirements.

@@ -116,6 +116,9 @@ std::vector<Shape> Runner::strides_of(const Key& key, const Rewritten& rewritten
 Schedule Runner::schedule(ir::Graph graph, const std::vector<Shape>& strides, const Key& key,
                           Policy policy) const {
   policy.hurries = !ends_.sizes.empty();
+  policy.training.saved_outputs = static_cast<int>(
+      std::count_if(ends_.outputs.end() - policy.training.saved_outputs, ends_.outputs.end(),
+                    [](const Axes& shape) { return element_count(shape) > 0; }));
   Machine machine = machine_for(family_.kernels, key.threads);
   machine.cores = cores_;
   return family_.tuning.planner(std::move(graph), strides, machine, policy);

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "cpu/routine/gradient/weight_plan.h"
+
 namespace tailfuse::cpu {
 namespace {
 
@@ -20,8 +22,9 @@ double bytes_in_memory(const Schedule& plan, Id id, const std::vector<Sliding>& 
 StageProfile summarise(const Schedule& plan, const Stage& stage) {
   const ir::Graph& graph = plan.graph;
   StageProfile entry{.shape = Shape(stage.domain)};
-  std::vector<Id> nodes = stage.contraction ? stage.intake.nodes : std::vector<Id>{};
-  if (stage.intake.source >= 0) {
+  std::vector<Id> nodes =
+      stage.contraction || stage.is_routine() ? stage.intake.nodes : std::vector<Id>{};
+  if (stage.intake.source >= 0 && !stage.is_routine()) {
     const bool is_plain = stage.contraction && stage.intake.nodes.empty();
     entry.bytes = bytes_in_memory(plan, stage.intake.source,
                                   is_plain ? stage.steps[0].sliding : std::vector<Sliding>{});
@@ -38,6 +41,9 @@ StageProfile summarise(const Schedule& plan, const Stage& stage) {
   }
   if (const Node& last = graph[stage.steps.back().node]; last.op == Op::attend) {
     entry.algorithm = describe_attention(last);
+    entry.flops = ir::flops(graph, last);
+  } else if (last.op == Op::weight_gradient) {
+    entry.algorithm = gradient::WeightPlan(plan, last).describe();
     entry.flops = ir::flops(graph, last);
   } else if (ir::first_indices(last.op) == 1) {  // It reads only what it picks.
     entry.bytes +=

@@ -201,6 +201,8 @@ double flops(const Graph& graph, const Node& node) {
     const auto keys = static_cast<double>(graph[node.operands[1]].shape.end()[-2]);
     return 2 * keys * (count(graph[node.operands[0]]) + count(node));
   }
+  if (node.op == Op::weight_gradient)
+    return 2 * count(node) * count(graph[node.operands[1]]) / static_cast<double>(node.shape[0]);
   if (node.kind() != Kind::contraction) return 0;
   const Shape& weights = graph[node.operands[1]].shape;
   const Shape& visited = node.op == Op::conv_transpose ? graph[node.operands[0]].shape : node.shape;

@@ -6,7 +6,7 @@ namespace tailfuse::ir {
 namespace {
 
 bool is_for_sequences(Op op) {
-  if (info(op).kind == Kind::routine) return op != Op::interpolate;
+  if (info(op).kind == Kind::routine) return op != Op::interpolate && !is_gradient(op);
   return op == Op::matmul || op == Op::attention || op == Op::triu || op == Op::tril ||
          op == Op::flip || op == Op::roll;
 }
@@ -68,6 +68,15 @@ class LayerInference : Inference<Extent> {
       case Op::upsample_linear:
       case Op::upsample_cubic:
         return interpolation();
+      case Op::weight_gradient:
+        return weight_gradient();
+      case Op::max_pool_gradient:
+        expect_spatial_window();
+        expect_from(1, pool());
+        return operand(0);
+      case Op::group_mean:
+      case Op::group_variance:
+        return group_statistic();
       case Op::rotate:
         return operand(0);
       case Op::interpolate: {
@@ -298,6 +307,41 @@ class LayerInference : Inference<Extent> {
       }
     }
     expect_from(2, {result[1]});
+    return result;
+  }
+
+  void expect_spatial_window() const {
+    require(length(at_.window) + 2 == length(operand(0)), "window ", at_.window,
+            " must cover all but two axes of ", name(0), " of shape ", operand(0));
+  }
+
+  Extents weight_gradient() {
+    const Extents& x = operand(0);
+    const Extents& g = operand(1);
+    const int spatial = length(at_.window);
+    expect_spatial_window();
+    first_pooled_axis("window", spatial);
+    require(g.size() == x.size() && element_count(x) > 0 && element_count(g) > 0, name(0), " and ",
+            name(1), " must have one rank, and not be empty");
+    require(at_.groups >= 1 && x[1] % at_.groups == 0 && g[1] % at_.groups == 0,
+            "the channels do not divide into ", at_.groups, " groups");
+    spell_out("window", at_.window, spatial, 1);
+    spell_out("stride", at_.stride, spatial, 1);
+    spell_out("padding", at_.padding, spatial, 0);
+    spell_out("dilation", at_.dilation, spatial, 1);
+    require(g[0] == x[0], name(0), " and ", name(1), " must have one batch");
+    Extents result = {g[1], x[1] / at_.groups};
+    result.insert(result.end(), at_.window.begin(), at_.window.end());
+    return result;
+  }
+
+  Extents group_statistic() const {
+    const Extents& x = operand(0);
+    require(length(x) >= 2 && element_count(x) > 0 && at_.groups >= 1 && x[1] % at_.groups == 0,
+            name(0), " of shape ", x, " does not divide into ", at_.groups, " groups");
+    Extents result(x.size(), 1);
+    result[0] = x[0];
+    if (at_.groups != 1) result[1] = x[1];
     return result;
   }
 

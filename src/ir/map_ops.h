@@ -13,6 +13,7 @@
 //   kCompares  gives a bool
 //   kFormat3   came with that version of the graph format
 //   kInternal  made by rewrites only, and no part of the graph format
+//   kPrivate   no part of it either, but a front end may apply it
 #pragma once
 
 #define TAILFUSE_MAP_OPS(X)                                \
@@ -70,5 +71,7 @@
   X(where, 3, 2, 1, kFormat3 | kAnyType)                   \
   X(to_bfloat16, 1, 7, 1, kRising | kInternal)             \
   X(to_float16, 1, 10, 1, kRising | kInternal)             \
-  X(mul_add, 3, 1, kVaries, kInternal)                     \
-  X(sub_mul, 3, 2, kVaries, kInternal)
+  X(mul_add, 3, 1, kVaries, kPrivate)                      \
+  X(sub_mul, 3, 2, kVaries, kPrivate)                      \
+  X(pass_above, 3, 2, 1, kPrivate)                         \
+  X(leak_below, 3, 3, 1, kPrivate)

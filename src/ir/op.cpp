@@ -36,4 +36,9 @@ std::optional<Op> find_op(std::string_view name) {
   return std::nullopt;
 }
 
+std::optional<Op> find_op_for_front_end(std::string_view name) {
+  const auto found = std::ranges::find(kOps, name, &OpInfo::name);
+  return found != kOps.end() && found->has(kPrivate) ? found->op : find_op(name);
+}
+
 }  // namespace tailfuse::ir

@@ -47,6 +47,8 @@ enum Flag : std::uint16_t {
   kNoFloats = 128,
   kCompares = 256,
   kFormat3 = 512,
+  kForFrontEnds = 1024,
+  kPrivate = kInternal | kForFrontEnds,
   kAnyType = kIntegers | kBools,
   kComparison = kFormat3 | kJumps | kAnyType | kCompares,
   kBitwise = kFormat3 | kIntegers | kNoFloats
@@ -103,7 +105,12 @@ inline int first_indices(Op op) {
   return reads ? 1 : 0;
 }
 
+// Whether it takes the input of a layer, and the gradient of that layer's result.
+inline bool is_gradient(Op op) { return op == Op::weight_gradient || op == Op::max_pool_gradient; }
+
 // Finds an op that users may apply: no source, constant or internal op.
 std::optional<Op> find_op(std::string_view name);
+// The same, or one that only front ends may.
+std::optional<Op> find_op_for_front_end(std::string_view name);
 
 }  // namespace tailfuse::ir

@@ -24,6 +24,10 @@ template <class V> TAILFUSE_INLINE V hardshrink(V x, V limit) { return select(la
 template <class V> TAILFUSE_INLINE V sign(V x) { return select(x > 0.0f, V(1.0f), select(x < 0.0f, V(-1.0f), V(0.0f))); }
 template <class V> TAILFUSE_INLINE V fmod(V x, V y) { return modulo(x, y); }
 
+// A gradient on its way back through a gate whose input was x.
+template <class V> TAILFUSE_INLINE V pass_above(V g, V x, V limit) { return select(x <= limit, V(0.0f), g); }
+template <class V> TAILFUSE_INLINE V leak_below(V g, V x, V slope) { return select(x > 0.0f, g, g * slope); }
+
 // Among floats, true is 1 and false is 0.
 template <class V> TAILFUSE_INLINE V equal(V x, V y) { return select(x == y, V(1.0f), V(0.0f)); }
 template <class V> TAILFUSE_INLINE V not_equal(V x, V y) { return select(x == y, V(0.0f), V(1.0f)); }

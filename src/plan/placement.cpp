@@ -98,7 +98,8 @@ class Boundary {
  private:
   bool follows_convolution(Id id) const {
     const Node& node = old_[id];
-    if (node.op == Op::conv || node.op == Op::conv_transpose) return true;
+    if (node.op == Op::conv || node.op == Op::conv_transpose || node.op == Op::max_pool_gradient)
+      return true;
     if (node.kind() == Kind::view && node.op != Op::slice) return is_shuffle(id);
     if (node.kind() == Kind::routine && node.op != Op::interpolate && node.op != Op::cast)
       return false;

@@ -104,7 +104,9 @@ Id lower_norm(Editor& editor, const Node& node) {
   const Id x = node.operands[0];
   const Attributes over = normalised_elements(node);
   const Id mean = editor.add(Op::mean, {x}, over);
+  if (node.op == Op::group_mean) return mean;
   const Id variance = editor.add(Op::centred_variance, {x, mean}, over);
+  if (node.op == Op::group_variance) return variance;
   const Id padded = editor.add(Op::add, {variance, editor.constant(node.attributes.eps)});
   std::vector<Id> operands = {editor.add(Op::sub_mul, {x, mean, editor.add(Op::rsqrt, {padded})})};
 
@@ -124,7 +126,7 @@ Attributes normalised_elements(const Node& norm) {
   if (norm.op == Op::layer_norm) return over;
   over.axes = axis_range(2, norm.rank());
   if (norm.op == Op::batch_norm) over.axes.insert(over.axes.begin(), 0);
-  if (norm.op == Op::group_norm) {
+  if (ir::info(norm.op).takes("groups")) {
     over.groups = norm.attributes.groups;
     if (over.groups == 1) over.axes.insert(over.axes.begin(), 1);
   }
@@ -140,6 +142,8 @@ std::optional<Id> lower(Editor& editor, const Node& node) {
     case Op::group_norm:
     case Op::instance_norm:
     case Op::batch_norm:
+    case Op::group_mean:
+    case Op::group_variance:
       return lower_norm(editor, node);
     case Op::safe_softmax:
       return lower_safe_softmax(editor, node);

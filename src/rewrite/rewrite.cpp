@@ -16,6 +16,7 @@ struct Pass {
   bool Target::* only_if = nullptr;
   Offers offers = Offers::floats;
   bool is_for_format3 = false;  // Other graphs have nothing for it, and are spared its time.
+  bool trades_accuracy = false;
 };
 
 constexpr std::array kPasses = std::to_array<Pass>({
@@ -40,9 +41,9 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"hoist_sum", hoist_sum},
     {"fold_scale", fold_scale},
     {"fold_bias", fold_bias},  // A scale may have stood in its way.
-    {"fold_sum", fold_sum},
-    {"fold_avg_pool", fold_avg_pool},
-    {"fold_upsample", fold_upsample},
+    {.name = "fold_sum", .rule = fold_sum, .trades_accuracy = true},
+    {.name = "fold_avg_pool", .rule = fold_avg_pool, .trades_accuracy = true},
+    {.name = "fold_upsample", .rule = fold_upsample, .trades_accuracy = true},
     {"split_stride", split_stride, &Target::has_winograd},
     {"merge_phases", merge_phases, &Target::interprets},
     {"merge_maps", merge_maps, &Target::interprets, Offers::floats_that_may_round},
@@ -112,6 +113,7 @@ Result run(const ir::Graph& graph, const std::map<std::string, bool>& forced, bo
     draft.forced = option != forced.end();
     if ((draft.forced && !option->second) || (pass.only_if != nullptr && !(target.*pass.only_if)))
       continue;
+    if (target.keeps_sums && pass.trades_accuracy) continue;
     const int first_note = length(notes);
     Editor::apply(pass.rule, draft);
     for (int i = first_note; i < length(notes); ++i) notes[i] = concat(pass.name, ": ", notes[i]);

@@ -47,6 +47,7 @@ struct Target {
   bool rounds_operands = false;  // Of contractions. No rewrite may alter them before that.
   bool frozen = false;           // It computes once what depends on params alone.
   bool budgeted = false;         // It holds folds to the error budget.
+  bool keeps_sums = false;       // It cannot, and so takes no fold that trades accuracy.
   bool interprets = false;       // It runs a tail op by op, on tiles that may hold long rows.
   bool has_winograd = false;
   bool has_bf16_dots = false;

@@ -87,14 +87,14 @@ void convert_outputs(TracedGraph& graph, const std::vector<Dtype>& types) {
     graph.replace_output(i, converted_early(graph, users, graph.outputs()[i], types[i]));
 }
 
-// Tiles convert as they load, and so do the products of attention. Other routines, and joins, take
-// their operands as they lie.
+// Tiles convert as they load, and so do gradients and attention's products. Other routines, and
+// joins, take their operands as they lie.
 std::optional<Id> widen_for_routines(Editor& editor, const Node& node) {
   if (!node.is_op()) return std::nullopt;
   // A rewrite may have changed an operand's type, and so that of what only moves its elements.
   const Id id = editor.add(node);
   Node wide = editor[id];
-  if (has_16_bits(wide.dtype) ||
+  if (has_16_bits(wide.dtype) || ir::is_gradient(wide.op) ||
       (wide.is_float() && wide.kind() != Kind::routine && wide.kind() != Kind::join))
     return id;
   for (Id& operand : std::span(wide.operands).subspan(wide.op == Op::attend ? 3 : 0)) {

@@ -186,7 +186,7 @@ def test_a_checkpoint_or_a_budget_saves_no_fallback_and_dropout_only_its_mask():
         lambda m, x: m.b(F.dropout(m.a(x).erfc())), a=nn.Linear(4, 64), b=nn.Linear(64, 4)
     )
     x = torch.randn(50, 4)
-    assert saved_sizes(fused(model, strict=False), x).count(50 * 64) == 2
+    assert saved_sizes(fused(model, strict=False), x).count(50 * 64) == 3
     wrapped = fused(lambda x: checkpoint(model, x, use_reentrant=False), strict=False)
     assert saved_sizes(wrapped, x).count(50 * 64) == 1
     torch.compiler.reset()

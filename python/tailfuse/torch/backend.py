@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
@@ -14,10 +15,8 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tailfuse._core import Error
 from tailfuse._options import Options
-from tailfuse.torch import addressing, dtypes, origins, overlap
-from tailfuse.torch.conform import for_pytorch
+from tailfuse.torch import addressing, dtypes, gradients, origins, overlap
 from tailfuse.torch.frozen import forget_frames, mark_statistics
-from tailfuse.torch.gradients import split_for_recomputation
 from tailfuse.torch.partition import partition
 from tailfuse.torch.race import Timing
 from tailfuse.torch.recording import current_report, record_fallbacks
@@ -78,7 +77,7 @@ class _Compilers:
         if not inputs:  # The body of a nested compile region, which PyTorch runs.
             return min_cut_rematerialization_partition(joint, inputs, **named)
         self._receive(joint)
-        return split_for_recomputation(joint, named["num_fwd_outputs"])
+        return gradients.split(joint, named["num_fwd_outputs"])
 
     def forward(self, module: fx.GraphModule, _: Sequence[Any]) -> Any:
         mend_call(module.graph)
@@ -95,19 +94,25 @@ class _Compilers:
 
         return make_boxed_func(run)
 
+    def backward(self, module: fx.GraphModule, _: Sequence[Any]) -> Any:
+        options = replace(self._options, freeze=False)
+        fused, fallbacks = partition(module, options, self._timing, is_backward=True)
+        fused.graph.set_codegen(
+            fx.graph._BoxedCodeGen()
+        )  # It frees each saved value after its use.
+        fused.recompile()
+
+        def run(args: list[Any]) -> Any:
+            record_fallbacks(fallbacks)
+            with torch._C._DisableAutocast():  # The graph has its casts already.
+                return fused.forward(args)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
     def _receive(self, module: fx.GraphModule) -> None:
         self.has_graph = True
         self.tracing.mark_doubtful(module)
-
-
-def _compile_backward(module: fx.GraphModule, _: Sequence[Any]) -> Any:
-    backward = fx.GraphModule(module, for_pytorch(module.graph))
-
-    def run(*args: Any) -> Any:
-        with torch._C._DisableAutocast():  # The graph has its casts already.
-            return backward.forward(*args)
-
-    return make_boxed_func(run)
 
 
 def _leave_to_eager(error: Exception, options: Options) -> NoReturn:
@@ -124,7 +129,7 @@ def compile_graph(
     trace_and_compile = aot_autograd(
         inference_compiler=compilers.inference,
         fw_compiler=compilers.forward,
-        bw_compiler=_compile_backward,
+        bw_compiler=compilers.backward,
         partition_fn=compilers.split,
         decompositions={aten.glu.default: _glu},
         keep_inference_input_mutations=True,  # Or a backward pass could not change a buffer.

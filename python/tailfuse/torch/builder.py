@@ -153,6 +153,11 @@ class Builder(BaseBuilder[Value]):
         y = self.apply("cast", x, dtype=type_name(dtype))
         return y.with_strides(strides.preserved(x.layout))
 
+    def cast_like(self, results: Any, traced: Any) -> Any:
+        if isinstance(results, tuple):
+            return tuple(map(self.cast_like, results, traced))
+        return None if results is None or traced is None else self.cast(results, traced.dtype)
+
     def agreeing(self, *operands: Value | None) -> list[Any]:
         """The floats of an op that takes mixed types, in one type. Widening them is free."""
         if len({x.dtype for x in operands if x is not None}) == 1:

@@ -12,6 +12,8 @@ from tailfuse.torch.builder import Value
 aten = torch.ops.aten
 
 DOUBTFUL = "tailfuse_doubtful"  # In a node's `meta`: PyTorch's result needs checking.
+# Likewise: only the engine reads the value, so it lies with its channels innermost, as this does.
+INNER = "tailfuse_inner"
 
 
 def traced_order(traced: Any) -> list[int] | None:
@@ -64,7 +66,8 @@ def copy_node(graph: fx.Graph, node: fx.Node, moved: dict[fx.Node, fx.Node]) -> 
     elif copy.target is torch.ops.prims.convert_element_type.default and not node.meta["val"].dim():
         # Dynamo has two for each Python float that may change. They run in Python, and slowly.
         copy.target = _number_as
-    if DOUBTFUL not in node.meta or (order := traced_order(node.meta.get("val"))) is None:
+    is_doubtful = DOUBTFUL in node.meta or (INNER in node.meta and node.op == "placeholder")
+    if not is_doubtful or (order := traced_order(node.meta.get("val"))) is None:
         return copy
     # `bernoulli_` fills memory in order, where its functional form fills a contiguous tensor.
     if copy.target is aten.bernoulli.p and order != sorted(order, reverse=True):

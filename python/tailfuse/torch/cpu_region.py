@@ -16,7 +16,7 @@ from tailfuse.torch.builder import Form
 from tailfuse.torch.frozen import Weights
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Region
-from tailfuse.torch.translate import Plan
+from tailfuse.torch.translate import Plan, Role
 from tailfuse.torch.variants import Variants
 
 _SMALLEST_POOLED = 4 << 20  # In bytes. Below it, PyTorch's allocator keeps its pages warm.
@@ -56,8 +56,8 @@ def _outputs(results: Sequence[Any]) -> list[Any]:
 
 
 class CpuRegion(Region):
-    def __init__(self, graph: fx.Graph, options: Options, variants: Variants) -> None:
-        super().__init__(graph, options, on_gpu=False)
+    def __init__(self, graph: fx.Graph, options: Options, role: Role, variants: Variants) -> None:
+        super().__init__(graph, options, role, on_gpu=False)
         self._variants = variants
         self._may_be_small = not options.strict and small.has_few_ops(graph)
 

@@ -14,7 +14,7 @@ _LEAST_CAPABILITY = 80
 # The engine's kernels for these are no match for PyTorch's.
 _CPU_ONLY = {
     *("matmul", "attention", "upsample_linear", "upsample_cubic", "prod", "cumsum", "cumprod"),
-    *("argmax", "argmin", "index_put"),
+    *("argmax", "argmin", "index_put", "weight_gradient", "max_pool_gradient"),
 }
 
 current_stream = _cuda.torch_stream

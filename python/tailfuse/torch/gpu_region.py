@@ -17,7 +17,7 @@ from tailfuse.torch import dtypes, failures, gpu, in_float32, race, rounding
 from tailfuse.torch.builder import Builder, Form, Mask
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Region, tensors_among
-from tailfuse.torch.translate import Plan, described, translate
+from tailfuse.torch.translate import Plan, Role, described, translate
 from tailfuse.torch.verdict import Verdict
 
 _OTHER_PRECISION = "eager would not follow the precision"
@@ -53,9 +53,14 @@ class GpuRegion(Region):
     """It holds at most one contraction, whose operands are the very ones that eager would get."""
 
     def __init__(
-        self, graph: fx.Graph, options: Options, device: torch.device, timing: race.Timing
+        self,
+        graph: fx.Graph,
+        options: Options,
+        role: Role,
+        device: torch.device,
+        timing: race.Timing,
     ) -> None:
-        super().__init__(graph, options, on_gpu=True)
+        super().__init__(graph, options, role, on_gpu=True)
         self._device = device
         self._timing = timing
         self._allocate = gpu.allocator(device)

@@ -8,11 +8,12 @@ import torch
 from torch import fx
 
 from tailfuse._options import Options
-from tailfuse.torch import dtypes, gpu, in_place, names, origins
-from tailfuse.torch.conform import copy_node
+from tailfuse.torch import dtypes, gpu, in_place, names, origins, stretches
+from tailfuse.torch.conform import INNER, copy_node
 from tailfuse.torch.cpu_region import CpuRegion
 from tailfuse.torch.frozen import STATISTIC
 from tailfuse.torch.gpu_region import GpuRegion
+from tailfuse.torch.passes import SAVED, producer
 from tailfuse.torch.race import Timing
 from tailfuse.torch.region import Region
 from tailfuse.torch.rounding import CONTRACTIONS
@@ -27,7 +28,7 @@ from tailfuse.torch.support import (
     why_unsupported,
     writes,
 )
-from tailfuse.torch.translate import SIZE_ARITHMETIC
+from tailfuse.torch.translate import SIZE_ARITHMETIC, Role
 from tailfuse.torch.variants import TRACED, Variants, signature
 
 
@@ -44,6 +45,11 @@ def _is_formula(node: fx.Node) -> bool:
     """Arithmetic that a region does for itself, so that it has fewer dimensions."""
     values = [x.meta.get("val") for x in (node, *node.all_input_nodes)]
     return node.target in SIZE_ARITHMETIC and all(isinstance(x, torch.SymInt) for x in values)
+
+
+def _is_mask(node: fx.Node) -> bool:
+    """A region returns it, but its program does not."""
+    return is_random(producer(node)) and node.args[1] == 1
 
 
 def _only_contractions_read(node: fx.Node) -> bool:
@@ -70,12 +76,15 @@ class _Partitioner:
     eager on the same operands, and can step aside by itself.
     """
 
-    def __init__(self, module: fx.GraphModule, options: Options, timing: Timing) -> None:
+    def __init__(
+        self, module: fx.GraphModule, options: Options, timing: Timing, is_backward: bool
+    ) -> None:
         self.fallbacks: list[tuple[str, str]] = []
         self._left: list[fx.Node] = []  # The nodes of those.
         self._module = module
         self._options = options
         self._timing = timing
+        self._is_backward = is_backward
         self._position = {node: i for i, node in enumerate(module.graph.nodes)}
         self._views: set[fx.Node] = set()
         self._group = _Group()
@@ -84,7 +93,10 @@ class _Partitioner:
         self._waiting: dict[fx.Node, None] = {}  # Views of the open group's results.
 
     def run(self) -> fx.GraphModule:
+        starts = stretches.starts(self._module.graph) if self._is_backward else set()
         for node in self._module.graph.nodes:
+            if node in starts:
+                self._close()
             self._place(node)
         self._drop_unused_views()
         return self._emit()
@@ -95,6 +107,10 @@ class _Partitioner:
         why = why_unsupported(node) if node.op == "call_function" else "it is no op"
         if why is None and not self._options.strict and in_place.stores_little(node):
             why = "it changes a small part of a large tensor, which PyTorch need not copy"
+        device = device_of(node)
+        on_gpu = device is not None and gpu.is_gpu(device)
+        if self._is_backward and on_gpu and node.target in stretches.HEAVY:
+            why = "on a GPU, the contractions of a backward pass are left to PyTorch"
         is_part = node.target is operator.getitem and node.args[0] in self._views
         is_repeated = why is None and (node.target in VIEWS or node.target in FILLS)
         is_repeated |= why is None and not depends and _is_cast_on_load(node)
@@ -107,9 +123,7 @@ class _Partitioner:
         elif why is None and not depends and not is_fallback(node):  # Such as a step counter.
             self._steps.append(node)
         elif why is None:
-            device = device_of(node)
-            starts = node.target in CONTRACTIONS and device is not None and gpu.is_gpu(device)
-            if starts or self._group.device not in (None, device):
+            if (on_gpu and node.target in CONTRACTIONS) or self._group.device not in (None, device):
                 self._close()
             self._group.device = device
             self._join(node)
@@ -163,15 +177,19 @@ class _Partitioner:
     def _emit(self) -> fx.GraphModule:
         graph = fx.Graph()
         moved: dict[fx.Node, fx.Node] = {}
+        read = {x for step in self._steps[:-1] for x in self._inputs(step)}
         for number, step in enumerate(self._steps):
             if isinstance(step, fx.Node):
-                moved[step] = copy_node(graph, step, moved)
+                is_input = step.op == "placeholder"
+                moved[step] = graph.node_copy(step) if is_input else copy_node(graph, step, moved)
                 continue
             inputs = self._inputs(step)
             outputs = [node for node in step.nodes if node in self._needed]
             if not outputs and not any(map(is_random, step.nodes)):
                 continue
-            region: Any = self._region(step, inputs, outputs)
+            saved = [x for x in outputs if SAVED in x.meta and x not in read and not _is_mask(x)]
+            outputs = [*(x for x in outputs if x not in saved), *saved]
+            region: Any = self._region(step, inputs, outputs, Role(self._is_backward, len(saved)))
             region.__name__ = f"tailfuse_region_{number}"  # The graph's code calls it by that.
             call = graph.call_function(region, tuple(moved[x] for x in inputs))
             call.meta[origins.REGION] = origins.of(step.nodes)
@@ -184,27 +202,33 @@ class _Partitioner:
         module.meta[origins.READERS] = names.readers(self._module.graph)
         return module
 
-    def _region(self, group: _Group, inputs: list[fx.Node], outputs: list[fx.Node]) -> Region:
+    def _region(
+        self, group: _Group, inputs: list[fx.Node], outputs: list[fx.Node], role: Role
+    ) -> Region:
         graph = fx.Graph()
         moved = {node: graph.placeholder(node.name) for node in inputs}
         for node in inputs:
             moved[node].meta[STATISTIC] = STATISTIC in node.meta
-            moved[node].meta[TRACED] = node.meta.get("val")
+            moved[node].meta[TRACED] = node.meta.get(INNER, node.meta.get("val"))
+            if INNER in node.meta:
+                moved[node].meta |= {key: node.meta[key] for key in (INNER, "val")}
         for node in sorted(group.nodes | group.views, key=self._position.__getitem__):
             moved[node] = graph.node_copy(node, moved.__getitem__)
         graph.output([moved[node] for node in outputs])
         if group.device is not None and gpu.is_gpu(group.device):
-            return GpuRegion(graph, self._options, group.device, self._timing)
-        return CpuRegion(
-            graph,
-            self._options,
-            self._variants.setdefault(signature(graph), Variants(graph, self._options)),
-        )
+            return GpuRegion(graph, self._options, role, group.device, self._timing)
+        variants = Variants(graph, self._options, role)
+        variants = self._variants.setdefault(f"{role}{signature(graph)}", variants)
+        return CpuRegion(graph, self._options, role, variants)
 
 
 def partition(
-    module: fx.GraphModule, options: Options, timing: Timing = Timing.OFF
+    module: fx.GraphModule,
+    options: Options,
+    timing: Timing = Timing.OFF,
+    *,
+    is_backward: bool = False,
 ) -> tuple[fx.GraphModule, list[tuple[str, str]]]:
     """Return an equal module that calls the engine, and each op left to PyTorch with the reason."""
-    partitioner = _Partitioner(module, options, timing)
+    partitioner = _Partitioner(module, options, timing, is_backward)
     return partitioner.run(), partitioner.fallbacks

@@ -1,5 +1,6 @@
 """What the two passes of a joint graph are, and which of its values can be computed again."""
 
+import math
 import operator
 from typing import Any
 
@@ -13,7 +14,9 @@ from tailfuse.torch.rules import FILLS
 
 aten = torch.ops.aten
 
-DROPPED = "tailfuse_dropped"  # In the `meta` of a node that stands for a dropout's result.
+# In a node's `meta`: it stands for the result of a dropout or a norm.
+RESPELLED = "tailfuse_respelled"
+SAVED = "tailfuse_saved"  # Likewise: the forward pass returns it only for the backward pass.
 
 _ROUNDINGS = {aten.floor, aten.ceil, aten.round, aten.trunc, aten.sign, aten.sgn, aten.floor_divide}
 _TAG = "partitioner_tag"
@@ -26,6 +29,18 @@ def is_number(node: fx.Node) -> bool:
 
 def is_tensor(node: fx.Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def elements(node: fx.Node) -> int:
+    """At the example's sizes."""
+    value = node.meta.get("val")
+    if not isinstance(value, torch.Tensor) or not strides.has_example(value):
+        return 1
+    return math.prod(strides.example_layout(value).shape)
+
+
+def size_in_bytes(node: fx.Node) -> int:
+    return elements(node) * node.meta["val"].itemsize if is_tensor(node) else 0
 
 
 def producer(node: fx.Node) -> fx.Node:
@@ -73,13 +88,13 @@ def _is_decision(node: fx.Node) -> bool:
     )
 
 
-def _has_a_budget(graph: fx.Graph) -> bool:
-    """Whether the user has asked PyTorch to save less than it would."""
-    budgets = [torch._functorch.config.activation_memory_budget]
+def _budget(graph: fx.Graph) -> float:
+    """The share of what would be saved that the user allows."""
+    budgets = [1, torch._functorch.config.activation_memory_budget]
     for node in graph.nodes:
         notes = {**node.meta, **node.meta.get("custom", {})}
         budgets += [value for key, value in notes.items() if str(key).endswith("memory_budget")]
-    return any(budget is not None and budget < 1 for budget in budgets)
+    return float(min(budget for budget in budgets if budget is not None))
 
 
 class Passes:
@@ -110,8 +125,10 @@ class Passes:
         for node in nodes:  # Sizes and views need no gradient, so either pass can find them.
             if (is_number(node) or is_view(node)) and self.forward.issuperset(node.all_input_nodes):
                 self.forward.add(node)
-        self.in_engine = {node for node in self._run if self._engine_runs(node)}
-        self._saves_little = _has_a_budget(graph)
+        self.in_engine = {
+            node for node in self._run if not support.why_unsupported(node, self._run)
+        }
+        self.budget = _budget(graph)
 
     def pin_draws(self) -> None:
         """No draw is ever dropped as unused, so each would otherwise be made by both passes."""
@@ -126,7 +143,7 @@ class Passes:
         return {node for node in inputs if node.meta.get("desc") in late}.union(written)
 
     def can_save(self, node: fx.Node) -> bool:
-        """The engine makes no indices or statistics on the side."""
+        """The engine makes no indices on the side."""
         return is_tensor(node) and node in self._run and not is_view(node)
 
     def is_repeatable(self, node: fx.Node) -> bool:
@@ -148,7 +165,16 @@ class Passes:
         op: Any = call.target
         if not support.is_aten(op) or support.depends_on_data(op):
             return False
-        return policy in _RECOMPUTE or self._saves_little or call not in self._run
+        return policy in _RECOMPUTE or self.budget < 1 or call not in self._run
 
-    def _engine_runs(self, node: fx.Node) -> bool:
-        return DROPPED in node.meta or support.why_unsupported(node, self._run) is None
+    def is_checkpointed(self, node: fx.Node) -> bool:
+        """The user wants it computed again. That is not so for what a later checkpoint starts from."""
+        call = producer(node)
+        readers, own = [node], call.meta.get("ac_graph_id")
+        for each in readers:
+            for user in each.users:
+                if is_view(user):
+                    readers.append(user)
+                elif user in self._run and user.meta.get("ac_graph_id", own) != own:
+                    return False
+        return call.meta.get("recompute") in _RECOMPUTE

@@ -21,7 +21,7 @@ from tailfuse.torch.conform import for_pytorch
 from tailfuse.torch.frozen import Steady, Weights, current_frame, frozen_positions, layout_key
 from tailfuse.torch.recording import current_report, record_fallbacks
 from tailfuse.torch.support import is_fallback
-from tailfuse.torch.translate import Plan
+from tailfuse.torch.translate import Plan, Role
 
 
 def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
@@ -29,10 +29,11 @@ def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
 
 
 class Region(abc.ABC):
-    def __init__(self, graph: fx.Graph, options: Options, *, on_gpu: bool) -> None:
+    def __init__(self, graph: fx.Graph, options: Options, role: Role, *, on_gpu: bool) -> None:
         self._graph = graph
         self._options = options
         self._on_gpu = on_gpu
+        self._refuses_fallbacks = options.strict and not role.is_backward
         self._module: fx.GraphModule | None = None
         self._weights: FrozenWeights[Weights] = FrozenWeights()
         self._frame = current_frame()
@@ -118,11 +119,11 @@ class Region(abc.ABC):
         return self._module
 
     def _run_in_pytorch(self, args: Sequence[Any], why: str) -> Any:
-        if self._options.strict or current_report.get() is not None:
+        if self._refuses_fallbacks or current_report.get() is not None:
             fallbacks = [
                 (str(node.target), f"at these sizes, {why}")
                 for node in self._graph.nodes
                 if is_fallback(node)
             ]
-            record_fallbacks(fallbacks, strict=self._options.strict)
+            record_fallbacks(fallbacks, strict=self._refuses_fallbacks)
         return self._eager().forward(*args)

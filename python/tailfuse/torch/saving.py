@@ -1,17 +1,25 @@
-"""Chooses what a forward pass saves. The backward pass computes the rest again, in PyTorch.
+"""Chooses what a forward pass saves. The backward pass computes the rest again.
 
-Saving nothing that the engine makes would keep the forward pass fused best. Two things stand
-against it: an input may change before `backward()`, and PyTorch rounds otherwise than the engine.
+Beside what pays, it saves what it must: an input may change before `backward()`, and a value that
+is computed again may round otherwise.
 """
 
-import math
 from typing import Any
 
 import torch
 from torch import fx
 
-from tailfuse.torch import strides
-from tailfuse.torch.passes import Passes, base, is_number, is_tensor, is_view, producer
+from tailfuse.torch import saving_costs
+from tailfuse.torch.passes import (
+    Passes,
+    base,
+    elements,
+    is_number,
+    is_tensor,
+    is_view,
+    producer,
+    size_in_bytes,
+)
 
 aten = torch.ops.aten
 
@@ -35,6 +43,7 @@ class Saving:
         self._saved = {node for node in passes.forward if not passes.is_repeatable(node)}
         self._changed = passes.changed_inputs()
         self._exposed = {base(node) for node in passes.results}
+        self._save_what_pays()
         self._copy_little()
         while rivals := self._rivals():
             self._saved |= rivals
@@ -61,6 +70,19 @@ class Saving:
                 needed.update(node.all_input_nodes)
         return [node for node in self._passes.graph.nodes if node in needed and node is not output]
 
+    def _save_what_pays(self) -> None:
+        """Under a budget, it then gives up those that take the least work for their size."""
+        passes = self._passes
+        gains = saving_costs.worth_saving(passes, self._saved, self.may_change)
+        self._saved |= gains.keys()
+
+        def optional() -> list[fx.Node]:
+            return [node for node in self.saved() if node in gains]
+
+        allowed = passes.budget * sum(map(size_in_bytes, optional()))
+        while sum(map(size_in_bytes, kept := optional())) > allowed:
+            self._saved.remove(min(kept, key=gains.__getitem__))
+
     def _copy_little(self) -> None:
         """Copy the values that may change, or save what comes of them: whichever is smaller."""
         import networkx  # PyTorch depends on it. It is slow to import, and inference has no need.
@@ -70,7 +92,7 @@ class Saving:
         for node in self._needed():
             if node in self._saved:
                 if self.may_change(node):
-                    flows.add_edge("source", (node, "out"), capacity=_elements(node))
+                    flows.add_edge("source", (node, "out"), capacity=elements(node))
                     reached.add(node)
                 continue
             sources = reached.intersection(node.all_input_nodes)
@@ -81,7 +103,7 @@ class Saving:
                 if x in sources
             )
             if sources and inside:
-                cost = {"capacity": _UNFUSING_COST * _elements(node)}
+                cost = {"capacity": _UNFUSING_COST * elements(node)}
                 flows.add_edge(
                     (node, "in"), (node, "out"), **cost if self._passes.can_save(node) else {}
                 )
@@ -97,7 +119,7 @@ class Saving:
         An op such as `aminmax` or `scatter_reduce` finds the element that it chose by comparing
         its saved result with its input, and so does a model that clamps at a `kthvalue`. Each
         value has the set of engine ops whose results it may pass on: as `kept` if the forward
-        pass computed them, and as `redone` if PyTorch does.
+        pass computed them, and as `redone` if the backward pass does.
         """
         passes = self._passes
         origins: dict[fx.Node, int] = {}  # Sets, with a bit for each node.
@@ -143,10 +165,3 @@ def _passed_on(node: fx.Node, sets: dict[fx.Node, int]) -> int:
         for x in node.all_input_nodes:
             union |= sets[x]
     return union
-
-
-def _elements(node: fx.Node) -> int:
-    value = node.meta.get("val")
-    if not isinstance(value, torch.Tensor) or not strides.has_example(value):
-        return 1
-    return math.prod(strides.example_layout(value).shape)

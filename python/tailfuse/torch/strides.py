@@ -73,7 +73,16 @@ def dense(shape: Sizes, inner_to_outer: Sequence[int]) -> Sizes:
     return tuple(strides)
 
 
-def _channels_last_order(rank: int) -> list[int]:
+def in_order(fake: torch.Tensor, inner_to_outer: Sequence[int]) -> torch.Tensor:
+    """A traced tensor with dense strides. Unlike `dense`, this adds no guard."""
+    symbolic, stride = [1] * fake.dim(), 1
+    for axis in inner_to_outer:
+        symbolic[axis] = stride
+        stride = stride * fake.shape[axis]
+    return fake.new_empty_strided(fake.shape, symbolic)
+
+
+def channels_last_order(rank: int) -> list[int]:
     return [1, *range(rank - 1, 1, -1), 0]
 
 
@@ -82,7 +91,7 @@ def contiguous(shape: Sizes) -> Sizes:
 
 
 def channels_last(shape: Sizes) -> Sizes:
-    return dense(shape, _channels_last_order(len(shape)))
+    return dense(shape, channels_last_order(len(shape)))
 
 
 def has(layout: Layout, strides: Sizes) -> bool:
@@ -95,7 +104,7 @@ def looks_channels_last(layout: Layout) -> bool:
     if len(shape) not in (4, 5) or strides[1] == 0 or 0 in shape:
         return False
     least = 0
-    for axis in _channels_last_order(len(shape)):
+    for axis in channels_last_order(len(shape)):
         if strides[axis] < least or (axis == 0 and least == strides[1]):
             return False
         least = strides[axis] * shape[axis]

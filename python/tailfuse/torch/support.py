@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Container
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from tailfuse.torch import dtypes, gpu, strides
 from tailfuse.torch.builder import Builder, Form, Unsupported, Value, type_name
-from tailfuse.torch.rules import FILLS, RULES, VIEWS
+from tailfuse.torch.rules import FILLS, RULES, VIEWS, WIDE
 
 aten = torch.ops.aten
 SIZE_QUERIES: dict[Any, Any] = {
@@ -103,9 +104,12 @@ def why_unsupported(node: fx.Node, among: Container[fx.Node] | None = None) -> s
         return "the engine has no such op"
     try:
         results = apply_rule(node.target, *fx.map_arg((node.args, node.kwargs), _traced))
-        for result in _tensors(node)[:1]:
-            _check_tensor(result)
-            _check_result(results[0] if isinstance(results, tuple | list) else results, result)
+        pairs = zip(pytree.tree_leaves(results), pytree.tree_leaves(_traced(node)), strict=False)
+        for made, traced in [pair for pair in pairs if all(x is not None for x in pair)][:1]:
+            _check_tensor(traced)
+            _check_result(
+                replace(made, dtype=traced.dtype) if node.target in WIDE else made, traced
+            )
     except Unsupported as refusal:
         return str(refusal)
     if len({x.device for x in _tensors(node, *node.all_input_nodes)}) > 1:

@@ -183,12 +183,8 @@ class Tracing:
             return x
         if not strides.has(traced, wanted.strides):
             self._corrected.add(op)
-        symbolic, stride = [1] * x.dim(), 1
-        for axis in strides.order(wanted):
-            symbolic[axis] = stride
-            stride = stride * x.shape[axis]
         with mode:
-            return x.new_empty_strided(x.shape, symbolic)
+            return strides.in_order(x, strides.order(wanted))
 
 
 def mend_call(graph: fx.Graph) -> None:

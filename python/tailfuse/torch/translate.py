@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -11,9 +11,10 @@ from torch.utils import _pytree as pytree
 
 from tailfuse import _core
 from tailfuse.frontend.sizes import is_open
+from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Form, Mask, Value
-from tailfuse.torch.conform import as_traced
-from tailfuse.torch.rules import RULES, VIEWS
+from tailfuse.torch.conform import INNER, as_traced
+from tailfuse.torch.rules import RULES, VIEWS, WIDE
 from tailfuse.torch.strides import Layout
 from tailfuse.torch.support import SIZE_QUERIES
 
@@ -26,6 +27,13 @@ _ON_SIZES: dict[Any, Any] = {
     torch.sym_min: min,
     **SIZE_QUERIES,
 }
+
+
+class Role(NamedTuple):
+    """A region's part in training. Gradients and saved values are judged by their norms."""
+
+    is_backward: bool = False
+    saved: int = 0  # So many of its results, at the end, are only for the backward pass.
 
 
 @dataclass
@@ -56,10 +64,22 @@ def _call(builder: Builder, node: fx.Node, operands: Any, named: Any) -> Any:
     target: Any = node.target
     if target in RULES:
         result = RULES[target](builder, *operands, **named)
+        if target in WIDE:
+            result = builder.cast_like(result, node.meta["val"])
         return result if target in VIEWS else as_traced(result, node.meta.get("val"))
+    if target is operator.getitem and callable(make := operands[0][operands[1]]):
+        return make() if node.users else None
     if target in _ON_SIZES:
         return _ON_SIZES[target](*operands, **named)
     return target(*pytree.tree_map(lambda x: int(x) if is_open(x) else x, operands), **named)
+
+
+def _form(result: Any, node: fx.Node) -> Any:
+    if not isinstance(result, Value):
+        return result
+    if INNER in node.meta:
+        result = result.with_strides(strides.channels_last(result.shape))
+    return result.form
 
 
 def translate(
@@ -86,6 +106,6 @@ def translate(
     for x in results:
         if isinstance(x, Value):
             builder.draft.output(x.id)
-    forms = [x.form if isinstance(x, Value) else x for x in results]
+    forms = list(map(_form, results, graph.output_node().all_input_nodes))
     made = builder.draft.graph()
     return Plan(made, bool(frozen), builder.sources, forms, builder.masks, origins, builder.demands)

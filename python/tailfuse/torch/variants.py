@@ -11,9 +11,9 @@ from torch.utils import _pytree as pytree
 from tailfuse import _core
 from tailfuse._options import Options
 from tailfuse.torch.builder import Builder, Form, Mask, Value
-from tailfuse.torch.conform import traced_order
+from tailfuse.torch.conform import INNER, traced_order
 from tailfuse.torch.strides import Layout
-from tailfuse.torch.translate import Plan, described, translate
+from tailfuse.torch.translate import Plan, Role, described, translate
 
 TRACED = "tailfuse_traced"  # In a placeholder's `meta`: the symbolic value that tracing had for it.
 _MOST_VARIANTS = 8
@@ -34,6 +34,7 @@ def signature(graph: fx.Graph) -> str:
                 node.target,
                 fx.map_arg((node.args, node.kwargs), positions.__getitem__),
                 list(map(traced_order, pytree.tree_leaves(node.meta.get("val")))),
+                INNER in node.meta,
             )
             for node in graph.nodes
         ]
@@ -45,6 +46,7 @@ class _Variant:
         self,
         graph: fx.Graph,
         options: Options,
+        role: Role,
         args: Sequence[Any],
         frozen: Collection[int],
         fixed: Collection[int],
@@ -59,7 +61,7 @@ class _Variant:
         ]
         self._plan = plan = translate(graph, builder, arguments, frozen)
         if plan.graph.output_ids():  # Or else only sizes are asked for.
-            plan.chosen = options.compile(plan.graph, freeze=plan.frozen)
+            plan.chosen = options.compile_on_cpu(plan.graph, plan.frozen, *role)
 
     def _opened(self, builder: Builder, argument: Any, traced: Any) -> Any:
         """With a dimension for each number that tracing has left open."""
@@ -103,9 +105,10 @@ class _Variant:
 class Variants:
     """It serves all regions of one signature, whichever weights they have."""
 
-    def __init__(self, graph: fx.Graph, options: Options) -> None:
+    def __init__(self, graph: fx.Graph, options: Options, role: Role) -> None:
         self._graph = graph
         self._options = options
+        self._role = role
         self._kept: list[tuple[object, _Variant]] = []  # Latest first, and replaced as a whole.
         self._latest: tuple[object, Plan] | None = None
 
@@ -127,7 +130,10 @@ class Variants:
             if entry[0] == known and (plan := entry[1].bind(numbers)):
                 break
         else:
-            entry = known, _Variant(self._graph, self._options, args, frozenset(frozen), fixed)
+            entry = (
+                known,
+                _Variant(self._graph, self._options, self._role, args, frozenset(frozen), fixed),
+            )
             plan = entry[1].bind(numbers)
             assert plan is not None
         self._kept = [

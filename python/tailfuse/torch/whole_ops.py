@@ -9,17 +9,12 @@ import torch
 from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
 
-from tailfuse.torch import strides
-from tailfuse.torch.rules import RULES
+from tailfuse.torch import dtypes, strides
+from tailfuse.torch.rules import RULES, WIDE
+from tailfuse.torch.rules.resampling import RESIZES
 
 aten = torch.ops.aten
 Kernel = Callable[..., Any]
-
-_INTERPOLATIONS = [
-    *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
-    *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
-    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
-]
 
 
 def _interpolate(op: Kernel, x: torch.Tensor, size: Sequence[int] | None, *rest: Any) -> Any:
@@ -59,6 +54,16 @@ def _one_hot(traced: Kernel, x: torch.Tensor, num_classes: int = -1) -> Any:
     return x.new_zeros([*x.shape, num_classes]).scatter(-1, x.unsqueeze(-1), 1)
 
 
+def _instance_norm(x: torch.Tensor, *rest: Any) -> Any:
+    """Eager merges the samples with the channels, which no saved value could follow in its layout."""
+    weight, bias, mean, variance, uses_input, _momentum, eps, _cudnn = rest
+    is_plain = uses_input and mean is None and variance is None and x.dtype in dtypes.FLOATS
+    is_plain = is_plain and all(each is None or each.dtype == x.dtype for each in (weight, bias))
+    if is_plain and x.requires_grad and x.device.type == "cpu" and type(x.shape[1]) is int:
+        return torch.group_norm(x.contiguous(), x.shape[1], weight, bias, eps)
+    return aten.instance_norm.default._op_dk(DispatchKey.CompositeImplicitAutograd, x, *rest)
+
+
 def _resized(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     formats = {4: torch.channels_last, 5: torch.channels_last_3d}
     last = strides.has_example(x) and strides.looks_channels_last(strides.example_layout(x))
@@ -68,14 +73,14 @@ def _resized(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
 
 def _fake_results() -> dict[Any, Kernel]:
     results: dict[Any, Kernel] = {}
-    for name in _INTERPOLATIONS:
+    for name in RESIZES:
         forward, backward = getattr(aten, name).default, getattr(aten, f"{name}_backward").default
         results[forward] = lambda x, size, *_: _resized(x, [*x.shape[:2], *size])
         results[backward] = lambda gradient, _size, shape, *_: _resized(gradient, shape)
     margin = aten.multilabel_margin_loss_forward.default
     results[margin] = torch._decomp.decomposition_table[margin]
     results[aten.multilabel_margin_loss_backward.default] = lambda _, x, *__: x.new_empty(x.shape)
-    for op in RULES:
+    for op in RULES.keys() - WIDE:
         if torch.Tag.pointwise in op.tags and DispatchKey.Autograd in op.py_kernels:
             results[op] = lambda x, *_: x.neg()
             if (backward := getattr(aten, f"{op._opname}_backward", None)) is not None:
@@ -90,11 +95,12 @@ FAKE_RESULTS = _fake_results()
 def _spellings() -> dict[Any, Kernel | None]:
     """What tracing is to call in each op's place. None stands for the op itself."""
     spellings: dict[Any, Kernel | None] = dict.fromkeys(FAKE_RESULTS)
-    for packet in (getattr(aten, name) for name in _INTERPOLATIONS):
+    for packet in (getattr(aten, name) for name in RESIZES):
         spellings[packet.vec] = functools.partial(_interpolate, packet.default)
     spellings[aten.max_pool1d.default] = _max_pool1d
     traced = aten.dropout.default.py_kernels[DispatchKey.CompositeImplicitAutograd]
     spellings[aten.dropout.default] = functools.partial(_dropout, traced)
+    spellings[aten.instance_norm.default] = _instance_norm
     spellings[aten._pad_circular.default] = _pad_circular
     if spelled := aten.one_hot.default.py_kernels.get(DispatchKey.CompositeImplicitAutograd):
         spellings[aten.one_hot.default] = functools.partial(_one_hot, spelled)

@@ -52,13 +52,14 @@ std::vector<Birth> births(const Schedule& plan) {
 
 Accounts::Accounts(const Schedule& plan, const Kernels& kernels) : rounds(plan.stages.size() + 1) {
   const ir::Graph& graph = plan.graph;
+  const int unjudged = plan.policy.training.saved_outputs + (plan.policy.probed ? 1 : 0);
   std::vector<Id> fast;
   double flops = 0;
   for (const Stage& stage : plan.stages) {
     const Id id = stage.steps[0].node;
     if (!stage.contraction) continue;
     flops += ir::flops(graph, graph[id]);
-    if (stage.is_fast()) fast.push_back(id);
+    if (stage.is_fast() && !plan.is_training_step) fast.push_back(id);
     if (graph[id].folding.growth > 0) folds.push_back({id});
   }
   fast_layers = length(fast);
@@ -66,9 +67,8 @@ Accounts::Accounts(const Schedule& plan, const Kernels& kernels) : rounds(plan.s
   const auto trace = [&] {
     std::vector<Id> origins = fast;
     for (const Fold fold : folds) origins.push_back(fold.node);
-    paths = budget::find_paths(
-        graph, origins,
-        {graph.outputs().begin(), graph.outputs().end() - (plan.policy.probed ? 1 : 0)});
+    paths = budget::find_paths(graph, origins,
+                               {graph.outputs().begin(), graph.outputs().end() - unjudged});
   };
   trace();
   const auto is_harmless = [&](Fold fold) {

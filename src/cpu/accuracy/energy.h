@@ -26,6 +26,9 @@ class SizeLimit {
  public:
   void set(double most) { most_ = most; }
   double most() const { return most_; }
+  // Only the norm of the errors counts, so values of any sizes may be mixed if they are finite.
+  void lift() { std::tie(most_, is_lifted_) = std::pair(INFINITY, true); }
+  bool is_lifted() const { return is_lifted_; }
 
   void record(double size) {
     for (double seen = largest_; size > seen && !largest_.compare_exchange_weak(seen, size);) {
@@ -35,6 +38,7 @@ class SizeLimit {
 
  private:
   double most_ = 0;
+  bool is_lifted_ = false;
   std::atomic<double> largest_ = 0;
 };
 

@@ -42,6 +42,8 @@ std::unique_ptr<Routine> make_routine(const Job& job) {
   if (job.node.kind() == Kind::map) return make_typed_map(job);
   if (ir::first_indices(op) > 0) return make_indexing(job);
   if (op == Op::interpolate) return make_interpolation(job);
+  if (op == Op::weight_gradient) return make_weight_gradient(job);
+  if (op == Op::max_pool_gradient) return make_max_pool_gradient(job);
   return op == Op::attend ? make_attention(job) : make_along_axis(job);
 }
 

@@ -15,6 +15,8 @@ struct Job {
   const Kernels& kernels;
   CallResources& resources;
   const Bfloat16Unit* unit;  // For its first product, or null.
+  const Schedule& plan;
+  const Stage& stage;
 
   const Node& operand(int i) const { return graph[node.operands[i]]; }
   const Shape& strides(int i) const { return *resources.tensors[node.operands[i]].strides; }
@@ -59,5 +61,7 @@ std::unique_ptr<Routine> make_indexing(const Job& job);
 std::unique_ptr<Routine> make_along_axis(const Job& job);
 std::unique_ptr<Routine> make_interpolation(const Job& job);
 std::unique_ptr<Routine> make_attention(const Job& job);
+std::unique_ptr<Routine> make_weight_gradient(const Job& job);
+std::unique_ptr<Routine> make_max_pool_gradient(const Job& job);
 
 }  // namespace tailfuse::cpu

@@ -1,6 +1,7 @@
 #include <iomanip>
 
 #include "cpu/kernels/bfloat16_unit.h"
+#include "cpu/routine/gradient/weight_plan.h"
 #include "cpu/schedule/schedule.h"
 #include "ir/text_form.h"
 
@@ -55,7 +56,7 @@ std::string describe(const Schedule& plan, int stages_before) {
                        : concat(", in ", stage.bands.size(), " bands that overwrite the input"),
                    "\n");
     for (const Id id : stage.intake.nodes) {
-      if (stage.contraction)
+      if (stage.contraction || stage.is_routine())
         text += concat("  ", graph.name(id), " = ", ir::print_definition(graph, id),
                        "  # while loading\n");
     }
@@ -69,6 +70,8 @@ std::string describe(const Schedule& plan, int stages_before) {
       if (node.op == Op::attend) remarks.push_back(describe_attention(node));
       if (node.op == Op::attend && plan.unit_for(node) != nullptr)
         remarks.push_back(concat("scores by ", plan.unit_for(node)->name));
+      if (node.op == Op::weight_gradient)
+        remarks.push_back(gradient::WeightPlan(plan, node).describe());
       if (step.absorbed) remarks.emplace_back("in registers");
       if (step.stored) remarks.push_back(describe_destination(plan, relay, step));
       text += concat("  ", graph.name(step.node), " = ", ir::print_definition(graph, step.node),

@@ -61,7 +61,7 @@ class Fusion {
       if (!progress_.agenda.is_passive(id) && can_join(graph_[id]) && !wastes_lanes(id)) join(id);
     }
     for (Step& step : stage_.steps) {
-      if (!computes(step)) continue;
+      if (!computes(step) || progress_.repeated[step.node]) continue;
       const std::span<const Id> users = progress_.agenda.users(step.node);
       const auto is_elsewhere = [&](Id user) { return find(user) < 0; };
       step.stored = step.open || plan_.placements[step.node].buffer >= 0 ||
@@ -82,7 +82,7 @@ class Fusion {
   Id next_user(Id id) const {
     Id next = graph_.size();
     for (const Step& step : stage_.steps) {
-      if (!computes(step)) continue;
+      if (!computes(step) || progress_.repeated[step.node]) continue;
       const std::span<const Id> users = progress_.agenda.users(step.node);
       if (const auto later = std::ranges::upper_bound(users, id); later != users.end())
         next = std::min(next, *later);
@@ -129,6 +129,10 @@ class Fusion {
 
   int step_for(Id operand) {
     if (const int step = find(operand); step >= 0) return step;
+    if (progress_.repeated[operand]) {
+      join(operand);
+      return length(stage_.steps) - 1;
+    }
     const bool constant = graph_[operand].op == Op::constant;
     const Axes ones(stage_.domain.size(), 1);
     stage_.steps.push_back({.action = constant ? Action::constant : Action::load,

@@ -1,13 +1,7 @@
 #include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu {
-namespace {
 
-using ir::Users;
-
-constexpr int kLongestIntake = 8;
-
-// The operand that flows through the node, if the node can be part of an intake.
 std::optional<Id> flowing_operand(const ir::Graph& graph, const Node& node) {
   const auto same_leading_axes = [&](Id id) {
     return std::equal(node.shape.begin(), node.shape.begin() + 2, graph[id].shape.begin());
@@ -24,13 +18,16 @@ std::optional<Id> flowing_operand(const ir::Graph& graph, const Node& node) {
   return std::ranges::all_of(node.operands, is_per_channel) ? std::optional(*full) : std::nullopt;
 }
 
+namespace {
+
 // A map costs least in the tail of the stage that makes its operand, where no halo repeats it. So
 // an intake begins with a gather, or at a value that has to be in memory in any case.
-Intake intake_of(const Schedule& plan, const Users& users, const Node& convolution) {
+Intake intake_of(const Schedule& plan, const ir::Users& users, const std::vector<bool>& repeated,
+                 const Node& convolution) {
   const ir::Graph& graph = plan.graph;
   const auto is_private = [&](Id id) {
-    return plan.placements[id].buffer < 0 &&
-           std::ranges::count(users[id], users[id][0]) == length(users[id]);
+    return repeated[id] || (plan.placements[id].buffer < 0 &&
+                            std::ranges::count(users[id], users[id][0]) == length(users[id]));
   };
   Intake intake{convolution.operands[0]};
   std::vector<Id> chain;
@@ -51,13 +48,12 @@ Intake intake_of(const Schedule& plan, const Users& users, const Node& convoluti
 
 }  // namespace
 
-std::map<Id, Intake> find_intakes(const Schedule& plan) {
-  const Users users = plan.graph.users();
+std::map<Id, Intake> find_intakes(const Schedule& plan, const std::vector<bool>& repeated) {
+  const ir::Users users = plan.graph.users();
   std::map<Id, Intake> intakes;
   for (Id id = 0; id < plan.graph.size(); ++id) {
     const Node& node = plan.graph[id];
-    if (node.op == Op::conv || node.op == Op::conv_transpose)
-      intakes[id] = intake_of(plan, users, node);
+    if (has_intake(node.op)) intakes[id] = intake_of(plan, users, repeated, node);
   }
   return intakes;
 }

@@ -14,11 +14,22 @@ struct StridedGraph {
 // The same work on the same memory with longer rows, if there is such a graph.
 std::optional<StridedGraph> merge_axes(const ir::Graph& graph, const std::vector<Shape>& strides);
 
-// Which ops each convolution applies while it reads its input.
-std::map<Id, Intake> find_intakes(const Schedule& plan);
+// For each node, whether it never reaches memory, as each stage that needs it computes it again.
+std::vector<bool> find_repeated_maps(const Schedule& plan);
+
+// The operand that flows through the node, if the node can be part of an intake.
+std::optional<Id> flowing_operand(const ir::Graph& graph, const Node& node);
+inline constexpr int kLongestIntake = 8;
+inline bool has_intake(Op op) {
+  return op == Op::conv || op == Op::conv_transpose || ir::is_gradient(op);
+}
+
+// What each of those ops applies while it reads its input.
+std::map<Id, Intake> find_intakes(const Schedule& plan, const std::vector<bool>& repeated);
 
 struct Progress {
-  std::map<Id, Intake> intakes;  // Of convolutions.
+  std::vector<bool> repeated;
+  std::map<Id, Intake> intakes;
   plan::Agenda agenda;
 };
 

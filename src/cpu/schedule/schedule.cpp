@@ -10,12 +10,26 @@
 namespace tailfuse::cpu {
 namespace {
 
+// Through many norms by the batch, the budget's gains come out a hundred times the true ones or
+// more. A forward pass that has those, and saves values, is surely being trained.
+bool is_training_step(const ir::Graph& graph, Training training) {
+  constexpr int kManyNorms = 8;
+  int norms = 0;
+  for (Id id = 0; id < graph.size(); ++id)
+    norms += graph[id].op == Op::centred_variance && contains(graph[id].attributes.axes, 0) ? 1 : 0;
+  return training.is_backward || (training.saved_outputs > 0 && norms >= kManyNorms);
+}
+
 Progress start(const Schedule& plan) {
-  std::map<Id, Intake> intakes = find_intakes(plan);
-  std::vector<Id> in_intakes;
+  std::vector<bool> repeated = find_repeated_maps(plan);
+  std::map<Id, Intake> intakes = find_intakes(plan, repeated);
+  std::vector<Id> passive;
+  for (Id id = 0; id < plan.graph.size(); ++id) {
+    if (repeated[id]) passive.push_back(id);
+  }
   for (const auto& [convolution, intake] : intakes)
-    std::ranges::copy(intake.nodes, std::back_inserter(in_intakes));
-  return {std::move(intakes), plan::Agenda(plan.graph, in_intakes)};
+    std::ranges::copy(intake.nodes, std::back_inserter(passive));
+  return {std::move(repeated), std::move(intakes), plan::Agenda(plan.graph, passive)};
 }
 
 // Takes stages one at a time from the nodes whose operands are all in memory.
@@ -36,7 +50,7 @@ class Scheduler {
       Stage stage = needs_routine(graph_[*seed]) ? routine_stage(*seed) : best_stage(*seed);
       for (const Step& step : stage.steps) {
         if (step.stored) place(stage, step);
-        if (computes(step)) progress_.agenda.finish(step.node);
+        if (computes(step) && !progress_.repeated[step.node]) progress_.agenda.finish(step.node);
       }
       if (policy_.writes_through) write_through(plan_, stage);
       plan_.stages.push_back(std::move(stage));
@@ -51,12 +65,19 @@ class Scheduler {
     for (const Id operand : node.operands) {
       if (graph_[operand].op != Op::constant) stage.steps.push_back({.node = operand});
     }
+    if (has_intake(node.op)) {
+      stage.intake = progress_.intakes.at(id);
+      stage.lane_axis = 1;
+      stage.steps[0].node = stage.intake.source;
+    }
     stage.steps.push_back({.action = Action::routine, .node = id, .stored = true});
     if (Shape& strides = plan_.placements[id].strides; strides.empty()) {
       const Id first = stage.steps[0].node;
       const bool follows = first != id && node.rank() > 2 && graph_[first].rank() == node.rank() &&
                            graph_[first].shape[1] > 1 && plan_.placements[first].strides[1] == 1;
-      strides = dense_strides(node.shape, follows && node.op != Op::attend ? 1 : -1);
+      strides = dense_strides(
+          node.shape,
+          (follows && node.op != Op::attend) || node.op == Op::max_pool_gradient ? 1 : -1);
     }
     return stage;
   }
@@ -162,6 +183,7 @@ Schedule make_schedule(ir::Graph graph, const std::vector<Shape>& strides, const
                            merged ? merged->strides : strides, plan::Layouts::channels_last),
       machine, policy};
   plan.summed = budget::summed_over_positions(plan.graph);
+  plan.is_training_step = is_training_step(plan.graph, policy.training);
   Scheduler(plan).run();
   drop_unprofitable_methods(plan);
   find_relays(plan, policy.use("carry_rows"));

@@ -38,6 +38,8 @@ struct Schedule : plan::Plan {
   std::vector<Relay> relays{};
   Index workspace_floats = 0;
   std::vector<bool> summed{};  // For each node, as budget::summed_over_positions has it.
+  // Its fast methods are judged by their errors relative to their own results.
+  bool is_training_step = false;
 
   // Or null.
   const Relay* relay_of(int stage) const {

@@ -53,7 +53,7 @@ void drop_unprofitable_methods(Schedule& plan) {
   constexpr double kSmallShare = 0.1;
   const auto& k = plan.machine.costs->stage;
   const Policy& policy = plan.policy;
-  if (unforced(policy).forced != policy.forced) return;
+  if (unforced(policy).forced != policy.forced || plan.is_training_step) return;
   const ir::Graph& graph = plan.graph;
   std::vector<bool> is_fast(graph.size());
   for (const Stage& stage : plan.stages) {

@@ -1,7 +1,8 @@
 """ATen ops in the engine's terms.
 
 A rule takes a Builder and the op's own arguments. Where an op has several results, the rule
-returns None for those that the engine does not make. Importing a file enters its rules.
+returns None for those that the engine does not make, and a function for those that it makes only
+if they are used. Importing a file enters its rules.
 """
 
 # ruff: noqa: F401
@@ -10,6 +11,7 @@ from tailfuse.torch.rules import (
     contractions,
     fills,
     functions,
+    gradients,
     indexing,
     logic,
     losses,
@@ -21,6 +23,6 @@ from tailfuse.torch.rules import (
     stores,
     views,
 )
-from tailfuse.torch.rules.table import FILLS, LOOSE, RULES, STORES, VIEWS
+from tailfuse.torch.rules.table import FILLS, LOOSE, RULES, STORES, VIEWS, WIDE
 
-__all__ = ["FILLS", "LOOSE", "RULES", "STORES", "VIEWS"]
+__all__ = ["FILLS", "LOOSE", "RULES", "STORES", "VIEWS", "WIDE"]

@@ -1,7 +1,8 @@
 """Norms of activations and of weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from tailfuse.frontend import recipes
 from tailfuse.torch import strides
 from tailfuse.torch.builder import Builder, Unsupported, Value
 from tailfuse.torch.rules.table import Results, aten, rule
+from tailfuse.torch.rules.views import cut
 
 
 def normalised(
@@ -23,15 +25,29 @@ def normalised(
     return b.cast(b.apply("add", b.apply(op, wide, **named), shift), x.dtype)
 
 
+def _statistics(
+    b: Builder, x: Value, like: Value | None, eps: float, find: Callable[[str, Value], Value]
+) -> Results:
+    """The mean and the reciprocal deviation, which the engine shares with the norm itself."""
+    dtype = torch.float32 if b.on_gpu else (like or x).dtype
+
+    def mean() -> Value:
+        return b.cast(find("mean", b.cast(x, torch.float32)), dtype)
+
+    def rstd() -> Value:
+        variance = find("variance", b.cast(x, torch.float32))
+        return b.cast(b.map("rsqrt", b.map("add", variance, eps)), dtype)
+
+    return (None, None) if 0 in x.shape else (mean, rstd)
+
+
 @rule(aten.native_layer_norm.default)
 def _layer_norm(
     b: Builder, x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, eps: float
 ) -> Results:
-    return (
-        normalised("layer_norm", b, x, weight, bias, axes=range(-len(shape), 0), eps=eps),
-        None,
-        None,
-    )
+    axes = range(-len(shape), 0)
+    y = normalised("layer_norm", b, x, weight, bias, axes=axes, eps=eps)
+    return y, *_statistics(b, x, weight or bias, eps, partial(b.apply, axes=axes, keepdim=True))
 
 
 @rule(aten._fused_rms_norm.default)
@@ -49,14 +65,22 @@ def _group_norm(
 ) -> Results:
     *_, groups, eps = rest
     y = normalised("group_norm", b, x, weight, bias, groups=groups, eps=eps)
-    return (y if b.on_gpu else y.with_strides(strides.same_format(y.shape, x.layout))), None, None
+    y = y if b.on_gpu else y.with_strides(strides.same_format(y.shape, x.layout))
+
+    def find(op: str, wide: Value) -> Value:
+        by_channel = b.apply(f"group_{op}", wide, groups=groups)
+        return b.reshape(cut(b, by_channel, 1, step=int(x.shape[1] // groups)), [-1, groups])
+
+    return y, *_statistics(b, x, weight or bias, eps, find)
 
 
 @rule(aten._native_batch_norm_legit.no_stats)
-def _batch_norm_by_batch(b: Builder, x: Value, *rest: Any) -> Results:
+def _batch_norm_by_batch(b: Builder, x: Value, *rest: Any, like: Value | None = None) -> Results:
     weight, bias, _training, _momentum, eps = rest
     y = normalised("batch_norm", b, x, weight, bias, eps=eps)
-    return y.with_strides(strides.batch_norm(x.layout)), None, None
+    y = y.with_strides(strides.batch_norm(x.layout))
+    find = partial(b.apply, axes=[0, *range(2, len(x.shape))])
+    return y, *_statistics(b, x, like or weight or bias, eps, find)
 
 
 @rule(aten._native_batch_norm_legit_no_training.default)
@@ -83,7 +107,7 @@ def _batch_norm_and_update(b: Builder, x: Value, *rest: Any) -> Results:
         return b.cast(b.apply("add", batch, b.apply("mul", old, 1 - momentum)), running.dtype)
 
     updated = moved(mean, "mean", 1), moved(var, "variance", count / (count - 1))
-    return *_batch_norm_by_batch(b, x, weight, bias, training, momentum, eps), *updated
+    return *_batch_norm_by_batch(b, x, weight, bias, training, momentum, eps, like=mean), *updated
 
 
 @rule(aten._weight_norm_interface.default)

@@ -116,7 +116,7 @@ each(_softmax, {aten._softmax.default: "softmax", aten._log_softmax.default: "lo
 
 
 @loose(aten._safe_softmax.default)
-def _safe_softmax(b: Builder, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
+def safe_softmax(b: Builder, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
     """Attention's, which gives zeros where a whole row is masked."""
     x = b.cast(x, dtype or x.dtype)
     is_masked = b.apply("equal", b.apply("max", x, axes=[dim], keepdim=True), -math.inf)

@@ -86,7 +86,7 @@ def _scatter_add(b: Builder, x: Value, dim: int, ids: Value, source: Value) -> V
 
 
 @_store(aten.slice_scatter.default)
-def _slice_scatter(
+def slice_scatter(
     b: Builder,
     x: Value,
     source: Value,
@@ -106,6 +106,6 @@ def _slice_scatter(
 
 
 @_store(aten.select_scatter.default)
-def _select_scatter(b: Builder, x: Value, source: Value, dim: int, index: int) -> Value:
+def select_scatter(b: Builder, x: Value, source: Value, dim: int, index: int) -> Value:
     first = index + x.shape[dim] if index < 0 else index
-    return _slice_scatter(b, x, unsqueeze(b, source, dim), dim, first, first + 1)
+    return slice_scatter(b, x, unsqueeze(b, source, dim), dim, first, first + 1)

@@ -10,7 +10,7 @@ from tailfuse.torch.builder import Value
 
 aten = torch.ops.aten
 Rule = Callable[..., Any]
-Results = tuple[Value | None, ...]
+Results = tuple[Value | Callable[[], Value] | None, ...]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
 RULES: dict[Any, Rule] = {}
@@ -22,6 +22,8 @@ FILLS: set[Any] = set()
 STORES: set[Any] = set()
 # Ops whose rules do not know eager's strides. Tracing finds those, and the result is given them.
 LOOSE: set[Any] = set()
+# Ops whose rules give float32 for any floats. The results are cast to their traced types.
+WIDE: set[Any] = set()
 
 
 def rule(*targets: Any) -> Callable[[AnyRule], AnyRule]:

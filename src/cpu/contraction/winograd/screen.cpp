@@ -67,6 +67,7 @@ bool Screen::tile_is_even(const PatchGrid& grid, const float* energies) {
   nest.run(static_cast<float*>(nullptr), {energies},
            [&](const Plane& plane) { range.add(kernels_, plane); });
   if (!(range.most() <= most_energy_)) return false;
+  if (limit_.is_lifted()) return true;
   if (range.most() > 0 && range.least() < std::max(range.floor(), kLeastEnergy)) return false;
   largest_energy_ = std::max(largest_energy_, range.most());
   return true;
@@ -102,6 +103,7 @@ bool Screen::patch_passes(const float* energies) {
     range.add(each);
     return false;
   });
+  if (limit_.is_lifted()) return range.most() <= most_energy_;
   if (!(range.most() <= most_energy_) || range.is_faint()) return false;
   const float floor = range.floor();
   for (auto z = reach_[2].windows.begin(); range.least() < floor && z != reach_[2].windows.end();

@@ -2,6 +2,7 @@
 // patch, in proportion to the largest input, so a patch passes only if
 //  - that error stays within the layer's budget, which no NaN or Inf does; and
 //  - each output's window holds an input of about that size, as the caller may amplify small ones.
+// For a gradient, which is judged by its norm, it is enough that the patch is finite.
 // A verdict depends on the patch alone, and so not on the tiles or the threads.
 #pragma once
 

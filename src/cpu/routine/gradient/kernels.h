@@ -1,0 +1,63 @@
+// The micro-kernels that only gradients use. All their operands have the channels innermost.
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+
+namespace tailfuse::cpu::gradient {
+
+// Winograd's F(4, 3), transposed: the outputs, points and taps of a patch along one axis.
+inline constexpr int kPatchOutputs = 4;
+inline constexpr int kPatchPoints = 6;
+inline constexpr int kPatchTaps = 3;
+
+// For each row and each of the channels, in whole cells:
+//   out[row.out + channel] (+)= sum over k < count of x[terms[k] + row.input] * g[k * pitch +
+//   channel]
+struct PositionSum {
+  const float* x = nullptr;
+  const float* g = nullptr;
+  float* out = nullptr;
+  const Row* rows = nullptr;
+  std::int64_t row_count = 0;
+  const std::int64_t* terms = nullptr;
+  std::int64_t count = 0;
+  std::int64_t pitch = 0;
+  std::int64_t channels = 0;
+  bool accumulates = false;
+};
+
+// From a patch's inputs to its points, from its outputs to those, and from those to its taps.
+enum class Change : std::uint8_t { of_inputs, of_outputs, to_taps };
+
+// For a row of patches. The steps lead along a patch's rows, its columns, and to the next patch.
+struct PatchRow {
+  Change change = Change::of_inputs;
+  bool has_rows = false;  // Otherwise a patch has one.
+  const float* in = nullptr;
+  float* out = nullptr;
+  std::array<std::int64_t, 3> in_steps{};
+  std::array<std::int64_t, 3> out_steps{};
+  std::int64_t patches = 0;
+  std::int64_t channels = 0;
+};
+
+// One window of a pool, without its padding. `x` and `out` lie alike.
+struct PoolWindow {
+  const float* x = nullptr;
+  const float* g = nullptr;
+  float* out = nullptr;
+  const std::int64_t* taps = nullptr;
+  std::int64_t tap_count = 0;
+  std::int64_t channels = 0;
+};
+
+struct OwnKernels {
+  void (*sum_positions)(const PositionSum&);
+  void (*sum_lanes)(const PositionSum&);  // Each channel has its own x, that much further on.
+  // Returns the sum of the squares at one place of each patch.
+  float (*change_patches)(const PatchRow&);
+  float (*sum_squares)(const float*, std::int64_t rows, std::int64_t pitch, std::int64_t channels);
+  void (*add_at_maxima)(const PoolWindow&);
+};
+
+}  // namespace tailfuse::cpu::gradient
