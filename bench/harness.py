@@ -48,6 +48,19 @@ def best_turns(calls: Mapping[str, Call], seconds: float, rounds: int = 3) -> Ti
     return {name: min(times) for name, times in turns.items()}
 
 
+def resident_growth(call: Call) -> int:
+    """The bytes by which a call raises the resident memory, at its peak."""
+
+    def status(field: str) -> int:
+        with open("/proc/self/status", encoding="utf-8") as lines:
+            return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
+
+    Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")  # This resets the peak.
+    before = status("VmRSS")
+    call()
+    return status("VmHWM") - before
+
+
 def setting(*packages: str) -> str:
     cpu = _core.machine()
     versions = ", ".join(f"{_TITLES[name]} {machine.version(name)}" for name in packages)

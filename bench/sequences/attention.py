@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 import torch
-from harness import Times, best_turns
+from harness import Times, best_turns, resident_growth
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -29,11 +29,6 @@ FORMS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {  # Our
 }
 
 
-def _status(field: str) -> int:
-    with open("/proc/self/status", encoding="utf-8") as lines:
-        return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
-
-
 @torch.no_grad()
 def measure(form: str, length: int) -> tuple[int, Times]:
     """The bytes by which a call raises the resident memory, and the times."""
@@ -42,11 +37,6 @@ def measure(form: str, length: int) -> tuple[int, Times]:
     fast = torch.compile(lambda *x: ours(*x), backend="tailfuse", options={"strict": True})
     torch.testing.assert_close(fast(*given), eager(*given), rtol=1e-4, atol=1e-4)
     _core.empty_cache()
-    with open("/proc/self/clear_refs", "w", encoding="utf-8") as file:
-        file.write("5")  # This resets the peak.
-    before = _status("VmRSS")
-    result = fast(*given)
-    growth = _status("VmHWM") - before
-    del result
+    growth = resident_growth(lambda: fast(*given))
     calls = {"eager": functools.partial(eager, *given), "tailfuse": functools.partial(fast, *given)}
     return growth, best_turns(calls, 0.2)

@@ -90,9 +90,9 @@ HEADLINE = {
 OTHERS = {
     "resnet50": _timm("ResNet-50", "resnet50.a1_in1k", 8),
     "mobilenetv3": _timm("MobileNetV3", "mobilenetv3_large_100.ra_in1k", 16),
-    "convnext": _timm("ConvNeXt-T", "convnext_tiny.fb_in1k", 8),
+    "convnext": _timm("ConvNeXt-T", "convnext_tiny.in12k_ft_in1k", 8),
     "basic_unet": Task("MONAI's BasicUNet", _basic_unet, (1, 1, 64, 64, 64), 2, labels=4),
-    "vit": _timm("ViT-S", "vit_small_patch16_224", 8, pretrained=False),
+    "vit": _timm("ViT-Ti", "vit_tiny_patch16_224.augreg_in21k_ft_in1k", 16),
     "gpt2": Task(
         "distilgpt2", partial(_Logits, "distilbert/distilgpt2"), (4, 128), 50257, tokens=True
     ),

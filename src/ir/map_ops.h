@@ -74,4 +74,5 @@
   X(mul_add, 3, 1, kVaries, kPrivate)                      \
   X(sub_mul, 3, 2, kVaries, kPrivate)                      \
   X(pass_above, 3, 2, 1, kPrivate)                         \
-  X(leak_below, 3, 3, 1, kPrivate)
+  X(leak_below, 3, 3, 1, kPrivate)                         \
+  X(gelu_slope, 1, 48, 0.8, kPrivate)

@@ -213,6 +213,12 @@ TAILFUSE_INLINE V gelu(V x) {
   return x * normal_cdf(x);
 }
 
+// GELU's derivative. Error: 4 ulp, or 1e-7 where that is more.
+template <class V>
+TAILFUSE_INLINE V gelu_slope(V x) {
+  return x * (quick_exp(x * x, -0.5f) * 0.39894228f) + normal_cdf(x);
+}
+
 // x (1 + tanh(u)) / 2 = x sigmoid(2u). Error: 5 ulp, or 5e-8 where that is more.
 template <class V>
 TAILFUSE_INLINE V gelu_tanh(V x) {

@@ -123,6 +123,7 @@ double pointwise(Op op, double x, double a, double b) {
     case Op::to_float16:  return rounded_to(Dtype::float16, x);
     case Op::mul_add:     return x * a + b;
     case Op::sub_mul:     return (x - a) * b;
+    case Op::gelu_slope:  return std::erfc(-x / std::numbers::sqrt2) / 2 + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi);
     case Op::pass_above:  return a <= b ? 0 : x;
     case Op::leak_below:  return a > 0 ? x : x * b;
     default:              fail(ir::info(op).name, " is not pointwise");

@@ -1,6 +1,5 @@
 """A region on the CPU."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,23 +10,12 @@ from torch.utils.dlpack import to_dlpack
 from tailfuse import _core, _tensors
 from tailfuse._options import Options
 from tailfuse._timeline import current_timeline
-from tailfuse.torch import dtypes, failures, names, small
-from tailfuse.torch.builder import Form
+from tailfuse.torch import allocation, dtypes, failures, names, small
 from tailfuse.torch.frozen import Weights
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Region
 from tailfuse.torch.translate import Plan, Role
 from tailfuse.torch.variants import Variants
-
-_SMALLEST_POOLED = 4 << 20  # In bytes. Below it, PyTorch's allocator keeps its pages warm.
-
-
-def _allocate(form: Form) -> torch.Tensor:
-    layout, dtype = form
-    if math.prod(layout.shape) * dtype.itemsize < _SMALLEST_POOLED:
-        return torch.empty_strided(*layout, dtype=dtype, device="cpu")
-    in_numpy = "float16" if dtype == torch.bfloat16 else dtypes.NAMES[dtype]
-    return torch.from_numpy(_core.empty(*layout, in_numpy)).view(dtype)
 
 
 def _inputs(values: Sequence[Any], pinned: list[Any], reader: _core.Program | None) -> list[Any]:
@@ -59,6 +47,7 @@ class CpuRegion(Region):
     def __init__(self, graph: fx.Graph, options: Options, role: Role, variants: Variants) -> None:
         super().__init__(graph, options, role, on_gpu=False)
         self._variants = variants
+        self._saved = role.saved
         self._may_be_small = not options.strict and small.has_few_ops(graph)
 
     def __call__(self, *args: Any) -> Any:
@@ -84,9 +73,9 @@ class CpuRegion(Region):
         pinned = weights.pin() if weights else []
         if pinned is None:
             return self(*args)
-        results = [_allocate(x) if isinstance(x, Form) else x for x in plan.results]
+        results = allocation.results(plan.results, self._saved)
         # This takes from the generator exactly what eager's dropout would.
-        masks = [_allocate(mask.value.form).bernoulli_(mask.keep) for mask in plan.masks]
+        masks = [allocation.empty(mask.value.form).bernoulli_(mask.keep) for mask in plan.masks]
         program: _core.Program | None = plan.chosen
         if program is not None:
             threads = torch.get_num_threads()

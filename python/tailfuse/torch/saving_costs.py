@@ -14,9 +14,9 @@ aten = torch.ops.aten
 
 # Sums of so many terms take about as long as writing their result and reading it back.
 _CHEAP_TERMS = 128
-# Writing a value pays if that spares reading so many times its size: the first where the forward
-# pass writes it anyway.
-_READS_IF_STORED, _READS_IF_FUSED = 1.5, 3
+# Saving a value pays if that spares reading so many times its size. The first holds where the
+# forward pass writes it anyway, and what it comes from then need not be saved.
+_FEW_READS, _MANY_READS = 1.5, 2.5
 # Their gradients compare the result with the input, so it is best to compute both again.
 _EXTREMES = {aten.amax.default, aten.amin.default, aten.max.default, aten.min.default}
 _BATCH_NORMS = {
@@ -52,6 +52,11 @@ def _readers(node: fx.Node, passes: Passes) -> list[fx.Node]:
         if user in passes.forward and not is_number(user):
             found += _readers(user, passes) if is_view(user) else [user]
     return found
+
+
+def _is_map(node: fx.Node) -> bool:
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    return is_pointwise and len(node.all_input_nodes) == 1
 
 
 def _is_fused_away(node: fx.Node, passes: Passes) -> bool:
@@ -91,9 +96,14 @@ def worth_saving(
                 gains[node] = _terms(call)
             continue
         readers = _readers(node, passes)
+        if node not in passes.saved_by_eager and len(readers) == 1 and _is_map(readers[0]):
+            continue  # Its result is the better one to save.
         feeds = any(user.target in CONTRACTIONS for user in readers)
         is_stored = feeds or len(readers) > 1 or node in passes.results
         ratio = sum(map(size_in_bytes, sources)) / max(size_in_bytes(node), 1)
-        if ratio > (_READS_IF_STORED if is_stored else _READS_IF_FUSED) or (on_gpu and feeds):
+        replaces = is_stored and any(
+            elements(x) >= elements(node) for x in sources - passes.saved_by_eager
+        )
+        if ratio > (_FEW_READS if replaces else _MANY_READS) or (on_gpu and feeds):
             gains[node], reads[node] = ratio * _CHEAP_TERMS / 2, {node}
     return gains

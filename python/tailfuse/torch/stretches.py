@@ -10,8 +10,8 @@ from tailfuse.torch.passes import SAVED, base, producer, size_in_bytes
 from tailfuse.torch.saving_costs import CONTRACTIONS
 
 HEAVY = {*CONTRACTIONS, torch.ops.aten.convolution_backward.default, stand_ins.attention_gradient}
-_MOST_STRETCHES = 16
-_LEAST_FREED = 4 << 20  # In bytes.
+_MOST_STRETCHES = 32
+_LEAST_FREED = 2 << 20  # In bytes.
 
 
 def starts(graph: fx.Graph) -> set[fx.Node]:

@@ -21,8 +21,7 @@ def _between(g: Term, x: Term, low: float, high: float) -> Term:
 
 def _gelu(g: Term, x: Term, approximate: str = "none") -> Term:
     if approximate == "none":
-        density = (x * x * -0.5).exp() * (2 * math.pi) ** -0.5
-        return g * x.mul_add(density, (x * 0.5**0.5).erf().mul_add(0.5, 0.5))
+        return g * x.gelu_slope()
     beta, kappa, square = (8 / math.pi) ** 0.5, 0.044715, x * x
     s = (x * square.mul_add(beta * kappa, beta)).sigmoid()
     return g * s * (x * square.mul_add(3 * beta * kappa, beta)).mul_add(1 - s, 1)
@@ -112,6 +111,16 @@ def _convolution(g: Term, x: Term, w: Term, _: Any, *geometry: Any) -> tuple[Ter
     named = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
 
     def of_input() -> Term:
+        before = [d * (k - 1) - p for k, p, d in zip(kernel, padding, dilation, strict=True)]
+        if (
+            not transposed
+            and groups == w.shape[0] == x.shape[1]
+            and max(stride) == 1
+            and min(before) >= 0
+        ):
+            # The engine's fastest depthwise kernels slide forwards.
+            mirrored = w.apply("flip", axes=range(2, len(w.shape)))
+            return g.apply("conv", mirrored, **named | {"padding": before})
         if not transposed:
             axes = zip(x.shape[2:], kernel, stride, padding, dilation, strict=True)
             unread = [int((n + 2 * p - d * (k - 1) - 1) % s) for n, k, s, p, d in axes]

@@ -74,6 +74,13 @@ std::optional<Stage> typical(const Node& node, const Stage& stage) {
   return made;
 }
 
+Index packed_floats(const Stage& stage, const Form& form) {
+  Index floats = stage.layer().depth * stage.domain[stage.lane_axis];
+  for (int axis = 0; axis < stage.rank(); ++axis)
+    floats *= weight_slots(form[axis], stage.steps[0].sliding[axis]);
+  return floats;
+}
+
 }  // namespace
 
 Methods offer(const Schedule& plan, const Stage& stage) {
@@ -81,6 +88,8 @@ Methods offer(const Schedule& plan, const Stage& stage) {
   Methods methods;
   if (layer.taps == 1 || (layer.groups > 1 && layer.group_channels % kCell != 0)) return methods;
   constexpr Index kMostPairedTerms = 512;  // They make one serial sum.
+  // A backward pass packs them when memory is fullest, and only to gain a few percent.
+  constexpr Index kMostBesideSaved = 5 << 20;
   const std::optional<Stage> stand_in = typical(plan.graph[stage.steps[0].node], stage);
   const std::vector<Form> forms = accurate_forms((stand_in ? *stand_in : stage).steps[0].sliding);
   std::multimap<double, std::shared_ptr<const Method>> ranked;
@@ -91,6 +100,8 @@ Methods offer(const Schedule& plan, const Stage& stage) {
        paired::variants(plan, may_pay && layer.groups == 1 && layer.depth % kCell == 0 &&
                                   layer.depth > kCell && layer.depth <= kMostPairedTerms)) {
     for (const Form& form : forms) {
+      if (plan.policy.training.is_backward && packed_floats(stage, form) > kMostBesideSaved)
+        continue;
       auto method = std::make_shared<Winograd>(stage, form, pairs ? plan.machine.vector_width : 0);
       method->shuts_out_later = stand_in.has_value();
       ranked.emplace(stand_in ? method->rough_cycles(*stand_in, plan.machine) : 0, method);

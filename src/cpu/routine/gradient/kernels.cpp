@@ -33,9 +33,16 @@ void sum_rows(const PositionSum& sum, const Row* rows, Index size, Index channel
   const float* const first = sum.x + (kLanes ? channel : 0);
   const float* g = sum.g + channel;
   const Index pitch = sum.pitch;
+  Fetch& fetch = *sum.fetch;
+  if (fetch.left <= 0) fetch = {fetch.then, fetch.then_left, nullptr, 0, fetch.step};
+  const Index step = fetch.left > 0 ? fetch.step : 0;
+  const float* ahead = fetch.left > 0 ? fetch.at : g;
+  fetch.at = ahead + step * sum.count;
+  fetch.left -= step * sum.count;
   for (const Index *term = sum.terms, *end = term + sum.count; term != end; ++term, g += pitch) {
     const float* x = first + *term;
     asm("" : "+r"(x));
+    __builtin_prefetch(ahead += step, 0, 2);
     Vec w[kVecs];
     load_panel(w, g, kCell);
     TAILFUSE_UNROLL
@@ -87,9 +94,8 @@ void sum_positions(const PositionSum& sum) {
 }
 
 void sum_lanes(const PositionSum& sum) {
-  constexpr int kRows = 9;  // All of a 3x3 kernel.
   for (Index channel = 0; channel < sum.channels; channel += kWidth)
-    sum_all_rows<kRows, 1, true>(sum, channel);
+    sum_all_rows<kLanewiseRows, 1, true>(sum, channel);
 }
 
 constexpr int values_before(Change change) {

@@ -9,10 +9,19 @@ namespace tailfuse::cpu::gradient {
 inline constexpr int kPatchOutputs = 4;
 inline constexpr int kPatchPoints = 6;
 inline constexpr int kPatchTaps = 3;
+inline constexpr int kLanewiseRows = 9;  // That a kernel takes at once: all taps of a 3x3 layer.
 
-// For each row and each of the channels, in whole cells:
-//   out[row.out + channel] (+)= sum over k < count of x[terms[k] + row.input] * g[k * pitch +
-//   channel]
+// Two stretches of memory to prefetch in turn, by so many floats for each term of a sum.
+struct Fetch {
+  const float* at = nullptr;
+  std::int64_t left = 0;
+  const float* then = nullptr;
+  std::int64_t then_left = 0;
+  std::int64_t step = 0;
+};
+
+// For each row and each channel c, in whole cells:
+//   out[row.out + c] (+)= sum over k < count of x[terms[k] + row.input] * g[k * pitch + c]
 struct PositionSum {
   const float* x = nullptr;
   const float* g = nullptr;
@@ -24,6 +33,7 @@ struct PositionSum {
   std::int64_t pitch = 0;
   std::int64_t channels = 0;
   bool accumulates = false;
+  Fetch* fetch = nullptr;
 };
 
 // From a patch's inputs to its points, from its outputs to those, and from those to its taps.

@@ -2,6 +2,22 @@
 
 namespace tailfuse::cpu::gradient {
 
+std::span<const float> Packer::stretch(const Box& box) const {
+  Index first = 0;
+  Index span = 1;
+  Index count = 1;
+  for (int axis = 0; axis < layout_.rank(); ++axis) {
+    const Range own = {std::max<Index>(box[axis].begin, 0), std::min(box[axis].end, shape_[axis])};
+    const Index stride = (*source_.strides)[axis];
+    if (own.empty() || stride < 0) return {};
+    first += own.begin * stride;
+    span += (own.size() - 1) * stride;
+    count *= own.size();
+  }
+  if (2 * span > 3 * count || has_gathers_) return {};
+  return {(source_.data + first).floats(), static_cast<std::size_t>(source_.data.in_floats(span))};
+}
+
 Packed Packer::read(const Box& box, Index pitch) {
   const auto [strides, floats] = layout_.packed_positions(box, pitch);
   float* const data = scratch_.reserve(floats + kCell);

@@ -39,14 +39,20 @@ class Operands {
 class Packer {
  public:
   Packer(const Operands& operands, int index)
-      : layout_(operands.layout_),
+      : source_(operands.intakes_.at(index).source),
+        has_gathers_(operands.intakes_.at(index).has_gathers),
+        layout_(operands.layout_),
         shape_(operands.job_.operand(index).shape),
         reader_(layout_, operands.intakes_.at(index)) {}
 
   // Each position takes `pitch` floats. Padding is 0, and so are spare lanes of a whole cell.
   Packed read(const Box& box, Index pitch);
+  // The floats in memory from the box's first value to its last. It is empty if it has wide gaps.
+  std::span<const float> stretch(const Box& box) const;
 
  private:
+  const Tensor& source_;
+  bool has_gathers_;
   const TileLayout& layout_;
   const Shape& shape_;
   Reader reader_;

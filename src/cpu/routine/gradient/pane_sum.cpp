@@ -16,6 +16,17 @@ void repeat(std::vector<Index>& offsets, Index count, Index step) {
   for (Index i = inner; i < length(offsets); ++i) offsets[i] = offsets[i - inner] + step;
 }
 
+// What a chunk reads of the input and of the gradient.
+std::pair<Box, Box> boxes_of(const WeightPlan& plan, WeightPlan::Pane pane, const Box& chunk) {
+  Box inputs{};
+  Box outputs{};
+  for (int a = 0; a < length(plan.axes); ++a) {
+    inputs[a] = a == 1 ? pane.in : plan.axes[a].inputs(chunk[a]);
+    outputs[a] = a == 1 ? pane.out : plan.axes[a].outputs(chunk[a]);
+  }
+  return {inputs, outputs};
+}
+
 }  // namespace
 
 Index PaneSum::floats(const WeightPlan& plan) {
@@ -23,8 +34,7 @@ Index PaneSum::floats(const WeightPlan& plan) {
 }
 
 double PaneSum::run(const WeightPlan& plan, WeightPlan::Pane pane, Range chunks, float* sums) {
-  static const Index kTermsAtOnce =
-      getenv("KT") ? atoi(getenv("KT")) : 128;  // Their gradients stay in the first cache.
+  constexpr Index kTermsAtOnce = 128;  // Their gradients stay in the first cache.
   const Index pitch = WeightPlan::pitch(plan.pane_out);
   const Index rows = rows_per_tap(plan, pane.in.size()) * plan.direct_taps;
   const Index per_point = staggered(rows * pitch);
@@ -40,6 +50,7 @@ double PaneSum::run(const WeightPlan& plan, WeightPlan::Pane pane, Range chunks,
     squares += terms.squares;
     const Index at_once = ceil_div(terms.count, ceil_div(terms.count, kTermsAtOnce));
     const Index g_pitch = WeightPlan::pitch(pane.out.size());
+    Fetch fetch = index + 1 < chunks.end ? fetch_for(plan, pane, plan.chunk(index + 1)) : Fetch{};
     for (Index point = 0; point < plan.points; ++point) {
       for (Index first = 0; first < terms.count; first += at_once) {
         kernel({.x = terms.x.data + point * terms.x.floats,
@@ -51,7 +62,8 @@ double PaneSum::run(const WeightPlan& plan, WeightPlan::Pane pane, Range chunks,
                 .count = std::min(at_once, terms.count - first),
                 .pitch = g_pitch,
                 .channels = pane.out.size(),
-                .accumulates = index > chunks.begin || first > 0});
+                .accumulates = index > chunks.begin || first > 0,
+                .fetch = &fetch});
       }
     }
   }
@@ -68,14 +80,23 @@ double PaneSum::run(const WeightPlan& plan, WeightPlan::Pane pane, Range chunks,
   return squares * real(plan.taps);
 }
 
+// The steps are so long that the products of a like chunk get through it.
+Fetch PaneSum::fetch_for(const WeightPlan& plan, WeightPlan::Pane pane, const Box& chunk) const {
+  const Index cells_at_once = plan.is_lanewise ? kLanewiseRows : 24;
+  const auto [inputs, outputs] = boxes_of(plan, pane, chunk);
+  const std::span x = x_.stretch(inputs);
+  const std::span g = g_.stretch(outputs);
+  const Index turns = plan.points * length(terms_) *
+                      ceil_div(length(rows_) * ceil_div(pane.out.size(), kCell), cells_at_once);
+  return {x.data(), length(x), g.data(), length(g),
+          std::min<Index>(ceil_div(length(x) + length(g), turns), kCell)};
+}
+
 PaneSum::Terms PaneSum::load(const WeightPlan& plan, WeightPlan::Pane pane, const Box& chunk) {
-  Box inputs{};
-  Box outputs{};
+  const auto [inputs, outputs] = boxes_of(plan, pane, chunk);
   Index count = 1;
   Index per_term = 1;
   for (int a = 0; a < length(plan.axes); ++a) {
-    inputs[a] = a == 1 ? pane.in : plan.axes[a].inputs(chunk[a]);
-    outputs[a] = a == 1 ? pane.out : plan.axes[a].outputs(chunk[a]);
     count *= chunk[a].size();
     per_term *= plan.axes[a].outputs_per_term();
   }

@@ -28,6 +28,7 @@ class PaneSum {
     double squares = 0;
   };
 
+  Fetch fetch_for(const WeightPlan& plan, WeightPlan::Pane pane, const Box& chunk) const;
   Terms load(const WeightPlan& plan, WeightPlan::Pane pane, const Box& chunk);
   std::pair<Packed, double> to_points(const WeightPlan& plan, Change change, const Packed& given,
                                       Box box, Scratch& room) const;

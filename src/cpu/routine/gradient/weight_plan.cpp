@@ -3,10 +3,6 @@
 #include "cpu/tile/tile.h"
 
 namespace tailfuse::cpu::gradient {
-static double knob(const char* n, double d) {
-  const char* e = getenv(n);
-  return e ? atof(e) : d;
-}
 
 Range WeightPlan::Axis::inputs(Range some) const {
   const Range own = outputs(some);
@@ -77,9 +73,9 @@ void WeightPlan::choose_panes(const Machine& machine) {
   pane_in = pane_groups * depth;
   pane_out = pane_groups * group_channels;
   if (pane_groups > 1) return;
-  // Its sums stay in the cache from chunk to chunk.
-  const double most = knob(is_fast() ? "PW" : "PD", 0.6) * real(machine.l2_bytes) / sizeof(float) /
-                      real(points * direct_taps);
+  // Its sums stay in the cache from chunk to chunk. But each pane transforms its operands again.
+  const double most =
+      (is_fast() ? 2 : 0.6) * real(machine.l2_bytes) / sizeof(float) / real(points * direct_taps);
   const Index panel = Index{machine.panel_slabs} * kCell;
   for (Index ins = 1, outs = 1; real(pane_in * pane_out) > most;) {
     if (pane_out > pane_in && pane_out > panel) {
@@ -94,8 +90,7 @@ void WeightPlan::choose_panes(const Machine& machine) {
 
 // It doubles the extent that adds the fewest floats for each term, or of equals the last.
 void WeightPlan::choose_chunks(const Machine& machine) {
-  const double most = knob(is_fast() ? "CW" : "CD", is_fast() ? 0.8 : 0.35) *
-                      real(machine.l2_bytes) / sizeof(float);
+  const double most = (is_fast() ? 0.8 : 0.45) * real(machine.l2_bytes) / sizeof(float);
   const auto size = [&] {
     double terms = 1;
     double inputs = real(input_pitch(pane_in));
@@ -106,7 +101,8 @@ void WeightPlan::choose_chunks(const Machine& machine) {
     return std::pair(terms, inputs + terms * real(points * pitch(pane_out)));
   };
   constexpr double kLeastTerms = 32;
-  constexpr Index kLeastRun = 256;  // Of floats that follow each other in memory.
+  constexpr double kTie = 0.98;
+  constexpr Index kLeastRun = 2048;  // Of floats that follow each other in memory.
   for (;;) {
     const auto [terms, floats] = size();
     Axis* best = nullptr;
@@ -118,11 +114,10 @@ void WeightPlan::choose_chunks(const Machine& machine) {
       const Index before = std::exchange(axis->chunk, doubled(*axis));
       const auto [more_terms, more_floats] = size();
       axis->chunk = before;
-      const bool is_short = axis == axes.rbegin() &&
-                            before * std::min(pane_in, pane_out) < kLeastRun * knob("RUN", 8);
+      const bool is_short =
+          axis == axes.rbegin() && before * std::min(pane_in, pane_out) < kLeastRun;
       const double each = is_short ? 0 : more_floats / more_terms;
-      if (more_terms > terms && (more_floats <= most || terms < kLeastTerms) &&
-          each < knob("EQ", 0.98) * least)
+      if (more_terms > terms && (more_floats <= most || terms < kLeastTerms) && each < kTie * least)
         std::tie(best, least) = std::pair(&*axis, each);
     }
     if (best == nullptr) return;
