@@ -34,7 +34,7 @@ PORTABLE16 := $(if $(shell grep -sw -m1 avx512vl /proc/cpuinfo),OFF,ON)
 SANITIZED_GRAPHS := 120
 
 .PHONY: run bench bench-level1 bench-level2 bench-types bench-level3 bench-layers bench-sequences bench-networks bench-shipped bench-traffic \
-        microbench choices fit-costs check test lint lint-quick format \
+        bench-training microbench choices fit-costs check test lint lint-quick format \
         test-cpp test-neon test-install test-clang test-python test-cuda test-long test-oldest-torch \
         test-threads test-spills test-sweeps test-wheel fuzz emulate emulator gpu-budget gpu-host-time \
         gpu-check rehearse-gpu-check sanitized clean
@@ -87,6 +87,10 @@ bench-shipped: .venv/package.done .venv/networks.done
 bench-sequences: .venv/package.done .venv/networks.done
 	$(BIN)/python bench/sequences/run.py build/sequences > build/sequences.md
 	mv build/sequences.md docs/sequences.md
+
+bench-training: .venv/package.done .venv/networks.done
+	$(BIN)/python bench/training/run.py > build/training.md
+	mv build/training.md docs/training-speed.md
 
 bench-traffic: .venv/package.done .venv/serving.done
 	$(BIN)/python bench/traffic/run.py build/shipped > build/traffic.md

@@ -1,6 +1,7 @@
 """A step of training: the forward pass, the loss and the backward pass, without an optimiser."""
 
 import copy
+import functools
 import gc
 from collections.abc import Callable
 from typing import Any
@@ -42,6 +43,14 @@ def time_steps(name: str) -> tuple[harness.Times, dict[str, float]]:
     return times, {
         key: float((gradients(own) - exact).norm() / exact.norm()) for key, own in models.items()
     }
+
+
+def share_without_no_grad(name: str) -> float:
+    model, x, _ = TASKS[name].build()
+    torch.compiler.reset()
+    call = functools.partial(torch.compile(model.eval(), backend="tailfuse"), x)
+    times = harness.best_turns({"with": torch.no_grad()(call), "without": call}, 0.3)
+    return times["with"] / times["without"]
 
 
 def peak_bytes(name: str, contender: str) -> int:

@@ -155,15 +155,17 @@ class Executable::Call {
       readings.sizes[gauge] =
           accounts_.meters[gauge].read_all(tensor(accounts_.paths.gauges[gauge].node), threads());
     }
-    for (const auto& [id, meter] : round.gates)
-      readings.open[id] = meter.read(tensor(id).data.floats());
-    for (const auto [gauge, last] : round.in_intake) {
+    const auto layout = [&] { return TileLayout(owner_.kernels_, plan_.stages[s]); };
+    const auto intake_up_to = [&](int last) {
       Intake intake = plan_.stages[s].intake;
       intake.nodes.resize(last + 1);
-      readings.sizes[gauge] = accounts_.meters[gauge].read_all(
-          TileLayout(owner_.kernels_, plan_.stages[s]),
-          IntakeOperands(graph_, intake, resources_.tensors), threads());
-    }
+      return IntakeOperands(graph_, intake, resources_.tensors);
+    };
+    for (const auto& [id, meter, last] : round.gates)
+      readings.open[id] = last ? meter.read(layout(), intake_up_to(*last)) : meter.read(tensor(id));
+    for (const auto [gauge, last] : round.in_intake)
+      readings.sizes[gauge] =
+          accounts_.meters[gauge].read_all(layout(), intake_up_to(last), threads());
     // The weights of many layers are a job worth sharing.
     const bool shares = frozen == nullptr && accounts_.weight_share < 1;
     parallel_for(length(round.weights), shares ? threads() : 1, [&](Index i, int) {

@@ -152,6 +152,10 @@ double Evaluator::compute(Id id, const Shape& index) {
     case Op::adaptive_avg_pool:
     case Op::adaptive_max_pool:
       return adaptive_pool(node, index);
+    case Op::weight_gradient:
+      return weight_gradient(node, index);
+    case Op::max_pool_gradient:
+      return max_pool_gradient(node, index);
     case Op::span_sum:
       return span_sum(node, index);
     case Op::softmax:
@@ -160,6 +164,8 @@ double Evaluator::compute(Id id, const Shape& index) {
     case Op::group_norm:
     case Op::instance_norm:
     case Op::batch_norm:
+    case Op::group_mean:
+    case Op::group_variance:
       return normalise(id, index);
     default:
       return reduce(node, index);
@@ -308,6 +314,7 @@ double Evaluator::reduce(const Node& node, const Shape& index) {
 
 double Evaluator::normalise(Id id, const Shape& index) {
   const Node& node = graph_[id];
+  const Shape& shape = graph_[node.operands[0]].shape;
   const bool is_softmax = node.op == Op::softmax || node.op == Op::log_softmax;
   const bool over_axes = is_softmax || node.op == Op::layer_norm;
   // The box of elements that share their statistics with this one.
@@ -319,15 +326,15 @@ double Evaluator::normalise(Id id, const Shape& index) {
       affine_index.push_back(index[axis]);
     }
   } else {
-    extents = node.shape;
-    extents[0] = node.op == Op::batch_norm ? node.shape[0] : 1;
-    extents[1] = node.op == Op::group_norm ? node.shape[1] / node.attributes.groups : 1;
+    extents = shape;
+    extents[0] = node.op == Op::batch_norm ? shape[0] : 1;
+    extents[1] = ir::info(node.op).takes("groups") ? shape[1] / node.attributes.groups : 1;
     affine_index = {index[1]};
   }
   Shape first = index;
   for (int axis = 0; axis < node.rank(); ++axis) first[axis] -= first[axis] % extents[axis];
 
-  const Index key = position_of(first, node.shape);
+  const Index key = position_of(first, shape);
   if (!statistics_[id].contains(key)) {
     const Values values = gather(node.operands[0], first, extents);
     const double centre =
@@ -335,6 +342,8 @@ double Evaluator::normalise(Id id, const Shape& index) {
     statistics_[id][key] = {centre, is_softmax ? sum_exp(values, centre) : variance(values)};
   }
   const auto [centre, spread] = statistics_[id][key];
+  if (node.op == Op::group_mean) return centre;
+  if (node.op == Op::group_variance) return spread;
   double y = read(node.operands[0], index) - centre;
   if (node.op == Op::softmax) return std::exp(y) / spread;
   if (node.op == Op::log_softmax) return y - std::log(spread);

@@ -21,7 +21,7 @@ Shape index_of(Index position, const Shape& shape);
 
 class Evaluator {
  public:
-  // The graph is one that users could write. `inputs` have its shapes and explicit strides.
+  // The graph is one that a front end makes. `inputs` have its shapes and explicit strides.
   // With `rounds`, each op's result and each norm's mean become float32, as they do in PyTorch,
   // and a result of 16 bits is rounded to those. Without, only those of ir::rounded_nodes are.
   Evaluator(const ir::Graph& graph, std::vector<TypedInput> inputs, bool rounds = false);
@@ -79,6 +79,10 @@ class Evaluator {
   Index arg(const Node& node, const Shape& index);
   // What a reduction or a scan combines: the first index, and the extents.
   std::pair<Shape, Shape> combined_box(const Node& node, const Shape& index) const;
+
+  // In gradients.cpp.
+  double weight_gradient(const Node& node, const Shape& index);
+  double max_pool_gradient(const Node& node, const Shape& index);
 
   // In sums.cpp.
   double matmul(const Node& node, const Shape& index);

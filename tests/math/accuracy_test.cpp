@@ -43,11 +43,12 @@ Claim stated_claim(const ir::OpInfo& row) {
   return claim;
 }
 
-// One for each pointwise op that users may apply.
+// One for each pointwise op that users may apply, and for the private one that rounds often.
 std::vector<Claim> stated_claims() {
   std::vector<Claim> claims;
   for (const ir::OpInfo& row : ir::all_ops()) {
-    if (static_cast<int>(row.op) < cpu::kMapOpCount && ir::find_op(row.name))
+    if (static_cast<int>(row.op) < cpu::kMapOpCount &&
+        (ir::find_op(row.name) || row.op == Op::gelu_slope))
       claims.push_back(stated_claim(row));
   }
   return claims;

@@ -91,10 +91,12 @@ cpu::Schedule upset_plan(const ir::Graph& graph, const std::vector<Shape>& strid
       {.forced = {often("planar", !is_forcing && random.one_in(3)), often("bf16_dots", false),
                   often("amx", false), often("merge_axes", !random.one_in(3)),
                   often("carry_rows", !is_forcing && random.one_in(2)),
-                  often("paired_products", !is_forcing && random.one_in(4))},
+                  often("paired_products", !is_forcing && random.one_in(4)),
+                  often("winograd", false)},
        .writes_through = !is_forcing && random.one_in(2),
        .frozen = policy.frozen,
-       .probed = policy.probed});
+       .probed = policy.probed,
+       .training = policy.training});
   for (int s = 0; s < length(plan.stages); ++s) {
     cpu::Stage& stage = plan.stages[s];
     if (stage.is_routine()) continue;
@@ -284,7 +286,7 @@ void expect_outputs(const ir::Graph& graph, const Arrays& inputs, const Expected
   Outcome& outcome = trial.outcome != nullptr ? *trial.outcome : unused;
   outcome = {};
   std::mutex mutex;  // The parts of a split batch run at once.
-  cpu::Tuning tuning{.kernels = trial.kernels};
+  cpu::Tuning tuning{.kernels = trial.kernels, .training = trial.training};
   tuning.observer = [&](const cpu::Schedule& plan, const cpu::Report& report) {
     const std::scoped_lock lock(mutex);
     outcome.plan = cpu::describe(plan);

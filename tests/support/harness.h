@@ -127,6 +127,7 @@ struct Trial {
   std::string precision = "fp32";
   const cpu::Bfloat16Unit* unit = nullptr;  // In place of any that the processor has.
   Judge judge = expect_close;
+  cpu::Training training{};
 };
 
 cpu::Schedule plan_for(const std::string& text, const cpu::Machine& machine = {},

@@ -15,7 +15,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tailfuse._core import Error
 from tailfuse._options import Options
-from tailfuse.torch import addressing, dtypes, gradients, origins, overlap
+from tailfuse.torch import addressing, dtypes, gradients, origins, overlap, second_order
 from tailfuse.torch.frozen import forget_frames, mark_statistics
 from tailfuse.torch.partition import partition
 from tailfuse.torch.race import Timing
@@ -66,6 +66,7 @@ class _Compilers:
         self._input_count = input_count
         self.tracing = Tracing()
         self.has_graph = False
+        self.has_backward = False
         self.changed_inputs: list[int] = []
 
     def inference(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
@@ -77,6 +78,7 @@ class _Compilers:
         if not inputs:  # The body of a nested compile region, which PyTorch runs.
             return min_cut_rematerialization_partition(joint, inputs, **named)
         self._receive(joint)
+        self.has_backward = True
         return gradients.split(joint, named["num_fwd_outputs"])
 
     def forward(self, module: fx.GraphModule, _: Sequence[Any]) -> Any:
@@ -141,5 +143,7 @@ def compile_graph(
         if compilers.has_graph or isinstance(error, TorchDynamoException):
             raise
         _leave_to_eager(error, chosen)
+    if compilers.has_backward:
+        compiled = second_order.refused(compiled)
     changed = compilers.changed_inputs
     return overlap.checked(compiled, module, example_inputs, changed, strict=chosen.strict)

@@ -40,7 +40,7 @@ def split(module: fx.GraphModule, num_fwd_outputs: int) -> tuple[fx.GraphModule,
     changing = {node: saving.may_change(node) for node in saving.saved()}
     saved = [_snapshot(node) if changes else node for node, changes in changing.items()]
     for node in set(saved).difference(passes.results):
-        if node.op != "placeholder":
+        if node.op != "placeholder" and is_tensor(node):
             node.meta[SAVED] = True
     joint.mark_inner_layouts(module.graph)
     stores = filter(support.writes, module.graph.nodes)

@@ -23,6 +23,8 @@ _NORMS = {
 _MAX_POOLS = {
     aten.max_pool2d_with_indices_backward.default: 2,
     aten.max_pool3d_with_indices_backward.default: 3,
+    aten.adaptive_max_pool2d_backward.default: 2,
+    aten.adaptive_max_pool3d_backward.default: 3,
 }
 _CONVOLUTIONS = aten.convolution.default, aten.convolution_backward.default
 _LEAST_INNER_CHANNELS = 8
@@ -82,15 +84,27 @@ def _stand_in(node: fx.Node, target: Any, *args: Any) -> None:
         node.target, node.args = before
 
 
+def _drop_indices(backward: fx.Node) -> None:
+    """Not if the model uses them too, for the two must then agree on every tie."""
+    args: Any = backward.args
+    gradient, x, *geometry, indices = args
+    rank = _MAX_POOLS[backward.target]
+    if not geometry:  # It is adaptive, and so a plain pool if its windows are alike.
+        pairs = list(zip(*(each.meta["val"].shape[-rank:] for each in (x, gradient)), strict=True))
+        if not all(type(n) is int and type(m) is int and m and n % m == 0 for n, m in pairs):
+            return
+        window = [n // m for n, m in pairs]
+        geometry = [window, window, [0] * rank, [1] * rank, False]
+    if len(indices.users) == 1:
+        _stand_in(backward, stand_ins.max_pool_gradient, gradient, x, rank, *geometry)
+
+
 def respell(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         if node.target is aten.native_batch_norm_backward.default:
             _drop_empty_statistics(node)
-        elif node.target in _MAX_POOLS and _finds_indices_alike(node):
-            gradient, x, *geometry, _ = node.args
-            _stand_in(
-                node, stand_ins.max_pool_gradient, gradient, x, _MAX_POOLS[node.target], *geometry
-            )
+        elif node.target in _MAX_POOLS:
+            _drop_indices(node)
         elif node.target is aten._scaled_dot_product_flash_attention_for_cpu_backward.default:
             *tensors, _sums, dropout, is_causal = node.args
             if not dropout:
@@ -100,11 +114,6 @@ def respell(graph: fx.Graph) -> None:
             _respell_dropout(node)
         elif node.target in _NORMS:
             _respell_norm(node)
-
-
-def _finds_indices_alike(backward: fx.Node) -> bool:
-    """Not if the model uses them too, for the two must then agree on every tie."""
-    return len(backward.all_input_nodes[-1].users) == 1
 
 
 def restore_results(forward: fx.Graph) -> None:

@@ -105,11 +105,13 @@ Accounts::Accounts(const Schedule& plan, const Kernels& kernels) : rounds(plan.s
     const Id id = link.user;
     const plan::Placement& placement = plan.placements[id];
     const auto [stage, step, in_intake] = born[id];
+    if (link.shut && in_intake && paths.axes[id] == 1 && paths.mixed[id] &&
+        plan.relay_of(stage) == nullptr && plan.stages[stage].lane_axis == 1)
+      rounds[stage].gates.push_back({id, OpenMeter(graph[id].shape, 1), in_intake});
     if (link.shut && step && plan.stages[stage].steps[*step].stored && paths.axes[id] >= 0 &&
         placement.channel_offsets.empty() && paths.mixed[id] &&
         (plan.relay_of(stage) == nullptr || plan.relay_of(stage)->last == stage)) {
-      rounds[stage + 1].gates.emplace_back(
-          id, OpenMeter(graph[id].shape, placement.strides, paths.axes[id]));
+      rounds[stage + 1].gates.push_back({id, OpenMeter(graph[id].shape, paths.axes[id])});
     }
   }
   double weights = 0;

@@ -24,10 +24,16 @@ struct Accounts {
     int index = 0;
   };
 
+  struct Gate {
+    Id node;
+    OpenMeter meter;
+    std::optional<int> in_intake{};  // Or else it lies in memory.
+  };
+
   // What is read just before a stage, and while it runs.
   struct Round {
     std::vector<int> in_memory{};
-    std::vector<std::pair<Id, OpenMeter>> gates{};
+    std::vector<Gate> gates{};
     std::vector<Id> weights{};  // Of these contractions.
     std::vector<Inside> in_intake{};
     std::vector<Inside> in_tiles{};

@@ -21,7 +21,8 @@ Ledger::Ledger(const ir::Graph& graph, const Accounts& accounts)
   readings_.weights.resize(graph.size());
   readings_.open.assign(graph.size(), budget::Readings::kHalf);
   for (const Accounts::Round& round : accounts.rounds) {
-    for (const auto& [id, meter] : round.gates) readings_.open[id] = budget::Readings::kUnread;
+    for (const Accounts::Gate& gate : round.gates)
+      readings_.open[gate.node] = budget::Readings::kUnread;
   }
 }
 

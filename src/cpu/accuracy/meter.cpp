@@ -46,25 +46,45 @@ void merge(budget::Sizes& sizes, const budget::Sizes& more) {
     sizes.samples[i].size = std::max(sizes.samples[i].size, more.samples[i].size);
 }
 
-OpenMeter::OpenMeter(const Shape& shape, const Shape& strides, int channel_axis)
-    : count_(std::min<Index>(shape[channel_axis], 64)), step_(strides[channel_axis]) {
-  constexpr Index kPlaces = 8;
+OpenMeter::OpenMeter(const Shape& shape, int channel_axis)
+    : count_(std::min(shape[channel_axis], kMostChannels)), axis_(channel_axis) {
   Shape firsts = shape;
   firsts[channel_axis] -= count_ - 1;
-  for (Index i = 0; i < kPlaces; ++i) {
-    const Strides index = scattered_index(firsts, i);
-    starts_.push_back(std::inner_product(strides.begin(), strides.end(), index.begin(), Index{0}));
-  }
+  for (int i = 0; i < length(starts_); ++i) starts_[i] = scattered_index(firsts, i);
 }
 
-float OpenMeter::read(const float* data) const {
+// values_from(index) returns where the channels from there on start, and their stride.
+template <class Values>
+float OpenMeter::share(Values values_from) const {
   Index open = 0;
-  for (const Index start : starts_) {
+  for (const Strides& start : starts_) {
+    const auto [values, step] = values_from(start);
     Index here = 0;
-    for (Index c = 0; c < count_; ++c) here += data[start + c * step_] > 0 ? 1 : 0;
+    for (Index c = 0; c < count_; ++c) here += values[c * step] > 0 ? 1 : 0;
     open += here > 0 ? here : count_ / 2;  // A blank place says nothing of the others.
   }
   return static_cast<float>(open) / static_cast<float>(count_ * length(starts_));
+}
+
+float OpenMeter::read(Tensor tensor) const {
+  const Shape& strides = *tensor.strides;
+  return share([&](const Strides& index) {
+    const Index offset =
+        std::inner_product(strides.begin(), strides.end(), index.begin(), Index{0});
+    return std::pair(tensor.data.floats() + offset, strides[axis_]);
+  });
+}
+
+float OpenMeter::read(const TileLayout& layout, const IntakeOperands& intake) const {
+  Reader reader(layout, intake);
+  std::array<float, kMostChannels> values{};
+  return share([&](const Strides& index) {
+    Box box{};
+    for (int axis = 0; axis < layout.rank(); ++axis)
+      box[axis] = {index[axis], index[axis] + (axis == axis_ ? count_ : 1)};
+    reader.read(box, values.data(), layout.packed_positions(box, count_).first);
+    return std::pair(values.data(), Index{1});
+  });
 }
 
 Meter::Meter(const Kernels& kernels, const Shape& shape, int axis)

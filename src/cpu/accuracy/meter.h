@@ -29,14 +29,21 @@ class Meter {
 // Estimates the share of a tensor's elements that are positive, from some channels at a few places.
 class OpenMeter {
  public:
-  OpenMeter(const Shape& shape, const Shape& strides, int channel_axis);
+  OpenMeter(const Shape& shape, int channel_axis);
 
-  float read(const float* data) const;
+  float read(Tensor tensor) const;
+  // What a stage's intake would make of its input.
+  float read(const TileLayout& layout, const IntakeOperands& intake) const;
 
  private:
-  std::vector<Index> starts_;
+  static constexpr Index kMostChannels = 64;
+
+  template <class Values>
+  float share(Values values_from) const;
+
+  std::array<Strides, 8> starts_{};
   Index count_;
-  Index step_;
+  int axis_;
 };
 
 void merge(budget::Sizes& sizes, const budget::Sizes& more);

@@ -110,7 +110,8 @@ Stage step_down(const Schedule& plan, const Stage& stage, double most_error);
 
 // Each call follows the errors of fast methods through all that comes after them. This returns
 // to the direct method those first layers that save less than that costs. So too those that save
-// a few percent before a norm, whose gain may turn out to need a second attempt.
+// a few percent before a norm, whose gain may turn out to need a second attempt. A backward
+// pass follows no errors, but returns the short sums that steer its gates.
 void drop_unprofitable_methods(Schedule& plan);
 
 }  // namespace tailfuse::cpu

@@ -37,6 +37,12 @@ def _mish(g: Term, x: Term) -> Term:
     return g * (x * x.sigmoid()).mul_add(1 - t * t, t)
 
 
+def _glu(g: Term, x: Term, dim: int) -> Term:
+    half = g.shape[dim]
+    s = x.by(cut, dim, half).sigmoid()
+    return (g * s).apply("concat", g * s * (1 - s) * x.by(cut, dim, 0, half), axes=[dim])
+
+
 def _elu(g: Term, alpha: float, scale: float, inner: float, is_result: bool, x: Term) -> Term:
     below = x + alpha * scale if is_result else (x * inner).exp() * (alpha * scale)
     return g * x.less_equal(0).pick(below * inner, scale)
@@ -168,6 +174,7 @@ _TABLE: dict[Any, Callable[..., Any]] = {
     ),
     aten.elu_backward: _elu,
     aten.gelu_backward: _gelu,
+    aten.glu_backward: _glu,
     aten.silu_backward: _silu,
     aten.mish_backward: _mish,
     aten.native_dropout_backward: lambda g, mask, scale: g * mask.to(torch.float32) * scale,

@@ -24,7 +24,7 @@ def _nll(
     loss, total = losses.negative_log_likelihood(
         b, wide, classes, weight, ignored, _REDUCTIONS[reduction]
     )
-    return b.cast(loss, x.dtype), b.cast(total, x.dtype) if reduction else None
+    return b.cast(loss, x.dtype), lambda: b.tensor(total if reduction else 0, x.dtype)
 
 
 @loose(aten.mse_loss.default)

@@ -31,15 +31,16 @@ WeightPlan::WeightPlan(const Schedule& plan, const Node& node, bool allows_winog
   }
   direct_taps = taps = element_count(at.window);
   if (allows_winograd) cut_axes(plan);
-  choose_panes(plan.machine);
-  choose_chunks(plan.machine);
 
   constexpr Index kTasksPerCore = 4;
   constexpr Index kLeastTerms = 256;  // Of a share. Fewer would not make up for merging it.
   Index terms = 1;
   for (const Axis& axis : axes) terms *= axis.terms();
-  const Index most = std::min(chunks(), ceil_div(terms, kLeastTerms));
-  shares = std::min(ceil_div(kTasksPerCore * plan.machine.cores, panes()), most);
+  shares = ceil_div(terms, kLeastTerms);
+  choose_panes(plan.machine);
+  shares = std::min(shares, ceil_div(kTasksPerCore * plan.machine.cores, panes()));
+  choose_chunks(plan.machine, real(terms) / real(shares));
+  shares = std::min(shares, chunks());
 }
 
 // The last axis, or the last two.
@@ -77,7 +78,8 @@ void WeightPlan::choose_panes(const Machine& machine) {
   const double most =
       (is_fast() ? 2 : 0.6) * real(machine.l2_bytes) / sizeof(float) / real(points * direct_taps);
   const Index panel = Index{machine.panel_slabs} * kCell;
-  for (Index ins = 1, outs = 1; real(pane_in * pane_out) > most;) {
+  for (Index ins = 1, outs = 1;
+       real(pane_in * pane_out) > most || panes() * shares < machine.cores;) {
     if (pane_out > pane_in && pane_out > panel) {
       pane_out = round_up(ceil_div(group_channels, ++outs), panel);
     } else if (pane_in > kCell) {
@@ -89,7 +91,7 @@ void WeightPlan::choose_panes(const Machine& machine) {
 }
 
 // It doubles the extent that adds the fewest floats for each term, or of equals the last.
-void WeightPlan::choose_chunks(const Machine& machine) {
+void WeightPlan::choose_chunks(const Machine& machine, double most_terms) {
   const double most = (is_fast() ? 0.8 : 0.45) * real(machine.l2_bytes) / sizeof(float);
   const auto size = [&] {
     double terms = 1;
@@ -117,7 +119,8 @@ void WeightPlan::choose_chunks(const Machine& machine) {
       const bool is_short =
           axis == axes.rbegin() && before * std::min(pane_in, pane_out) < kLeastRun;
       const double each = is_short ? 0 : more_floats / more_terms;
-      if (more_terms > terms && (more_floats <= most || terms < kLeastTerms) && each < kTie * least)
+      if (more_terms > terms && more_terms <= most_terms &&
+          (more_floats <= most || terms < kLeastTerms) && each < kTie * least)
         std::tie(best, least) = std::pair(&*axis, each);
     }
     if (best == nullptr) return;

@@ -62,7 +62,7 @@ struct WeightPlan {
  private:
   void cut_axes(const Schedule& plan);
   void choose_panes(const Machine& machine);
-  void choose_chunks(const Machine& machine);
+  void choose_chunks(const Machine& machine, double most_terms);
 };
 
 }  // namespace tailfuse::cpu::gradient
