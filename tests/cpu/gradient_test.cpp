@@ -96,7 +96,8 @@ TEST(Gradients, OfRandomConvolutions) {
     Shape x = {random.between(1, 3), at.groups * w[1]};
     const Index rank = random.between(1, w[0] * w[1] > 500 ? 2 : 3);
     for (Index i = 0; i < rank; ++i) {
-      w.push_back(is_plain ? 3 : random.between(1, 4));
+      w.push_back(is_plain ? random.pick<Index>({3, 3, 3, 4, 5, rank < 3 ? 9 : 3})
+                           : random.between(1, 4));
       at.stride.push_back(is_plain ? 1 : random.between(1, 3));
       at.dilation.push_back(is_plain ? 1 : random.between(1, 2));
       at.padding.push_back(random.between(0, 5 - rank));

@@ -13,7 +13,7 @@ from pointwise_calls import CALLS
 from torch._dynamo.utils import counters
 from torch_programs import MUTATIONS, TYPED, draw
 
-from tailfuse.torch import in_place, small
+from tailfuse.torch import in_place, joint, saving_costs, small, stretches
 
 NO_GRADIENTS = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
 # For any other reason to leave a whole function to eager, a program fails.
@@ -26,6 +26,9 @@ def _as_if_large(monkeypatch, request):
     if zlib.crc32(request.node.name.encode()) % 2:
         monkeypatch.setattr(small, "are_small", lambda _: False)
         monkeypatch.setattr(in_place, "_LEAST_SPARED", -1 << 20)
+        monkeypatch.setattr(joint, "_LEAST_INNER_CHANNELS", 1)
+        monkeypatch.setattr(stretches, "_LEAST_FREED", 0)
+        monkeypatch.setattr(saving_costs, "_CHEAP_TERMS", 1)
 
 
 def observe(program, function, *, overwrites, **variation):
@@ -56,7 +59,7 @@ def observe(program, function, *, overwrites, **variation):
 def try_eager(program, **settings):
     try:
         return observe(program, program.function(), **settings)
-    except RuntimeError:
+    except (RuntimeError, ValueError):
         return None
 
 

@@ -12,7 +12,7 @@ from tailfuse.torch.builder import Unsupported
 from tailfuse.torch.rules import attention_gradient, norm_gradients, resampling, stores
 from tailfuse.torch.rules.formula import Term, in_terms
 from tailfuse.torch.rules.table import LOOSE, RULES, WIDE, aten
-from tailfuse.torch.rules.views import cut, unsqueeze
+from tailfuse.torch.rules.views import cut, transpose, unsqueeze
 
 
 def _between(g: Term, x: Term, low: float, high: float) -> Term:
@@ -115,33 +115,33 @@ def _convolution(g: Term, x: Term, w: Term, _: Any, *geometry: Any) -> tuple[Ter
     kernel = w.shape[2:]
     stride, padding, dilation = (list(each) * (len(kernel) // len(each)) for each in lists)
     named = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    before = [d * (k - 1) - p for k, p, d in zip(kernel, padding, dilation, strict=True)]
+    # Such a layer's transpose is a convolution with the mirrored kernel.
+    has_mirror = not transposed and max(stride) == 1 and min(before) >= 0
+    mirror, spatial = named | {"padding": before}, range(2, len(w.shape))
 
     def of_input() -> Term:
-        before = [d * (k - 1) - p for k, p, d in zip(kernel, padding, dilation, strict=True)]
-        if (
-            not transposed
-            and groups == w.shape[0] == x.shape[1]
-            and max(stride) == 1
-            and min(before) >= 0
-        ):
-            # The engine's fastest depthwise kernels slide forwards.
-            mirrored = w.apply("flip", axes=range(2, len(w.shape)))
-            return g.apply("conv", mirrored, **named | {"padding": before})
+        if has_mirror and groups == w.shape[0] == x.shape[1]:  # Depthwise, that is faster.
+            return g.apply("conv", w.apply("flip", axes=spatial), **mirror)
         if not transposed:
             axes = zip(x.shape[2:], kernel, stride, padding, dilation, strict=True)
             unread = [int((n + 2 * p - d * (k - 1) - 1) % s) for n, k, s, p, d in axes]
             return g.apply("conv_transpose", w, output_padding=unread, **named)
         made = g.apply("conv", w, **named)
-        for axis in range(2, len(x.shape)):  # An output padding may hold further windows.
+        for axis in spatial:  # An output padding may hold further windows.
             made = made.by(cut, axis, 0, x.shape[axis])
         return made
 
     def of_weights() -> Term:
         fine, coarse = (g, x) if transposed else (x, g)
+        if has_mirror and groups == 1 and 4 * w.shape[0] <= min(w.shape[1], 16):
+            # So few channels would leave the lanes empty, so the two change places.
+            swapped = g.apply("weight_gradient", x, window=kernel, **mirror)
+            return swapped.apply("flip", axes=spatial).by(transpose, 0, 1)
         return fine.apply("weight_gradient", coarse, window=kernel, **named)
 
     def of_bias() -> Term:
-        return g.apply("sum", axes=[0, *range(2, len(g.shape))])
+        return g.apply("sum", axes=[0, *spatial])
 
     parts = zip(wanted, (of_input, of_weights, of_bias), strict=True)
     return tuple(part() if is_wanted else None for is_wanted, part in parts)

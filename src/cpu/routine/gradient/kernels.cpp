@@ -98,38 +98,40 @@ void sum_lanes(const PositionSum& sum) {
     sum_all_rows<kLanewiseRows, 1, true>(sum, channel);
 }
 
-constexpr int values_before(Change change) {
-  return change == Change::of_outputs ? kPatchOutputs : kPatchPoints;
-}
-constexpr int values_after(Change change) {
-  return change == Change::to_taps ? kPatchTaps : kPatchPoints;
-}
-constexpr double factor_of(Change change, int to, int from) {
-  using namespace winograd;
-  if (change == Change::of_inputs) return input_matrix(kPatchPoints)[to][from];
-  const Matrix powers =
-      evaluation_matrix(kPatchPoints, change == Change::to_taps ? kPatchTaps : kPatchOutputs);
-  return change == Change::to_taps ? powers[from][to] : powers[to][from];
-}
+// A change of patches with so many taps, along one axis.
+struct LineChange {
+  Change change;
+  int taps;
 
-// Along one axis. Calls emit(index, value) for each result. Adding to -0 is free.
-template <Change kChange, class Emit>
+  constexpr int points() const { return points_for(taps); }
+  constexpr int before() const { return change == Change::of_outputs ? kPatchOutputs : points(); }
+  constexpr int after() const { return change == Change::to_taps ? taps : points(); }
+  constexpr double factor(int to, int from) const {
+    if (change == Change::of_inputs) return winograd::input_matrix(points())[to][from];
+    if (change == Change::to_taps) return winograd::evaluation_matrix(points(), taps)[from][to];
+    return winograd::evaluation_matrix(points(), kPatchOutputs)[to][from];
+  }
+};
+
+// Calls emit(index, value) for each result. Adding to -0 is free.
+template <LineChange kLine, class Emit>
 TAILFUSE_INLINE void change_line(const float* in, Index step, Emit emit) {
-  constexpr int kBefore = values_before(kChange);
+  constexpr int kBefore = kLine.before();
   Vec given[kBefore];
   unrolled<kBefore>([&](auto j)
                         __attribute__((always_inline)) { given[j] = Vec::load(in + j * step); });
   const auto total = [&](auto to, int parity) __attribute__((always_inline)) {
     Vec sum = -0.0f;
     unrolled<kBefore>([&](auto j) __attribute__((always_inline)) {
-      constexpr auto kFactor = static_cast<float>(factor_of(kChange, decltype(to)::value, j));
+      constexpr auto kFactor = static_cast<float>(kLine.factor(decltype(to)::value, j));
       if (kFactor != 0 && (parity < 0 || j % 2 == parity)) sum = given[j] * kFactor + sum;
     });
     return sum;
   };
-  unrolled<values_after(kChange)>([&](auto i) __attribute__((always_inline)) {
+  unrolled<kLine.after()>([&](auto i) __attribute__((always_inline)) {
     // The points of a pair differ only in the sign of their odd terms.
-    if constexpr (kChange == Change::to_taps || i >= 2 * winograd::point_pairs(kPatchPoints)) {
+    if constexpr (kLine.change == Change::to_taps ||
+                  i >= 2 * winograd::point_pairs(kLine.points())) {
       emit(i, total(i, -1));
     } else if constexpr (i % 2 == 0) {
       const Vec even = total(i, 0);
@@ -140,13 +142,13 @@ TAILFUSE_INLINE void change_line(const float* in, Index step, Emit emit) {
   });
 }
 
-template <Change kChange, bool kHasRows>
+template <LineChange kLine, bool kHasRows>
 float change_row(const PatchRow& shared) {
-  constexpr int kBefore = values_before(kChange);
+  constexpr int kBefore = kLine.before();
   const PatchRow row = shared;
   const auto [in_down, in_along, in_next] = row.in_steps;
   const auto [out_down, out_along, out_next] = row.out_steps;
-  const Index sampled = kChange == Change::of_inputs ? in_along + (kHasRows ? in_down : 0) : 0;
+  const Index sampled = kLine.change == Change::of_inputs ? in_along + (kHasRows ? in_down : 0) : 0;
   Vec squares = 0.0f;
   for (Index patch = 0; patch < row.patches; ++patch) {
     for (Index channel = 0; channel < row.channels; channel += kWidth) {
@@ -156,16 +158,16 @@ float change_row(const PatchRow& shared) {
       squares = one * one + squares;
       const auto store = [&, step = out_along](int j, Vec value) { value.store(out + j * step); };
       if constexpr (!kHasRows) {
-        change_line<kChange>(in, in_along, store);
+        change_line<kLine>(in, in_along, store);
         continue;
       }
-      alignas(64) float between[values_after(kChange)][kBefore * kWidth];
+      alignas(64) float between[kLine.after()][kBefore * kWidth];
       for (Index j = 0; j < kBefore; ++j) {
-        change_line<kChange>(in + j * in_along, in_down,
-                             [&](int i, Vec value) { value.store(between[i] + j * kWidth); });
+        change_line<kLine>(in + j * in_along, in_down,
+                           [&](int i, Vec value) { value.store(between[i] + j * kWidth); });
       }
       for (const float* line : between) {
-        change_line<kChange>(line, kWidth, store);
+        change_line<kLine>(line, kWidth, store);
         out += out_down;
       }
     }
@@ -175,7 +177,10 @@ float change_row(const PatchRow& shared) {
 
 template <Change kChange>
 float change_by(const PatchRow& row) {
-  return row.has_rows ? change_row<kChange, true>(row) : change_row<kChange, false>(row);
+  if (row.has_rows) return change_row<LineChange{kChange, 3}, true>(row);
+  if (row.taps == 3) return change_row<LineChange{kChange, 3}, false>(row);
+  if (row.taps == 4) return change_row<LineChange{kChange, 4}, false>(row);
+  return change_row<LineChange{kChange, 5}, false>(row);
 }
 
 float change_patches(const PatchRow& row) {

@@ -5,10 +5,9 @@
 
 namespace tailfuse::cpu::gradient {
 
-// Winograd's F(4, 3), transposed: the outputs, points and taps of a patch along one axis.
+// Winograd's algorithm, transposed: along one axis, a patch has so many outputs and 3 to 5 taps.
 inline constexpr int kPatchOutputs = 4;
-inline constexpr int kPatchPoints = 6;
-inline constexpr int kPatchTaps = 3;
+constexpr int points_for(int taps) { return kPatchOutputs + taps - 1; }
 inline constexpr int kLanewiseRows = 9;  // That a kernel takes at once: all taps of a 3x3 layer.
 
 // Two stretches of memory to prefetch in turn, by so many floats for each term of a sum.
@@ -42,7 +41,8 @@ enum class Change : std::uint8_t { of_inputs, of_outputs, to_taps };
 // For a row of patches. The steps lead along a patch's rows, its columns, and to the next patch.
 struct PatchRow {
   Change change = Change::of_inputs;
-  bool has_rows = false;  // Otherwise a patch has one.
+  int taps = 3;
+  bool has_rows = false;  // Otherwise a patch has one. Only those of 3 taps may.
   const float* in = nullptr;
   float* out = nullptr;
   std::array<std::int64_t, 3> in_steps{};

@@ -70,11 +70,12 @@ double PaneSum::run(const WeightPlan& plan, WeightPlan::Pane pane, Range chunks,
   if (!plan.is_fast()) return 0;
   kernels_.change_patches(
       {.change = Change::to_taps,
-       .has_rows = plan.points > kPatchPoints,
+       .taps = plan.patch_taps(),
+       .has_rows = plan.patches_have_rows(),
        .in = by_point,
        .out = sums,
-       .in_steps = {kPatchPoints * per_point, per_point, pitch},
-       .out_steps = {kPatchTaps * pitch, pitch, plan.taps / plan.direct_taps * pitch},
+       .in_steps = {points_for(plan.patch_taps()) * per_point, per_point, pitch},
+       .out_steps = {plan.patch_taps() * pitch, pitch, plan.taps / plan.direct_taps * pitch},
        .patches = rows,
        .channels = round_up(pane.out.size(), kCell)});
   return squares * real(plan.taps);
@@ -106,7 +107,10 @@ PaneSum::Terms PaneSum::load(const WeightPlan& plan, WeightPlan::Pane pane, cons
   }
   const auto points_of = [&](Packer& packer, Change change, Box box, Scratch& room) {
     const Packed given = packer.read(box, round_up(box[1].size(), kCell));
-    for (int a = 2; a < length(plan.axes); ++a) box[a] = plan.axes[a].is_cut ? chunk[a] : box[a];
+    for (int a = 2; a < length(plan.axes); ++a) {
+      const Index further = change == Change::of_inputs ? plan.axes[a].direct_taps() - 1 : 0;
+      if (plan.axes[a].is_cut()) box[a] = {chunk[a].begin, chunk[a].end + further};
+    }
     return to_points(plan, change, given, box, room);
   };
   const auto [x, x_square] = points_of(x_, Change::of_inputs, inputs, x_points_);
@@ -128,10 +132,11 @@ std::pair<Packed, double> PaneSum::to_points(const WeightPlan& plan, Change chan
   made.floats = staggered(made.floats);
   made.data = room.reserve(plan.points * made.floats);
   PatchRow row{.change = change,
-               .has_rows = plan.points > kPatchPoints,
+               .taps = plan.patch_taps(),
+               .has_rows = plan.patches_have_rows(),
                .in_steps = {given.strides[last - 1], given.strides[last],
                             kPatchOutputs * given.strides[last]},
-               .out_steps = {kPatchPoints * made.floats, made.floats, pitch},
+               .out_steps = {points_for(plan.patch_taps()) * made.floats, made.floats, pitch},
                .patches = box[last].size(),
                .channels = round_up(box[1].size(), kCell)};
   double squares = 0;

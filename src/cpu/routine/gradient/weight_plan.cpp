@@ -7,8 +7,7 @@ namespace tailfuse::cpu::gradient {
 Range WeightPlan::Axis::inputs(Range some) const {
   const Range own = outputs(some);
   return {own.begin * sliding.stride - sliding.padding,
-          (own.end - 1) * sliding.stride - sliding.padding +
-              (sliding.kernel - 1) * sliding.dilation + 1};
+          (own.end - 1) * sliding.stride - sliding.padding + (taps() - 1) * sliding.dilation + 1};
 }
 
 WeightPlan::WeightPlan(const Schedule& plan, const Node& node, bool allows_winograd)
@@ -29,8 +28,12 @@ WeightPlan::WeightPlan(const Schedule& plan, const Node& node, bool allows_winog
                            .padding = at.padding[i],
                            .dilation = at.dilation[i]};
   }
-  direct_taps = taps = element_count(at.window);
   if (allows_winograd) cut_axes(plan);
+  for (const Axis& axis : axes) {
+    taps *= axis.taps();
+    direct_taps *= axis.direct_taps();
+    points *= axis.is_cut() ? points_for(axis.patch_taps) : 1;
+  }
 
   constexpr Index kTasksPerCore = 4;
   constexpr Index kLeastTerms = 256;  // Of a share. Fewer would not make up for merging it.
@@ -43,7 +46,7 @@ WeightPlan::WeightPlan(const Schedule& plan, const Node& node, bool allows_winog
   shares = std::min(shares, chunks());
 }
 
-// The last axis, or the last two.
+// The last axis. Only with three taps is the error so small that the one before may follow.
 void WeightPlan::cut_axes(const Schedule& plan) {
   constexpr Index kLeastChannels = 8;
   constexpr double kLeastGain = 1.2;  // Along an axis, with the patches that overhang it.
@@ -51,15 +54,15 @@ void WeightPlan::cut_axes(const Schedule& plan) {
   if (use == Use::never || is_lanewise) return;
   if (use == Use::if_it_pays && std::min(depth, group_channels) < kLeastChannels) return;
   for (int a = length(axes) - 1; a >= std::max(length(axes) - 2, 2); --a) {
-    const Sliding& sliding = axes[a].sliding;
-    const double gain = real(kPatchTaps * sliding.output) /
-                        real(kPatchPoints * ceil_div(sliding.output, kPatchOutputs));
-    if (sliding.kernel != kPatchTaps || sliding.stride != 1 || sliding.dilation != 1 ||
-        (use == Use::if_it_pays && gain < kLeastGain))
-      return;
-    axes[a].is_cut = true;
-    direct_taps /= kPatchTaps;
-    points *= kPatchPoints;
+    Axis cut = axes[a];
+    const Sliding& sliding = cut.sliding;
+    if (sliding.kernel < 3 || sliding.stride != 1 || sliding.dilation != 1) return;
+    cut.patch_taps = sliding.kernel > 5 ? kPatchOutputs : static_cast<int>(sliding.kernel);
+    const double gain = real(sliding.kernel * sliding.output) /
+                        real(points_for(cut.patch_taps) * cut.direct_taps() * cut.terms());
+    if (use == Use::if_it_pays && gain < kLeastGain) return;
+    if (a + 1 < length(axes) && (cut.patch_taps != 3 || patch_taps() != 3)) return;
+    axes[a] = cut;
   }
 }
 
@@ -98,11 +101,14 @@ void WeightPlan::choose_chunks(const Machine& machine, double most_terms) {
     double inputs = real(input_pitch(pane_in));
     for (const Axis& axis : axes) {
       terms *= real(axis.chunk);
-      inputs *= real(axis.is_cut ? kPatchPoints * axis.chunk : axis.inputs({0, axis.chunk}).size());
+      inputs *=
+          real(axis.is_cut() ? points_for(axis.patch_taps) * (axis.chunk + axis.direct_taps() - 1)
+                             : axis.inputs({0, axis.chunk}).size());
     }
     return std::pair(terms, inputs + terms * real(points * pitch(pane_out)));
   };
   constexpr double kLeastTerms = 32;
+  constexpr double kLittleMore = 1.25;
   constexpr double kTie = 0.98;
   constexpr Index kLeastRun = 2048;  // Of floats that follow each other in memory.
   for (;;) {
@@ -119,8 +125,9 @@ void WeightPlan::choose_chunks(const Machine& machine, double most_terms) {
       const bool is_short =
           axis == axes.rbegin() && before * std::min(pane_in, pane_out) < kLeastRun;
       const double each = is_short ? 0 : more_floats / more_terms;
-      if (more_terms > terms && more_terms <= most_terms &&
-          (more_floats <= most || terms < kLeastTerms) && each < kTie * least)
+      // A wide dilation leaves no choice: most of a small chunk would be its margin.
+      const bool fits = more_floats <= std::max(most, kLittleMore * floats) || terms < kLeastTerms;
+      if (more_terms > terms && more_terms <= most_terms && fits && each < kTie * least)
         std::tie(best, least) = std::pair(&*axis, each);
     }
     if (best == nullptr) return;
@@ -169,10 +176,10 @@ Index WeightPlan::input_pitch(Index channels) const {
 }
 
 std::string WeightPlan::describe() const {
-  const char* const method = is_lanewise              ? "lanewise"
-                             : points == kPatchPoints ? "winograd F(3, 4)"
-                             : is_fast()              ? "winograd F(3x3, 4x4)"
-                                                      : "direct";
+  std::string method = is_lanewise ? "lanewise" : "direct";
+  if (is_fast())
+    method =
+        patches_have_rows() ? "winograd F(3x3, 4x4)" : concat("winograd F(", patch_taps(), ", 4)");
   return concat(method, ", in ", shares, shares == 1 ? " share" : " shares");
 }
 

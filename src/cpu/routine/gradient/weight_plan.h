@@ -14,14 +14,18 @@ struct WeightPlan {
   // Along the samples or the positions.
   struct Axis {
     Sliding sliding{};
-    bool is_cut = false;  // Into Winograd's patches.
-    Index chunk = 1;      // In terms.
+    // Above 1, the axis is cut into Winograd's patches. A kernel may be longer if that is also
+    // their number of outputs: each further piece of it then finds its inputs in the next patch.
+    int patch_taps = 1;
+    Index chunk = 1;  // In terms.
 
+    bool is_cut() const { return patch_taps > 1; }
     // The sum has a term for each output, or for each patch.
-    Index outputs_per_term() const { return is_cut ? kPatchOutputs : 1; }
+    Index outputs_per_term() const { return is_cut() ? kPatchOutputs : 1; }
     Index terms() const { return ceil_div(sliding.output, outputs_per_term()); }
     Index chunks() const { return ceil_div(terms(), chunk); }
-    Index direct_taps() const { return is_cut ? 1 : sliding.kernel; }
+    Index direct_taps() const { return ceil_div(sliding.kernel, patch_taps); }
+    Index taps() const { return direct_taps() * patch_taps; }  // Some may lie past the kernel.
     // What some terms read, with any padding.
     Range outputs(Range some) const {
       return {some.begin * outputs_per_term(), some.end * outputs_per_term()};
@@ -41,6 +45,8 @@ struct WeightPlan {
   Index chunks() const;
   Box chunk(Index index) const;  // In terms.
   bool is_fast() const { return points > 1; }
+  int patch_taps() const { return axes.back().patch_taps; }
+  bool patches_have_rows() const { return points > points_for(patch_taps()); }
   // The floats from one position to the next, for so many channels of the input or the gradient.
   Index input_pitch(Index channels) const;
   static Index pitch(Index channels);
@@ -52,7 +58,7 @@ struct WeightPlan {
   Index group_channels = 1;  // and its output channels.
   bool is_lanewise = false;  // Both are 1.
   Index taps = 1;
-  Index direct_taps = 1;  // Along the axes that are not cut.
+  Index direct_taps = 1;  // Those of each point.
   Index points = 1;
   Index pane_groups = 1;
   Index pane_in = 1;  // The most channels of a pane.

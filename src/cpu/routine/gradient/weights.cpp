@@ -93,7 +93,7 @@ class WeightGradient final : public Routine {
     nest.push({ins, {strides[1], per_channel}});
     Index per_tap = plan.taps * pitch;
     for (int axis = 2; axis < length(shape); ++axis)
-      nest.push({shape[axis], {strides[axis], per_tap /= shape[axis]}});
+      nest.push({shape[axis], {strides[axis], per_tap /= plan.axes[axis].taps()}});
     nest.push({outs, {strides[0], 1}});
     nest.copy(job_.kernels,
               job_.result<float>() + pane.out.begin * strides[0] +
