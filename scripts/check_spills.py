@@ -8,7 +8,9 @@ import re
 import sys
 from collections.abc import Iterator
 
-MICRO_KERNEL = re.compile(r"^[0-9a-f]+ <(.*cpu::avx\d+::(?:multiply|dot_).*)>:$", re.MULTILINE)
+MICRO_KERNEL = re.compile(
+    r"^[0-9a-f]+ <(.*cpu::avx\d+::(?:multiply|dot_|.*::sum_rows).*)>:$", re.MULTILINE
+)
 INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\t(.*)$", re.MULTILINE)
 JUMP = re.compile(r"j\w+ +([0-9a-f]+) ")
 SPILL = re.compile(r"%[yz]mm\d+,\S*\(%r[sb]p\)")

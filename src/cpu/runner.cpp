@@ -129,6 +129,7 @@ void Runner::walk_segments(const Key& key, std::span<void* const> buffers, bool 
   const auto planner = [&](ir::Graph graph, const std::vector<Shape>& strides) {
     Policy policy = family_.policy;
     policy.most_error = 0;
+    policy.training.saved_outputs = 0;  // A segment has outputs of its own.
     return std::make_shared<const Executable>(schedule(std::move(graph), strides, key, policy),
                                               family_.kernels);
   };

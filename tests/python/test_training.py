@@ -193,6 +193,40 @@ def test_a_second_derivative_raises_whatever_it_is_taken_for(wanted):
         torch.autograd.grad(y + slope.square().sum(), getattr(layer, wanted, scale))
 
 
+def flattening():
+    layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.Tanh(), nn.Flatten(), nn.Linear(256, 3)]
+    return nn.Sequential(*layers), torch.randn(4, 3, 6, 6, requires_grad=True)
+
+
+def test_gradients_that_vmap_has_batched():
+    (model, x), given = flattening(), torch.randn(5, 4, 3)
+    got, expected = (
+        torch.autograd.grad(call(x), x, given, is_grads_batched=True)
+        for call in (fused(model), model)
+    )
+    assert_close(got, expected)
+
+
+def test_compiled_autograd_reads_what_was_saved():
+    model, x = flattening()
+    expected = torch.autograd.grad(model(x).sin().sum(), x)
+    loss = fused(model)(x).sin().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        loss.backward()
+    assert_close((x.grad,), expected)
+
+
+def test_the_profile_of_a_step_has_both_passes():
+    def step(model, x):
+        with torch.enable_grad():
+            model(x).sum().backward()
+
+    model, x = flattening()
+    assert "weight_gradient" in str(tailfuse.profile(step, model, x.detach()))
+    assert "weight_gradient" in str(tailfuse.explain(step, model, x.detach()))
+    assert model[0].weight.grad is None
+
+
 @pytest.mark.filterwarnings("error:tailfuse")
 def test_on_a_gpu_pytorch_has_the_contractions_and_repeats_none(tmp_path, monkeypatch):
     monkeypatch.setenv("TAILFUSE_CACHE_DIR", str(tmp_path))

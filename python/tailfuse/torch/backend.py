@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
@@ -15,7 +14,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tailfuse._core import Error
 from tailfuse._options import Options
-from tailfuse.torch import addressing, dtypes, gradients, origins, overlap, second_order
+from tailfuse.torch import addressing, backward, dtypes, gradients, origins, overlap, second_order
 from tailfuse.torch.frozen import forget_frames, mark_statistics
 from tailfuse.torch.partition import partition
 from tailfuse.torch.race import Timing
@@ -97,20 +96,7 @@ class _Compilers:
         return make_boxed_func(run)
 
     def backward(self, module: fx.GraphModule, _: Sequence[Any]) -> Any:
-        options = replace(self._options, freeze=False)
-        fused, fallbacks = partition(module, options, self._timing, is_backward=True)
-        fused.graph.set_codegen(
-            fx.graph._BoxedCodeGen()
-        )  # It frees each saved value after its use.
-        fused.recompile()
-
-        def run(args: list[Any]) -> Any:
-            record_fallbacks(fallbacks)
-            with torch._C._DisableAutocast():  # The graph has its casts already.
-                return fused.forward(args)
-
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+        return backward.Backward(module, self._options, self._timing)
 
     def _receive(self, module: fx.GraphModule) -> None:
         self.has_graph = True

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gpu_tools import extras, kernels, models
@@ -87,6 +88,21 @@ def _other_ways(rig: Rig) -> Iterator[Finding]:
         yield {"through": "a CUDA graph", "error": error, "passed": error <= 1}
 
 
+def _backward(rig: Rig) -> Finding:
+    """Each gradient's error counts against 1e-4 of its norm. The gate has no edge to fall over."""
+    torch.manual_seed(0)
+    layers = nn.Conv2d(8, 16, 3, bias=False), nn.BatchNorm2d(16), nn.SiLU(), nn.Conv2d(16, 16, 1)
+    model = nn.Sequential(*layers, nn.GroupNorm(4, 16), nn.GELU()).to(rig.device)
+    wide, x = copy.deepcopy(model).double(), torch.randn(4, 8, 10, 10, device=rig.device)
+    torch.compiler.reset()
+    fused = torch.compile(model, backend=backend, options={"strict": True})
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        ours = torch.autograd.grad(fused(x).sin().sum(), list(model.parameters()))
+        exact = torch.autograd.grad(wide(x.double()).sin().sum(), list(wide.parameters()))
+    error = max(float((a - b).norm() / b.norm()) for a, b in zip(ours, exact, strict=True)) / 1e-4
+    return {"through": "a backward pass", "error": error, "passed": error <= 1}
+
+
 def _under_autocast(rig: Rig) -> Finding:
     case = Case(extras.graphs()["short_rows"], rig.device)
     with torch.autocast(rig.device, torch.bfloat16):
@@ -113,6 +129,7 @@ def results(rig: Rig, name: str, core: str) -> Iterator[Finding]:
             yield finding | {"error": error, "repeats": repeats, "passed": error <= 1 and repeats}
     if (name, core) == ("others", "wgmma"):
         yield from _other_ways(rig)
+        yield _backward(rig)
     if (name, core) == ("narrow", "wgmma"):
         yield _under_autocast(rig)
 
