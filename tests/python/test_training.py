@@ -22,8 +22,8 @@ from tailfuse import _core
 @pytest.mark.parametrize("number", sampled(range(1, 101), keep=SAMPLE))
 @pytest.mark.usefixtures("collected")
 def test_level2(number, monkeypatch):
-    """In a few of a hundred draws, a value lies so near a gate's edge that float32 cannot tell its
-    side. That is as likely in eager, and a wrong gradient would be wrong in all three draws."""
+    """In about one draw of a hundred, a value lies so near a gate's edge that float32 cannot tell
+    its side. That is as likely in eager, and a wrong gradient would be wrong in all three draws."""
     monkeypatch.setitem(level2.problems(), number, narrowed(level2.problems()[number]))
     model, inputs = level2.load(number)
     fast = fused(model)
@@ -92,6 +92,14 @@ def test_the_results_of_a_deep_step_keep_their_tolerance(spoil):
     got = fused(copy.deepcopy(model))(x)
     assert got.requires_grad
     assert judge(got.detach(), model, [x]) <= 1
+
+
+@pytest.mark.parametrize(("batch", "is_fast"), [(4, False), (80, True)])
+def test_few_values_before_a_gate_are_computed_directly(batch, is_fast):
+    model = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.ReLU(), nn.AvgPool2d(2))
+    with reported() as report:
+        fused(model)(torch.randn(batch, 64, 32, 32))
+    assert ("winograd" in report._regions[0]) == is_fast
 
 
 def test_running_statistics_move_once():

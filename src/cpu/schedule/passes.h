@@ -98,6 +98,12 @@ void assign_workspaces(Schedule& plan);
 // lies shifted by enough that no band writes what it or a later one reads.
 void lay_out_with_bands(Schedule& plan, int threads, Use use);
 
+// Of the longest sum that the direct method makes.
+Index direct_terms(const Stage& stage);
+
+// The fast stages of a pass of training that had better be direct, for their gates' sake.
+std::vector<int> stages_at_edges(const Schedule& plan);
+
 // Up to this, a method errs no more than the direct method does in other engines.
 double gentle_error(const Stage& stage);
 
@@ -110,8 +116,8 @@ Stage step_down(const Schedule& plan, const Stage& stage, double most_error);
 
 // Each call follows the errors of fast methods through all that comes after them. This returns
 // to the direct method those first layers that save less than that costs. So too those that save
-// a few percent before a norm, whose gain may turn out to need a second attempt. A backward
-// pass follows no errors, but returns the short sums that steer its gates.
+// a few percent before a norm, whose gain may turn out to need a second attempt. And those of
+// `stages_at_edges`, which are all that it returns in a step of training.
 void drop_unprofitable_methods(Schedule& plan);
 
 }  // namespace tailfuse::cpu

@@ -22,42 +22,13 @@ Stage with_method_within(const Schedule& plan, Stage stage, double most_error,
   return stage;
 }
 
+}  // namespace
+
 Index direct_terms(const Stage& stage) {
   Index terms = stage.layer().depth;
   for (const Sliding& sliding : stage.steps[0].sliding) terms *= sliding.most_taps();
   return terms;
 }
-
-// The nodes from which a backward pass learns which way its gates and pools went.
-std::vector<bool> steering_nodes(const ir::Graph& graph) {
-  std::vector<bool> steers(graph.size());
-  for (Id id = graph.size() - 1; id >= 0; --id) {
-    const Node& node = graph[id];
-    const bool is_gate = node.op == Op::pass_above || node.op == Op::leak_below;
-    const bool passes_on = steers[id] && node.kind() != Kind::contraction;
-    for (int i = 0; i < length(node.operands); ++i) {
-      if (passes_on || ir::info(node.op).has(ir::kCompares) || (is_gate && i > 0) ||
-          (node.op == Op::max_pool_gradient && i == 0))
-        steers[node.operands[i]] = true;
-    }
-  }
-  return steers;
-}
-
-// A value that falls on the wrong side of a gate has a wrong gradient altogether. With short sums a
-// fast method makes that several times as likely, and saves little.
-void keep_gates_exact(Schedule& plan) {
-  constexpr Index kShortSum = 256;
-  const std::vector<bool> steers = steering_nodes(plan.graph);
-  for (Stage& stage : plan.stages) {
-    if (!stage.is_fast() || !steers[stage.steps[0].node] || direct_terms(stage) > kShortSum)
-      continue;
-    stage = with_method_within(plan, stage, 0, false);
-    if (plan.policy.writes_through) write_through(plan, stage);
-  }
-}
-
-}  // namespace
 
 double gentle_error(const Stage& stage) {
   constexpr Index kLongestSerialSum = 1024;
@@ -88,7 +59,11 @@ void drop_unprofitable_methods(Schedule& plan) {
   const auto& k = plan.machine.costs->stage;
   const Policy& policy = plan.policy;
   if (unforced(policy).forced != policy.forced) return;
-  if (policy.training.is_backward) keep_gates_exact(plan);
+  for (const int s : stages_at_edges(plan)) {
+    Stage& stage = plan.stages[s];
+    stage = with_method_within(plan, stage, 0, false);
+    if (policy.writes_through) write_through(plan, stage);
+  }
   if (plan.is_training_step) return;
   const ir::Graph& graph = plan.graph;
   std::vector<bool> is_fast(graph.size());
