@@ -73,6 +73,16 @@ def test_embedding_with_repeats_and_padding():
     assert worst(model, [torch.arange(40).view(5, 8) % 7]) <= 1
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_embedding_that_is_tied_to_the_last_layer(strict):
+    """Unless the engine must run it, PyTorch adds the few rows in place."""
+    model = model_of(lambda m, x: m.table(x).tanh() @ m.table.weight.T, table=nn.Embedding(900, 64))
+    fast = fused(model, strict=strict, dynamic=True)
+    left = [] if strict else ["aten.index_add.default"]
+    for rows in 5, 6:
+        assert worst(model, [torch.arange(8 * rows).view(8, rows).T % 7], fast, left) <= 1
+
+
 NORMS = {
     "batch": lambda: nn.BatchNorm2d(24),
     "batch, plain": lambda: nn.BatchNorm2d(24, affine=False, track_running_stats=False),

@@ -99,10 +99,38 @@ def _drop_indices(backward: fx.Node) -> None:
         _stand_in(backward, stand_ins.max_pool_gradient, gradient, x, rank, *geometry)
 
 
+def _add_rows_in_place(backward: fx.Node) -> None:
+    """A table that is tied to another layer gets its rows added to that one's gradient."""
+    args: Any = backward.args
+    gradient, ids, _count, padding, by_frequency = args
+    total = next(iter(backward.users), backward)
+    if len(backward.users) != 1 or total.target is not aten.add.Tensor or total.kwargs:
+        return
+    others = [x for x in total.all_input_nodes if x is not backward]
+    forms = {(x.meta["val"].dtype, str(x.meta["val"].shape)) for x in (*others, backward)}
+    if len(others) != 1 or len(forms) != 1 or padding != -1 or by_frequency:
+        return
+    if not strides.has_example(gradient.meta["val"]) or gpu.is_gpu(total.meta["val"].device):
+        return
+
+    def reshaped(x: fx.Node, shape: list[int]) -> fx.Node:
+        made = insert_after(total.prev, x, aten.view.default, x, shape)
+        made.meta["val"] = x.meta["val"].reshape(shape)
+        return made
+
+    width = backward.meta["val"].shape[1]
+    if type(width) is int and width > 0:
+        total.target = aten.index_add.default
+        total.args = others[0], 0, reshaped(ids, [-1]), reshaped(gradient, [-1, width])
+        backward.graph.erase_node(backward)
+
+
 def respell(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         if node.target is aten.native_batch_norm_backward.default:
             _drop_empty_statistics(node)
+        elif node.target is aten.embedding_dense_backward.default:
+            _add_rows_in_place(node)
         elif node.target in _MAX_POOLS:
             _drop_indices(node)
         elif node.target is aten._scaled_dot_product_flash_attention_for_cpu_backward.default:
