@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -38,7 +39,7 @@ class UNet(nn.Module):
 
     def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256, 512)) -> None:
         super().__init__()
-        pairs = list(zip(widths, widths[1:], strict=False))
+        pairs = list(pairwise(widths))
         self.down = nn.ModuleList(self._block(*pair) for pair in [(3, widths[0]), *pairs])
         self.up = nn.ModuleList(nn.ConvTranspose2d(wide, own, 2, 2) for own, wide in pairs[::-1])
         self.merge = nn.ModuleList(self._block(2 * own, own) for own, _ in pairs[::-1])

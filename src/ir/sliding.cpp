@@ -97,4 +97,19 @@ std::vector<Sliding> sliding_axes(const Graph& graph, const Node& node) {
   return axes;
 }
 
+std::vector<Sliding> sliding_of_layer(const Graph& graph, const Node& gradient) {
+  const Attributes& at = gradient.attributes;
+  const Shape& x = graph[gradient.operands[0]].shape;
+  std::vector<Sliding> axes = {{.input = x[0], .output = x[0]}, {}};
+  for (int i = 0; i < length(at.window); ++i) {
+    axes.push_back({.input = x[2 + i],
+                    .output = graph[gradient.operands[1]].shape[2 + i],
+                    .kernel = at.window[i],
+                    .stride = at.stride[i],
+                    .padding = at.padding[i],
+                    .dilation = at.dilation[i]});
+  }
+  return axes;
+}
+
 }  // namespace tailfuse::ir

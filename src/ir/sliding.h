@@ -55,6 +55,8 @@ struct Sliding {
 
 // One for each axis of a contraction or a window. Batch and channel axes are identities.
 std::vector<Sliding> sliding_axes(const Graph& graph, const Node& node);
+// The same for the layer whose gradient the node is. Its channel axis has one element.
+std::vector<Sliding> sliding_of_layer(const Graph& graph, const Node& gradient);
 
 }  // namespace tailfuse::ir
 

@@ -14,13 +14,13 @@ from tailfuse.torch.rules import STORES, VIEWS
 aten = torch.ops.aten
 
 # Each norm's kind, and where its weight is among its arguments. Its bias follows that.
-_NORMS = {
+_NORMS: dict[Any, tuple[str, int]] = {
     aten._native_batch_norm_legit.no_stats: ("batch", 1),
     aten._native_batch_norm_legit_functional.default: ("batch", 1),
     aten.native_group_norm.default: ("group", 1),
     aten.native_layer_norm.default: ("layer", 2),
 }
-_MAX_POOLS = {
+_MAX_POOLS: dict[Any, int] = {
     aten.max_pool2d_with_indices_backward.default: 2,
     aten.max_pool3d_with_indices_backward.default: 3,
     aten.adaptive_max_pool2d_backward.default: 2,

@@ -49,7 +49,7 @@ def _is_formula(node: fx.Node) -> bool:
 
 def _is_mask(node: fx.Node) -> bool:
     """A region returns it, but its program does not."""
-    return is_random(producer(node)) and node.args[1] == 1
+    return is_random(producer(node)) and node.args[1:] == (1,)
 
 
 def _only_contractions_read(node: fx.Node) -> bool:

@@ -168,7 +168,7 @@ class Passes:
         return policy in _RECOMPUTE or self.budget < 1 or call not in self._run
 
     def is_checkpointed(self, node: fx.Node) -> bool:
-        """The user wants it computed again. That is not so for what a later checkpoint starts from."""
+        """Whether it is inside a checkpoint, and is not what a later one starts from."""
         call = producer(node)
         readers, own = [node], call.meta.get("ac_graph_id")
         for each in readers:

@@ -13,6 +13,7 @@ from torch import Tensor
 from tailfuse._core import Error
 
 _COMPILED = "CompiledFunctionBackward"
+_WHY = "a gradient of a compiled model cannot be differentiated; call the model uncompiled"
 
 
 class _Anchor(torch.autograd.Function):
@@ -24,9 +25,7 @@ class _Anchor(torch.autograd.Function):
 
     @staticmethod
     def backward(_: Any, *gradients: Any) -> Any:
-        raise Error(
-            "a gradient of a compiled model cannot be differentiated; call the model uncompiled"
-        )
+        raise Error(_WHY)
 
 
 class _Final(torch.autograd.Function):
@@ -36,7 +35,9 @@ class _Final(torch.autograd.Function):
     def forward(_: Any, gradient: Tensor, anchor: Tensor) -> Tensor:
         return gradient.detach()
 
-    backward = _Anchor.backward
+    @staticmethod
+    def backward(_: Any, *gradients: Any) -> Any:
+        raise Error(_WHY)
 
 
 def _node_behind(results: Sequence[Any], first: int) -> Any:

@@ -55,7 +55,7 @@ def _one_hot(traced: Kernel, x: torch.Tensor, num_classes: int = -1) -> Any:
 
 
 def _instance_norm(x: torch.Tensor, *rest: Any) -> Any:
-    """Eager merges the samples with the channels, which no saved value could follow in its layout."""
+    """Eager merges the samples with the channels, for which saved values would need a copy."""
     weight, bias, mean, variance, uses_input, _momentum, eps, _cudnn = rest
     is_plain = uses_input and mean is None and variance is None and x.dtype in dtypes.FLOATS
     is_plain = is_plain and all(each is None or each.dtype == x.dtype for each in (weight, bias))

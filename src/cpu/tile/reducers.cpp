@@ -1,6 +1,7 @@
 #include "cpu/tile/reducers.h"
 
 #include "cpu/tile/nest.h"
+#include "cpu/tile/offsets.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -22,21 +23,6 @@ Reduction reduction_of(Op op) {
       return Reduction::sum_exp;
     default:
       return Reduction::sum;
-  }
-}
-
-// Repeats the offsets `count` times, `stride` apart.
-void repeat(std::vector<Index>& offsets, Index count, Index stride) {
-  if (count == 1) return;
-  const auto size = static_cast<Index>(offsets.size());
-  offsets.resize(size * count);
-  Index* const data = offsets.data();
-  if (size == 1) {
-    for (Index i = 1, first = count > 0 ? data[0] : 0; i < count; ++i) data[i] = first + i * stride;
-    return;
-  }
-  for (Index i = 1; i < count; ++i) {
-    for (Index j = 0; j < size; ++j) data[i * size + j] = data[j] + i * stride;
   }
 }
 

@@ -86,7 +86,7 @@ def resize(name: str, g: Term, size: Sequence[int], shape: Sequence[int], *rest:
         if all(n and scale in (None, n) for n, scale in zip(factors, scales, strict=False)):
             return g.apply("avg_pool", window=factors) * math.prod(factors)
         return _transposed(g, extents, lambda rows, i: rows.by(forward, [size[i]], scales[i]))
-    align_corners, *scales = *rest, None, None, None
+    align_corners, scales = rest[0], (*rest[1:], None, None, None)
 
     def along(rows: Term, i: int) -> Term:
         op = "upsample_cubic" if "cubic" in name else "upsample_linear"

@@ -5,6 +5,7 @@
 #include "cpu/routine/gradient/kernels.h"
 #include "cpu/routine/gradient/operands.h"
 #include "cpu/tile/nest.h"
+#include "cpu/tile/offsets.h"
 
 namespace tailfuse::cpu {
 namespace {
@@ -16,18 +17,11 @@ class MaxPoolGradient final : public Routine {
         operands_(job_),
         kernel_(own_kernels<gradient::OwnKernels>(job.kernels).add_at_maxima),
         shape_(job.node.shape),
+        sliding_(ir::sliding_of_layer(job.graph, job.node)),
         workers_(job.resources.threads()) {
     constexpr Index kFloatsPerTask = 1 << 15;
     constexpr Index kMostChannels = 128;
     const Attributes& at = job.node.attributes;
-    for (int i = 0; i < length(at.window); ++i) {
-      sliding_[2 + i] = {.input = shape_[2 + i],
-                         .output = job.operand(1).shape[2 + i],
-                         .kernel = at.window[i],
-                         .stride = at.stride[i],
-                         .padding = at.padding[i],
-                         .dilation = at.dilation[i]};
-    }
     const Index row = element_count(Shape(shape_.begin() + 3, shape_.end()));
     const Index least_rows = at.stride[0] * (at.window[0] > at.stride[0] ? 4 : 1);
     channels_ = std::clamp(round_up(kFloatsPerTask / (row * least_rows), kCell), Index{2} * kCell,
@@ -80,7 +74,7 @@ class MaxPoolGradient final : public Routine {
     std::fill_n(result, x.floats, 0.0f);
     if (!windows[2].empty()) {
       const Index first = read[2].begin * x.strides[2];
-      gradient::PoolWindow window{.g = worker.g.read(windows, pitch).data, .channels = pitch};
+      const float* g = worker.g.read(windows, pitch).data;
       std::array<Index, kMaxRank> counts{};
       worker.counts = {};
       const auto visit = [&](const auto& self, int axis, Index offset) -> void {
@@ -94,10 +88,10 @@ class MaxPoolGradient final : public Routine {
         }
         if (counts != worker.counts) list_taps(counts, x.strides, worker);
         if (!worker.taps.empty()) {
-          kernel_({x.data + offset, window.g, result + offset, worker.taps.data(),
-                   length(worker.taps), pitch});
+          kernel_({x.data + offset, g, result + offset, worker.taps.data(), length(worker.taps),
+                   pitch});
         }
-        window.g += pitch;
+        g += pitch;
       };
       visit(visit, 2, -first);
     }
@@ -116,20 +110,15 @@ class MaxPoolGradient final : public Routine {
   void list_taps(const std::array<Index, kMaxRank>& counts, const Strides& strides,
                  Worker& worker) const {
     worker.counts = counts;
-    std::vector<Index>& taps = worker.taps;
-    taps.assign(1, 0);
-    for (int axis = length(shape_) - 1; axis >= 2; --axis) {
-      const Index inner = length(taps);
-      taps.resize(inner * counts[axis]);
-      for (Index i = inner; i < length(taps); ++i)
-        taps[i] = taps[i - inner] + sliding_[axis].dilation * strides[axis];
-    }
+    worker.taps.assign(1, 0);
+    for (int axis = length(shape_) - 1; axis >= 2; --axis)
+      repeat(worker.taps, counts[axis], sliding_[axis].dilation * strides[axis]);
   }
 
   gradient::Operands operands_;
   void (*kernel_)(const gradient::PoolWindow&);
   const Shape& shape_;
-  std::array<Sliding, kMaxRank> sliding_;
+  std::vector<Sliding> sliding_;
   Index channels_ = 0;  // Of a task,
   Index rows_ = 0;      // as are these.
   std::vector<std::unique_ptr<Worker>> workers_;

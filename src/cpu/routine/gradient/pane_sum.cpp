@@ -1,19 +1,13 @@
 #include "cpu/routine/gradient/pane_sum.h"
 
 #include "base/interruption.h"
+#include "cpu/tile/offsets.h"
 
 namespace tailfuse::cpu::gradient {
 namespace {
 
 Index rows_per_tap(const WeightPlan& plan, Index channels) {
   return plan.is_lanewise ? 1 : channels;
-}
-
-// Repeats the offsets so many times, each time one step further on.
-void repeat(std::vector<Index>& offsets, Index count, Index step) {
-  const Index inner = length(offsets);
-  offsets.resize(inner * count);
-  for (Index i = inner; i < length(offsets); ++i) offsets[i] = offsets[i - inner] + step;
 }
 
 // What a chunk reads of the input and of the gradient.

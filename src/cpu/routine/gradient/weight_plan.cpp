@@ -11,23 +11,11 @@ Range WeightPlan::Axis::inputs(Range some) const {
 }
 
 WeightPlan::WeightPlan(const Schedule& plan, const Node& node, bool allows_winograd)
-    : axes(node.rank()),
-      groups(node.attributes.groups),
+    : groups(node.attributes.groups),
       depth(node.shape[1]),
       group_channels(node.shape[0] / groups),
       is_lanewise(depth == 1 && group_channels == 1 && groups > 1) {
-  const Attributes& at = node.attributes;
-  const Shape& x = plan.graph[node.operands[0]].shape;
-  const Shape& g = plan.graph[node.operands[1]].shape;
-  axes[0].sliding = {.input = x[0], .output = x[0]};
-  for (int i = 0; i < length(at.window); ++i) {
-    axes[2 + i].sliding = {.input = x[2 + i],
-                           .output = g[2 + i],
-                           .kernel = at.window[i],
-                           .stride = at.stride[i],
-                           .padding = at.padding[i],
-                           .dilation = at.dilation[i]};
-  }
+  for (const Sliding& sliding : ir::sliding_of_layer(plan.graph, node)) axes.push_back({sliding});
   if (allows_winograd) cut_axes(plan);
   for (const Axis& axis : axes) {
     taps *= axis.taps();
