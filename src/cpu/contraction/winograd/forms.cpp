@@ -3,7 +3,7 @@
 #include <cmath>
 #include <optional>
 
-#include "cpu/contraction/winograd/matrices.h"
+#include "cpu/kernels/winograd_matrices.h"
 
 namespace tailfuse::cpu::winograd {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cpu/contraction/winograd/kernels.h"
-#include "cpu/contraction/winograd/matrices.h"
 #include "cpu/kernels/vec.h"
+#include "cpu/kernels/winograd_matrices.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 

@@ -6,8 +6,8 @@
 #include "base/parallel.h"
 #include "cpu/contraction/paired/kernels.h"
 #include "cpu/contraction/weights.h"
-#include "cpu/contraction/winograd/matrices.h"
 #include "cpu/dispatch.h"
+#include "cpu/kernels/winograd_matrices.h"
 
 namespace tailfuse::cpu::winograd {
 namespace {

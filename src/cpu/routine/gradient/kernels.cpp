@@ -1,8 +1,8 @@
 // Compiled once for each instruction set.
 #include "cpu/routine/gradient/kernels.h"
 
-#include "cpu/contraction/winograd/matrices.h"
 #include "cpu/kernels/multiply.h"
+#include "cpu/kernels/winograd_matrices.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 namespace {
