@@ -61,6 +61,6 @@ def worst(model, inputs, call=None, left_to_pytorch=(), scale=TINY, context=cont
 
     eager = gradients(twin, within(twin), inputs, scale)
     with reported() as report:
-        got = gradients(model, within(call or fused(model)), inputs, scale)
+        got = gradients(model, within(fused(model) if call is None else call), inputs, scale)
     assert {op for op, _ in report._fallbacks} == set(left_to_pytorch), report._fallbacks
     return excess(got, eager, exact)
