@@ -8,7 +8,15 @@ import torch
 from torch import fx
 
 from tailfuse.torch import gpu, strides
-from tailfuse.torch.passes import Passes, elements, is_number, is_view, producer, size_in_bytes
+from tailfuse.torch.passes import (
+    Passes,
+    elements,
+    is_number,
+    is_tensor,
+    is_view,
+    producer,
+    size_in_bytes,
+)
 
 aten = torch.ops.aten
 
@@ -66,9 +74,7 @@ def _is_fused_away(node: fx.Node, passes: Passes) -> bool:
         for user in _readers(pending.pop(), passes):
             if user.target in CONTRACTIONS or user.target in _BATCH_NORMS:
                 return False
-            is_smaller = isinstance(user.meta.get("val"), torch.Tensor) and elements(
-                user
-            ) < elements(node)
+            is_smaller = is_tensor(user) and elements(user) < elements(node)
             if user not in seen and not is_smaller:
                 seen.add(user)
                 pending.append(user)
