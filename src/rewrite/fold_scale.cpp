@@ -1,5 +1,9 @@
 // contraction(x, w, b) * s == contraction(x, w * s, b * s), where s varies with the channel alone,
-// and the products are finite. With fold_bias, this takes in a batch norm in eval mode.
+// and the products are finite. With fold_bias, this takes in a batch norm in eval mode. A positive
+// number also passes a clamp on its way, and scales the bounds.
+#include <cmath>
+#include <span>
+
 #include "rewrite/rules.h"
 
 namespace tailfuse::rewrite {
@@ -29,10 +33,7 @@ Id scale_weights(Editor& editor, const Node& product, Id factors) {
   return editor.reshape(scaled, shape);
 }
 
-}  // namespace
-
-std::optional<Id> fold_scale(Editor& editor, const Node& node) {
-  if (node.op != Op::mul) return std::nullopt;
+std::optional<Id> fold_into_product(Editor& editor, const Node& node) {
   for (int i = 0; i < 2; ++i) {
     if (!editor.may_alter_operands(node.operands[i])) continue;
     Node product = editor[node.operands[i]];
@@ -65,6 +66,34 @@ std::optional<Id> fold_scale(Editor& editor, const Node& node) {
     return editor.add(product.op, product.operands, product.attributes);
   }
   return std::nullopt;
+}
+
+std::optional<Id> fold_through_clamp(Editor& editor, Node node) {
+  if (editor[node.operands[0]].op == Op::constant) std::swap(node.operands[0], node.operands[1]);
+  Node clamp = editor[node.operands[0]];
+  const auto is_number = [&](Id id) { return editor[id].op == Op::constant; };
+  const auto factor = static_cast<float>(editor[node.operands[1]].value);
+  if ((clamp.op != Op::relu && clamp.op != Op::clamp && clamp.op != Op::minimum &&
+       clamp.op != Op::maximum) ||
+      !editor.has_one_user(node.operands[0]) || !is_number(node.operands[1]) ||
+      !(factor > 0 && std::isnormal(factor)) ||
+      !std::all_of(clamp.operands.begin() + 1, clamp.operands.end(), is_number))
+    return std::nullopt;
+  node.operands[0] = clamp.operands[0];
+  const std::optional<Id> scaled = fold_into_product(editor, node);
+  if (!scaled) return std::nullopt;
+  clamp.operands[0] = *scaled;
+  for (Id& bound : std::span(clamp.operands).subspan(1))
+    bound = editor.constant(static_cast<float>(editor[bound].value) * factor);
+  return editor.add(clamp.op, clamp.operands);
+}
+
+}  // namespace
+
+std::optional<Id> fold_scale(Editor& editor, const Node& node) {
+  if (node.op != Op::mul) return std::nullopt;
+  const std::optional<Id> folded = fold_into_product(editor, node);
+  return folded ? folded : fold_through_clamp(editor, node);
 }
 
 }  // namespace tailfuse::rewrite

@@ -263,6 +263,48 @@ TEST(Winograd, OneOutlierDivertsOnlyThePatchesThatHoldIt) {
             6 * 6);  // Two patches by three rows, cut by tiles, of at least 84.
 }
 
+TEST(Winograd, PoolsWholeWindowsInItsLastTransformUnlessAPatchFails) {
+  const std::vector<std::tuple<Shape, Shape, const char*>> cases = {
+      {{3, 8, 34, 66}, {40, 8, 3, 3}, "4"},       {{2, 20, 27, 39}, {33, 20, 3, 3}, "2"},
+      {{2, 5, 20, 41}, {16, 5, 3, 3}, "[1, 3]"},  {{2, 17, 203}, {24, 17, 3}, "2"},
+      {{1, 6, 8, 11, 19}, {32, 6, 3, 3, 3}, "2"}, {{2, 3, 26, 30}, {20, 3, 3, 3}, "[4, 2]"}};
+  int pooled = 0;
+  Index seed = 0;
+  for (const auto& [x, w, window] : cases) {
+    const std::string text = layer("conv", x, w, "", concat("max_pool(c, window=", window, ")"));
+    pooled += cpu::describe(plan_for(text, {}, {.forced = forced(false)})).find(", pooled") !=
+              std::string::npos;
+    for (int round = 0; round < 3; ++round) EXPECT_EQ(run_forced(text, {}, ++seed).retreats(), 0);
+    for (const float outlier : {1e6f, NAN})
+      EXPECT_GT(run_forced(text, [&](Arrays& in) { in[0][50] = outlier; }, seed).retreats(), 0);
+  }
+  EXPECT_GE(pooled, 4);
+  for (const char* other : {"max_pool(c, window=2, stride=1)", "max_pool(c, window=2, padding=1)",
+                            "max_pool(c, window=4, ceil_mode=true)"}) {
+    const std::string text = layer("conv", {2, 8, 35, 67}, {32, 8, 3, 3}, "", other);
+    EXPECT_EQ(cpu::describe(plan_for(text, {}, {.forced = forced(false)})).find(", pooled"),
+              std::string::npos);
+  }
+}
+
+TEST(Winograd, SamplesThatShareCellsKeepTheirOwnVerdicts) {
+  for (const Index depth : {1, 3, 4, 8}) {
+    const std::string text = layer("conv", {7, depth, 14, 30}, {32, depth, 3, 3}, ", padding=1");
+    const Index each = depth * 14 * 30;
+    const auto scale_second = [&](float factor) {
+      return [=](Arrays& in) {
+        for (Index i = 0; i < in[0].size(); ++i)
+          in[0][i] = (std::abs(in[0][i]) / 2 + 0.5f) * (i / each == 1 ? factor : 1);
+      };
+    };
+    for (Index seed = 0; seed < 4; ++seed) {
+      EXPECT_EQ(run_forced(text, scale_second(1e-3f), seed).retreats(), 0) << depth;
+      EXPECT_GT(run_forced(text, scale_second(1e-20f), seed).retreats(), 0) << depth;
+      EXPECT_GT(run_forced(text, [&](Arrays& in) { in[0][each + 99] = NAN; }, seed).retreats(), 0);
+    }
+  }
+}
+
 TEST(Winograd, GivesWayAtOnceWhereMostPatchesWouldFailAndNotForBlankRegions) {
   const std::string text = layer("conv", {1, 32, 40, 64}, {64, 32, 3, 3});
   const auto keep = [&](const auto& is_kept) {

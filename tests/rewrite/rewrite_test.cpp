@@ -151,6 +151,18 @@ TEST(FoldScale, TakesOnlyWhatVariesWithTheChannel) {
   EXPECT_EQ(forced_notes("fold_scale", after("conv(x, w, padding=1)", "y = mul(c, column)")), "");
 }
 
+TEST(FoldScale, TakesAPositiveNumberThroughAClampBetweenNumbers) {
+  const auto notes = [](const char* clamp, const char* factor) {
+    return forced_notes(
+        "fold_scale", after("conv(x, w, b)", concat("t = ", clamp, "\ny = mul(t, ", factor, ")")));
+  };
+  for (const char* clamp : {"relu(c)", "maximum(c, -0.2)", "minimum(c, 0.1)", "clamp(c, 0, 0.3)"}) {
+    EXPECT_EQ(notes(clamp, "2.5"), "fold_scale: a scale joins the weights of conv") << clamp;
+    for (const char* other : {"-2", "0", "channel"}) EXPECT_EQ(notes(clamp, other), "") << clamp;
+  }
+  EXPECT_EQ(notes("maximum(c, channel)", "2"), "");
+}
+
 TEST(Folds, ApplyUnforcedOnlyWhereTheyPayAndNeverBeforeRounding) {
   const auto notes = [](Index batch, const char* tail, rewrite::Target rounded = {}) {
     const std::string text =

@@ -68,6 +68,7 @@ void upset_contraction(const cpu::Schedule& plan, const cpu::Policy& policy,
   if (!others.empty() && contraction.through.empty() &&
       (offers.back().is_forced || random.one_in(2)))
     cpu::adopt(plan, random.pick(others), stage);
+  if (random.one_in(2) || contraction.finish.clamp.applies) cpu::absorb_clamp(plan.graph, stage);
   if (stage.method().steps_through_depth)
     contraction.depth_step = random.between(ceil_div(contraction.depth, 4), contraction.depth);
   contraction.loops.depth = random.between(1, 3) * cpu::kPassDepth;

@@ -59,6 +59,9 @@ class Contractor {
 
   // `tile` is dense, or has the strides that the plan writes through to.
   virtual void fill(const Tile& tile) = 0;
+  // For a method that `pools`: fills the tile of the stage's second step, which reads `box`. If it
+  // declines, both steps must run as usual.
+  virtual bool fill_pooled(const Tile&, const Box&) { return false; }
   // Forgets all data and scratch, for another call with other operands at the same place.
   virtual void restart() = 0;
 

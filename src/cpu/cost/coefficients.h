@@ -139,7 +139,7 @@ struct Coefficients {
     double output_past_l2 = 1.8;       // and more again.
     double output_l1_reach = 1.7;      // Factor, for the first,
     double output_l2_reach = 1.3;      // and for the second.
-    double scatter = 74;               // For each call that writes a slab into the tile.
+    double scatter = 74;               // For each call that writes a phase into the tile.
     double product = 22;               // For each point's product.
     double output_passes = 0.14;       // Factor: passes over the tile, for writing it.
     double input = 860;                // To transform a tile's input,

@@ -93,7 +93,8 @@ double CostModel::cells(const Stage& stage, int step) const {
 double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
   const auto& k = machine_.costs->stage;
   std::ranges::fill(slot_cells_, 0);
-  for (int s = 0; s < length(stage.steps); ++s) {
+  const int pooled = stage.pools_in_method() ? 1 : 0;
+  for (int s = pooled; s < length(stage.steps); ++s) {
     double& most = slot_cells_[stage.steps[s].slot];
     most = std::max(most, cells(stage, s));
   }
@@ -102,13 +103,13 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
       tail_cycles_per_cell(footprint * (is_one_pass(stage) ? k.one_pass : 1), machine_);
 
   double tail = 0;
-  for (int s = 0; s < length(stage.steps); ++s) {
+  for (int s = pooled; s < length(stage.steps); ++s) {
     const Step& step = stage.steps[s];
     tail += k.step;
     if (step.kept) continue;
     const bool reduces = step.action == Action::reduce || step.action == Action::window;
     const double arithmetic = arithmetic_cycles(graph_[step.node], machine_);
-    if (!step.only_stores)
+    if (!step.only_stores && (pooled == 0 || s > 1))
       tail += cells(stage, reduces ? step.operands[0] : s) * std::max(pass, arithmetic);
     if (step.open) tail += cells(stage, s) * kCell * k.merged;
     if (strides_[s].empty()) continue;
@@ -123,8 +124,9 @@ double CostModel::tile_cycles(const Stage& stage, const Cost& cost) const {
             (1 - spilled(bytes, real(kHugeOutput) * sizeof(float)));
   }
   // Past its share of scratch memory, a tile is taken only if no other will do.
+  const double spare = pooled * cells(stage, 0) * kCellBytes;  // Should the method decline.
   const double share = std::min(kScratchBytesEach, kScratchBytes / machine_.threads);
-  return (cost.per_piece + tail) * std::max(1.0, (footprint + cost.scratch_bytes) / share);
+  return (cost.per_piece + tail) * std::max(1.0, (footprint + spare + cost.scratch_bytes) / share);
 }
 
 double CostModel::rounds(const Stage& stage, const Extents& task) const {

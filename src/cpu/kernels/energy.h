@@ -8,14 +8,20 @@ namespace tailfuse::cpu::TAILFUSE_ISA {
 TAILFUSE_INLINE Vec fourth_power(Vec x) { return (x * x) * (x * x); }
 
 // All cells are summed in the same order.
-inline void add_energies(float* energies, const float* cells, Index count) {
+inline void add_energies(float* energies, const float* cells, Index count, Index first_lane,
+                         Index end_lane) {
+  Mask counted[kVecsPerCell];
+  for (int v = 0; v < kVecsPerCell; ++v)
+    counted[v] = lanes_within(Index{v} * kWidth, first_lane, end_lane);
+  const auto of_vector = [&](const float* cell, int v) __attribute__((always_inline)) {
+    return fourth_power(select(counted[v], Vec::load(cell + Index{v} * kWidth), 0.0f));
+  };
   for (Index i = 0; i < count; i += kWidth) {
     const auto of_cell = [&](int j) __attribute__((always_inline)) {
       const float* cell = cells + (i + j) * kCell;
-      Vec sum = fourth_power(Vec::load(cell));
+      Vec sum = of_vector(cell, 0);
       TAILFUSE_UNROLL
-      for (int lane = kWidth; lane < kCell; lane += kWidth)
-        sum = fourth_power(Vec::load(cell + lane)) + sum;
+      for (int v = 1; v < kVecsPerCell; ++v) sum = of_vector(cell, v) + sum;
       return sum;
     };
     (Vec::load(energies + i) + lane_totals<kWidth>(of_cell, 0)).store(energies + i);

@@ -61,6 +61,12 @@ struct RowSplit {
   std::int64_t longer = 1;
 };
 
+// Where one of a fast method's products has its operands.
+struct CellPoint {
+  std::int64_t input = 0;
+  std::int64_t weights = 0;
+};
+
 struct Clamp {
   bool applies = false;
   float low = 0;
@@ -74,6 +80,16 @@ struct Upcoming {
   std::int64_t slabs = 0;
   std::int64_t lines = 0;
   std::int64_t line = 0;
+};
+
+// Memory to fetch while the products run, in stretches of a few lines. A core drops most of a long
+// burst of prefetches, so each chunk of rows takes only `each`. A kernel moves `next` on.
+struct Stretches {
+  static constexpr int kLines = 4;
+
+  const float* const* next = nullptr;
+  const float* const* end = nullptr;
+  int each = 1;
 };
 
 // For each row and each slab of 16 output channels, with a bias and an addend if there are any:
@@ -194,8 +210,9 @@ struct Kernels {
   void (*copy)(const Plane&);  // That of floats.
   void (*reduce_cells)(const Plane&, const CellReduction&);
   void (*reduce_lanes)(const Plane&, const LaneReduction&);
-  // Adds to each energy the fourth powers in one cell. `count` is a multiple of 16.
-  void (*add_energies)(float* energies, const float* cells, std::int64_t count);
+  // Adds to each energy the fourth powers in some lanes of one cell. `count` is a multiple of 16.
+  void (*add_energies)(float* energies, const float* cells, std::int64_t count,
+                       std::int64_t first_lane, std::int64_t end_lane);
   // Adds to each lane of `gains` its (sum of x^4) + (sum of x)^4 / count.
   void (*add_gains)(float* gains, const float* cells, std::int64_t count);
   // Lowers range[0] and raises range[1] to take in the bits of a plane's floats, less their signs.

@@ -66,6 +66,14 @@ TAILFUSE_INLINE void load_panel(Vec (&w)[kVecs], const float* weights, Index per
   for (int v = 0; v < kVecs; ++v) w[v] = Vec::load(weights + panel_offset(v, per_slab));
 }
 
+TAILFUSE_INLINE void fetch_some(Stretches& stretches) {
+  for (int i = 0; i < stretches.each && stretches.next != stretches.end; ++i, ++stretches.next) {
+    TAILFUSE_UNROLL
+    for (Index line = 0; line < Stretches::kLines; ++line)
+      __builtin_prefetch(*stretches.next + line * kCell, 0, 2);
+  }
+}
+
 // NaN stays NaN.
 TAILFUSE_INLINE Vec clamped(Vec x, const Clamp& clamp) {
   return smaller(Vec(clamp.high), larger(Vec(clamp.low), x));

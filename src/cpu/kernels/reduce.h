@@ -187,15 +187,6 @@ inline void reduce_cells(const Plane& plane, const CellReduction& task) {
   // clang-format on
 }
 
-// Which lanes of the vector that starts at `lane` lie in [begin, end).
-TAILFUSE_INLINE Mask lanes_within(Index lane, Index begin, Index end) {
-  Mask own{};
-  for (int i = 0; i < kWidth; ++i) own[i] = i;
-  const auto low = static_cast<std::int32_t>(begin > lane ? begin - lane : 0);
-  const auto high = static_cast<std::int32_t>(end - lane < kWidth ? end - lane : kWidth);
-  return (own >= low) & (own < high);
-}
-
 TAILFUSE_INLINE void sum_position(float* out, const float* in, const LaneReduction& task) {
   constexpr int kCellBits = 4;
   static_assert(1 << kCellBits == kCell);

@@ -156,6 +156,15 @@ TAILFUSE_INLINE Vec square_root(Vec a) {
   return a;
 }
 
+// Which lanes of the vector that starts at `lane` lie in [begin, end).
+TAILFUSE_INLINE Mask lanes_within(Index lane, Index begin, Index end) {
+  Mask own{};
+  for (int i = 0; i < kWidth; ++i) own[i] = i;
+  const auto low = static_cast<std::int32_t>(begin > lane ? begin - lane : 0);
+  const auto high = static_cast<std::int32_t>(end - lane < kWidth ? end - lane : kWidth);
+  return (own >= low) & (own < high);
+}
+
 // Lane i holds a part of the sum over the lanes of at(first + i % kCount).
 template <int kCount, class At>
 TAILFUSE_INLINE Vec lane_totals(At at, int first) {

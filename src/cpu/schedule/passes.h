@@ -83,6 +83,8 @@ void force_tile(const Schedule& plan, const Machine& machine, const Axes& tile, 
 // no windows and the result has whole cells side by side. The lines are then fetched while the
 // products run, where a store afterwards would wait for them.
 void write_through(const Schedule& plan, Stage& stage);
+// Hands the method a clamp that follows the sums, or takes it back from one that cannot apply it.
+void absorb_clamp(const ir::Graph& graph, Stage& stage);
 
 // What a stage reads from memory, and writes there.
 plan::Traffic traffic_of(const ir::Graph& graph, const Stage& stage);

@@ -106,6 +106,7 @@ struct Stage {
   // Such a stage loads the operands of one op and stores its result, and has no tiles.
   bool is_routine() const { return steps.back().action == Action::routine; }
   bool has_blocks() const { return contraction && method().has_blocks; }
+  bool pools_in_method() const { return contraction && method().pools; }
   bool is_fast() const { return contraction && method().error > 0; }
   Grid grid(int axis) const { return contraction ? method().grid[axis] : Grid{}; }
 

@@ -47,11 +47,14 @@ std::vector<double> lesser_errors(const Schedule& plan, const Stage& stage) {
 
 Stage step_down(const Schedule& plan, const Stage& stage, double most_error) {
   Stage lower = with_method_within(plan, stage, most_error, true);
-  if (stage.bands.empty()) return lower;
-  // The bands are runs of the old tasks. Any convolution works on any tiles.
-  Stage banded = stage;
-  banded.contraction = std::move(lower.contraction);
-  return banded;
+  if (!stage.bands.empty()) {
+    // The bands are runs of the old tasks. Any convolution works on any tiles.
+    Stage banded = stage;
+    banded.contraction = std::move(lower.contraction);
+    lower = std::move(banded);
+  }
+  if (plan.policy.writes_through) absorb_clamp(plan.graph, lower);
+  return lower;
 }
 
 void drop_unprofitable_methods(Schedule& plan) {

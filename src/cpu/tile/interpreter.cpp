@@ -47,7 +47,9 @@ Interpreter::Interpreter(const StageCall& call, float* const* trays)
       lookahead_(count_passes(call.stage)),
       strips_(layout_, lookahead_),
       last_in_strips_(length(states_) - (call.stage.steps.back().only_stores ? 2 : 1)),
-      first_in_strips_(first_in_strips(call, last_in_strips_)) {}
+      first_in_strips_(first_in_strips(call, last_in_strips_)),
+      pools_(call.stage.pools_in_method() &&
+             std::ranges::count(call.meters, 0, &std::pair<int, const Meter*>::first) == 0) {}
 
 void Interpreter::start_call() {
   number_ = call_.number;
@@ -105,20 +107,16 @@ void Interpreter::run_tiles(const Box& tiles, int level) {
 void Interpreter::run_tile() {
   check_interruption();  // A task may be a thread's whole share of a stage.
   lookahead_.stop();
-  for (int s = 0; s < length(states_); ++s) {
-    Box box{};
-    bool empty = false;
-    for (int axis = 0; axis < layout_.rank(); ++axis) {
-      box[axis] = ranges_[axis][s];
-      empty = empty || box[axis].empty();
-    }
+  const bool is_pooled = pools_ && contract_and_pool();
+  for (int s = is_pooled ? 1 : 0; s < length(states_); ++s) {
+    const Box box = needed_box(s);
     const Step& step = call_.stage.steps[s];
-    if (empty || (step.kept && box == states_[s].tile.box)) continue;
+    if (is_empty(box) || (step.kept && box == states_[s].tile.box)) continue;
     const bool may_be_in_strips = s >= first_in_strips_ && s <= last_in_strips_ && !step.kept;
     if (may_be_in_strips && s < last_in_strips_) continue;
     if (may_be_in_strips && (s > first_in_strips_ || is_ragged(box))) {
       run_strips(box);
-    } else {
+    } else if (s > 1 || !is_pooled) {
       compute(s, box);
     }
     for (int i = 0; i < length(sizes_); ++i) {
@@ -127,6 +125,23 @@ void Interpreter::run_tile() {
     }
     if (step.stored && !step.in_memory && !states_[s].is_borrowed) store(s);
   }
+}
+
+Box Interpreter::needed_box(int s) const {
+  Box box{};
+  for (int axis = 0; axis < layout_.rank(); ++axis) box[axis] = ranges_[axis][s];
+  return box;
+}
+
+bool Interpreter::is_empty(const Box& box) const {
+  return std::any_of(box.begin(), box.begin() + layout_.rank(), std::mem_fn(&Range::empty));
+}
+
+bool Interpreter::contract_and_pool() {
+  const Box pooled = needed_box(1);
+  if (is_empty(pooled)) return false;
+  place(1, pooled);
+  return contractor_->fill_pooled(states_[1].tile, needed_box(0));
 }
 
 void Interpreter::run_strips(const Box& box) {
@@ -345,9 +360,7 @@ void Interpreter::store(int s) {
   if (const auto& partials = call_.partials[s])
     return layout_.store(tile, tile.box, partials->part(index_));
   const Box owned = owned_box(s);
-  if (std::any_of(owned.begin(), owned.begin() + layout_.rank(), std::mem_fn(&Range::empty)))
-    return;
-  layout_.store(tile, owned, call_.tensors[s]);
+  if (!is_empty(owned)) layout_.store(tile, owned, call_.tensors[s]);
 }
 
 }  // namespace tailfuse::cpu

@@ -52,6 +52,9 @@ class Interpreter {
   void start_call();
   void run_tiles(const Box& tiles, int level);
   void run_tile();
+  Box needed_box(int s) const;
+  bool is_empty(const Box& box) const;
+  bool contract_and_pool();
   void run_strips(const Box& box);
   bool is_ragged(const Box& box) const;
   bool has_rows_after(int s, const Box& box) const;
@@ -79,6 +82,7 @@ class Interpreter {
   Strips strips_;
   int last_in_strips_;
   int first_in_strips_;
+  bool pools_;                      // The contraction tries to run the second step too.
   const Tensor* result_ = nullptr;  // Where the contraction writes, if not to scratch.
   std::unique_ptr<Contractor> contractor_;
 };

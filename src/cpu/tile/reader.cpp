@@ -71,6 +71,22 @@ Address Reader::locate(const Box& box) const {
   return at;
 }
 
+void Reader::list_stretches(const Box& box, std::vector<const float*>& starts) const {
+  starts.clear();
+  if (intake_.has_gathers || !intake_.source.data.holds_floats()) return;
+  Nest nest;
+  for (int axis = 0; axis < layout_.rank(); ++axis) {
+    if (box[axis].empty()) return;
+    nest.push({box[axis].size(), {(*intake_.source.strides)[axis]}});
+  }
+  nest.in_order_of(0).run(locate(box).floats(), {}, [&](const Plane& plane) {
+    for (Index row = 0; plane.inner.stride[0] == 1 && row < plane.outer.count; ++row) {
+      for (Index i = 0; i < plane.inner.count; i += Index{Stretches::kLines} * kCell)
+        starts.push_back(plane.out + row * plane.outer.stride[0] + i);
+    }
+  });
+}
+
 void Reader::read(const Box& box, float* to, const Strides& strides) {
   Piece piece;
   const int lane = layout_.lane_axis();

@@ -47,6 +47,8 @@ class Reader {
 
   // Where a box starts in the source. That is its first value, if there is no intake.
   Address locate(const Box& box) const;
+  // The Stretches that cover a box, unless that is hard to tell.
+  void list_stretches(const Box& box, std::vector<const float*>& starts) const;
 
  private:
   // Evenly spaced indices of a box that read evenly spaced ones of the source, or the fill.

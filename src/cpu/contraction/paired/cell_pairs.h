@@ -120,25 +120,35 @@ inline void equalise_columns(float* slab, const float* values, Index terms, Inde
   }
 }
 
+// Where a chunk of rows has its operands.
+struct PairedChunk {
+  const float* rows;
+  const float* notes;
+  const float* slab;
+  float* out;
+  const float* ahead;
+  const Index* offsets;
+};
+
 template <int kRows>
-TAILFUSE_INLINE void multiply_cell_chunk(const CellPairs& task, Index first, Index lane,
-                                         const Index* offsets) {
-  const float* notes = task.rows.notes + first;
+[[gnu::noinline]] void multiply_cell_chunk(const CellPairs& task, const PairedChunk& chunk) {
+  const float* notes = chunk.notes;
+  const float* const slab = chunk.slab;
+  const Index* offsets = chunk.offsets;
   PairedSums sums;
   unrolled<2 * kChunkRows>([&](auto i) __attribute__((always_inline)) {
     sums[i / 2][i % 2] = i < 2 * kRows ? broadcast(notes + i % 2 * task.rows.pitch + i / 2) : 0.0f;
   });
   const Index to_second = kWidth < kCell ? kWidth : task.to_second_slab;
-  const float* x = task.rows.values + first * kCell;
-  const float* columns[2] = {task.slab + kSlabHead + lane,
-                             task.slab + kSlabHead + lane + to_second};
+  const float* x = chunk.rows;
+  const float* columns[2] = {slab + kSlabHead, slab + kSlabHead + to_second};
   constexpr int kFetches = fetches_per_cell(kWidth);
   constexpr int kLinesEach = floats_per_fetch(kWidth) / kCell;
-  const Index* const end = offsets + task.terms / kCell * kFetches;
+  const float* const end = columns[0] + task.terms * kCell;
   const Index per_cell = task.rows.per_cell;
   do {
     const float* ahead[kFetches];
-    for (int i = 0; i < kFetches; ++i) ahead[i] = task.ahead + offsets[i];
+    for (int i = 0; i < kFetches; ++i) ahead[i] = chunk.ahead + *offsets++;
     unrolled<kCell / 2>([&](auto pair) __attribute__((always_inline)) {
       unrolled<kFetches * kLinesEach>([&](auto i) __attribute__((always_inline)) {
         if constexpr (i * (kCell / 2) / (kFetches * kLinesEach) == pair)
@@ -150,18 +160,18 @@ TAILFUSE_INLINE void multiply_cell_chunk(const CellPairs& task, Index first, Ind
     columns[0] += Index{kCell} * kCell;
     columns[1] = kWidth < kCell ? columns[0] + kWidth : columns[1] + Index{kCell} * kCell;
     asm("" : "+r"(x), "+r"(columns[0]));
-  } while ((offsets += kFetches) != end);
+  } while (columns[0] != end);
 
   asm volatile("" : "+r"(notes)::"memory");  // Or it works out every address beforehand.
   notes += 2 * task.rows.pitch;
   unrolled<2>([&](auto v) __attribute__((always_inline)) {
-    const Vec scale = Vec::load(task.slab + lane + v * to_second);
-    const Vec correction = Vec::load(task.slab + kCell + lane + v * to_second);
+    const Vec scale = Vec::load(slab + v * to_second);
+    const Vec correction = Vec::load(slab + kCell + v * to_second);
     unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
       sums[r][v] = sums[r][v] * scale + correction;
     });
   });
-  float* const out = task.out + first * kCell + lane;
+  float* const out = chunk.out;
   float* const second = out + (kWidth < kCell ? kWidth : task.to_second_out);
   // The second vector comes first, so that the first overwrites it where it is left out.
   const auto finish = [&](auto value) __attribute__((always_inline)) {
@@ -186,16 +196,24 @@ void multiply_cell_pairs(const CellPairs& task) {
   if constexpr (kRows > 1) {
     if (task.split.rows < kRows) return multiply_cell_pairs<kRows - 1>(task);
   }
-  for (Index lane = 0; lane < kCell; lane += Index{2} * kWidth) {
-    const Index* offsets = task.offsets;
-    for (Index chunk = 0, first = 0; chunk < task.split.chunks;
-         ++chunk, offsets += task.terms / kCell * fetches_per_cell(kWidth)) {
-      if (chunk < task.split.longer) {
-        multiply_cell_chunk<kRows>(task, first, lane, offsets);
-        first += kRows;
-      } else if constexpr (kRows > 1) {
-        multiply_cell_chunk<kRows - 1>(task, first, lane, offsets);
-        first += kRows - 1;
+  const Index offsets_each = task.terms / kCell * fetches_per_cell(kWidth);
+  for (Index p = 0; p < task.point_count; ++p) {
+    const CellPoint point = task.points[p];
+    for (Index lane = 0; lane < kCell; lane += Index{2} * kWidth) {
+      for (Index i = 0, first = 0; i < task.split.chunks; ++i) {
+        const PairedChunk chunk{.rows = task.rows.values + point.input + first * kCell,
+                                .notes = task.rows.notes + point.input + first,
+                                .slab = task.slab + point.weights + lane,
+                                .out = task.out + p * task.out_per_point + first * kCell + lane,
+                                .ahead = task.ahead + task.points[p + 1].weights,
+                                .offsets = task.offsets + i * offsets_each};
+        if (i < task.split.longer) {
+          multiply_cell_chunk<kRows>(task, chunk);
+          first += kRows;
+        } else if constexpr (kRows > 1) {
+          multiply_cell_chunk<kRows - 1>(task, chunk);
+          first += kRows - 1;
+        }
       }
     }
   }

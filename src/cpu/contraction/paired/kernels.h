@@ -132,7 +132,10 @@ inline constexpr int kSlabHead = 2 * kCell;
 constexpr int fetches_per_cell(int width) { return width == kCell ? 2 : 1; }
 constexpr int floats_per_fetch(int width) { return (width == kCell ? 8 : 4) * kCell; }
 
-// out[row][column] (+)= the product of rows and two vectors of columns. Rows of `out` are cells.
+inline constexpr std::array<CellPoint, 2> kOnePoint{};
+
+// For each point, out[row][column] (+)= the product of rows and two vectors of columns. Rows of
+// `out` are cells.
 struct CellPairs {
   CellRows<const float> rows{};
   RowSplit split{};
@@ -143,9 +146,13 @@ struct CellPairs {
   std::int64_t to_second_slab = 0;
   std::int64_t to_second_out = 0;
   bool accumulates = false;
-  // The stretches to prefetch start at these offsets, which the chunks take in turn.
+  // The stretches to prefetch start at these offsets, which the chunks take in turn. `ahead` moves
+  // with the weights of the next point.
   const float* ahead = nullptr;
   const std::int64_t* offsets = nullptr;
+  const CellPoint* points = kOnePoint.data();  // With one more.
+  std::int64_t point_count = 1;
+  std::int64_t out_per_point = 0;
 };
 
 struct OwnKernels {

@@ -6,9 +6,40 @@
 #include "cpu/contraction/winograd/contractor.h"
 
 namespace tailfuse::cpu::winograd {
+namespace {
 
-Winograd::Winograd(const Stage& stage, Form form, int pair_width)
-    : form_(std::move(form)), pairs_(pair_width > 0) {
+// A patch can be pooled if it holds whole windows, and if nothing else needs its outputs.
+Window window_within(const Schedule& plan, const Stage& stage, const Form& form) {
+  const std::vector<Step>& steps = stage.steps;
+  if (steps.size() < 2 || steps[1].action != Action::window ||
+      plan.graph[steps[1].node].op != Op::max_pool || steps[0].stored ||
+      std::ranges::count_if(steps, [](const Step& step) { return contains(step.operands, 0); }) >
+          1 ||
+      plan.is_training_step)
+    return kUnpooled;
+  Window window = kUnpooled;
+  Index innermost = 1;
+  for (int a = 0; a < stage.rank(); ++a) {
+    const Sliding& pool = steps[1].sliding[a];
+    const Cut& cut = form[a];
+    if (cut.transformed()) innermost = pool.kernel;
+    if (cut.phases > 1 || cut.dilation > 1 || cut.first_output != 0) return kUnpooled;
+    if (pool.is_identity()) continue;
+    if (pool.mode != Sliding::Mode::forward || pool.stride != pool.kernel || pool.padding != 0 ||
+        pool.dilation != 1 || pool.output * pool.kernel > pool.input ||
+        cut.outputs % pool.kernel != 0)
+      return kUnpooled;
+    window[a] = pool.kernel;
+  }
+  return innermost > 1 && innermost <= kMostPooled ? window : kUnpooled;
+}
+
+}  // namespace
+
+Winograd::Winograd(const Schedule& plan, const Stage& stage, Form form, int pair_width)
+    : form_(std::move(form)), window_(window_within(plan, stage, form_)), pairs_(pair_width > 0) {
+  pools = window_ != kUnpooled;
+  clamps_tiles = true;
   Index terms = stage.layer().depth;
   packing.reserve(4 * form_.size() + 1);
   for (int a = 0; a < length(form_); ++a) {
@@ -44,8 +75,8 @@ std::string Winograd::describe(const Stage&) const {
     if (cut.chunks > 1) rest = concat(", on ", cut.chunks, " chunks of the kernel");
   }
   return concat("winograd F(", join(outputs, "x"), ", ", join(taps, "x"), ")",
-                phases > 1 ? concat(" in ", phases, " phases") : "", rest,
-                pairs_ ? ", paired" : "");
+                phases > 1 ? concat(" in ", phases, " phases") : "", rest, pairs_ ? ", paired" : "",
+                pools ? ", pooled" : "");
 }
 
 std::unique_ptr<Contractor> Winograd::contractor(const TileLayout& layout, const Stage& stage,
@@ -102,7 +133,8 @@ Methods offer(const Schedule& plan, const Stage& stage) {
     for (const Form& form : forms) {
       if (plan.policy.training.is_backward && packed_floats(stage, form) > kMostBesideSaved)
         continue;
-      auto method = std::make_shared<Winograd>(stage, form, pairs ? plan.machine.vector_width : 0);
+      auto method =
+          std::make_shared<Winograd>(plan, stage, form, pairs ? plan.machine.vector_width : 0);
       method->shuts_out_later = stand_in.has_value();
       ranked.emplace(stand_in ? method->rough_cycles(*stand_in, plan.machine) : 0, method);
     }

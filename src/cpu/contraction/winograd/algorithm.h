@@ -10,7 +10,7 @@ namespace tailfuse::cpu::winograd {
 class Winograd final : public Method {
  public:
   // With a `pair_width`, which is that of a vector, its products are paired.
-  Winograd(const Stage& stage, Form form, int pair_width);
+  Winograd(const Schedule& plan, const Stage& stage, Form form, int pair_width);
 
   std::string describe(const Stage& stage) const override;
   Cost cost(const Stage& stage, const Piece& tile) const override;
@@ -24,10 +24,12 @@ class Winograd final : public Method {
                                          const ContractionOperands& operands) const override;
 
   const Form& form() const { return form_; }
+  const Window& window() const { return window_; }
   bool pairs() const { return pairs_; }
 
  private:
   Form form_;
+  Window window_;
   bool pairs_;
 };
 

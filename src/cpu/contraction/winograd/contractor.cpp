@@ -1,4 +1,7 @@
 #include "cpu/contraction/winograd/contractor.h"
+
+#include <utility>
+
 #include "cpu/dispatch.h"
 
 namespace tailfuse::cpu::winograd {
@@ -10,17 +13,37 @@ constexpr int first_bit(int level) { return level * kMostSpan; }
 
 constexpr std::uint64_t low_bits(Index count) { return (std::uint64_t{1} << count) - 1; }
 
+// The positions of the tile that a thread is likely to take next.
+Box box_after(const Stage& stage, Box box) {
+  for (int a = stage.rank() - 1; a >= 0; --a) {
+    if (a == stage.lane_axis || stage.tile_counts[a] == 1) continue;
+    const Index begin = box[a].end < stage.domain[a] ? box[a].end : 0;
+    box[a] = {begin, std::min(begin + stage.tile[a], stage.domain[a])};
+    if (begin > 0) break;
+  }
+  return box;
+}
+
+bool has_distant_input(const Stage& stage) {
+  double bytes = real(stage.layer().depth) * sizeof(float);
+  for (int a = 0; a < stage.rank(); ++a)
+    bytes *= a == stage.lane_axis ? 1 : real(stage.steps[0].sliding[a].input);
+  return stage.layer().groups == 1 && bytes > kSharedCacheBytes;
+}
+
 }  // namespace
 
 PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
                                  const ContractionOperands& operands, const Winograd& method)
     : Contractor(layout, stage, operands),
       form_(method.form()),
+      window_(method.window()),
       own_(own_kernels<OwnKernels>(layout.kernels())),
       pairs_(method.pairs() ? &own_kernels<paired::OwnKernels>(layout.kernels()) : nullptr),
+      is_distant_(has_distant_input(stage)),
       weights_per_tap_(method.floats_per_tap(stage)),
       weights_per_slab_(method.floats_per_slab(stage)),
-      input_(layout, own_, contraction_.depth, form_, operands.input),
+      input_(layout, own_, pairs_, contraction_.depth, form_, operands.input),
       screen_(layout.kernels(), stage, form_, operands.limit) {
   for (int a = stage.rank() - 1; a >= 0; --a) {
     const Cut& axis = form_[a];
@@ -35,7 +58,7 @@ PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
 }
 
 void PatchContractor::restart() {
-  group_ = -1;
+  transformed_ = {};
   input_.forget();
   screen_.restart();
   direct_.reset();
@@ -64,35 +87,48 @@ void PatchContractor::schedule(int l, Index point, Index slot) {
     schedule(l + 1, point * cut.points() + i, first + i % cut.slots_of(phase));
 }
 
-void PatchContractor::fill(const Tile& tile) {
+// With a window, `tile` is for the pooled values of `box`.
+bool PatchContractor::fill_groups(const Tile& tile, const Box& box, const Window& window) {
   const int lane = layout_.lane_axis();
-  const Range channels = tile.box[lane];
+  const Range channels = box[lane];
   const Index per_group = contraction_.group_channels;
+  const Index samples = samples_in_cell(contraction_, box);
   for (Index group = channels.begin / per_group; group * per_group < channels.end; ++group) {
-    Box box = tile.box;
-    box[lane] = {std::max(channels.begin, group * per_group),
+    Box own = tile.box;
+    own[lane] = {std::max(channels.begin, group * per_group),
                  std::min(channels.end, (group + 1) * per_group)};
-    fill_group({layout_.locate(tile, box), box, tile.stride}, group);
+    Box outputs = box;
+    for (Index sample = 0; sample < samples; ++sample) {
+      if (samples > 1) own[0] = outputs[0] = {box[0].begin + sample, box[0].begin + sample + 1};
+      grid_ = {stage_, form_, outputs};
+      const bool is_new = sample == 0 && prepare_input(box, group, samples);
+      if (is_new || samples > 1) screen_.judge(grid_, input_.energies(sample));
+      if (window != kUnpooled && !screen_.all_pass()) return false;
+      first_lane_ = sample * lanes_per_sample(contraction_.depth);
+      fill_group({layout_.locate(tile, own), own, tile.stride}, window);
+    }
   }
+  return true;
 }
 
-void PatchContractor::fill_group(const Tile& tile, Index group) {
-  if (const PatchGrid grid(stage_, form_, tile.box);
-      group != group_ || grid.patches != grid_.patches) {
-    grid_ = grid;
-    group_ = group;
-    input_.transform(grid_, group);
-    if (pairs_ != nullptr) input_.equalise(grid_);
-    screen_.judge(grid_, input_.energies());
-    points_ = schedule_;
-    for (CellPoint& point : points_) point.input *= input_.per_point();
-  }
-  place_patches(tile);
+// Returns false where the latest tile had the same input.
+bool PatchContractor::prepare_input(const Box& box, Index group, Index samples) {
+  Box wanted = grid_.patches;
+  wanted[0] = box[0];
+  wanted[layout_.lane_axis()] = {group, group + 1};
+  if (std::exchange(transformed_, wanted) == wanted) return false;
+  input_.transform(grid_, group, samples);
+  if (is_distant_) input_.expect({stage_, form_, box_after(stage_, box)});
+  points_ = schedule_;
+  for (CellPoint& point : points_) point.input *= input_.per_point();
+  return true;
+}
 
+void PatchContractor::fill_group(const Tile& tile, const Window& window) {
+  place_patches(tile, window);
   const Range channels = tile.box[layout_.lane_axis()];
   const Index end_slab = ceil_div(channels.end, kCell);
   const Index rows = grid_.rows - grid_.spare_rows;
-  const Index turns = ceil_div(rows, contraction_.loops.rows);
   const Index at_once = pairs_ != nullptr ? paired::slabs_at_once(layout_.kernels().vector_width)
                                           : contraction_.loops.slabs;
   const Range indices = direct_axis_ < 0 ? Range{0, 1} : tile.box[direct_axis_];
@@ -104,27 +140,26 @@ void PatchContractor::fill_group(const Tile& tile, Index group) {
     find_taps(taps);
     if (pairs_ == nullptr) find_runs();
     const Index start = direct_axis_ < 0 ? 0 : (index - indices.begin) * tile.stride[direct_axis_];
-    for (Index turn = 0; turn < turns; ++turn) {
-      rows_ = {rows * turn / turns, rows * (turn + 1) / turns};
-      for (Index slab = channels.begin / kCell; slab < end_slab; slab = slabs_.end) {
-        slabs_ = {slab, std::min(slab + at_once, end_slab)};
-        multiply_panel(tile,
-                       start + (slab - channels.begin / kCell) * tile.stride[layout_.lane_axis()]);
-      }
+    for (Index slab = channels.begin / kCell; slab < end_slab; slab = slabs_.end) {
+      slabs_ = {slab, std::min(slab + at_once, end_slab)};
+      multiply_panel(
+          tile, start + (slab - channels.begin / kCell) * tile.stride[layout_.lane_axis()], window);
     }
   }
 }
 
-void PatchContractor::place_patches(const Tile& tile) {
+void PatchContractor::place_patches(const Tile& tile, const Window& window) {
   placed_.assign(grid_.rows, {});
   Index done = 1;  // The rows of the axes so far.
   int level = 0;
   for (int a = stage_.rank() - 1; a >= 0; --a) {
     const Cut& axis = form_[a];
     if (a == layout_.lane_axis() || axis.direct) continue;
+    const Index count = axis.outputs * axis.phases / window[a];
+    // Patches that do not interleave are evenly spaced, which spares the divisions.
+    const Index origin = axis.output_of(grid_.patches[a].begin) / window[a] - tile.box[a].begin;
     for (Index i = grid_.patches[a].size() - 1; i >= 0; --i) {
-      const Index first = axis.output_of(grid_.patches[a].begin + i) - tile.box[a].begin;
-      const Index count = axis.outputs * axis.phases;
+      const Index first = origin + (axis.dilation > 1 ? axis.output_of(i) : i * count);
       const auto outputs_before = [&](Index index) {
         const Index steps =
             axis.dilation > 1 ? ceil_div(index - first, axis.dilation) : index - first;
@@ -216,50 +251,110 @@ Index PatchContractor::divert_failures(const Tile& tile, Index index, const Taps
   return count;
 }
 
-void PatchContractor::multiply_panel(const Tile& tile, Index start) {
-  split_ = split_rows(rows_.size(), pairs_ != nullptr
-                                        ? paired::chunk_rows(layout_.kernels().accumulators)
-                                        : own_.most_cell_rows(static_cast<int>(slabs_.size())));
-  if (pairs_ != nullptr) share_out_fetches();
+// The weights of one phase stay in L2 while the turns pass, and the results of a turn in L1.
+void PatchContractor::multiply_panel(const Tile& tile, Index start, const Window& window) {
+  const Level& outermost = levels_[0];
+  const Index most = pairs_ != nullptr ? paired::chunk_rows(layout_.kernels().accumulators)
+                                       : own_.most_cell_rows(static_cast<int>(slabs_.size()));
+  const Index rows = ceil_div(grid_.rows - grid_.spare_rows, grid_.turns);
+  if (pairs_ != nullptr) {
+    for (Index slab = 0; slab < slabs_.size(); ++slab)
+      fetches_.add(slab * weights_per_slab_, weights_per_tap_);
+    fetches_.share_out(ceil_div(rows, most), contraction_.depth);
+  }
+  float* const results = results_.reserve(grid_.points * slabs_.size() * rows * kCell);
   next_point_ = 0;
   do {
-    Transform transform = collect(0);
-    transform.out_step =
-        levels_[0].cut.phases * levels_[0].cut.dilation * tile.stride[levels_[0].axis];
-    scatter(tile, start, transform);
+    const Index first_point = next_point_;
+    Index listed = 0;  // The rows that `lines_` is for.
+    for (Index turn = 0; turn < grid_.turns; ++turn) {
+      rows_ = grid_.turn(turn);
+      turn_ = input_.rows(grid_, turn);
+      if (std::exchange(listed, rows_.size()) != rows_.size()) {
+        split_ = split_rows(rows_.size(), most);
+        list_lines(tile, window);
+      }
+      next_point_ = first_point;
+      Transform transform = collect(0, results);
+      transform.out_step =
+          outermost.cut.phases * outermost.cut.dilation * tile.stride[outermost.axis];
+      Index pooled_lines = 1;
+      for (int a = 0; a < outermost.axis; ++a) pooled_lines *= window[a];
+      own_.scatter_output({.tile = tile.data,
+                           .start = start + outermost.phase * tile.stride[outermost.axis],
+                           .in = results,
+                           .bias = operands_.bias.data() + slabs_.begin * kCell,
+                           .clamp = contraction_.finish.clamp,
+                           .patches = patches_.data() + rows_.begin,
+                           .count = rows_.size(),
+                           .slabs = slabs_.size(),
+                           .per_slab = tile.stride[layout_.lane_axis()],
+                           .lines = lines_.data(),
+                           .line_count = length(lines_),
+                           .bit = static_cast<int>(outermost.phase),
+                           .bit_step = static_cast<int>(outermost.cut.phases),
+                           .pooled_lines = pooled_lines,
+                           .pooled_outputs = static_cast<int>(window[outermost.axis])},
+                          transform);
+    }
   } while (next_phase());
 }
 
-// Makes the level's results, and returns the transform that turns them into outputs.
-Transform PatchContractor::collect(int l) {
-  Level& level = levels_[l];
-  const Index floats = level.inner_outputs * slabs_.size() * rows_.size() * kCell;
-  const Index step = staggered(floats);
-  const Index count = level.cut.points_of(level.phase);
-  level.results = level.scratch.reserve(level.cut.points() * step);
-  if (l + 1 == length(levels_)) {
-    multiply_points(count, level.results, step);
-  } else {
-    for (Index i = 0; i < count; ++i) {
-      const Transform deeper = collect(l + 1);
-      own_.transform_output(level.results + i * step, levels_[l + 1].results, deeper.out_step,
-                            deeper);
+// For the current phase. Those of one window follow each other.
+void PatchContractor::list_lines(const Tile& tile, const Window& window) {
+  lines_.assign(1, {});
+  const auto repeat = [&](Index count, auto line) {
+    const Index inner = length(lines_);
+    lines_.resize(inner * count);
+    for (Index i = count - 1; i >= 0; --i) {
+      const Line outer = line(i);
+      for (Index j = 0; j < inner; ++j) {
+        const Line own = lines_[j];
+        lines_[i * inner + j] = {outer.in + own.in, outer.start + own.start, outer.bits | own.bits};
+      }
     }
+  };
+  const Index floats = slabs_.size() * rows_.size() * kCell;
+  for (int l = length(levels_) - 1; l > 0; --l) {
+    const Level& level = levels_[l];
+    repeat(window[level.axis], [&](Index j) { return Line{j * level.inner_outputs * floats}; });
+  }
+  for (int l = length(levels_) - 1; l > 0; --l) {
+    const Level& level = levels_[l];
+    repeat(level.cut.outputs / window[level.axis], [&](Index j) {
+      const Index place = j * level.cut.phases + level.phase;
+      return Line{j * window[level.axis] * level.inner_outputs * floats,
+                  place * level.cut.dilation * tile.stride[level.axis],
+                  std::uint64_t{1} << (first_bit(l) + place)};
+    });
+  }
+}
+
+// Makes the level's results, and returns the transform that turns them into outputs. Those of each
+// deeper level are transformed in place, as a store that misses L1 costs more than the transform.
+Transform PatchContractor::collect(int l, float* results) {
+  const Level& level = levels_[l];
+  const Index step = level.inner_outputs * slabs_.size() * rows_.size() * kCell;
+  const Index count = level.cut.points_of(level.phase);
+  if (l + 1 < length(levels_)) {
+    for (Index i = 0; i < count; ++i)
+      own_.transform_output(results + i * step, collect(l + 1, results + i * step));
+  } else {
+    if (taps_.empty()) std::fill_n(results, count * step, 0.0f);
+    pairs_ != nullptr ? multiply_in_pairs(count, results, step)
+                      : multiply_points(count, results, step);
+    next_point_ += count;
   }
   return {.points = static_cast<int>(level.cut.points()),
           .outputs = static_cast<int>(level.cut.outputs),
           .has_last_point = count == level.cut.points(),
-          .in_step = step,
-          .out_step = floats};
+          .in_step = step};
 }
 
 void PatchContractor::multiply_points(Index count, float* out, Index out_per_point) {
   constexpr Index kRunsPerPass = kPassDepth / kCell;
-  if (taps_.empty()) std::fill_n(out, count * out_per_point, 0.0f);
-  for (Index i = 0; pairs_ != nullptr && i < count; ++i)
-    multiply_in_pairs(next_point_ + i, out + i * out_per_point);
-  for (Index first = 0; pairs_ == nullptr && first < length(runs_); first += kRunsPerPass) {
-    own_.multiply_cells({.input = input_.data() + rows_.begin * kCell,
+  for (Index first = 0; first < length(runs_); first += kRunsPerPass) {
+    own_.multiply_cells({.input = turn_.values + first_lane_,
                          .weights = operands_.packed->data.get() + slabs_.begin * weights_per_slab_,
                          .out = out,
                          .points = points_.data() + next_point_,
@@ -271,64 +366,30 @@ void PatchContractor::multiply_points(Index count, float* out, Index out_per_poi
                          .slabs = static_cast<int>(slabs_.size()),
                          .weights_per_slab = weights_per_slab_,
                          .out_per_slab = rows_.size() * kCell,
-                         .accumulates = first > 0});
+                         .accumulates = first > 0,
+                         .stretches = input_.stretches()});
   }
-  next_point_ += count;
 }
 
-// The chunks of rows prefetch the next weights.
-void PatchContractor::share_out_fetches() {
-  for (Index slab = 0; slab < slabs_.size(); ++slab)
-    fetches_.add(slab * weights_per_slab_, weights_per_tap_);
-  fetches_.share_out(split_.chunks, contraction_.depth);
-}
-
-void PatchContractor::multiply_in_pairs(Index number, float* out) {
+void PatchContractor::multiply_in_pairs(Index count, float* out, Index out_per_point) {
   const float* const weights = operands_.packed->data.get() + slabs_.begin * weights_per_slab_;
   const Index second = slabs_.size() - 1;
-  const CellPoint& point = schedule_[number];
-  for (int j = 0; j < length(taps_); ++j) {
-    const Tap& tap = taps_[j];
-    const paired::CellRows<float> rows = input_.rows(point.input, tap.slice, tap.row + rows_.begin);
-    const Index next = j + 1 < length(taps_) ? point.weights + taps_[j + 1].weights
-                                             : schedule_[number + 1].weights + taps_[0].weights;
-    pairs_->multiply_cells({.rows = {rows.values, rows.per_cell, rows.notes, rows.pitch},
+  for (const Tap& tap : taps_) {
+    const Index slice = tap.slice * input_.per_slice();
+    pairs_->multiply_cells({.rows = {turn_.values + slice + tap.row * kCell, turn_.per_cell,
+                                     turn_.notes + slice + tap.row, turn_.pitch},
                             .split = split_,
                             .terms = contraction_.depth,
-                            .slab = weights + point.weights + tap.weights,
+                            .slab = weights + tap.weights,
                             .out = out,
                             .to_second_slab = second * weights_per_slab_,
                             .to_second_out = second * rows_.size() * kCell,
-                            .accumulates = j > 0,
-                            .ahead = weights + next,
-                            .offsets = fetches_.from_chunk(0)});
-  }
-}
-
-void PatchContractor::scatter(const Tile& tile, Index start, const Transform& transform) {
-  const Level& outermost = levels_[0];
-  Scatter scatter{.tile = tile.data,
-                  .in = outermost.results,
-                  .patches = patches_.data() + rows_.begin,
-                  .count = rows_.size(),
-                  .bit = static_cast<int>(outermost.phase),
-                  .bit_step = static_cast<int>(outermost.cut.phases)};
-  for (Index inner = 0; inner < outermost.inner_outputs; ++inner) {
-    scatter.start = start + outermost.phase * tile.stride[outermost.axis];
-    scatter.other_bits = 0;
-    for (int l = 1; l < length(levels_); ++l) {
-      const Level& level = levels_[l];
-      const Index j = inner / level.inner_outputs % level.cut.outputs;
-      const Index place = j * level.cut.phases + level.phase;
-      scatter.start += place * level.cut.dilation * tile.stride[level.axis];
-      scatter.other_bits |= std::uint64_t{1} << (first_bit(l) + place);
-    }
-    for (Index slab = slabs_.begin; slab < slabs_.end; ++slab) {
-      scatter.bias = operands_.bias.data() + slab * kCell;
-      own_.scatter_output(scatter, transform);
-      scatter.in += scatter.count * kCell;
-      scatter.start += tile.stride[layout_.lane_axis()];
-    }
+                            .accumulates = &tap != taps_.data(),
+                            .ahead = weights + tap.weights,
+                            .offsets = fetches_.from_chunk(0),
+                            .points = points_.data() + next_point_,
+                            .point_count = count,
+                            .out_per_point = out_per_point});
   }
 }
 

@@ -17,7 +17,10 @@ class PatchContractor final : public Contractor {
   PatchContractor(const TileLayout& layout, const Stage& stage, const ContractionOperands& operands,
                   const Winograd& method);
 
-  void fill(const Tile& tile) override;
+  void fill(const Tile& tile) override { fill_groups(tile, tile.box, kUnpooled); }
+  bool fill_pooled(const Tile& pooled, const Box& box) override {
+    return fill_groups(pooled, box, window_);
+  }
   void restart() override;
 
  private:
@@ -27,8 +30,6 @@ class PatchContractor final : public Contractor {
     Cut cut;
     Index inner_outputs = 1;  // The product of the outputs of deeper levels.
     Index phase = 0;          // The current one.
-    Scratch scratch{};
-    float* results = nullptr;  // [point][outputs of deeper levels][slab][row][16]
   };
 
   // Along the direct axis, or a chunk of a long kernel.
@@ -41,21 +42,24 @@ class PatchContractor final : public Contractor {
   bool next_phase();
   void schedule(int level, Index point, Index slot);
 
-  void fill_group(const Tile& tile, Index group);
-  void place_patches(const Tile& tile);
+  bool fill_groups(const Tile& tile, const Box& box, const Window& window);
+  bool prepare_input(const Box& box, Index group, Index samples);
+  void fill_group(const Tile& tile, const Window& window);
+  void place_patches(const Tile& tile, const Window& window);
   void find_taps(const Taps& taps);
   void find_runs();
   Index divert_failures(const Tile& tile, Index index, const Taps& taps);
-  void multiply_panel(const Tile& tile, Index start);
-  Transform collect(int level);
+  void multiply_panel(const Tile& tile, Index start, const Window& window);
+  void list_lines(const Tile& tile, const Window& window);
+  Transform collect(int level, float* results);
   void multiply_points(Index count, float* out, Index out_per_point);
-  void share_out_fetches();
-  void multiply_in_pairs(Index number, float* out);
-  void scatter(const Tile& tile, Index start, const Transform& transform);
+  void multiply_in_pairs(Index count, float* out, Index out_per_point);
 
   const Form& form_;
+  const Window& window_;
   const OwnKernels& own_;
   const paired::OwnKernels* pairs_;  // Null for plain products.
+  bool is_distant_;                  // Whether its input comes from memory.
   Index weights_per_tap_;
   Index weights_per_slab_;
   int direct_axis_ = -1;
@@ -66,7 +70,8 @@ class PatchContractor final : public Contractor {
   std::vector<CellPoint> points_;
 
   PatchGrid grid_;
-  Index group_ = -1;  // With the grid, what input_ holds.
+  Box transformed_{};     // The patches that input_ holds, and their group.
+  Index first_lane_ = 0;  // Of the current sample there.
   PatchInput input_;
   Screen screen_;
   std::optional<direct::DirectContractor> direct_;
@@ -75,10 +80,14 @@ class PatchContractor final : public Contractor {
   std::vector<Patch> patches_;  // The same, less those that fail the screen.
   std::vector<Tap> taps_;
   std::vector<CellRun> runs_;
+  std::vector<Line> lines_;
   paired::FetchList fetches_{layout_.kernels().vector_width};
 
-  Range rows_;   // Of the current products.
-  Range slabs_;  // Likewise.
+  // [point][outputs of deeper levels][slab][row][16], for each level where its last has its own.
+  Scratch results_;
+  Range slabs_;  // Of the current products,
+  Range rows_;   // as are these.
+  paired::CellRows<float> turn_;
   RowSplit split_;
   Index next_point_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/winograd/algorithm.h"
+#include "cpu/contraction/winograd/patch_grid.h"
 
 namespace tailfuse::cpu::winograd {
 namespace {
@@ -20,16 +21,21 @@ struct Counts {
   double input_cells = 0;   // Read and written by the input transforms.
   double output_cells = 0;  // Likewise, for each row.
   double live_cells = 1;    // For each row, between the products and the last transform.
-  double scatters = 1;
+  double samples = 1;       // That share cells. All else is for one of them.
   Extents input{};
   bool pairs = false;
 };
 
-Counts count(const Stage& stage, const Winograd& method, const Box& box) {
+Counts count(const Stage& stage, const Winograd& method, Box box) {
   const Form& form = method.form();
   Counts counts{.pairs = method.pairs()};
+  if (const Index samples = samples_in_cell(stage.layer(), box); samples > 1) {
+    counts.samples = real(samples);
+    box[0].end = box[0].begin + 1;
+  }
   double growth = 1;  // Of the input, by the transforms so far.
   double outputs = 1;
+  double pooled = 1;
   for (int a = 0; a < stage.rank(); ++a) {
     if (a == stage.lane_axis) continue;
     const Cut& axis = form[a];
@@ -60,10 +66,11 @@ Counts count(const Stage& stage, const Winograd& method, const Box& box) {
     counts.output_cells =
         counts.output_cells * real(axis.products()) + outputs * real(axis.products() + axis.span());
     counts.live_cells = outputs / (counts.phases / real(axis.phases)) * real(axis.points());
-    counts.scatters = outputs * real(axis.phases);
     outputs *= real(axis.span());
+    pooled *= real(method.window()[a]);
   }
   counts.input_cells *= counts.positions;
+  if (method.pools) counts.output_cells -= outputs * (1 - 1 / pooled);
   return counts;
 }
 
@@ -120,8 +127,8 @@ double panel_cycles(const Stage& stage, const Counts& counts, const Machine& mac
       k.output_past_l1 * spilled(live_bytes, k.output_l1_reach * real(machine.l1_bytes)) +
       k.output_past_l2 * spilled(live_bytes, k.output_l2_reach * l2);
   const double transforms = counts.output_cells * rows * slabs * per_cell +
-                            counts.scatters * slabs * k.scatter + counts.products * k.product;
-  return counts.indices * turns * (counts.products * per_point + transforms);
+                            counts.phases * k.scatter + counts.products * k.product;
+  return counts.samples * counts.indices * turns * (counts.products * per_point + transforms);
 }
 
 // For a tile of so many slabs. A narrow panel costs more than its share, also in the last tile.
@@ -170,6 +177,7 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
 
   const Index position_tiles = element_count(stage.tile_counts) / stage.tile_counts[lane];
   const bool shares_input = contraction.groups == 1 && position_tiles >= Index{2} * machine.threads;
+  counts.input[0] = tile.box[0].size();
   counts.input[lane] = contraction.depth;
   const double depth_steps = real(ceil_div(contraction.depth, kCell));
   const double input_bytes = counts.points * counts.slices * counts.rows * depth_steps * kCellBytes;
@@ -183,7 +191,8 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
                                                          cycles_per_cell(input_bytes, machine));
 
   double outputs = real(slabs * groups);
-  for (int a = 0; a < stage.rank(); ++a) outputs *= a == lane ? 1 : real(tile.box[a].size());
+  for (int a = 0; a < stage.rank(); ++a)
+    outputs *= a == lane ? 1 : real(tile.box[a].size()) / real(window_[a]);
   return {
       .per_piece =
           real(groups) *
@@ -194,7 +203,8 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
       .per_call = weight_transform_cycles(stage, counts, machine) + k.call,
       .scratch_bytes = 2 * input_bytes,
       .piece_weight_lines = counts.slots * real(contraction.depth * slabs * groups) *
-                            counts.indices * std::ceil(counts.rows / real(best.rows)),
+                            counts.samples * counts.indices *
+                            std::ceil(counts.rows / real(best.rows)),
       .all_weight_lines = weight_lines(stage, counts),
       .shares_input = shares_input,
       .loops = best};
@@ -211,7 +221,7 @@ double Winograd::rough_cycles(const Stage& stage, const Machine& machine) const 
                              (pairs_ ? paired::per_product(machine) : 0.5) +
                          counts.output_cells;
   return vectors *
-             (counts.indices * counts.rows * slabs * per_row +
+             (counts.samples * counts.indices * counts.rows * slabs * per_row +
               counts.input_cells * real(contraction.groups * ceil_div(contraction.depth, kCell))) +
          weight_transform_cycles(stage, counts, machine) +
          machine.costs->patches.rough_weight * weight_lines(stage, counts);

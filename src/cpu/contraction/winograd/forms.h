@@ -52,6 +52,14 @@ struct Cut {
 
 using Form = std::vector<Cut>;  // One for each axis.
 
+// That of a max-pool which the last transform takes, along each axis.
+using Window = Extents;
+inline constexpr Window kUnpooled = [] {
+  Window ones{};
+  for (Index& each : ones) each = 1;
+  return ones;
+}();
+
 // Where the kernel holds the tap of this phase that meets input `tap` of an output's window.
 Index kernel_index(const Sliding& sliding, Index phase, Index tap);
 

@@ -3,4 +3,4 @@
 #include "cpu/contraction/winograd/transforms.h"
 
 TAILFUSE_TABLE(winograd::OwnKernels, multiply_cells<>, most_cell_rows, transform_input,
-               transform_output, scatter_output)
+               transform_rows, transform_output, scatter_output)

@@ -12,11 +12,6 @@ struct CellRun {
   std::int64_t depth = kCell;
 };
 
-struct CellPoint {
-  std::int64_t input = 0;
-  std::int64_t weights = 0;
-};
-
 // For each point, a Product without a bias whose rows are neighbouring cells.
 struct CellProduct {
   const float* input = nullptr;
@@ -33,6 +28,7 @@ struct CellProduct {
   std::int64_t weights_per_slab = 0;
   std::int64_t out_per_slab = 0;
   bool accumulates = false;
+  Stretches* stretches = nullptr;
 };
 
 // One axis of Winograd's algorithm. The steps lead from one point, input or output to the next.
@@ -44,30 +40,58 @@ struct Transform {
   std::int64_t out_step = 0;
 };
 
+// The last input transform. For each of `lines`, it makes neighbouring cells from those at
+// `starts`.
+struct PatchRows {
+  float* out = nullptr;
+  const float* in = nullptr;
+  const std::int64_t* starts = nullptr;
+  std::int64_t count = 0;
+  Loop lines{};
+};
+
 // Where a patch's outputs go in a tile. Each axis has a bit in `skipped` for each of its outputs.
 struct Patch {
   std::int64_t start = 0;
   std::uint64_t skipped = 0;
 };
 
-// The last output transform, of one cell for each patch. It adds the bias.
+// One of a patch's outputs along the axes that are transformed back already.
+struct Line {
+  std::int64_t in = 0;
+  std::int64_t start = 0;
+  std::uint64_t bits = 0;
+};
+
+inline constexpr int kMostPooled = 4;
+
+// The last output transform, from [line][slab][patch][16]. It adds the bias, and clamps.
 struct Scatter {
   float* tile = nullptr;
   std::int64_t start = 0;
   const float* in = nullptr;
   const float* bias = nullptr;
+  Clamp clamp{};
   const Patch* patches = nullptr;
   std::int64_t count = 0;
-  std::uint64_t other_bits = 0;  // Of the place along the other axes.
-  int bit = 0;                   // Of output 0.
+  std::int64_t slabs = 0;
+  std::int64_t per_slab = 0;  // In the tile.
+  const Line* lines = nullptr;
+  std::int64_t line_count = 0;
+  int bit = 0;  // Of output 0.
   int bit_step = 1;
+  // A max-pool's window has so many lines, which follow each other, and so many outputs of each.
+  std::int64_t pooled_lines = 1;
+  int pooled_outputs = 1;
 };
 
 struct OwnKernels {
   void (*multiply_cells)(const CellProduct&);
   int (*most_cell_rows)(int slabs);
   void (*transform_input)(const Plane&, const Transform&);
-  void (*transform_output)(float* out, const float* in, std::int64_t floats, const Transform&);
+  void (*transform_rows)(const PatchRows&, const Transform&);
+  // In place, where each point has `in_step` floats.
+  void (*transform_output)(float* points, const Transform&);
   void (*scatter_output)(const Scatter&, const Transform&);
 };
 

@@ -81,11 +81,13 @@ void multiply_points(const CellProduct& shared) {
     if (shared.split.rows < kRows) return multiply_points<kRows - 1, kSlabs>(shared);
   }
   const CellProduct product = shared;
+  Stretches stretches = *product.stretches;
   for (Index p = 0; p < product.point_count; ++p) {
     CellChunk chunk{
         product.input + product.points[p].input, product.weights + product.points[p].weights,
         product.out + p * product.out_per_point, product.weights + product.points[p + 1].weights};
     for (Index i = 0; i < product.split.chunks; ++i) {
+      fetch_some(stretches);
       const bool longer = i < product.split.longer;
       if (longer) {
         multiply_chunk<kRows, kSlabs>(product, chunk);
@@ -99,6 +101,7 @@ void multiply_points(const CellProduct& shared) {
       if (i + 1 < kSlabs) chunk.next_weights += product.weights_per_slab;
     }
   }
+  product.stretches->next = stretches.next;
 }
 
 template <int kSlabs = kPanelSlabs>

@@ -1,10 +1,24 @@
 // The patches that cover one tile under Winograd's algorithm.
 #pragma once
 
+#include <bit>
+
 #include "cpu/contraction/winograd/forms.h"
 #include "cpu/tile/tile.h"
 
 namespace tailfuse::cpu::winograd {
+
+// A power of two, so that a sample's energies are summed in the same order wherever it lies.
+inline Index lanes_per_sample(Index depth) {
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(depth)));
+}
+
+// How many samples of a box lie side by side in the lanes of the transformed input, which few
+// channels would leave empty. The grid is then that of one sample.
+inline Index samples_in_cell(const Contraction& layer, const Box& box) {
+  const Index samples = box[0].size();
+  return layer.groups == 1 && samples * lanes_per_sample(layer.depth) <= kCell ? samples : 1;
+}
 
 // Each input index along the direct axis is a slice, and each patch of a slice is a row of the
 // matrix products. The lane axis has no part in the arrays.
@@ -27,6 +41,7 @@ struct PatchGrid {
       row_stride[a] = axis.direct ? 0 : rows;
       (axis.direct ? slices : rows) *= patches[a].size();
     }
+    turns = ceil_div(rows - spare_rows, stage.layer().loops.rows);
   }
 
   // The index along an axis of the patch in this row.
@@ -36,6 +51,12 @@ struct PatchGrid {
 
   bool is_spare(Index row) const {
     return spare_rows > 0 && row % row_stride[0] >= row_stride[0] - spare_rows;
+  }
+
+  // The rows that are multiplied together, and then transformed back.
+  Range turn(Index index) const {
+    const Index count = rows - spare_rows;
+    return {count * index / turns, count * (index + 1) / turns};
   }
 
   Box patches{};
@@ -49,6 +70,7 @@ struct PatchGrid {
   Index slices = 1;
   Index rows = 1;
   Index spare_rows = 0;  // So many of each sample only serve the later chunks of others.
+  Index turns = 1;
 };
 
 }  // namespace tailfuse::cpu::winograd

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/contraction/winograd/kernels.h"
-#include "cpu/kernels/vec.h"
+#include "cpu/kernels/multiply.h"
 #include "cpu/kernels/winograd_matrices.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
@@ -94,13 +94,48 @@ template <int kPoints>
   }
 }
 
+template <int kPoints>
+[[gnu::noinline]] void transform_patches(const PatchRows rows, const Transform transform) {
+  for (Index line = 0; line < rows.lines.count; ++line) {
+    float* out = rows.out + line * rows.lines.stride[0];
+    const float* const in = rows.in + line * rows.lines.stride[1];
+    for (Index row = 0; row < rows.count; ++row, out += kCell) {
+      for (int lane = 0; lane < kCell; lane += kWidth)
+        to_points<kPoints>(out + lane, transform.out_step, in + rows.starts[row] + lane,
+                           transform.in_step);
+    }
+  }
+}
+
 template <int kPoints, int kOutputs>
-[[gnu::noinline]] void transform_run(float* out, const float* in, Index floats,
-                                     const Transform& shared) {
+[[gnu::noinline]] void transform_run(float* points, const Transform& shared) {
   const Transform transform = shared;
-  for (Index i = 0; i < floats; i += kWidth) {
-    from_points<kPoints, kOutputs>(
-        transform, in + i, [&](int j, Vec y) { y.store(out + i + j * transform.out_step); });
+  for (float* const end = points + transform.in_step; points != end; points += kWidth) {
+    Vec y[kOutputs];
+    from_points<kPoints, kOutputs>(transform, points, [&](int j, Vec sum) { y[j] = sum; });
+    TAILFUSE_UNROLL
+    for (int j = 0; j < kOutputs; ++j) y[j].store(points + j * transform.in_step);
+  }
+}
+
+// Calls body(line, patch, in, out, bias) for each vector of each patch that the tile has a part of.
+template <class Body>
+TAILFUSE_INLINE void for_each_patch(const Scatter& scatter, Index line_step, Body body) {
+  const Patch* const end = scatter.patches + scatter.count;
+  for (const Line* line = scatter.lines; line != scatter.lines + scatter.line_count;
+       line += line_step) {
+    const float* in = scatter.in + line->in;
+    const std::uint64_t bits = line->bits;
+    for (Index slab = 0; slab < scatter.slabs; ++slab) {
+      const Index start = scatter.start + line->start + slab * scatter.per_slab;
+      Vec bias[kVecsPerCell];
+      load_panel(bias, scatter.bias + slab * kCell, 0);
+      for (const Patch* patch = scatter.patches; patch != end; ++patch, in += kCell) {
+        if ((patch->skipped & bits) != 0) continue;
+        for (int v = 0; v < kVecsPerCell; ++v)
+          body(line, patch->skipped, in + v * kWidth, start + patch->start + v * kWidth, bias[v]);
+      }
+    }
   }
 }
 
@@ -108,30 +143,57 @@ template <int kPoints, int kOutputs>
 [[gnu::noinline]] void scatter_patches(const Scatter& shared, const Transform& given) {
   const Scatter scatter = shared;
   const Transform transform = given;
-  const float* in = scatter.in;
-  for (const Patch* patch = scatter.patches; patch != scatter.patches + scatter.count;
-       ++patch, in += kCell) {
-    const Index start = scatter.start + patch->start;
-    const std::uint64_t skipped = patch->skipped;
-    if ((skipped & scatter.other_bits) != 0) continue;
-    for (int lane = 0; lane < kCell; lane += kWidth) {
-      const Vec bias = Vec::load(scatter.bias + lane);
-      Vec y[kOutputs];
-      from_points<kPoints, kOutputs>(transform, in + lane,
-                                     [&](int j, Vec sum) { y[j] = sum + bias; });
-      if (__builtin_expect(skipped == 0, 1)) {
-        float* out = scatter.tile + start + lane;
-        TAILFUSE_UNROLL
-        for (int j = 0; j < kOutputs; ++j) y[j].store(out + j * transform.out_step);
-        continue;
-      }
-      TAILFUSE_UNROLL
-      for (int j = 0; j < kOutputs; ++j) {
-        if ((skipped >> (scatter.bit + j * scatter.bit_step) & 1) == 0)
-          y[j].store(scatter.tile + (start + lane + j * transform.out_step));
-      }
-    }
-  }
+  for_each_patch(scatter, 1,
+                 [&](const Line*, std::uint64_t skipped, const float* in, Index start, Vec bias)
+                     __attribute__((always_inline)) {
+                       Vec y[kOutputs];
+                       from_points<kPoints, kOutputs>(transform, in,
+                                                      [&](int j, Vec sum) { y[j] = sum + bias; });
+                       if (scatter.clamp.applies) {
+                         TAILFUSE_UNROLL
+                         for (Vec& each : y) each = clamped(each, scatter.clamp);
+                       }
+                       if (__builtin_expect(skipped == 0, 1)) {
+                         TAILFUSE_UNROLL
+                         for (int j = 0; j < kOutputs; ++j)
+                           y[j].store(scatter.tile + start + j * transform.out_step);
+                         return;
+                       }
+                       TAILFUSE_UNROLL
+                       for (int j = 0; j < kOutputs; ++j) {
+                         if ((skipped >> (scatter.bit + j * scatter.bit_step) & 1) == 0)
+                           y[j].store(scatter.tile + (start + j * transform.out_step));
+                       }
+                     });
+}
+
+// The screen lets no NaN come here. Adding the bias after the pool gives the same bits as before.
+template <int kPoints, int kOutputs, int kWindow>
+[[gnu::noinline]] void pool_patches(const Scatter& shared, const Transform& given) {
+  const Scatter scatter = shared;
+  Transform transform = given;
+  transform.has_last_point = true;
+  for_each_patch(scatter, scatter.pooled_lines,
+                 [&](const Line* line, std::uint64_t skipped, const float* in, Index start,
+                     Vec bias) __attribute__((always_inline)) {
+                   Vec most[kOutputs / kWindow];
+                   TAILFUSE_UNROLL
+                   for (Vec& each : most) each = -math::kInfinity;
+                   for (Index i = 0; i < scatter.pooled_lines; ++i) {
+                     Vec y[kOutputs];
+                     from_points<kPoints, kOutputs>(
+                         transform, in + (line[i].in - line->in), [&](int j, Vec sum) {
+                           y[j] = j % kWindow == 0 ? sum : larger(sum, y[j - 1]);
+                           if (j % kWindow == kWindow - 1)
+                             most[j / kWindow] = larger(y[j], most[j / kWindow]);
+                         });
+                   }
+                   TAILFUSE_UNROLL
+                   for (int j = 0; j < kOutputs / kWindow; ++j) {
+                     if ((skipped >> j & 1) == 0)
+                       (most[j] + bias).store(scatter.tile + (start + j * transform.out_step));
+                   }
+                 });
 }
 
 inline void transform_input(const Plane& plane, const Transform& transform) {
@@ -139,16 +201,24 @@ inline void transform_input(const Plane& plane, const Transform& transform) {
                                 [&](auto points) { transform_plane<points>(plane, transform); });
 }
 
-inline void transform_output(float* out, const float* in, Index floats,
-                             const Transform& transform) {
+inline void transform_rows(const PatchRows& rows, const Transform& transform) {
+  with_constant<3, kMostPoints>(transform.points,
+                                [&](auto points) { transform_patches<points>(rows, transform); });
+}
+
+inline void transform_output(float* results, const Transform& transform) {
   with_sizes(transform, [&](auto points, auto outputs) {
-    transform_run<points, outputs>(out, in, floats, transform);
+    transform_run<points, outputs>(results, transform);
   });
 }
 
 inline void scatter_output(const Scatter& scatter, const Transform& transform) {
   with_sizes(transform, [&](auto points, auto outputs) {
-    scatter_patches<points, outputs>(scatter, transform);
+    if (scatter.pooled_outputs == 1) return scatter_patches<points, outputs>(scatter, transform);
+    with_constant<2, kMostPooled>(scatter.pooled_outputs, [&](auto window) {
+      if constexpr (outputs % window == 0)
+        pool_patches<points, outputs, window>(scatter, transform);
+    });
   });
 }
 
