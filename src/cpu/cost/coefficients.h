@@ -127,7 +127,7 @@ struct Coefficients {
     double chunk = 4.2;                // For each chunk of rows of each point,
     double run = 5.7;                  // and more for each run of terms.
     double weight_past_l1 = 0.21;      // For each line of weights,
-    double weight_past_l2 = 0.75;      // more for it,
+    double weight_past_l2 = 0.55;      // more for it,
     double weight_distant = 2.4;       // and more again.
     double weight_l2_reach = 0.4;      // Factor, for the second,
     double weight_shared_reach = 1.3;  // and for the third.
@@ -135,7 +135,7 @@ struct Coefficients {
     double input_past_l2 = 0.52;       // and more for it.
     double input_l2_reach = 0.9;       // Factor, for that.
     double output = 0.959;             // For each vector that an output transform moves.
-    double output_past_l1 = 0.45;      // More for each cell,
+    double output_past_l1 = 0.33;      // More for each cell,
     double output_past_l2 = 1.8;       // and more again.
     double output_l1_reach = 1.7;      // Factor, for the first,
     double output_l2_reach = 1.3;      // and for the second.
