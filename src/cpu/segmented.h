@@ -7,7 +7,6 @@
 #include "base/latest.h"
 #include "cpu/executable.h"
 #include "cpu/schedule/segments.h"
-#include "ir/binder.h"
 
 namespace tailfuse::cpu {
 
@@ -34,6 +33,7 @@ class Segmented {
  private:
   struct Plan {
     Shape key;
+    std::vector<Axes> made;  // The shapes of the segment's results, and then of its outputs.
     std::shared_ptr<const Executable> executable;
   };
   struct Plans {
@@ -41,10 +41,12 @@ class Segmented {
     std::deque<Latest<Plan>> by_kind;  // Then by segment, for those that are not shared.
   };
 
-  void walk(const ir::Graph& whole, const Call& call, const Planner& planner,
-            const Visit& visit) const;
+  std::vector<std::shared_ptr<const Plan>> find_plans(const Call& call, const Planner& planner) const;
+  Plan make_plan(const Segment& segment, std::span<const Axes> sources, const Call& call,
+                 const Planner& planner) const;
+  int place_of_output(int output) const { return length(whole_.sources()) + output; }
 
-  ir::Binder binder_;
+  ir::Graph whole_;  // At its example sizes. Most segments need no others, so it is never resized.
   std::vector<Segment> segments_;
   std::vector<int> ends_;  // For each node, its place among the sources and outputs, or -1.
   ForkSafe<Plans> plans_;

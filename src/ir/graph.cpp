@@ -155,6 +155,13 @@ Graph Graph::at(const Shape& sizes) const {
   return result;
 }
 
+void apply_formulas(Node& node, const Shape& sizes) {
+  for (const auto& [list, index, formula] : node.formulas) {
+    (list != nullptr ? (node.attributes.*list)[index] : node.attributes.groups) =
+        formula.evaluate<Index>(sizes);
+  }
+}
+
 void Graph::resize(const Shape& sizes) {
   const Shape before = std::exchange(dimensions.sizes, sizes);
   std::vector<bool> is_new(nodes_.size());
@@ -166,10 +173,7 @@ void Graph::resize(const Shape& sizes) {
         std::ranges::none_of(nodes_[id]->formulas, has_changed))
       continue;
     Node& node = own(id);
-    for (const auto& [list, index, formula] : node.formulas) {
-      (list != nullptr ? (node.attributes.*list)[index] : node.attributes.groups) =
-          formula.evaluate<Index>(sizes);
-    }
+    apply_formulas(node, sizes);
     const Axes old = node.shape;
     infer_shape(node);
     is_new[id] = old != node.shape;

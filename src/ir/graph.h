@@ -78,6 +78,9 @@ struct BasicNode {
 using Node = BasicNode<Index>;
 using TracedNode = BasicNode<Size>;
 
+// Sets the attributes that follow dimensions. The node's shape must then be inferred again.
+void apply_formulas(Node& node, const Shape& sizes);
+
 struct Dimensions {
   std::vector<std::string> names{};
   Shape sizes{};

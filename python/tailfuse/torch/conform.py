@@ -47,6 +47,11 @@ def _reshape_unseen(x: torch.Tensor, shape: Sequence[int]) -> Any:
         return aten._unsafe_view.default(x.contiguous(), shape)
 
 
+def _casts_number(node: fx.Node) -> bool:
+    is_cast = node.target is torch.ops.prims.convert_element_type.default
+    return is_cast and not node.meta["val"].dim()
+
+
 def _number_as(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return x.to(dtype, copy=True)
 
@@ -57,15 +62,19 @@ def _draw_in_place(x: torch.Tensor, p: float, **named: Any) -> torch.Tensor:
 
 def copy_node(graph: fx.Graph, node: fx.Node, moved: dict[fx.Node, fx.Node]) -> fx.Node:
     """For PyTorch to run."""
+    # Dynamo has two casts for each Python float that may change, and the first changes nothing.
+    if _casts_number(node) and all(map(_casts_number, node.users)):
+        source = node.all_input_nodes[0]
+        if source.meta["val"].dtype == node.meta["val"].dtype:
+            return moved[source]
     copy = graph.node_copy(node, moved.__getitem__)
     # The copy of an input with gaps is dense, and tracing cannot be corrected for every op.
     if copy.target is aten.view.default:
         copy.target = torch.reshape
     elif copy.target is aten._unsafe_view.default:
         copy.target = _reshape_unseen
-    elif copy.target is torch.ops.prims.convert_element_type.default and not node.meta["val"].dim():
-        # Dynamo has two for each Python float that may change. They run in Python, and slowly.
-        copy.target = _number_as
+    elif _casts_number(node):
+        copy.target = _number_as  # PyTorch's own runs in Python, and slowly.
     is_doubtful = DOUBTFUL in node.meta or (INNER in node.meta and node.op == "placeholder")
     if not is_doubtful or (order := traced_order(node.meta.get("val"))) is None:
         return copy

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils.dlpack import to_dlpack
 
-from tailfuse import _core, _tensors
+from tailfuse import _core
 from tailfuse._options import Options
 from tailfuse._timeline import current_timeline
-from tailfuse.torch import allocation, dtypes, failures, names, small
+from tailfuse.torch import allocation, failures, names, passing, small
 from tailfuse.torch.frozen import Weights
 from tailfuse.torch.recording import current_report
 from tailfuse.torch.region import Region
@@ -18,36 +17,12 @@ from tailfuse.torch.translate import Plan, Role
 from tailfuse.torch.variants import Variants
 
 
-def _inputs(values: Sequence[Any], pinned: list[Any], reader: _core.Program | None) -> list[Any]:
-    """Adds their storages to `pinned`, as a capsule holds only the tensor.
-
-    Given the program of which they are all the sources, its unaligned weights need no copy.
-    """
-    inputs: list[Any] = []
-    for x in values:
-        if isinstance(x, torch.Tensor):
-            pinned.append(x.untyped_storage())
-            address = x.data_ptr()  # A zero tensor's is 0.
-            is_placed = not address % x.itemsize or (reader and reader.reads_unaligned(len(inputs)))
-            if address and is_placed and not x.is_neg():
-                inputs.append(to_dlpack(x))
-            elif address and x.is_contiguous():  # A model may have dozens of unaligned biases.
-                inputs.append(to_dlpack(x.clone()))
-            else:
-                dtype = _tensors.dtype_named(dtypes.NAMES[x.dtype])
-                inputs.append(_tensors.readable(x, "a tensor", dtype))
-    return inputs
-
-
-def _outputs(results: Sequence[Any]) -> list[Any]:
-    return [to_dlpack(x) for x in results if isinstance(x, torch.Tensor)]
-
-
 class CpuRegion(Region):
     def __init__(self, graph: fx.Graph, options: Options, role: Role, variants: Variants) -> None:
         super().__init__(graph, options, role, on_gpu=False)
         self._variants = variants
         self._saved = role.saved
+        self._lender = passing.Lender()
         self._may_be_small = not options.strict and small.has_few_ops(graph)
 
     def __call__(self, *args: Any) -> Any:
@@ -80,8 +55,11 @@ class CpuRegion(Region):
         if program is not None:
             threads = torch.get_num_threads()
             cache, held = (weights.cache, weights.held) if weights else (None, None)
-            reader = None if weights else program
-            inputs, outputs = _inputs([*changing, *masks], pinned, reader), _outputs(results)
+            if self._steady and (lent := self._lender.lend(args, self._fixed(), plan, pinned)):
+                held, changing = lent.held, [args[i] for i in lent.others]
+            reader = None if held else program
+            inputs = passing.inputs([*changing, *masks], pinned, reader)
+            outputs = passing.outputs(results)
             profile = None
             if (timeline := current_timeline.get()) is not None:
                 nodes = list(self._graph.nodes)
@@ -93,8 +71,8 @@ class CpuRegion(Region):
             except _core.Error as error:
                 raise failures.in_users_terms(error, plan, self._graph) from None
             if (report := current_report.get()) is not None:
-                inputs = _inputs([*changing, *masks], pinned, reader)
+                inputs = passing.inputs([*changing, *masks], pinned, reader)
                 report._regions.append(
-                    program.explain_call(inputs, _outputs(results), threads, held)
+                    program.explain_call(inputs, passing.outputs(results), threads, held)
                 )
         return plan.with_masks(results, masks) if masks else results

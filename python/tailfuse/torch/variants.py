@@ -23,6 +23,20 @@ def _numbers(value: Any) -> Sequence[Any]:
     return (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
 
 
+def _numbers_of_result(x: Any) -> Sequence[Any]:
+    form = x.value.form if isinstance(x, Mask) else x
+    return (*form.layout[0], *form.layout[1]) if isinstance(form, Form) else (x,)
+
+
+def _with_numbers(x: Any, numbers: Sequence[Any]) -> Any:
+    if isinstance(x, Mask):
+        return Mask(Value(x.value.id, *_with_numbers(x.value.form, numbers)), x.keep)
+    if not isinstance(x, Form):
+        return numbers[0]
+    rank = len(numbers) // 2
+    return Form(Layout(tuple(numbers[:rank]), tuple(numbers[rank:])), x.dtype)
+
+
 def signature(graph: fx.Graph) -> str:
     """Regions with the same one translate alike, as the blocks of a network often do."""
     positions = {node: f"%{i}" for i, node in enumerate(graph.nodes)}
@@ -62,6 +76,13 @@ class _Variant:
         self._plan = plan = translate(graph, builder, arguments, frozen)
         if plan.graph.output_ids():  # Or else only sizes are asked for.
             plan.chosen = options.compile_on_cpu(plan.graph, plan.frozen, *role)
+        self._open: list[Any] = []  # The numbers of all results and masks, for one evaluation.
+        self._results: list[tuple[Any, slice, object]] = []
+        for x in (*plan.results, *plan.masks):
+            first = len(self._open)
+            self._open += _numbers_of_result(x)
+            kind = x.dtype if isinstance(x, Form) else id(x)
+            self._results.append((x, slice(first, len(self._open)), kind))
 
     def _opened(self, builder: Builder, argument: Any, traced: Any) -> Any:
         """With a dimension for each number that tracing has left open."""
@@ -91,14 +112,15 @@ class _Variant:
         except _core.Error:  # Translating at these sizes says why.
             return None
 
-        def at(x: Any) -> Any:
-            if isinstance(x, Form):
-                return Form(Layout(*(_core.evaluate(each, sizes) for each in x.layout)), x.dtype)
-            if isinstance(x, Mask):
-                return Mask(Value(x.value.id, *at(x.value.form)), x.keep)
-            return _core.evaluate([x], sizes)[0]
-
-        results, masks = list(map(at, plan.results)), list(map(at, plan.masks))
+        values = _core.evaluate(self._open, sizes)
+        known: dict[object, Any] = {}  # A model's caches are dozens of results of one layout.
+        made = []
+        for x, own, kind in self._results:
+            key = values[own], kind
+            if key not in known:
+                known[key] = _with_numbers(x, key[0])
+            made.append(known[key])
+        results, masks = made[: len(plan.results)], made[len(plan.results) :]
         return dataclasses.replace(plan, sources=[], results=results, masks=masks, chosen=program)
 
 
@@ -124,16 +146,16 @@ class Variants:
         known = frozen, fixed, weights
         if (latest := self._latest) and latest[0] == (known, layouts):
             return latest[1]
-        fixed = frozenset(fixed)
-        numbers = tuple(n for i, x in enumerate(args) if i not in fixed for n in _numbers(x))
+        flat: list[Any] = []
+        for each in layouts:
+            flat += each[0] + each[1] if type(each) is tuple else (each,)
+        numbers = tuple(flat)
         for entry in self._kept:
             if entry[0] == known and (plan := entry[1].bind(numbers)):
                 break
         else:
-            entry = (
-                known,
-                _Variant(self._graph, self._options, self._role, args, frozenset(frozen), fixed),
-            )
+            positions = frozenset(frozen), frozenset(fixed)
+            entry = known, _Variant(self._graph, self._options, self._role, args, *positions)
             plan = entry[1].bind(numbers)
             assert plan is not None
         self._kept = [

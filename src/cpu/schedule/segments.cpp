@@ -52,19 +52,24 @@ std::vector<int> levels_of(const ir::Graph& graph, const std::vector<bool>& move
   return levels;
 }
 
+// It says where there are formulas, but not which: each layer's cache may have its own dimension.
 std::string signature_of(const Segment& segment, const ir::Graph& whole) {
-  const ir::Graph graph = graph_of(segment, whole);
+  std::vector<Axes> sources;
+  sources.reserve(segment.sources.size());
+  for (const Id id : segment.sources) sources.emplace_back(whole[id].shape);
+  const ir::Graph graph = graph_of(segment, whole, sources, whole.dimensions.sizes);
   std::string text;
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     text += signature(node);
     ir::append_bytes(text, node.operands);
-    for (const ir::Entry& entry : node.formulas) {
+    for (int i = 0; i < length(node.formulas) && node.is_op(); ++i) {
+      const ir::Entry& entry = node.formulas[i];
       ir::for_each_attribute<Attributes>([&](const char* name, auto field) {
         if constexpr (std::is_same_v<decltype(field), decltype(entry.list)>)
           text += field == entry.list ? name : "";
       });
-      text += concat(entry.index, '=', entry.formula.text(whole.dimensions.names), ';');
+      text += concat(entry.index, ';');
     }
     if (ir::first_indices(node.op) > 0 || ir::divides(node.op))
       text += node.name;  // For its errors.
@@ -112,27 +117,32 @@ std::vector<Segment> cut_into_segments(const ir::Graph& graph, Use use) {
                                                      {own.sources.begin(), own.sources.end()},
                                                      {own.results.begin(), own.results.end()},
                                                      own.outputs});
-    segment.has_formulas =
-        std::ranges::any_of(own.nodes, [&](Id id) { return !graph[id].formulas.empty(); });
+    for (const Id id : own.nodes) {
+      for (const ir::Entry& entry : graph[id].formulas) segment.formulas.push_back(entry.formula);
+    }
     segment.kind = kinds.try_emplace(signature_of(segment, graph), length(kinds)).first->second;
   }
   return segments;
 }
 
-ir::Graph graph_of(const Segment& segment, const ir::Graph& whole) {
+ir::Graph graph_of(const Segment& segment, const ir::Graph& whole, std::span<const Axes> sources,
+                   const Shape& sizes) {
   ir::Graph graph;
   std::map<Id, Id> moved;
+  auto shape = sources.begin();
   for (const Id id : segment.sources) {
     const Node& node = whole[id];
-    moved[id] = node.is_op() ? graph.add({.op = Op::input,
-                                          .attributes = {.shape = node.shape, .dtype = node.dtype},
-                                          .name = node.name})
-                             : graph.add_inferred(node);
+    Node source = node.is_op()
+                      ? Node{.op = Op::input, .attributes = {.dtype = node.dtype}, .name = node.name}
+                      : node;
+    source.attributes.shape = Shape(*shape++);
+    moved[id] = graph.add(std::move(source));
   }
   for (const Id id : segment.nodes) {
     Node node = whole[id];
     for (Id& operand : node.operands) operand = moved[operand];
-    moved[id] = graph.add_inferred(std::move(node));
+    ir::apply_formulas(node, sizes);
+    moved[id] = graph.add(std::move(node));
   }
   for (const Id id : segment.results) graph.add_output(moved[id]);
   for (const int output : segment.outputs) graph.add_output(moved[whole.outputs()[output]]);

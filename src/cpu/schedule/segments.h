@@ -4,6 +4,7 @@
 // one plan.
 #pragma once
 
+#include "base/axes.h"
 #include "cpu/schedule/policy.h"
 #include "ir/graph.h"
 
@@ -15,14 +16,18 @@ struct Segment {
   std::vector<Id> sources{};   // Those of the whole graph, and results of earlier segments.
   std::vector<Id> results{};   // What later segments read.
   std::vector<int> outputs{};  // Of the whole graph, by position.
-  bool has_formulas = false;   // Then its ends' shapes may not tell all that it follows.
-  int kind = 0;  // Two of one kind differ only in their ends' shapes, and in what they stand for.
+  std::vector<ir::Formula> formulas{};  // Of its nodes.
+  // Two of one kind differ only in their sources' shapes, in their formulas, and in what they stand
+  // for.
+  int kind = 0;
 };
 
 // In the order in which they run. There are none if the graph is better planned as a whole.
 std::vector<Segment> cut_into_segments(const ir::Graph& graph, Use use);
 
-// Its sources are the segment's. Its outputs are the segment's results, and then its outputs.
-ir::Graph graph_of(const Segment& segment, const ir::Graph& whole);
+// Its sources are the segment's, with these shapes. Its outputs are the segment's results, and then
+// its outputs. `whole` may be at any sizes.
+ir::Graph graph_of(const Segment& segment, const ir::Graph& whole, std::span<const Axes> sources,
+                   const Shape& sizes);
 
 }  // namespace tailfuse::cpu

@@ -36,6 +36,19 @@ static int first_in_strips(const StageCall& call, int last) {
   return steps[last].action == Action::map && !steps[last].only_stores ? first : length(steps);
 }
 
+// Whether the stage would widen a tensor only to round it again, as when a cache of 16 bits grows.
+static bool only_copies(const StageCall& call) {
+  const std::vector<Step>& steps = call.stage.steps;
+  const auto is_plain = [&](const Tensor& tensor) {
+    return tensor.data.dtype == call.tensors[1].data.dtype && tensor.channel_offsets == nullptr &&
+           (*tensor.strides)[call.stage.lane_axis] == 1 && !tensor.is_huge &&
+           !tensor.has_spare_channels;
+  };
+  return steps.size() == 2 && steps[0].action == Action::load && steps[1].only_stores &&
+         steps[0].domain == steps[1].domain && call.meters.empty() &&
+         std::ranges::all_of(call.tensors, is_plain);
+}
+
 Interpreter::Interpreter(const StageCall& call, float* const* trays)
     : call_(call),
       layout_(call.kernels, call.stage, trays),
@@ -48,6 +61,7 @@ Interpreter::Interpreter(const StageCall& call, float* const* trays)
       strips_(layout_, lookahead_),
       last_in_strips_(length(states_) - (call.stage.steps.back().only_stores ? 2 : 1)),
       first_in_strips_(first_in_strips(call, last_in_strips_)),
+      only_copies_(only_copies(call)),
       pools_(call.stage.pools_in_method() &&
              std::ranges::count(call.meters, 0, &std::pair<int, const Meter*>::first) == 0) {}
 
@@ -106,6 +120,11 @@ void Interpreter::run_tiles(const Box& tiles, int level) {
 
 void Interpreter::run_tile() {
   check_interruption();  // A task may be a thread's whole share of a stage.
+  if (only_copies_) {
+    if (const Box box = owned_box(1); !is_empty(box))
+      layout_.copy_as_is(box, call_.tensors[0], call_.tensors[1]);
+    return;
+  }
   lookahead_.stop();
   const bool is_pooled = pools_ && contract_and_pool();
   for (int s = is_pooled ? 1 : 0; s < length(states_); ++s) {

@@ -82,6 +82,7 @@ class Interpreter {
   Strips strips_;
   int last_in_strips_;
   int first_in_strips_;
+  bool only_copies_;
   bool pools_;                      // The contraction tries to run the second step too.
   const Tensor* result_ = nullptr;  // Where the contraction writes, if not to scratch.
   std::unique_ptr<Contractor> contractor_;

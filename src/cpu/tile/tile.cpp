@@ -92,6 +92,26 @@ void TileLayout::scatter(const Tile& tile, Box box, Tensor to) const {
   to.data.with_type([&](auto* out) { positions.run(out, {locate(tile, box)}, scatter_plane); });
 }
 
+void TileLayout::copy_as_is(const Box& box, Tensor from, Tensor to) const {
+  const Index bytes = about(from.data.dtype).bytes;
+  Address in = start_of(from);
+  Address out = start_of(to);
+  Nest nest;
+  for (int level = 1; level <= rank_; ++level) {
+    const int axis = axis_at(level % rank_);
+    in += box[axis].begin * (*from.strides)[axis];
+    out += box[axis].begin * (*to.strides)[axis];
+    nest.push({box[axis].size(), {(*to.strides)[axis] * bytes, (*from.strides)[axis] * bytes}});
+  }
+  nest.push({bytes, {1, 1}});
+  nest.run<std::byte>(static_cast<std::byte*>(out.at), {static_cast<const std::byte*>(in.at)},
+                      [](const auto& plane) {
+                        for (Index i = 0; i < plane.outer.count; ++i)
+                          std::copy_n(plane.in[0] + i * plane.outer.stride[1], plane.inner.count,
+                                      plane.out + i * plane.outer.stride[0]);
+                      });
+}
+
 void TileLayout::copy(const Tile& to, const Tile& from, const Box& box) const {
   Nest nest;
   for (int level = 0; level < rank_; ++level) {

@@ -89,6 +89,9 @@ class TileLayout {
   void load(const Tile& tile, Tensor from) const;
   void store(const Tile& tile, const Box& box, Tensor to) const;
 
+  // Between tensors of one type, in both of which the lanes lie side by side.
+  void copy_as_is(const Box& box, Tensor from, Tensor to) const;
+
   void copy(const Tile& to, const Tile& from, const Box& box) const;
   // Of the last slab, from lane `first` on. Spare lanes never reach a result, but stale bits in
   // them may be subnormal, which is slow.
