@@ -41,7 +41,8 @@ class Segmented {
     std::deque<Latest<Plan>> by_kind;  // Then by segment, for those that are not shared.
   };
 
-  std::vector<std::shared_ptr<const Plan>> find_plans(const Call& call, const Planner& planner) const;
+  std::vector<std::shared_ptr<const Plan>> find_plans(const Call& call,
+                                                      const Planner& planner) const;
   Plan make_plan(const Segment& segment, std::span<const Axes> sources, const Call& call,
                  const Planner& planner) const;
   int place_of_output(int output) const { return length(whole_.sources()) + output; }

@@ -75,6 +75,28 @@ Id unrepeated(Editor& editor, Id id) {
   return editor.reshape(x, shape);
 }
 
+// Where each head has one query, a few that share their keys become the rows of one head. Those
+// keys are then read once.
+void stack_shared_heads(Editor& editor, std::vector<Id>& operands) {
+  constexpr Index kMostRows = 4;
+  const Sizes q = editor[operands[0]].shape;
+  if (q.size() < 3 || !alike(q.end()[-2], 1)) return;
+  const Size heads = q.end()[-3];
+  const Size key_heads = editor[operands[1]].shape.end()[-3];
+  if (!heads.is_constant() || !key_heads.is_constant() ||
+      !alike(key_heads, editor[operands[2]].shape.end()[-3]))
+    return;
+  Index rows = kMostRows;
+  while (heads.fixed() / key_heads.fixed() % rows != 0) --rows;
+  for (int i = 0; i < length(operands); ++i) {
+    Sizes shape = editor[operands[i]].shape;
+    if (i == 1 || i == 2 || shape.size() < 3 || !alike(shape.end()[-3], heads)) continue;
+    shape.end()[-3] = heads / rows;
+    shape.end()[-2] = rows;
+    operands[i] = editor.reshape(operands[i], shape);
+  }
+}
+
 class Match {
  public:
   Match(Editor& editor, const Node& product) : editor_(editor), product_(product) {}
@@ -97,6 +119,7 @@ class Match {
                  unrepeated(editor_, regrouped(product_.operands[1], product_))};
     argument(scores, *softmax_);
     if (length(scoring_.maps) > kMostMaps) return std::nullopt;
+    stack_shared_heads(editor_, operands_);
     editor_.note("the scores stay in the cache");
     const Id result = editor_.add({.op = Op::attend,
                                    .operands = std::move(operands_),

@@ -16,27 +16,31 @@ namespace {
 constexpr int kDecoderLayers = 6;
 
 // Each layer also reads a row of a table at the length, and one at an index.
-ir::Graph decoder(Index rows = 1) {
-  std::string text =
-      concat("tfg 4\ndim n = 5\nh0 = input f32[", rows, ", 32]\nplaces = param f32[40, 32]\n");
+ir::Graph decoder(Index rows = 1, bool has_length_for_each = false) {
+  std::string text = "tfg 4\n";
+  for (int i = 0; i < (has_length_for_each ? kDecoderLayers : 1); ++i)
+    text += concat("dim n", i, " = 5\n");
+  text += concat("h0 = input f32[", rows, ", 32]\nplaces = param f32[40, 32]\n");
   std::string results;
   for (int layer = 0; layer < kDecoderLayers; ++layer) {
     const std::string own = concat(R"(
         w@ = param f32[32, 32]
         u@ = param f32[32, 32]
-        cache@ = input f32[n, 32]
+        cache@ = input f32[n%, 32]
         id@ = input i64[1] ~ uniform(0, 3)
         q@ = linear(h@, w@)
         keys@ = concat(cache@, q@, axes=[0])
         seen@ = attention(q@, keys@, keys@)
-        place@ = slice(places, start=[n, 0], shape=[1, 32])
+        place@ = slice(places, start=[n%, 0], shape=[1, 32])
         placed@ = add(seen@, place@)
         row@ = embedding(places, id@)
         mixed@ = mul(placed@, row@)
         more@ = linear(mixed@, u@)
         h)",
                                    layer + 1, " = add(h@, more@)\n");
-    text += std::regex_replace(own, std::regex("@"), std::to_string(layer));
+    text += std::regex_replace(
+        std::regex_replace(own, std::regex("%"), has_length_for_each ? "@" : "0"), std::regex("@"),
+        std::to_string(layer));
     results += concat(", keys", layer);
   }
   return ir::parse(concat(text, "return h", kDecoderLayers, results), "test");
@@ -78,6 +82,28 @@ TEST(Segments, ANewLengthPlansNoLayerAgain) {
       }
     }
   }
+}
+
+TEST(Segments, LayersShareAPlanWhateverTheirDimensionsAreCalled) {
+  const ir::Graph graph = decoder(1, true);
+  int plans = 0;
+  cpu::Tuning tuning;
+  tuning.planner = [&](const auto&... all) {
+    ++plans;
+    return cpu::make_schedule(all...);
+  };
+  const Program program = Access::compile(for_users(graph), {}, {}, tuning);
+  Random random(1);
+  const auto plans_at = [&](const Shape& lengths) {
+    plans = 0;
+    const ir::Graph bound = ir::checked_at(graph, lengths);
+    const Arrays inputs = random_inputs(bound, random);
+    expect_close(run(program, for_users(bound), inputs), reference_outputs(bound, inputs));
+    return plans;
+  };
+  EXPECT_GT(plans_at(Shape(kDecoderLayers, 5)), 2);
+  EXPECT_LE(plans_at(Shape(kDecoderLayers, 9)), 2);
+  EXPECT_GT(plans_at({7, 9, 8, 9, 7, 8}), 2);
 }
 
 TEST(Segments, AreOnlyForAFewRows) {

@@ -53,6 +53,20 @@ TEST(Attention, SharedKeyHeadsAreNotCopied) {
   }
 }
 
+TEST(Attention, SingleQueriesThatShareKeysReadThemTogether) {
+  for (const auto& [heads, stacked] : std::vector<std::pair<Index, const char*>>{
+           {6, "[2, 2, 3, 16]"}, {16, "[2, 4, 4, 16]"}, {10, "[2, 10, 1, 16]"}}) {
+    for (const Shape& mask : {Shape{2, 1, 1, 150}, Shape{heads, 1, 150}, Shape{150}}) {
+      const std::string start =
+          concat(qkv({2, heads, 1, 16}, {2, 2, 150, 16}, 16), "m = input f32", mask, "\n");
+      expect_fused(start + "b = greater(m, 0.5)\ny = attention(q, k, v, b)\nreturn y");
+      const std::string text = start + "y = attention(q, k, v, m)\nreturn y";
+      expect_fused(text);
+      EXPECT_NE(plan_of(text).find(concat("a routine for float32 ", stacked)), std::string::npos);
+    }
+  }
+}
+
 TEST(Attention, CausalMasksTakeAnyDiagonal) {
   for (const int diagonal : {0, 130, -20}) {
     expect_fused(concat(qkv({1, 1, 100, 4}, {1, 1, 270, 4}, 4),

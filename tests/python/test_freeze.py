@@ -87,6 +87,37 @@ def test_a_change_is_noticed(layer, change):
         assert_close(fast(x), conv(x))
 
 
+def deep():
+    """With enough parameters for them to cross to the engine only once, though not frozen."""
+    return nn.Sequential(*(nn.Linear(8, 8) for _ in range(9)))
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_any_change_shows_without_freeze(change):
+    model, x = deep(), torch.randn(3, 8)
+    fast = fused(model)
+    for weight in (model[8].weight, model[8].bias, model[7].weight):
+        for _ in range(3):
+            fast(x)
+        CHANGES[change](weight)
+        for _ in range(3):
+            assert_close(fast(x), model(x))
+        weight.data.mul_(3)  # Nothing counts this write.
+        assert_close(fast(x), model(x))
+
+
+def test_models_that_share_a_region_keep_their_own_weights_and_free_them():
+    models, x = [deep(), deep()], torch.randn(3, 8)
+    fast = fused(lambda model, x: model(x))
+    for i in (0, 0, 0, 1, 0, 1, 1, 1):
+        assert_close(fast(models[i], x), models[i](x))
+    memory = weakref.ref(models[1][0].weight.untyped_storage())
+    models[1][0].weight.data = torch.randn(8, 8)
+    gc.collect()
+    assert memory() is None
+    assert_close(fast(models[1], x), models[1](x))
+
+
 @pytest.mark.parametrize("change", ["in place", "data twice", "share_memory_"])
 def test_a_change_is_noticed_on_a_gpu(change, tmp_path, monkeypatch):
     monkeypatch.setenv("TAILFUSE_CACHE_DIR", str(tmp_path))

@@ -132,9 +132,9 @@ ir::Graph graph_of(const Segment& segment, const ir::Graph& whole, std::span<con
   auto shape = sources.begin();
   for (const Id id : segment.sources) {
     const Node& node = whole[id];
-    Node source = node.is_op()
-                      ? Node{.op = Op::input, .attributes = {.dtype = node.dtype}, .name = node.name}
-                      : node;
+    Node source =
+        node.is_op() ? Node{.op = Op::input, .attributes = {.dtype = node.dtype}, .name = node.name}
+                     : node;
     source.attributes.shape = Shape(*shape++);
     moved[id] = graph.add(std::move(source));
   }
