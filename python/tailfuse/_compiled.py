@@ -1,6 +1,7 @@
 """One graph, compiled, with any weights that it owns."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from tailfuse._frozen import FrozenWeights, Kept
 from tailfuse._graphs import Network
 from tailfuse._options import Options
 from tailfuse._timeline import Timeline, current_timeline
+
+_MOST_SMALL_ELEMENTS = 1024
 
 
 def shape_of(tensor: Any, name: str) -> tuple[int, ...]:
@@ -31,12 +34,17 @@ class Bound(NamedTuple):
 
     program: _core.Program
     shapes: Sequence[Sequence[int]]  # Of its outputs.
+    are_small: bool  # NumPy then allocates them sooner than the pool does.
+
+    @classmethod
+    def of(cls, program: _core.Program) -> "Bound":
+        shapes = program.output_shapes()
+        return cls(program, shapes, sum(map(math.prod, shapes)) <= _MOST_SMALL_ELEMENTS)
 
 
 def _bind(program: _core.Program, weights: Sequence[Any], *shapes: Sequence[int]) -> Bound:
     passed = iter(shapes)
-    bound = program.for_inputs([next(passed) if x is None else x.shape for x in weights])
-    return Bound(bound, bound.output_shapes())
+    return Bound.of(program.for_inputs([next(passed) if x is None else x.shape for x in weights]))
 
 
 class Compiled:
@@ -63,6 +71,7 @@ class Compiled:
         passed = [node for node in sources if node.name not in network.weights]
         self._dtypes = [_tensors.dtype_named(node.dtype) for node in passed]
         self._output_dtypes = list(map(network.graph.dtype, network.graph.output_ids()))
+        self._in_numpy = list(map(_tensors.dtype_named, self._output_dtypes))
         self._params = [i for i, node in enumerate(passed) if node.op == "param"]
         frozen = options.freeze or (bool(network.weights) and not self._params)
         self._frozen = FrozenWeights[Kept]() if frozen and self._params else None
@@ -71,7 +80,7 @@ class Compiled:
         self._threads = int(options.threads or 0)
         program = options.compile(network.graph, freeze=frozen)
         self.bind = functools.partial(_bind, program, self._weights)
-        self._latest = Bound(program, program.output_shapes())
+        self._latest = Bound.of(program)
         self._is_fixed = not network.graph.dimensions
         self._bound = functools.lru_cache(_core.shapes_kept(len(network.graph)))(self.bind)
 
@@ -140,8 +149,7 @@ class Compiled:
         passed = iter(list(map(call.view, given, self._labels, self._dtypes)))
         dtypes = self._output_dtypes
         results = list(map(call.empty, bound.shapes, dtypes)) if out is None else self._out(out)
-        types = map(_tensors.dtype_named, dtypes)
-        outputs = list(map(call.view, results, self._output_labels, types))
+        outputs = list(map(call.view, results, self._output_labels, self._in_numpy))
         weights = self._weights_on(int(given[0].__dlpack_device__()[1]))
         call.run(bound.program, [view or next(passed) for view in weights], outputs, cache)
         return results
@@ -170,7 +178,8 @@ class Compiled:
         return given
 
     def _results(self, bound: Bound, out: Any) -> list[_tensors.Array]:
-        if out is None:
-            return list(map(_tensors.empty, bound.shapes, self._output_dtypes))
-        dtypes = map(_tensors.dtype_named, self._output_dtypes)
-        return list(map(_tensors.writable, self._out(out), self._output_labels, dtypes))
+        if out is not None:
+            return list(map(_tensors.writable, self._out(out), self._output_labels, self._in_numpy))
+        if bound.are_small:
+            return list(map(np.empty, bound.shapes, self._in_numpy))
+        return list(map(_tensors.empty, bound.shapes, self._output_dtypes))

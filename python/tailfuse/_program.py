@@ -48,7 +48,9 @@ class Program:
         tuple of tensors, it writes there and returns that. CUDA tensors give CUDA results, which
         are only enqueued: on `stream`, or else on PyTorch's current stream or the default one.
         """
-        return self._runner.run(self._bind(inputs, named), out, stream)
+        if named or len(inputs) != len(self._names):
+            inputs = self._bind(inputs, named)
+        return self._runner.run(inputs, out, stream)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source, self._options)
@@ -84,8 +86,6 @@ class Program:
         return Profile(_timeline.repeat(lambda: _timeline.Timeline(lambda: self(*given))))
 
     def _bind(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-        if len(inputs) == len(self._names) and not named:
-            return inputs
         takes = f"the graph takes {', '.join(self._names)}"
         if len(inputs) > len(self._names):
             raise Error(f"{len(inputs)} inputs were given, but {takes}")

@@ -42,6 +42,25 @@ TEST(Reduce, LongSumsDoNotDrift) {
                            [](Arrays& in) { fill(in[0], 0, in[0].size(), 0.1f); });
 }
 
+TEST(Reduce, SquaresNeedNoPassUnlessSomethingElseReadsThem) {
+  const auto absorbs = [](const std::string& lines) {
+    const std::string text = "x = input f32[3, 20, 37]\nt = tanh(x)\n" + lines;
+    expect_matches_reference(text);
+    return cpu::describe(plan_for(text)).find("in registers") != std::string::npos;
+  };
+  for (const char* x : {"x", "t"}) {
+    for (const char* axes : {"[2]", "[1]", "[0, 2]", "[0, 1, 2]"}) {
+      const std::string squares = concat("s = mul(", x, ", ", x, ")\n");
+      EXPECT_TRUE(absorbs(concat(squares, "y = sum(s, axes=", axes, ")\nreturn y")));
+      const std::string mean = concat(squares, "m = mean(s, axes=", axes, ", keepdim=true)\n");
+      EXPECT_TRUE(absorbs(concat(mean, "y = div(", x, ", m)\nreturn y")));
+      EXPECT_FALSE(absorbs(mean + "y = sub(s, m)\nreturn y"));
+      EXPECT_FALSE(absorbs(mean + "return m, s"));
+    }
+  }
+  EXPECT_FALSE(absorbs("s = mul(x, t)\ny = sum(s)\nreturn y"));
+}
+
 TEST(Reduce, LogSumExpAndSoftmaxOfExtremeRows) {
   constexpr Index kRow = 50;
   expect_matches_reference(

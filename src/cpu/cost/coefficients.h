@@ -197,13 +197,14 @@ struct Coefficients {
     double run = 8;              // For each piece that it has then.
     double piece_distant = 45;   // For each line of a distant row that takes several passes.
     double in_place = 0.5;       // Factor: reading the input in place, against packing it.
-    double pack = 11;            // For each vector of weights.
-    double widen = 2;            // More for one of 16 bits.
-    double pack_distant = 6;     // More for each line of them,
-    double write_distant = 16;   // and more again if they are packed ahead.
-    double read_past_l2 = 1.5;   // For each line of packed weights,
-    double read_distant = 4;     // and more for it.
-    double call = 18000;         // For each call.
+    double copy_past_l2 = 4;  // For each line of a copy of the input, if that and the rows are far.
+    double pack = 11;         // For each vector of weights.
+    double widen = 2;         // More for one of 16 bits.
+    double pack_distant = 6;  // More for each line of them,
+    double write_distant = 16;  // and more again if they are packed ahead.
+    double read_past_l2 = 1.5;  // For each line of packed weights,
+    double read_distant = 4;    // and more for it.
+    double call = 18000;        // For each call.
   } pairs;
   struct {
     double slowdown = 1.03;  // Factor: of their micro-kernel against that of the other pairs.

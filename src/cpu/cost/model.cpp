@@ -16,7 +16,8 @@ double arithmetic_cycles(const Node& node, const Machine& machine) {
 
 // Such a stage seldom has a tile in scratch, since it works on its tensors where they lie.
 bool is_one_pass(const Stage& stage) {
-  const auto count = std::ranges::count_if(stage.steps, computes);
+  const auto count = std::ranges::count_if(
+      stage.steps, [](const Step& step) { return computes(step) && !step.absorbed; });
   return !stage.contraction && stage.has_whole_rows &&
          (count == 1 || count == std::ranges::count(stage.steps, Action::map, &Step::action));
 }

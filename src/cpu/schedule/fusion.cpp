@@ -236,6 +236,23 @@ int choose_lane_axis(const Schedule& plan, const Stage& trial, Id seed) {
   return best;
 }
 
+// A sum or a mean of squares needs no pass that makes them.
+void square_in_reductions(const ir::Graph& graph, Stage& stage) {
+  for (Step& step : stage.steps) {
+    const Op op = graph[step.node].op;
+    if (step.action != Action::reduce || (op != Op::sum && op != Op::mean)) continue;
+    const int squares = step.operands[0];
+    Step& product = stage.steps[squares];
+    const auto reads = [&](const Step& other) { return contains(other.operands, squares); };
+    if (product.action != Action::map || graph[product.node].op != Op::mul || product.stored ||
+        product.operands[0] != product.operands[1] || std::ranges::count_if(stage.steps, reads) > 1)
+      continue;
+    step.operands[0] = product.operands[0];
+    step.squares = product.absorbed = true;
+    product.operands.clear();
+  }
+}
+
 // Gives each step a scratch buffer, reusing those of values that nothing reads any more.
 void assign_slots(const ir::Graph& graph, Stage& stage) {
   std::vector<int> last_use(stage.steps.size(), -1);
@@ -310,6 +327,7 @@ Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_ope
   }
   Stage stage = Fusion(plan, progress, first_open, lane_axis).grow(seed);
   stage.has_whole_rows = stage.contraction ? is_planar : reads_along(plan, stage, lane_axis);
+  square_in_reductions(plan.graph, stage);
   assign_slots(plan.graph, stage);
   find_borrowings(plan.graph, stage);
   return stage;

@@ -44,7 +44,8 @@ struct Step {
   int slot = -1;          // Which of a thread's scratch buffers holds the result.
   int overwrites = -1;    // The operand step whose place the result takes, if any.
   bool kept = false;      // Nothing overwrites the result, so the next tile may reuse it.
-  bool absorbed = false;  // The contraction does its work.
+  bool absorbed = false;  // The contraction does its work, or a reduction that `squares`.
+  bool squares = false;   // A reduction takes the squares of its operand.
   bool only_stores =
       false;               // It would round what its store rounds anyway, so it does nothing else.
   bool in_memory = false;  // It is stored by being computed: the tile lies in its buffer.

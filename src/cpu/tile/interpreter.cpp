@@ -14,8 +14,8 @@ static Index count_passes(const Stage& stage) {
   return std::ranges::count_if(stage.steps, [&](const Step& step) {
     const bool reduces =
         step.action == Action::reduce && stage.steps[step.operands[0]].domain == stage.domain;
-    return reduces ||
-           (step.action == Action::map && step.domain == stage.domain && !step.only_stores);
+    return reduces || (step.action == Action::map && step.domain == stage.domain &&
+                       !step.only_stores && !step.absorbed);
   });
 }
 
@@ -370,7 +370,7 @@ void Interpreter::reduce(int s) {
     box[axis] = reduced_range(call_.stage, step, axis, index_[axis]);
   }
   const Tile* centre = step.operands.size() > 1 ? &states_[step.operands[1]].tile : nullptr;
-  states_[s].reducer.run(layout_, node, states_[s].tile, states_[step.operands[0]].tile, box,
+  states_[s].reducer.run(layout_, node, step, states_[s].tile, states_[step.operands[0]].tile, box,
                          centre, lookahead_);
 }
 

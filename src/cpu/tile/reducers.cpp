@@ -28,8 +28,12 @@ Reduction reduction_of(Op op) {
 
 }  // namespace
 
-void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, const Tile& in,
-                  const Box& box, const Tile* centre, Lookahead& lookahead) {
+void Reducer::run(const TileLayout& layout, const Node& node, const Step& step, const Tile& out,
+                  const Tile& in, const Box& box, const Tile* centre, Lookahead& lookahead) {
+  std::array<float, kCell> zeros{};
+  const Tile origin{zeros.data()};
+  if (step.squares) centre = &origin;
+  const Reduction reduction = step.squares ? Reduction::sum_squares : reduction_of(node.op);
   const Kernels& kernels = layout.kernels();
   const Attributes& at = node.attributes;
   const int lane = layout.lane_axis();
@@ -61,7 +65,7 @@ void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, c
           {layout.cells_along(kept, axis),
            {per_lane.stride[axis], in.stride[axis], centre != nullptr ? centre->stride[axis] : 0}});
     }
-    const CellReduction task{reduction_of(node.op), offsets_.data(), count,
+    const CellReduction task{reduction, offsets_.data(), count,
                              averages ? 1.0 / static_cast<double>(count) : 1.0};
     nest.run(per_lane.data, {from, centre != nullptr ? layout.locate(*centre, out.box) : nullptr},
              [&](Plane plane) {
@@ -78,10 +82,11 @@ void Reducer::run(const TileLayout& layout, const Node& node, const Tile& out, c
         {out.box[axis].size(),
          {out.stride[axis], per_lane.stride[axis], centre != nullptr ? centre->stride[axis] : 0}});
   }
-  const bool is_short = node.op == Op::sum && collapses && group <= kLongestShortSum * 4;
+  const bool is_short =
+      node.op == Op::sum && !step.squares && collapses && group <= kLongestShortSum * 4;
   const LaneReduction task{.reduction = is_short                           ? Reduction::short_sum
                                         : centre != nullptr && !is_one_row ? Reduction::sum
-                                                                           : reduction_of(node.op),
+                                                                           : reduction,
                            .lanes = box[lane].size(),
                            .group = group,
                            .collapses = collapses,

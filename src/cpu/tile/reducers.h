@@ -9,8 +9,8 @@ namespace tailfuse::cpu {
 class Reducer {
  public:
   // Combines `box` of `in` into `out`. `centre` is null for a reduction without one.
-  void run(const TileLayout& layout, const Node& node, const Tile& out, const Tile& in,
-           const Box& box, const Tile* centre, Lookahead& lookahead);
+  void run(const TileLayout& layout, const Node& node, const Step& step, const Tile& out,
+           const Tile& in, const Box& box, const Tile* centre, Lookahead& lookahead);
 
  private:
   std::vector<Index> offsets_;

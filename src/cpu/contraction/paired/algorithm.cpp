@@ -72,6 +72,7 @@ class Paired final : public Method {
     const bool holds_all = held == passes.count;
     const double packed_bytes = real(held) * pass_bytes;
     const double sum_bytes = !holds_all ? real(rows) * slabs * kCellBytes : 0;
+    const double scratch_bytes = packed_bytes + (layer.in_place.empty() ? input_bytes : 0);
     const double products = std::max(real(rows), k.least_rows * chunks) * terms * 2 *
                             per_product(machine) *
                             (1 + k.past_l2 * spilled(packed_bytes, k.l2_reach * l2));
@@ -92,6 +93,8 @@ class Paired final : public Method {
     cycles +=
         (packing_rows + tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place)) /
         (holds_all ? tiles_per_packing(stage, machine) : 1);
+    if (layer.in_place.empty())
+      cycles += input_bytes / kCellBytes * k.copy_past_l2 * spilled(scratch_bytes, k.l2_reach * l2);
     if (!holds_all && !layer.in_place.empty())
       cycles += input_bytes / kCellBytes * k.piece_distant *
                 spilled(tile.input_floats * sizeof(float), kSharedCacheBytes);
@@ -110,7 +113,7 @@ class Paired final : public Method {
     cycles += slabs * terms * (packs_ahead ? reading : by_tile);
     return {.per_piece = cycles,
             .per_call = (packs_ahead ? all_lines * ahead : 0) + k.call,
-            .scratch_bytes = packed_bytes + (layer.in_place.empty() ? input_bytes : 0),
+            .scratch_bytes = scratch_bytes,
             .piece_weight_lines = slabs * terms,
             .all_weight_lines = all_lines,
             .shares_input = shares_input,
