@@ -76,7 +76,7 @@ std::optional<Id> fold_through_clamp(Editor& editor, Node node) {
   if ((clamp.op != Op::relu && clamp.op != Op::clamp && clamp.op != Op::minimum &&
        clamp.op != Op::maximum) ||
       !editor.has_one_user(node.operands[0]) || !is_number(node.operands[1]) ||
-      !(factor > 0 && std::isnormal(factor)) ||
+      !std::isnormal(factor) || factor < 0 ||
       !std::all_of(clamp.operands.begin() + 1, clamp.operands.end(), is_number))
     return std::nullopt;
   node.operands[0] = clamp.operands[0];

@@ -148,7 +148,7 @@ template <int kRows>
   const Index per_cell = task.rows.per_cell;
   do {
     const float* ahead[kFetches];
-    for (int i = 0; i < kFetches; ++i) ahead[i] = chunk.ahead + *offsets++;
+    for (const float*& each : ahead) each = chunk.ahead + *offsets++;
     unrolled<kCell / 2>([&](auto pair) __attribute__((always_inline)) {
       unrolled<kFetches * kLinesEach>([&](auto i) __attribute__((always_inline)) {
         if constexpr (i * (kCell / 2) / (kFetches * kLinesEach) == pair)

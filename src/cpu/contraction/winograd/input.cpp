@@ -55,7 +55,8 @@ void PatchInput::expect(const PatchGrid& grid) {
   Box box = grid.real;
   box[layout_.lane_axis()] = {0, depth_};
   reader_.list_stretches(box, expected_);
-  stretches_ = {expected_.data(), expected_.data() + expected_.size(), depth_ > 2 * kCell ? 2 : 1};
+  const int each = depth_ > Index{2} * kCell ? 2 : 1;
+  stretches_ = {expected_.data(), expected_.data() + expected_.size(), each};
 }
 
 paired::CellRows<float> PatchInput::rows(const PatchGrid& grid, Index turn) const {

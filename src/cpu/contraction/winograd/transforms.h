@@ -132,7 +132,7 @@ TAILFUSE_INLINE void for_each_patch(const Scatter& scatter, Index line_step, Bod
       load_panel(bias, scatter.bias + slab * kCell, 0);
       for (const Patch* patch = scatter.patches; patch != end; ++patch, in += kCell) {
         if ((patch->skipped & bits) != 0) continue;
-        for (int v = 0; v < kVecsPerCell; ++v)
+        for (Index v = 0; v < kVecsPerCell; ++v)
           body(line, patch->skipped, in + v * kWidth, start + patch->start + v * kWidth, bias[v]);
       }
     }
