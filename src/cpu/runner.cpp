@@ -9,49 +9,28 @@
 namespace tailfuse::cpu {
 namespace {
 
-bool meets(const TypedInput& input, rewrite::Condition condition) {
+bool meets(const TypedInput& input, const void* data, const Shape& shape,
+           rewrite::Condition condition) {
   const rewrite::Interval interval = rewrite::interval_of(condition);
-  Shape index(input.shape.size());
+  Shape index(shape.size());
   do {
     const float value = float_at(
-        input.data, std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0}),
+        data, std::inner_product(index.begin(), index.end(), input.strides.begin(), Index{0}),
         input.dtype);
     if (!interval.contains(value)) return false;
-  } while (advance(index, input.shape));
+  } while (advance(index, shape));
   return true;
 }
 
-// The tensors of one part of a batch after another.
-template <class View>
-class Parts {
- public:
-  Parts(const std::vector<View>& whole, const std::vector<Axes>& shapes)
-      : whole_(whole), own_(whole) {
-    for (int i = 0; i < length(own_); ++i) {
-      if (shapes[i] == own_[i].shape) continue;
-      own_[i].shape = Shape(shapes[i]);
-      cut_.push_back(i);
-    }
-  }
+constexpr Index kLastPart = -1;
 
-  const std::vector<View>& at(Index index) {
-    for (const int i : cut_) move(i, index * own_[i].shape[0]);
-    return own_;
-  }
-  const std::vector<View>& last() {
-    for (const int i : cut_) move(i, whole_[i].shape[0] - own_[i].shape[0]);
-    return own_;
-  }
-
- private:
-  void move(int i, Index rows) {
-    own_[i].data = advanced(whole_[i].data, rows * own_[i].strides[0], own_[i].dtype);
-  }
-
-  const std::vector<View>& whole_;
-  std::vector<View> own_;
-  std::vector<int> cut_;
-};
+// Where that part of a batch starts. `shape` is the part's, and may be that of the whole tensor.
+template <class Data>
+Data* start_of(const TypedView<Data>& whole, const Axes& shape, Index part) {
+  if (shape.empty() || shape[0] == whole.shape[0]) return whole.data;
+  const Index rows = part == kLastPart ? whole.shape[0] - shape[0] : part * shape[0];
+  return advanced(whole.data, rows * whole.strides[0], whole.dtype);
+}
 
 }  // namespace
 
@@ -82,7 +61,7 @@ Runner::Runner(const Family& family, BatchPart served, int cores, bool may_split
 
 // Empty outputs need no work, and the rewritten graph does not have them.
 Runner::Key Runner::key_of(const std::vector<TypedInput>& inputs,
-                           const std::vector<TypedOutput>& outputs, int threads) const {
+                           const std::vector<TypedOutput>& outputs, Index part, int threads) const {
   Key key{.strides = {}, .threads = threads};
   key.strides.reserve(kMaxRank * (inputs.size() + outputs.size()));
   const auto end = std::back_inserter(key.strides);
@@ -91,7 +70,10 @@ Runner::Key Runner::key_of(const std::vector<TypedInput>& inputs,
     if (element_count(output.shape) > 0) std::ranges::copy(output.strides, end);
   }
   key.guards_hold = std::ranges::all_of(guarded_->guards, [&](const rewrite::Guard& guard) {
-    return inputs[guard.source].data == nullptr || meets(inputs[guard.source], guard.condition);
+    const TypedInput& input = inputs[guard.source];
+    const Axes& shape = ends_.sources[guard.source];
+    return input.data == nullptr ||
+           meets(input, start_of(input, shape, part), Shape(shape), guard.condition);
   });
   return key;
 }
@@ -162,8 +144,8 @@ std::shared_ptr<const Runner::Planned> Runner::planned(const Key& key) const {
 
 // Returns false if the probe has failed, or the folds are over budget.
 bool Runner::attempt(const Key& key, const std::vector<TypedInput>& inputs,
-                     const std::vector<TypedOutput>& outputs, const ForkSafe<FrozenStore>* store,
-                     Stopwatch::Lane timing) const {
+                     const std::vector<TypedOutput>& outputs, Index part,
+                     const ForkSafe<FrozenStore>* store, Stopwatch::Lane timing) const {
   // Until the end, as an executable's tables and the packed weights have locks too.
   const auto kept = plans_.use();
   const auto weights = store != nullptr ? std::optional(store->use()) : std::nullopt;
@@ -171,15 +153,16 @@ bool Runner::attempt(const Key& key, const std::vector<TypedInput>& inputs,
   const Rewritten& chosen = plan ? *plan->rewritten : *guarded_;
   std::vector<void*> buffers;
   buffers.reserve(chosen.graph.sources().size() + outputs.size() + 1);
-  for (const TypedInput& input : inputs)
-    buffers.push_back(const_cast<void*>(input.data));  // No plan writes to a source.
+  for (int i = 0; i < length(inputs); ++i)  // No plan writes to a source.
+    buffers.push_back(const_cast<void*>(start_of(inputs[i], ends_.sources[i], part)));
   std::shared_ptr<const Frozen> frozen;
   if (weights) {
     frozen = (*weights)->get(chosen.prelude, inputs, family_.kernels, key.threads);
     for (const auto& constant : frozen->constants) buffers.push_back(constant->data.get());
   }
-  for (const TypedOutput& output : outputs) {
-    if (element_count(output.shape) > 0) buffers.push_back(output.data);
+  for (int i = 0; i < length(outputs); ++i) {
+    if (element_count(outputs[i].shape) > 0)
+      buffers.push_back(start_of(outputs[i], ends_.outputs[i], part));
   }
   float probe = 0;
   if (chosen.probed) buffers.push_back(&probe);
@@ -198,33 +181,27 @@ bool Runner::attempt(const Key& key, const std::vector<TypedInput>& inputs,
   return std::isfinite(probe) && report.folds_hold;
 }
 
+void Runner::run_part(const std::vector<TypedInput>& inputs,
+                      const std::vector<TypedOutput>& outputs, Index part, int threads,
+                      const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
+  Key key = key_of(inputs, outputs, part, threads);
+  if (attempt(key, inputs, outputs, part, frozen, timing)) return;
+  key.guards_hold = false;
+  attempt(key, inputs, outputs, part, frozen, timing);
+}
+
 void Runner::run(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
                  int threads, const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
-  if (rest_) {
-    const ir::Ends& own = rest_->ends_;
-    rest_->run(Parts(inputs, own.sources).last(), Parts(outputs, own.outputs).last(), threads,
-               frozen, timing);
-  }
-  if (part_) {
-    const ir::Ends& own = part_->ends_;
-    // A network has hundreds of inputs, so each worker copies their shapes only once.
-    std::vector<std::optional<Parts<TypedInput>>> by_worker(thread_count(threads));
-    parallel_for(parts_, length(by_worker), [&](Index index, int worker) {
-      auto& given = by_worker[worker];
-      if (!given) given.emplace(inputs, own.sources);
-      part_->run(given->at(index), Parts(outputs, own.outputs).at(index), 1, frozen,
-                 {timing.watch, worker});
-    });
-    // Its plan has run many times, but its shape has come only once.
-    if (ends_.sizes.empty() || part_->has_served_.exchange(true)) return;
-    const auto kept = part_->plans_.use();
-    if (const auto latest = kept->at(0)) latest->executable.rest();
-    return;
-  }
-  Key key = key_of(inputs, outputs, thread_count(threads));
-  if (attempt(key, inputs, outputs, frozen, timing)) return;
-  key.guards_hold = false;
-  attempt(key, inputs, outputs, frozen, timing);
+  threads = thread_count(threads);
+  if (!part_) return run_part(inputs, outputs, 0, threads, frozen, timing);
+  if (rest_) rest_->run_part(inputs, outputs, kLastPart, threads, frozen, timing);
+  parallel_for(parts_, threads, [&](Index index, int worker) {
+    part_->run_part(inputs, outputs, index, 1, frozen, {timing.watch, worker});
+  });
+  // Its plan has run many times, but its shape has come only once.
+  if (ends_.sizes.empty() || part_->has_served_.exchange(true)) return;
+  const auto kept = part_->plans_.use();
+  if (const auto latest = kept->at(0)) latest->executable.rest();
 }
 
 std::string Runner::explain(const std::vector<TypedInput>& inputs,
@@ -242,7 +219,7 @@ std::string Runner::explain(const std::vector<TypedInput>& inputs,
 
 std::string Runner::explain_part(const std::vector<TypedInput>& inputs,
                                  const std::vector<TypedOutput>& outputs, int threads) const {
-  const Key key = key_of(Parts(inputs, ends_.sources).at(0), outputs, threads);
+  const Key key = key_of(inputs, outputs, 0, threads);
   if (has_segments(key)) {
     std::string text = rewrite::describe(*guarded_) + guarded_->prelude.describe();
     int segments = 0;

@@ -40,8 +40,12 @@ class Runner {
     Executable executable;
   };
 
+  // These take the tensors of a whole batch, and the number of the part that this runner serves.
+  void run_part(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
+                Index part, int threads, const ForkSafe<FrozenStore>* frozen,
+                Stopwatch::Lane timing) const;
   Key key_of(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
-             int threads) const;
+             Index part, int threads) const;
   std::string explain_part(const std::vector<TypedInput>& inputs,
                            const std::vector<TypedOutput>& outputs, int threads) const;
   std::vector<Shape> strides_of(const Key& key, const Rewritten& rewritten) const;
@@ -52,8 +56,8 @@ class Runner {
                      const Segmented::Visit& visit) const;
   bool has_segments(const Key& key) const { return key.guards_hold && guarded_->segmented; }
   bool attempt(const Key& key, const std::vector<TypedInput>& inputs,
-               const std::vector<TypedOutput>& outputs, const ForkSafe<FrozenStore>* store,
-               Stopwatch::Lane timing) const;
+               const std::vector<TypedOutput>& outputs, Index part,
+               const ForkSafe<FrozenStore>* store, Stopwatch::Lane timing) const;
 
   const Family& family_;
   int cores_;

@@ -88,6 +88,7 @@ const PackedWeights* StageRun::find_weights(const WeightPacker& packer) {
   if (!stage.layer().frozen) return &(for_this_call_ = pack());
   const std::pair<std::uint64_t, Address> from = {resources_.frozen->serial(),
                                                   packer.weights().data};
+  if (frozen_ && from == frozen_from_) return &frozen_->weights;
   frozen_ = from == frozen_from_ ? latest_frozen_.lock() : nullptr;
   if (!frozen_) latest_frozen_ = frozen_ = resources_.frozen->get(packer, resources_.call, pack);
   frozen_from_ = from;
@@ -151,7 +152,12 @@ void StageRun::merge_reductions() {
 void StageRun::finish() {
   operands_.reset();
   for_this_call_ = {};
-  frozen_.reset();
+  // Threads that run parts of a batch would pass a form's counters to and fro. A small layer is
+  // over too soon to bear that, and its weights are few enough to outlive their store.
+  constexpr Index kMostWeightsHeld = 1 << 14;
+  if (frozen_ &&
+      channels_ * call_.stage.layer().depth * call_.stage.layer().taps > kMostWeightsHeld)
+    frozen_.reset();
   for (Arena& arena : resources_.arenas) arena.end_stage();
 }
 

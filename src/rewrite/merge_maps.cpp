@@ -38,13 +38,8 @@ std::optional<Id> inside_ramp(const Editor& editor, Id id) {
 std::optional<Id> merge_product(Editor& editor, Id a, Id b) {
   if (inside(editor, a, Op::hardsigmoid, {}) == b) return editor.add(Op::hardswish, {b});
   if (!is_about(editor[b], 1.0 / 6)) return std::nullopt;
-  if (const std::optional<Id> x = inside_ramp(editor, a)) return editor.add(Op::hardsigmoid, {*x});
-  const Node& product = editor[a];
-  for (int i = 0; i < 2 && product.op == Op::mul && editor.has_one_user(a); ++i) {
-    if (inside_ramp(editor, product.operands[i]) == product.operands[1 - i])
-      return editor.add(Op::hardswish, {product.operands[1 - i]});
-  }
-  return std::nullopt;
+  const std::optional<Id> x = inside_ramp(editor, a);
+  return x ? std::optional(editor.add(Op::hardsigmoid, {*x})) : std::nullopt;
 }
 
 // A product of maps that nothing else reads, as a number and the other factors.
@@ -114,6 +109,21 @@ std::optional<Id> merge_sum(Editor& editor, Id a, Id b) {
 }
 
 }  // namespace
+
+std::optional<Id> merge_hardswish(Editor& editor, const Node& node) {
+  if (node.op != Op::div && node.op != Op::mul) return std::nullopt;
+  const int place = node.op == Op::mul && editor[node.operands[0]].op == Op::constant ? 0 : 1;
+  const Id scaled = node.operands[1 - place];
+  const Node& product = editor[scaled];
+  if (!is_about(editor[node.operands[place]], node.op == Op::div ? 6 : 1.0 / 6) ||
+      product.op != Op::mul || !editor.has_one_user(scaled))
+    return std::nullopt;
+  for (int i = 0; i < 2; ++i) {
+    if (inside_ramp(editor, product.operands[i]) == product.operands[1 - i])
+      return editor.add(Op::hardswish, {product.operands[1 - i]});
+  }
+  return std::nullopt;
+}
 
 std::optional<Id> merge_maps(Editor& editor, const Node& node) {
   if (node.op == Op::clamp && is_about(editor[node.operands[1]], 0) &&

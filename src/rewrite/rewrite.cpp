@@ -34,6 +34,8 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"fold_bias", fold_bias, &Target::frozen},
     {"fold_scale", fold_scale, &Target::frozen},
     {"fold_bias", fold_bias, &Target::frozen},
+    // Nor should the sixth of a hard swish.
+    {"merge_maps", merge_hardswish, &Target::interprets, Offers::floats_that_may_round},
     {"hoist_max_pool", hoist_max_pool},
     {"fold_bias", fold_bias},
     {"multiply_by_reciprocal", multiply_by_reciprocal, nullptr, Offers::floats_that_may_round},

@@ -17,6 +17,7 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node);
 std::optional<Id> sink_permute(Editor& editor, const Node& node);
 std::optional<Id> split_stride(Editor& editor, const Node& node);
 std::optional<Id> merge_phases(Editor& editor, const Node& node);
+std::optional<Id> merge_hardswish(Editor& editor, const Node& node);
 std::optional<Id> merge_maps(Editor& editor, const Node& node);
 std::optional<Id> hoist_max_pool(Editor& editor, const Node& node);
 std::optional<Id> hoist_avg_pool(Editor& editor, const Node& node);

@@ -66,6 +66,13 @@ class Contractor {
   virtual void restart() = 0;
 
  protected:
+  // One for each input channel. There are none unless the method has to apply them.
+  std::span<const float> gates() const {
+    if (!contraction_.is_gated || contraction_.in_place.empty()) return {};
+    const auto& operands = operands_.input.maps[0].operands;
+    return operands[operands[0].values.empty() ? 1 : 0].values;
+  }
+
   TileLayout layout_;
   const Stage& stage_;
   const Contraction& contraction_;

@@ -108,6 +108,7 @@ class Method {
   bool may_pack_by_tile = true;     // It allows Loops::packs_ahead to be false.
   bool steps_through_depth = true;  // It allows a depth step of less than the whole depth.
   bool reads_in_place = true;       // Where the input's channels lie side by side.
+  bool applies_gate = false;        // That of a gated layer, if it reads in place.
   bool pools = false;  // It takes the maxima of the stage's second step, as it makes the sums.
   bool clamps_tiles = false;  // It can clamp its sums even if it never writes through.
   Through through = Through::never;

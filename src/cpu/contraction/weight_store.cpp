@@ -56,7 +56,7 @@ void WeightStore::forget(std::span<const float> memory) {
     return offset < memory.size_bytes();
   };
   const std::scoped_lock lock(mutex_);
-  std::erase_if(layers_, lies_there);
+  if (std::erase_if(layers_, lies_there) > 0) serial_ = ++latest_serial;
   std::erase_if(squares_, lies_there);
 }
 

@@ -22,7 +22,7 @@ class WeightStore {
     std::atomic<std::uint64_t> call = 0;  // The latest that has used it.
   };
 
-  // No other store has the same, unlike with an address.
+  // No other store has the same, unlike with an address. It changes whenever this one forgets.
   std::uint64_t serial() const { return serial_; }
   std::uint64_t next_call() { return ++calls_; }
 
@@ -36,7 +36,7 @@ class WeightStore {
 
  private:
   static inline std::atomic<std::uint64_t> latest_serial = 0;
-  std::uint64_t serial_ = ++latest_serial;
+  std::atomic<std::uint64_t> serial_ = ++latest_serial;
   std::atomic<std::uint64_t> calls_ = 0;
   std::mutex mutex_;
   // The keys start with the weights' address.

@@ -164,6 +164,16 @@ void copy_rows(const PlaneOf<To, From> plane) {
   if constexpr (kCount > 4) {
     if (plane.inner.count < kCount) return copy_rows<kCount / 2>(plane);
   }
+  // For so few channels, a loop along the row would take longer than the copying.
+  if (const Index last = plane.inner.count - kCount; last <= kCount && plane.inner.stride[1] == 1) {
+    for (Index row = 0; row < plane.outer.count; ++row) {
+      To* const out = plane.out + row * plane.outer.stride[0];
+      const From* const in = plane.in[0] + row * plane.outer.stride[1];
+      store_raw(out, load_raw<Raw>(in));
+      if (last > 0) store_raw(out + last, load_raw<Raw>(in + last));
+    }
+    return;
+  }
   for (Index row = 0; row < plane.outer.count; ++row) {
     To* out = plane.out + row * plane.outer.stride[0];
     const From* in = plane.in[0] + row * plane.outer.stride[1];

@@ -71,6 +71,7 @@ struct Clamp {
   bool applies = false;
   float low = 0;
   float high = 0;
+  bool is_hardswish = false;  // That is a value times a clamp of it, and has bounds of its own.
 };
 
 // Weights to fetch while the products run: `lines` of each of `slabs`, a slab's floats apart.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cpu/kernels/vec.h"
+#include "math/pointwise.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
@@ -74,9 +75,25 @@ TAILFUSE_INLINE void fetch_some(Stretches& stretches) {
   }
 }
 
-// NaN stays NaN.
-TAILFUSE_INLINE Vec clamped(Vec x, const Clamp& clamp) {
-  return smaller(Vec(clamp.high), larger(Vec(clamp.low), x));
+// each_sum(body) calls body(sum, ...) for each. NaN stays NaN.
+template <class EachSum>
+TAILFUSE_INLINE void clamp_sums(const Clamp& clamp, const EachSum& each_sum) {
+  if (!clamp.applies) return;
+  if (clamp.is_hardswish)
+    return each_sum([](Vec& sum, auto...)
+                        __attribute__((always_inline)) { sum = math::ops::hardswish(sum); });
+  const Vec low = clamp.low;
+  each_sum([&](Vec& sum, auto...) __attribute__((always_inline)) { sum = larger(low, sum); });
+  if (clamp.high == math::kInfinity) return;
+  const Vec high = clamp.high;
+  each_sum([&](Vec& sum, auto...) __attribute__((always_inline)) { sum = smaller(high, sum); });
+}
+
+template <int kCount>
+TAILFUSE_INLINE void clamp_sums(const Clamp& clamp, Vec (&sums)[kCount]) {
+  clamp_sums(clamp, [&](auto body) __attribute__((always_inline)) {
+    unrolled<kCount>([&](auto i) __attribute__((always_inline)) { body(sums[i]); });
+  });
 }
 
 // Adds the bias and the addend, and clamps. each_sum(body) calls body(sum, offset in `out`,
@@ -93,9 +110,7 @@ TAILFUSE_INLINE void finish_sums(const Product& product, const EachSum& each_sum
     each_sum([&](Vec& sum, Index at, int)
                  __attribute__((always_inline)) { sum = sum + Vec::load(addend + at); });
   }
-  if (const Clamp clamp = product.clamp; clamp.applies)
-    each_sum([&](Vec& sum, Index, int)
-                 __attribute__((always_inline)) { sum = clamped(sum, clamp); });
+  clamp_sums(product.clamp, each_sum);
 }
 
 // With kFetches, it prefetches a line from `ahead` on for each term, and returns where that ends.

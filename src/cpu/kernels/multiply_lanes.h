@@ -46,12 +46,12 @@ TAILFUSE_INLINE void multiply_lanes_of(const Product& product, Index pitch, cons
     TAILFUSE_UNROLL
     for (Index v = 0; v < kVecsPerCell; ++v) {
       const Vec bias = Vec::load(product.bias + slab * kCell + v * kWidth);
+      Vec results[kRows];
       TAILFUSE_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const Vec sum = sums[r][v] + bias;
-        (product.clamp.applies ? clamped(sum, product.clamp) : sum)
-            .store(out + rows[r].out + v * kWidth);
-      }
+      for (int r = 0; r < kRows; ++r) results[r] = sums[r][v] + bias;
+      clamp_sums(product.clamp, results);
+      TAILFUSE_UNROLL
+      for (int r = 0; r < kRows; ++r) results[r].store(out + rows[r].out + v * kWidth);
     }
   }
 }

@@ -96,9 +96,9 @@ std::vector<Offer> offers(const Schedule& plan, const Stage& stage, const Policy
 void adopt(const Schedule& plan, std::shared_ptr<const Method> method, Stage& stage) {
   Contraction& contraction = stage.contraction.value();
   const Shape& strides = plan.placements[stage.intake.source].strides;
-  const bool in_place = method->reads_in_place && stage.intake.nodes.empty() &&
-                        plan.graph[stage.intake.source].dtype == Dtype::float32 &&
-                        strides[stage.lane_axis] == 1;
+  const bool in_place =
+      method->reads_in_place && (stage.intake.nodes.empty() || method->applies_gate) &&
+      plan.graph[stage.intake.source].dtype == Dtype::float32 && strides[stage.lane_axis] == 1;
   contraction.in_place = in_place ? Axes(strides) : Axes();
   contraction.depth_step = method->steps_through_depth
                                ? choose_depth_step(contraction, plan.machine)

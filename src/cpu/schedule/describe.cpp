@@ -57,8 +57,11 @@ std::string describe(const Schedule& plan, int stages_before) {
                    "\n");
     for (const Id id : stage.intake.nodes) {
       if (stage.contraction || stage.is_routine())
-        text += concat("  ", graph.name(id), " = ", ir::print_definition(graph, id),
-                       "  # while loading\n");
+        text += concat(
+            "  ", graph.name(id), " = ", ir::print_definition(graph, id),
+            stage.contraction && stage.method().applies_gate && !stage.layer().in_place.empty()
+                ? "  # by the method\n"
+                : "  # while loading\n");
     }
     for (const Step& step : stage.steps) {
       const Node& node = graph[step.node];

@@ -154,6 +154,7 @@ class Fusion {
       stage_.contraction = describe_contraction(plan_, node, stage_.lane_axis);
       const auto intake = progress_.intakes.find(id);
       stage_.intake = intake != progress_.intakes.end() ? intake->second : Intake{node.operands[0]};
+      stage_.contraction->is_gated = only_gates(graph_, stage_.intake, node);
     } else if (node.kind() == Kind::gather) {
       step.action = Action::gather;
       stage_.intake = {node.operands[0], {id}};

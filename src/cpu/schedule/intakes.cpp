@@ -1,5 +1,7 @@
 #include "cpu/schedule/passes.h"
 
+#include <cmath>
+
 namespace tailfuse::cpu {
 
 std::optional<Id> flowing_operand(const ir::Graph& graph, const Node& node) {
@@ -47,6 +49,26 @@ Intake intake_of(const Schedule& plan, const ir::Users& users, const std::vector
 }
 
 }  // namespace
+
+bool only_gates(const ir::Graph& graph, const Intake& intake, const Node& layer) {
+  if (intake.nodes.size() != 1 || layer.op != Op::conv || layer.attributes.groups > 1 ||
+      layer.shape[0] > 1)
+    return false;
+  const Node& product = graph[intake.nodes[0]];
+  if (product.op != Op::mul || std::ranges::count(product.operands, intake.source) != 1)
+    return false;
+  const Node& gate = graph[product.operands[product.operands[0] == intake.source ? 1 : 0]];
+  const auto is_small = [&](int bound) {
+    const Node& number = graph[gate.operands[bound]];
+    return number.op == Op::constant && std::abs(number.value) <= 1;
+  };
+  const Shape& weights = graph[layer.operands[1]].shape;
+  return (gate.op == Op::sigmoid || gate.op == Op::hardsigmoid ||
+          (gate.op == Op::clamp && is_small(1) && is_small(2))) &&
+         element_count(gate.shape) == weights[1] &&
+         element_count(weights) == weights[0] * weights[1] &&
+         std::ranges::count(layer.attributes.padding, 0) == layer.rank() - 2;
+}
 
 std::map<Id, Intake> find_intakes(const Schedule& plan, const std::vector<bool>& repeated) {
   const ir::Users users = plan.graph.users();

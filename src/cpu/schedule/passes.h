@@ -19,6 +19,9 @@ std::vector<bool> find_repeated_maps(const Schedule& plan);
 
 // The operand that flows through the node, if the node can be part of an intake.
 std::optional<Id> flowing_operand(const ir::Graph& graph, const Node& node);
+// Whether the layer is a 1x1 convolution of one sample, whose intake multiplies each channel by a
+// number between -1 and 1, as in squeeze-and-excitation. That cannot make a weight overflow.
+bool only_gates(const ir::Graph& graph, const Intake& intake, const Node& layer);
 inline constexpr int kLongestIntake = 8;
 inline bool has_intake(Op op) {
   return op == Op::conv || op == Op::conv_transpose || ir::is_gradient(op);

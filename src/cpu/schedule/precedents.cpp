@@ -26,7 +26,7 @@ void Precedents::describe(const Schedule& plan, Id id) {
 }
 
 void Precedents::describe(const Schedule& plan, const Stage& stage) {
-  key_.assign({stage.lane_axis, stage.layer().frozen ? 1 : 0,
+  key_.assign({stage.lane_axis, stage.layer().frozen ? 1 : 0, stage.layer().is_gated ? 1 : 0,
                plan.summed[stage.steps[0].node] ? 1 : 0, length(stage.steps),
                length(stage.intake.nodes)});
   for (const Step& step : stage.steps) {

@@ -77,6 +77,8 @@ struct Contraction {
   Dtype precision = Dtype::float32;  // As in Node.
   Dtype weights = Dtype::float32;    // As they lie in memory.
   bool frozen = false;               // Its weights are packed once for all calls.
+  // Its intake only multiplies each channel by a gate, which a method may apply in another place.
+  bool is_gated = false;
   // The strides of the input and of the result, where it uses them as they lie in memory.
   Axes in_place{};
   Axes through{};

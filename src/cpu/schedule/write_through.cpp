@@ -20,7 +20,7 @@ bool is_used_once(const Stage& stage, int s) {
   return uses == 1;
 }
 
-// Where a map is a clamp between numbers.
+// Where a map is a clamp between numbers, or a hard swish.
 Clamp as_clamp(const ir::Graph& graph, const Node& node) {
   const auto number = [&](int operand) {
     const Node& bound = graph[node.operands[operand]];
@@ -29,6 +29,8 @@ Clamp as_clamp(const ir::Graph& graph, const Node& node) {
   Clamp clamp{true, -INFINITY, INFINITY};
   if (node.op == Op::relu) {
     clamp.low = 0;
+  } else if (node.op == Op::hardswish) {
+    clamp.is_hardswish = true;
   } else if (node.op == Op::maximum) {
     clamp.low = number(1);
   } else if (node.op == Op::minimum) {

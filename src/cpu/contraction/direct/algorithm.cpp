@@ -162,11 +162,21 @@ Methods offer(const Schedule& plan, const Stage& stage) {
     return {std::make_shared<Lanewise>(layer, plan.lies_in_cells(stage.intake.source, 1))};
   }
   if (auto unpacked = unpacked_method(plan, stage)) return {std::move(unpacked)};
-  Methods methods = {std::make_shared<Broadcasting>(layer)};
+  // Each thread would put the gates into its own copy of the weights.
+  constexpr Index kMostGatedWeights = 1 << 16;
+  const Index positions = element_count(stage.domain) / stage.domain[stage.lane_axis];
+  const bool gates_weights = layer.is_gated && layer.frozen &&
+                             layer.depth * layer.group_channels <= kMostGatedWeights &&
+                             positions >= Index{3} * plan.machine.cores * layer.group_channels;
+  const auto gating = [&](std::shared_ptr<Method> method) {
+    method->applies_gate = gates_weights;
+    return method;
+  };
+  Methods methods = {gating(std::make_shared<Broadcasting>(layer))};
   if (layer.groups == 1 && layer.group_channels <= kMostDotChannels)
     methods.push_back(std::make_shared<Dots>(layer));
   if (Halves::applies(layer, plan.machine))
-    methods.push_back(std::make_shared<Halves>(layer, stage.lane_axis));
+    methods.push_back(gating(std::make_shared<Halves>(layer, stage.lane_axis)));
   return methods;
 }
 

@@ -8,7 +8,28 @@
 
 namespace tailfuse::cpu::direct {
 
+float* DirectContractor::room_for_gated(Index floats) {
+  return gates().empty() || packed_ != operands_.packed->data.get() ? nullptr
+                                                                    : panel_.reserve(floats);
+}
+
+void DirectContractor::gate_panels() {
+  const Index per_slab = operands_.packer.depth_steps() * panel_floats_;
+  const Index floats = operands_.packer.slabs() * per_slab;
+  float* const gated = room_for_gated(floats);
+  if (gated == nullptr) return;
+  const std::span<const float> gate = gates();
+  for (Index slab = 0; slab < floats; slab += per_slab) {
+    for (Index k = 0, at = slab; k < contraction_.depth; ++k, at += kCell) {
+#pragma omp simd
+      for (Index i = at; i < at + kCell; ++i) gated[i] = packed_[i] * gate[k];
+    }
+  }
+  packed_ = gated;
+}
+
 void DirectContractor::fill(const Tile& tile) {
+  gate_panels();
   phases_.move_to(tile.box);
   const Index per_slab =
       contraction_.through.empty() ? layout_.packed_positions(tile.box, kCell).second : kCell;

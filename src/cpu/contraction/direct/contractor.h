@@ -32,6 +32,10 @@ class DirectContractor : public Contractor {
 
  protected:
   void multiply_group(Index group, Range channels, float* out, Index out_per_slab);
+  // Room for a copy of the packed weights times the gates, unless there are none or `packed_` is
+  // one.
+  float* room_for_gated(Index floats);
+  void gate_panels();
   virtual const float* pack_input(Range channels);
   virtual void pack_panel(Index slab, Index depth_step, float* panel) {
     operands_.packer.pack_panel(slab, depth_step, panel);
@@ -48,7 +52,7 @@ class DirectContractor : public Contractor {
   Range latest_slabs_;
   Scratch input_;
   Box packed_box_{};  // What input_ holds.
-  Scratch panel_;
+  Scratch panel_;     // Or all weights, times the gates.
   Scratch spare_;
   Scratch part_;
 };
@@ -69,6 +73,9 @@ class HalvesContractor final : public DirectContractor {
                    const ContractionOperands& operands);
 
   void fill(const Tile& tile) override;
+
+ private:
+  void gate_halves();
 };
 
 // For depthwise convolutions, and others whose groups are too narrow to fill a vector. Its packed

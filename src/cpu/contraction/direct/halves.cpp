@@ -49,7 +49,23 @@ HalvesContractor::HalvesContractor(const TileLayout& layout, const Stage& stage,
     : DirectContractor(layout, stage, operands, operands.packed, stage.layer().groups > 1 ? 2 : 1) {
 }
 
+void HalvesContractor::gate_halves() {
+  const Index per_vector = ceil_div(contraction_.group_channels, kHalf) * kCell;
+  float* const gated = room_for_gated(vectors_per_half(contraction_) * per_vector);
+  if (gated == nullptr) return;
+  const std::span<const float> gate = gates();
+  for (Index k = 0, at = 0; k < contraction_.depth; k += terms_per_vector(contraction_)) {
+    const std::array<float, 4> factors = {gate[k], gate[k + 1], gate[k], gate[k + 1]};
+    for (const Index end = at + per_vector; at < end; at += length(factors)) {
+#pragma omp simd
+      for (int i = 0; i < length(factors); ++i) gated[at + i] = packed_[at + i] * factors[i];
+    }
+  }
+  packed_ = gated;
+}
+
 void HalvesContractor::fill(const Tile& tile) {
+  gate_halves();
   phases_.move_to(tile.box);
   const int lane = layout_.lane_axis();
   const Range channels = tile.box[lane];

@@ -54,9 +54,7 @@ void multiply_plane_chunks(const PlaneProduct& product, const Row* vectors, Inde
     asm volatile("" : "+r"(vectors)::"memory");  // Or it works out every address beforehand.
     each_sum([&](Vec& sum, int c, int)
                  __attribute__((always_inline)) { sum = sum + product.bias[c]; });
-    if (product.clamp.applies)
-      each_sum([&](Vec& sum, int, int)
-                   __attribute__((always_inline)) { sum = clamped(sum, product.clamp); });
+    clamp_sums(product.clamp, each_sum);
     each_sum([&](Vec& sum, int c, int v) __attribute__((always_inline)) {
       sum.store(product.out + c * product.out_per_channel + vectors[v].out);
     });

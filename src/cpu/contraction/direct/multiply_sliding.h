@@ -116,9 +116,7 @@ TAILFUSE_INLINE void multiply_strip(const Slide& task, Index first, Index count)
     const Vec bias = kShared ? Vec(*task.bias) : Vec::load(task.bias + Index{v} * kWidth);
     unrolled<kSlideOutputs>([&](auto i)
                                 __attribute__((always_inline)) { sums[i] = sums[i] + bias; });
-    if (task.clamp.applies)
-      unrolled<kSlideOutputs>(
-          [&](auto i) __attribute__((always_inline)) { sums[i] = clamped(sums[i], task.clamp); });
+    clamp_sums(task.clamp, sums);
     const Index out_step = task.out_step;
     unrolled<kSlideOutputs>([&](auto i) __attribute__((always_inline)) {
       if (__builtin_expect(i < count, 1)) sums[i].store(out);

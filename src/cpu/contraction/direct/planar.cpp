@@ -249,7 +249,9 @@ class PlanarContractor final : public Contractor {
       sum += operands_.bias[channel];
       const Clamp& clamp = contraction_.finish.clamp;
       out.data[std::inner_product(index.begin(), index.end(), out.stride.begin(), Index{0})] =
-          clamp.applies ? std::min(std::max(sum, clamp.low), clamp.high) : sum;
+          clamp.is_hardswish ? sum * (std::clamp(sum + 3, 0.0f, 6.0f) * (1.0f / 6))
+          : clamp.applies    ? std::min(std::max(sum, clamp.low), clamp.high)
+                             : sum;
     } while (advance(index, extents));
   }
 

@@ -28,6 +28,7 @@ class Paired final : public Method {
     packing = {plan.machine.vector_width,
                std::ranges::any_of(stage.steps[0].sliding, &Sliding::padding) ? 1 : 0};
     steps_through_depth = false;
+    applies_gate = layer.is_gated;
     through = Through::adds_and_clamps;
   }
 

@@ -131,6 +131,13 @@ void PairContractor::take_room() {
 void PairContractor::pack_rows(const float* input, Index pass) {
   const Range terms = passes_[pass];
   auto& [rows, outliers, has_outliers, pairs, failed_chunks] = held_[pass % length(held_)];
+  const float* factors = packed_ + passes_.input_factors(pass);
+  std::array<float, kMostTermsInPass> gated;
+  if (const std::span<const float> gate = gates(); !gate.empty()) {
+    std::copy_n(factors, passes_.step, gated.begin());
+    for (Index k = 0; k < terms.size(); ++k) gated[k] *= gate[terms.begin + k];
+    factors = gated.data();
+  }
   Index first = 0;
   for (const Phase& phase : phases_.all()) {
     runs_.clear();
@@ -148,7 +155,7 @@ void PairContractor::pack_rows(const float* input, Index pass) {
                           .runs = runs_.data(),
                           .run_count = length(runs_),
                           .terms = terms.size(),
-                          .factors = packed_ + passes_.input_factors(pass)});
+                          .factors = factors});
     first += length(phase.rows);
   }
   pairs.assign(split_.chunks, 1);

@@ -229,12 +229,7 @@ TAILFUSE_INLINE void multiply_paired_chunk(const PairedProduct& product, Index c
   if (const float* const addend = product.addend)
     each_sum([&](Vec& sum, Index at)
                  __attribute__((always_inline)) { sum = sum + Vec::load(addend + at); });
-  if (const Clamp& clamp = product.clamp; clamp.applies) {
-    each_sum([&](Vec& sum, Index) __attribute__((always_inline)) { sum = larger(clamp.low, sum); });
-    if (clamp.high < math::kInfinity)
-      each_sum([&](Vec& sum, Index)
-                   __attribute__((always_inline)) { sum = smaller(clamp.high, sum); });
-  }
+  clamp_sums(product.clamp, each_sum);
   float* const out = product.out;
   each_sum([&](Vec& sum, Index at) __attribute__((always_inline)) { sum.store(out + at); });
 }

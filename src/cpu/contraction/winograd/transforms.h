@@ -149,10 +149,7 @@ template <int kPoints, int kOutputs>
                        Vec y[kOutputs];
                        from_points<kPoints, kOutputs>(transform, in,
                                                       [&](int j, Vec sum) { y[j] = sum + bias; });
-                       if (scatter.clamp.applies) {
-                         TAILFUSE_UNROLL
-                         for (Vec& each : y) each = clamped(each, scatter.clamp);
-                       }
+                       clamp_sums(scatter.clamp, y);
                        if (__builtin_expect(skipped == 0, 1)) {
                          TAILFUSE_UNROLL
                          for (int j = 0; j < kOutputs; ++j)
