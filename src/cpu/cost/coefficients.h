@@ -182,13 +182,13 @@ struct Coefficients {
   struct {
     double product = 0.92;       // Factor: of the micro-kernel against the peak,
     double wide_product = 0.72;  // or where a vector is a cell,
-    double past_l2 = 0.1;        // and the part more where the packed rows are far.
+    double past_l2 = 0.03;       // and the part more where the packed rows are far.
     double l2_reach = 0.6;       // Factor, for that.
     double held_reach = 0.8;     // Factor: of L2, for the rows of several passes.
     double least_rows = 4;       // Factor: the rows' time that a chunk costs at least.
     double panel = 250;          // For each panel of each pass,
     double chunk = 15;           // more for each chunk of rows,
-    double finish = 7;           // more for each row,
+    double finish = 12;          // more for each row,
     double finish_past_l2 = 6;   // and more again.
     double tile = 1700;          // For each tile.
     double row = 28;             // To pack a row for a pass,
