@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "base/parallel.h"
 #include "cpu/executable.h"
 #include "cpu/schedule/passes.h"
 #include "ir/text_form.h"
@@ -245,6 +246,84 @@ TEST(Residual, IsAddedInRegistersAndInPlace) {
     const bool absorbs = plan.stages[2].contraction.value().finish.addend >= 0;
     EXPECT_EQ(absorbs, std::string(tail).starts_with("s = add"));
     EXPECT_EQ(length(plan.workspaces), absorbs ? 2 : 3);
+  }
+}
+
+TEST(Hardswish, RunsInRegistersUnderEveryKindOfKernel) {
+  for (const auto& [weights, more] : {std::pair{"48, 24, 1, 1", ""},
+                                      {"24, 24, 3, 3", ", padding=1"},
+                                      {"24, 1, 3, 3", ", groups=24"},
+                                      {"48, 1, 2, 2", ", groups=24"}}) {
+    const std::string text = concat("x = input f32[2, 24, 9, 19]\nw = param f32[", weights,
+                                    "]\nc = conv(x, w", more, ")\ny = hardswish(c)\nreturn y");
+    EXPECT_TRUE(plan_for(text).stages[0].layer().finish.clamp.is_hardswish) << weights;
+    for (const char* forced : {"winograd", "paired_products", "planar"}) {
+      for (const float odd : {0.0f, NAN, -INFINITY}) {
+        const auto widen = [&](Arrays& in) {
+          for (Index i = 0; i < in[0].size(); ++i) in[0][i] = i == 40 ? odd : 5 * in[0][i];
+        };
+        expect_matches_reference(text, widen, {{forced, true}});
+      }
+    }
+  }
+}
+
+std::string gated_layer(Index depth, Index channels, const char* gate, Index samples = 1) {
+  return concat("x = input f32[", samples, ", ", depth, ", 23, 25]\ns = input f32[", samples, ", ",
+                depth, ", 1, 1]\nw = param f32[", channels, ", ", depth, ", 1, 1]\ng = ", gate,
+                "\nm = mul(g, x)\ny = conv(m, w)\nreturn y");
+}
+
+TEST(Gates, AreAppliedByTheMethodWhereTheyCannotOverflow) {
+  Random random(3);
+  const auto applies = [&](const std::string& text, bool pairs, float odd) {
+    const ir::Graph graph = ir::parse(text, "test");
+    Arrays inputs = random_inputs(graph, random, Layout::channels_last);
+    inputs[1][2] = odd;
+    Outcome outcome;
+    for (const cpu::Kernels* kernels : all_kernels()) {
+      for (Random* upset : {&random, static_cast<Random*>(nullptr)}) {
+        outcome = {};
+        expect_outputs(graph, inputs, reference_outputs(graph, inputs),
+                       {.kernels = kernels,
+                        .rewrites = {{"paired_products", pairs}, {"planar", false}},
+                        .frozen = true,
+                        .upset = upset,
+                        .outcome = &outcome});
+      }
+    }
+    return outcome.plan.find("by the method") != std::string::npos;
+  };
+  for (const bool pairs : {false, true}) {
+    // With many cores, the direct method leaves the gates in the intake.
+    const auto expected = [&](Index channels) {
+      return pairs || Index{23} * 25 >= 3 * channels * usable_cores();
+    };
+    for (const auto& [depth, channels] : {std::array{32, 16}, {21, 24}, {40, 8}, {300, 32}}) {
+      for (const float odd : {0.5f, -200.0f, NAN}) {
+        EXPECT_EQ(applies(gated_layer(depth, channels, "sigmoid(s)"), pairs, odd),
+                  expected(channels));
+      }
+    }
+    EXPECT_EQ(applies(gated_layer(24, 8, "clamp(s, 0, 1)"), pairs, 0), expected(8));
+    EXPECT_FALSE(applies(gated_layer(24, 8, "relu(s)"), pairs, 3));
+    EXPECT_FALSE(applies(gated_layer(24, 8, "clamp(s, 0, 1e30)"), pairs, 3));
+  }
+}
+
+TEST(Gates, OfEachCallAndSampleAreItsOwn) {
+  const std::string text = gated_layer(24, 8, "hardsigmoid(s)", 3);
+  const ir::Graph graph = ir::parse(text, "test");
+  Random random(4);
+  for (const bool splits : {false, true}) {
+    const Program program =
+        compile(Graph::parse(text), {.rewrites = {{"split_batch", splits}}, .freeze = true});
+    Arrays inputs = random_inputs(graph, random, Layout::channels_last);
+    for (int call = 0; call < 3; ++call) {
+      for (Index i = 0; i < inputs[1].size(); ++i)
+        inputs[1][i] = static_cast<float>(3 * random.signed_unit());
+      expect_close(run(program, Graph::parse(text), inputs), reference_outputs(graph, inputs));
+    }
   }
 }
 

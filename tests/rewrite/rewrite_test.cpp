@@ -128,6 +128,8 @@ TEST(MergeMaps, SpelledOutActivationsAndScalesBecomeOneMap) {
   const std::string ramp = "a = add(x, 3)\nr = clamp(a, 0, 6)\n";
   EXPECT_EQ(cpu_ops(ramp + "m = mul(x, r)\ny = div(m, 6)"), std::vector{Op::hardswish});
   EXPECT_EQ(cpu_ops(ramp + "y = div(r, 6)"), std::vector{Op::hardsigmoid});
+  EXPECT_EQ(cpu_ops(ramp + "m = mul(x, r)\nh = div(m, 6)\ny = max_pool(h, window=[2, 2])"),
+            (std::vector{Op::hardswish, Op::max_pool}));
   EXPECT_EQ(cpu_ops("h = hardsigmoid(x)\ny = mul(h, x)"), std::vector{Op::hardswish});
   EXPECT_EQ(cpu_ops("m = mul(x, channel)\ny = add(m, column)"), std::vector{Op::mul_add});
   EXPECT_EQ(cpu_ops(ramp + "y = div(r, 5)").size(), 3);
