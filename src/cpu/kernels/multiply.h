@@ -79,9 +79,18 @@ TAILFUSE_INLINE void fetch_some(Stretches& stretches) {
 template <class EachSum>
 TAILFUSE_INLINE void clamp_sums(const Clamp& clamp, const EachSum& each_sum) {
   if (!clamp.applies) return;
-  if (clamp.is_hardswish)
-    return each_sum([](Vec& sum, auto...)
-                        __attribute__((always_inline)) { sum = math::ops::hardswish(sum); });
+  if (clamp.is_hardswish) {
+    return each_sum([](Vec& sum, auto...) __attribute__((always_inline)) {
+      if constexpr (TAILFUSE_REGISTERS > 16) {
+        sum = math::ops::hardswish(sum);
+      } else {  // Its four numbers do not fit beside the sums, so each is loaded where it is used.
+        static constexpr float kNumbers[] = {3, 0, 6, 1.0f / 6};
+        const float* numbers = kNumbers;
+        asm volatile("" : "+r"(numbers)::"memory");
+        sum = sum * (math::bounded(sum + numbers[0], numbers[1], numbers[2]) * numbers[3]);
+      }
+    });
+  }
   const Vec low = clamp.low;
   each_sum([&](Vec& sum, auto...) __attribute__((always_inline)) { sum = larger(low, sum); });
   if (clamp.high == math::kInfinity) return;
