@@ -88,9 +88,17 @@ const PackedWeights* StageRun::find_weights(const WeightPacker& packer) {
   if (!stage.layer().frozen) return &(for_this_call_ = pack());
   const std::pair<std::uint64_t, Address> from = {resources_.frozen->serial(),
                                                   packer.weights().data};
-  if (frozen_ && from == frozen_from_) return &frozen_->weights;
+  if (pinned_ != nullptr && from == frozen_from_) return pinned_;
   frozen_ = from == frozen_from_ ? latest_frozen_.lock() : nullptr;
-  if (!frozen_) latest_frozen_ = frozen_ = resources_.frozen->get(packer, resources_.call, pack);
+  if (!frozen_) {
+    // Threads that each run a part of a batch would pass a form's counters to and fro, and a small
+    // layer is over too soon to bear that.
+    constexpr Index kMostPinned = 1 << 14;
+    const bool pins = resources_.threads() == 1 &&
+                      channels_ * stage.layer().depth * stage.layer().taps <= kMostPinned;
+    latest_frozen_ = frozen_ = resources_.frozen->get(packer, resources_.call, pins, pack);
+    pinned_ = pins ? &frozen_->weights : nullptr;
+  }
   frozen_from_ = from;
   frozen_->call.store(resources_.call, std::memory_order_relaxed);
   return &frozen_->weights;
@@ -152,12 +160,7 @@ void StageRun::merge_reductions() {
 void StageRun::finish() {
   operands_.reset();
   for_this_call_ = {};
-  // Threads that run parts of a batch would pass a form's counters to and fro. A small layer is
-  // over too soon to bear that, and its weights are few enough to outlive their store.
-  constexpr Index kMostWeightsHeld = 1 << 14;
-  if (frozen_ &&
-      channels_ * call_.stage.layer().depth * call_.stage.layer().taps > kMostWeightsHeld)
-    frozen_.reset();
+  frozen_.reset();
   for (Arena& arena : resources_.arenas) arena.end_stage();
 }
 

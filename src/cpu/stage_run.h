@@ -75,6 +75,7 @@ class StageRun {
   PackedWeights for_this_call_;
   std::shared_ptr<WeightStore::Form> frozen_;  // Between calls, the store may drop it.
   std::weak_ptr<WeightStore::Form> latest_frozen_;
+  const PackedWeights* pinned_ = nullptr;
   std::pair<std::uint64_t, Address> frozen_from_{};  // Which store, and which weights.
 };
 

@@ -54,7 +54,8 @@ def test_headline_problem_has_no_large_intermediate(problem):
     last_stage = text.rpartition("stage ")[2]
     assert re.search("# (direct|winograd|strassen|streamed|paired)", last_stage)
     assert "stored to output 0" in last_stage
-    assert text.split("intermediates ")[1].startswith("0.0")  # At most a folded bias.
+    # At most a folded bias, and in problem 100 the 64 x 128 x 27 weights with the scale in them.
+    assert text.split("intermediates ")[1].startswith("0.89" if problem == "100" else "0.0")
 
 
 def test_tensors_past_2_to_the_31_elements():

@@ -5,6 +5,7 @@
 namespace tailfuse::cpu {
 
 std::shared_ptr<WeightStore::Form> WeightStore::get(const WeightPacker& packer, std::uint64_t call,
+                                                    bool pins,
                                                     const std::function<PackedWeights()>& pack) {
   constexpr std::size_t kMostForms = 2;
   std::shared_ptr<Form> form;
@@ -15,10 +16,13 @@ std::shared_ptr<WeightStore::Form> WeightStore::get(const WeightPacker& packer, 
     const auto found = std::ranges::find(forms, key, &Form::key);
     form = found != forms.end() ? *found : forms.emplace_back(std::shared_ptr<Form>(new Form{key}));
     form->call = call;
+    form->is_pinned = form->is_pinned || pins;
+    const auto last_use = [&](const auto& each) {
+      return each->is_pinned ? call : each->call.load();
+    };
     while (forms.size() > kMostForms) {
-      const auto oldest =
-          std::ranges::min_element(forms, {}, [](const auto& each) { return each->call.load(); });
-      if ((*oldest)->call >= call) break;
+      const auto oldest = std::ranges::min_element(forms, {}, last_use);
+      if (last_use(*oldest) >= call) break;
       forms.erase(oldest);
     }
   }

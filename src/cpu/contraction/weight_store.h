@@ -12,7 +12,8 @@
 
 namespace tailfuse::cpu {
 
-// It keeps the two forms of each layer that were used last, and any more that one call uses.
+// It keeps the two forms of each layer that were used last, any more that one call uses, and
+// those that are pinned.
 class WeightStore {
  public:
   struct Form {
@@ -20,13 +21,14 @@ class WeightStore {
     PackedWeights weights{};
     std::mutex mutex{};                   // Held while it is packed.
     std::atomic<std::uint64_t> call = 0;  // The latest that has used it.
+    bool is_pinned = false;               // Then it stays as long as the store's serial does.
   };
 
   // No other store has the same, unlike with an address. It changes whenever this one forgets.
   std::uint64_t serial() const { return serial_; }
   std::uint64_t next_call() { return ++calls_; }
 
-  std::shared_ptr<Form> get(const WeightPacker& packer, std::uint64_t call,
+  std::shared_ptr<Form> get(const WeightPacker& packer, std::uint64_t call, bool pins,
                             const std::function<PackedWeights()>& pack);
   // Those of a contraction's weights, which must be frozen too.
   std::shared_ptr<const budget::WeightSquares> squares(const ir::Graph& graph,
