@@ -284,7 +284,7 @@ STEPS = [
     *(lambda x: x.softmax(1), lambda x: x - x.mean(-1, True), lambda x: x * x.flip(1).sigmoid()),
     *(lambda x: F.max_pool2d(x, 3, 1, 1), lambda x: F.avg_pool2d(x, 2, 1), lambda x: x.mT),
     *(lambda x: F.pad(x, (1, 0, 0, 1), value=0.1), lambda x: x.cumsum(2) / 3, lambda x: x[..., 1:]),
-    *(lambda x: x @ x.mT / 8, lambda x: torch.cat([x, x.exp2().sin()], 2), nn.Dropout(0.2)),
+    *(lambda x: x @ x.mT / 8, lambda x: torch.cat([x, x.sin().exp2()], 2), nn.Dropout(0.2)),
 ]
 
 
