@@ -120,6 +120,30 @@ TEST(Schedule, PairsProductsOnlyWhereAdditionsHaveUnitsOfTheirOwn) {
   }
 }
 
+// On Zen 5, each of these is a fifth faster than the method that the model puts next.
+TEST(Schedule, ShortSumsAndDistantWeightsOutweighFewerMultiplications) {
+  const auto on_zen5 = [](const char* layer) {
+    const cpu::Machine machine{.l1_bytes = 48 << 10,
+                               .l2_bytes = 1 << 20,
+                               .vector_width = 16,
+                               .panel_slabs = 4,
+                               .accumulators = 24,
+                               .adds_apart = true,
+                               .has_wide_units = true,
+                               .cores = 2,
+                               .threads = 2};
+    const cpu::Stage stage =
+        plan_for(concat(layer, "\nreturn y"), machine, {.otherwise = cpu::Use::if_it_pays})
+            .stages[0];
+    return stage.method().describe(stage);
+  };
+  EXPECT_TRUE(on_zen5("x = input f32[64, 8192]\nw = param f32[8192, 8192]\ny = linear(x, w)")
+                  .starts_with("streamed"));
+  EXPECT_TRUE(
+      on_zen5("x = input f32[64, 3, 16, 64, 64]\nw = param f32[16, 3, 3, 3, 3]\ny = conv(x, w)")
+          .starts_with("direct"));
+}
+
 TEST(Schedule, GroupNormOfPlanesHasPositionsInItsLanesWhicheverSourceComesFirst) {
   const cpu::Stage stage = plan_for(
                                "g = param f32[32]\nb = param f32[32]\nx = input f32[2, 32, 7, "

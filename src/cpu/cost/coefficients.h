@@ -124,6 +124,7 @@ struct Coefficients {
     double slowdown = 1.12;            // Factor: of the micro-kernel against its limits.
     double load = 0.51;                // For each of its loads.
     double latency = 3.6;              // At least, for a term of a chunk of rows.
+    double least_run = 6.5;            // Factor: the terms' time that a run of them costs at least.
     double chunk = 4.2;                // For each chunk of rows of each point,
     double run = 5.7;                  // and more for each run of terms.
     double weight_past_l1 = 0.21;      // For each line of weights,
@@ -200,7 +201,7 @@ struct Coefficients {
     double copy_past_l2 = 4;  // For each line of a copy of the input, if that and the rows are far.
     double pack = 11;         // For each vector of weights.
     double widen = 2;         // More for one of 16 bits.
-    double pack_distant = 6;  // More for each line of them,
+    double pack_distant = 10;   // More for each line of them,
     double write_distant = 16;  // and more again if they are packed ahead.
     double read_past_l2 = 1.5;  // For each line of packed weights,
     double read_distant = 4;    // and more for it.

@@ -115,10 +115,11 @@ double panel_cycles(const Stage& stage, const Counts& counts, const Machine& mac
   const double input_bytes = counts.points * runs * counts.rows * kCellBytes;
   const double per_input = k.input_past_l1 * spilled(input_bytes, real(machine.l1_bytes)) +
                            k.input_past_l2 * spilled(input_bytes, k.input_l2_reach * l2);
+  const double timed_terms = std::max(depth, k.least_run * runs);
   const double products =
       counts.pairs
           ? k.slowdown * counts.taps * paired::cell_cycles(machine, rows, contraction.depth)
-          : depth * k.slowdown * step + chunks * (k.chunk + k.run * runs);
+          : timed_terms * k.slowdown * step + chunks * (k.chunk + k.run * runs);
   const double per_point = products + depth * slabs * per_weight + runs * rows * per_input;
 
   const double live_bytes = counts.live_cells * rows * slabs * kCellBytes;
