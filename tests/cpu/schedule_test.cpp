@@ -73,9 +73,8 @@ TEST(Schedule, TilesShrinkSoThatManyThreadsShareBoundedScratch) {
   EXPECT_LE(64 * element_count(stage.tile) * sizeof(float), 64e6);
 }
 
-std::string algorithm_for(const std::string& layer,
-                          const std::map<std::string, bool>& forced = {}) {
-  const cpu::Machine machine{.cores = 2, .threads = 2};
+std::string algorithm_for(const std::string& layer, const std::map<std::string, bool>& forced = {},
+                          const cpu::Machine& machine = {.cores = 2, .threads = 2}) {
   const cpu::Stage stage =
       plan_for(concat(layer, "\nreturn y"), machine, {forced, cpu::Use::if_it_pays}).stages[0];
   return stage.method().describe(stage);
@@ -122,26 +121,20 @@ TEST(Schedule, PairsProductsOnlyWhereAdditionsHaveUnitsOfTheirOwn) {
 
 // On Zen 5, each of these is a fifth faster than the method that the model puts next.
 TEST(Schedule, ShortSumsAndDistantWeightsOutweighFewerMultiplications) {
-  const auto on_zen5 = [](const char* layer) {
-    const cpu::Machine machine{.l1_bytes = 48 << 10,
-                               .l2_bytes = 1 << 20,
-                               .vector_width = 16,
-                               .panel_slabs = 4,
-                               .accumulators = 24,
-                               .adds_apart = true,
-                               .has_wide_units = true,
-                               .cores = 2,
-                               .threads = 2};
-    const cpu::Stage stage =
-        plan_for(concat(layer, "\nreturn y"), machine, {.otherwise = cpu::Use::if_it_pays})
-            .stages[0];
-    return stage.method().describe(stage);
-  };
-  EXPECT_TRUE(on_zen5("x = input f32[64, 8192]\nw = param f32[8192, 8192]\ny = linear(x, w)")
-                  .starts_with("streamed"));
-  EXPECT_TRUE(
-      on_zen5("x = input f32[64, 3, 16, 64, 64]\nw = param f32[16, 3, 3, 3, 3]\ny = conv(x, w)")
-          .starts_with("direct"));
+  const cpu::Machine zen5{.l1_bytes = 48 << 10,
+                          .l2_bytes = 1 << 20,
+                          .vector_width = 16,
+                          .panel_slabs = 4,
+                          .accumulators = 24,
+                          .adds_apart = true,
+                          .has_wide_units = true,
+                          .cores = 2,
+                          .threads = 2};
+  const char* linear = "x = input f32[64, 8192]\nw = param f32[8192, 8192]\ny = linear(x, w)";
+  const char* conv =
+      "x = input f32[64, 3, 16, 64, 64]\nw = param f32[16, 3, 3, 3, 3]\ny = conv(x, w)";
+  EXPECT_TRUE(algorithm_for(linear, {}, zen5).starts_with("streamed"));
+  EXPECT_TRUE(algorithm_for(conv, {}, zen5).starts_with("direct"));
 }
 
 TEST(Schedule, GroupNormOfPlanesHasPositionsInItsLanesWhicheverSourceComesFirst) {
