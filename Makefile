@@ -26,7 +26,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING -DTAILFUSE_WERROR=ON -DTAIL
 CLANG := CXX=clang++
 CLANG_PACKAGES := clang libomp-dev libclang-rt-dev
 CTEST := ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
-GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda
+GPU_TOOLS := PYTHONPATH=$(CURDIR)/tests/cuda$(PYTHONPATH:%=:%)
 # The workers share the cores, so idle threads must sleep.
 PYTEST := OMP_WAIT_POLICY=passive pytest -n $(JOBS) --dist worksteal
 # A CPU that runs the AVX-512 kernels needs no portable copy of them.

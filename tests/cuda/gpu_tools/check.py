@@ -39,7 +39,8 @@ STEPS = {
     "device": Step(30, needed=True, compiles=False),
     "headline": Step(40, needed=True),
     "inductor": Step(65, needed=False, compiles=False),
-    "wrappers": Step(20, needed=True),
+    "wrappers": Step(15, needed=True),
+    "typed": Step(10, needed=True),
     "results": Step(60, needed=True, together=True),
     "sanitizer": Step(25, needed=False, together=True),
     "sweep": Step(35, needed=False),
@@ -80,6 +81,7 @@ class Check:
             paths.append(self._build / "site")
             emulator = self._build / "tests/cuda/libtailfuse_emulator.so"
             self._environment["TAILFUSE_EMULATOR"] = str(emulator)
+        paths += map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
         self._environment["PYTHONPATH"] = os.pathsep.join(map(str, paths))
 
     def step(self, name: str) -> Iterator[tuple[str, Record]]:

@@ -1,5 +1,8 @@
 """Graphs that reach what the five do not: a recorded pass vouches for all of the kernel source."""
 
+import re
+
+from gpu_tools import ROOT
 from tailfuse import _core
 
 _TEXTS = {
@@ -106,6 +109,13 @@ def narrow_graphs() -> dict[str, _core.Graph]:
         for name, text in _NARROW_TEXTS.items()
         for dtype in ("bf16", "f16")
     }
+
+
+def typed_graphs() -> dict[str, _core.Graph]:
+    """Those of integers, indices and masks, which the emulator's tests run too."""
+    header = (ROOT / "tests/cuda/typed_graphs.h").read_text()
+    found = re.findall(r'k(\w+) = R"\((.*?)\)";', header, re.DOTALL)
+    return {name: _core.Graph.parse(text.encode(), name) for name, text in found}
 
 
 def graphs() -> dict[str, _core.Graph]:

@@ -56,6 +56,8 @@ def compile_ahead(programs: Iterable[tuple[_core.Program, _core.Graph]]) -> list
 
 def of_step(step: str, arguments: Sequence[str]) -> list[tuple[_core.Program, _core.Graph]]:
     """What one process compiles on a real GPU."""
+    if step == "typed":
+        return [(program(graph, "none"), graph) for graph in extras.typed_graphs().values()]
     names = arguments[:1] if step == "results" else arguments
     size = SANITIZED_FLOPS if step == "sanitizer" else None
     found = []

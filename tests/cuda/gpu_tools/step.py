@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_tools import emulation, graphs, kernels, probes
+from gpu_tools import emulation, extras, graphs, kernels, probes
 from tailfuse import _core
 
 Finding = dict[str, Any]
@@ -52,12 +52,21 @@ def _sanitizer(name: str) -> Iterator[Finding]:
         yield {"problem": title, "error": error, "passed": error <= 1}
 
 
+def _typed() -> Iterator[Finding]:
+    kernels.compile_ahead(kernels.of_step("typed", []))
+    for title, graph in extras.typed_graphs().items():
+        error, _ = graphs.error_ratio(graph, "fp32")
+        yield {"problem": title, "error": error, "passed": error <= 1}
+
+
 def _findings(arguments: argparse.Namespace) -> Iterator[Finding]:
     step, own = arguments.step, arguments.own
     if step == "device":
         yield from _device()
     elif step == "wrappers":
         yield from _wrappers(own[0], arguments.folder)
+    elif step == "typed":
+        yield from _typed()
     elif step == "sanitizer":
         yield from _sanitizer(own[0])
     else:
