@@ -14,9 +14,10 @@ class Lookahead {
   explicit Lookahead(Index passes) : passes_(std::max<Index>(passes, 1)) {}
 
   void stop() { at_ = nullptr; }
-  // Unless it has started already.
+  // Unless it has started already. A lone pass over what the last cache holds is faster with the
+  // hardware's prefetching alone.
   void start_after(const Box& box, Tensor tensor) {
-    if (at_ != nullptr || tensor.tray >= 0) return;
+    if (at_ != nullptr || tensor.tray >= 0 || (passes_ == 1 && !tensor.is_huge)) return;
     Index first = 0;
     Index span = 1;
     Index floats = 1;
