@@ -15,6 +15,9 @@ using namespace paired;
 
 inline constexpr int kChunkRows = chunk_rows(kAccumulators);
 
+// On Zen 5, weights that are fetched as not to be kept leave the rows in the L2 cache.
+inline constexpr int kWeightsLocality = kWidth == kCell ? 0 : 2;
+
 using PairedSums = Vec[kChunkRows][2];
 
 // Term kTerm of a cell.
@@ -140,15 +143,19 @@ TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, I
   const Index floats = product.fetches.floats;
   const Index per_line = product.fetches.per_line;
   for (; weights[0] != cells_end; ahead += per_cell) {
-    Index line = 0;
-    do {
-      __builtin_prefetch(ahead + line, 0, 2);
-      __builtin_prefetch(ahead + line + second, 0, 2);
-    } while (__builtin_expect((line += per_line) < floats, 0));
+    const auto fetch = [&](const float* from) __attribute__((always_inline)) {
+      Index line = 0;
+      do __builtin_prefetch(from + line, 0, kWeightsLocality);
+      while (__builtin_expect((line += per_line) < floats, 0));
+    };
+    fetch(ahead);
     if constexpr (kPairs) {
-      multiply(Constant<0>{}, Constant<kCell>{});
+      multiply(Constant<0>{}, Constant<kCell / 2>{});
+      fetch(ahead + second);
+      multiply(Constant<kCell / 2>{}, Constant<kCell / 2>{});
       advance(kCell, Index{kChunkRows} * kCell);
     } else {
+      fetch(ahead + second);
       const float* const cell_end = x + kCell;
       do multiply_few();
       while (x != cell_end);
