@@ -24,7 +24,8 @@ class Indexer final : public Routine {
     }
     walk_ = Walk(indexing.shape(), strides,
                  puts_ ? Walk::Order::row_major : Walk::Order::of_first_tensor);
-    for (int p = 0; p < length(picks_); ++p) picks_rows_ = picks_rows_ && walk_.step(2 + p) == 0;
+    for (int p = 0; p < length(picks_); ++p)
+      (walk_.step(2 + p) == 0 ? steady_ : changing_).push_back(p);
     if (puts_) copy_ = make_cast(job);
   }
 
@@ -53,38 +54,46 @@ class Indexer final : public Routine {
     return (index < 0 ? index + pick.extent : index) * pick.stride;
   }
 
-  // Where element j of a run lies in the indexed tensor.
+  Index pick_at(int p, const Walk::Offsets& at, Index j) const {
+    const Pick& pick = picks_[p];
+    const Index own = at[2 + p] + j * walk_.step(2 + p);
+    return along(pick, pick.is_wide ? job_.data<Index>(pick.operand)[own]
+                                    : job_.data<std::int32_t>(pick.operand)[own]);
+  }
+
+  // Where a run lies in the indexed tensor, but for the indices that change along it.
+  Index start(const Walk::Offsets& at) const {
+    Index offset = at[1];
+    for (const int p : steady_) offset += pick_at(p, at, 0);
+    return offset;
+  }
+
+  // Element j, from there.
   Index place(const Walk::Offsets& at, Index j) const {
-    Index offset = at[1] + j * walk_.step(1);
-    for (int p = 0; p < length(picks_); ++p) {
-      const Pick& pick = picks_[p];
-      const Index own = at[2 + p] + j * walk_.step(2 + p);
-      const Index index = pick.is_wide ? job_.data<Index>(pick.operand)[own]
-                                       : job_.data<std::int32_t>(pick.operand)[own];
-      offset += along(pick, index);
-    }
+    Index offset = j * walk_.step(1);
+    for (const int p : changing_) offset += pick_at(p, at, j);
     return offset;
   }
 
   template <class T>
   void read() const {
-    const T* const x = job_.data<T>(0);
     walk_.run(job_.resources.threads(), [&](const Walk::Offsets& at, Index count) {
       T* const out = job_.result<T>() + at[0];
+      const T* const x = job_.data<T>(0) + start(at);
       const Index out_step = walk_.step(0);
       const Index in_step = walk_.step(1);
-      if (const Pick pick = picks_[0]; !picks_rows_ && picks_.size() == 1 && pick.is_wide) {
-        const Index* const ids = job_.data<Index>(pick.operand) + at[2];
-        const Index ids_step = walk_.step(2);
-        const T* const first = x + at[1];
+      if (changing_.empty() && out_step == 1 && in_step == 1) {
+        std::copy_n(x, count, out);
+      } else if (changing_.empty()) {
+        for (Index j = 0; j < count; ++j) out[j * out_step] = x[j * in_step];
+      } else if (const int p = changing_[0]; changing_.size() == 1 && picks_[p].is_wide) {
+        const Pick pick = picks_[p];
+        const Index* const ids = job_.data<Index>(pick.operand) + at[2 + p];
+        const Index ids_step = walk_.step(2 + p);
         for (Index j = 0; j < count; ++j)
-          out[j * out_step] = first[j * in_step + along(pick, ids[j * ids_step])];
-      } else if (!picks_rows_) {
-        for (Index j = 0; j < count; ++j) out[j * out_step] = x[place(at, j)];
-      } else if (const T* const row = x + place(at, 0); out_step == 1 && in_step == 1) {
-        std::copy_n(row, count, out);
+          out[j * out_step] = x[j * in_step + along(pick, ids[j * ids_step])];
       } else {
-        for (Index j = 0; j < count; ++j) out[j * out_step] = row[j * in_step];
+        for (Index j = 0; j < count; ++j) out[j * out_step] = x[place(at, j)];
       }
     });
   }
@@ -97,9 +106,9 @@ class Indexer final : public Routine {
     T* const out = job_.result<T>();
     walk_.run_in_order([&](const Walk::Offsets& at, Index count) {
       const T* const values = job_.data<T>(1) + at[0];
-      const Index row = place(at, 0);
+      const Index row = start(at);
       for (Index j = 0; j < count; ++j) {
-        T& to = out[picks_rows_ ? row + j * walk_.step(1) : place(at, j)];
+        T& to = out[row + place(at, j)];
         const T value = values[j * walk_.step(0)];
         if constexpr (std::is_floating_point_v<T>) {
           to = accumulates ? to + value : value;
@@ -111,8 +120,9 @@ class Indexer final : public Routine {
   }
 
   bool puts_;
-  bool picks_rows_ = true;  // The indices are the same all along a run.
   std::vector<Pick> picks_;
+  std::vector<int> steady_;    // Those that are the same all along a run,
+  std::vector<int> changing_;  // and the others.
   Walk walk_;
   std::unique_ptr<Routine> copy_;
 };
