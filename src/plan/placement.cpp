@@ -87,6 +87,7 @@ class Boundary {
       if (old_[id].kind() == Kind::join) place_join(id);
       if ((is_shuffle(id) || merges_heads(id)) && homes_[old_.view_root(id)].buffer < 0)
         claim(id, new_workspace(id));
+      if (old_[id].op == Op::interpolate) turn_while_small(id);
     }
     for (Id id = 0; id < old_.size(); ++id) moved_[id] = copy_node(id);
     for (int i = 0; i < length(old_.outputs()); ++i)
@@ -100,6 +101,10 @@ class Boundary {
     const Node& node = old_[id];
     if (node.op == Op::conv || node.op == Op::conv_transpose || node.op == Op::max_pool_gradient)
       return true;
+    // Tokens that become a picture keep their features innermost.
+    if (node.op == Op::permute && node.rank() > 3 && node.attributes.axes[1] == node.rank() - 1)
+      return !channels_last_[node.operands[0]] && old_[node.operands[0]].kind() != Kind::source &&
+             old_[node.operands[0]].kind() != Kind::view;
     if (node.kind() == Kind::view && node.op != Op::slice) return is_shuffle(id);
     if (node.kind() == Kind::routine && node.op != Op::interpolate && node.op != Op::cast)
       return false;
@@ -161,6 +166,16 @@ class Boundary {
     }
     homes_[root] = std::move(place);
     for (auto& [view, home] : chain) homes_[view] = std::move(home);
+  }
+
+  // An enlarged picture that has to end up row-major becomes so in the pass before its last.
+  void turn_while_small(Id id) {
+    const Id before = old_[id].operands[0];
+    const Shape& strides = homes_[id].strides;
+    if (!strides.empty() && strides.back() == 1 && old_[before].op == Op::interpolate &&
+        homes_[before].buffer < 0 &&
+        element_count(old_[before].shape) < element_count(old_[id].shape))
+      homes_[before].strides = dense_strides(old_[before].shape);
   }
 
   // Where each operand belongs, if the join lies at `place`.

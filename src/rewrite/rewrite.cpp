@@ -29,6 +29,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"", lower, nullptr, Offers::all},
     {"fuse_rotary", fuse_rotary, &Target::interprets, Offers::floats, true},
     {"sink_reshape", sink_reshape},
+    {"sink_reshape", hoist_reshape},
     {"sink_permute", sink_permute, &Target::interprets},
     // A scale that costs nothing in the weights should not be moved past a pool first.
     {"fold_bias", fold_bias, &Target::frozen},
@@ -47,6 +48,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {.name = "fold_avg_pool", .rule = fold_avg_pool, .trades_accuracy = true},
     {.name = "fold_upsample", .rule = fold_upsample, .trades_accuracy = true},
     {"split_stride", split_stride, &Target::has_winograd},
+    {"pad_ahead", pad_ahead, &Target::interprets},
     {"merge_phases", merge_phases, &Target::interprets},
     {"merge_maps", merge_maps, &Target::interprets, Offers::floats_that_may_round},
     {"round_in_product", round_in_product, &Target::has_bf16_dots, Offers::floats, true},

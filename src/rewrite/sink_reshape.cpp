@@ -55,32 +55,79 @@ std::optional<Id> sink_past_pool(Editor& editor, const Node& node) {
   return editor.reshape(editor.add(node.op, view.operands, at), node.shape);
 }
 
+bool varies_by_row(const Node& operand, int rank) {
+  return varies_along(operand, rank, axis_range(0, rank - 1));
+}
+
+// Whether the value is a linear layer's, through maps that treat all rows alike, for one user
+// alone.
+bool is_lone_product(const Editor& editor, Id id) {
+  const Node& node = editor[id];
+  if (!editor.has_one_user(id)) return false;
+  if (node.kind() != Kind::map) return node.op == Op::linear;
+  const auto by_row = [&](Id operand) { return varies_by_row(editor[operand], node.rank()); };
+  if (std::ranges::count_if(node.operands, by_row) != 1) return false;
+  const Id rows = *std::ranges::find_if(node.operands, by_row);
+  return are_alike(editor[rows].shape, node.shape) && is_lone_product(editor, rows);
+}
+
+// Such a value with other axes for its rows. The layer's input is reshaped instead.
+Id with_rows_of(Editor& editor, Id id, const Sizes& shape) {
+  Node node = editor[id];
+  const auto reshaped = [&](Id operand, Sizes like) {
+    like.back() = editor[operand].rank() > 0 ? editor[operand].shape.back() : 1;
+    return editor.reshape(operand, like);
+  };
+  if (node.op == Op::linear) node.operands[0] = reshaped(node.operands[0], shape);
+  for (Id& operand : node.operands) {
+    if (node.op == Op::linear || editor[operand].op == Op::constant) continue;
+    operand = varies_by_row(editor[operand], node.rank())
+                  ? with_rows_of(editor, operand, shape)
+                  : reshaped(operand, Sizes(shape.size(), 1));
+  }
+  return editor.add({.op = node.op,
+                     .operands = std::move(node.operands),
+                     .attributes = node.attributes,
+                     .origin = node.origin,
+                     .has_float_mask = node.has_float_mask,
+                     .precision = node.precision});
+}
+
 // PyTorch merges attention's heads and its rows in one reshape, and splits the rows again after the
-// linear layer. With them split before, the layer keeps its tail.
-std::optional<Id> with_split_rows(Editor& editor, const Node& reshape) {
+// linear layer.
+bool splits_rows(const Editor& editor, const Node& reshape) {
   const Node& product = editor[reshape.operands[0]];
-  if (product.op != Op::linear || product.rank() != 2 || reshape.rank() <= 2 ||
-      !editor.has_one_user(reshape.operands[0]) ||
-      !alike(product.shape.back(), reshape.shape.back()))
+  return product.op == Op::linear && product.rank() == 2 && reshape.rank() > 2 &&
+         editor.has_one_user(reshape.operands[0]) &&
+         alike(product.shape.back(), reshape.shape.back()) &&
+         editor[product.operands[0]].op == Op::reshape;
+}
+
+// A picture becomes a row of tokens by a reshape and a transposition, and a picture again by their
+// inverses. With the reshape last, it sinks to where the next one undoes it.
+std::optional<Id> sink_past_transposition(Editor& editor, const Node& node) {
+  const Node& view = editor[node.operands[0]];
+  if (view.op != Op::reshape || node.rank() != 3 || node.attributes.axes != last_two_swapped(3))
     return std::nullopt;
-  std::vector<Id> operands = product.operands;
-  if (editor[operands[0]].op != Op::reshape) return std::nullopt;
-  Sizes shape = reshape.shape;
-  shape.back() = editor[operands[0]].shape.back();
-  operands[0] = editor.reshape(operands[0], shape);
-  return editor.add({.op = Op::linear,
-                     .operands = std::move(operands),
-                     .origin = product.origin,
-                     .precision = product.precision});
+  const Id x = view.operands[0];
+  const Sizes& fine = editor[x].shape;
+  if (length(fine) <= 3 || !alike(fine[0], view.shape[0])) return std::nullopt;
+  const bool has_channels_first = alike(fine[1], view.shape[1]);
+  if (!has_channels_first && !alike(fine.back(), view.shape[2])) return std::nullopt;
+  Shape axes = axis_range(0, length(fine));
+  std::rotate(axes.begin() + 1, has_channels_first ? axes.begin() + 2 : axes.end() - 1, axes.end());
+  return editor.reshape(editor.permute(x, axes), node.shape);
 }
 
 }  // namespace
 
 std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
   if (node.op == Op::reshape) {
-    if (const std::optional<Id> product = with_split_rows(editor, node)) return product;
+    if (splits_rows(editor, node)) return with_rows_of(editor, node.operands[0], node.shape);
     return editor.reshape(node.operands[0], node.shape);  // It may now undo one.
   }
+  if (node.op == Op::permute && editor.is_interpreted())
+    return sink_past_transposition(editor, node);
   if (node.kind() == Kind::window) return sink_past_pool(editor, node);
   const bool is_map = node.kind() == Kind::map;
   const bool is_linear = node.op == Op::linear;
@@ -124,6 +171,22 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node) {
       operand = editor.reshape(operand, shape);
     }
     return editor.reshape(editor.add(moved), node.shape);
+  }
+  return std::nullopt;
+}
+
+// Where a map meets two shapes of the same rows, sinking has left a reshape on one operand. If that
+// comes from a linear layer, the layer can take the shape, and with it the tail.
+std::optional<Id> hoist_reshape(Editor& editor, const Node& node) {
+  for (int i = 0; node.kind() == Kind::map && i < length(node.operands); ++i) {
+    const Node& view = editor[node.operands[i]];
+    if (view.op != Op::reshape || !editor.has_one_user(node.operands[i]) || view.rank() < 2 ||
+        !are_alike(view.shape, node.shape) || !is_lone_product(editor, view.operands[0]) ||
+        !alike(view.shape.back(), editor[view.operands[0]].shape.back()))
+      continue;
+    std::vector<Id> operands = node.operands;
+    operands[i] = with_rows_of(editor, view.operands[0], node.shape);
+    return editor.with_operands(node, std::move(operands));
   }
   return std::nullopt;
 }

@@ -69,6 +69,20 @@ TEST(PixelShuffle, IsWrittenInPlaceByTheConvolution) {
   }
 }
 
+TEST(Interpolation, TurnsAPictureRowMajorBeforeItIsLargest) {
+  const std::string text = R"(
+    x = input f32[1, 4, 5, 6]
+    w = param f32[21, 4, 1, 1]
+    c = conv(x, w)
+    y = upsample_linear(c, shape=[20, 24])
+    return y)";
+  expect_matches_reference(text);
+  const cpu::Schedule plan = plan_for(text);
+  const ir::Id before = plan.graph[plan.graph.outputs()[0]].operands[0];
+  EXPECT_EQ(plan.graph[before].op, ir::Op::interpolate);
+  EXPECT_EQ(plan.placements[before].strides.back(), 1);
+}
+
 TEST(Intake, ANormAnActivationAnUpsamplingAndAPadNeedNoPassOfTheirOwn) {
   for (const char* pad : {"pad", "reflect_pad", "replicate_pad", "circular_pad"}) {
     const std::string text = concat(R"(

@@ -109,6 +109,17 @@ TEST(Phases, StayWhereChannelsWouldNotPay) {
   EXPECT_EQ(notes(strided("conv_transpose", {1, 64, 80, 80}, {64, 32, 2, 2}, "stride=2")), "");
 }
 
+TEST(PadAhead, TakesLongKernelsAndGivesWayToInf) {
+  const auto notes = [](const Shape& x, const Shape& w, const char* attributes) {
+    return cpu_notes(strided("conv", x, w, attributes));
+  };
+  EXPECT_TRUE(notes({1, 96, 20}, {96, 48, 17}, "padding=8, groups=2").starts_with("pad_ahead"));
+  EXPECT_EQ(notes({1, 16, 20}, {4, 16, 7}, "padding=3"), "");
+  EXPECT_EQ(notes({1, 16, 20}, {4, 16, 3}, "padding=9, dilation=9"), "");
+  EXPECT_EQ(notes({1, 16, 20}, {16, 1, 17}, "padding=8, groups=16"), "");
+  forced_notes("pad_ahead", strided("conv", {2, 3, 6}, {4, 3, 9}, "padding=7, stride=2"));
+}
+
 std::vector<ir::Op> cpu_ops(const std::string& lines) {
   expect_matches_reference(graph_with(lines), [](Arrays& in) {
     for (Index i = 0; i < in[0].size(); ++i)

@@ -270,7 +270,11 @@ std::vector<const cpu::Kernels*> all_kernels() {
 
 cpu::Schedule plan_for(const std::string& text, const cpu::Machine& machine,
                        const cpu::Policy& policy) {
-  const ir::Graph graph = rewrite::run(ir::parse(text, "test"), {}, true).graph;
+  return plan_for(rewrite::run(ir::parse(text, "test"), {}, true).graph, machine, policy);
+}
+
+cpu::Schedule plan_for(const ir::Graph& graph, const cpu::Machine& machine,
+                       const cpu::Policy& policy) {
   std::vector<Shape> strides;
   for (const ir::Id id : graph.sources()) strides.push_back(dense_strides(graph[id].shape));
   for (const ir::Id id : graph.outputs()) strides.push_back(dense_strides(graph[id].shape));
@@ -332,8 +336,9 @@ std::map<std::string, bool> random_rewrites(Random& random) {
   std::map<std::string, bool> rewrites;
   for (const std::string_view name : rewrite::names())
     rewrites[std::string(name)] = !random.one_in(5);
-  // These would leave few strides for the kernels to meet.
-  for (const char* name : {"split_stride", "merge_phases"}) rewrites[name] = random.one_in(3);
+  // These would leave few strides and paddings for the kernels to meet.
+  for (const char* name : {"split_stride", "merge_phases", "pad_ahead"})
+    rewrites[name] = random.one_in(3);
   return rewrites;
 }
 

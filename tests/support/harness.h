@@ -132,6 +132,9 @@ struct Trial {
 
 cpu::Schedule plan_for(const std::string& text, const cpu::Machine& machine = {},
                        const cpu::Policy& policy = {});
+// Of a graph that has been rewritten.
+cpu::Schedule plan_for(const ir::Graph& graph, const cpu::Machine& machine = {},
+                       const cpu::Policy& policy = {});
 
 // Runs the graph as a Program, and fails the test unless the outputs match `expected`.
 void expect_outputs(const ir::Graph& graph, const Arrays& inputs, const Expected& expected,

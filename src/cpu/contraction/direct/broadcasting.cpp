@@ -15,6 +15,9 @@ std::string direct_name(const Stage& stage) {
 
 Broadcasting::Broadcasting(const Contraction& layer) {
   if (layer.groups == 1 || layer.group_channels % kCell == 0) through = Through::adds_and_clamps;
+  // A tile that ends within such a group would leave two narrow panels.
+  if (layer.groups > 1 && layer.group_channels == Index{3} * kCell)
+    grid[1].span = layer.group_channels;
   // A linear layer's rows often lie a power of two apart, which matters if they are read again.
   reads_in_place = !layer.is_linear || layer.group_channels <= Index{2} * kCell;
 }
