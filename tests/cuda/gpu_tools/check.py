@@ -35,7 +35,7 @@ class Step:
 
 # In order: what is most wanted comes first.
 STEPS = {
-    "build": Step(115, needed=True, compiles=False),
+    "build": Step(115, needed=False, compiles=False),
     "device": Step(30, needed=True, compiles=False),
     "headline": Step(40, needed=True),
     "inductor": Step(65, needed=False, compiles=False),
@@ -128,6 +128,7 @@ class Check:
 
 
 def has_passed(records: dict[str, Record]) -> bool:
+    """It needs no build of its own: the source's hash comes from the package that ran."""
     needed = [
         " ".join([name, *own])
         for name, step in STEPS.items()

@@ -84,7 +84,7 @@ def _other_ways(rig: Rig) -> Iterator[Finding]:
     error = models.error_ratio(raced, case.module(*case.inputs))
     yield {"through": "a timed race", "error": error, "passed": error <= 1}
     if not rig.rehearsal:
-        error = case.error_ratio([_through_a_cuda_graph(case)], tf32=False)
+        error = case.error_ratio(_through_a_cuda_graph(case), tf32=False)
         yield {"through": "a CUDA graph", "error": error, "passed": error <= 1}
 
 
