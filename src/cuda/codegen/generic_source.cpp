@@ -19,15 +19,22 @@ class GenericWriter {
   Module write() && {
     const Id first = stage_.seed;
     const Node& node = graph_[first];
+    if (node.kind() == Kind::map || node.op == Op::cast) join_axes();
     for (const Step& step : stage_.steps) {
       if (computes(step)) define(step.node, expression(step.node));
     }
     // Stores come last: an output may take the place of an input.
+    std::string stores;
     for (const Step& step : stage_.steps) {
-      if (!step.stored) continue;
-      body_ += concat("    ", writer_.tensor(step.node), "::store(args, at, ", names_[step.node],
-                      ");\n");
+      if (step.stored)
+        stores +=
+            concat("    ", tensor(step.node), "::store(args, at, ", names_[step.node], ");\n");
     }
+    if (joined_) {
+      add_map(stores);
+      return std::move(writer_).finish();
+    }
+    body_ += stores;
     if (goes_along_axis(node)) {
       add(write_along_axis(writer_, first, body_));
     } else if (node.kind() == Kind::reduce) {
@@ -37,11 +44,10 @@ class GenericWriter {
     } else if (has_strips(node)) {
       add_strips(node);
     } else {
-      writer_.add_kernel(
-          {.entry = node.kind() == Kind::map ? "map" : concat("generic_", ir::info(node.op).name),
-           .blocks = blocks_for(element_count(node.shape))},
-          concat("  for_each_point<", box_type(node.shape), ">([&](const auto& at) {\n", body_,
-                 "  });\n"));
+      writer_.add_kernel({.entry = concat("generic_", ir::info(node.op).name),
+                          .blocks = blocks_for(element_count(node.shape))},
+                         concat("  for_each_point<", box_type(node.shape),
+                                ">([&](const auto& at) {\n", body_, "  });\n"));
     }
     if (node.op == Op::index_put) add(write_put(writer_, first));
     return std::move(writer_).finish();
@@ -49,6 +55,60 @@ class GenericWriter {
 
  private:
   void add(const KernelText& kernel) { writer_.add_kernel(kernel.launch, kernel.body); }
+
+  // Points follow the memory of the first result. An axis joins the one before where all tensors
+  // allow it, which saves a division for each element.
+  void join_axes() {
+    const Shape& shape = graph_[stage_.seed].shape;
+    const Shape order = strides_of(std::ranges::find_if(stage_.steps, &Step::stored)->node);
+    Shape axes;
+    for (int axis = 0; axis < length(shape); ++axis) {
+      if (shape[axis] > 1) axes.push_back(axis);
+    }
+    std::ranges::stable_sort(axes, std::greater(), [&](Index axis) { return order[axis]; });
+    Joined& joined = joined_.emplace();
+    for (const Index axis : axes) {
+      const auto runs_on = [&](const Step& step) {
+        if (computes(step) && !step.stored) return true;
+        const Shape strides = strides_of(step.node);
+        return strides[joined.axes.back()] == strides[axis] * shape[axis];
+      };
+      if (!joined.axes.empty() && std::ranges::all_of(stage_.steps, runs_on)) {
+        joined.axes.back() = axis;
+        joined.extents.back() *= shape[axis];
+      } else {
+        joined.axes.push_back(axis);
+        joined.extents.push_back(shape[axis]);
+      }
+    }
+  }
+
+  // A scalar has none of its own.
+  Shape strides_of(Id id) const {
+    return graph_[id].rank() == 0 ? Shape(graph_[stage_.seed].rank())
+                                  : broadcast_strides(writer_.plan(), id);
+  }
+
+  std::string tensor(Id id) {
+    if (!joined_) return writer_.tensor(id);
+    const Shape all = strides_of(id);
+    Shape strides;
+    for (const Index axis : joined_->axes) strides.push_back(all[axis]);
+    return writer_.tensor(id, strides);
+  }
+
+  void add_map(const std::string& stores) {
+    constexpr Index kFullGrid = 1 << 18;  // Threads. A smaller tensor is better spread out.
+    const Node& node = graph_[stage_.seed];
+    const Index count = element_count(node.shape);
+    const Index most = has_16_bits(graph_[stage_.steps[0].node].dtype) ? 8 : 4;
+    const Index batch = std::clamp<Index>(count / kFullGrid, 1, most);
+    writer_.add_kernel({.entry = node.op == Op::cast ? "generic_cast" : "map",
+                        .blocks = blocks_for(ceil_div(count, batch))},
+                       concat("  map_points<", box_type(joined_.value().extents), ", ", batch,
+                              ">([&](const auto& at) {\n", body_, "    return [=, &args] {\n",
+                              stores, "    };\n  });\n"));
+  }
 
   // The depthwise kernel unrolls a plane's taps, and keeps its coordinates in an int.
   bool has_strips(const Node& node) const {
@@ -85,7 +145,7 @@ class GenericWriter {
                     value, ";\n");
   }
 
-  std::string load(Id id) { return concat(writer_.tensor(id), "::load(args, at)"); }
+  std::string load(Id id) { return concat(tensor(id), "::load(args, at)"); }
 
   std::string operand(Id id) {
     if (graph_[id].op == Op::constant) return literal(static_cast<float>(graph_[id].value));
@@ -188,9 +248,15 @@ class GenericWriter {
                   ">(args, at)");
   }
 
+  // The axes that a stage of maps walks: the last of each run of joined ones, and the run's extent.
+  struct Joined {
+    Shape axes, extents;
+  };
+
   ModuleWriter writer_;
   const ir::Graph& graph_;
   const Stage& stage_;
+  std::optional<Joined> joined_;
   std::map<Id, std::string> names_;
   std::string body_;
 };

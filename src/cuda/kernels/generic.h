@@ -110,6 +110,25 @@ TAILFUSE_INLINE void for_each_point(Body body) {
   for (Long i = grid_thread(); i < Domain::kCount; i += grid_threads()) body(Domain::point(i));
 }
 
+template <class Domain, int kBatch, class Body>
+TAILFUSE_INLINE void map_batch(Body body, Long position) {
+  const auto store = body(Domain::point(position));
+  if constexpr (kBatch > 1) map_batch<Domain, kBatch - 1>(body, position + kPlainBlock);
+  store();
+}
+
+// body(point) loads and computes, and returns what stores. No load can pass a store, so a thread
+// takes `kBatch` points before it stores any: with one, too few bytes would be in flight.
+template <class Domain, int kBatch, class Body>
+TAILFUSE_INLINE void map_points(Body body) {
+  constexpr Long kSpan = Long{kBatch} * kPlainBlock;
+  constexpr Long kWhole = Domain::kCount / kSpan * kSpan;
+  for (Long first = ptx::block_index() * kSpan; first < kWhole; first += ptx::block_count() * kSpan)
+    map_batch<Domain, kBatch>(body, first + ptx::thread_index());
+  for (Long i = kWhole + grid_thread(); i < Domain::kCount; i += grid_threads())
+    body(Domain::point(i))();
+}
+
 // Adds runs of products in float32, and the runs in float64. NaN is final, so it ends the sum.
 // A `kLean` one takes few registers, for a caller that holds a tile in the others.
 template <Rounding kRounding, bool kLean = false, class X, class W>
