@@ -54,8 +54,8 @@ std::string describe_tiling(const Tiling& tiling) {
       tiling.channel_blocks * length(tiling.work) * tiling.tiles, " tiles of ", tile,
       layout.wraps() ? " that run on across rows" : "", ", from products of 64 x ", pipe.columns,
       " x 16\n  ", pipe.chunks, pipe.chunks == 1 ? " chunk of " : " chunks of ",
-      tiling.octets * kOctet, " inputs through ", pipe.stages, " stages of ",
-      kibibytes(pipe.stage_bytes), "; weights ",
+      tiling.octets * kOctet, " inputs through ", pipe.stages,
+      pipe.stages == 1 ? " stage of " : " stages of ", kibibytes(pipe.stage_bytes), "; weights ",
       pipe.resident_bytes > 0 ? "resident in " + kibibytes(pipe.resident_bytes) : "streamed",
       describe_phases(tiling),
       pipe.moves_registers()

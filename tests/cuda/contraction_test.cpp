@@ -39,6 +39,34 @@ TEST_F(Contraction, WeightsTooLargeToStayAreStreamedAndLongSumsFlushed) {
   EXPECT_TRUE(mentions(expect_matches(layer("conv", {3, 270, 30}, {5, 270, 9})), "streamed"));
 }
 
+TEST_F(Contraction, TapsThatFillSharedMemoryTakeASingleStage) {
+  for (const int capability : {80, 90}) {
+    use({capability, true});
+    controls().multiprocessors = 1;
+    const std::string plan = expect_matches(layer("conv", {3, 20, 5, 6, 9}, {8, 20, 5, 5, 5}));
+    EXPECT_TRUE(mentions(plan, "through 1 stage of")) << plan;
+  }
+}
+
+// A tile is one chunk, a few, or more than the ring holds, and tickets are drawn as far ahead.
+TEST_F(Contraction, BlocksOfALongKernelDrawTheirTiles) {
+  for (const int capability : {80, 90}) {
+    use({capability, true});
+    controls().multiprocessors = 2;
+    for (const std::string& text :
+         {layer("conv", {101, 3, 130}, {8, 3, 1}), layer("conv", {49, 100, 130}, {70, 100, 1}),
+          layer("conv", {97, 600, 130}, {8, 600, 1}),
+          layer("conv_transpose", {49, 8, 1, 130}, {8, 8, 2, 1}, ", stride=[2, 1]")}) {
+      const std::string plan = expect_matches(text);
+      EXPECT_TRUE(mentions(plan, "clear_tickets")) << plan;
+    }
+  }
+}
+
+TEST_F(Contraction, LinearTilesGoDownBandsOfRows) {
+  expect_matches(layer("linear", {19 * 128 - 5, 8}, {300, 8}));
+}
+
 TEST_F(Contraction, GroupsGetTheGenericKernel) {
   const std::string plan = expect_matches(
       layer("conv_transpose", {2, 6, 4, 5}, {6, 4, 3, 2}, ", groups=3, stride=2, padding=1"));

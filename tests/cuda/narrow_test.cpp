@@ -82,23 +82,6 @@ TEST_P(Narrow, RowsOfAnyPitchAreStored) {
   EXPECT_TRUE(mentions(matches(kNarrowShortRows), "run on across rows"));
 }
 
-// Each row ends in a tile of less than a sector, and some consumers start with such a one.
-TEST_P(Narrow, ShortRunsAreCarriedIntoWholeSectors) {
-  const char* const text =
-      "x = input T[1, 8, 41, 67]\nw = param T[16, 8, 1, 1]\ny = conv(x, w)\nreturn y";
-  const Graph graph = Graph::parse(in_type(text, GetParam()));
-  controls().multiprocessors = 3;
-  for (;; ++tuning.tile_rank) {
-    const cuda::Blueprint blueprint =
-        blueprint_of(tooling::compile(graph, options, tuning), graph, tooling::cuda_device(0));
-    if (blueprint.variants[0].schedule.kernels[0].tiling.value().tail.ends_short) break;
-    ASSERT_LT(tuning.tile_rank, 200);
-  }
-  matches(text);
-  EXPECT_LT(controls().stored_sectors * cuda::kSectorBytes, controls().stored_bytes * 1.2);
-  EXPECT_GT(controls().stored_bytes, 0);
-}
-
 TEST_P(Narrow, ALinearLayerIsOneLaunchUnlessItsWeightsAreFrozen) {
   for (const char* text : {kNarrowLinear, kNarrowOddProduct}) {
     const std::string plan = matches(text);

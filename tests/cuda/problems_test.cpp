@@ -49,15 +49,16 @@ TEST_P(Headline, EveryElementOfAFewRowsMatches) {
 // Narrows the launches of a stage to blocks that hold its first and its last tiles. A wider grid
 // leaves each block only a few.
 void excerpt_first_and_last(const cuda::Tiling& tiling) {
-  constexpr Index kTilesPerBlock = 5;
+  const Index per_block = Index{3} * tiling.pipe.consumers;  // So few that none is drawn.
   const int phases = length(tiling.work);
-  const auto count = static_cast<int>(std::max(tiling.blocks / tiling.channel_blocks,
-                                               phases * ceil_div(tiling.tiles, kTilesPerBlock)));
+  const auto count = static_cast<int>(
+      std::max(tiling.blocks / tiling.channel_blocks, phases * ceil_div(tiling.tiles, per_block)));
   emulator::Excerpt excerpt{.blocks = static_cast<int>(count * tiling.channel_blocks)};
+  const int round = tiling.draws ? tiling.pipe.consumers : 1;
   for (int phase = 0; phase < phases; ++phase) {
     const int first = tiling.first_block(count, phase);
     const int own = tiling.first_block(count, phase + 1) - first;
-    for (const Index block : {Index{0}, tiling.tail.carries ? own - 1 : (tiling.tiles - 1) % own}) {
+    for (const Index block : {Index{0}, (tiling.tiles - 1) / round % own}) {
       for (Index i = 0; i < tiling.channel_blocks; ++i)
         excerpt.chosen.push_back(static_cast<int>((first + block) * tiling.channel_blocks + i));
     }

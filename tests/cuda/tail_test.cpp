@@ -100,22 +100,21 @@ TEST_F(Tail, ARowOfEqualValuesNormalisesToZeroWhateverItsBias) {
       });
 }
 
-TEST_F(Tail, ShortRaggedRunsAreCarriedIntoWholeSectors) {
-  use({90, true});
-  controls().multiprocessors = 1;
-  expect_matches(
-      "x = input f32[2, 8, 42, 256]\nw = param f32[20, 8, 3, 3]\n"
-      "y = conv(x, w)\np = max_pool(y, window=[4, 4])\nreturn p");
-  EXPECT_GT(controls().rare_paths[cuda::Rare::run_end], 0);
-  EXPECT_LT(tailfuse_emulator_sector_ratio(), 1.05);
-}
-
 TEST_F(Tail, LoneNormsAndSoftmaxesReadTheirInputOnce) {
   for (const char* tail :
        {"g = param f32[300]\ns = add(x, x)\ny = layer_norm(s, g, g)\nreturn y, s",
         "y = softmax(x)\nreturn y", "g = param f32[6]\ny = group_norm(x, g, g, groups=2)\nreturn y",
         "y = log_softmax(x, axes=1)\nreturn y"}) {
     const std::string plan = expect_matches(concat("x = input f32[3, 6, 300]\n", tail));
+    EXPECT_TRUE(mentions(plan, "tailfuse_rows") && !mentions(plan, "stage 2")) << plan;
+  }
+}
+
+TEST_F(Tail, WarpsShareLongRowsThatLieSideBySide) {
+  for (const int channels : {33, 130, 1000}) {
+    const std::string plan = expect_matches(
+        concat("x = input f32[2, ", channels, ", 5, 7]\nv = variance(x, axes=[1], keepdim=true)\n",
+               "m = mul(x, v)\ny = softmax(m, axes=1)\nreturn y"));
     EXPECT_TRUE(mentions(plan, "tailfuse_rows") && !mentions(plan, "stage 2")) << plan;
   }
 }

@@ -27,10 +27,11 @@ class RowWriter {
                    : concat("    row.visit([&](const Team::At& at, int i) { ", store, " });\n");
     }
     writer_.declare(concat("using Team = Row<", box_type(results_), ", ", box_type(terms_), ", ",
-                           rows_.team, ">;"));
+                           rows_.team, ", ", std::boolalpha, !rows_.grouping.has_adjacent_terms(),
+                           ">;"));
     writer_.add_kernel({.entry = "rows",
                         .blocks = blocks_for(element_count(results_) * rows_.team),
-                        .shared_bytes = kPlainBlock / kWarp * 8},
+                        .shared_bytes = kPlainBlock * 8},
                        concat("  Team::for_each([&](const Team& row) {\n", body_, "  });\n"));
     return std::move(writer_).finish();
   }

@@ -81,7 +81,6 @@ void TailWriter::write_step(const Step& step) {
   const View view =
       writer_.bound(axes_.view(node.shape, broadcast_strides(writer_.plan(), id)).value(), id);
   body_ += concat("    store<", layout_name(tiling_.tail.held.at(id).layout), ", ", literal(view),
-                  ", ", std::boolalpha, tiling_.tail.carries && has_dense_planes(view),
                   ">(args, place, ", names_[id], ");\n");
 }
 

@@ -46,16 +46,26 @@ std::string write_convolution(ModuleWriter& writer, const Tiling& tiling, const 
                         input_bytes(tiling)};
   writer.declare(concat("using Layer = ConvolutionLayer<kPipe, ", literal(conv),
                         ",\n  kLayout0, ConvolutionTiling{", join(fields), ", ", std::boolalpha,
-                        tiling.tail.carries, ", ", tiling.tail.ends_short, "}", phases, ">;"));
+                        tiling.draws, "}", phases, ">;"));
   writer.declare(concat("TAILFUSE_TABLE int kHalves[] = {", halves, "};"));
 
   const Index channels = round_up(conv.w.extent.n, kTileRows);
   writer.reserve(kPackedWeights,
                  channels / kTileRows * steps * pipe.chunks * pipe.parts() * kStepBytes +
                      channels * kWordBytes);
-  writer.add_kernel(
-      {.entry = "pack_weights", .blocks = channels / kWarpsPerBlock, .packs_weights = true},
-      "  Layer::Filters::pack(args, kHalves);\n");
+  writer.add_kernel({.entry = "pack_weights",
+                     .blocks = channels,
+                     .shared_bytes = kWarpsPerBlock * kWordBytes,
+                     .packs_weights = true},
+                    "  Layer::Filters::pack(args, kHalves);\n");
+  if (tiling.draws) {
+    const Index counters = tiling.channel_blocks * length(tiling.phases);
+    writer.reserve(kTickets, counters * kWordBytes);
+    writer.add_kernel(
+        {.entry = "clear_tickets", .blocks = blocks_for(counters)},
+        concat("  if (grid_thread() < ", counters,
+               ") ptx::store(slot<unsigned>(args, kTickets) + grid_thread(), 0U);\n"));
+  }
   return concat(weights, layout, halves);
 }
 
@@ -65,8 +75,8 @@ std::string write_linear(ModuleWriter& writer, const Tiling& tiling, const Node&
   const View x = matrix(node.operands[0]);
   const View w = matrix(node.operands[1]);
   writer.declare(concat("using Layer = LinearLayer<kPipe, ", literal(x), ",\n  ", literal(w),
-                        ", kLayout0, ", tiling.octets, ", ", std::boolalpha, tiling.packs_weights,
-                        ">;"));
+                        ", kLayout0, ", tiling.octets, ", ", std::boolalpha, tiling.packs_input,
+                        ", ", tiling.packs_weights, ">;"));
 
   const auto pack = [&](Scratch slot, Index rows) {
     const bool is_weights = slot == kPackedWeights;
@@ -79,7 +89,7 @@ std::string write_linear(ModuleWriter& writer, const Tiling& tiling, const Node&
                       concat("  Layer::", is_weights ? "Weights" : "Input", "::pack(args);\n"));
   };
   if (tiling.packs_weights) pack(kPackedWeights, round_up(w.extent.c, pipe.columns));
-  if (pipe.scales())
+  if (tiling.packs_input)
     pack(kPackedInput, round_up(x.extent.n * x.extent.c, Index{pipe.consumers} * kTileRows));
   return concat(literal(w.extent), literal(w.stride), literal(w.format), pipe.columns);
 }

@@ -7,6 +7,7 @@
 #include "cuda/kernels/generic.h"
 #include "cuda/kernels/patch.h"
 #include "cuda/kernels/pipeline.h"
+#include "cuda/kernels/tile_queue.h"
 
 // Offsets within a tile are 32-bit on purpose, for a GPU multiplies those faster.
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
@@ -54,11 +55,7 @@ struct ConvolutionTiling {
   int samples, planes, rows, columns;  // Tiles of one phase along each axis.
   int octets;                          // Of input channels, in a chunk.
   int input_bytes;                     // Of a stage. Streamed weights follow them.
-  // Each consumer takes a range of neighbouring tiles. Otherwise the blocks take tiles in turn, so
-  // that neighbours are loaded at the same time.
-  bool in_ranges;
-  // A row's last tile stores less than a sector, so if it starts a range, it hands nothing on.
-  bool ends_short;
+  bool draws;                          // See TileQueue.
 };
 
 // A block keeps to one block of channels and one phase.
@@ -84,15 +81,12 @@ class ConvolutionLayer {
       const int first = first_block(blocks, phase, kPhases, before, kWhole);
       if (block < first) continue;
       phase_ = phase;
-      first_tile_ = block - first;
-      tile_step_ = first_block(blocks, phase + 1, kPhases, before + kWork[phase], kWhole) - first;
+      queue_ = {channel_block_ * kPhases + phase, block - first,
+                first_block(blocks, phase + 1, kPhases, before + kWork[phase], kWhole) - first};
     }
-    tiles_ = (kTiles - first_tile_ + tile_step_ - 1) / tile_step_;
-    if constexpr (kTiling.in_ranges)
-      first_tile_ = kTiles / tile_step_ * first_tile_ + least(first_tile_, kTiles % tile_step_);
   }
 
-  TAILFUSE_INLINE int tiles() const { return tiles_; }
+  TAILFUSE_INLINE bool has(int tile) const { return queue_.number(tile) < kTiles; }
 
   template <class Action>
   TAILFUSE_INLINE void with_phase(Action action) const {
@@ -107,19 +101,12 @@ class ConvolutionLayer {
   TAILFUSE_INLINE Place place(int tile, int warp, unsigned staging) const {
     const TilePosition at = position(tile);
     const int phase = kPhases > 1 ? phase_ : 0;
-    const int within = at.band.h * kTiling.columns + at.w;
-    const bool is_alone =
-        kTiling.ends_short && tile < kPipe.consumers && at.w == kTiling.columns - 1;
-    const bool starts_anew = kTiling.ends_short && tile < 2 * kPipe.consumers && at.w == 0;
     return {at.band.sample,
             channel_block_ * kTileRows + warp % 4 * 16,
             at.band.d * kTiling.plane_phases + phase / kTiling.row_phases,
             at.band.h * kTiling.row_phases + phase % kTiling.row_phases,
             at.w,
-            staging,
-            kTiling.in_ranges && tile >= kPipe.consumers && within > 0 && !starts_anew,
-            kTiling.in_ranges && tile + kPipe.consumers < tiles_ &&
-                within + 1 < kTiling.rows * kTiling.columns && !is_alone};
+            staging};
   }
 
   template <class P>
@@ -164,7 +151,8 @@ class ConvolutionLayer {
         [&](Slot s) { return ptx::load_constant(Filters::scales(args_) + any.channel(s.c)); });
     const PerChannel shift = Tail::shift(args_, any);
     const unsigned spoilt = ptx::ballot(!is_finite((scale.values[0] + scale.values[1]).value));
-    return [this, scale, shift, spoilt](const Place& place, Sums<kPipe>& sums, bool labelled) {
+    return [this, scale, shift, spoilt](int tile, const Place& place, Sums<kPipe>& sums,
+                                        bool labelled) {
       const auto raw = [&](Slot s) -> Real { return sums.template at<kLayout>(s); };
       Scaled<decltype(raw)> product{raw, scale, shift};
       if (labelled || spoilt != 0) {
@@ -175,7 +163,8 @@ class ConvolutionLayer {
           product.shift = PerChannel([](Slot) { return 0.0f; });
         }
       }
-      Tail::run(args_, place, product);
+      queue_.draw_during(args_, tile,
+                         [&]() TAILFUSE_INLINE_LAMBDA { Tail::run(args_, place, product); });
     };
   }
 
@@ -197,10 +186,7 @@ class ConvolutionLayer {
   }
 
   TAILFUSE_INLINE TilePosition position(unsigned tile) const {
-    const unsigned number =
-        first_tile_ + (kTiling.in_ranges
-                           ? tile / kPipe.consumers + tile % kPipe.consumers * ((tiles_ + 1) >> 1)
-                           : tile * tile_step_);
+    const unsigned number = queue_.number(tile);
     return {band_at<kTiling.planes, kTiling.rows>(number / kTiling.columns),
             static_cast<int>(number % kTiling.columns)};
   }
@@ -231,9 +217,7 @@ class ConvolutionLayer {
   const Arguments& args_;
   int channel_block_;
   int phase_ = 0;
-  int first_tile_ = 0;
-  int tile_step_ = 1;
-  int tiles_;
+  TileQueue<kPipe, kTiling.draws> queue_;
 };
 
 }  // namespace tailfuse::cuda

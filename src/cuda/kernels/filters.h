@@ -27,15 +27,15 @@ class PackedFilters {
     return slot(args, kPackedWeights) + kBlocks * kBlockBytes / 4;
   }
 
-  // One warp for each channel. `halves` has a tap and an octet for each half of each step, and a
+  // One block for each channel. `halves` has a tap and an octet for each half of each step, and a
   // negative tap where a step has only one.
   static TAILFUSE_INLINE void pack(const Arguments& args, const int* halves) {
-    const int channel = static_cast<int>(grid_thread() / kWarp);
+    const int channel = ptx::block_index();
     unsigned largest = 0;
-    for (int i = lane_index(); i < kTaps * kConv.w.extent.c; i += kWarp)
+    for (int i = ptx::thread_index(); i < kTaps * kConv.w.extent.c; i += kPlainBlock)
       largest = most(largest, magnitude(weight(args, channel, i / kTaps, i % kTaps)));
-    const float scale = row_scale<!kPipe.scales()>(ptx::warp_max(largest));
-    if (lane_index() == 0) ptx::store(scales(args) + channel, scale);
+    const float scale = row_scale<!kPipe.scales()>(block_max(largest));
+    if (ptx::thread_index() == 0) ptx::store(scales(args) + channel, scale);
     (pack_phase<Phases>(args, halves, channel, inverse_scale(scale)), ...);
   }
 
@@ -44,6 +44,15 @@ class PackedFilters {
   static constexpr int kTaps = kConv.d.kernel * kConv.h.kernel * kConv.width.kernel;
   static constexpr Long kBlockBytes =
       Long{(Phases::steps + ...)} * kPipe.chunks * kParts * kStepBytes;
+
+  static TAILFUSE_INLINE unsigned block_max(unsigned x) {
+    const float own = ptx::from_bits(ptx::warp_max(x));
+    if (lane_index() == 0)
+      ptx::store_shared<1>(ptx::shared_base() + 4 * (ptx::thread_index() / kWarp), {own});
+    ptx::sync_block();
+    return ptx::warp_max(ptx::to_bits(
+        ptx::load_shared(ptx::shared_base() + 4 * (lane_index() % (kPlainBlock / kWarp)))));
+  }
 
   static TAILFUSE_INLINE float weight(const Arguments& args, int channel, int input, int tap) {
     if (channel >= kConv.w.extent.n || input >= kConv.w.extent.c || tap < 0) return 0;
@@ -57,7 +66,7 @@ class PackedFilters {
   static TAILFUSE_INLINE void pack_phase(const Arguments& args, const int* halves, int channel,
                                          float factor) {
     constexpr int kHalves = most(2 * P::steps, 1);
-    for (int i = lane_index(); i < kPipe.chunks * 2 * P::steps; i += kWarp) {
+    for (int i = ptx::thread_index(); i < kPipe.chunks * 2 * P::steps; i += kPlainBlock) {
       const int number = i / kHalves;
       const int half = i % kHalves;
       const int* const entry = halves + 2 * (2 * P::first_step + half);

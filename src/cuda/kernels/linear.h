@@ -10,21 +10,21 @@
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result)
 namespace tailfuse::cuda {
 
-// Operands that need a scale for each row are both packed first. Any others pass through
-// the loader, unless they are weights that are `kPacked` once for many calls.
-template <Pipeline kPipe, View kX, View kW, Layout kLayout, int kOctets, bool kPacked>
+// An operand passes through the loader's registers, unless an earlier launch packs it. Those that
+// need a scale for each row are always packed.
+template <Pipeline kPipe, View kX, View kW, Layout kLayout, int kOctets, bool kPacksInput,
+          bool kPacksWeights>
 class LinearLayer {
  public:
   static constexpr int kRows = kPipe.consumers * kTileRows;
   static constexpr bool kLabels = false, kUnrolls = false;
-  using Input = Matrix<kPipe, kX, kPackedInput, kPipe.scales(), kRows, kOctets>;
-  using Weights = Matrix<kPipe, kW, kPackedWeights, kPacked, kPipe.columns, kOctets>;
+  using Input = Matrix<kPipe, kX, kPackedInput, kPacksInput, kRows, kOctets>;
+  using Weights = Matrix<kPipe, kW, kPackedWeights, kPacksWeights, kPipe.columns, kOctets>;
 
   TAILFUSE_INLINE explicit LinearLayer(const Arguments& args) : args_(args) {}
 
-  TAILFUSE_INLINE int tiles() const {
-    return (Input::kBlocks * Weights::kBlocks - ptx::block_index() + ptx::block_count() - 1) /
-           ptx::block_count();
+  static TAILFUSE_INLINE bool has(int tile) {
+    return number(tile) < Input::kBlocks * Weights::kBlocks;
   }
 
   template <class Action>
@@ -45,6 +45,8 @@ class LinearLayer {
   TAILFUSE_INLINE void fill(int /*phase*/, const Delivery& job, Wait wait_for_stage) const {
     const typename Weights::Share weights(args_, column_block(job.tile), job);
     const typename Input::Share input(args_, row_block(job.tile), job);
+    // Blocks that share weights would all wait for the same lines to come from memory.
+    if constexpr (kBand >= 4 && kPipe.split) weights.prefetch();
     wait_for_stage();
     weights.deliver(job.stage + Input::kChunkBytes);
     input.deliver(job.stage);
@@ -54,9 +56,8 @@ class LinearLayer {
   TAILFUSE_INLINE void multiply(int /*phase*/, Sums<kPipe>& sums, unsigned stage,
                                 unsigned /*resident*/, int /*chunk*/, int consumer,
                                 bool /*adds*/) const {
-    const Operand a = Operand{stage, kRows}.moved(consumer * kTileRows);
-    const Operand b{stage + Input::kChunkBytes / kPacketBytes,
-                    static_cast<unsigned>(kPipe.columns)};
+    const Operand a = Operand{stage, Input::kPitch}.moved(consumer * kTileRows);
+    const Operand b{stage + Input::kChunkBytes / kPacketBytes, Weights::kPitch};
     TAILFUSE_UNROLL
     for (int octet = 0; octet < kOctets; octet += 2) {
       multiply_step<kPipe>(sums.sets[0], a.moved(octet * a.gap), Input::kPartPackets,
@@ -66,7 +67,7 @@ class LinearLayer {
 
   template <class Tail>
   TAILFUSE_INLINE auto finisher(int /*warp*/) const {
-    return [this](const Place& place, Sums<kPipe>& sums, bool /*labelled*/) {
+    return [this](int /*tile*/, const Place& place, Sums<kPipe>& sums, bool /*labelled*/) {
       // Native operands give the Inf and NaN that they should.
       const bool repairs = !kPipe.is_native() && !sums.are_finite();
       if (repairs) {
@@ -85,12 +86,24 @@ class LinearLayer {
   }
 
  private:
-  // Blocks that run together take the same weights, which so come from memory once.
+  // Tiles go down a band of rows before they go across. Those that run together so share both
+  // operands, which come from memory once for all of them.
+  static constexpr unsigned kBand = least(Input::kBlocks, 16);
+  static constexpr unsigned kBandTiles = kBand * Weights::kBlocks;
+
   static TAILFUSE_INLINE unsigned number(int tile) {
     return ptx::block_index() + tile * ptx::block_count();
   }
-  static TAILFUSE_INLINE int row_block(int tile) { return number(tile) % Input::kBlocks; }
-  static TAILFUSE_INLINE int column_block(int tile) { return number(tile) / Input::kBlocks; }
+  static TAILFUSE_INLINE int row_block(int tile) {
+    const unsigned first = number(tile) / kBandTiles * kBand;
+    return first + number(tile) % kBandTiles -
+           column_block(tile) * least(kBand, Input::kBlocks - first);
+  }
+  static TAILFUSE_INLINE int column_block(int tile) {
+    constexpr unsigned kLastBand = (Input::kBlocks - 1) % kBand + 1;
+    const unsigned within = number(tile) % kBandTiles;
+    return number(tile) / kBandTiles < Input::kBlocks / kBand ? within / kBand : within / kLastBand;
+  }
 
   // For the feature that comes `later` than `first`.
   TAILFUSE_INLINE float scale_of(int row, int first, int later = 0) const {

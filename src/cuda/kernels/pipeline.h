@@ -2,9 +2,9 @@
 // in shared memory; the others multiply what it brings and run the tail.
 //
 // A Layer says what is multiplied:
-//   tiles(), place(tile, warp, staging)   this block's tiles, numbered from 0
-//   with_phase(action)                    calls action(phase), with a constant for the block's
-//   phase load_resident, fill, multiply         the operands' way into the ring and out of it
+//   has(tile), place(tile, warp, staging) this block's tiles, numbered from 0
+//   with_phase(action)                    calls action(phase), with the block's as a constant
+//   load_resident, fill, multiply         the operands' way into the ring and out of it
 //   kLabels                               whether `fill` labels its chunks; see Ring::label
 //   kUnrolls                              whether wgmma takes so few chunks that each gets its code
 //   starts(phase, set)                    whether any product goes to that set of sums
@@ -23,14 +23,13 @@ template <Pipeline kPipe, class Layer>
 TAILFUSE_INLINE void produce(const Layer& layer, const Ring<kPipe>& ring, int warp) {
   const int team = warp / kPipe.team_warps;
   const int member = warp % kPipe.team_warps * kWarp + lane_index();
-  layer.with_phase([&](auto phase) {
+  layer.with_phase([&](auto phase) TAILFUSE_INLINE_LAMBDA {
     if constexpr (kPipe.resident_bytes > 0) {
       layer.load_resident(phase, ring.resident(), ring.resident_barrier());
       ring.arrive(ring.resident_barrier());
     }
-    const unsigned count = team < kPipe.teams ? layer.tiles() * kPipe.chunks : 0;
     TAILFUSE_ROLLED
-    for (unsigned i = team; i < count; i += kPipe.teams) {
+    for (unsigned i = team; team < kPipe.teams && layer.has(i / kPipe.chunks); i += kPipe.teams) {
       const Delivery job{static_cast<int>(i / kPipe.chunks),
                          static_cast<int>(i % kPipe.chunks),
                          ring.stage(i),
@@ -49,11 +48,13 @@ TAILFUSE_INLINE void produce(const Layer& layer, const Ring<kPipe>& ring, int wa
 // Multiplies the chunks [begin, end) of `tile`, and returns whether any had a label other than 1.
 //
 // A stage is released one chunk late, so the tensor cores always have the next one queued. Only
-// where the label changes do they run dry, so that the sums can move to the new scale.
+// where the label changes do they run dry, so that the sums can move to the new scale, and where
+// the ring has room for a single stage.
 template <Pipeline kPipe, class Layer, class Phase>
 TAILFUSE_INLINE bool accumulate(const Layer& layer, Phase phase, const Ring<kPipe>& ring,
                                 int consumer, int tile, int begin, int end, Sums<kPipe>& sums) {
   using Unit = TensorCore<kPipe.core>;
+  constexpr int kLate = kPipe.stages > 1 ? 1 : 0;
   const unsigned first = tile * kPipe.chunks;
   // Unrolled, the first product of each set overwrites it. In a loop, the compiler would take that
   // for a read, and keep the last tile's sums alive.
@@ -70,8 +71,9 @@ TAILFUSE_INLINE bool accumulate(const Layer& layer, Phase phase, const Ring<kPip
     layer.multiply(phase, sums, ring.stage_packet(first + chunk), ring.resident_packet(), chunk,
                    consumer, !Layer::kUnrolls || chunk > begin);
     Unit::commit();
-    Unit::template wait<1>();
-    if (chunk > begin) ring.arrive(ring.empty(first + chunk - 1));
+    Unit::template wait<kLate>();
+    if (kLate == 1 ? chunk > begin : chunk + 1 < end)
+      ring.arrive(ring.empty(first + chunk - kLate));
   };
   bool labelled = false;
   float scale = receive(begin);
@@ -169,16 +171,16 @@ TAILFUSE_INLINE void consume(const Arguments& args, const Layer& layer, const Ri
   const auto finish = layer.template finisher<Tail>(warp);
   if constexpr (kPipe.resident_bytes > 0) ptx::barrier_wait(ring.resident_barrier(), 0);
   TAILFUSE_ROLLED
-  for (int tile = kPipe.alternate ? consumer : 0; tile < layer.tiles();
+  for (int tile = kPipe.alternate ? consumer : 0; layer.has(tile);
        tile += kPipe.alternate ? kPipe.consumers : 1) {
     if (kPipe.alternate && tile > 0)
       ptx::barrier_wait(ring.turn(consumer), (tile - 1U) / kPipe.consumers % 2);
     Sums<kPipe> sums;
     bool labelled = false;
-    layer.with_phase([&](auto phase) {
+    layer.with_phase([&](auto phase) TAILFUSE_INLINE_LAMBDA {
       labelled = multiply_tile<kPipe>(args, layer, phase, ring, consumer, tile, sums);
     });
-    finish(layer.place(tile, warp, ring.staging(warp)), sums, labelled);
+    finish(tile, layer.place(tile, warp, ring.staging(warp)), sums, labelled);
   }
 }
 

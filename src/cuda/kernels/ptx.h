@@ -193,6 +193,14 @@ TAILFUSE_INLINE void store(T* to, T value) {
   *to = value;
 }
 
+// Adds 1, and returns what it was before. It orders nothing else.
+TAILFUSE_INLINE unsigned count_up(unsigned* counter) { return atomicAdd(counter, 1U); }
+
+// Brings a line into the L2 cache.
+TAILFUSE_INLINE void prefetch(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
+}
+
 // Shared memory, by 32-bit address
 
 TAILFUSE_INLINE unsigned shared_base() {

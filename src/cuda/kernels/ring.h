@@ -51,6 +51,11 @@ class Ring {
     return barrier(2 * kMostStages + 4 + chunk % kPipe.stages);
   }
 
+  // See TileQueue.
+  TAILFUSE_INLINE unsigned ticket(unsigned round) const {
+    return barrier(3 * kMostStages + 4) + 4 * (round % kMostTickets);
+  }
+
   TAILFUSE_INLINE unsigned staging(int warp) const {
     return base_ + kBarrierBytes + warp * kPipe.staging_bytes;
   }

@@ -6,8 +6,9 @@
 namespace tailfuse::cuda {
 
 // The tensor is a grid of `Results` rows, and each row is a box of shape `Terms`. A team is some
-// lanes of a warp, or some warps of a block.
-template <class Results, class Terms, int kTeam>
+// lanes of a warp, or some warps of a block. Where rows lie `kSideBySide`, neighbouring threads
+// belong to different teams instead.
+template <class Results, class Terms, int kTeam, bool kSideBySide>
 class Row {
  public:
   static constexpr int kHeld = blocks_of(Terms::kCount, kTeam);
@@ -20,10 +21,9 @@ class Row {
   // Every thread of a block makes every round, so that all of them meet in each reduction.
   template <class Body>
   static TAILFUSE_INLINE void for_each(Body body) {
-    constexpr int kTeams = kPlainBlock / kTeam;
     for (Long first = Long{ptx::block_index()} * kTeams; first < Results::kCount;
          first += grid_threads() / kTeam)
-      body(Row(first + ptx::thread_index() / kTeam));
+      body(Row(first + team()));
   }
 
   // The row's first element.
@@ -56,8 +56,9 @@ class Row {
       if (has(i)) own = Reducer::combine(own, Own{term(point(i), i).value});
     }
     using Total = typename Reducer::Total;
-    Total total = reduce_lanes<Reducer, 1, least(kTeam, kWarp)>(Total{own});
-    if constexpr (kTeam > kWarp) total = reduce_warps<Reducer>(total);
+    Total total = own;
+    if constexpr (!kSideBySide) total = reduce_lanes<Reducer, 1, least(kTeam, kWarp)>(total);
+    if constexpr (kTeam > (kSideBySide ? 1 : kWarp)) total = reduce_warps<Reducer>(total);
     return static_cast<float>(total * static_cast<Total>(factor));
   }
 
@@ -68,13 +69,19 @@ class Row {
   }
 
  private:
+  static constexpr int kTeams = kPlainBlock / kTeam;
+
   // A team past the last row repeats that row, and stores nothing.
   TAILFUSE_INLINE explicit Row(Long number)
       : result_(Results::point(least(number, Results::kCount - 1))),
         exists_(number < Results::kCount) {}
 
+  static TAILFUSE_INLINE unsigned thread() { return ptx::thread_index(); }
+  static TAILFUSE_INLINE unsigned team() {
+    return kSideBySide ? thread() % kTeams : thread() / kTeam;
+  }
   static TAILFUSE_INLINE unsigned member() {
-    return static_cast<unsigned>(ptx::thread_index()) % kTeam;
+    return kSideBySide ? thread() / kTeams : thread() % kTeam;
   }
   static TAILFUSE_INLINE bool has(int i) {
     return (i + 1) * kTeam <= Terms::kCount || i * kTeam + member() < Terms::kCount;
@@ -83,21 +90,31 @@ class Row {
     return Terms::place(result_, Terms::point(has(i) ? i * kTeam + member() : 0));
   }
 
-  // Two floats hold 48 bits of a warp's total.
+  // Through shared memory, where two floats hold 48 bits of a total.
   template <class Reducer, class Total>
   static TAILFUSE_INLINE Total reduce_warps(Total total) {
-    constexpr int kWarps = kTeam / kWarp;
-    const unsigned warp = ptx::thread_index() / kWarp;
+    const unsigned own = kSideBySide ? thread() : thread() / kWarp;
     const auto high = static_cast<float>(total);
-    if (lane_index() == 0) {
-      ptx::store_shared<2>(ptx::shared_base() + 8 * warp,
+    if (kSideBySide || lane_index() == 0) {
+      ptx::store_shared<2>(ptx::shared_base() + 8 * own,
                            {high, finite_or_zero(static_cast<float>(total - high))});
     }
     ptx::sync_block();
-    const unsigned from = ptx::shared_base() + 8 * (warp / kWarps * kWarps + lane_index() % kWarps);
-    total = Total{ptx::load_shared(from)} + ptx::load_shared(from + 4);
+    const auto total_of = [](unsigned number) {
+      const unsigned from = ptx::shared_base() + 8 * number;
+      return Total{ptx::load_shared(from)} + ptx::load_shared(from + 4);
+    };
+    if constexpr (kSideBySide) {
+      total = total_of(team());
+      TAILFUSE_UNROLL
+      for (int i = 1; i < kTeam; ++i)
+        total = Reducer::combine(total, total_of(i * kTeams + team()));
+    } else {
+      constexpr int kWarps = kTeam / kWarp;
+      total = reduce_lanes<Reducer, 1, kWarps>(total_of(team() * kWarps + lane_index() % kWarps));
+    }
     ptx::sync_block();
-    return reduce_lanes<Reducer, 1, kWarps>(total);
+    return total;
   }
 
   At result_;

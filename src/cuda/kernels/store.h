@@ -24,13 +24,10 @@ TAILFUSE_INLINE void store_directly(const Arguments& args, const Place& place, c
 }
 
 // A warp's lanes hold a few columns each of eight channels. They pass through shared memory, where
-// each channel's run lies at the same place in its sectors as it will in global memory. Whole
-// sectors then leave four elements to a lane, and only the two at the ends are written in parts.
-// Staging holds floats, which are rounded to the tensor's type as they leave.
-//
-// If it `kCarries`, a run that the warp's next tile goes on with leaves its last part behind for
-// that tile, so that even short runs write whole sectors.
-template <Layout kLayout, View kView, bool kCarries>
+// each channel's run is aligned to four elements as it will be in global memory. Whole sectors then
+// leave four elements to a lane, and only the two at the ends are written in parts. Staging holds
+// floats, which are rounded to the tensor's type as they leave.
+template <Layout kLayout, View kView>
 class StagedStore {
   static constexpr Format kFormat = kView.format;
   static constexpr int kSector = kView.sector();
@@ -52,15 +49,14 @@ class StagedStore {
                                  : least(kColumns, kWidth - at.w);
     const int own = lane_index() / 4;
     const auto place_of = [&](int c) {
-      return ptx::opaque(place.staging +
-                         4 * (own * kPitch + At::column(0) + lead_of(first, own, c)));
+      const int lead = lead_of(first, own, c);
+      return ptx::opaque(place.staging + 4 * (start_of(own, lead) + lead + At::column(0)));
     };
     const unsigned shared_place = place_of(0);
     TAILFUSE_UNROLL
     for (int c = 0; c < 2; ++c) {
       const unsigned to = kHalvesAlike || c == 0 ? shared_place : place_of(c);
-      const unsigned half = kCarries ? c * 8 * kPitch * 4 : 0;
-      stage(value, {c, row.z, row.y, 0}, to + half);
+      stage(value, {c, row.z, row.y, 0}, to);
       ptx::sync_warp();
       if constexpr (At::kWraps) {
         scatter(args, place, row, place.first_channel + 8 * c, place.staging + 4 * lane_index());
@@ -81,7 +77,7 @@ class StagedStore {
   static constexpr int kShortest = kRows > 1 ? (kView.extent.h - 1) % kRows* kWidth + kWidth
                                              : (kWidth - 1) % kColumns + 1;
   // A run's elements leave one by one as far as a multiple of this, and after the last.
-  static constexpr int kEdge = kCarries ? kSector : 8;
+  static constexpr int kEdge = 8;
   // Whether channels that are eight apart lie alike in their sectors, and so share their places.
   static constexpr bool kHalvesAlike = 8 * kView.stride.c % kSector == 0;
   static constexpr int kLanes = kRun > 16 ? 8 : 4;  // That write one channel.
@@ -104,6 +100,12 @@ class StagedStore {
     return kRegular
                ? 0
                : static_cast<int>((start + channels * (kView.stride.c & (kSector - 1))) % kSector);
+  }
+
+  // Where a channel's first sector starts in the staging, in floats. The run itself then starts
+  // in the same four for any `lead`, which keeps channels of an odd stride in different banks.
+  static TAILFUSE_INLINE int start_of(int channel, int lead) {
+    return channel * kPitch + (kRegular ? 0 : kSector - 4 - (lead & -4));
   }
 
   template <class Value>
@@ -133,16 +135,15 @@ class StagedStore {
     const int end = lead + length;
     const int whole_end = kRegular ? end : end & -kEdge;
     const int first_edge = kEdge < kSector && lead > kEdge ? kEdge : 0;
-    const int whole_begin = lead == 0 || (kCarries && place.follows) ? 0 : first_edge + kEdge;
+    const int whole_begin = lead == 0 ? 0 : first_edge + kEdge;
     InMemory* const sectors = ptx::opaque(first + channel * kView.stride.c - lead);
     const Long later = 8 * c * kView.stride.c;
-    const unsigned start = place.staging + 4 * channel * kPitch;
-    const unsigned half = kCarries ? c * 8 * kPitch * 4 : 0;
+    const unsigned start = place.staging + 4 * start_of(channel, lead);
 
     constexpr int kMostWhole = kRegular ? kRun : (kRun + kSector - 1) / kEdge * kEdge;
     constexpr int kLeastWhole = kRegular ? kShortest : kShortest / kEdge * kEdge;
     InMemory* const to = ptx::opaque(ptx::opaque(sectors + 4 * member) + later);
-    const unsigned from = ptx::opaque(start + 16 * member) + half;
+    const unsigned from = ptx::opaque(start + 16 * member);
     const int room = whole_end - 4 * member;
     TAILFUSE_UNROLL
     for (int x = 0; x < kMostWhole; x += 4 * kLanes) {
@@ -151,32 +152,17 @@ class StagedStore {
       write_staged<4>(exists && is_whole, to + x, from + 4 * x);
     }
     if constexpr (!kRegular) {
-      const bool leaves = kCarries && place.precedes;
-      const unsigned own = ptx::opaque(start + 4 * member) + half;
-      if (!kCarries || !place.follows || !place.precedes) {
-        if constexpr (kCarries) ptx::rarely<Rare::run_end>();
-        const int last = kShortest < kEdge ? most(whole_end, whole_begin) : whole_end;
-        InMemory* const front = ptx::opaque(sectors + member) + later;
-        TAILFUSE_UNROLL
-        for (int x = 0; x < kEdge; x += kLanes) {
-          const int at = first_edge + x + member;
-          const bool in_front = at >= lead && at < whole_begin && (kShortest >= kEdge || at < end);
-          write_staged<1>(exists && in_front, front + first_edge + x, own + 4 * first_edge + 4 * x);
-          write_staged<1>(exists && !leaves && x + member < end - last, front + last + x,
-                          own + 4 * last + 4 * x);
-        }
+      const unsigned own = ptx::opaque(start + 4 * member);
+      const int last = kShortest < kEdge ? most(whole_end, whole_begin) : whole_end;
+      InMemory* const front = ptx::opaque(sectors + member) + later;
+      TAILFUSE_UNROLL
+      for (int x = 0; x < kEdge; x += kLanes) {
+        const int at = first_edge + x + member;
+        const bool in_front = at >= lead && at < whole_begin && (kShortest >= kEdge || at < end);
+        write_staged<1>(exists && in_front, front + first_edge + x, own + 4 * first_edge + 4 * x);
+        write_staged<1>(exists && x + member < end - last, front + last + x,
+                        own + 4 * last + 4 * x);
       }
-      if constexpr (kCarries) carry(own, whole_end, leaves ? end - whole_end - member : 0);
-    }
-  }
-
-  // Moves the floats from `rest` on to the start, as far as `count` past the lane's own. A run that
-  // carries reaches the end of its first sector, unless it follows another.
-  static TAILFUSE_INLINE void carry(unsigned own, int rest, int count) {
-    ptx::sync_warp();
-    TAILFUSE_UNROLL
-    for (int x = 0; x < kSector; x += kLanes) {
-      if (x < count) ptx::store_shared<1>(own + 4 * x, {ptx::load_shared(own + 4 * rest + 4 * x)});
     }
   }
 
@@ -198,9 +184,9 @@ class StagedStore {
   }
 };
 
-template <Layout kLayout, View kView, bool kCarries, class Value>
+template <Layout kLayout, View kView, class Value>
 TAILFUSE_INLINE void store(const Arguments& args, const Place& place, const Value& value) {
-  using Staged = StagedStore<kLayout, kView, kCarries>;
+  using Staged = StagedStore<kLayout, kView>;
   constexpr bool kStages = kView.stride.w == 1 && kView.extent.w > 1;
   if (kView.extent.c % (2 * kTileRows) != 0 && place.first_channel >= kView.extent.c) return;
   TAILFUSE_UNROLL

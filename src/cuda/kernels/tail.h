@@ -19,8 +19,6 @@ struct Place {
   int first_channel;  // Of the warp.
   int d, h, w;        // In tiles. Where tiles wrap, d and h are only the phase.
   unsigned staging;
-  // Whether the warp's last tile lay just before this one in its plane, and its next just after.
-  bool follows = false, precedes = false;
 
   TAILFUSE_INLINE int channel(int c) const { return first_channel + lane_index() / 4 + 8 * c; }
 };

@@ -28,6 +28,7 @@ enum Scratch : unsigned char {
   kPackedWeights,
   kPackedInput,
   kRunningSums,  // Where accumulators are flushed to.
+  kTickets,      // The counters of a TileQueue.
   kScratchSlots
 };
 
@@ -48,7 +49,6 @@ enum class Core : unsigned char { generic, mma, wgmma };
 enum class Rare : unsigned char {
   scaled,      // Operands do not fit 16 bits as they are.
   recomputed,  // Sums met Inf or NaN, and are taken again in plain float32.
-  run_end,     // A run of stores that spans many tiles begins or ends.
   first_lap,   // A stage is filled for the first time.
 };
 
@@ -64,8 +64,9 @@ inline constexpr int kTileRows = 64;
 inline constexpr int kStepBytes = 2 * kTileRows * kPacketBytes;
 
 inline constexpr int kSectorBytes = 32;  // That the L2 cache takes or gives together.
-inline constexpr int kBarrierBytes = 256;
+inline constexpr int kBarrierBytes = 384;
 inline constexpr int kMostStages = 8;
+inline constexpr int kMostTickets = 16;  // That a block holds.
 // A convolution's loader has this many packets of each lane in flight, and keeps the offsets of
 // this many loads of each lane in registers.
 inline constexpr int kBatchPackets = 8;
@@ -102,9 +103,7 @@ struct Pipeline {
   constexpr int threads() const { return (consumers + 1) * kWarpgroup; }
   // Whether the loader hands registers to the consumers.
   constexpr bool moves_registers() const { return core == Core::wgmma && consumers == 2; }
-  constexpr int loader_registers() const {
-    return !converts ? 40 : alternate && sets * columns > 224 ? 104 : 120;
-  }
+  constexpr int loader_registers() const { return converts ? 120 : 40; }
   constexpr int consumer_registers() const {
     return (3 * kEntryRegisters - loader_registers()) / 2;
   }
@@ -139,6 +138,11 @@ struct View {
   // Whether each row can be loaded so many elements at a time.
   constexpr bool has_rows_of(int elements) const {
     return aligned && has_rows_apart(elements) && extent.w % elements == 0;
+  }
+  // How many of `count` neighbours in a row one load can bring.
+  constexpr int loaded_at_once(int count) const {
+    const int most = count < widest_load() ? count : widest_load();
+    return has_rows_of(most) ? most : 1;
   }
 };
 
@@ -218,7 +222,13 @@ constexpr int first_block(int blocks, int phase, int phases, int before, int who
 
 // Lanes of a linear layer's loader that share a row of a chunk. See kernels/matrix.h.
 constexpr int lanes_across(const Pipeline& pipe, int octets) {
-  return pipe.is_native() && octets % 4 != 0 ? 2 : 4;
+  return pipe.is_native() ? octets : 2 * octets;
+}
+
+// Packets from one octet of such a chunk's rows to the next. The loader writes all of a row's
+// octets at once, so they must lie in different banks.
+constexpr int octet_pitch(int rows, int octets, bool is_packed) {
+  return rows + (is_packed ? 0 : 8 / octets);
 }
 
 // The input that a tile reads, as [plane][row][column phase][octet of channels][column] packets.

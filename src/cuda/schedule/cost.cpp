@@ -38,8 +38,9 @@ double tile_cycles(const Tiling& tiling, const Load& load, double stored_bytes) 
                           kFetchedBytesPerCycle;
   const bool overlaps = pipe.alternate && pipe.consumers == 2;
   const double starved = pipe.stages < 4 ? 1.15 : 1;
-  return starved * overlapped({multiplying + (overlaps ? 0 : tail), issuing, fetching,
-                               stored_bytes / kStoredBytesPerCycle});
+  return starved * overlapped({multiplying + (overlaps ? 0 : tail) +
+                                   (pipe.stages == 1 ? fetching + 1000.0 * pipe.chunks : 0),
+                               issuing, fetching, stored_bytes / kStoredBytesPerCycle});
 }
 
 }  // namespace

@@ -7,14 +7,18 @@
 namespace tailfuse::cuda {
 namespace {
 
-// 0 if the rows are too long. Where they lie side by side, each thread has its own.
+// 0 if the rows are too long.
 int team_for(const Grouping& grouping) {
   constexpr Index kUsualTerms = 24;  // Of a thread.
   constexpr Index kMostTerms = 64;
+  constexpr Index kSideBySideTerms = 32;
+  constexpr int kLeastSideBySide = 16;  // Rows of a block, which so reads whole sectors.
   const Index terms = element_count(grouping.terms);
-  const auto wanted = std::bit_ceil(static_cast<std::uint64_t>(ceil_div(terms, kUsualTerms)));
+  const bool adjacent = grouping.has_adjacent_terms();
+  const auto wanted = std::bit_ceil(
+      static_cast<std::uint64_t>(ceil_div(terms, adjacent ? kUsualTerms : kSideBySideTerms)));
   const auto team = static_cast<int>(
-      grouping.has_adjacent_terms() ? std::min<std::uint64_t>(wanted, kPlainBlock) : 1);
+      std::min<std::uint64_t>(wanted, kPlainBlock / (adjacent ? 1 : kLeastSideBySide)));
   return terms > 0 && terms <= team * kMostTerms ? team : 0;
 }
 

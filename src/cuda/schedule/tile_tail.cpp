@@ -15,8 +15,7 @@ class Fuser {
     tail_.stage = grow(progress, seed, [&](Id id) { return accept(id); });
   }
 
-  TileTail finish(bool may_carry) && {
-    std::vector<Id> stored;
+  TileTail finish() && {
     for (Step& step : tail_.stage.steps) {
       if (!computes(step)) continue;
       const Held& held = tail_.held.at(step.node);
@@ -25,12 +24,11 @@ class Fuser {
       estimate(step, held);
       if (!step.stored) continue;
       const Axes counts = tile_counts(held.layout);
-      if (!step.open) stored.push_back(step.node);
+      if (!step.open) plan_store(step.node);
       Axes& tiles = tail_.tiles;
       tiles = {counts.n, 1, std::max(tiles.d, counts.d), std::max(tiles.h, counts.h),
                std::max(tiles.w, counts.w)};
     }
-    for (const Id id : stored) plan_store(id, may_carry && stored.size() == 1);
     return std::move(tail_);
   }
 
@@ -181,8 +179,7 @@ class Fuser {
   }
 
   // A value that has no strides yet is taken to be row-major, which needs the most staging.
-  void plan_store(Id id, bool may_carry) {
-    constexpr int kLongRun = 20;      // In sectors. Its two ends add less than 5% to them.
+  void plan_store(Id id) {
     constexpr double kRunEnds = 100;  // Instructions.
     const Layout& layout = tail_.held.at(id).layout;
     View view = axes_.view(graph_[id].shape, broadcast_strides(progress_.plan, id)).value();
@@ -193,18 +190,11 @@ class Fuser {
     const int run =
         std::max(layout.joins_rows(sector) ? static_cast<int>(layout.rows * width) : 0, columns);
     const bool ragged = view.stride.w == 1 && (!view.has_rows_apart(sector) || layout.wraps());
-    tail_.carries = may_carry && ragged && !layout.wraps() && layout.depth * layout.rows == 1 &&
-                    has_dense_planes(view) && tail_.tiles == tile_counts(layout) &&
-                    run < kLongRun * sector && std::min<Index>(width, columns) >= sector;
-    tail_.ends_short = tail_.carries && (width - 1) % columns + 1 < sector;
-    if (width > 1) {
-      tail_.staging_bytes =
-          std::max(tail_.staging_bytes, (tail_.carries ? 16 : 8) * staged_pitch(run, sector) * 4);
-    }
-    if (ragged && !tail_.carries && !layout.wraps())
+    if (width > 1)
+      tail_.staging_bytes = std::max(tail_.staging_bytes, 8 * staged_pitch(run, sector) * 4);
+    if (ragged && !layout.wraps())
       tail_.instructions += kRunEnds * layout.depth * (layout.joins_rows(sector) ? 1 : layout.rows);
-    const double waste =
-        ragged && !tail_.carries ? 2.0 * sector / (layout.wraps() ? kWarp : run) : 0;
+    const double waste = ragged ? 2.0 * sector / (layout.wraps() ? kWarp : run) : 0;
     tail_.stored_bytes += bytes_in(graph_[id]) * (1 + waste);
   }
 
@@ -216,12 +206,8 @@ class Fuser {
 
 }  // namespace
 
-TileTail fuse_tail(const Progress& progress, Id seed, const Layout& layout, bool may_carry) {
-  return Fuser(progress, seed, layout).finish(may_carry);
-}
-
-bool has_dense_planes(const View& view) {
-  return view.stride.w == 1 && (view.extent.h == 1 || view.stride.h == view.extent.w);
+TileTail fuse_tail(const Progress& progress, Id seed, const Layout& layout) {
+  return Fuser(progress, seed, layout).finish();
 }
 
 Axes tile_counts(const Layout& layout) {

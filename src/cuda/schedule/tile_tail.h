@@ -21,10 +21,8 @@ struct Held {
 struct TileTail {
   Stage stage;
   std::map<Id, Held> held;
-  Axes tiles{};             // Along n, d, h and w, enough for all that is stored.
-  int staging_bytes = 0;    // Of a warp.
-  bool carries = false;     // Its one store runs on from tile to tile. See kernels/store.h.
-  bool ends_short = false;  // And the last tile of each row then has less than a sector.
+  Axes tiles{};           // Along n, d, h and w, enough for all that is stored.
+  int staging_bytes = 0;  // Of a warp.
 
   // Estimates for the cost model.
   double instructions = 0;    // Of one thread, for one tile.
@@ -33,11 +31,7 @@ struct TileTail {
 };
 
 // `layout` is that of the sums of contraction `seed`.
-// `may_carry` says that the tiles may come in the order of their places in memory.
-TileTail fuse_tail(const Progress& progress, Id seed, const Layout& layout, bool may_carry);
-
-// Whether each row of a plane starts where the one before ends.
-bool has_dense_planes(const View& view);
+TileTail fuse_tail(const Progress& progress, Id seed, const Layout& layout);
 
 // How many tiles of `layout` cover its extent.
 Axes tile_counts(const Layout& layout);

@@ -20,6 +20,10 @@ constexpr Index kShortRow = 128;    // Columns of a product. Longer rows fill th
 constexpr int kMostLoads = 96;      // Words that a thread of a linear layer's loader holds.
 // Up to here, two more products cost less than a pass over the weights that makes them float16.
 constexpr Index kFewRows = 256;
+// A linear layer of so many FLOPs packs an operand that so many tiles would each convert.
+constexpr double kPackingFlops = 1e10;
+constexpr Index kPackingTiles = 16;
+constexpr Index kDrawingTiles = 48;  // Of a block. With fewer, none gets far ahead of another.
 constexpr int kTermsPerFlush = 2048;
 constexpr Index kMostCount = Index{1} << 29;  // Kernels keep coordinates and counts in an int.
 
@@ -61,12 +65,12 @@ class Search {
   }
 
  private:
-  Tiling start(const Layout& layout, int pieces, bool may_carry) const {
+  Tiling start(const Layout& layout, int pieces) const {
     const int sets = layout.depth * layout.rows * layout.run / 2;
     // Without a way to move registers between warps, a wide tile leaves room for one consumer.
     const bool crowded =
         core_ == Core::mma && sets * 4 * layout.groups * pieces > kMostAccumulators / 2;
-    Tiling tiling{.layout = layout, .tail = fuse_tail(progress_, seed_, layout, may_carry)};
+    Tiling tiling{.layout = layout, .tail = fuse_tail(progress_, seed_, layout)};
     tiling.pipe.core = core_;
     tiling.pipe.rounding = rounding_;
     tiling.pipe.split = rounding_ == Rounding::none;
@@ -98,35 +102,45 @@ class Search {
   }
 
   void try_linear(Index depth, int columns, int pieces) {
-    Tiling tiling = start({1, 1, columns / pieces / 8, 2, 1, extent_}, pieces, false);
+    Tiling tiling = start({1, 1, columns / pieces / 8, 2, 1, extent_}, pieces);
     Pipeline& pipe = tiling.pipe;
     if (extent_.c <= kTileRows) pipe.consumers = 1;
     const int rows = pipe.consumers * kTileRows;
     pipe.split = pipe.split || (pipe.scales() && extent_.c <= kFewRows && !frozen_);
-    pipe.converts = !pipe.scales();
-    pipe.team_warps = 2;
-    tiling.packs_weights = frozen_ || pipe.scales();
-    const int threads = pipe.team_warps * kWarp;
+    const bool is_large = ir::flops(progress_.plan.graph, node_) >= kPackingFlops;
+    tiling.packs_input = pipe.scales() || (is_large && extent_.w >= kPackingTiles * columns);
+    tiling.packs_weights =
+        frozen_ || pipe.scales() || (is_large && extent_.c >= kPackingTiles * rows);
+    pipe.converts = !tiling.packs_input || !tiling.packs_weights;
+    pipe.team_warps = 4;
     // The sum of weight(operand) over the rows of both that pass through the loader.
     const auto over_loaded = [&](int octets, const auto& weight) {
-      const int at_once = threads / lanes_across(pipe, octets);
-      return (pipe.converts ? std::min<Index>(rows, round_up(extent_.c, at_once)) * weight(0) : 0) +
+      const int at_once = pipe.team_warps * kWarp / lanes_across(pipe, octets);
+      return (tiling.packs_input
+                  ? 0
+                  : std::min<Index>(rows, round_up(extent_.c, at_once)) * weight(0)) +
              (tiling.packs_weights ? 0 : round_up(columns, at_once) * weight(1));
     };
-    const int packed = (pipe.converts ? 0 : rows) + (tiling.packs_weights ? columns : 0);
-    const auto is_too_deep = [&](int octets) {
-      const Index words = over_loaded(octets, [&](int i) { return words_of_octet(i); });
-      return words * octets > Index{kMostLoads} * threads ||
-             (rows + columns) * octets * pipe.parts() * kPacketBytes > 48 << 10 ||
-             Index{octets - 2} * kOctet >= depth;
+    const int packed = (tiling.packs_input ? rows : 0) + (tiling.packs_weights ? columns : 0);
+    const auto words = [&](int octets) {  // That a team holds.
+      return over_loaded(octets, [&](int i) { return words_of_octet(i); }) * octets;
     };
-    for (tiling.octets = 8; tiling.octets > 2 && is_too_deep(tiling.octets);) tiling.octets -= 2;
+    const auto is_too_deep = [&](int octets) {
+      return words(octets) > Index{kMostLoads} * kWarpgroup ||
+             (rows + columns) * octets * pipe.parts() * kPacketBytes > 48 << 10 ||
+             Index{octets / 2} * kOctet >= depth;
+    };
+    for (tiling.octets = 8; tiling.octets > 2 && is_too_deep(tiling.octets);) tiling.octets /= 2;
+    // Two teams have twice the loads in flight, if their registers hold the chunks.
+    if (2 * words(tiling.octets) <= Index{kMostLoads} * kWarpgroup) pipe.team_warps = 2;
     const Index converted = over_loaded(tiling.octets, [](int) { return 1; });
     const Index bytes =
         over_loaded(tiling.octets, [&](int i) { return bytes_of(operand(i).format); });
     pipe.chunks = static_cast<int>(ceil_div(depth, Index{tiling.octets} * kOctet));
     pipe.chunks_per_flush = kTermsPerFlush / (tiling.octets * kOctet);
-    pipe.stage_bytes = (rows + columns) * tiling.octets * pipe.parts() * kPacketBytes;
+    pipe.stage_bytes = (octet_pitch(rows, tiling.octets, tiling.packs_input) +
+                        octet_pitch(columns, tiling.octets, tiling.packs_weights)) *
+                       tiling.octets * pipe.parts() * kPacketBytes;
     tiling.tiles = ceil_div(extent_.c, rows) * ceil_div(extent_.w, columns);
     const double octets = 1.0 * pipe.chunks * tiling.octets;
     const Load load{
@@ -171,13 +185,10 @@ class Search {
 
   // Up to the first that covers `length` columns. A tile that wraps is longer than a row.
   void try_widths(const Convolution& conv, Layout layout, Index length) {
-    // Blocks that take tiles in ranges would not meet the planes that they share in the cache.
-    const bool may_carry = conv.d.kernel == 1 && phase_count(conv.d, layout.depth) == 1 &&
-                           phase_count(conv.h, layout.rows) == 1;
     for (const int columns : kColumnChoices) {
       layout.groups = columns / 8;
       if (2 * layout.depth * layout.rows * layout.slots() > kMostAccumulators) break;
-      if (layout.columns() > layout.wrap.pitch) try_chunks(conv, start(layout, 1, may_carry));
+      if (layout.columns() > layout.wrap.pitch) try_chunks(conv, start(layout, 1));
       if (layout.columns() >= length) break;
     }
   }
@@ -250,10 +261,12 @@ class Search {
     Pipeline& pipe = tiling.pipe;
     const int room =
         std::min((target_.shared_bytes - pipe.ring_offset()) / pipe.stage_bytes, kMostStages);
-    if (room < 2 || tiling.tiles >= kMostCount / pipe.chunks) return;
+    if (room < 1 || tiling.tiles >= kMostCount / pipe.chunks) return;
     pipe.teams = std::min(4 / pipe.team_warps, room);
     pipe.stages = room / pipe.teams * pipe.teams;
     share_out(tiling, loads, target_);
+    tiling.draws = pipe.alternate && tiling.tiles * length(loads) * tiling.channel_blocks >=
+                                         kDrawingTiles * tiling.blocks;
     found_.push_back(std::move(tiling));
   }
 

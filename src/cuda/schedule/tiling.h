@@ -20,6 +20,8 @@ struct Tiling {
   Index tiles = 0;                  // Of each phase and block of channels.
   Index blocks = 0;
   bool packs_weights = true;  // In a launch of its own.
+  bool packs_input = false;   // Likewise, that of a linear layer.
+  bool draws = false;         // See kernels/tile_queue.h.
   double cycles = 0;          // The cost model's estimate.
 
   // Among the `count` blocks that have the same channels.

@@ -67,6 +67,17 @@ _TEXTS = {
         n = layer_norm(x)
         s = softmax(n, axes=1)
         return s""",
+    "single_stage_long_softmax": """
+        x = input f32[2, 20, 7, 8, 21]
+        w = param f32[70, 20, 5, 5, 5]
+        y = conv(x, w)
+        s = softmax(y, axes=1)
+        return s""",
+    "bands_of_rows": """
+        x = input f32[2427, 24]
+        w = param f32[300, 24]
+        y = linear(x, w)
+        return y""",
 }
 
 # Each runs in both types of 16 bits. No contraction has a computed operand, which it would round.

@@ -115,12 +115,17 @@ TAILFUSE_KERNEL(warps, kWarpgroup) {
   for (int i = 0; i < 7; ++i) probe.put(ptx::load_shared((own ^ 32) + 4 * i));
 
   float wide[6];
+  ptx::prefetch(probe.input() + ptx::thread_index());
   ptx::stream_four(ptx::opaque(probe.input() + 4 * ptx::thread_index()), wide);
   ptx::load_constant_two(probe.input() + 2 * ptx::thread_index(), wide[4], wide[5]);
   for (const float each : wide) probe.put(each);
   float* const later = slot(args, 1) + 32 * kWarpgroup + 8 * ptx::thread_index();
   ptx::copy_out<4>(x > 0, later, ptx::opaque(own ^ 32));
   ptx::copy_out<1>(x < 0, later + 5, (own ^ 32) + 20);
+
+  unsigned* const counter = slot<unsigned>(args, 1) + 48 * kWarpgroup + ptx::thread_index();
+  ptx::store(counter, ptx::to_bits(x));
+  probe.put(ptx::count_up(counter));
 }
 
 // Three phases of one barrier, each with a copy that only the barrier waits for.

@@ -138,6 +138,13 @@ inline void load_constant_four(const float* from, float* to) {
 
 inline void stream_four(const float* from, float* to) { load_constant_four(from, to); }
 
+inline unsigned count_up(unsigned* counter) {
+  emulator::check_global(counter, sizeof *counter);
+  return (*counter)++;
+}
+
+inline void prefetch(const void* from) { emulator::check_global(from, 1); }
+
 template <class T>
 void store(T* to, T value) {
   emulator::check_global(to, sizeof(T));
