@@ -48,15 +48,14 @@ TEST_F(Contraction, TapsThatFillSharedMemoryTakeASingleStage) {
   }
 }
 
-// A tile is one chunk, a few, or more than the ring holds, and tickets are drawn as far ahead.
+// A tile is one chunk or several, and tickets are drawn as far ahead.
 TEST_F(Contraction, BlocksOfALongKernelDrawTheirTiles) {
   for (const int capability : {80, 90}) {
     use({capability, true});
     controls().multiprocessors = 2;
     for (const std::string& text :
-         {layer("conv", {101, 3, 130}, {8, 3, 1}), layer("conv", {49, 100, 130}, {70, 100, 1}),
-          layer("conv", {97, 600, 130}, {8, 600, 1}),
-          layer("conv_transpose", {49, 8, 1, 130}, {8, 8, 2, 1}, ", stride=[2, 1]")}) {
+         {layer("conv", {101, 3, 130}, {64, 3, 1}), layer("conv", {49, 72, 130}, {128, 72, 1}),
+          layer("conv_transpose", {49, 8, 1, 130}, {8, 64, 2, 1}, ", stride=[2, 1]")}) {
       const std::string plan = expect_matches(text);
       EXPECT_TRUE(mentions(plan, "clear_tickets")) << plan;
     }

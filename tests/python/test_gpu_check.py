@@ -135,5 +135,5 @@ def test_a_count_above_the_committed_one_or_the_budget_fails():
     assert budget.excesses(committed, committed) == []
     grown = {"3": committed["3"] | {"tail": committed["3"]["tail"] + 1}}
     assert len(budget.excesses(grown, committed)) == 1
-    over = {"82": committed["82"] | {"slots": 701, "sectors": 1.051}}
+    over = {"100": committed["100"] | {"slots": 1401, "sectors": 1.051}}
     assert len(budget.excesses(over, over)) == 2

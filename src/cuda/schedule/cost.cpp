@@ -11,6 +11,9 @@ namespace {
 constexpr double kMemoryBytesPerCycle = 13;
 constexpr double kFetchedBytesPerCycle = 26;
 constexpr double kStoredBytesPerCycle = 32;
+// Blocks draw their tiles if each has so many, and if the stores alone take this share of the time.
+constexpr Index kDrawingTiles = 48;
+constexpr double kDrawingShare = 0.25;
 
 // The units work side by side, but never overlap perfectly.
 double overlapped(std::initializer_list<double> units) {
@@ -73,6 +76,8 @@ void share_out(Tiling& tiling, const std::vector<Load>& loads, const Target& tar
   tiling.cycles = overlapped({waves * slowest, tiling.tail.stored_bytes * cycles_per_byte}) +
                   tiling.pipe.resident_bytes / kFetchedBytesPerCycle +
                   2.5 * tiling.tail.deferred_bytes * cycles_per_byte;
+  tiling.draws = tiling.pipe.alternate && all_tiles >= kDrawingTiles * count &&
+                 tiling.tail.stored_bytes * cycles_per_byte >= kDrawingShare * tiling.cycles;
 }
 
 }  // namespace tailfuse::cuda

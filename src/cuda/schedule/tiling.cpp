@@ -23,7 +23,6 @@ constexpr Index kFewRows = 256;
 // A linear layer of so many FLOPs packs an operand that so many tiles would each convert.
 constexpr double kPackingFlops = 1e10;
 constexpr Index kPackingTiles = 16;
-constexpr Index kDrawingTiles = 48;  // Of a block. With fewer, none gets far ahead of another.
 constexpr int kTermsPerFlush = 2048;
 constexpr Index kMostCount = Index{1} << 29;  // Kernels keep coordinates and counts in an int.
 
@@ -80,11 +79,14 @@ class Search {
     tiling.pipe.columns = 8 * layout.groups * pieces;
     tiling.tail.tiles.w = round_up(tiling.tail.tiles.w, pieces);
     // The compiler interleaves a long tail until it has used every register, and if the sums leave
-    // it few, it spills.
-    const bool tight =
-        tiling.pipe.sets * tiling.pipe.columns / 2 > kRoomyAccumulators &&
-        (node_.op == Op::linear ? layout.columns() > 32 : tiling.tail.instructions > kLongTail);
-    tiling.tail.instructions *= pieces * (tight ? 1.5 : 1);
+    // it few, it spills. One that stores what it takes statistics of holds each value twice.
+    const bool is_full = tiling.pipe.sets * tiling.pipe.columns / 2 > kRoomyAccumulators;
+    const std::vector<Step>& steps = tiling.tail.stage.steps;
+    const bool holds_twice =
+        std::ranges::any_of(steps, &Step::open) && tiling.tail.staging_bytes > 0;
+    const bool is_long =
+        node_.op == Op::linear ? layout.columns() > 32 : tiling.tail.instructions > kLongTail;
+    tiling.tail.instructions *= pieces * (!is_full ? 1 : holds_twice ? 2.5 : is_long ? 1.5 : 1);
     return tiling;
   }
 
@@ -265,8 +267,6 @@ class Search {
     pipe.teams = std::min(4 / pipe.team_warps, room);
     pipe.stages = room / pipe.teams * pipe.teams;
     share_out(tiling, loads, target_);
-    tiling.draws = pipe.alternate && tiling.tiles * length(loads) * tiling.channel_blocks >=
-                                         kDrawingTiles * tiling.blocks;
     found_.push_back(std::move(tiling));
   }
 

@@ -43,8 +43,8 @@ struct Load {
   double packets = 0;  // That the loader converts. They count twice if it must find their places.
 };
 
-// Sets the tiling's blocks, the work of its phases and its cycles. `loads` has an entry for each
-// phase.
+// Sets the tiling's blocks, the work of its phases, its cycles and whether it draws. `loads` has an
+// entry for each phase.
 void share_out(Tiling& tiling, const std::vector<Load>& loads, const Target& target);
 
 }  // namespace tailfuse::cuda

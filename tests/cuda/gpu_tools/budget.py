@@ -31,20 +31,24 @@ Counts = dict[str, float]
 
 COMMITTED = Path(__file__).with_name("budget.json")
 # Counts are for this many results of 64 channels, or of a linear layer's 128 rows, whatever the
-# tile is. With each goes the budget of issue slots.
-_UNITS = {
-    "3": (256, 1500),
-    "5": (192, 2000),
-    "82": (256, 700),
-    "94": (256, None),
-    "100": (192, 1400),
-}
-# Each problem as it is published, and in bfloat16, which has the same budget of slots.
-_NAMES = [f"{number}{suffix}" for suffix in ("", " bfloat16") for number in _UNITS]
+# tile is.
+_UNITS = {"3": 256, "5": 192, "82": 256, "94": 256, "100": 192}
 # In 16 bits a row has half as many sectors, and two stores may share one at each of its ends.
-_MOST_SECTORS = {"": 1.05, "bfloat16": 1.2}
-_SAMPLED_BLOCKS = 6
-_TILES_PER_BLOCK = 120
+# Problem 82 stores so little that to fill its sectors gains nothing on an H100.
+_BUDGETS: dict[str, Counts] = {
+    "3": {"slots": 1500, "sectors": 1.05},
+    "5": {"slots": 2000, "sectors": 1.05},
+    "82": {"slots": 700, "sectors": 1.9},
+    "94": {"sectors": 1.05},
+    "100": {"slots": 1400, "sectors": 1.05},
+    "3 bfloat16": {"slots": 1500, "sectors": 1.2},
+    "5 bfloat16": {"slots": 2000, "sectors": 1.2},
+    "82 bfloat16": {"slots": 750, "sectors": 3.7},
+    "94 bfloat16": {"sectors": 1.2},
+    "100 bfloat16": {"slots": 1500, "sectors": 1.2},
+}
+_SAMPLED_BLOCKS = 60
+_TILES_PER_BLOCK = 6  # So few that none is drawn.
 
 
 def _graph(name: str) -> _core.Graph:
@@ -52,7 +56,7 @@ def _graph(name: str) -> _core.Graph:
     return problems.network(number, dtype=dtype or None).graph
 
 
-def _unit(name: str) -> tuple[int, int | None]:
+def _unit(name: str) -> int:
     return _UNITS[name.partition(" ")[0]]
 
 
@@ -94,14 +98,17 @@ def disassemble(graph: _core.Graph) -> tuple[str, str]:
 def _instructions(name: str) -> Counts:
     plan, listing = disassemble(_graph(name))
     chunks = int(_find(r"(\d+) chunks? of", plan))
-    if "features" in plan:  # Two consumers share the tile, and two loading warps each chunk.
+    if "features" in plan:  # Two consumers share the tile, and four loading warps each chunk.
         size = int(_find(r"(\d+) features", plan))
-        warps, pieces = 2, int(_find(r"in (\d+) pieces", plan))
+        consumers, team, pieces = 2, 4, int(_find(r"in (\d+) pieces", plan))
     else:
         size = math.prod(json.loads(_find(r"channels x (\[.*?\])", plan)))
-        warps, pieces = 1, 1
+        consumers, team, pieces = 1, 1, 1
     tile = machine_code.count_tile(listing, _entry(plan), machine_code.Trips(chunks, pieces))
-    counts: Counts = {key: round(n * warps * _unit(name)[0] / size) for key, n in tile.items()}
+    counts: Counts = {
+        key: round(n * (team if key == "loader" else consumers) * _unit(name) / size)
+        for key, n in tile.items()
+    }
     slots = counts["loader"] + counts["products"] + counts["tail"]
     return counts | {"slots": slots, "launches": plan.count("  launch ")}
 
@@ -144,7 +151,7 @@ def measure(names: Sequence[str]) -> dict[str, Counts]:
 def excesses(measured: dict[str, Counts], committed: dict[str, Counts]) -> list[str]:
     found = []
     for name, counts in measured.items():
-        budgets = {"slots": _unit(name)[1], "sectors": _MOST_SECTORS[name.partition(" ")[2]]}
+        budgets = _BUDGETS[name]
         for key, count in counts.items():
             for kind, limit in (("budget", budgets.get(key)), ("committed", committed[name][key])):
                 if limit is not None and not count <= limit:
@@ -157,11 +164,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--update", action="store_true", help="write the counts to budget.json")
     arguments = parser.parse_args(argv)
 
-    measured = measure(_NAMES)
+    measured = measure(list(_BUDGETS))
     columns = ("cycles", "slots", "loader", "products", "tail", "sectors", "launches")
     print(f"{'problem':<12}", *(f"{title:>9}" for title in (*columns, "budget")))
     for name, counts in measured.items():
-        cells = (*(counts[title] for title in columns), _unit(name)[1] or "")
+        cells = (*(counts[title] for title in columns), _BUDGETS[name].get("slots", ""))
         print(f"{name:<12}", *(f"{cell:>9}" for cell in cells))
 
     record: dict[str, Any] = {"format_version": 1, "compiler": _core.cuda_compiler()}

@@ -40,8 +40,9 @@ def _blocks(listing: str, entry: str) -> "nx.DiGraph[int]":
             if (text.startswith("PMTRIG") and not guard) or "SR_CLOCKLO" in text:
                 rare.add(block)
             if text.startswith(("BRA", "EXIT", "BPT")):
-                # BRA.DIV is for a warp whose lanes have parted.
-                if text.startswith("BRA") and not text.startswith("BRA.DIV"):
+                # BRA.DIV is for a warp whose lanes have parted. BRA.U.ANY repeats a copy for each
+                # lane that starts one, and only one does.
+                if text.startswith("BRA") and not text.startswith(("BRA.DIV", "BRA.U.ANY")):
                     jumps += [(block, target) for target in re.findall(r"\.L_x_\d+", text)]
                 if not guard and "," not in text:
                     ends.add(block)
