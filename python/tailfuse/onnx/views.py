@@ -176,3 +176,9 @@ def pad(
     before, after = ([pair[side] for pair in widths] for side in (0, 1))
     filling = {"fill": number(fill)} if mode == "constant" else {}
     return recipes.gather(b, PADS[mode], x, len(widths), before=before, after=after, **filling)
+
+
+def columns(b: Builder, x: Value) -> list[Value]:
+    """The entries of the last axis, each without it."""
+    parts = (select(b, x, {x.ndim - 1: Span(i, 1)}) for i in range(x.shape[-1]))
+    return [b.reshape(part, x.shape[:-1]) for part in parts]

@@ -18,6 +18,7 @@ from tailfuse.onnx.ops import (  # noqa: F401
     reductions,
     resize,
     trigonometry,
+    warping,
 )
 from tailfuse.onnx.ops.table import FOLDS, INNER, RULES
 

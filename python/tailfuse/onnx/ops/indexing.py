@@ -66,13 +66,6 @@ def _elements(b: Builder, x: Value, indices: Value, axis: int) -> list[Value]:
     ]
 
 
-def _coordinates(b: Builder, indices: Value) -> list[Value]:
-    """The last axis holds them."""
-    last = indices.ndim - 1
-    columns = (views.select(b, indices, {last: Span(i, 1)}) for i in range(indices.shape[-1]))
-    return [b.reshape(column, indices.shape[:-1]) for column in columns]
-
-
 @by_index("GatherElements")
 def gather_elements(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     return b.apply("index", x, *_elements(b, x, indices, axis), axes=[0])
@@ -88,7 +81,7 @@ def gather_nd(b: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> V
         x = b.reshape(x, [*x.shape[:batch_dims], *ones, *x.shape[batch_dims:]])
         return views.broadcast(b, x, [*indices.shape[:-1], *x.shape[indices.ndim - 1 :]])
     batch = [views.positions(b, x.shape[i], indices.ndim - i - 2) for i in range(batch_dims)]
-    return b.apply("index", x, *batch, *_coordinates(b, b.cast(indices, kinds.INT64)), axes=[0])
+    return b.apply("index", x, *batch, *views.columns(b, b.cast(indices, kinds.INT64)), axes=[0])
 
 
 def _other_reduction(node: Node) -> str | None:
@@ -122,7 +115,7 @@ def scatter_nd(
         first = views.broadcast(b, np.zeros((), kinds.INT64), indices.shape[:-1])
         whole = _put(b, b.reshape(x, [1, *x.shape]), updates, [first], reduction)
         return b.reshape(whole, x.shape)
-    return _put(b, x, updates, _coordinates(b, indices), reduction)
+    return _put(b, x, updates, views.columns(b, indices), reduction)
 
 
 @by_index("TensorScatter")

@@ -14,6 +14,7 @@ from tailfuse.frontend.sizes import Span, always
 from tailfuse.onnx import kinds, sampling, views
 from tailfuse.onnx.builder import Builder, Value, require_modest
 from tailfuse.onnx.model import Array
+from tailfuse.onnx.ops import window
 from tailfuse.onnx.ops.table import each, require_one_of, rule
 
 move = functools.partial(rule, folds=True, types=kinds.ANY)
@@ -148,6 +149,43 @@ def center_crop_pad(b: Builder, x: Value, shape: Any, *, axes: Any = None) -> Va
         before[axis] = added // 2 if added >= 0 else -(-added // 2)
         after[axis] = added - before[axis]
     return views.pad(b, x, before, after)
+
+
+@rule("Col2Im", known=["image", "block"], sizes=["image"], widens=True)
+def columns_to_image(
+    b: Builder,
+    x: Value,
+    image: Any,
+    block: Any,
+    *,
+    dilations: window.Ints = None,
+    pads: window.Ints = None,
+    strides: window.Ints = None,
+) -> Value:
+    extents, taps = views.ints(image), views.ints(block)
+    axes = window.spatial_axes([1, 1, *extents], taps, "NOTSET", strides, dilations, pads)
+    places, rank = window.output_extents(axes), len(axes)
+    if x.ndim != 3 or x.shape[1] % math.prod(taps) or x.shape[2] != math.prod(places):
+        raise Error(f"shape {list(x.shape)} does not hold {places} blocks of {taps}")
+    lead = [x.shape[0], x.shape[1] // math.prod(taps)]
+    x = b.reshape(x, [*lead, *taps, *places])
+    if all(a.taps == a.stride == a.span for a in axes):  # The blocks lie side by side.
+        x = b.permute(x, [0, 1, *(2 + i + side for i in range(rank) for side in (rank, 0))])
+        x = b.reshape(x, [*lead, *(n * a.taps for n, a in zip(places, axes, strict=True))])
+    else:
+        indices = [
+            b.map(
+                "add",
+                b.map("mul", views.positions(b, a.taps, 2 * rank - i - 1), a.dilation),
+                b.map("mul", views.positions(b, places[i], rank - i - 1), a.stride),
+            )
+            for i, a in enumerate(axes)
+        ]
+        padded = [*lead, *(a.before + a.extent + a.after for a in axes)]
+        zeros = views.broadcast(b, np.zeros((), x.dtype), padded)
+        x = b.apply("index_put", zeros, x, *indices, axes=[2], accumulate=True)
+    after = [a.before + a.extent - n for a, n in zip(axes, x.shape[2:], strict=True)]
+    return views.pad(b, x, [0, 0, *(-a.before for a in axes)], [0, 0, *after])
 
 
 def _shuffle(
