@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 from tailfuse._core import Error
@@ -87,22 +88,22 @@ def grid_sample(
     rank = x.ndim - 2
     if rank < 1 or grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
         raise Error(f"a grid of shape {list(grid.shape)} does not suit shape {list(x.shape)}")
-    points = grid.shape[:-1]
+    # Each plane is one row, and so are the points: a lookup is fastest if one index changes.
+    points = b.reshape(grid, [grid.shape[0], 1, math.prod(grid.shape[1:-1]), rank])
+    planes = b.reshape(x, [*x.shape[:2], math.prod(x.shape[2:])])
+    own = views.positions(b, x.shape[0], 2), views.positions(b, x.shape[1], 1)
     axes = [
         _taps(b, coordinate, extent, mode, padding_mode, aligns=bool(align_corners))
-        for coordinate, extent in zip(views.columns(b, grid)[::-1], x.shape[2:], strict=True)
+        for coordinate, extent in zip(views.columns(b, points)[::-1], x.shape[2:], strict=True)
     ]
-    pixels = b.permute(x, [0, *range(2, x.ndim), 1])  # Each lookup takes a run of channels.
-    samples = views.positions(b, x.shape[0], rank)
-
-    def joined(op: str, values: list[Value]) -> Value:
-        return functools.reduce(functools.partial(b.map, op), values)
-
     terms: list[Value] = []
-    for corner in itertools.product(*axes):
-        term = b.apply("index", pixels, samples, *(tap.place for tap in corner), axes=[0])
-        if weights := [tap.weight for tap in corner if not isinstance(tap.weight, float)]:
-            term = b.map("mul", term, b.reshape(joined("mul", weights), [*points, 1]))
-        is_inside = joined("bitwise_and", [tap.is_inside for tap in corner])
-        terms.append(b.map("where", b.reshape(is_inside, [*points, 1]), term, 0))
-    return b.permute(joined("add", terms), [0, rank + 1, *range(1, rank + 1)])
+    for first, *others in itertools.product(*axes):
+        place, is_inside, weight = first
+        for tap, extent in zip(others, x.shape[3:], strict=True):
+            place = b.map("add", b.map("mul", place, views.size_as_data(b, extent)), tap.place)
+            is_inside = b.map("bitwise_and", is_inside, tap.is_inside)
+            weight = weight if mode == "nearest" else b.map("mul", weight, tap.weight)
+        term = b.map("mul", b.apply("index", planes, *own, place, axes=[0]), weight)
+        terms.append(b.map("where", is_inside, term, 0))
+    total = functools.reduce(functools.partial(b.map, "add"), terms)
+    return b.reshape(total, [*x.shape[:2], *grid.shape[1:-1]])
