@@ -455,6 +455,16 @@ for precision, flags in {None: (1, 0), "fp32": (0, 0), "tf32": (1, 1)}.items():
 """
         subprocess.run([sys.executable, "-c", code], check=True)
 
+    def test_nothing_starts_cuda_before_the_workers_are_forked(self):
+        code = """
+import importlib, os, torch
+torch.cuda.is_available = torch.cuda.init = lambda: os._exit(1)
+from tailfuse.bench import contenders, measure
+for name in measure.preloads(contenders.parse(["eager", "inductor"], "cuda"), ["a.py"], "cuda"):
+    importlib.import_module(name)
+"""
+        subprocess.run([sys.executable, "-c", code], check=True)
+
     def test_a_missing_gpu_is_named(self, monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         with pytest.raises(Error, match="needs a GPU, and PyTorch finds none"):

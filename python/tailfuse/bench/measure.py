@@ -44,9 +44,11 @@ class Measurement:
     results: list[Result] = field(default_factory=list)
 
 
-def preloads(entrants: Sequence[Contender], problems: Sequence[str]) -> list[str]:
+def preloads(entrants: Sequence[Contender], problems: Sequence[str], device: str) -> list[str]:
+    """What the workers inherit. Importing inductor starts CUDA, which no fork can then use."""
     tracer = ["torch._dynamo"] if any(map(contenders.is_model_file, problems)) else []
-    shared = (engines.IMPORTS.get(each.engine, ()) for each in entrants if not each.is_ours)
+    peers = [each for each in entrants if not each.is_ours and device == "cpu"]
+    shared = (engines.IMPORTS.get(each.engine, ()) for each in peers)
     return ["torch", "tailfuse.bench.jobs", *tracer, *(name for names in shared for name in names)]
 
 

@@ -82,7 +82,8 @@ def _run(arguments: argparse.Namespace) -> Benchmark:
     )
     names = _names(arguments.problems)
     sizes = arguments.batch, arguments.gflop, dict(arguments.dim), dict(arguments.set)
-    with Launcher(arguments.timeout, measure.preloads(entrants, names)) as launcher:
+    preloads = measure.preloads(entrants, names, arguments.device)
+    with Launcher(arguments.timeout, preloads) as launcher:
         benchmark = Benchmark(protocol, entrants, launcher, bundle)
         sized = [benchmark.fit(name, *sizes, arguments.dtype) for name in names]
         _require_unread(arguments, [*names, *filter(contenders.is_model_file, against)])
