@@ -44,29 +44,44 @@ TAILFUSE_INLINE void transpose_fours(Raw& r0, Raw& r1, Raw& r2, Raw& r3) {
   r3 = two_of_each<kUnit, 1, 3>(high01, high23);
 }
 
+// Or GCC works out the address of every row beforehand, and spills them.
+template <class T>
+TAILFUSE_INLINE void step_on(T*& row, Index pitch) {
+  row += pitch;
+  if (!__builtin_constant_p(pitch)) asm volatile("" : "+r"(row));
+}
+
 // Turns kCount rows of kRows into kRows rows of kCount, for kRows of 4 or, with kCount, 16. With 4,
-// the loads do all the moves between 128-bit lanes.
-template <int kCount, int kRows, class To, class From>
-TAILFUSE_INLINE void transpose_square(To* out, Index out_pitch, const From* in, Index in_pitch) {
+// the loads do all the moves between 128-bit lanes. It calls store(place, row) for each.
+template <int kCount, int kRows, class To, class From, class Store>
+TAILFUSE_INLINE void transpose_square(To* out, Index out_pitch, const From* in, Index in_pitch,
+                                      Store store) {
   typename Run<kCount>::Raw r[kRows];
   TAILFUSE_UNROLL
   for (int i = 0; i < kRows; i += 4) {
     TAILFUSE_UNROLL
-    for (int j = i; j < i + 4; ++j) {
+    for (int j = i; j < i + 4; ++j, step_on(in, in_pitch)) {
       if constexpr (kRows == 4) {
-        r[j] = load_quads<kCount>(in + j * in_pitch, 4 * in_pitch);
+        r[j] = load_quads<kCount>(in, 4 * in_pitch);
       } else {
-        r[j] = load_raw<typename Run<kCount>::Raw>(in + j * in_pitch);
+        r[j] = load_raw<typename Run<kCount>::Raw>(in);
       }
     }
     transpose_fours<1>(r[i], r[i + 1], r[i + 2], r[i + 3]);
   }
   TAILFUSE_UNROLL
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < 4; ++i, step_on(out, out_pitch)) {
     if constexpr (kRows > 4) transpose_fours<4>(r[i], r[i + 4], r[i + 8], r[i + 12]);
     TAILFUSE_UNROLL
-    for (int j = i; j < kRows; j += 4) store_raw(out + j * out_pitch, r[j]);
+    for (int j = 0; j < kRows; j += 4) store(out + j * out_pitch, r[i + j]);
   }
+}
+
+template <int kCount, int kRows, class To, class From>
+TAILFUSE_INLINE void transpose_square(To* out, Index out_pitch, const From* in, Index in_pitch) {
+  transpose_square<kCount, kRows>(out, out_pitch, in, in_pitch,
+                                  [](To* to, auto row)
+                                      __attribute__((always_inline)) { store_raw(to, row); });
 }
 
 // The rows that the fastest square makes.

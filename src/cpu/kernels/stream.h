@@ -114,6 +114,15 @@ void stream_transposed(const PlaneOf<To, float>& plane) {
   }
 }
 
+// The same where a vector is a line and all rows are whole lines, which needs no ring.
+inline void stream_squares(const Plane plane) {
+  for (Index first = 0; first < plane.inner.count; first += kCell) {
+    transpose_square<kWidth, kSquareRows>(
+        plane.out + first, plane.outer.stride[0], plane.in[0] + first * kCell, kCell,
+        [](float* to, Floats row) __attribute__((always_inline)) { stream(to, row); });
+  }
+}
+
 #if defined(__AVX__)
 template <class From>
 inline constexpr bool kMayStream = std::is_same_v<From, float>;
@@ -138,6 +147,11 @@ void copy_streaming(const PlaneOf<To, From>& plane) {
   if constexpr (kMayStream<From>) {
     const bool transposes =
         plane.inner.stride[0] == 1 && plane.outer.stride[1] == 1 && plane.inner.stride[1] == kCell;
+    if constexpr (kWidth == kCell && std::is_same_v<To, float>) {
+      if (transposes && plane.outer.count == kCell && elements_to_line(plane.out) == 0 &&
+          (plane.outer.stride[0] | plane.inner.count) % kCell == 0)
+        return stream_squares(plane);
+    }
     if (transposes && plane.outer.count <= kCell && plane.inner.count >= kLeastStreamed)
       return stream_transposed(plane);
   }

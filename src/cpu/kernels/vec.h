@@ -133,6 +133,13 @@ TAILFUSE_INLINE Vec broadcast(const float* from) {
 #endif
 }
 
+// Has the value computed by here. GCC would otherwise load all operands first, and spill them.
+TAILFUSE_INLINE void settle([[maybe_unused]] Vec& x) {
+#if defined(__AVX512F__) || (defined(__AVX__) && TAILFUSE_WIDTH == 8)
+  asm volatile("" : "+v"(x.raw));
+#endif
+}
+
 // Reads no more than `count` floats, which may be any number. Further lanes are 0.
 TAILFUSE_INLINE Vec load_first(const float* from, Index count) {
 #if defined(__AVX512F__) && TAILFUSE_WIDTH == 16

@@ -120,6 +120,27 @@ inline void equalise_columns(float* slab, const float* values, Index terms, Inde
   }
 }
 
+// Prefetches the stretch at `offset` and moves on, unless that has reached `end`. Around a branch
+// that it can see, GCC moves the sums from register to register.
+TAILFUSE_INLINE void fetch_next(const float* ahead, const Index*& offset, const Index* end) {
+  constexpr int kLines = floats_per_fetch(kWidth) / kCell;
+#if defined(__x86_64__)
+  Index at;
+  asm volatile(
+      "cmp %[end], %[offset]\n jae 1f\n mov (%[offset]), %[at]\n add $8, %[offset]\n"
+      ".irp line, 0, 1, 2, 3, 4, 5, 6, 7\n .if \\line < %c[lines]\n"
+      "prefetcht1 64 * \\line(%[ahead], %[at], 4)\n .endif\n .endr\n 1:"
+      : [offset] "+r"(offset), [at] "=&r"(at)
+      : [end] "r"(end), [ahead] "r"(ahead), [lines] "i"(kLines)
+      : "cc", "memory");
+#else
+  if (offset >= end) return;
+  for (Index line = 0; line < kLines; ++line)
+    __builtin_prefetch(ahead + *offset + line * kCell, 0, 2);
+  ++offset;
+#endif
+}
+
 // Where a chunk of rows has its operands.
 struct PairedChunk {
   const float* rows;
@@ -127,14 +148,13 @@ struct PairedChunk {
   const float* slab;
   float* out;
   const float* ahead;
-  const Index* offsets;
 };
 
 template <int kRows>
-[[gnu::noinline]] void multiply_cell_chunk(const CellPairs& task, const PairedChunk& chunk) {
+[[gnu::noinline]] const Index* multiply_cell_chunk(const CellPairs& task, const PairedChunk& chunk,
+                                                   const Index* offset) {
   const float* notes = chunk.notes;
   const float* const slab = chunk.slab;
-  const Index* offsets = chunk.offsets;
   PairedSums sums;
   unrolled<2 * kChunkRows>([&](auto i) __attribute__((always_inline)) {
     sums[i / 2][i % 2] = i < 2 * kRows ? broadcast(notes + i % 2 * task.rows.pitch + i / 2) : 0.0f;
@@ -142,18 +162,15 @@ template <int kRows>
   const Index to_second = kWidth < kCell ? kWidth : task.to_second_slab;
   const float* x = chunk.rows;
   const float* columns[2] = {slab + kSlabHead, slab + kSlabHead + to_second};
-  constexpr int kFetches = fetches_per_cell(kWidth);
-  constexpr int kLinesEach = floats_per_fetch(kWidth) / kCell;
   const float* const end = columns[0] + task.terms * kCell;
   const Index per_cell = task.rows.per_cell;
+  const float* const ahead = chunk.ahead;
+  const Index* const last_offset = task.fetches.end;
+  const Index* const last_hurried = task.fetches.hurries ? last_offset : offset;
   do {
-    const float* ahead[kFetches];
-    for (const float*& each : ahead) each = chunk.ahead + *offsets++;
     unrolled<kCell / 2>([&](auto pair) __attribute__((always_inline)) {
-      unrolled<kFetches * kLinesEach>([&](auto i) __attribute__((always_inline)) {
-        if constexpr (i * (kCell / 2) / (kFetches * kLinesEach) == pair)
-          __builtin_prefetch(ahead[i / kLinesEach] + Index{i % kLinesEach} * kCell, 0, 2);
-      });
+      if (pair == 1) fetch_next(ahead, offset, last_offset);
+      if (pair == 5 && fetches_per_cell(kWidth) > 1) fetch_next(ahead, offset, last_hurried);
       multiply_pair<kRows, 2 * pair>(sums, x, columns);
     });
     x += per_cell;
@@ -188,6 +205,7 @@ template <int kRows>
   } else {
     finish([](Vec sum, Vec scale, const float*) { return sum * scale; });
   }
+  return offset;
 }
 
 // The longer chunks have kRows rows.
@@ -196,24 +214,25 @@ void multiply_cell_pairs(const CellPairs& task) {
   if constexpr (kRows > 1) {
     if (task.split.rows < kRows) return multiply_cell_pairs<kRows - 1>(task);
   }
-  const Index offsets_each = task.terms / kCell * fetches_per_cell(kWidth);
   for (Index p = 0; p < task.point_count; ++p) {
     const CellPoint point = task.points[p];
+    const Index* offset = task.fetches.next;
     for (Index lane = 0; lane < kCell; lane += Index{2} * kWidth) {
       for (Index i = 0, first = 0; i < task.split.chunks; ++i) {
-        const PairedChunk chunk{.rows = task.rows.values + point.input + first * kCell,
-                                .notes = task.rows.notes + point.input + first,
+        const Index rows = i < task.split.longer ? kRows : kRows - 1;
+        const Index together = task.per_chunk == 0 ? first : 0;
+        const Index start = point.input + i * task.per_chunk;
+        const PairedChunk chunk{.rows = task.rows.values + start + together * kCell,
+                                .notes = task.rows.notes + start + together,
                                 .slab = task.slab + point.weights + lane,
                                 .out = task.out + p * task.out_per_point + first * kCell + lane,
-                                .ahead = task.ahead + task.points[p + 1].weights,
-                                .offsets = task.offsets + i * offsets_each};
-        if (i < task.split.longer) {
-          multiply_cell_chunk<kRows>(task, chunk);
-          first += kRows;
+                                .ahead = task.ahead + task.points[p + 1].weights};
+        if (rows == kRows) {
+          offset = multiply_cell_chunk<kRows>(task, chunk, offset);
         } else if constexpr (kRows > 1) {
-          multiply_cell_chunk<kRows - 1>(task, chunk);
-          first += kRows - 1;
+          offset = multiply_cell_chunk<kRows - 1>(task, chunk, offset);
         }
+        first += rows;
       }
     }
   }

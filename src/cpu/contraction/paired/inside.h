@@ -34,32 +34,25 @@ inline double equalising_cycles(const Machine& machine, double rows, Index terms
          rows * real(terms) / machine.vector_width * k.scale;
 }
 
-// Gathers what the micro-kernel should prefetch, and spreads that evenly over its loops.
+// Gathers what the micro-kernel should prefetch.
 class FetchList {
  public:
-  explicit FetchList(int vector_width) : width_(vector_width) {}
+  explicit FetchList(int vector_width) : each_(floats_per_fetch(vector_width)) {}
 
+  void clear() { offsets_.clear(); }
   // `offset` is from the micro-kernel's `ahead`.
   void add(Index offset, Index floats) {
-    for (Index i = 0; i < floats; i += floats_per_fetch(width_)) wanted_.push_back(offset + i);
+    for (Index i = 0; i < floats; i += each_) offsets_.push_back(offset + i);
   }
 
   // For so many chunks of rows. What was added last is dropped if they have no time for it.
-  void share_out(Index chunks, Index terms) {
-    per_chunk_ = terms / kCell * fetches_per_cell(width_);
-    offsets_.assign(chunks * per_chunk_, 0);
-    const Index count = std::min(length(wanted_), length(offsets_));
-    const double step = real(length(offsets_)) / real(std::max<Index>(count, 1));
-    for (Index i = 0; i < count; ++i) offsets_[static_cast<Index>(real(i) * step)] = wanted_[i];
-    wanted_.clear();
+  FetchOffsets over(Index chunks, Index terms) const {
+    return {offsets_.data(), offsets_.data() + offsets_.size(),
+            length(offsets_) > chunks * terms / kCell};
   }
 
-  const Index* from_chunk(Index chunk) const { return &offsets_[chunk * per_chunk_]; }
-
  private:
-  int width_;
-  Index per_chunk_ = 0;
-  std::vector<Index> wanted_;
+  Index each_;
   std::vector<Index> offsets_;
 };
 

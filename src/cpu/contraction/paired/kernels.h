@@ -127,10 +127,17 @@ struct RowSource {
 // A slab of columns has a cell of scales and one of corrections, and goes on as [term][16].
 inline constexpr int kSlabHead = 2 * kCell;
 
-// With each cell of terms, a chunk of rows prefetches so many stretches of memory, of this length.
-// Single lines from many places would hold the products up.
+// With each cell of terms, a chunk of rows prefetches up to so many stretches of memory, of this
+// length. Single lines from many places would hold the products up.
 constexpr int fetches_per_cell(int width) { return width == kCell ? 2 : 1; }
 constexpr int floats_per_fetch(int width) { return (width == kCell ? 8 : 4) * kCell; }
+
+// Where those stretches start, which the chunks of each point take in turn.
+struct FetchOffsets {
+  const std::int64_t* next = nullptr;
+  const std::int64_t* end = nullptr;
+  bool hurries = false;  // Whether a cell takes more than one.
+};
 
 inline constexpr std::array<CellPoint, 2> kOnePoint{};
 
@@ -139,6 +146,7 @@ inline constexpr std::array<CellPoint, 2> kOnePoint{};
 struct CellPairs {
   CellRows<const float> rows{};
   RowSplit split{};
+  std::int64_t per_chunk = 0;  // For the values and notes. With 0, all rows lie together.
   std::int64_t terms = 0;
   const float* slab = nullptr;
   float* out = nullptr;
@@ -146,10 +154,9 @@ struct CellPairs {
   std::int64_t to_second_slab = 0;
   std::int64_t to_second_out = 0;
   bool accumulates = false;
-  // The stretches to prefetch start at these offsets, which the chunks take in turn. `ahead` moves
-  // with the weights of the next point.
+  // What the offsets count from. It moves with the weights of the next point.
   const float* ahead = nullptr;
-  const std::int64_t* offsets = nullptr;
+  FetchOffsets fetches{};
   const CellPoint* points = kOnePoint.data();  // With one more.
   std::int64_t point_count = 1;
   std::int64_t out_per_point = 0;

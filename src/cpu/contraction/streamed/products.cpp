@@ -10,11 +10,9 @@ namespace {
 
 constexpr Index kRowPitch = kPassDepth + kCell;
 constexpr Index kPairSlab = paired::kSlabHead + kPassDepth * kCell;
-// Whole chunks of the paired micro-kernel, whose rows lie together.
-constexpr Index kGroup = 10;
-// So many share a panel of x, while that is in the near caches.
-constexpr Index kPairedChunk = 2 * kGroup;
-constexpr Index kChunkForStreamedX = 16 * kGroup;
+// So many rows of w share a panel of x, while that is in the near caches. They are whole groups.
+constexpr Index kPairedChunk = 20;
+constexpr Index kChunkForStreamedX = 160;
 constexpr Index kSquare = Index{kCell} * kCell;
 
 }  // namespace
@@ -157,43 +155,39 @@ void BlockProducts::multiply_pass(StreamedProduct& task, const Sweep& sweep, Ind
 
 // The sums of w are the micro-kernel's rows, and those of x its columns.
 void BlockProducts::multiply_pairs(const Sweep& sweep, Index pass, Index first_column) {
-  const Index count = std::min(chunk_, w_.part_rows() - first_column);
+  const RowSplit split = split_rows(std::min(chunk_, w_.part_rows() - first_column), group_);
   const Range depth = sweep.pass(pass);
-  equalise_w(w_sums_[pass], {first_column, first_column + count}, depth.size());
+  equalise_w(w_sums_[pass], first_column, split, depth.size());
 
   const Index slabs = x_.part_rows() / kCell;
   const Index at_once = panel_rows_ / kCell;
-  const Index most = paired::chunk_rows(kernels_.accumulators);
+  const paired::CellRows<float> rows = w_group(0);
   for (Index slab = 0; slab < slabs; slab += at_once) {
     list_fetches(pass, first_column, slab / at_once);
-    fetches_.share_out(ceil_div(count, most), depth.size());
     const Index second = std::min(at_once, slabs - slab) - 1;
-    for (Index first = 0; first < count; first += kGroup) {
-      const paired::CellRows<float> rows = w_group(first);
-      pairs_->multiply_cells(
-          {.rows = {rows.values, rows.per_cell, rows.notes, rows.pitch},
-           .split = split_rows(std::min(kGroup, count - first), most),
-           .terms = depth.size(),
-           .slab = x_sum_ + pair_slab(slab, pass),
-           .out = product_ + slab * per_row_slab_ + (first_column + first) * kCell,
-           .to_second_slab = second * kPairSlab,
-           .to_second_out = second * per_row_slab_,
-           .accumulates = depth.begin > 0,
-           .ahead = w_cells_,
-           .offsets = fetches_.from_chunk(first / most)});
-    }
+    pairs_->multiply_cells({.rows = {rows.values, rows.per_cell, rows.notes, rows.pitch},
+                            .split = split,
+                            .per_chunk = group_ * kRowPitch,
+                            .terms = depth.size(),
+                            .slab = x_sum_ + pair_slab(slab, pass),
+                            .out = product_ + slab * per_row_slab_ + first_column * kCell,
+                            .to_second_slab = second * kPairSlab,
+                            .to_second_out = second * per_row_slab_,
+                            .accumulates = depth.begin > 0,
+                            .ahead = w_cells_,
+                            .fetches = fetches_.over(split.chunks, depth.size())});
   }
 }
 
-paired::CellRows<float> BlockProducts::w_group(Index first) const {
-  float* const values = w_cells_ + first * kRowPitch;
-  return {values, kGroup * kCell, values + kGroup * kPassDepth, kCell};
+paired::CellRows<float> BlockProducts::w_group(Index group) const {
+  float* const values = w_cells_ + group * group_ * kRowPitch;
+  return {values, group_ * kCell, values + group_ * kPassDepth, kCell};
 }
 
-void BlockProducts::equalise_w(const WeightSums& sums, Range columns, Index depth) {
+void BlockProducts::equalise_w(const WeightSums& sums, Index first, RowSplit split, Index depth) {
   constexpr Index kRowsAhead = 4;
-  for (Index first = columns.begin; first < columns.end; first += kGroup) {
-    const Index count = std::min(kGroup, columns.end - first);
+  for (Index group = 0; group < split.chunks; ++group) {
+    const Index count = split.rows - (group < split.longer ? 0 : 1);
     for (Index i = 0; i < count; ++i) {
       for (int term = 0; streams_x_ && term < sums.all.terms(); ++term) {
         const float* const later = sums.all.term(term, first + i + kRowsAhead);
@@ -203,8 +197,8 @@ void BlockProducts::equalise_w(const WeightSums& sums, Range columns, Index dept
       sums.all.write(first + i, w_rows_ + i * kRowPitch);
       sums.unmeasured.measure(first + i);
     }
-    pairs_->equalise_rows(w_group(first - columns.begin),
-                          {w_rows_, kRowPitch, kCell, count, depth});
+    pairs_->equalise_rows(w_group(group), {w_rows_, kRowPitch, kCell, count, depth});
+    first += count;
   }
 }
 
@@ -216,6 +210,7 @@ void BlockProducts::list_fetches(Index pass, Index first_column, Index call) {
   const bool wraps = pass + 1 == length(w_sums_);
   const Index next_pass = wraps ? 0 : pass + 1;
   const Index next_column = first_column + (wraps ? chunk_ : 0);
+  fetches_.clear();
   const auto fetch = [&](const float* start, Index floats) {
     if (start != nullptr) fetches_.add(start - w_cells_, floats);
   };

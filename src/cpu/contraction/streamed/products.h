@@ -60,9 +60,9 @@ class BlockProducts {
   void run(const Sweep& sweep, const Sweep& next);
   void multiply_pass(StreamedProduct& task, const Sweep& sweep, Index pass, Index first_column);
   void multiply_pairs(const Sweep& sweep, Index pass, Index first_column);
-  void equalise_w(const WeightSums& sums, Range columns, Index depth);
+  void equalise_w(const WeightSums& sums, Index first, RowSplit split, Index depth);
   void list_fetches(Index pass, Index first_column, Index call);
-  paired::CellRows<float> w_group(Index first) const;
+  paired::CellRows<float> w_group(Index group) const;
 
   Index pair_slab(Index slab, Index pass) const;
   void prepare_x(const Sweep& sweep);
@@ -78,6 +78,8 @@ class BlockProducts {
   const std::vector<StrassenProduct>& products_;
   Index sweep_depth_;
   Index panel_rows_;
+  // The rows of w that the paired micro-kernel takes at once, and that lie together.
+  Index group_ = paired::chunk_rows(kernels_.accumulators);
   bool streams_x_ = false;
   Index chunk_ = 0;  // The rows of w that go through the panels of x together.
   BlockOperand& x_;

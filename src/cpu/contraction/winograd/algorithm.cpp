@@ -34,10 +34,27 @@ Window window_within(const Schedule& plan, const Stage& stage, const Form& form)
   return innermost > 1 && innermost <= kMostPooled ? window : kUnpooled;
 }
 
+// Whether the last two axes that are transformed are alike, and small enough for the registers. A
+// pool's window may not reach along a third.
+bool ends_with_square(const Form& form, const Window& window, int vector_width) {
+  Shape axes;
+  for (int a = length(form) - 1; a >= 0; --a) {
+    if (form[a].transformed()) axes.push_back(a);
+  }
+  if (axes.size() < 2 || (axes.size() > 2 && window[axes[2]] > 1)) return false;
+  const Cut& outer = form[axes[0]];
+  const Cut& inner = form[axes[1]];
+  return outer.outputs == inner.outputs && outer.taps == inner.taps &&
+         window[axes[0]] == window[axes[1]] && winograd::has_squares(vector_width, outer.points());
+}
+
 }  // namespace
 
 Winograd::Winograd(const Schedule& plan, const Stage& stage, Form form, int pair_width)
-    : form_(std::move(form)), window_(window_within(plan, stage, form_)), pairs_(pair_width > 0) {
+    : form_(std::move(form)),
+      window_(window_within(plan, stage, form_)),
+      pairs_(pair_width > 0),
+      has_squares_(ends_with_square(form_, window_, plan.machine.vector_width)) {
   pools = window_ != kUnpooled;
   clamps_tiles = true;
   Index terms = stage.layer().depth;

@@ -26,11 +26,14 @@ class Winograd final : public Method {
   const Form& form() const { return form_; }
   const Window& window() const { return window_; }
   bool pairs() const { return pairs_; }
+  // Whether the last two output transforms run as one.
+  bool has_squares() const { return has_squares_; }
 
  private:
   Form form_;
   Window window_;
   bool pairs_;
+  bool has_squares_;
 };
 
 }  // namespace tailfuse::cpu::winograd

@@ -43,6 +43,7 @@ PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
       is_distant_(has_distant_input(stage)),
       weights_per_tap_(method.floats_per_tap(stage)),
       weights_per_slab_(method.floats_per_slab(stage)),
+      last_levels_(method.has_squares() ? 2 : 1),
       input_(layout, own_, pairs_, contraction_.depth, form_, operands.input),
       screen_(layout.kernels(), stage, form_, operands.limit) {
   for (int a = stage.rank() - 1; a >= 0; --a) {
@@ -253,14 +254,13 @@ Index PatchContractor::divert_failures(const Tile& tile, Index index, const Taps
 
 // The weights of one phase stay in L2 while the turns pass, and the results of a turn in L1.
 void PatchContractor::multiply_panel(const Tile& tile, Index start, const Window& window) {
-  const Level& outermost = levels_[0];
   const Index most = pairs_ != nullptr ? paired::chunk_rows(layout_.kernels().accumulators)
                                        : own_.most_cell_rows(static_cast<int>(slabs_.size()));
   const Index rows = ceil_div(grid_.rows - grid_.spare_rows, grid_.turns);
   if (pairs_ != nullptr) {
+    fetches_.clear();
     for (Index slab = 0; slab < slabs_.size(); ++slab)
       fetches_.add(slab * weights_per_slab_, weights_per_tap_);
-    fetches_.share_out(ceil_div(rows, most), contraction_.depth);
   }
   float* const results = results_.reserve(grid_.points * slabs_.size() * rows * kCell);
   next_point_ = 0;
@@ -275,29 +275,50 @@ void PatchContractor::multiply_panel(const Tile& tile, Index start, const Window
         list_lines(tile, window);
       }
       next_point_ = first_point;
-      Transform transform = collect(0, results);
-      transform.out_step =
-          outermost.cut.phases * outermost.cut.dilation * tile.stride[outermost.axis];
-      Index pooled_lines = 1;
-      for (int a = 0; a < outermost.axis; ++a) pooled_lines *= window[a];
-      own_.scatter_output({.tile = tile.data,
-                           .start = start + outermost.phase * tile.stride[outermost.axis],
-                           .in = results,
-                           .bias = operands_.bias.data() + slabs_.begin * kCell,
-                           .clamp = contraction_.finish.clamp,
-                           .patches = patches_.data() + rows_.begin,
-                           .count = rows_.size(),
-                           .slabs = slabs_.size(),
-                           .per_slab = tile.stride[layout_.lane_axis()],
-                           .lines = lines_.data(),
-                           .line_count = length(lines_),
-                           .bit = static_cast<int>(outermost.phase),
-                           .bit_step = static_cast<int>(outermost.cut.phases),
-                           .pooled_lines = pooled_lines,
-                           .pooled_outputs = static_cast<int>(window[outermost.axis])},
-                          transform);
+      finish_turn(tile, start, window, results);
     }
   } while (next_phase());
+}
+
+void PatchContractor::finish_turn(const Tile& tile, Index start, const Window& window,
+                                  float* results) {
+  std::array<Transform, 2> last;
+  if (last_levels_ == 1) {
+    last[0] = collect(0, results);
+  } else {
+    const Index step = levels_[1].inner_outputs * slabs_.size() * rows_.size() * kCell;
+    const Index inner = levels_[1].cut.points_of(levels_[1].phase);
+    const Index count = levels_[0].cut.points_of(levels_[0].phase) * inner;
+    if (levels_.size() == 2) {
+      multiply(count, results, step);
+    } else {
+      for (Index i = 0; i < count; ++i)
+        own_.transform_output(results + i * step, collect(2, results + i * step));
+    }
+    last = {transform_of(0, inner * step), transform_of(1, step)};
+  }
+  for (int l = 0; l < last_levels_; ++l) {
+    const Level& level = levels_[l];
+    last[l].out_step = level.cut.phases * level.cut.dilation * tile.stride[level.axis];
+    start += level.phase * tile.stride[level.axis];
+  }
+  Index pooled_lines = 1;
+  for (int l = last_levels_; l < length(levels_); ++l) pooled_lines *= window[levels_[l].axis];
+  const Scatter scatter{.tile = tile.data,
+                        .start = start,
+                        .in = results,
+                        .bias = operands_.bias.data() + slabs_.begin * kCell,
+                        .clamp = contraction_.finish.clamp,
+                        .patches = patches_.data() + rows_.begin,
+                        .count = rows_.size(),
+                        .slabs = slabs_.size(),
+                        .per_slab = tile.stride[layout_.lane_axis()],
+                        .lines = lines_.data(),
+                        .line_count = length(lines_),
+                        .pooled_lines = pooled_lines,
+                        .pooled_outputs = static_cast<int>(window[levels_[0].axis])};
+  last_levels_ == 1 ? own_.scatter_output(scatter, last[0])
+                    : own_.scatter_squares(scatter, last[0], last[1]);
 }
 
 // For the current phase. Those of one window follow each other.
@@ -315,11 +336,11 @@ void PatchContractor::list_lines(const Tile& tile, const Window& window) {
     }
   };
   const Index floats = slabs_.size() * rows_.size() * kCell;
-  for (int l = length(levels_) - 1; l > 0; --l) {
+  for (int l = length(levels_) - 1; l >= last_levels_; --l) {
     const Level& level = levels_[l];
     repeat(window[level.axis], [&](Index j) { return Line{j * level.inner_outputs * floats}; });
   }
-  for (int l = length(levels_) - 1; l > 0; --l) {
+  for (int l = length(levels_) - 1; l >= last_levels_; --l) {
     const Level& level = levels_[l];
     repeat(level.cut.outputs / window[level.axis], [&](Index j) {
       const Index place = j * level.cut.phases + level.phase;
@@ -340,15 +361,27 @@ Transform PatchContractor::collect(int l, float* results) {
     for (Index i = 0; i < count; ++i)
       own_.transform_output(results + i * step, collect(l + 1, results + i * step));
   } else {
-    if (taps_.empty()) std::fill_n(results, count * step, 0.0f);
-    pairs_ != nullptr ? multiply_in_pairs(count, results, step)
-                      : multiply_points(count, results, step);
-    next_point_ += count;
+    multiply(count, results, step);
   }
+  return transform_of(l, step);
+}
+
+Transform PatchContractor::transform_of(int l, Index in_step) const {
+  const Level& level = levels_[l];
   return {.points = static_cast<int>(level.cut.points()),
           .outputs = static_cast<int>(level.cut.outputs),
-          .has_last_point = count == level.cut.points(),
-          .in_step = step};
+          .has_last_point = level.cut.points_of(level.phase) == level.cut.points(),
+          .in_step = in_step,
+          .bit = first_bit(l) + static_cast<int>(level.phase),
+          .bit_step = static_cast<int>(level.cut.phases)};
+}
+
+// For the next points.
+void PatchContractor::multiply(Index count, float* out, Index out_per_point) {
+  if (taps_.empty()) std::fill_n(out, count * out_per_point, 0.0f);
+  pairs_ != nullptr ? multiply_in_pairs(count, out, out_per_point)
+                    : multiply_points(count, out, out_per_point);
+  next_point_ += count;
 }
 
 void PatchContractor::multiply_points(Index count, float* out, Index out_per_point) {
@@ -386,7 +419,7 @@ void PatchContractor::multiply_in_pairs(Index count, float* out, Index out_per_p
                             .to_second_out = second * rows_.size() * kCell,
                             .accumulates = &tap != taps_.data(),
                             .ahead = weights + tap.weights,
-                            .offsets = fetches_.from_chunk(0),
+                            .fetches = fetches_.over(split_.chunks, contraction_.depth),
                             .points = points_.data() + next_point_,
                             .point_count = count,
                             .out_per_point = out_per_point});

@@ -51,7 +51,10 @@ class PatchContractor final : public Contractor {
   Index divert_failures(const Tile& tile, Index index, const Taps& taps);
   void multiply_panel(const Tile& tile, Index start, const Window& window);
   void list_lines(const Tile& tile, const Window& window);
+  void finish_turn(const Tile& tile, Index start, const Window& window, float* results);
+  Transform transform_of(int level, Index in_step) const;
   Transform collect(int level, float* results);
+  void multiply(Index count, float* out, Index out_per_point);
   void multiply_points(Index count, float* out, Index out_per_point);
   void multiply_in_pairs(Index count, float* out, Index out_per_point);
 
@@ -64,6 +67,7 @@ class PatchContractor final : public Contractor {
   Index weights_per_slab_;
   int direct_axis_ = -1;
   std::vector<Level> levels_;
+  int last_levels_;  // So many are transformed back at once, into the tile.
   // Every point of every phase in the order of their products, and the first again. The inputs are
   // counted in points, and in floats for the current grid.
   std::vector<CellPoint> schedule_;

@@ -2,6 +2,7 @@
 
 #include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/winograd/algorithm.h"
+#include "cpu/contraction/winograd/kernels.h"
 #include "cpu/contraction/winograd/patch_grid.h"
 
 namespace tailfuse::cpu::winograd {
@@ -175,6 +176,10 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
     }
     if (real(patches) >= counts.rows) break;
   }
+
+  // Unless it is pooled, the tile would push such a turn out of L1.
+  if (has_squares_ && pools && !pairs_ && contraction.depth <= kCell && stage.rank() == 4)
+    best = {.rows = kShortTurn, .slabs = kShortTurnSlabs};
 
   const Index position_tiles = element_count(stage.tile_counts) / stage.tile_counts[lane];
   const bool shares_input = contraction.groups == 1 && position_tiles >= Index{2} * machine.threads;

@@ -12,6 +12,10 @@ struct CellRun {
   std::int64_t depth = kCell;
 };
 
+// With few terms, a turn of so many rows and slabs stays in L1 with its weights.
+inline constexpr int kShortTurn = 6;
+inline constexpr int kShortTurnSlabs = 2;
+
 // For each point, a Product without a bias whose rows are neighbouring cells.
 struct CellProduct {
   const float* input = nullptr;
@@ -38,6 +42,8 @@ struct Transform {
   bool has_last_point = true;
   std::int64_t in_step = 0;
   std::int64_t out_step = 0;
+  int bit = 0;       // In Patch::skipped, of output 0,
+  int bit_step = 1;  // and from there to the next.
 };
 
 // The last input transform. For each of `lines`, it makes neighbouring cells from those at
@@ -65,6 +71,11 @@ struct Line {
 
 inline constexpr int kMostPooled = 4;
 
+// Whether the registers hold the values between two transforms of so many points each.
+constexpr bool has_squares(int vector_width, std::int64_t points) {
+  return vector_width == kCell && points <= 6;
+}
+
 // The last output transform, from [line][slab][patch][16]. It adds the bias, and clamps.
 struct Scatter {
   float* tile = nullptr;
@@ -78,8 +89,6 @@ struct Scatter {
   std::int64_t per_slab = 0;  // In the tile.
   const Line* lines = nullptr;
   std::int64_t line_count = 0;
-  int bit = 0;  // Of output 0.
-  int bit_step = 1;
   // A max-pool's window has so many lines, which follow each other, and so many outputs of each.
   std::int64_t pooled_lines = 1;
   int pooled_outputs = 1;
@@ -93,6 +102,9 @@ struct OwnKernels {
   // In place, where each point has `in_step` floats.
   void (*transform_output)(float* points, const Transform&);
   void (*scatter_output)(const Scatter&, const Transform&);
+  // The same for the last two transforms at once, which have the same sizes and windows. Only where
+  // `has_squares`.
+  void (*scatter_squares)(const Scatter&, const Transform& outer, const Transform& inner);
 };
 
 }  // namespace tailfuse::cpu::winograd

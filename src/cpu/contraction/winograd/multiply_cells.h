@@ -104,10 +104,69 @@ void multiply_points(const CellProduct& shared) {
   product.stretches->next = stretches.next;
 }
 
+inline constexpr int kMostShallowTerms = 8;
+
+// One chunk of rows with one short run, whose weights stay in the cache. The loops of the general
+// kernel would take nearly as many instructions as its products.
+template <int kRows, int kSlabs>
+void multiply_shallow(const CellProduct& shared) {
+  if constexpr (kRows > 1) {
+    if (shared.split.rows < kRows) return multiply_shallow<kRows - 1, kSlabs>(shared);
+  }
+  constexpr int kVecs = kSlabs * kVecsPerCell;
+  const CellProduct product = shared;
+  const CellRun run = *product.runs;
+  Stretches stretches = *product.stretches;
+  float* out = product.out;
+  for (const CellPoint* point = product.points; point != product.points + product.point_count;
+       ++point, out += product.out_per_point) {
+    fetch_some(stretches);
+    const float* const input = product.input + run.input + point->input;
+    const float* weights[kSlabs];
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      weights[slab] =
+          product.weights + run.weights + point->weights + slab * product.weights_per_slab;
+      asm("" : "+r"(weights[slab]));
+    }
+    Vec sums[kRows][kVecs];
+    TAILFUSE_UNROLL
+    for (int k = 0; k < kMostShallowTerms; ++k) {
+      if (k > 0 && k == run.depth) break;
+      Vec w[kVecs];
+      TAILFUSE_UNROLL
+      for (int v = 0; v < kVecs; ++v)
+        w[v] = Vec::load(weights[v / kVecsPerCell] + k * kCell + v % kVecsPerCell * kWidth);
+      TAILFUSE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Vec x = broadcast(input + r * kCell + k);
+        TAILFUSE_UNROLL
+        for (int v = 0; v < kVecs; ++v) {
+          if (k == 0) sums[r][v] = x * w[v];
+          if (k > 0) accumulate<true>(sums[r][v], x, w[v]);
+        }
+      }
+    }
+    TAILFUSE_UNROLL
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      float* to = out + slab * product.out_per_slab;
+      asm("" : "+r"(to));
+      TAILFUSE_UNROLL
+      for (int i = 0; i < kRows * kVecsPerCell; ++i)
+        sums[i / kVecsPerCell][slab * kVecsPerCell + i % kVecsPerCell].store(to + i * kWidth);
+    }
+  }
+  product.stretches->next = stretches.next;
+}
+
 template <int kSlabs = kPanelSlabs>
 void multiply_cells(const CellProduct& product) {
   if constexpr (kSlabs > 1) {
     if (product.slabs < kSlabs) return multiply_cells<kSlabs - 1>(product);
+  }
+  if constexpr (kSlabs == kShortTurnSlabs && kWidth == kCell) {
+    if (product.split.chunks == 1 && product.split.rows <= kShortTurn && product.run_count == 1 &&
+        product.runs->depth <= kMostShallowTerms && !product.accumulates)
+      return multiply_shallow<kShortTurn, kSlabs>(product);
   }
   multiply_points<most_cell_rows(kSlabs), kSlabs>(product);
 }

@@ -55,11 +55,10 @@ TAILFUSE_INLINE void to_points(float* out, Index out_step, const float* in, Inde
   });
 }
 
-// Calls emit(j, value) for each output.
-template <int kPoints, int kOutputs, class Emit>
-TAILFUSE_INLINE void from_points(const Transform& transform, const float* in, Emit emit) {
+// Calls emit(j, value) for each output, from the values of point(i).
+template <int kPoints, int kOutputs, class Point, class Emit>
+TAILFUSE_INLINE void combine_points(bool has_last_point, Point point, Emit emit) {
   constexpr int kPairs = point_pairs(kPoints);
-  const auto point = [&](int i) { return Vec::load(in + i * transform.in_step); };
   Vec by_parity[2][kPairs];
   TAILFUSE_UNROLL
   for (int p = 0; p < kPairs; ++p) {
@@ -70,7 +69,7 @@ TAILFUSE_INLINE void from_points(const Transform& transform, const float* in, Em
   }
   unrolled<kOutputs>([&](auto j) __attribute__((always_inline)) {
     Vec sum = j == 0 && kPoints % 2 == 0 ? point(kPoints - 2) : -0.0f;
-    if (j + 1 == kOutputs && transform.has_last_point) sum = point(kPoints - 1);
+    if (j + 1 == kOutputs && has_last_point) sum = point(kPoints - 1);
     unrolled<kPairs>([&](auto p) __attribute__((always_inline)) {
       constexpr auto kFactor =
           static_cast<float>(evaluation_matrix(kPoints, kPoints)[2 * p][decltype(j)::value]);
@@ -78,6 +77,14 @@ TAILFUSE_INLINE void from_points(const Transform& transform, const float* in, Em
     });
     emit(j, sum);
   });
+}
+
+template <int kPoints, int kOutputs, class Emit>
+TAILFUSE_INLINE void from_points(const Transform& transform, const float* in, Emit emit) {
+  combine_points<kPoints, kOutputs>(
+      transform.has_last_point,
+      [&](int i) __attribute__((always_inline)) { return Vec::load(in + i * transform.in_step); },
+      emit);
 }
 
 template <int kPoints>
@@ -139,6 +146,29 @@ TAILFUSE_INLINE void for_each_patch(const Scatter& scatter, Index line_step, Bod
   }
 }
 
+TAILFUSE_INLINE bool skips(std::uint64_t skipped, const Transform& transform, int output) {
+  return (skipped >> (transform.bit + output * transform.bit_step) & 1) != 0;
+}
+
+// A patch's outputs along the transform's axis.
+template <int kOutputs>
+TAILFUSE_INLINE void store_outputs(const Scatter& scatter, const Transform& transform,
+                                   std::uint64_t skipped, Index start, Vec bias,
+                                   Vec (&y)[kOutputs]) {
+  TAILFUSE_UNROLL
+  for (Vec& each : y) each = each + bias;
+  clamp_sums(scatter.clamp, y);
+  if (__builtin_expect(skipped == 0, 1)) {
+    TAILFUSE_UNROLL
+    for (int j = 0; j < kOutputs; ++j) y[j].store(scatter.tile + start + j * transform.out_step);
+    return;
+  }
+  TAILFUSE_UNROLL
+  for (int j = 0; j < kOutputs; ++j) {
+    if (!skips(skipped, transform, j)) y[j].store(scatter.tile + (start + j * transform.out_step));
+  }
+}
+
 template <int kPoints, int kOutputs>
 [[gnu::noinline]] void scatter_patches(const Scatter& shared, const Transform& given) {
   const Scatter scatter = shared;
@@ -148,19 +178,8 @@ template <int kPoints, int kOutputs>
                      __attribute__((always_inline)) {
                        Vec y[kOutputs];
                        from_points<kPoints, kOutputs>(transform, in,
-                                                      [&](int j, Vec sum) { y[j] = sum + bias; });
-                       clamp_sums(scatter.clamp, y);
-                       if (__builtin_expect(skipped == 0, 1)) {
-                         TAILFUSE_UNROLL
-                         for (int j = 0; j < kOutputs; ++j)
-                           y[j].store(scatter.tile + start + j * transform.out_step);
-                         return;
-                       }
-                       TAILFUSE_UNROLL
-                       for (int j = 0; j < kOutputs; ++j) {
-                         if ((skipped >> (scatter.bit + j * scatter.bit_step) & 1) == 0)
-                           y[j].store(scatter.tile + (start + j * transform.out_step));
-                       }
+                                                      [&](int j, Vec sum) { y[j] = sum; });
+                       store_outputs(scatter, transform, skipped, start, bias, y);
                      });
 }
 
