@@ -23,12 +23,14 @@ PHRASES = {
 
 
 # The others fall back on the direct algorithm and may pair their products, so they share these.
+# So does attention.
+SHARERS = ("src/cpu/contraction/", "src/cpu/routine/attention/")
 ALGORITHM = re.compile(r"cpu/contraction/(?:(direct/|paired/inside.h|paired/kernels.h)|\w+/)")
 
 
 def may_use_algorithm(name: str, header: str) -> bool:
     found = ALGORITHM.match(header)
-    return not found or name.startswith("src/cpu/contraction/" if found[1] else f"src/{found[0]}")
+    return not found or name.startswith(SHARERS if found[1] else f"src/{found[0]}")
 
 
 def allowed_prefixes(page: str) -> dict[str, set[str]]:

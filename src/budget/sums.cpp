@@ -19,6 +19,7 @@ std::vector<bool> summed_over_positions(const ir::Graph& graph) {
     }
     if (axes.none() || std::ranges::any_of(node.operands, is_spread)) continue;
     if (node.kind() == Kind::view || node.kind() == Kind::routine) axes.set();
+    if (node.op == Op::attend) summed[id] = true;
     if (node.kind() == Kind::contraction) summed[id] = axes.reset(channel_axis(node)).any();
     for (const Id operand : node.operands) along[operand] |= axes;
   }

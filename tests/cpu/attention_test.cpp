@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "ir/text_form.h"
 #include "support/harness.h"
 
 namespace tailfuse::testing {
@@ -146,6 +147,79 @@ TEST(Attention, AnyMapsMayStandBetweenTheProducts) {
                            "i = arange(shape=[140])\nf = cast(i, dtype=f32)\ng = mul(f, m)\nh = "
                            "mul(g, 0.01)\nt = add(s, h)"}) {
     expect_fused(concat(start, maps, "\n", kWeigh));
+  }
+}
+
+TEST(Attention, PaddingAddsToTheScoresThatItDoesNotHide) {
+  const std::string text = qkv({1, 1, 20, 4}, {1, 1, 300, 4}, 4) +
+                           "m = input f32[300]\ny = attention(q, k, v, m)\nreturn y";
+  for (const Index biased : {-1, 0, 99, 100, 219}) {
+    expect_fused(text, [&](Arrays& in) {
+      for (Index i = 0; i < 300; ++i) in[3][i] = i == biased ? 5 : i < 220 ? 0 : -INFINITY;
+    });
+  }
+}
+
+const std::map<std::string, bool> kPaired = {{"paired_products", true}};
+const std::string kAttend = "y = attention(q, k, v)\nreturn y";
+
+// The screen hands a task to the plain products, whose bits it then has.
+bool runs_paired(const std::string& text, const std::function<void(Arrays&)>& edit = {}) {
+  expect_matches_reference(text, edit, kPaired);
+  Random random(1);
+  const Graph graph = Graph::parse(text);
+  Arrays inputs = random_inputs(ir::parse(text, "test"), random);
+  if (edit) edit(inputs);
+  const auto result = [&](bool pairs) {
+    const Program program = compile(graph, {.rewrites = {{"paired_products", pairs}}});
+    EXPECT_EQ(program.explain().find("paired") != std::string::npos, pairs);
+    return run(program, graph, inputs)[0].values();
+  };
+  return !std::ranges::equal(result(true), result(false), [](float a, float b) {
+    return a == b || (std::isnan(a) && std::isnan(b));
+  });
+}
+
+TEST(PairedAttention, TakesAnyLengths) {
+  for (const auto& [queries, keys, depth, width] : std::vector<std::array<Index, 4>>{
+           {17, 1, 16, 16}, {33, 128, 16, 48}, {70, 131, 32, 16}, {100, 400, 48, 32}}) {
+    EXPECT_TRUE(runs_paired(qkv({1, 2, queries, depth}, {1, 1, keys, depth}, width) + kAttend));
+  }
+}
+
+TEST(PairedAttention, FeaturesMayDifferInSizeAndScoresBePeaked) {
+  const std::string text = qkv({1, 1, 40, 16}, {1, 1, 256, 16}, 16) + kAttend;
+  EXPECT_TRUE(runs_paired(text, [](Arrays& in) {
+    for (Index i = 3; i < in[0].size(); i += 16) in[0][i] *= 1e-6f;
+    for (Index i = 3; i < in[1].size(); i += 16) in[1][i] *= 1e6f;
+    for (Index i = 4; i < in[1].size(); i += 16) in[1][i] += 50;
+    for (Index i = 5; i < in[2].size(); i += 16) in[2][i] *= 1e-6f;
+  }));
+  EXPECT_TRUE(runs_paired(text, [](Arrays& in) {
+    for (Index i = 0; i < in[0].size(); ++i) in[0][i] *= 10;
+  }));
+}
+
+TEST(PairedAttention, LargeTermsThatMeetZerosAreMultipliedPlainly) {
+  const std::string text = qkv({1, 1, 40, 16}, {1, 1, 256, 16}, 16) + kAttend;
+  // The first feature hides keys from every query, as a mask would.
+  const auto hide = [](Arrays& in, Index first, float score, float value) {
+    for (Index query = 0; query < 40; ++query) in[0][query * 16] = 1;
+    for (Index key = 0; key < 256; ++key) {
+      in[1][key * 16] = key < first ? 0 : score;
+      if (key >= first) in[2][key * 16 + 1] *= value;
+    }
+  };
+  for (const Index first : {10, 128, 255}) {
+    EXPECT_FALSE(runs_paired(text, [&](Arrays& in) { hide(in, first, -1e7f, 1); }));
+    EXPECT_FALSE(runs_paired(text, [&](Arrays& in) { hide(in, first, -15, 1e7f); }));
+  }
+  for (const int operand : {0, 1, 2}) {
+    for (const float value : {NAN, INFINITY, 1e30f}) {
+      EXPECT_FALSE(runs_paired(text, [&](Arrays& in) {
+        for (Index row = 0; row < 40; row += 8) in[operand][row * 16 + 2] = value;
+      }));
+    }
   }
 }
 

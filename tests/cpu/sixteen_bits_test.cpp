@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <regex>
 
 #include "cpu/modelled/units.h"
@@ -176,6 +177,21 @@ TEST_P(SixteenBits, StreamedStoresAreThoseOfPlainOnes) {
       }
     }
   });
+}
+
+TEST(StreamedStores, WholeLinesNeedNoRing) {
+  constexpr Index kPitch = 80;
+  alignas(64) std::array<float, cpu::kCell * kPitch> cells{};
+  std::iota(cells.begin(), cells.end(), 1.0f);
+  for (const cpu::Kernels* kernels : all_kernels()) {
+    for (const Index columns : {16, 64, 70}) {
+      alignas(64) std::array<float, cpu::kCell * kPitch> out{};
+      kernels->moves<float, float>().copy_streaming(
+          {out.data(), {cells.data()}, {cpu::kCell, {kPitch, 1}}, {columns, {1, cpu::kCell}}});
+      for (Index i = 0; i < length(out); ++i)
+        ASSERT_EQ(out[i], i % kPitch < columns ? cells[i % kPitch * cpu::kCell + i / kPitch] : 0);
+    }
+  }
 }
 
 Arrays with_values(const Arrays& values, Arrays arrays) {

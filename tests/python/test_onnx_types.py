@@ -236,6 +236,18 @@ def test_attention_is_one_op_for_any_length_and_past(onnx_translations):
     assert ops_of(path, t=5, p=3) == {"concat": 2, "attention": 1}
 
 
+@pytest.mark.parametrize("hides", [False, True])
+def test_a_constant_mask_is_dropped_only_if_it_hides_nothing(hides):
+    text = """(float[n, 5, 5] x, bool[n, 1, 5] keep) => (float[] y, bool[] both) {
+        s = MatMul(x, x) y = Add(bias, s) both = And(keep, rows) }"""
+    bias, rows = np.zeros((2, 1, 5, 5), np.float32), np.ones((5, 1), bool)
+    bias[1, 0, 4, 4], rows[4] = -hides, not hides
+    path = save("net.onnx", text, bias=bias, rows=rows)
+    given = random(3, 5, 5), random(3, 1, 5) > 0
+    assert_same(tailfuse.load(path)(*given), all_in_onnxruntime(path, *given))
+    assert {"add", "bitwise_and"}.isdisjoint(ops_of(path)) != hides
+
+
 def test_typed_tensors_on_the_command_line(lookup, capsys):
     given = tokens(2, 5)
     expected = all_in_onnxruntime(lookup, *given)

@@ -73,6 +73,7 @@ std::string describe(const Schedule& plan, int stages_before) {
       if (node.op == Op::attend) remarks.push_back(describe_attention(node));
       if (node.op == Op::attend && plan.unit_for(node) != nullptr)
         remarks.push_back(concat("scores by ", plan.unit_for(node)->name));
+      if (node.op == Op::attend && plan.pairs_attention(step.node)) remarks.emplace_back("paired");
       if (node.op == Op::weight_gradient)
         remarks.push_back(gradient::WeightPlan(plan, node).describe());
       if (step.absorbed) remarks.emplace_back("in registers");

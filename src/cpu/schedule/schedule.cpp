@@ -205,6 +205,20 @@ const Bfloat16Unit* Schedule::unit_for(const Node& product) const {
   return pays || use == Use::wherever_possible ? machine.bf16_dots : nullptr;
 }
 
+// With a mask, the keys that a query does not see would have a say in its rounding.
+bool Schedule::pairs_attention(Id id) const {
+  constexpr Index kLeastTokens = 192;  // Fewer do not make up for packing the head.
+  const Node& node = graph[id];
+  const Shape& keys = graph[node.operands[1]].shape;
+  if (!node.scoring.maps.empty() || unit_for(node) != nullptr || keys.back() % kCell != 0 ||
+      node.shape.back() % kCell != 0 || node.shape.end()[-2] <= kCell)
+    return false;
+  const Use use = policy.use("paired_products");
+  return use == Use::wherever_possible ||
+         (use == Use::if_it_pays && machine.adds_apart && machine.vector_width == kCell &&
+          !summed[id] && std::min(node.shape.end()[-2], keys.end()[-2]) >= kLeastTokens);
+}
+
 Shape strides_in(const Schedule& plan, const Stage& stage, Id id) {
   return plan::strides_for(plan, id, stage.lane_axis,
                            std::ranges::any_of(stage.steps, &Step::open));

@@ -58,6 +58,8 @@ struct Schedule : plan::Plan {
   // The one that suits a product of matrices, or null if floats do.
   const Bfloat16Unit* unit_for(const Node& product) const;
 
+  bool pairs_attention(Id id) const;
+
   bool freezes(const Node& contraction) const {
     const Node* weights = &graph[contraction.operands[1]];
     while (weights->kind() == Kind::view && weights->formulas.empty())

@@ -28,10 +28,24 @@ _MAPS: dict[str, Callable[..., Value]] = {
 }
 
 
+def _is_idle_mask(op: str, x: Value, mask: Value) -> bool:
+    """Exports at one shape keep attention's mask as a constant, even if it hides nothing."""
+    if isinstance(x, np.ndarray) or not isinstance(mask, np.ndarray):
+        return False
+    if op == "bitwise_and":
+        return bool(mask.dtype == kinds.BOOL and mask.all())
+    return op == "add" and x.op == "matmul" and not mask.any()
+
+
 def binary(op: str, b: Builder, x: Value, y: Value, *, axis: int | None = None) -> Value:
     if op == "div" and x.dtype not in kinds.FLOATS:
         op = "trunc_divide"
-    return b.map(op, x, views.lined_up(b, y, x.ndim, axis))
+    y = views.lined_up(b, y, x.ndim, axis)
+    result = b.map(op, x, y)
+    for kept, mask in ((x, y), (y, x)):
+        if _is_idle_mask(op, kept, mask):
+            return views.broadcast(b, kept, result.shape)
+    return result
 
 
 def unary(op: str, b: Builder, x: Value) -> Value:

@@ -115,7 +115,9 @@ void PairContractor::take_room() {
   float* floats = row_floats_.reserve(length(held_) * per_pass);
   // Finding them takes as long as a row's products with a few dozen columns.
   constexpr Index kColumnsWorthOutliers = 192;
-  const bool has_outliers = stage_.tile[layout_.lane_axis()] >= kColumnsWorthOutliers;
+  // Rows that are all held serve the next tiles along the lanes too.
+  const Axes& served = length(held_) == passes_.count ? stage_.domain : stage_.tile;
+  const bool has_outliers = served[layout_.lane_axis()] >= kColumnsWorthOutliers;
   for (PassRows& own : held_) {
     own.outliers.resize(has_outliers ? outs_.size() : 0);
     own.rows = {.values = floats + 4 * each,

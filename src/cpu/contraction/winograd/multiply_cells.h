@@ -135,10 +135,11 @@ void multiply_shallow(const CellProduct& shared) {
       Vec w[kVecs];
       TAILFUSE_UNROLL
       for (int v = 0; v < kVecs; ++v)
-        w[v] = Vec::load(weights[v / kVecsPerCell] + k * kCell + v % kVecsPerCell * kWidth);
+        w[v] = Vec::load(weights[v / kVecsPerCell] + Index{k} * kCell +
+                         Index{v % kVecsPerCell} * kWidth);
       TAILFUSE_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const Vec x = broadcast(input + r * kCell + k);
+        const Vec x = broadcast(input + Index{r} * kCell + k);
         TAILFUSE_UNROLL
         for (int v = 0; v < kVecs; ++v) {
           if (k == 0) sums[r][v] = x * w[v];
@@ -152,7 +153,8 @@ void multiply_shallow(const CellProduct& shared) {
       asm("" : "+r"(to));
       TAILFUSE_UNROLL
       for (int i = 0; i < kRows * kVecsPerCell; ++i)
-        sums[i / kVecsPerCell][slab * kVecsPerCell + i % kVecsPerCell].store(to + i * kWidth);
+        sums[i / kVecsPerCell][slab * kVecsPerCell + i % kVecsPerCell].store(to +
+                                                                             Index{i} * kWidth);
     }
   }
   product.stretches->next = stretches.next;

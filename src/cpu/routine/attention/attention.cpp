@@ -4,6 +4,7 @@
 
 #include "base/interruption.h"
 #include "base/parallel.h"
+#include "cpu/contraction/paired/inside.h"
 #include "cpu/routine/attention/products.h"
 #include "cpu/routine/attention/scorer.h"
 
@@ -19,10 +20,13 @@ class Attention final : public Routine {
         own_(own_kernels<OwnKernels>(job.kernels)),
         queries_(job.node.shape.end()[-2]),
         keys_(job.operand(1).shape.end()[-2]),
-        slabs_(ceil_div(queries_, kCell)),
-        parts_(ceil_div(slabs_, job.kernels.panel_slabs > 1 ? kMostSlabs : kMostSlabs / 2)),
+        pairs_(job.plan.pairs_attention(job.id)),
+        unit_(kCell * (pairs_ ? paired::slabs_at_once(job.kernels.vector_width) : 1)),
+        units_(ceil_div(queries_, unit_)),
+        parts_(ceil_div(units_ * unit_,
+                        kCell * (job.kernels.panel_slabs > 1 ? kMostSlabs : kMostSlabs / 2))),
         tasks_(element_count(job.node.shape) / (queries_ * job.node.shape.back()) * parts_),
-        block_keys_(ceil_div(keys_, ceil_div(keys_, kMostKeys))),
+        block_keys_(block_keys(keys_, pairs_)),
         workers_(job.resources.threads()) {}
 
   void run() override {
@@ -50,7 +54,7 @@ class Attention final : public Routine {
     const Index part = task % parts_;
     Queries queries{
         Axes(job_.node.rank() - 2, 0),
-        {part * slabs_ / parts_ * kCell, std::min((part + 1) * slabs_ / parts_ * kCell, queries_)}};
+        {part * units_ / parts_ * unit_, std::min((part + 1) * units_ / parts_ * unit_, queries_)}};
     task /= parts_;
     for (int axis = job_.node.rank() - 3; axis >= 0; task /= job_.node.shape[axis--])
       queries.matrix[axis] = task % job_.node.shape[axis];
@@ -95,13 +99,14 @@ class Attention final : public Routine {
   void attend(Index task, Worker& worker) const {
     const Queries queries = queries_of(task);
     if (!worker.products) worker.products = Products::make(job_);
-    Products& products = *worker.products;
-    float* const room = worker.room.reserve(scorer_.room_floats());
+    float* const room =
+        worker.room.reserve(paired::kSlabHead + scorer_.room_floats()) + paired::kSlabHead;
     std::array<Running, kMostSlabs> running{};
     for (Running& slab : running) std::ranges::fill(slab.largest, -FLT_MAX);
     std::array<Fetch, 4> fetches = fetches_for(task, queries);
     auto fetch = fetches.begin();
-    products.start(queries);
+    Products& products = worker.products->start(queries);
+    const auto weigh = products.are_paired() ? own_.weigh_pairs : own_.weigh;
     for (Index first = 0; first < keys_; first += block_keys_) {
       if (first > 0) check_interruption();
       Range keys = {first, std::min(first + block_keys_, keys_)};
@@ -116,7 +121,7 @@ class Attention final : public Routine {
       float* const block = scorer_.apply(queries, keys.begin - first, keys.size(), room);
       for (Index slab = 0; slab < queries.slabs(); ++slab) {
         while (fetch->rows == 0 && fetch + 1 != fetches.end()) ++fetch;
-        own_.weigh(block + slab * kPerSlab, keys.size(), running[slab], *fetch);
+        weigh({block + slab * kPerSlab, keys.size(), slab}, running[slab], *fetch);
       }
       products.add(keys, block, running.data());
     }
@@ -158,7 +163,9 @@ class Attention final : public Routine {
   const OwnKernels& own_;
   Index queries_;
   Index keys_;
-  Index slabs_;
+  bool pairs_;
+  Index unit_;  // The queries that the micro-kernel takes at least.
+  Index units_;
   Index parts_;  // Of a head's queries.
   Index tasks_;
   Index block_keys_;

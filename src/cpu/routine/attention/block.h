@@ -2,6 +2,7 @@
 // keys is plain arithmetic between cells, and a block is [slab of queries][key][16].
 #pragma once
 
+#include "cpu/contraction/paired/kernels.h"
 #include "cpu/dispatch.h"
 #include "cpu/routine/attention/kernels.h"
 #include "cpu/routine/routine.h"
@@ -10,7 +11,14 @@ namespace tailfuse::cpu::attention {
 
 inline constexpr Index kMostSlabs = 4;
 inline constexpr Index kMostKeys = 128;
-inline constexpr Index kPerSlab = (kMostKeys + 1) * kCell;  // Odd, to use all sets of the cache.
+// With room for the head that paired products put before the next, and odd, to use all sets of the
+// cache.
+inline constexpr Index kPerSlab = (kMostKeys + 1) * kCell + paired::kSlabHead;
+
+// Even blocks of keys. Paired products take whole cells.
+inline Index block_keys(Index keys, bool pairs) {
+  return round_up(ceil_div(keys, ceil_div(keys, kMostKeys)), pairs ? kCell : 1);
+}
 
 // What one task works on.
 struct Queries {

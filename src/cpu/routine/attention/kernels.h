@@ -1,4 +1,4 @@
-// The micro-kernels of attention. Its two products are the direct method's.
+// The micro-kernels of attention. Its two products are the direct method's, or paired.
 #pragma once
 
 #include "cpu/kernels/kernels.h"
@@ -27,9 +27,32 @@ struct Fetch {
   std::int64_t floats = 0;  // Of each.
 };
 
+// A cell for each key.
+struct Scores {
+  float* cells = nullptr;
+  std::int64_t keys = 0;
+  std::int64_t slab = 0;  // Its number in the block.
+};
+
+// Dense rows of whole cells, and a number for each of their features.
+struct Features {
+  float* rows = nullptr;
+  std::int64_t count = 0;
+  std::int64_t width = 0;
+  float* each = nullptr;
+};
+
 struct OwnKernels {
-  // Turns a cell of scores for each key into exp(score - largest).
-  void (*weigh)(float* scores, std::int64_t keys, Running& running, Fetch& ahead);
+  // Turns the scores into exp(score - largest).
+  void (*weigh)(Scores, Running& running, Fetch& ahead);
+  // The same for finite scores, as a slab of columns for paired products. Its head lies before
+  // them.
+  void (*weigh_pairs)(Scores, Running& running, Fetch& ahead);
+  // Centres each feature, and divides it by its RMS, which it notes.
+  void (*standardise)(const Features&);
+  // Notes the share of each feature's values that are tiny beside its RMS. With NaN or Inf, all
+  // are.
+  void (*count_tiny)(const Features&);
   // How many keys in a row are hidden from all lanes, with `per_key` floats from one to the next.
   std::int64_t (*count_hidden)(const float* mask, std::int64_t keys, std::int64_t per_key,
                                Hiding hiding);

@@ -1,61 +1,19 @@
 #include "cpu/routine/attention/products.h"
 
-#include "cpu/contraction/panel.h"
 #include "cpu/kernels/bfloat16_unit.h"
+#include "cpu/routine/attention/common.h"
 
 namespace tailfuse::cpu::attention {
 namespace {
 
 constexpr float kModest = 1e12f;
+constexpr TapRun kOneRun{};
 
-// The last two axes of an operand.
-struct Operand {
-  Operand(const Job& job, int i)
-      : rows(job.operand(i).shape.end()[-2]),
-        columns(job.operand(i).shape.back()),
-        per_row(job.strides(i).end()[-2]),
-        per_column(job.strides(i).back()) {}
-
-  Index rows;
-  Index columns;
-  Index per_row;
-  Index per_column;
-};
-
-class Common : public Products {
- protected:
-  explicit Common(const Job& job)
-      : job_(job),
-        q_(job, 0),
-        k_(job, 1),
-        v_(job, 2),
-        scale_(static_cast<float>(job.node.attributes.scale[0])) {}
-
-  Address matrix(int operand, const Queries& queries) const {
-    return job_.address(operand) + start_in(job_, operand, queries);
-  }
-
-  static std::vector<Row> rows(Index count, Index per_input) {
-    std::vector<Row> all(count);
-    for (Index i = 0; i < count; ++i) all[i] = {i * per_input, i * kCell};
-    return all;
-  }
-
-  void copy(float* to, Index per_row, Index per_column, Address from, const Operand& x,
-            Index count) const {
-    Nest nest;
-    nest.push({count, {per_row, x.per_row}});
-    nest.push({x.columns, {per_column, x.per_column}});
-    nest.copy(job_.kernels, to, from);
-  }
-
-  const Job& job_;
-  Operand q_;
-  Operand k_;
-  Operand v_;
-  float scale_;
-  TapRun run_;
-};
+std::vector<Row> rows(Index count, Index per_input) {
+  std::vector<Row> all(count);
+  for (Index i = 0; i < count; ++i) all[i] = {i * per_input, i * kCell};
+  return all;
+}
 
 // Both products have the queries in their lanes, and broadcast the elements of k and v. Long ones
 // are copied once for each head, as its rows often lie a power of two apart. With a unit for
@@ -75,7 +33,7 @@ class InLanes final : public Common {
 
   void forget_operands() override { latest_ = {}; }
 
-  void start(const Queries& queries) override {
+  Products& start(const Queries& queries) override {
     rows_ = queries.rows.size();
     slabs_ = queries.slabs();
     has_sums_ = false;
@@ -91,11 +49,12 @@ class InLanes final : public Common {
                queries_, q_per_slab_);
     if (!scales_scores_) scale_cells(queries_, q_.columns, q_per_slab_);
     is_modest_.reset();
-    if (job_.unit == nullptr) return;
+    if (job_.unit == nullptr) return *this;
     are_modest();  // While they are floats.
     for (float* slab = queries_; slab != queries_ + slabs_ * q_per_slab_; slab += q_per_slab_)
       job_.unit->couple_cells(slab, slab, q_.columns);
     if (is_new) job_.unit->round_rows({own_keys(), per_key_, keys_, per_key_, k_.rows, k_.columns});
+    return *this;
   }
 
   bool are_modest() override {
@@ -123,9 +82,7 @@ class InLanes final : public Common {
   }
 
   void add(Range keys, const float* block, const Running* running) override {
-    if (has_sums_)
-      multiply_cells(sums_, v_.columns, sums_per_slab_, running->rescale,
-                     sizeof(Running) / sizeof(float));
+    if (has_sums_) rescale(sums_, slabs_, sums_per_slab_, running);
     multiply({.input = values_ + keys.begin,
               .weights = block,
               .out = sums_,
@@ -139,10 +96,7 @@ class InLanes final : public Common {
 
   void finish(const float* factors, float* out) override {
     if (!has_sums_) std::fill_n(sums_, slabs_ * sums_per_slab_, 0.0f);
-    multiply_cells(sums_, v_.columns, sums_per_slab_, factors, kCell);
-    const Shape& strides = job_.result_strides();
-    unpack_panel(job_.kernels, {out, v_.columns, strides.back(), rows_, strides.end()[-2]}, sums_,
-                 sums_per_slab_);
+    store(sums_, rows_, sums_per_slab_, factors, out);
   }
 
  private:
@@ -166,22 +120,13 @@ class InLanes final : public Common {
   void scale_cells(float* cells, Index count, Index per_slab) const {
     alignas(64) std::array<float, kCell> scale;
     scale.fill(scale_);
-    multiply_cells(cells, count, per_slab, scale.data(), 0);
-  }
-
-  void multiply_cells(float* cells, Index count, Index per_slab, const float* factors,
-                      Index factors_per_slab) const {
-    job_.kernels.map[static_cast<int>(Op::mul)](
-        {.out = cells,
-         .in = {cells, factors},
-         .outer = {slabs_, {per_slab, per_slab, factors_per_slab}},
-         .inner = {count, {kCell, kCell}}});
+    multiply_cells(cells, slabs_, count, per_slab, scale.data(), 0);
   }
 
   void multiply(const Product& all, const Bfloat16Unit* unit = nullptr) const {
     const Index at_once = job_.kernels.panel_slabs;
     Product product = all;
-    product.runs = &run_;
+    product.runs = &kOneRun;
     product.run_count = 1;
     for (Index slab = 0; slab < slabs_; slab += at_once) {
       product.channels = static_cast<int>(std::min(at_once, slabs_ - slab) * kCell);
@@ -231,7 +176,7 @@ class InPlace final : public Common {
   explicit InPlace(const Job& job)
       : Common(job), key_rows_(rows(std::min(kMostKeys, k_.rows), pitch_of(job.address(1), k_))) {}
 
-  void start(const Queries& queries) override {
+  Products& start(const Queries& queries) override {
     keys_ = matrix(1, queries);
     values_ = matrix(2, queries);
     queries_ = own_.reserve(q_.rows * (q_.columns + v_.columns));
@@ -239,6 +184,7 @@ class InPlace final : public Common {
     copy(queries_, q_.columns, 1, matrix(0, queries), q_, q_.rows);
     for (Index i = 0; i < q_.rows * q_.columns; ++i) queries_[i] *= scale_;
     std::fill_n(sums_, q_.rows * v_.columns, 0.0f);
+    return *this;
   }
 
   void score(Range keys, float* block) override {
@@ -249,7 +195,7 @@ class InPlace final : public Common {
                                   .out = block,
                                   .rows = key_rows_.data(),
                                   .row_count = keys.size(),
-                                  .runs = &run_,
+                                  .runs = &kOneRun,
                                   .run_count = 1,
                                   .depth = k_.columns,
                                   .channels = static_cast<int>(q_.rows),
@@ -300,7 +246,9 @@ class InPlace final : public Common {
 
 std::unique_ptr<Products> Products::make(const Job& job) {
   if (InPlace::applies(job)) return std::make_unique<InPlace>(job);
-  return std::make_unique<InLanes>(job);
+  auto plain = std::make_unique<InLanes>(job);
+  if (job.plan.pairs_attention(job.id)) return make_pairs(job, std::move(plain));
+  return plain;
 }
 
 }  // namespace tailfuse::cpu::attention

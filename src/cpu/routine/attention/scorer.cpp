@@ -147,7 +147,15 @@ Range Scorer::visible(const Queries& queries, Range keys, const Running* running
           keys.end - count_hidden(keys.size() - 1, keys.size() - before, -kCell)};
 }
 
+// Whether the mask is one of keys alone, as for padding, and has only zeros for these.
+bool Scorer::adds_nothing(Index skipped, Index count, const float* room) const {
+  if (!mask_.is_added || values_[mask_.value].by_query) return false;
+  const float* const cell = room + values_[mask_.value].offset + skipped * kCell;
+  return own_kernels<OwnKernels>(job_.kernels).count_hidden(cell, count, kCell, {0, 0}) == count;
+}
+
 float* Scorer::apply(const Queries& queries, Index skipped, Index count, float* room) const {
+  if (adds_nothing(skipped, count, room)) return room;
   for (int m = 0; m < length(maps_); ++m) {
     if (values_[first_map_ + m].needs_scores) run_map(m, queries.slabs(), skipped, count, room);
   }

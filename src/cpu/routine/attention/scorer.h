@@ -44,6 +44,7 @@ class Scorer {
   void give_room(int value);
   void find_mask();
   void load(int operand, const Queries& queries, Range keys, float* room) const;
+  bool adds_nothing(Index skipped, Index count, const float* room) const;
   void run_map(int map, Index slabs, Index skipped, Index count, float* room) const;
 
   const Job& job_;
