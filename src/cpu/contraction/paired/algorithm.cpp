@@ -66,10 +66,8 @@ class Paired final : public Method {
     const double chunks = real(ceil_div(rows, chunk_rows(machine.accumulators)));
     // A linear layer's panel goes through as many passes at once as the cache holds rows for.
     const double pass_bytes = real(rows * passes.step) * sizeof(float);
-    const bool all_fit = real(passes.count) * pass_bytes <= k.all_held_reach * l2;
-    const Index most_held = !layer.is_linear ? 1
-                            : all_fit        ? passes.count
-                                             : static_cast<Index>(k.held_reach * l2 / pass_bytes);
+    const Index most_held =
+        layer.is_linear ? static_cast<Index>(k.held_reach * l2 / pass_bytes) : 1;
     const Index held =
         ceil_div(passes.count, ceil_div(passes.count, std::max<Index>(most_held, 1)));
     const bool holds_all = held == passes.count;
