@@ -28,7 +28,7 @@ struct Coefficients {
   struct {
     double start = 10000;       // For one more stage.
     double team = 8000;         // To start the threads, and to wait for them.
-    double even_wait = 0.1;     // Factor: the part of a task spent waiting, with one each,
+    double even_wait = 0.05;    // Factor: the part of a task spent waiting, with one each,
     double uneven_wait = 0.16;  // and otherwise.
     double step = 1000;         // To dispatch one step for one tile.
     double instruction = 0.56;  // For each that the op table counts, on one vector.
@@ -183,22 +183,23 @@ struct Coefficients {
   struct {
     double product = 0.92;       // Factor: of the micro-kernel against the peak,
     double wide_product = 0.72;  // or where a vector is a cell,
-    double past_l2 = 0.03;       // and the part more where the packed rows are far.
-    double l2_reach = 0.6;       // Factor, for that.
-    double held_reach = 0.8;     // Factor: of L2, for the rows of several passes.
+    double past_l2 = 0.1;        // and the part more where the packed rows are far.
+    double rows_reach = 0.8;     // Factor, for that.
+    double held_reach = 0.5;     // Factor: of L2, for the rows of several passes.
     double least_rows = 4;       // Factor: the rows' time that a chunk costs at least.
     double panel = 250;          // For each panel of each pass,
     double chunk = 15;           // more for each chunk of rows,
     double finish = 12;          // more for each row,
-    double finish_past_l2 = 6;   // and more again.
+    double finish_past_l2 = 3;   // and more again.
     double tile = 1700;          // For each tile.
     double row = 28;             // To pack a row for a pass,
     double scale = 2;            // more for each vector of it,
     double gather = 5;           // and more again unless it lies in one piece.
     double run = 8;              // For each piece that it has then.
-    double piece_distant = 45;   // For each line of a distant row that takes several passes.
+    double piece_distant = 45;   // For each line of a convolution's distant row, in passes.
     double in_place = 0.5;       // Factor: reading the input in place, against packing it.
     double copy_past_l2 = 4;  // For each line of a copy of the input, if that and the rows are far.
+    double l2_reach = 0.6;    // Factor, for that.
     double pack = 11;         // For each vector of weights.
     double widen = 2;         // More for one of 16 bits.
     double pack_distant = 10;   // More for each line of them,

@@ -10,8 +10,10 @@
 namespace tailfuse::cpu::paired {
 namespace {
 
-// With fewer, too many rows are dominated by one.
+// With fewer, too many rows are dominated by one. Up to the second, screening such rows again costs
+// more than pairs save.
 constexpr Index kLeastTerms = 16;
+constexpr Index kLeastTermsThatPay = 72;
 constexpr Index kLeastRows = 10;
 
 class Paired final : public Method {
@@ -76,7 +78,7 @@ class Paired final : public Method {
     const double scratch_bytes = packed_bytes + (layer.in_place.empty() ? input_bytes : 0);
     const double products = std::max(real(rows), k.least_rows * chunks) * terms * 2 *
                             per_product(machine) *
-                            (1 + k.past_l2 * spilled(packed_bytes, k.l2_reach * l2));
+                            (1 + k.past_l2 * spilled(packed_bytes, k.rows_reach * l2));
     const double sums =
         k.panel + k.chunk * chunks +
         real(rows) * (k.finish + k.finish_past_l2 * spilled(sum_bytes + packed_bytes, l2));
@@ -96,7 +98,7 @@ class Paired final : public Method {
         (holds_all ? tiles_per_packing(stage, machine) : 1);
     if (layer.in_place.empty())
       cycles += input_bytes / kCellBytes * k.copy_past_l2 * spilled(scratch_bytes, k.l2_reach * l2);
-    if (!holds_all && !layer.in_place.empty())
+    if (!holds_all && !layer.is_linear && !layer.in_place.empty())
       cycles += input_bytes / kCellBytes * k.piece_distant *
                 spilled(tile.input_floats * sizeof(float), kSharedCacheBytes);
 
@@ -137,13 +139,14 @@ class Paired final : public Method {
 }  // namespace
 
 Methods offer(const Schedule& plan, const Stage& stage) {
+  const Index terms = stage.layer().depth * stage.layer().taps;
   if (stage.layer().groups > 1 || plan.graph[stage.steps[0].node].op == Op::conv_transpose ||
-      stage.layer().depth * stage.layer().taps < kLeastTerms)
+      terms < kLeastTerms)
     return {};
   // A few rows wait for their weights, however they multiply them. And a weight loses the same
   // bits beside all inputs of one size, so a sum over the rows would add up their errors.
   if ((element_count(stage.domain) < kLeastRows * stage.layer().group_channels ||
-       plan.summed[stage.steps[0].node]) &&
+       terms < kLeastTermsThatPay || plan.summed[stage.steps[0].node]) &&
       plan.policy.use("paired_products") != Use::wherever_possible)
     return {};
   return {std::make_shared<Paired>(plan, stage)};

@@ -75,7 +75,18 @@ Index PairContractor::multiply(const Tile& tile, Index first, Index pass, const 
                         .addend = addends != nullptr ? addends + at : nullptr,
                         .clamp = pass + 1 == passes_.count ? contraction_.finish.clamp : Clamp{},
                         .fetches = fetches,
-                        .is_distant = passes_.count > 1 || !contraction_.through.empty()};
+                        .keeps_weights = passes_.step > kPassDepth};
+  if (pass % length(held_) == 0 && (pass > 0 || !contraction_.through.empty())) {
+    // The next panel's, which may be the next pass's first or lie in the next tile.
+    const bool is_last = first + 2 * width_ >= channels.end;
+    const Index beside = at + ceil_div(2 * width_, kCell) * tile.stride[lane];
+    const Index next = !is_last                               ? beside
+                       : pass + length(held_) < passes_.count ? 0
+                       : channels.end < stage_.domain[lane]   ? beside
+                                                              : beside + outs_.back();
+    product.next_sums = {tile.data + next,
+                         addends != nullptr && addends != tile.data ? addends + next : nullptr};
+  }
   if (pass == 0)
     product.biases = {&operands_.bias[first], &operands_.bias[has_second ? first + width_ : first]};
   if (find_panels(product, first, pass)) product.pairs = own.pairs.data();

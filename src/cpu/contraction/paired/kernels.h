@@ -99,7 +99,8 @@ struct PairedProduct {
   const float* addend = nullptr;
   Clamp clamp{};
   Fetches fetches{};
-  bool is_distant = false;
+  bool keeps_weights = false;  // Those that it fetches, in L2.
+  std::array<const float*, 2> next_sums{};  // A later call's `out` and `addend`, to prefetch.
 };
 
 // Inside a fast method, whose budget allows for errors as large as the operands' sizes suggest,

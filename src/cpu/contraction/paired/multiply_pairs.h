@@ -15,8 +15,19 @@ using namespace paired;
 
 inline constexpr int kChunkRows = chunk_rows(kAccumulators);
 
-// On Zen 5, weights that are fetched as not to be kept leave the rows in the L2 cache.
-inline constexpr int kWeightsLocality = kWidth == kCell ? 0 : 2;
+// On Zen 5, weights that are fetched as not to be kept leave the rows in the L2 cache. But so they
+// may be gone before their last use, unless that is from L1.
+TAILFUSE_INLINE void fetch_weights(const float* line, [[maybe_unused]] Index keeps) {
+#if defined(__AVX512F__)
+  // Around a branch that it can see, GCC moves the sums from register to register.
+  asm volatile("test %1, %1\n jz 1f\n prefetcht0 (%0)\n jmp 2f\n 1: prefetchnta (%0)\n 2:"
+               :
+               : "r"(line), "r"(keeps)
+               : "cc");
+#else
+  __builtin_prefetch(line, 0, 2);
+#endif
+}
 
 using PairedSums = Vec[kChunkRows][2];
 
@@ -142,10 +153,11 @@ TAILFUSE_INLINE void sum_chunk(PairedSums& sums, const PairedProduct& product, I
   const Index per_cell = product.fetches.per_cell;
   const Index floats = product.fetches.floats;
   const Index per_line = product.fetches.per_line;
+  const Index keeps = product.keeps_weights ? 1 : 0;
   for (; weights[0] != cells_end; ahead += per_cell) {
     const auto fetch = [&](const float* from) __attribute__((always_inline)) {
       Index line = 0;
-      do __builtin_prefetch(from + line, 0, kWeightsLocality);
+      do fetch_weights(from + line, keeps);
       while (__builtin_expect((line += per_line) < floats, 0));
     };
     fetch(ahead);
@@ -209,11 +221,11 @@ template <int kRows, bool kPairs>
 TAILFUSE_INLINE void multiply_paired_chunk(const PairedProduct& product, Index chunk, Index first) {
   const Index* outs = product.outs + first;
   const Index apart = kWidth < kCell ? kWidth : product.to_second;
-  if (product.is_distant) {
-    const float* const out = product.addend != nullptr ? product.addend : product.out;
+  for (const float* const next : product.next_sums) {
+    if (next == nullptr) break;
     unrolled<kRows>([&](auto r) __attribute__((always_inline)) {
-      __builtin_prefetch(out + outs[r]);
-      if (kWidth == kCell) __builtin_prefetch(out + outs[r] + apart);
+      __builtin_prefetch(next + outs[r], 0, 2);
+      if (kWidth == kCell) __builtin_prefetch(next + outs[r] + apart, 0, 2);
     });
   }
   const Fetches& fetches = product.fetches;
