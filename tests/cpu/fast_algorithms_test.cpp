@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/cpu_info.h"
-#include "cpu/contraction/streamed/products.h"
+#include "cpu/contraction/streamed/in_pairs.h"
 #include "ir/text_form.h"
 #include "support/harness.h"
 
@@ -327,13 +327,12 @@ TEST(Strassen, FaintRowsAndColumnsKeepTheirRelativeAccuracy) {
   }
 }
 
-// The columns and the depth end in a short chunk, a short group and a short pass.
+// The columns and the depth end in a short band, a short chunk and a short pass.
 TEST(Strassen, PairsAreRightWithTooManyRowsForTheCache) {
   using namespace cpu::streamed;
   constexpr Index kColumns = 370;
-  constexpr Index kDepth = 580;
-  Index rows = 37;
-  while (!streams_x(rows / 2, cpu_info().l2_bytes)) rows += 64;
+  constexpr Index kDepth = 820;
+  const Index rows = 37 + cpu_info().l2_bytes / kDepth / 2;
   Random random(0);
   Arrays in =
       random_inputs(ir::parse(layer("linear", {rows, kDepth}, {kColumns, kDepth}), "test"), random);
@@ -346,7 +345,9 @@ TEST(Strassen, PairsAreRightWithTooManyRowsForTheCache) {
     xs.reset({x.data(), &strides}, std::array{Range{0, rows}});
     ws.reset({w.data(), &strides}, std::array{Range{0, kColumns}});
     const Buffer y = allocate(xs.padded_rows() * ws.padded_rows());
-    BlockProducts(*kernels, 1, true, cpu::kPassDepth, xs, ws).multiply(y.get(), {});
+    BlockResult result(*kernels, true, xs, ws);
+    result.start(y.get(), {});
+    PairedProducts(*kernels, 1, xs, ws).multiply(result);
     double worst = 0;
     for (Index i = 0; i < rows * kColumns; i += 7) {
       const Index row = i / kColumns;

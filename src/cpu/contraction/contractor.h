@@ -36,6 +36,10 @@ inline RowSplit split_rows(Index rows, Index most) {
   return {.chunks = chunks, .rows = size, .longer = rows - chunks * (size - 1)};
 }
 
+inline Index first_row(RowSplit split, Index chunk) {
+  return chunk * (split.rows - 1) + std::min(chunk, split.longer);
+}
+
 // Where each row starts that has these indices along a tensor's first axes, in row-major order.
 inline void list_rows(std::span<const Range> indices, const Shape& strides,
                       std::vector<Index>& rows) {

@@ -45,20 +45,19 @@ TAILFUSE_INLINE void for_each_vector(Index terms, Body body) {
   if (cells % 2 == 1) cell(cells - 1, Constant<0>{});
 }
 
-inline void equalise_rows(const CellRows<float>& shared, const RowSource& source) {
-  const CellRows<float> to = shared;
-  const RowSource from = source;
+// It calls read(row, cell, lane) once for each vector, and then reads `from`.
+template <class Read>
+TAILFUSE_INLINE void equalise(const CellRows<float> to, const RowSource from, Read read) {
   for (Index first = 0; first < from.rows; first += kWidth) {
     const Index count = from.rows - first < kWidth ? from.rows - first : kWidth;
     Vec squares[kWidth];
     Vec products[kWidth];  // Both lanes of a pair get its product.
     for (Index r = 0; r < kWidth; ++r) {
-      const float* const row = from.values + (first + r) * from.per_row;
       Vec square = 0.0f;
       Vec product = 0.0f;
       for_each_vector(r < count ? from.terms : 0,
                       [&](Index cell, Index lane, Vec signs) __attribute__((always_inline)) {
-                        const Vec x = Vec::load(row + cell * from.per_cell + lane) * signs;
+                        const Vec x = read(first + r, cell, lane) * signs;
                         square = x * x + square;
                         product = x * swap_neighbours(x) + product;
                       });
@@ -87,6 +86,24 @@ inline void equalise_rows(const CellRows<float>& shared, const RowSource& source
                       });
     }
   }
+}
+
+inline void equalise_rows(const CellRows<float>& to, const RowSource& source) {
+  equalise(to, source, [from = source](Index row, Index cell, Index lane) {
+    return Vec::load(from.values + row * from.per_row + cell * from.per_cell + lane);
+  });
+}
+
+inline void equalise_sums(const CellRows<float>& shared, const RowSums& sums) {
+  const CellRows<float> to = shared;
+  equalise(to, {to.values, kCell, to.per_cell, sums.rows, sums.terms},
+           [to, a = sums.parts[0], b = sums.parts[1], pitch = sums.pitch](Index row, Index cell,
+                                                                          Index lane) {
+             const Index at = row * pitch + cell * kCell + lane;
+             const Vec sum = Vec::load(a.data + at) * a.factor + Vec::load(b.data + at) * b.factor;
+             sum.store(to.values + row * kCell + cell * to.per_cell + lane);
+             return sum;
+           });
 }
 
 inline void equalise_columns(float* slab, const float* values, Index terms, Index number) {

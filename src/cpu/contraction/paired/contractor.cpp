@@ -174,8 +174,9 @@ void PairContractor::pack_rows(const float* input, Index pass) {
   pairs.assign(split_.chunks, 1);
   failed_chunks = 0;
   has_outliers.assign(split_.chunks, 0);
-  for (Index chunk = 0, end = 0; chunk < split_.chunks; ++chunk) {
-    const Index begin = std::exchange(end, end + split_.rows - (chunk < split_.longer ? 0 : 1));
+  for (Index chunk = 0; chunk < split_.chunks; ++chunk) {
+    const Index begin = first_row(split_, chunk);
+    const Index end = first_row(split_, chunk + 1);
     for (Index row = begin; row < end && rows.outliers != nullptr; ++row)
       has_outliers[chunk] |= outliers[row].values[0] != 0 ? 1 : 0;
     if (std::reduce(rows.failures + begin, rows.failures + end) == 0) continue;

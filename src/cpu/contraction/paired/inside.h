@@ -37,7 +37,7 @@ inline double equalising_cycles(const Machine& machine, double rows, Index terms
 // Gathers what the micro-kernel should prefetch.
 class FetchList {
  public:
-  explicit FetchList(int vector_width) : each_(floats_per_fetch(vector_width)) {}
+  explicit FetchList(int vector_width) : each_(floats_per_fetch(vector_width)), per_cell_(fetches_per_cell(vector_width)) {}
 
   void clear() { offsets_.clear(); }
   // `offset` is from the micro-kernel's `ahead`.
@@ -45,6 +45,9 @@ class FetchList {
     for (Index i = 0; i < floats; i += each_) offsets_.push_back(offset + i);
   }
 
+  Index least_chunks(Index terms) const {
+    return ceil_div(length(offsets_), terms / kCell * per_cell_);
+  }
   // For so many chunks of rows. What was added last is dropped if they have no time for it.
   FetchOffsets over(Index chunks, Index terms) const {
     return {offsets_.data(), offsets_.data() + offsets_.size(),
@@ -53,6 +56,7 @@ class FetchList {
 
  private:
   Index each_;
+  Index per_cell_;
   std::vector<Index> offsets_;
 };
 

@@ -125,6 +125,14 @@ struct RowSource {
   std::int64_t terms = 0;
 };
 
+// Each row is a weighted sum of two that are contiguous.
+struct RowSums {
+  std::array<Term, 2> parts{};
+  std::int64_t pitch = 0;
+  std::int64_t rows = 0;
+  std::int64_t terms = 0;
+};
+
 // A slab of columns has a cell of scales and one of corrections, and goes on as [term][16].
 inline constexpr int kSlabHead = 2 * kCell;
 
@@ -170,6 +178,7 @@ struct OwnKernels {
   void (*multiply)(const PairedProduct&);
 
   void (*equalise_rows)(const CellRows<float>&, const RowSource&);
+  void (*equalise_sums)(const CellRows<float>&, const RowSums&);
   // Makes slab number `number` from [term][16], which may lie behind its head already.
   void (*equalise_columns)(float* slab, const float* values, std::int64_t terms,
                            std::int64_t number);

@@ -2,23 +2,38 @@
 // algorithm. Each level reads the weights three times as often, so memory limits the depth.
 #include <cmath>
 
-#include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/streamed/contractor.h"
+#include "cpu/contraction/streamed/in_pairs.h"
+#include "cpu/contraction/streamed/products.h"
 #include "cpu/schedule/schedule.h"
 
 namespace tailfuse::cpu::streamed {
 namespace {
 
 constexpr double kBlockBytes = 56 << 20;
-constexpr double kBlockBytesEach = 20 << 20;
+constexpr double kBlockBytesEach = 25 << 20;
 // Each level multiplies the variance of the error by six, at worst.
 constexpr double kGrowthPerLevel = 2.45;
+
+// For one product of so many slabs of x's rows, with the scaling of both operands.
+double paired_cycles(const Machine& machine, Index slabs, double columns, double depth) {
+  const double passes = std::ceil(depth / real(kLongestSum));
+  const auto step = static_cast<Index>(depth / passes);
+  const double bands = std::ceil(columns / real(kBandRows));
+  const double calls = real(ceil_div(slabs, paired::slabs_at_once(machine.vector_width))) * bands;
+  const double x_lines = real(slabs) * depth;
+  return passes * (calls * paired::cell_cycles(machine, columns / bands, step) +
+                   paired::equalising_cycles(machine, columns, step)) +
+         x_lines * (machine.vectors_per_cell() * machine.costs->inner_pairs.column +
+                    bands * machine.costs->blocks.x_streamed *
+                        spilled(x_lines * kCellBytes, real(machine.l2_bytes) / 2));
+}
 
 class Streamed final : public Method {
  public:
   Streamed(const Contraction& layer, int levels, bool pairs) : levels_(levels), pairs_(pairs) {
     if (levels > 0)
-      error = sum_error(std::min(layer.depth, kPassDepth)) * std::pow(kGrowthPerLevel, levels);
+      error = sum_error(std::min(layer.depth, pairs ? kLongestSum : kPassDepth)) * std::pow(kGrowthPerLevel, levels);
     if (pairs) error *= paired::kErrorGrowth;
     if (levels == 1 && !pairs) error_before_norm = 0;
     if (levels > 1 && pairs) error_before_norm = error / paired::kErrorGrowth;
@@ -48,13 +63,13 @@ class Streamed final : public Method {
     const double part_columns = real(round_up(ceil_div(columns, parts), kCell));
     const double depth = real(round_up(ceil_div(whole_depth, parts), kCell));
     const double y_lines = row_slabs * part_columns;
-    if (y_lines * kCellBytes * real(parts * parts + 1) >
+    const double x_lines = row_slabs * depth;
+    if ((y_lines * real(parts * parts) + (pairs_ ? x_lines : y_lines)) * kCellBytes >
         std::min(kBlockBytesEach, kBlockBytes / machine.threads))
       return {.per_piece = INFINITY};
 
     const double vectors = machine.vectors_per_cell();
     const double terms = std::pow(12.0 / 7, levels_);  // The parts in a sum, on average.
-    const double x_lines = row_slabs * depth;
     const double w_lines = part_columns * depth / kCell;
     const double calls = std::ceil(row_slabs / machine.panel_slabs) * std::ceil(depth / kPassDepth);
     // A panel of one vector has too few sums to hide their latency.
@@ -63,22 +78,12 @@ class Streamed final : public Method {
     const double narrow =
         std::fmod(row_vectors, machine.panel_slabs * vectors) == 1 ? k.lone_vector : 0;
     const double l2 = real(machine.l2_bytes);
-    const bool streams = pairs_ && streams_x(slabs * kCell, machine.l2_bytes);
-    const double x_spill =
-        streams ? 0 : spilled(row_slabs * kPassDepth * kCellBytes, k.l2_reach * l2);
+    const double x_spill = spilled(row_slabs * kPassDepth * kCellBytes, k.l2_reach * l2);
     const bool takes_dots = rows <= kMostDotRows;
     const double per_term =
         takes_dots ? real(rows + 1) * vectors / kCell : (row_vectors + narrow) / 2;
-    const auto equalising = [&] {
-      return paired::equalising_cycles(machine, part_columns, std::min(kPassDepth, Index(depth))) *
-                 std::ceil(depth / kPassDepth) +
-             x_lines * vectors * machine.costs->inner_pairs.column;
-    };
     const double products =
-        pairs_ ? real(ceil_div(slabs, paired::slabs_at_once(machine.vector_width))) * depth /
-                         kPassDepth * paired::cell_cycles(machine, part_columns, kPassDepth) *
-                         (1 + k.x_past_l2 * x_spill) +
-                     equalising()
+        pairs_ ? paired_cycles(machine, slabs, part_columns, depth)
                : (part_columns + k.extra_columns) *
                      (depth * per_term * (k.slowdown + k.x_past_l2 * x_spill) + calls * k.call);
     // Memory works while the products are made, as far as they last.
@@ -98,15 +103,10 @@ class Streamed final : public Method {
     const double fixed =
         levels_ > 0 ? real(rows * whole_depth) / kCell * k.screened_line + k.screened : k.plain;
     // A sweep has as many input channels as let the block's packed rows stay in L2. They are whole
-    // passes, so the rounding does not depend on them. Pairs leave less time to wait for those
-    // rows, so the next sweep's must fit too.
-    const Index fits = machine.l2_bytes / (pairs_ ? 4 : 2) / (slabs * kCell * Index{sizeof(float)});
-    return {
-        .per_piece =
-            std::pow(7, levels_) *
-                ((streams ? products + k.unhidden * memory : std::hypot(products, memory)) + sums) +
-            fixed,
-        .loops = {.depth = std::max<Index>(fits / kPassDepth, 1) * kPassDepth}};
+    // passes, so the rounding does not depend on them.
+    const Index fits = machine.l2_bytes / 2 / (slabs * kCell * Index{sizeof(float)});
+    return {.per_piece = std::pow(7, levels_) * (std::hypot(products, memory) + sums) + fixed,
+            .loops = {.depth = std::max<Index>(fits / kPassDepth, 1) * kPassDepth}};
   }
 
   double rough_cycles(const Stage& stage, const Machine& machine) const override {

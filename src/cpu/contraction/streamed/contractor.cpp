@@ -2,6 +2,8 @@
 
 #include <cfloat>
 
+#include "cpu/contraction/streamed/in_pairs.h"
+#include "cpu/contraction/streamed/products.h"
 #include "cpu/schedule/passes.h"
 
 namespace tailfuse::cpu::streamed {
@@ -25,7 +27,14 @@ BlockContractor::BlockContractor(const TileLayout& layout, const Stage& stage,
       direct_(layout, stage, operands, nullptr),
       x_(layout.kernels(), levels, contraction_.depth),
       w_(layout.kernels(), levels, contraction_.depth),
-      products_(layout.kernels(), levels, pairs, contraction_.loops.depth, x_, w_) {}
+      result_(layout.kernels(), mixes_, x_, w_) {
+  if (pairs) {
+    products_ = std::make_unique<PairedProducts>(layout.kernels(), levels, x_, w_);
+  } else {
+    products_ =
+        std::make_unique<PlainProducts>(layout.kernels(), levels, contraction_.loops.depth, x_, w_);
+  }
+}
 
 void BlockContractor::fill(const Tile& tile) {
   Box box{};
@@ -50,7 +59,8 @@ void BlockContractor::compute_block(const Box& box) {
   }
   block_.stride[lane] = x_.padded_rows() * kCell;
   block_.data = block_cells_.reserve(x_.padded_rows() * w_.padded_rows());
-  products_.multiply(block_.data, std::span(operands_.bias).subspan(box[lane].begin));
+  result_.start(block_.data, std::span(operands_.bias).subspan(box[lane].begin));
+  products_->multiply(result_);
   if (mixes_) repair();
 }
 
@@ -110,7 +120,7 @@ bool BlockContractor::piece_passes(const Box& box) const {
     count *= box[axis].size();
   }
   const Index origin = block_.box[lane].begin;
-  const double by_peak = size_per_product_ * products_.peak({first, first + count});
+  const double by_peak = size_per_product_ * result_.peak({first, first + count});
   const double by_energy =
       size_of(double{x_.mixed_energy({first, first + count})} *
               w_.mixed_energy({box[lane].begin - origin, box[lane].end - origin}));

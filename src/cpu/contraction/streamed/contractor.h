@@ -7,7 +7,7 @@
 #pragma once
 
 #include "cpu/contraction/direct/contractor.h"
-#include "cpu/contraction/streamed/products.h"
+#include "cpu/contraction/streamed/result.h"
 
 namespace tailfuse::cpu::streamed {
 
@@ -34,7 +34,8 @@ class BlockContractor final : public Contractor {
   direct::DirectContractor direct_;
   BlockOperand x_;
   BlockOperand w_;
-  BlockProducts products_;
+  BlockResult result_;
+  std::unique_ptr<BlockProducts> products_;
   Tile block_;
   Scratch block_cells_;
 };

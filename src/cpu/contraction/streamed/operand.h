@@ -1,11 +1,15 @@
 // One block's rows of x, or of w, as the parts that Strassen's algorithm sums.
 #pragma once
 
+#include <optional>
+
 #include "cpu/accuracy/energy.h"
 #include "cpu/contraction/streamed/strassen.h"
 #include "cpu/tile/tile.h"
 
 namespace tailfuse::cpu::streamed {
+
+inline constexpr Index kLongestSum = 384;  // The depth of a pass with paired products.
 
 class BlockOperand {
  public:
@@ -49,6 +53,8 @@ class BlockOperand {
       write(row, spare);
       return spare;
     }
+    // Two terms for the first of these rows, unless the sum has more, or any that need a copy.
+    std::optional<std::array<Term, 2>> as_two(Range rows) const;
     // Adds these pieces to the energies of their rows.
     void measure(Index row) const;
 
