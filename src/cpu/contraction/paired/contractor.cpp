@@ -220,12 +220,16 @@ Fetches PairContractor::fetches_for(Index first, Index pass) const {
     const Index lines = ceil_div(kCell, split_.chunks);  // So that the chunks cover two slabs.
     if (const Index stride = (*weights.strides)[1]; stride != 1) {
       const Index per_term = data.in_floats(stride);
-      return {.first = (data + slabs.begin * kCell + passes_[pass].begin * stride).floats(),
-              .second = data.in_floats(kCell),
-              .per_cell = lines * per_term,
-              .per_chunk = passes_.step / kCell * lines * per_term,
-              .chunks = ceil_div(kCell, lines),
-              .per_line = per_term};
+      // Where weights start within a line, as those of a mapped file do, the panel before has
+      // brought the first. So these are the lines with each slab's last weight.
+      return {
+          .first =
+              (data + slabs.begin * kCell + (kCell - 1) + passes_[pass].begin * stride).floats(),
+          .second = data.in_floats(kCell),
+          .per_cell = lines * per_term,
+          .per_chunk = passes_.step / kCell * lines * per_term,
+          .chunks = ceil_div(kCell, lines),
+          .per_line = per_term};
     }
     const Index rows =
         std::min(slabs.end * kCell, contraction_.group_channels) - slabs.begin * kCell;

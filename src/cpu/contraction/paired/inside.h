@@ -1,6 +1,9 @@
 // What the fast methods need to know when they pair their own products.
 #pragma once
 
+#include <span>
+#include <utility>
+
 #include "cpu/contraction/paired/kernels.h"
 #include "cpu/schedule/schedule.h"
 
@@ -37,12 +40,17 @@ inline double equalising_cycles(const Machine& machine, double rows, Index terms
 // Gathers what the micro-kernel should prefetch.
 class FetchList {
  public:
-  explicit FetchList(int vector_width) : each_(floats_per_fetch(vector_width)), per_cell_(fetches_per_cell(vector_width)) {}
+  explicit FetchList(int vector_width)
+      : each_(floats_per_fetch(vector_width)), per_cell_(fetches_per_cell(vector_width)) {}
 
   void clear() { offsets_.clear(); }
   // `offset` is from the micro-kernel's `ahead`.
   void add(Index offset, Index floats) {
-    for (Index i = 0; i < floats; i += each_) offsets_.push_back(offset + i);
+    // With push_back, each would wait for the store of the list's end.
+    const std::size_t first = offsets_.size();
+    offsets_.resize(first + ceil_div(floats, each_));
+    for (Index& each : std::span(offsets_).subspan(first))
+      each = std::exchange(offset, offset + each_);
   }
 
   Index least_chunks(Index terms) const {

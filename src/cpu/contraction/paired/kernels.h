@@ -25,6 +25,9 @@ constexpr bool is_negated(int width, std::int64_t term) {
   return term % 2 == 1 && (of_sixteen >> term / 2 % 16 & 1) != 0;
 }
 
+// Beside the RMS of its column, a value below this loses too many bits in a pair's sum.
+inline constexpr float kTinyRatio = 1.0f / 32;
+
 // One slab of weights over one pass starts with this, and goes on as [term][16].
 struct PanelHead {
   float scales[kCell];
@@ -32,6 +35,14 @@ struct PanelHead {
   float failures[kCell];     // The first counts the columns that fail the screen.
 };
 inline constexpr int kHeadFloats = sizeof(PanelHead) / sizeof(float);
+
+// The weights of a panel where they lie, to prefetch: a line for each term.
+struct PanelSource {
+  const float* first = nullptr;
+  std::int64_t per_line = 0;
+  std::int64_t per_cell = 0;     // Of terms.
+  const float* panel = nullptr;  // Where they will go.
+};
 
 // Transformers have a few channels far larger than the rest. So a row that fails the screen may
 // leave out its largest terms, which are then multiplied plainly.
@@ -99,7 +110,7 @@ struct PairedProduct {
   const float* addend = nullptr;
   Clamp clamp{};
   Fetches fetches{};
-  bool keeps_weights = false;  // Those that it fetches, in L2.
+  bool keeps_weights = false;               // Those that it fetches, in L2.
   std::array<const float*, 2> next_sums{};  // A later call's `out` and `addend`, to prefetch.
 };
 
@@ -174,7 +185,8 @@ struct CellPairs {
 struct OwnKernels {
   void (*pack_rows)(const PackedRows&, const RowPacking&);
   // Turns the weights behind the head into a panel. They are those of slab number `slab`.
-  void (*finish_panel)(float* head, std::int64_t terms, const float* factors, std::int64_t slab);
+  void (*finish_panel)(float* head, std::int64_t terms, const float* factors, std::int64_t slab,
+                       PanelSource next);
   void (*multiply)(const PairedProduct&);
 
   void (*equalise_rows)(const CellRows<float>&, const RowSource&);

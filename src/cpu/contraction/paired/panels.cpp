@@ -47,14 +47,23 @@ void find_factors(const Contraction& layer, const WeightPacker& packer, float* p
   }
 }
 
+PanelSource source_of(const WeightPacker& packer, Index slab, Index term, const float* panel) {
+  if (slab >= packer.slabs()) return {};
+  const auto [data, per_column, per_term] = std::tuple(
+      packer.weights().data, (*packer.weights().strides)[0], (*packer.weights().strides)[1]);
+  const Index per_line = per_term == 1 ? per_column : per_term;
+  return {(data + slab * kCell * per_column + term * per_term + (kCell - 1)).floats(),
+          data.in_floats(per_line), data.in_floats(kCell * per_term), panel};
+}
+
 }  // namespace
 
 void pack_panel(const WeightPacker& packer, const float* packed, const Passes& passes, Index slab,
-                Index pass, float* panel) {
+                Index pass, float* panel, PanelSource next) {
   const Range terms = passes[pass];
   packer.pack_channels(slab, terms, terms.size(), panel + kHeadFloats);
   own_kernels<OwnKernels>(packer.kernels())
-      .finish_panel(panel, terms.size(), packed + passes.weight_factors(pass), slab);
+      .finish_panel(panel, terms.size(), packed + passes.weight_factors(pass), slab, next);
 }
 
 PackedWeights pack_weights(const Stage& stage, const WeightPacker& packer, int threads) {
@@ -69,8 +78,12 @@ PackedWeights pack_weights(const Stage& stage, const WeightPacker& packer, int t
   std::vector<Scratch> spares(threads);
   parallel_for(slabs, packer.worth_sharing() ? threads : 1, [&](Index slab, int worker) {
     if (!has_padding && layer.taps == 1) {
-      for (Index pass = 0; pass < passes.count; ++pass)
-        pack_panel(packer, packed, passes, slab, pass, packed + passes.panel(slab, pass));
+      for (Index pass = 0; pass < passes.count; ++pass) {
+        const Index next = slab * passes.count + pass + 1;
+        pack_panel(packer, packed, passes, slab, pass, packed + passes.panel(slab, pass),
+                   source_of(packer, next / passes.count, next % passes.count * passes.step,
+                             packed + passes.panel(0, next)));
+      }
       return;
     }
     float* const plain = spares[worker].reserve(passes.terms * kCell);
@@ -81,7 +94,7 @@ PackedWeights pack_weights(const Stage& stage, const WeightPacker& packer, int t
       float* const panel = packed + passes.panel(slab, pass);
       std::copy_n(plain + terms.begin * kCell, terms.size() * kCell, panel + kHeadFloats);
       own_kernels<OwnKernels>(packer.kernels())
-          .finish_panel(panel, terms.size(), packed + passes.weight_factors(pass), slab);
+          .finish_panel(panel, terms.size(), packed + passes.weight_factors(pass), slab, {});
     }
   });
   return {.data = std::move(buffer), .is_finite = is_finite};

@@ -20,7 +20,6 @@ using namespace paired;
 inline constexpr float kMostFourthPowers = 0.64f;
 // For the square of a correction, and the sum of its terms' squares, over the variance of the sum.
 inline constexpr float kMostCorrection = 6;
-inline constexpr float kTinyWeight = 1.0f / 32;  // Of its column's RMS.
 
 // Of the values in each lane, and of the products of their pairs.
 struct Moments {
@@ -256,16 +255,27 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
 }
 
 // The columns of vector `v` of the sums. Returns which pass the screen.
-TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* factors, int v) {
+TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* factors, int v,
+                                    PanelSource next) {
   float* const weights = head + kHeadFloats;
   const Index padded = (terms + kTermsAtOnce - 1) & -kTermsAtOnce;
   const auto at = [&](Index k) __attribute__((always_inline)) {
     return Vec::load(weights + k * kCell) * factors[k];
   };
+  // Each of the two loops takes half of the lines.
+  const auto fetch = [&](Index line) __attribute__((always_inline)) {
+    __builtin_prefetch(
+        next.first + (line & (kCell - 1)) * next.per_line + (line >> 4) * next.per_cell, 0, 2);
+    __builtin_prefetch(next.panel + line * kCell, 1, 2);
+  };
   Vec parts[kTermsAtOnce] = {0.0f, 0.0f, 0.0f, 0.0f};
   Vec correction = 0.0f;
   Vec product_squares = 0.0f;
   for (Index k = 0; k < padded; k += kTermsAtOnce) {
+    if (next.first != nullptr) {
+      fetch(k / 2);
+      fetch(k / 2 + 1);
+    }
     const Vec w[kTermsAtOnce] = {at(k), at(k + 1), at(k + 2), at(k + 3)};
     TAILFUSE_UNROLL
     for (int j = 0; j < kTermsAtOnce; ++j) parts[j] = w[j] * w[j] + parts[j];
@@ -283,7 +293,7 @@ TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* facto
   Vec scale = scale_for(squares, terms);
   const Vec inverse = inverse_of(scale);
   correction = correction * inverse;
-  const Vec tiny = square_root(squares * (1 / static_cast<float>(terms))) * inverse * kTinyWeight;
+  const Vec tiny = square_root(squares * (1 / static_cast<float>(terms))) * inverse * kTinyRatio;
 
   Mask is_done{};
   bool has_done = false;
@@ -299,6 +309,7 @@ TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* facto
   Mask zeros{};
   const auto finish = [&](auto value) __attribute__((always_inline)) {
     for (Index k = 0; k < terms; ++k) {
+      if (next.first != nullptr && k % 2 == 0) fetch((padded + k) / 2);
       const Vec w = value(k);
       w.store(weights + k * kCell);
       tiny_ones += math::abs(w) < tiny;
@@ -317,13 +328,15 @@ TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* facto
   return passes & (is_done | ((-tiny_ones <= static_cast<int>(terms / 8 + 4)) & (-zeros <= 1)));
 }
 
-inline void finish_panel(float* head, Index terms, const float* factors, Index slab) {
+inline void finish_panel(float* head, Index terms, const float* factors, Index slab,
+                         PanelSource next) {
   __builtin_memset(head + kHeadFloats + terms * kCell, 0,
                    (-terms & (kTermsAtOnce - 1)) * sizeof(float) * kCell);
   int failures = 0;
   for (int lane = 0; lane < kCell; lane += kWidth) {
     const Mask passes = finish_columns(head + lane, terms, factors,
-                                       static_cast<int>((slab * kCell + lane) / kWidth % 2));
+                                       static_cast<int>((slab * kCell + lane) / kWidth % 2),
+                                       lane == 0 ? next : PanelSource{});
     for (int i = 0; i < kWidth; ++i) failures += passes[i] + 1;
   }
   head[offsetof(PanelHead, failures) / sizeof(float)] = static_cast<float>(failures);

@@ -206,7 +206,7 @@ template <int kPoints, int kOutputs, int kWindow>
                    }
                    TAILFUSE_UNROLL
                    for (int j = 0; j < kOutputs / kWindow; ++j) {
-                     if ((skipped >> j & 1) == 0)
+                     if (!skips(skipped, transform, j))
                        (most[j] + bias).store(scatter.tile + (start + j * transform.out_step));
                    }
                  });

@@ -98,7 +98,7 @@ class Attention final : public Routine {
 
   void attend(Index task, Worker& worker) const {
     const Queries queries = queries_of(task);
-    if (!worker.products) worker.products = Products::make(job_);
+    if (!worker.products) worker.products = Products::make(job_, pairs_);
     float* const room =
         worker.room.reserve(paired::kSlabHead + scorer_.room_floats()) + paired::kSlabHead;
     std::array<Running, kMostSlabs> running{};

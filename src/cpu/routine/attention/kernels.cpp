@@ -150,7 +150,7 @@ void count_tiny(const attention::Features& shared) {
   const attention::Features x = shared;
   for (Index first = 0; first < x.width; first += kWidth) {
     const Vec square = mean_of(x, first, [](Vec value) { return value * value; });
-    const Vec tiny = larger(Vec(1e-12f), square_root(square) * (1.0f / 32));
+    const Vec tiny = larger(Vec(1e-12f), square_root(square) * kTinyRatio);
     mean_of(x, first, [&](Vec value) {
       return select(tiny < math::abs(value), 0.0f, 1.0f);
     }).store(x.each + first);

@@ -244,10 +244,10 @@ class InPlace final : public Common {
 
 }  // namespace
 
-std::unique_ptr<Products> Products::make(const Job& job) {
+std::unique_ptr<Products> Products::make(const Job& job, bool pairs) {
   if (InPlace::applies(job)) return std::make_unique<InPlace>(job);
   auto plain = std::make_unique<InLanes>(job);
-  if (job.plan.pairs_attention(job.id)) return make_pairs(job, std::move(plain));
+  if (pairs) return make_pairs(job, std::move(plain));
   return plain;
 }
 

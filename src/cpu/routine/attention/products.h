@@ -7,7 +7,7 @@ namespace tailfuse::cpu::attention {
 
 class Products {
  public:
-  static std::unique_ptr<Products> make(const Job& job);  // For its shapes and strides.
+  static std::unique_ptr<Products> make(const Job& job, bool pairs);  // For its shapes and strides.
   virtual ~Products() = default;
 
   virtual void forget_operands() {}
