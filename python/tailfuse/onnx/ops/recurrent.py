@@ -33,12 +33,15 @@ def _part(b: Builder, x: Value, index: int, size: int) -> Value:
 def _step(b: Builder, sums: Value, carry: Value, peepholes: Value | None) -> tuple[Value, Value]:
     """The sums are those of the input, output and forget gates, and then of the candidate."""
     size = carry.shape[-1]
+    # With a needless one for the candidate, the sigmoids are the product's tail and take no stages.
+    gates = b.map("sigmoid", sums) if peepholes is None else sums
 
     def gate(index: int, seen: Value) -> Value:
-        total = _part(b, sums, index, size)
-        if peepholes is not None:
-            total = b.map("add", total, b.map("mul", seen, _part(b, peepholes, index, size)))
-        return b.map("sigmoid", total)
+        own = _part(b, gates, index, size)
+        if peepholes is None:
+            return own
+        peeped = b.map("mul", seen, _part(b, peepholes, index, size))
+        return b.map("sigmoid", b.map("add", own, peeped))
 
     admitted = b.map("mul", gate(0, carry), b.map("tanh", _part(b, sums, 3, size)))
     carry = b.map("add", b.map("mul", gate(2, carry), carry), admitted)
