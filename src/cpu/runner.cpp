@@ -63,12 +63,16 @@ Runner::Runner(const Family& family, BatchPart served, int cores, bool may_split
 Runner::Key Runner::key_of(const std::vector<TypedInput>& inputs,
                            const std::vector<TypedOutput>& outputs, Index part, int threads) const {
   Key key{.strides = {}, .threads = threads};
-  key.strides.reserve(kMaxRank * (inputs.size() + outputs.size()));
-  const auto end = std::back_inserter(key.strides);
-  for (const TypedInput& input : inputs) std::ranges::copy(input.strides, end);
+  key.strides.resize(kMaxRank * (inputs.size() + outputs.size()));
+  auto end = key.strides.begin();
+  const auto add = [&](const Shape& strides) {
+    for (const Index stride : strides) *end++ = stride;
+  };
+  for (const TypedInput& input : inputs) add(input.strides);
   for (const TypedOutput& output : outputs) {
-    if (element_count(output.shape) > 0) std::ranges::copy(output.strides, end);
+    if (element_count(output.shape) > 0) add(output.strides);
   }
+  key.strides.erase(end, key.strides.end());
   key.guards_hold = std::ranges::all_of(guarded_->guards, [&](const rewrite::Guard& guard) {
     const TypedInput& input = inputs[guard.source];
     const Axes& shape = ends_.sources[guard.source];

@@ -266,6 +266,9 @@ class LayerInference : Inference<Extent> {
     return result;
   }
 
+  // Only a rewrite gives a convolution or a pool more padding at the end of an axis.
+  Extent more_at_end(int i) const { return at_.after.empty() ? Extent(0) : at_.after[i]; }
+
   Extents convolution() {
     const Extents& x = operand(0);
     const Extents& w = operand(1);
@@ -300,7 +303,7 @@ class LayerInference : Inference<Extent> {
                          2 * at_.padding[i]);
         require(result.back() > 0, "padding ", at_.padding, " leaves no output on axis ", 2 + i);
       } else {
-        const Extent padded = in + 2 * at_.padding[i];
+        const Extent padded = in + 2 * at_.padding[i] + more_at_end(i);
         require(padded >= span, "the kernel spans ", span, " on axis ", 2 + i, " but ", name(0),
                 " has only ", padded, " with padding");
         result.push_back((padded - span) / at_.stride[i] + 1);
@@ -372,7 +375,7 @@ class LayerInference : Inference<Extent> {
       Index slack = 2 * at_.padding[i] - checked_product(dilation, at_.window[i] - 1) - 1;
       // No window starts in the right padding.
       if (at_.ceil_mode) slack = std::min(slack + stride, at_.padding[i]) - 1;
-      const Extent out = floor_div(in + slack, stride) + 1;
+      const Extent out = floor_div(in + more_at_end(i) + slack, stride) + 1;
       require(out > 0, "window ", at_.window, " does not fit ", name(0), " of shape ", operand(0));
       result[first + i] = out;
     }

@@ -37,6 +37,7 @@ Attributes without_defaults(const Node& node) {
   if (at.stride == at.window) at.stride.clear();
   drop_if_all(at.padding, 0);
   drop_if_all(at.output_padding, 0);
+  if (node.kind() != Kind::gather) drop_if_all(at.after, 0);
   drop_if_all(at.dilation, 1);
   drop_if_all(at.diagonal, 0);
   if (node.op == Op::embedding) at.axes.clear();

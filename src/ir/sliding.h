@@ -47,6 +47,10 @@ struct Sliding {
   Range input_range(Range out) const;
   // The taps of a forward window that land on the input or its padding.
   Index taps_with_padding(Index out) const;
+  // Whether a forward window reaches past the input.
+  bool meets_padding() const {
+    return padding > 0 || (output - 1) * stride + (kernel - 1) * dilation >= input;
+  }
   // Whether each output reads just the input at its own index.
   bool is_identity() const {
     return spans.empty() && kernel == 1 && stride == 1 && padding == 0 && input == output;

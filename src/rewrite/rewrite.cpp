@@ -48,6 +48,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {.name = "fold_avg_pool", .rule = fold_avg_pool, .trades_accuracy = true},
     {.name = "fold_upsample", .rule = fold_upsample, .trades_accuracy = true},
     {"split_stride", split_stride, &Target::has_winograd},
+    {"absorb_pad", absorb_pad, &Target::interprets},
     {"pad_ahead", pad_ahead, &Target::interprets},
     {"merge_phases", merge_phases, &Target::interprets},
     {"merge_maps", merge_maps, &Target::interprets, Offers::floats_that_may_round},

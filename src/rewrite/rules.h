@@ -17,6 +17,7 @@ std::optional<Id> sink_reshape(Editor& editor, const Node& node);
 std::optional<Id> hoist_reshape(Editor& editor, const Node& node);
 std::optional<Id> sink_permute(Editor& editor, const Node& node);
 std::optional<Id> split_stride(Editor& editor, const Node& node);
+std::optional<Id> absorb_pad(Editor& editor, const Node& node);
 std::optional<Id> pad_ahead(Editor& editor, const Node& node);
 std::optional<Id> merge_phases(Editor& editor, const Node& node);
 std::optional<Id> merge_hardswish(Editor& editor, const Node& node);

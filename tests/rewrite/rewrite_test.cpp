@@ -109,6 +109,55 @@ TEST(Phases, StayWhereChannelsWouldNotPay) {
   EXPECT_EQ(notes(strided("conv_transpose", {1, 64, 80, 80}, {64, 32, 2, 2}, "stride=2")), "");
 }
 
+TEST(AbsorbPad, TakesUnevenPadsAndGivesWayToInf) {
+  const auto notes = [](const std::string& pad, const std::string& layer) {
+    const std::string text = "tfg 1\nx = input f32[2, 4, 9, 10]\nw = param f32[4, 4, 3, 3]\n" +
+                             ("p = pad(x, " + pad + ")\ny = " + layer + "\nreturn y");
+    forced_notes("absorb_pad", text);
+    const auto forced = Options{.rewrites = {{"absorb_pad", true}}};
+    return compile(Graph::parse(text), forced).explain().find("a pad joins") != std::string::npos;
+  };
+  const std::string end = "before=[0, 0], after=[1, 1]";
+  EXPECT_TRUE(notes(end, "conv(p, w, stride=2)"));
+  EXPECT_TRUE(notes("before=[1], after=[1]", "conv(p, w, padding=1)"));
+  EXPECT_TRUE(notes(end + ", fill=-inf", "max_pool(p, window=[2, 2], stride=1)"));
+  EXPECT_FALSE(notes(end, "max_pool(p, window=[2, 2])"));
+  EXPECT_FALSE(notes(end + ", fill=1", "conv(p, w)"));
+  EXPECT_FALSE(notes("before=[1], after=[0]", "conv(p, w)"));
+  EXPECT_FALSE(notes("before=[0], after=[3]", "conv(p, w)"));
+  EXPECT_FALSE(notes(end + ", fill=-inf", "max_pool(p, window=[2])"));
+}
+
+TEST(AbsorbPad, RandomLayersAreRightUnderEveryAlgorithm) {
+  for (Index seed = 0; seed < from_environment("TAILFUSE_GRAPHS", 400) / 4 && !HasFailure();
+       ++seed) {
+    Random random(seed);
+    const Index groups = random.pick<Index>({1, 1, 16});
+    Shape x = {random.between(1, 2), random.pick<Index>({3, 8, 32}) * groups};
+    if (groups > 1) x[1] = groups;
+    Shape w = {groups > 1 ? groups : random.between(1, 40), x[1] / groups};
+    Shape before;
+    Shape after;
+    for (Index axes = random.between(1, 3); axes > 0; --axes) {
+      w.push_back(random.between(2, 4));
+      x.push_back(random.between(w.back(), 11));
+      after.push_back(random.between(0, w.back() - 1));
+      before.push_back(random.between(0, std::min(after.back(), w.back() / 2)));
+    }
+    const bool pools = random.one_in(4);
+    const std::string layer = pools ? concat("max_pool(p, window=", Shape(w.begin() + 2, w.end()))
+                                    : concat("conv(p, w, groups=", groups);
+    expect_matches_reference(
+        concat("tfg 1\nx = input f32", x, "\nw = param f32", w, "\np = pad(x, before=", before,
+               ", after=", after, pools ? ", fill=-inf" : "", ")\ny = ", layer,
+               ", stride=", random.between(1, 2), ")\nreturn y"),
+        {},
+        {{"absorb_pad", true},
+         {random.pick<const char*>({"winograd", "paired_products", "planar", "merge_axes"}),
+          true}});
+  }
+}
+
 TEST(PadAhead, TakesLongKernelsAndGivesWayToInf) {
   const auto notes = [](const Shape& x, const Shape& w, const char* attributes) {
     return cpu_notes(strided("conv", x, w, attributes));

@@ -58,7 +58,9 @@ class Fusion {
     join(seed);
     for (Id id = next_user(seed); id < graph_.size() && length(stage_.steps) < kMaxSteps;
          id = next_user(id)) {
-      if (!progress_.agenda.is_passive(id) && can_join(graph_[id]) && !wastes_lanes(id)) join(id);
+      if (!progress_.agenda.is_passive(id) && can_join(graph_[id]) && !wastes_lanes(id) &&
+          !is_better_apart(graph_[id]))
+        join(id);
     }
     for (Step& step : stage_.steps) {
       if (!computes(step) || progress_.repeated[step.node]) continue;
@@ -107,6 +109,16 @@ class Fusion {
     // A map that is larger than what the stage feeds it would have that computed again in each
     // tile.
     return !widens && allows_lane_axis(graph_, node, stage_.lane_axis);
+  }
+
+  // Where windows overlap, tiles repeat a contraction's work. That saves nothing if another layer
+  // needs their operand in memory anyway.
+  bool is_better_apart(const Node& node) const {
+    if (node.kind() != Kind::window || !stage_.contraction) return false;
+    const auto overlaps = [](const Sliding& axis) { return axis.stride < axis.kernel; };
+    const auto is_layer = [&](Id id) { return graph_[id].kind() == Kind::contraction; };
+    return std::ranges::any_of(progress_.agenda.users(node.operands[0]), is_layer) &&
+           std::ranges::any_of(sliding_axes(graph_, node), overlaps);
   }
 
   // After a reduction over the lanes, a cell holds one value. A long formula on many of those is

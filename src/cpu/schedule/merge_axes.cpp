@@ -66,6 +66,7 @@ bool change_node(const ir::Graph& graph, Change change, Node& node) {
   if (node.op != Op::conv || change.groups > 0 || change.rank < 4) return false;
   const std::vector<Sliding> sliding = sliding_axes(graph, node);
   for (Shape* each : {&at.stride, &at.padding, &at.dilation}) each->pop_back();
+  if (!at.after.empty()) at.after.pop_back();
   at.output_padding.clear();
   return sliding[last - 1].is_identity() && sliding[last].is_identity();
 }

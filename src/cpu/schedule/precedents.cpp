@@ -21,7 +21,7 @@ void Precedents::describe(const Schedule& plan, Id id) {
   add(place.strides);
   if (node.kind() == Kind::reduce) add(at.axes);
   if (node.kind() != Kind::contraction && node.kind() != Kind::window) return;
-  for (const Shape* list : {&at.window, &at.stride, &at.padding, &at.dilation, &at.axes})
+  for (const Shape* list : {&at.window, &at.stride, &at.padding, &at.after, &at.dilation, &at.axes})
     add(*list);
 }
 

@@ -23,12 +23,12 @@ class Paired final : public Method {
     const Node& node = plan.graph[stage.steps[0].node];
     const Shape& strides = plan.placements[node.operands[1]].strides;
     may_pack_by_tile = layer.taps == 1 && !layer.frozen &&
-                       std::ranges::none_of(stage.steps[0].sliding, &Sliding::padding) &&
+                       std::ranges::none_of(stage.steps[0].sliding, &Sliding::meets_padding) &&
                        (strides[1] == 1 || (layer.is_linear && strides[0] == 1));
     rounds_by_tile = true;  // The tile decides which rows share a chunk, and so a verdict.
     grid[stage.lane_axis].span = 2 * Index{plan.machine.vector_width};
     packing = {plan.machine.vector_width,
-               std::ranges::any_of(stage.steps[0].sliding, &Sliding::padding) ? 1 : 0};
+               std::ranges::any_of(stage.steps[0].sliding, &Sliding::meets_padding) ? 1 : 0};
     steps_through_depth = false;
     applies_gate = layer.is_gated;
     through = Through::adds_and_clamps;

@@ -73,7 +73,7 @@ PackedWeights pack_weights(const Stage& stage, const WeightPacker& packer, int t
   Buffer buffer = allocate(passes.panel(slabs, 0));
   float* const packed = buffer.get();
   find_factors(layer, packer, packed);
-  const bool has_padding = std::ranges::any_of(stage.steps[0].sliding, &Sliding::padding);
+  const bool has_padding = std::ranges::any_of(stage.steps[0].sliding, &Sliding::meets_padding);
   std::atomic<bool> is_finite = true;
   std::vector<Scratch> spares(threads);
   parallel_for(slabs, packer.worth_sharing() ? threads : 1, [&](Index slab, int worker) {
