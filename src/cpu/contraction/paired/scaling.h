@@ -233,8 +233,9 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
       float* const to = packed.values + packed.starts[first + r];
       const float* const row = rows[r];
       if (packed.outliers != nullptr) {
-        for (float& value : outliers[r].values) value = value == 0 ? 0 : value * inverse.raw[r];
-        packed.outliers[first + r] = outliers[r];
+        // In the other order, the copy would wait for the stores of the values.
+        for (float& value : (packed.outliers[first + r] = outliers[r]).values)
+          value = value == 0 ? 0 : value * inverse.raw[r];
       }
       if (is_measurable(squares.raw[r])) {
         const Vec factor = inverse.raw[r];
