@@ -327,10 +327,10 @@ TEST(Strassen, FaintRowsAndColumnsKeepTheirRelativeAccuracy) {
   }
 }
 
-// The columns and the depth end in a short band, a short chunk and a short pass.
+// The columns and the depth end in a short stripe, a short chunk and a short pass.
 TEST(Strassen, PairsAreRightWithTooManyRowsForTheCache) {
   using namespace cpu::streamed;
-  constexpr Index kColumns = 370;
+  constexpr Index kColumns = 2 * kStripeRows + 50;
   constexpr Index kDepth = 820;
   const Index rows = 37 + cpu_info().l2_bytes / kDepth / 2;
   Random random(0);

@@ -163,7 +163,8 @@ struct Coefficients {
     double call = 12;            // Of the micro-kernel, for each column.
     double weight = 3.7;         // For each line of weights read,
     double weight_distant = 10;  // and more for it.
-    double x_streamed = 1;       // For each line of x past L2, and each band of paired products.
+    double unhidden = 0.3;       // Factor: the part of both that holds paired products up.
+    double x_streamed = 3;       // For each line of x past L2, and each stripe of those.
     double w_line = 2;           // For each line of a sum of weights,
     double w_term = 1.5;         // and more for each term.
     double w_widened = 1.5;      // For each line made from weights of 16 bits.

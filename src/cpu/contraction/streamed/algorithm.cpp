@@ -17,15 +17,15 @@ constexpr double kGrowthPerLevel = 2.45;
 
 // For one product of so many slabs of x's rows, with the scaling of both operands.
 double paired_cycles(const Machine& machine, Index slabs, double columns, double depth) {
-  const double passes = std::ceil(depth / real(kLongestSum));
+  const double passes = std::ceil(depth / real(kPassDepth));
   const auto step = static_cast<Index>(depth / passes);
-  const double bands = std::ceil(columns / real(kBandRows));
-  const double calls = real(ceil_div(slabs, paired::slabs_at_once(machine.vector_width))) * bands;
+  const double stripes = std::ceil(columns / real(kStripeRows));
+  const double calls = real(ceil_div(slabs, paired::slabs_at_once(machine.vector_width))) * stripes;
   const double x_lines = real(slabs) * depth;
-  return passes * (calls * paired::cell_cycles(machine, columns / bands, step) +
+  return passes * (calls * paired::cell_cycles(machine, columns / stripes, step) +
                    paired::equalising_cycles(machine, columns, step)) +
          x_lines * (machine.vectors_per_cell() * machine.costs->inner_pairs.column +
-                    bands * machine.costs->blocks.x_streamed *
+                    stripes * machine.costs->blocks.x_streamed *
                         spilled(x_lines * kCellBytes, real(machine.l2_bytes) / 2));
 }
 
@@ -33,7 +33,7 @@ class Streamed final : public Method {
  public:
   Streamed(const Contraction& layer, int levels, bool pairs) : levels_(levels), pairs_(pairs) {
     if (levels > 0)
-      error = sum_error(std::min(layer.depth, pairs ? kLongestSum : kPassDepth)) * std::pow(kGrowthPerLevel, levels);
+      error = sum_error(std::min(layer.depth, kPassDepth)) * std::pow(kGrowthPerLevel, levels);
     if (pairs) error *= paired::kErrorGrowth;
     if (levels == 1 && !pairs) error_before_norm = 0;
     if (levels > 1 && pairs) error_before_norm = error / paired::kErrorGrowth;
@@ -105,7 +105,9 @@ class Streamed final : public Method {
     // A sweep has as many input channels as let the block's packed rows stay in L2. They are whole
     // passes, so the rounding does not depend on them.
     const Index fits = machine.l2_bytes / 2 / (slabs * kCell * Index{sizeof(float)});
-    return {.per_piece = std::pow(7, levels_) * (std::hypot(products, memory) + sums) + fixed,
+    const double unhidden = pairs_ ? k.unhidden * memory : 0;
+    return {.per_piece =
+                std::pow(7, levels_) * (std::hypot(products, memory) + unhidden + sums) + fixed,
             .loops = {.depth = std::max<Index>(fits / kPassDepth, 1) * kPassDepth}};
   }
 

@@ -6,7 +6,7 @@
 
 namespace tailfuse::cpu::streamed {
 
-static constexpr Index kStagedPitch = kLongestSum + kCell;
+static constexpr Index kStagedPitch = kPassDepth + kCell;
 
 PairedProducts::PairedProducts(const Kernels& kernels, int levels, BlockOperand& x, BlockOperand& w)
     : kernels_(kernels),
@@ -14,25 +14,25 @@ PairedProducts::PairedProducts(const Kernels& kernels, int levels, BlockOperand&
       products_(strassen_products(levels)),
       x_(x),
       w_(w),
-      passes_(ceil_div(x.part_depth(), kLongestSum)),
+      passes_(ceil_div(x.part_depth(), kPassDepth)),
       step_(round_up(ceil_div(x.part_depth(), passes_), kCell)) {}
 
 void PairedProducts::multiply(BlockResult& y) {
   const Index slabs = x_.part_rows() / kCell;
-  const Index band_floats = kBandRows / chunk_rows_ * chunk_floats();
-  staged_ = work_.reserve(kCell * kStagedPitch + 2 * band_floats + slabs * kBandRows * kCell +
+  const Index stripe_floats = kStripeRows / chunk_rows_ * chunk_floats();
+  staged_ = work_.reserve(kCell * kStagedPitch + 2 * stripe_floats + slabs * kStripeRows * kCell +
                           passes_ * slabs * slab_floats());
   w_cells_ = staged_ + kCell * kStagedPitch;
-  next_w_cells_ = w_cells_ + band_floats;
-  sums_ = next_w_cells_ + band_floats;
-  x_cells_ = sums_ + slabs * kBandRows * kCell;
+  next_w_cells_ = w_cells_ + stripe_floats;
+  sums_ = next_w_cells_ + stripe_floats;
+  x_cells_ = sums_ + slabs * kStripeRows * kCell;
 
-  Turn turn = {products_.data(), {0, std::min(kBandRows, w_.part_rows())}};
+  Turn turn = {products_.data(), {0, std::min(kStripeRows, w_.part_rows())}};
   Rows rows = rows_for(turn, w_cells_);
   sum_w(rows, rows.split.chunks);
   while (turn.product != nullptr) {
     check_interruption();  // A block may take a second.
-    if (turn.band.begin == 0 && turn.pass == 0) sum_x(*turn.product);
+    if (turn.stripe.begin == 0 && turn.pass == 0) sum_x(*turn.product);
     const Turn next = after(turn);
     run(turn, next, y);
     std::swap(w_cells_, next_w_cells_);
@@ -45,12 +45,12 @@ Range PairedProducts::depth_of(Index pass) const {
 }
 
 PairedProducts::Turn PairedProducts::after(const Turn& turn) const {
-  if (turn.pass + 1 < passes_) return {turn.product, turn.band, turn.pass + 1};
-  const bool is_finished = turn.band.end == w_.part_rows();
+  if (turn.pass + 1 < passes_) return {turn.product, turn.stripe, turn.pass + 1};
+  const bool is_finished = turn.stripe.end == w_.part_rows();
   if (is_finished && turn.product == &products_.back()) return {};
-  const Index first = is_finished ? 0 : turn.band.end;
+  const Index first = is_finished ? 0 : turn.stripe.end;
   return {turn.product + (is_finished ? 1 : 0),
-          {first, std::min(first + kBandRows, w_.part_rows())}};
+          {first, std::min(first + kStripeRows, w_.part_rows())}};
 }
 
 void PairedProducts::run(const Turn& turn, const Turn& next, BlockResult& y) {
@@ -58,7 +58,7 @@ void PairedProducts::run(const Turn& turn, const Turn& next, BlockResult& y) {
   const Index at_once = paired::slabs_at_once(kernels_.vector_width);
   const bool is_x_far =
       passes_ * all_slabs * slab_floats() * Index{sizeof(float)} > cpu_info().l2_bytes / 2;
-  const Index chunks = split_rows(turn.band.size(), chunk_rows_).chunks;
+  const Index chunks = split_rows(turn.stripe.size(), chunk_rows_).chunks;
   Rows later = rows_for(next.product != nullptr ? next : Turn{turn.product}, next_w_cells_);
   const auto fetch = [&](paired::FetchList& list, const float* start, Index floats) {
     if (start != nullptr) list.add(start - w_cells_, floats);
@@ -67,7 +67,7 @@ void PairedProducts::run(const Turn& turn, const Turn& next, BlockResult& y) {
     slabs = {slabs.end, std::min(slabs.end + at_once, all_slabs)};
     const auto each_finished_square = [&](auto body) {
       if (next.pass > 0) return;
-      for (Index column = turn.band.begin; column < turn.band.end; column += kCell) {
+      for (Index column = turn.stripe.begin; column < turn.stripe.end; column += kCell) {
         for (Index row = slabs.begin; row < slabs.end; ++row) body(Square{row, column / kCell});
       }
     };
@@ -76,7 +76,8 @@ void PairedProducts::run(const Turn& turn, const Turn& next, BlockResult& y) {
       fetch(early_, slabs.end < all_slabs ? x_slab(slabs.end, turn.pass) : x_slab(0, next.pass),
             at_once * slab_floats());
     each_finished_square([&](Square square) {
-      for (const Part& part : turn.product->y) fetch(early_, y.place_of(part, square), kSquareFloats);
+      for (const Part& part : turn.product->y)
+        fetch(early_, y.place_of(part, square), kSquareFloats);
     });
     late_.clear();
     const Index share = later.split.chunks * slabs.end / all_slabs;
@@ -90,14 +91,15 @@ void PairedProducts::run(const Turn& turn, const Turn& next, BlockResult& y) {
     sum_w(later, share);
     each_finished_square([&](Square square) {
       y.add(*turn.product, square,
-            sums_ + (square.row * kBandRows + square.column * kCell - turn.band.begin) * kCell);
+            sums_ + (square.row * kStripeRows + square.column * kCell - turn.stripe.begin) * kCell);
     });
   }
 }
 
 void PairedProducts::multiply_chunks(const Turn& turn, Range slabs, Range chunks,
                                      const paired::FetchList& fetches) const {
-  const RowSplit split = split_rows(turn.band.size(), chunk_rows_);
+  if (chunks.empty()) return;
+  const RowSplit split = split_rows(turn.stripe.size(), chunk_rows_);
   const paired::CellRows<float> rows = chunk_in(w_cells_, chunks.begin);
   const Index depth = depth_of(turn.pass).size();
   pairs_.multiply_cells(
@@ -106,9 +108,9 @@ void PairedProducts::multiply_chunks(const Turn& turn, Range slabs, Range chunks
        .per_chunk = chunk_floats(),
        .terms = depth,
        .slab = x_slab(slabs.begin, turn.pass),
-       .out = sums_ + (slabs.begin * kBandRows + first_row(split, chunks.begin)) * kCell,
+       .out = sums_ + (slabs.begin * kStripeRows + first_row(split, chunks.begin)) * kCell,
        .to_second_slab = (slabs.size() - 1) * slab_floats(),
-       .to_second_out = (slabs.size() - 1) * kBandRows * kCell,
+       .to_second_out = (slabs.size() - 1) * kStripeRows * kCell,
        .accumulates = turn.pass > 0,
        .ahead = w_cells_,
        .fetches = fetches.over(chunks.size(), depth)});
@@ -130,7 +132,8 @@ void PairedProducts::sum_x(const StrassenProduct& product) {
           __builtin_prefetch(later + k, 0, 2);
       }
       float* const slab = x_slab(row / kCell, pass);
-      for (Index k = 0; k < depth; k += kCell) __builtin_prefetch(slab + row % kCell * depth + k, 0, 2);
+      for (Index k = 0; k < depth; k += kCell)
+        __builtin_prefetch(slab + row % kCell * depth + k, 0, 2);
       sum.write(row, staged_ + row % kCell * kStagedPitch);
       if ((row + 1) % kCell != 0) continue;
       kernels_.copy({.out = slab + paired::kSlabHead,
@@ -142,7 +145,9 @@ void PairedProducts::sum_x(const StrassenProduct& product) {
   }
 }
 
-Index PairedProducts::chunk_floats() const { return chunk_rows_ * step_ + paired::kNotes * kCell; }
+Index PairedProducts::chunk_floats() const {
+  return chunk_rows_ * step_ + Index{paired::kNotes} * kCell;
+}
 
 paired::CellRows<float> PairedProducts::chunk_in(float* cells, Index chunk) const {
   float* const values = cells + chunk * chunk_floats();
@@ -153,9 +158,10 @@ PairedProducts::Rows PairedProducts::rows_for(const Turn& turn, float* cells) co
   const Range depth = depth_of(turn.pass);
   return {.all = {w_, turn.product->w, depth},
           .unmeasured = {w_, turn.product->new_w, depth},
-          .band = turn.band,
+          .stripe = turn.stripe,
           .depth = depth.size(),
-          .split = turn.band.empty() ? RowSplit{0, 1, 0} : split_rows(turn.band.size(), chunk_rows_),
+          .split =
+              turn.stripe.empty() ? RowSplit{0, 1, 0} : split_rows(turn.stripe.size(), chunk_rows_),
           .cells = cells};
 }
 
@@ -166,7 +172,8 @@ void PairedProducts::sum_w(Rows& rows, Index chunks) {
     if (const auto parts = rows.all.as_two(own)) {
       pairs_.equalise_sums(to, {*parts, w_.pitch(), own.size(), rows.depth});
     } else {
-      for (Index i = 0; i < own.size(); ++i) rows.all.write(own.begin + i, staged_ + i * kStagedPitch);
+      for (Index i = 0; i < own.size(); ++i)
+        rows.all.write(own.begin + i, staged_ + i * kStagedPitch);
       pairs_.equalise_rows(to, {staged_, kStagedPitch, kCell, own.size(), rows.depth});
     }
     for (Index row = own.begin; row < own.end; ++row) rows.unmeasured.measure(row);

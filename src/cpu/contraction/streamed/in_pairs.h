@@ -1,10 +1,10 @@
 // Strassen's products for one block, with the paired micro-kernel. Sums of w are its rows, and sums
 // of x its columns.
 //
-// A product first sums all of its x. A band of w's rows then goes through the whole depth, so that
-// its sums stay in L2 while x streams past. With each panel of x, a few rows of the band's next pass
-// are prefetched at the last moment, and summed at once: rows that lie a power of two apart would
-// not last longer in the cache.
+// A product first sums all of its x. A stripe of w's rows then goes through the whole depth, so
+// that its sums stay in L2 while x streams past. With each panel of x, a few rows of the stripe's
+// next pass are prefetched at the last moment, and summed at once: rows that lie a power of two
+// apart would not last longer in the cache.
 #pragma once
 
 #include "cpu/contraction/paired/inside.h"
@@ -13,7 +13,7 @@
 namespace tailfuse::cpu::streamed {
 
 // Whole squares, and whole chunks of the micro-kernel.
-inline constexpr Index kBandRows = 160;
+inline constexpr Index kStripeRows = 240;
 
 class PairedProducts final : public BlockProducts {
  public:
@@ -24,10 +24,10 @@ class PairedProducts final : public BlockProducts {
  private:
   using Sum = BlockOperand::Sum;
 
-  // One band of one product, over one pass. After the last comes one without a product.
+  // One stripe of one product, over one pass. After the last comes one without a product.
   struct Turn {
     const StrassenProduct* product = nullptr;
-    Range band{};
+    Range stripe{};
     Index pass = 0;
   };
 
@@ -35,14 +35,14 @@ class PairedProducts final : public BlockProducts {
   struct Rows {
     Sum all;
     Sum unmeasured;
-    Range band;
+    Range stripe;
     Index depth;
     RowSplit split;
     float* cells;
     Index chunks_done = 0;
 
     // Of w's part.
-    Index start_of(Index chunk) const { return band.begin + first_row(split, chunk); }
+    Index start_of(Index chunk) const { return stripe.begin + first_row(split, chunk); }
   };
 
   Range depth_of(Index pass) const;
@@ -74,7 +74,7 @@ class PairedProducts final : public BlockProducts {
   float* staged_ = nullptr;  // Up to 16 rows of sums, as they are.
   float* w_cells_ = nullptr;
   float* next_w_cells_ = nullptr;
-  float* sums_ = nullptr;    // [slab of x's rows][row of the band][16]
+  float* sums_ = nullptr;     // [slab of x's rows][row of the stripe][16]
   float* x_cells_ = nullptr;  // [pass][slab]
 };
 

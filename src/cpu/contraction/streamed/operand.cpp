@@ -14,7 +14,7 @@ BlockOperand::BlockOperand(const Kernels& kernels, int levels, Index depth)
       depth_(depth),
       parts_(Index{1} << levels),
       part_depth_(round_up(ceil_div(depth, parts_), kCell)),
-      padded_(kMostTerms * kLongestSum) {}
+      padded_(kMostTerms * kPassDepth) {}
 
 void BlockOperand::reset(Tensor tensor, std::span<const Range> indices) {
   data_ = tensor.data;
@@ -52,7 +52,7 @@ void BlockOperand::Sum::write(Index row, float* out) const {
     if (count_ == 1 && source.sign > 0) return void(pad(out, data, source.size));
     const bool is_ready = source.size == depth_ && data.holds_floats();
     terms[count] = {
-        is_ready ? data.floats() : pad(&operand_.padded_[count * kLongestSum], data, source.size),
+        is_ready ? data.floats() : pad(&operand_.padded_[count * kPassDepth], data, source.size),
         source.sign};
     ++count;
   }
@@ -68,8 +68,8 @@ std::optional<std::array<Term, 2>> BlockOperand::Sum::as_two(Range rows) const {
       !std::all_of(sources_.begin(), sources_.begin() + count_, is_whole))
     return std::nullopt;
   const Term first = {term(0, rows.begin), sources_[0].sign};
-  return std::array{first,
-                    count_ == 2 ? Term{term(1, rows.begin), sources_[1].sign} : Term{first.data, 0}};
+  return std::array{
+      first, count_ == 2 ? Term{term(1, rows.begin), sources_[1].sign} : Term{first.data, 0}};
 }
 
 void BlockOperand::Sum::measure(Index row) const {

@@ -9,8 +9,6 @@
 
 namespace tailfuse::cpu::streamed {
 
-inline constexpr Index kLongestSum = 384;  // The depth of a pass with paired products.
-
 class BlockOperand {
  public:
   using Parts = std::vector<Part>;
