@@ -7,6 +7,7 @@
 // apart would not last longer in the cache.
 #pragma once
 
+#include "cpu/contraction/contractor.h"
 #include "cpu/contraction/paired/inside.h"
 #include "cpu/contraction/streamed/result.h"
 
