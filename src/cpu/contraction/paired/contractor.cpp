@@ -114,7 +114,8 @@ void PairContractor::place_rows() {
   split_ = split_rows(count, most);
   starts_.clear();
   for (Index chunk = 0; chunk < split_.chunks; ++chunk) {
-    for (Index row = 0; row < split_.rows - (chunk < split_.longer ? 0 : 1); ++row)
+    const Index size = first_row(split_, chunk + 1) - first_row(split_, chunk);
+    for (Index row = 0; row < size; ++row)
       starts_.push_back(chunk * most * passes_.step + row * kCell);
   }
 }

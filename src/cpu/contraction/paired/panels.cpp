@@ -49,8 +49,10 @@ void find_factors(const Contraction& layer, const WeightPacker& packer, float* p
 
 PanelSource source_of(const WeightPacker& packer, Index slab, Index term, const float* panel) {
   if (slab >= packer.slabs()) return {};
-  const auto [data, per_column, per_term] = std::tuple(
-      packer.weights().data, (*packer.weights().strides)[0], (*packer.weights().strides)[1]);
+  const Tensor weights = packer.weights();
+  const Address data = weights.data;
+  const Index per_column = (*weights.strides)[0];
+  const Index per_term = (*weights.strides)[1];
   const Index per_line = per_term == 1 ? per_column : per_term;
   return {(data + slab * kCell * per_column + term * per_term + (kCell - 1)).floats(),
           data.in_floats(per_line), data.in_floats(kCell * per_term), panel};
