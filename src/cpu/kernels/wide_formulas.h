@@ -14,32 +14,55 @@ using WideLanes = double __attribute__((vector_size(kWidth * 8)));
 // Adding this and taking it away again rounds to an integer.
 inline constexpr double kWideRounder = 0x1.8p52;
 
+TAILFUSE_INLINE bool holds_everywhere(Mask mask) {
+  int all = -1;
+  for (int i = 0; i < kWidth; ++i) all &= mask[i];
+  return all != 0;
+}
+
 template <class Slow>
 TAILFUSE_INLINE Vec mended(Vec fast, Mask holds, Slow slow) {
-  int all = -1;
-  for (int i = 0; i < kWidth; ++i) all &= holds[i];
-  for (int i = 0; all == 0 && i < kWidth; ++i) {
+  if (holds_everywhere(holds)) return fast;
+  for (int i = 0; i < kWidth; ++i) {
     if (holds[i] == 0) fast.raw[i] = slow(i);
   }
   return fast;
 }
 
-// sin(x + quarters * pi / 2). The first part of pi / 2 has 33 bits, so its product is exact.
-inline Vec turned_sine(Vec x, int quarters) {
-  const Mask is_modest = math::abs(x) < 1e6f;
-  const WideLanes wide = TAILFUSE_AS(WideLanes, select(is_modest, x, 0.0f).raw);
-  const WideLanes turns = wide * 0.6366197723675814 + kWideRounder - kWideRounder;
-  const Vec r = TAILFUSE_AS(Floats, wide - turns * 0x1.921fb544p0 - turns * 6.077100506506192e-11);
-  const Mask quadrant = TAILFUSE_AS(Mask, turns) + quarters;
-  const Vec z = r * r;
-  const Vec odd =
-      math::polynomial(z, -1.0f / 6, 1.0f / 120, -1.0f / 5040, 1.0f / 362880) * z * r + r;
-  const Vec even =
-      math::polynomial(z, 1.0f, -0.5f, 1.0f / 24, -1.0f / 720, 1.0f / 40320, -1.0f / 3628800);
-  const Vec y = select((quadrant & 1) != 0, even, math::with_sign(odd, r));
-  return mended(select((quadrant & 2) != 0, -y, y), is_modest, [&](int i) {
+// For the lanes whose argument is too large for the reduction below.
+[[gnu::noinline]] inline Vec mended_sine(Vec fast, Vec x, Mask is_modest, int quarters) {
+  return mended(fast, is_modest, [&](int i) {
     return quarters == 0 ? __builtin_sinf(x.raw[i]) : __builtin_cosf(x.raw[i]);
   });
+}
+
+// sin(x + quarters * pi / 2). The first part of pi / 2 has 33 bits, so its product is exact.
+template <int kCount>
+TAILFUSE_INLINE Bundle<kCount> turned_sine(Bundle<kCount> x, int quarters) {
+  using Lanes = Bundle<kCount>;
+  const auto is_modest = math::abs(x) < 1e6f;
+  const Lanes modest = select(is_modest, x, 0.0f);
+  Mask quadrants[kCount];
+  const Lanes r = each_of<Lanes>([&](int i) __attribute__((always_inline)) -> Vec {
+    const WideLanes wide = TAILFUSE_AS(WideLanes, modest.at[i].raw);
+    const WideLanes turns = wide * 0.6366197723675814 + kWideRounder - kWideRounder;
+    quadrants[i] = TAILFUSE_AS(Mask, turns) + quarters;
+    return TAILFUSE_AS(Floats, wide - turns * 0x1.921fb544p0 - turns * 6.077100506506192e-11);
+  });
+  const Lanes z = r * r;
+  const Lanes odd = math::with_sign(
+      math::polynomial(z, -1.0f / 6, 1.0f / 120, -1.0f / 5040, 1.0f / 362880) * z * r + r, r);
+  const Lanes even =
+      math::polynomial(z, 1.0f, -0.5f, 1.0f / 24, -1.0f / 720, 1.0f / 40320, -1.0f / 3628800);
+  const Lanes fast = each_of<Lanes>([&](int i) __attribute__((always_inline)) {
+    const Vec y = select((quadrants[i] & 1) != 0, even.at[i], odd.at[i]);
+    return select((quadrants[i] & 2) != 0, -y, y);
+  });
+  Mask all = is_modest.at[0];
+  for (const Mask each : is_modest.at) all &= each;
+  if (__builtin_expect(holds_everywhere(all), 1)) return fast;
+  return each_of<Lanes>(
+      [&](int i) { return mended_sine(fast.at[i], x.at[i], is_modest.at[i], quarters); });
 }
 
 inline Vec power(Vec x, Vec y) {
@@ -80,12 +103,12 @@ inline Vec modulo(Vec x, Vec y) {
 
 template <int kCount>
 TAILFUSE_INLINE Bundle<kCount> sine(Bundle<kCount> x) {
-  return each_of<Bundle<kCount>>([&](int i) { return turned_sine(x.at[i], 0); });
+  return turned_sine(x, 0);
 }
 
 template <int kCount>
 TAILFUSE_INLINE Bundle<kCount> cosine(Bundle<kCount> x) {
-  return each_of<Bundle<kCount>>([&](int i) { return turned_sine(x.at[i], 1); });
+  return turned_sine(x, 1);
 }
 
 template <int kCount>
