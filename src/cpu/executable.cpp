@@ -85,7 +85,8 @@ class Executable::Call {
   bool is_kept() const { return is_kept_; }
   std::thread::id user() const { return user_; }
 
-  Report run(std::span<void* const> buffers, WeightStore* frozen, Stopwatch::Lane timing) {
+  Report run(std::span<void* const> buffers, WeightStore* frozen, Stopwatch::Lane timing,
+             Caution guess) {
     const Buffer memory = plan_.workspaces.empty() ? Buffer() : borrow(plan_.workspace_floats);
     for (const auto [id, buffer, bytes] : places_) {
       void* const start = buffer < 0 ? memory.get() : buffers[buffer];
@@ -95,11 +96,11 @@ class Executable::Call {
     if (frozen != nullptr) resources_.call = frozen->next_call();
     report_ = {};
     user_ = std::this_thread::get_id();
-    Ledger ledger(graph_, accounts_);
+    Ledger ledger(graph_, accounts_, guess);
     Ledger::Verdict verdict = Ledger::Verdict::try_again;
     while (verdict == Ledger::Verdict::try_again) {
       ++report_.attempts;
-      for (int s = 0; s < length(plan_.stages) && !ledger.is_lost(); ++s) {
+      for (int s = 0; s < length(plan_.stages); ++s) {
         if (const Relay* const relay = plan_.relay_of(s)) {
           run_relay(*relay, ledger, timing);
           s = relay->last;
@@ -112,15 +113,12 @@ class Executable::Call {
         if (!is_kept_)
           runs_[s] = {};  // The next stage gets its memory, which is still in the cache.
       }
-      if (ledger.is_lost()) {
-        ledger.start_over();
-        continue;
-      }
       take_readings(length(plan_.stages), ledger.readings());
       verdict = ledger.settle([&] { return least_output(); });
     }
     for (Arena& arena : resources_.arenas) arena.end_call();
     report_.folds_hold = verdict == Ledger::Verdict::holds;
+    report_.best_guess = ledger.best_guess();
     return report_;
   }
 
@@ -267,31 +265,44 @@ class Executable::Call {
     if (!std::ranges::all_of(gains, [](double x) { return std::isfinite(x); }))
       sample.largest = INFINITY;
     const double size = sample.size_that_counts(exposure, planned, sample.largest);
-    const double gentle =
-        accounts_.paths.patterned[id] || sample.repeats ? 0 : gentle_error(planned);
+    const double gentle_if_lively = accounts_.paths.patterned[id] ? 0 : gentle_error(planned);
+    const double gentle = sample.repeats ? 0 : gentle_if_lively;
     const auto most_for = [&](const Ladder::Rung& rung) {
       return (rung.stage.method().error <= gentle ? kCreditOfGentleMethods : 1) * allowed /
              rung.error_that_counts(exposure);
     };
-    if (!std::isfinite(size) || size > most_for(run->rung())) {
+    Ladder& ladder = owner_.ladders_[s];
+    Ladder::Rung* rung = &ladder.top();
+    if (!std::isfinite(size) || size > most_for(*rung)) {
       const double most = allowed / size;
-      Ladder::Rung& lower = owner_.ladders_[s].fastest_within(
+      rung = &ladder.fastest_within(
           std::isfinite(size) ? std::max(most, std::min(gentle, kCreditOfGentleMethods * most))
                               : 0);
+    }
+    // Whether positions repeat depends on the methods before, so that has no say in this.
+    const double error = rung->stage.method().error;
+    const double foreseen =
+        error > gentle_if_lively
+            ? rung->error_that_counts(exposure) *
+                  sample.size_that_counts(exposure, planned, sample.largest_seen())
+            : 0;
+    if (ledger.caution() == kMostCaution || (ledger.caution() > 0 && error > gentle))
+      rung = &ladder.fastest_within(error * share_of_error(ledger.caution()));
+    if (rung != &run->rung()) {
       run->finish();
-      run = &prepare(s, lower);
+      run = &prepare(s, *rung);
       ++report_.steps_down;
-      if (lower.stage.method().error <= gentle) ledger.expect_little();
     }
 
-    const Stage& stage = run->rung().stage;
+    const Stage& stage = rung->stage;
     SizeLimit& limit = run->contraction().limit;
-    limit.set(stage.is_fast() ? headroom(exposure, stage) * most_for(run->rung()) : INFINITY);
+    limit.set(stage.is_fast() ? headroom(exposure, stage) * most_for(*rung) : INFINITY);
     run->run();
-    if (stage.method().error <= gentle) return run;
-    ledger.spend(id, std::move(gains),
-                 run->rung().error_that_counts(exposure) *
-                     sample.size_that_counts(exposure, stage, limit.largest()));
+    ledger.spend({id, std::move(gains), foreseen,
+                  stage.method().error <= gentle
+                      ? 0
+                      : rung->error_that_counts(exposure) *
+                            sample.size_that_counts(exposure, stage, limit.largest())});
     return run;
   }
 
@@ -325,7 +336,7 @@ Executable::Executable(Schedule plan, const Kernels& kernels)
 Executable::~Executable() = default;
 
 Report Executable::run(std::span<void* const> buffers, int threads, WeightStore* frozen,
-                       Stopwatch::Lane timing) const {
+                       Stopwatch::Lane timing, Caution guess) const {
   std::list<Call> own;  // After an exception, it is dropped.
   // Most new shapes never come again.
   const bool is_kept = !plan_.policy.hurries || has_run_.exchange(true);
@@ -338,7 +349,7 @@ Report Executable::run(std::span<void* const> buffers, int threads, WeightStore*
   }
   if (own.empty() || own.front().threads() != threads) own.emplace_front(*this, threads, is_kept);
   Report report;
-  const auto run_call = [&] { report = own.front().run(buffers, frozen, timing); };
+  const auto run_call = [&] { report = own.front().run(buffers, frozen, timing, guess); };
   keep_threads_for(keeps_threads_ ? threads : 1, std::cref(run_call));
   const std::scoped_lock lock(mutex_);
   if (own.front().is_kept()) idle_.splice(idle_.begin(), own, own.begin());

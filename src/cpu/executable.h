@@ -6,6 +6,7 @@
 #include <list>
 
 #include "cpu/accuracy/accounts.h"
+#include "cpu/accuracy/caution.h"
 #include "cpu/accuracy/ladder.h"
 #include "cpu/contraction/weight_store.h"
 #include "cpu/stopwatch.h"
@@ -18,6 +19,7 @@ struct Report {
   int attempts = 0;
   int steps_down = 0;      // Layers that ran another method than planned, in any attempt.
   Index screened_out = 0;  // Patches and pieces that a screen sent down the direct path.
+  Caution best_guess = 0;
 };
 
 class Executable {
@@ -31,8 +33,9 @@ class Executable {
 
   // `buffers` are the graph's sources, then its outputs, with the strides that were planned for.
   // A plan that freezes weights packs them once, into `frozen`. Otherwise that is null.
+  // The guess has a say in how long the call takes, and none in its results.
   Report run(std::span<void* const> buffers, int threads, WeightStore* frozen,
-             Stopwatch::Lane timing = {}) const;
+             Stopwatch::Lane timing = {}, Caution guess = 0) const;
   // Drops what calls have left ready for later ones.
   void rest() const;
 

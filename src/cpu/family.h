@@ -51,6 +51,7 @@ class Family {
   // For each source, whether it may lie at any address. Weights and tables may, as only loads that
   // take any address read them. A call would otherwise copy a checkpoint that is mapped so.
   const std::vector<bool> reads_unaligned;
+  mutable CautionGuess caution;
 
  private:
   struct Caches {

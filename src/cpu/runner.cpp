@@ -172,7 +172,8 @@ bool Runner::attempt(const Key& key, const std::vector<TypedInput>& inputs,
   if (chosen.probed) buffers.push_back(&probe);
   Report report;
   const auto run_plan = [&](const Executable& executable, std::span<void* const> own) {
-    report = executable.run(own, key.threads, frozen ? frozen->packed.get() : nullptr, timing);
+    report = executable.run(own, key.threads, frozen ? frozen->packed.get() : nullptr, timing,
+                            family_.caution.get());
     if (family_.tuning.observer) family_.tuning.observer(executable.plan(), report);
     timing.first_stage += length(executable.plan().stages);
   };
@@ -182,7 +183,9 @@ bool Runner::attempt(const Key& key, const std::vector<TypedInput>& inputs,
     keep_threads_for(key.threads,
                      [&] { walk_segments(key, buffers, timing.watch == nullptr, run_plan); });
   }
-  return std::isfinite(probe) && report.folds_hold;
+  if (!std::isfinite(probe) || !report.folds_hold) return false;
+  family_.caution.learn(report.best_guess);
+  return true;
 }
 
 void Runner::run_part(const std::vector<TypedInput>& inputs,

@@ -2,10 +2,12 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <map>
 
 #include "api/access.h"
 #include "budget/gains.h"
 #include "cpu/accuracy/meter.h"
+#include "cpu/family.h"
 #include "ir/text_form.h"
 #include "support/harness.h"
 
@@ -82,6 +84,51 @@ TEST(Budget, ANormOfAFlatImageNeedsASecondAttempt) {
   const Outcome outcome = run_budgeted("y = instance_norm(c)", [](float) { return 3.0f; });
   EXPECT_EQ(outcome.attempts, 2);
   EXPECT_EQ(outcome.steps_down, 1);
+}
+
+// Its gains grow as its input nears a constant.
+struct NormedLayers {
+  Graph graph = Graph::parse(concat(kBudgetedLayer, "n = instance_norm(c)\nr = relu(n)\n",
+                                    "d = conv(r, w)\ny = instance_norm(d)\nreturn y"));
+  cpu::Report report;  // Of the latest call.
+  Program program = Access::compile(
+      graph, {.rewrites = {{"winograd", true}}}, {},
+      {.observer = [this](const cpu::Schedule&, const cpu::Report& each) { report = each; }});
+
+  auto operator()(float spread) {
+    Random random(0);
+    Arrays inputs = random_inputs(Access::ir(graph), random);
+    for (Index i = 0; i < inputs[0].size(); ++i) inputs[0][i] = inputs[0][i] * spread + 1;
+    return run(program, graph, inputs, {})[0].values();
+  }
+};
+
+TEST(Budget, OnlyTheFirstOfLikeCallsNeedsASecondAttempt) {
+  NormedLayers layers;
+  for (const auto& [spread, attempts] : std::vector<std::pair<float, int>>{
+           {1e-3f, 2}, {2e-3f, 1}, {100, 2}, {1e-3f, 1}, {100, 2}, {90, 2}, {100, 1}}) {
+    layers(spread);
+    EXPECT_EQ(layers.report.attempts, attempts) << spread;
+  }
+}
+
+TEST(Budget, EarlierCallsHaveNoSay) {
+  std::map<cpu::Caution, float> leading_to;
+  std::vector<float> spreads;
+  for (int step = 0; step < 16; ++step) {
+    NormedLayers fresh;
+    fresh(spreads.emplace_back(0.2f * std::pow(0.7f, static_cast<float>(step))));
+    leading_to[fresh.report.best_guess] = spreads.back();
+  }
+  ASSERT_EQ(length(leading_to), cpu::kMostCaution + 1);
+  for (const float spread : spreads) {
+    const auto expected = NormedLayers()(spread);
+    for (const auto& [caution, earlier] : leading_to) {
+      NormedLayers used;
+      used(earlier);
+      EXPECT_EQ(used(spread), expected) << spread << " after caution " << caution;
+    }
+  }
 }
 
 TEST(Budget, AFoldIsUndoneOnlyWhereItsErrorWouldShow) {

@@ -70,6 +70,8 @@ double InputSample::size_that_counts(budget::Exposure exposure, const Stage& sta
   return std::max(peak / slack.of_peaks, std::min(typical, peak) / slack.of_weights);
 }
 
+double InputSample::largest_seen() const { return largest / size_of(kEnergyBeyondSamples); }
+
 InputSample sample_input(const ir::Graph& graph, const TileLayout& layout, const Stage& stage,
                          const ContractionOperands& operands) {
   const Node& node = graph[stage.steps[0].node];

@@ -43,6 +43,7 @@ double headroom(budget::Exposure exposure, const Stage& stage);
 // input.
 struct InputSample {
   double size_that_counts(budget::Exposure exposure, const Stage& stage, double peak) const;
+  double largest_seen() const;
 
   double largest = 0;  // Among most of them. It is infinite where the screens could not tell.
   double typical = 0;

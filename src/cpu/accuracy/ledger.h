@@ -6,44 +6,44 @@
 #include <optional>
 
 #include "cpu/accuracy/accounts.h"
+#include "cpu/accuracy/caution.h"
 
 namespace tailfuse::cpu {
 
 class Ledger {
  public:
-  Ledger(const ir::Graph& graph, const Accounts& accounts);
+  // The first attempt has the caution `guess`, which has no say in what the last one has.
+  Ledger(const ir::Graph& graph, const Accounts& accounts, Caution guess);
 
   budget::Readings& readings() { return readings_; }
+  Caution caution() const { return caution_; }
+  // The guess that would have saved the most attempts.
+  Caution best_guess() const { return best_guess_; }
 
   // The deviation that a fast layer's error may have, if each channel's is that times the root of
-  // its entry in `variances`. Each such layer asks once. The first attempt goes by what has been
-  // read before the first of them, and the second by all that the first has read.
+  // its entry in `variances`. It goes by what has been read before the first such layer.
   double allowance(Id contraction, std::span<const double> variances);
-  // The budget has proved tight, so the gates that are yet to be read get no benefit of the doubt.
-  void expect_little();
-  // Whether the attempt is so likely to fail, and so young, that it had better start over.
-  bool is_lost() const { return is_lost_; }
-  void spend(Id contraction, std::vector<double> variances, double deviation);
 
-  enum class Verdict : std::uint8_t { holds, try_again, unfold };
-
-  // Judges the attempt that has just ended, by all that it has read. The third holds, for it is
-  // allowed nothing. The tolerance grows with the least magnitude among the outputs.
-  Verdict settle(const std::function<double()>& least_output);
-  // Instead of that, for an attempt that is lost.
-  void start_over();
-
- private:
   struct Entry {
     Id contraction;
     std::vector<double> variances;
+    double foreseen;  // The deviation without caution, going by a sample. All attempts agree on it.
     double deviation;
   };
+  // Each layer that has asked for an allowance does this once.
+  void spend(Entry entry);
 
-  void reopen(double share);
-  double share_spent() const;
+  enum class Verdict : std::uint8_t { holds, try_again, unfold };
+
+  // Judges the attempt that has just ended, by all that it has read. The tolerance grows with the
+  // least magnitude among the outputs.
+  Verdict settle(const std::function<double()>& least_output);
+
+ private:
+  void open(Caution caution);
+  double share_spent(double Entry::* deviation) const;
   double most_deviation(Id contraction) const;
-  double share_of(const Entry& entry) const;
+  double share_of(const Entry& entry, double deviation) const;
   Entry entry_for(const Accounts::Fold& fold) const;
 
   const ir::Graph& graph_;
@@ -51,10 +51,9 @@ class Ledger {
   budget::Readings readings_;
   std::optional<budget::Gains> gains_;
   std::vector<Entry> entries_;
-  bool has_guessed_ = false;
-  bool is_lost_ = false;
-  int attempt_ = 0;
-  int layers_left_;
+  Caution caution_ = 0;
+  Caution best_guess_ = 0;
+  bool is_guess_;
   double share_left_ = 1;  // Of the variance.
 };
 
