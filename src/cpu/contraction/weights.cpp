@@ -24,7 +24,7 @@ void WeightPacker::pack_panel(Index slab, Index depth_step, float* panel) const 
 void WeightPacker::pack_channels(Index slab, Range channels, Index pitch, float* panel) const {
   const Shape& strides = *weights_.strides;
   // Only a transposed convolution's weights have their groups apart.
-  const Index all = contraction_.groups * contraction_.group_channels;
+  const Index all = outputs();
   const Index per_group = transposed_ ? contraction_.group_channels : all;
 
   const Index begin = slab * kCell;

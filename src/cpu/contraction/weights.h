@@ -21,7 +21,8 @@ class WeightPacker {
   const Kernels& kernels() const { return kernels_; }
   Tensor weights() const { return weights_; }
   void move_to(Address data) { weights_.data = data; }
-  Index slabs() const { return ceil_div(contraction_.groups * contraction_.group_channels, kCell); }
+  Index outputs() const { return contraction_.groups * contraction_.group_channels; }
+  Index slabs() const { return ceil_div(outputs(), kCell); }
   bool worth_sharing() const { return slabs() * contraction_.taps * contraction_.depth >= 1024; }
   Index depth_steps() const { return ceil_div(contraction_.depth, contraction_.depth_step); }
   // A panel is one slab of outputs over one depth step.

@@ -163,6 +163,12 @@ TAILFUSE_INLINE Vec square_root(Vec a) {
   return a;
 }
 
+TAILFUSE_INLINE bool holds_everywhere(Mask mask) {
+  int all = -1;
+  for (int i = 0; i < kWidth; ++i) all &= mask[i];
+  return all != 0;
+}
+
 // Which lanes of the vector that starts at `lane` lie in [begin, end).
 TAILFUSE_INLINE Mask lanes_within(Index lane, Index begin, Index end) {
   Mask own{};

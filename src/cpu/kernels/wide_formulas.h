@@ -14,12 +14,6 @@ using WideLanes = double __attribute__((vector_size(kWidth * 8)));
 // Adding this and taking it away again rounds to an integer.
 inline constexpr double kWideRounder = 0x1.8p52;
 
-TAILFUSE_INLINE bool holds_everywhere(Mask mask) {
-  int all = -1;
-  for (int i = 0; i < kWidth; ++i) all &= mask[i];
-  return all != 0;
-}
-
 template <class Slow>
 TAILFUSE_INLINE Vec mended(Vec fast, Mask holds, Slow slow) {
   if (holds_everywhere(holds)) return fast;

@@ -6,16 +6,6 @@
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
-inline constexpr int kSignPeriod = 2 * kCell;
-
-// A vector of constants, with value(lane) in each lane.
-template <class Value>
-TAILFUSE_INLINE Vec by_lane(Value value) {
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
-    return Floats{static_cast<float>(value(kLane))...};
-  }(std::make_integer_sequence<int, kWidth>{});
-}
-
 struct Equalised {
   TAILFUSE_INLINE Equalised(Vec squares, Index terms) {
     const Mask is_faint = squares < 1e-36f;
@@ -26,24 +16,6 @@ struct Equalised {
   Vec scale;
   Vec inverse;
 };
-
-// Calls body(offset, signs) for each vector of a row.
-template <class Body>
-TAILFUSE_INLINE void for_each_vector(Index terms, Body body) {
-  const auto cell = [&](Index index, auto parity) __attribute__((always_inline)) {
-    unrolled<kVecsPerCell>([&](auto v) __attribute__((always_inline)) {
-      body(index, Index{v} * kWidth, by_lane([=](int lane) {
-             return is_negated(kWidth, parity * kCell + v * kWidth + lane) ? -1 : 1;
-           }));
-    });
-  };
-  const Index cells = terms / kCell;
-  for (Index index = 0; index + 1 < cells; index += 2) {
-    cell(index, Constant<0>{});
-    cell(index + 1, Constant<1>{});
-  }
-  if (cells % 2 == 1) cell(cells - 1, Constant<0>{});
-}
 
 // It calls read(row, cell, lane) once for each vector, and then reads `from`.
 template <class Read>

@@ -32,16 +32,33 @@ inline constexpr float kTinyRatio = 1.0f / 32;
 struct PanelHead {
   float scales[kCell];
   float corrections[kCell];  // Times the scales.
-  float failures[kCell];     // The first counts the columns that fail the screen.
+  float failures[kCell];     // The first is 1 if a column fails the screen, and otherwise 0.
 };
 inline constexpr int kHeadFloats = sizeof(PanelHead) / sizeof(float);
 
-// The weights of a panel where they lie, to prefetch: a line for each term.
-struct PanelSource {
+// A slab of weights. One of the strides is 1, and if that is the terms', they are whole cells.
+struct Columns {
   const float* first = nullptr;
-  std::int64_t per_line = 0;
-  std::int64_t per_cell = 0;     // Of terms.
-  const float* panel = nullptr;  // Where they will go.
+  std::int64_t per_column = 0;
+  std::int64_t per_term = 0;
+};
+
+// Times `scale`, the sum of these rows has the mean square of each term's weights, over that of
+// all.
+struct TermSquares {
+  const float* rows = nullptr;
+  std::int64_t count = 0;
+  std::int64_t terms = 0;  // Whole cells.
+  float scale = 0;
+};
+
+struct PanelPacking {
+  Columns from{};
+  std::int64_t terms = 0;
+  const float* factors = nullptr;  // For each term, up to a whole cell.
+  std::int64_t slab = 0;
+  Columns next{};  // To prefetch, with the panel that they will make.
+  const float* next_head = nullptr;
 };
 
 // Transformers have a few channels far larger than the rest. So a row that fails the screen may
@@ -184,9 +201,11 @@ struct CellPairs {
 
 struct OwnKernels {
   void (*pack_rows)(const PackedRows&, const RowPacking&);
-  // Turns the weights behind the head into a panel. They are those of slab number `slab`.
-  void (*finish_panel)(float* head, std::int64_t terms, const float* factors, std::int64_t slab,
-                       PanelSource next);
+  // For each term of a slab, sums its shares of the columns' squares. Returns the columns that
+  // count.
+  int (*share_squares)(float* shares, const float* slab, std::int64_t terms);
+  void (*choose_factors)(float* of_input, float* of_weights, const TermSquares&);
+  void (*pack_panel)(float* head, const PanelPacking&);
   void (*multiply)(const PairedProduct&);
 
   void (*equalise_rows)(const CellRows<float>&, const RowSource&);

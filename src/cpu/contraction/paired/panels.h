@@ -37,6 +37,6 @@ PackedWeights pack_weights(const Stage& stage, const WeightPacker& packer, int t
 
 // For a layer with one tap.
 void pack_panel(const WeightPacker& packer, const float* packed, const Passes& passes, Index slab,
-                Index pass, float* panel, PanelSource next = {});
+                Index pass, float* panel, bool fetches_next = false);
 
 }  // namespace tailfuse::cpu::paired

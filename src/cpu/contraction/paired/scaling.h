@@ -21,6 +21,34 @@ inline constexpr float kMostFourthPowers = 0.64f;
 // For the square of a correction, and the sum of its terms' squares, over the variance of the sum.
 inline constexpr float kMostCorrection = 6;
 
+inline constexpr int kSignPeriod = 2 * kCell;
+
+// A vector of constants, with value(lane) in each lane.
+template <class Value>
+TAILFUSE_INLINE Vec by_lane(Value value) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    return Floats{static_cast<float>(value(kLane))...};
+  }(std::make_integer_sequence<int, kWidth>{});
+}
+
+// Calls body(cell, lane, signs) for each vector of a row.
+template <class Body>
+TAILFUSE_INLINE void for_each_vector(Index terms, Body body) {
+  const auto cell = [&](Index index, auto parity) __attribute__((always_inline)) {
+    unrolled<kVecsPerCell>([&](auto v) __attribute__((always_inline)) {
+      body(index, Index{v} * kWidth, by_lane([=](int lane) {
+             return is_negated(kWidth, parity * kCell + v * kWidth + lane) ? -1 : 1;
+           }));
+    });
+  };
+  const Index cells = terms / kCell;
+  for (Index index = 0; index + 1 < cells; index += 2) {
+    cell(index, Constant<0>{});
+    cell(index + 1, Constant<1>{});
+  }
+  if (cells % 2 == 1) cell(cells - 1, Constant<0>{});
+}
+
 // Of the values in each lane, and of the products of their pairs.
 struct Moments {
   Vec squares = 0.0f;
@@ -30,7 +58,10 @@ struct Moments {
 };
 
 // Whether the fourth powers of values with this sum of squares neither overflow nor underflow.
-TAILFUSE_INLINE bool is_measurable(float squares) { return squares > 1e-15f && squares < 1e18f; }
+template <class V>
+TAILFUSE_INLINE auto is_measurable(V squares) {
+  return (squares > 1e-15f) & (squares < 1e18f);
+}
 
 // The power of two that is nearest to the RMS.
 TAILFUSE_INLINE Vec scale_for(Vec squares, Index terms) {
@@ -253,94 +284,6 @@ inline void pack_rows(const PackedRows& packed, const RowPacking& shared) {
       write_row(to, padded, [&](Index k) { return Vec::load(own + k); });
     }
   }
-}
-
-// The columns of vector `v` of the sums. Returns which pass the screen.
-TAILFUSE_INLINE Mask finish_columns(float* head, Index terms, const float* factors, int v,
-                                    PanelSource next) {
-  float* const weights = head + kHeadFloats;
-  const Index padded = (terms + kTermsAtOnce - 1) & -kTermsAtOnce;
-  const auto at = [&](Index k) __attribute__((always_inline)) {
-    return Vec::load(weights + k * kCell) * factors[k];
-  };
-  // Each of the two loops takes half of the lines.
-  const auto fetch = [&](Index line) __attribute__((always_inline)) {
-    __builtin_prefetch(
-        next.first + (line & (kCell - 1)) * next.per_line + (line >> 4) * next.per_cell, 0, 2);
-    __builtin_prefetch(next.panel + line * kCell, 1, 2);
-  };
-  Vec parts[kTermsAtOnce] = {0.0f, 0.0f, 0.0f, 0.0f};
-  Vec correction = 0.0f;
-  Vec product_squares = 0.0f;
-  for (Index k = 0; k < padded; k += kTermsAtOnce) {
-    if (next.first != nullptr) {
-      fetch(k / 2);
-      fetch(k / 2 + 1);
-    }
-    const Vec w[kTermsAtOnce] = {at(k), at(k + 1), at(k + 2), at(k + 3)};
-    TAILFUSE_UNROLL
-    for (int j = 0; j < kTermsAtOnce; ++j) parts[j] = w[j] * w[j] + parts[j];
-    TAILFUSE_UNROLL
-    for (int j = 0; j < kTermsAtOnce; j += 2) {
-      if (!is_paired(kWidth, v, (k + j) / 2)) continue;
-      const Vec product = w[j] * w[j + 1];
-      correction = correction - product;
-      product_squares = product * product + product_squares;
-    }
-  }
-  const Vec squares = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-  Mask passes =
-      has_small_products(larger(correction * correction, product_squares), squares, terms);
-  Vec scale = scale_for(squares, terms);
-  const Vec inverse = inverse_of(scale);
-  correction = correction * inverse;
-  const Vec tiny = square_root(squares * (1 / static_cast<float>(terms))) * inverse * kTinyRatio;
-
-  Mask is_done{};
-  bool has_done = false;
-  for (int i = 0; i < kWidth; ++i) {
-    if (is_measurable(squares.raw[i])) continue;
-    has_done = true;
-    is_done[i] = -1;
-    scale.raw[i] = rescale(weights + i, kCell, factors, terms);
-    correction.raw[i] = 0;
-    passes[i] = scale.raw[i] == 0 ? -1 : 0;
-  }
-  Mask tiny_ones{};  // These count downwards.
-  Mask zeros{};
-  const auto finish = [&](auto value) __attribute__((always_inline)) {
-    for (Index k = 0; k < terms; ++k) {
-      if (next.first != nullptr && k % 2 == 0) fetch((padded + k) / 2);
-      const Vec w = value(k);
-      w.store(weights + k * kCell);
-      tiny_ones += math::abs(w) < tiny;
-      zeros += w == 0.0f;
-    }
-  };
-  if (has_done) {
-    finish([&](Index k) __attribute__((always_inline)) {
-      return select(is_done, Vec::load(weights + k * kCell), at(k) * inverse);
-    });
-  } else {
-    finish([&](Index k) __attribute__((always_inline)) { return at(k) * inverse; });
-  }
-  scale.store(head + offsetof(PanelHead, scales) / sizeof(float));
-  correction.store(head + offsetof(PanelHead, corrections) / sizeof(float));
-  return passes & (is_done | ((-tiny_ones <= static_cast<int>(terms / 8 + 4)) & (-zeros <= 1)));
-}
-
-inline void finish_panel(float* head, Index terms, const float* factors, Index slab,
-                         PanelSource next) {
-  __builtin_memset(head + kHeadFloats + terms * kCell, 0,
-                   (-terms & (kTermsAtOnce - 1)) * sizeof(float) * kCell);
-  int failures = 0;
-  for (int lane = 0; lane < kCell; lane += kWidth) {
-    const Mask passes = finish_columns(head + lane, terms, factors,
-                                       static_cast<int>((slab * kCell + lane) / kWidth % 2),
-                                       lane == 0 ? next : PanelSource{});
-    for (int i = 0; i < kWidth; ++i) failures += passes[i] + 1;
-  }
-  head[offsetof(PanelHead, failures) / sizeof(float)] = static_cast<float>(failures);
 }
 
 }  // namespace tailfuse::cpu::TAILFUSE_ISA
