@@ -184,7 +184,7 @@ struct Coefficients {
   struct {
     double product = 0.92;       // Factor: of the micro-kernel against the peak,
     double wide_product = 0.72;  // or where a vector is a cell,
-    double past_l2 = 0.1;        // and the part more where the packed rows are far.
+    double past_l2 = 0.2;        // and the part more where the packed rows are far.
     double rows_reach = 0.8;     // Factor, for that.
     double held_reach = 0.5;     // Factor: of L2, for the rows of several passes.
     double least_rows = 4;       // Factor: the rows' time that a chunk costs at least.
@@ -201,10 +201,11 @@ struct Coefficients {
     double in_place = 0.5;       // Factor: reading the input in place, against packing it.
     double copy_past_l2 = 4;  // For each line of a copy of the input, if that and the rows are far.
     double l2_reach = 0.6;    // Factor, for that.
-    double pack = 11;         // For each vector of weights.
+    double pack = 7;          // For each vector of weights.
     double widen = 2;         // More for one of 16 bits.
-    double pack_distant = 10;   // More for each line of them,
-    double write_distant = 16;  // and more again if they are packed ahead.
+    double pack_distant = 10;  // More for each line of them,
+    double write = 10;  // For each line that is packed ahead, when no products hide its reading,
+    double write_distant = 16;  // and more for it.
     double read_past_l2 = 1.5;  // For each line of packed weights,
     double read_distant = 4;    // and more for it.
     double call = 18000;        // For each call.

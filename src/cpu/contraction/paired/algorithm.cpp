@@ -107,7 +107,7 @@ class Paired final : public Method {
     const double by_tile =
         (k.pack + (has_16_bits(layer.weights) ? k.widen : 0)) * machine.vectors_per_cell() +
         k.pack_distant * distant;
-    const double ahead = layer.frozen ? 0 : by_tile + k.write_distant * distant;
+    const double ahead = layer.frozen ? 0 : by_tile + k.write + k.write_distant * distant;
     const double reading =
         k.read_past_l2 * spilled(all_lines * kCellBytes, l2 / 2) + k.read_distant * distant;
     const bool packs_ahead =
