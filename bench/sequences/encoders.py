@@ -83,6 +83,12 @@ ENCODERS = {
         "AutoModelForCausalLM",
         lambda: sentences(1, 256)[:1],
     ),
+    "detr": Encoder(
+        "DETR",
+        "facebook/detr-resnet-50",
+        "AutoModelForObjectDetection",
+        lambda: [torch.randn(1, 3, 480, 640)],
+    ),
 }
 HEADLINE = ("minilm", "whisper", "distilgpt2")
 
