@@ -149,9 +149,9 @@ struct Coefficients {
     double transform_passes = 0.64;    // and over what its transforms move.
     double group = 2200;               // For each group in a tile.
     double call = 21000;               // For each call.
-    double transform = 20;             // For each vector of transformed weights.
-    double transform_distant = 2.6;    // More for each line of them.
-    double transform_tap = 35;         // For each line of the original weights.
+    double transform = 10;             // For each vector of transformed weights.
+    double transform_distant = 13;     // More for each line of them.
+    double transform_tap = 25;         // For each line of the original weights.
     double rough_weight = 4;           // For each line of weights, before there are tiles.
   } patches;
   struct {
