@@ -115,8 +115,8 @@ Ledger::Verdict Ledger::settle(const std::function<double()>& least_output) {
   }
   const double foreseen = share_spent(&Entry::foreseen);
   const double spent = share_spent(&Entry::deviation);
-  const bool is_tight = !(folds + kDoubt * foreseen <= 1 && folds + spent <= 1);
-  const double whole = std::pow(1 + (is_tight ? least_output() : 0), 2) + 1e-6;
+  const bool is_ample = folds + kDoubt * foreseen <= 1 && folds + spent <= 1;
+  const double whole = std::pow(1 + (is_ample ? 0 : least_output()), 2) + 1e-6;
   const double room = whole - folds;
   const auto again = [&](Caution caution) {
     open(caution);
