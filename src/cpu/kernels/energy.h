@@ -77,9 +77,4 @@ inline float energy(const float* floats, Index count) {
   return sum;
 }
 
-inline void raise_peaks(float* peaks, const float* cells, Index count) {
-  for (Index i = 0; i < count * kCell; i += kWidth)
-    larger(math::abs(Vec::load(cells + i)), Vec::load(peaks + i)).store(peaks + i);
-}
-
 }  // namespace tailfuse::cpu::TAILFUSE_ISA

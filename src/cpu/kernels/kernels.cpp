@@ -55,7 +55,6 @@ extern constinit const Kernels kKernels = {
     .add_gains = add_gains,
     .widen_bit_range = widen_bit_range,
     .energy = energy,
-    .raise_peaks = raise_peaks,
     .widen_sizes = widen_sizes,
     .combine = combine<>,
     .saturate = saturate,

@@ -219,7 +219,6 @@ struct Kernels {
   // Lowers range[0] and raises range[1] to take in the bits of a plane's floats, less their signs.
   void (*widen_bit_range)(std::int32_t* range, const Plane&);
   float (*energy)(const float* floats, std::int64_t count);
-  void (*raise_peaks)(float* peaks, const float* cells, std::int64_t count);  // To |x| at least.
   // Takes a plane's magnitudes into the least of each channel, at `out`, and the largest, `to_most`
   // further on. The result's stride is 1 along the channels, and otherwise 0.
   void (*widen_sizes)(const Plane&, std::int64_t to_most);

@@ -3,6 +3,7 @@
 
 #include "cpu/contraction/paired/multiply_pairs.h"
 #include "cpu/contraction/paired/scaling.h"
+#include "cpu/kernels/reduce.h"
 
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
@@ -17,19 +18,35 @@ struct Equalised {
   Vec inverse;
 };
 
-// It calls read(row, cell, lane) once for each vector, and then reads `from`.
-template <class Read>
-TAILFUSE_INLINE void equalise(const CellRows<float> to, const RowSource from, Read read) {
+// Of up to a vector's width of rows, from each one's products of neighbours, which both lanes of a
+// pair hold.
+TAILFUSE_INLINE void write_notes(float* notes, Index pitch, const Equalised& rows,
+                                 const Vec (&products)[kWidth]) {
+  unrolled<2>([&](auto v) __attribute__((always_inline)) {
+    const Vec shares = by_lane([=](int lane) { return is_paired(kWidth, v, lane / 2) ? -0.5 : 0; });
+    const Vec correction = lane_totals<kWidth>(
+        [&](int r) __attribute__((always_inline)) { return products[r] * shares; }, 0);
+    (correction * rows.inverse * rows.inverse).store(notes + v * pitch);
+  });
+  rows.scale.store(notes + 2 * pitch);
+}
+
+inline void equalise_rows(const CellRows<float>& shared, const RowSource& source) {
+  const CellRows<float> to = shared;
+  const RowSource from = source;
   for (Index first = 0; first < from.rows; first += kWidth) {
     const Index count = from.rows - first < kWidth ? from.rows - first : kWidth;
+    const auto read = [&](Index r, Index cell, Index lane) __attribute__((always_inline)) {
+      return Vec::load(from.values + (first + r) * from.per_row + cell * from.per_cell + lane);
+    };
     Vec squares[kWidth];
-    Vec products[kWidth];  // Both lanes of a pair get its product.
+    Vec products[kWidth];
     for (Index r = 0; r < kWidth; ++r) {
       Vec square = 0.0f;
       Vec product = 0.0f;
       for_each_vector(r < count ? from.terms : 0,
                       [&](Index cell, Index lane, Vec signs) __attribute__((always_inline)) {
-                        const Vec x = read(first + r, cell, lane) * signs;
+                        const Vec x = read(r, cell, lane) * signs;
                         square = x * x + square;
                         product = x * swap_neighbours(x) + product;
                       });
@@ -39,43 +56,62 @@ TAILFUSE_INLINE void equalise(const CellRows<float> to, const RowSource from, Re
     const Equalised rows(
         lane_totals<kWidth>([&](int r) __attribute__((always_inline)) { return squares[r]; }, 0),
         from.terms);
-    unrolled<2>([&](auto v) __attribute__((always_inline)) {
-      const Vec shares =
-          by_lane([=](int lane) { return is_paired(kWidth, v, lane / 2) ? -0.5 : 0; });
-      const Vec correction = lane_totals<kWidth>(
-          [&](int r) __attribute__((always_inline)) { return products[r] * shares; }, 0);
-      (correction * rows.inverse * rows.inverse).store(to.notes + v * to.pitch + first);
-    });
-    rows.scale.store(to.notes + 2 * to.pitch + first);
+    write_notes(to.notes + first, to.pitch, rows, products);
     for (Index r = 0; r < count; ++r) {
-      const float* const row = from.values + (first + r) * from.per_row;
       float* const out = to.values + (first + r) * kCell;
       const Vec inverse = rows.inverse.raw[r];
       for_each_vector(from.terms,
                       [&](Index cell, Index lane, Vec signs) __attribute__((always_inline)) {
-                        (Vec::load(row + cell * from.per_cell + lane) * (signs * inverse))
+                        (read(r, cell, lane) * (signs * inverse))
                             .store(out + cell * to.per_cell + lane);
                       });
     }
   }
 }
 
-inline void equalise_rows(const CellRows<float>& to, const RowSource& source) {
-  equalise(to, source, [from = source](Index row, Index cell, Index lane) {
-    return Vec::load(from.values + row * from.per_row + cell * from.per_cell + lane);
-  });
-}
-
-inline void equalise_sums(const CellRows<float>& shared, const RowSums& sums) {
+// Wide registers hold a whole row while its scale is found.
+inline void equalise_sums(const CellRows<float>& shared, const RowSums& given) {
+  constexpr int kMostVectors = kMostSummedTerms / kWidth;
   const CellRows<float> to = shared;
-  equalise(to, {to.values, kCell, to.per_cell, sums.rows, sums.terms},
-           [to, a = sums.parts[0], b = sums.parts[1], pitch = sums.pitch](Index row, Index cell,
-                                                                          Index lane) {
-             const Index at = row * pitch + cell * kCell + lane;
-             const Vec sum = Vec::load(a.data + at) * a.factor + Vec::load(b.data + at) * b.factor;
-             sum.store(to.values + row * kCell + cell * to.per_cell + lane);
-             return sum;
-           });
+  const RowSums sums = given;
+  const auto each_vector = [&](auto body) __attribute__((always_inline)) {
+    unrolled<kMostVectors>([&](auto i) __attribute__((always_inline)) {
+      if (Index{i} * kWidth < sums.terms) body(i);
+    });
+  };
+  Vec totals = 0.0f;
+  Vec products[kWidth];
+  TAILFUSE_UNROLL
+  for (Vec& each : products) each = 0.0f;
+  for (Index r = 0; r < sums.rows; ++r) {
+    const float* const a = sums.parts[0].data + r * sums.pitch;
+    const float* const b = sums.parts[1].data + r * sums.pitch;
+    Vec row[kMostVectors];
+    Vec squares[2] = {0.0f, 0.0f};
+    Vec product = 0.0f;
+    TAILFUSE_UNROLL
+    for (Vec& each : row) each = 0.0f;
+    each_vector([&](auto i) __attribute__((always_inline)) {
+      const Vec signs =
+          by_lane([=](int lane) { return is_negated(kWidth, i * kWidth + lane) ? -1 : 1; });
+      row[i] = Vec::load(a + i * kWidth) * (signs * sums.parts[0].factor) +
+               Vec::load(b + i * kWidth) * (signs * sums.parts[1].factor);
+      squares[i % 2] = row[i] * row[i] + squares[i % 2];
+      product = row[i] * swap_neighbours(row[i]) + product;
+    });
+    const Vec total = Combiner<Reduction::short_sum>::across(squares[0] + squares[1]);
+    const Vec inverse = Equalised(total, sums.terms).inverse;
+    float* out = to.values + r * kCell;
+    each_vector([&](auto i) __attribute__((always_inline)) {
+      (row[i] * inverse).store(out + i % kVecsPerCell * kWidth);
+      if ((i + 1) % kVecsPerCell == 0) step_on(out, to.per_cell);
+    });
+    const Index lane = r % kWidth;
+    totals = select(lanes_within(0, lane, lane + 1), total, totals);
+    products[lane] = product;
+    if (lane + 1 == kWidth || r + 1 == sums.rows)
+      write_notes(to.notes + r - lane, to.pitch, {totals, sums.terms}, products);
+  }
 }
 
 inline void equalise_columns(float* slab, const float* values, Index terms, Index number) {
@@ -110,15 +146,16 @@ inline void equalise_columns(float* slab, const float* values, Index terms, Inde
 }
 
 // Prefetches the stretch at `offset` and moves on, unless that has reached `end`. Around a branch
-// that it can see, GCC moves the sums from register to register.
+// that it can see, GCC moves the sums from register to register. The prefetches lie out of line, as
+// most calls have none, and a jump over them would slow the products.
 TAILFUSE_INLINE void fetch_next(const float* ahead, const Index*& offset, const Index* end) {
   constexpr int kLines = floats_per_fetch(kWidth) / kCell;
 #if defined(__x86_64__)
   Index at;
   asm volatile(
-      "cmp %[end], %[offset]\n jae 1f\n mov (%[offset]), %[at]\n add $8, %[offset]\n"
+      "cmp %[end], %[offset]\n jb 3f\n .subsection 1\n 3: mov (%[offset]), %[at]\n add $8, %[offset]\n"
       ".irp line, 0, 1, 2, 3, 4, 5, 6, 7\n .if \\line < %c[lines]\n"
-      "prefetcht1 64 * \\line(%[ahead], %[at], 4)\n .endif\n .endr\n 1:"
+      "prefetcht1 64 * \\line(%[ahead], %[at], 4)\n .endif\n .endr\n jmp 1f\n .previous\n 1:"
       : [offset] "+r"(offset), [at] "=&r"(at)
       : [end] "r"(end), [ahead] "r"(ahead), [lines] "i"(kLines)
       : "cc", "memory");
@@ -140,7 +177,7 @@ struct PairedChunk {
 };
 
 template <int kRows>
-[[gnu::noinline]] const Index* multiply_cell_chunk(const CellPairs& task, const PairedChunk& chunk,
+TAILFUSE_INLINE const Index* multiply_cell_chunk(const CellPairs& task, const PairedChunk& chunk,
                                                    const Index* offset) {
   const float* notes = chunk.notes;
   const float* const slab = chunk.slab;

@@ -1,7 +1,6 @@
 // What the fast methods need to know when they pair their own products.
 #pragma once
 
-#include <span>
 #include <utility>
 
 #include "cpu/contraction/paired/kernels.h"
@@ -43,29 +42,30 @@ class FetchList {
   explicit FetchList(int vector_width)
       : each_(floats_per_fetch(vector_width)), per_cell_(fetches_per_cell(vector_width)) {}
 
-  void clear() { offsets_.clear(); }
-  // `offset` is from the micro-kernel's `ahead`.
-  void add(Index offset, Index floats) {
-    // With push_back, each would wait for the store of the list's end.
-    const std::size_t first = offsets_.size();
-    offsets_.resize(first + ceil_div(floats, each_));
-    for (Index& each : std::span(offsets_).subspan(first))
-      each = std::exchange(offset, offset + each_);
+  void clear() { count_ = 0; }
+  // So many floats of each row. `offset` is from the micro-kernel's `ahead`.
+  void add(Index offset, Index floats, Index rows = 1, Index pitch = 0) {
+    const Index each = each_;
+    const Index per_row = ceil_div(floats, each);
+    const Index first = std::exchange(count_, count_ + rows * per_row);
+    if (count_ > length(offsets_)) offsets_.resize(count_);
+    Index* next = offsets_.data() + first;
+    for (Index row = 0; row < rows; ++row) {
+      for (Index i = 0; i < per_row; ++i) *next++ = offset + row * pitch + i * each;
+    }
   }
 
-  Index least_chunks(Index terms) const {
-    return ceil_div(length(offsets_), terms / kCell * per_cell_);
-  }
+  Index least_chunks(Index terms) const { return ceil_div(count_, terms / kCell * per_cell_); }
   // For so many chunks of rows. What was added last is dropped if they have no time for it.
   FetchOffsets over(Index chunks, Index terms) const {
-    return {offsets_.data(), offsets_.data() + offsets_.size(),
-            length(offsets_) > chunks * terms / kCell};
+    return {offsets_.data(), offsets_.data() + count_, count_ > chunks * terms / kCell};
   }
 
  private:
   Index each_;
   Index per_cell_;
   std::vector<Index> offsets_;
+  Index count_ = 0;  // Of those in use.
 };
 
 // Whether to offer a method with plain products (false), with paired ones, or both.

@@ -153,6 +153,8 @@ struct RowSource {
   std::int64_t terms = 0;
 };
 
+inline constexpr int kMostSummedTerms = 256;
+
 // Each row is a weighted sum of two that are contiguous.
 struct RowSums {
   std::array<Term, 2> parts{};

@@ -7,6 +7,7 @@
 namespace tailfuse::cpu::streamed {
 
 static constexpr Index kStagedPitch = kPassDepth + kCell;
+static_assert(kPassDepth <= paired::kMostSummedTerms);
 
 PairedProducts::PairedProducts(const Kernels& kernels, int levels, BlockOperand& x, BlockOperand& w)
     : kernels_(kernels),
@@ -81,9 +82,10 @@ void PairedProducts::run(const Turn& turn, const Turn& next, BlockResult& y) {
     });
     late_.clear();
     const Index share = later.split.chunks * slabs.end / all_slabs;
-    for (Index row = later.start_of(later.chunks_done); row < later.start_of(share); ++row) {
-      for (int term = 0; term < later.all.terms(); ++term)
-        fetch(late_, later.all.term(term, row), w_.in_floats(later.depth));
+    const Range rows = {later.start_of(later.chunks_done), later.start_of(share)};
+    for (int term = 0; term < later.all.terms(); ++term) {
+      if (const float* const first = later.all.term(term, rows.begin))
+        late_.add(first - w_cells_, w_.in_floats(later.depth), rows.size(), w_.pitch());
     }
     const Index early = std::max<Index>(chunks - late_.least_chunks(depth_of(turn.pass).size()), 0);
     multiply_chunks(turn, slabs, {0, early}, early_);
@@ -121,26 +123,27 @@ float* PairedProducts::x_slab(Index slab, Index pass) const {
 }
 
 void PairedProducts::sum_x(const StrassenProduct& product) {
-  constexpr Index kRowsAhead = 6;
-  for (Index pass = 0; pass < passes_; ++pass) {
-    const Index depth = depth_of(pass).size();
-    const Sum sum(x_, product.x, depth_of(pass));
-    for (Index row = 0; row < x_.part_rows(); ++row) {
-      for (int term = 0; term < sum.terms(); ++term) {
-        const float* const later = sum.term(term, row + kRowsAhead);
-        for (Index k = 0; later != nullptr && k < x_.in_floats(depth); k += kCell)
-          __builtin_prefetch(later + k, 0, 2);
+  for (Index slab = 0; slab < x_.part_rows() / kCell; ++slab) {
+    for (Index pass = 0; pass < passes_; ++pass) {
+      const Index depth = depth_of(pass).size();
+      const Sum sum(x_, product.x, depth_of(pass));
+      const bool is_last = pass + 1 == passes_;
+      const Sum next(x_, product.x, depth_of(is_last ? 0 : pass + 1));
+      float* const head = x_slab(slab, pass);
+      for (Index i = 0; i < kCell; ++i) {
+        for (int term = 0; term < next.terms(); ++term) {
+          const float* const later = next.term(term, (is_last ? slab + 1 : slab) * kCell + i);
+          for (Index k = 0; later != nullptr && k < x_.in_floats(step_); k += kCell)
+            __builtin_prefetch(later + k, 0, 2);
+        }
+        for (Index k = 0; k < depth; k += kCell) __builtin_prefetch(head + i * depth + k, 0, 2);
+        sum.write(slab * kCell + i, staged_ + i * kStagedPitch);
       }
-      float* const slab = x_slab(row / kCell, pass);
-      for (Index k = 0; k < depth; k += kCell)
-        __builtin_prefetch(slab + row % kCell * depth + k, 0, 2);
-      sum.write(row, staged_ + row % kCell * kStagedPitch);
-      if ((row + 1) % kCell != 0) continue;
-      kernels_.copy({.out = slab + paired::kSlabHead,
+      kernels_.copy({.out = head + paired::kSlabHead,
                      .in = {staged_},
                      .outer = {depth, {kCell, 1}},
                      .inner = {kCell, {1, kStagedPitch}}});
-      pairs_.equalise_columns(slab, slab + paired::kSlabHead, depth, row / kCell);
+      pairs_.equalise_columns(head, head + paired::kSlabHead, depth, slab);
     }
   }
 }
@@ -150,8 +153,8 @@ Index PairedProducts::chunk_floats() const {
 }
 
 paired::CellRows<float> PairedProducts::chunk_in(float* cells, Index chunk) const {
-  float* const values = cells + chunk * chunk_floats();
-  return {values, chunk_rows_ * kCell, values + chunk_rows_ * step_, kCell};
+  float* const notes = cells + chunk * chunk_floats();  // They are read first.
+  return {notes + Index{paired::kNotes} * kCell, chunk_rows_ * kCell, notes, kCell};
 }
 
 PairedProducts::Rows PairedProducts::rows_for(const Turn& turn, float* cells) const {

@@ -23,9 +23,26 @@ struct StreamedProduct {
   std::array<const float*, 3> pieces{};  // And `depth` floats from each of these.
 };
 
+// One of the places that a square of 16 by 16 sums goes to.
+struct SquarePart {
+  float* out = nullptr;  // [row][column]
+  float sign = 1;
+  bool accumulates = false;
+  const float* bias = nullptr;  // For each column, or null.
+};
+
+struct SquareSums {
+  const float* sums = nullptr;  // [column][row]
+  std::int64_t rows = kCell;    // Later ones count as zeros.
+  float* peaks = nullptr;       // If there are any, each is raised to its sum's size.
+  const SquarePart* parts = nullptr;
+  std::int64_t part_count = 0;
+};
+
 struct OwnKernels {
   void (*multiply)(const StreamedProduct&);
   void (*dot)(const StreamedProduct&);  // The same, with a panel of [lane][k].
+  void (*add_square)(const SquareSums&);
 };
 
 }  // namespace tailfuse::cpu::streamed

@@ -15,24 +15,19 @@ float* BlockResult::place_of(const Part& part, Square square) const {
 }
 
 void BlockResult::add(const StrassenProduct& product, Square square, const float* sums) {
-  alignas(64) std::array<float, kSquareFloats> turned;
-  kernels_.copy({.out = turned.data(),
-                 .in = {sums},
-                 .outer = {kCell, {kCell, 1}},
-                 .inner = {kCell, {1, kCell}}});
-  // The micro-kernel skips vectors that hold only padding.
-  const Index made = std::min<Index>(x_.rows() - square.row * kCell, kCell);
-  std::fill(turned.begin() + made * kCell, turned.end(), 0.0f);
-  if (mixes_) kernels_.raise_peaks(&peaks_[square.row * kSquareFloats], turned.data(), kCell);
+  std::array<SquarePart, 1 << kMostStrassenLevels> parts;
+  Index count = 0;
   for (const Part& part : product.y) {
-    float* y = place_of(part, square);
-    const std::array<Term, 2> terms = {Term{turned.data(), part.sign}, Term{y, 1}};
-    kernels_.combine(y, terms.data(), part.is_first ? 1 : 2, kCell);
     const Index column = part.column * w_.part_rows() + square.column * kCell;
-    if (!part.is_last || column >= length(bias_)) continue;
-    kernels_.map[static_cast<int>(ir::Op::add)](
-        {.out = y, .in = {y, &bias_[column]}, .inner = {kCell, {kCell, kCell}}});
+    parts[count++] = {place_of(part, square), part.sign, !part.is_first,
+                      part.is_last && column < length(bias_) ? &bias_[column] : nullptr};
   }
+  // The micro-kernel skips vectors that hold only padding.
+  own_.add_square({.sums = sums,
+                   .rows = std::clamp<Index>(x_.rows() - square.row * kCell, 0, kCell),
+                   .peaks = mixes_ ? &peaks_[square.row * kSquareFloats] : nullptr,
+                   .parts = parts.data(),
+                   .part_count = count});
 }
 
 float BlockResult::peak(Range rows) const {

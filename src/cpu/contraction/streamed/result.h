@@ -3,7 +3,9 @@
 
 #include <span>
 
+#include "cpu/contraction/streamed/kernels.h"
 #include "cpu/contraction/streamed/operand.h"
+#include "cpu/dispatch.h"
 
 namespace tailfuse::cpu::streamed {
 
@@ -18,7 +20,7 @@ struct Square {
 class BlockResult {
  public:
   BlockResult(const Kernels& kernels, bool mixes, const BlockOperand& x, const BlockOperand& w)
-      : kernels_(kernels), mixes_(mixes), x_(x), w_(w) {}
+      : own_(own_kernels<OwnKernels>(kernels)), mixes_(mixes), x_(x), w_(w) {}
 
   // `y` is [slab of 16 columns][row][16], with the operands' padding.
   void start(float* y, std::span<const float> bias);
@@ -31,7 +33,7 @@ class BlockResult {
   float peak(Range rows) const;
 
  private:
-  const Kernels& kernels_;
+  const OwnKernels& own_;
   bool mixes_;
   const BlockOperand& x_;
   const BlockOperand& w_;
