@@ -55,13 +55,14 @@ class Pool {
                           [] { instance().mutex_.unlock(); });
   }
 
-  float* take(std::size_t bytes) {
+  float* take(std::size_t bytes, const float* place) {
     const std::scoped_lock lock(mutex_);
     const auto attempt = [&] {
       return is_pooled(bytes) ? take_block(bytes)
                               : static_cast<float*>(std::aligned_alloc(kCacheLine, bytes));
     };
-    float* data = attempt();
+    float* data = is_pooled(bytes) ? take_at(bytes, place) : nullptr;
+    if (data == nullptr) data = attempt();
     if (data == nullptr) {
       shrink_to(0);
       data = attempt();
@@ -107,6 +108,24 @@ class Pool {
   };
 
   Pool() { idle_.reserve(kMaxIdleBlocks); }  // So that give_back() never allocates.
+
+  // Returns null unless all that is idle.
+  float* take_at(std::size_t bytes, const float* place) {
+    const auto offset_in = [&](const Block& block) {
+      return reinterpret_cast<std::uintptr_t>(place) - reinterpret_cast<std::uintptr_t>(block.data);
+    };
+    const auto found = std::ranges::find_if(idle_, [&](const Block& block) {
+      return block.bytes >= bytes && offset_in(block) <= block.bytes - bytes &&
+             offset_in(block) % kHugePage == 0;
+    });
+    if (found == idle_.end() || idle_.size() == kMaxIdleBlocks) return nullptr;
+    const Block before = {found->data, offset_in(*found)};
+    *found = {before.end() + bytes, found->bytes - before.bytes - bytes};
+    idle_.insert(found, before);
+    std::erase_if(idle_, [](const Block& block) { return block.bytes == 0; });
+    usage_.idle -= bytes;
+    return reinterpret_cast<float*>(before.end());
+  }
 
   // From the front of the smallest block that is large enough, and of those the latest.
   float* take_block(std::size_t bytes) {
@@ -179,11 +198,11 @@ void ReturnToPool::operator()(float* data) const noexcept {
   Pool::instance().give_back(data, bytes);
 }
 
-Buffer allocate(Index floats) {
+Buffer allocate(Index floats, const float* place) {
   const auto needed = static_cast<std::size_t>(std::max<Index>(floats, 1)) * sizeof(float);
   const std::size_t unit = is_pooled(needed + kCacheLine) ? kHugePage : kCacheLine;
   const std::size_t bytes = (needed + unit - 1) / unit * unit;
-  float* data = Pool::instance().take(bytes);
+  float* data = Pool::instance().take(bytes, place);
   if (data == nullptr) throw OutOfMemory(concat("out of memory: ", needed, " bytes are needed"));
   return {data, ReturnToPool{bytes, needed}};
 }

@@ -1,5 +1,6 @@
 #include "cpu/tile/scratch.h"
 
+#include <array>
 #include <utility>
 
 #include "cpu/kernels/kernels.h"
@@ -15,6 +16,16 @@ constexpr Index kBlockFloats = Index{1} << 19;  // A huge page.
 
 thread_local Arena* current_arena = nullptr;
 
+// A thread's buffer of this number goes where it was before, if it can. Writing to memory that is
+// still in another core's cache takes several times as long.
+Buffer allocate_again(Index floats, std::size_t number) {
+  thread_local std::array<const float*, 8> places{};
+  if (number >= places.size()) return allocate(floats);
+  Buffer buffer = allocate(floats, places[number]);
+  places[number] = buffer.get();
+  return buffer;
+}
+
 }  // namespace
 
 Arena::Use::Use(Arena& arena) : outer_(std::exchange(current_arena, &arena)) {}
@@ -22,8 +33,8 @@ Arena::Use::~Use() { current_arena = outer_; }
 
 float* Arena::take(Index floats, const float* outgrown) {
   std::erase_if(large_, [&](const Buffer& each) { return each.get() == outgrown; });
-  if (used_ + floats >= kBlockFloats) return large_.emplace_back(allocate(floats)).get();
-  if (!block_) block_ = allocate(kBlockFloats);
+  if (used_ + floats >= kBlockFloats) return large_.emplace_back(allocate_again(floats, 1 + large_.size())).get();
+  if (!block_) block_ = allocate_again(kBlockFloats, 0);
   return block_.get() + std::exchange(used_, used_ + round_up(floats, kCell));
 }
 
