@@ -18,7 +18,8 @@ struct ReturnToPool {
 // Aligned to a cache line, and not initialised.
 using Buffer = std::unique_ptr<float, ReturnToPool>;
 
-// Throws OutOfMemory. It prefers `place`, where an earlier buffer started, if the pool has room there.
+// Throws OutOfMemory. It prefers `place`, where an earlier buffer started, if the pool has room
+// there.
 Buffer allocate(Index floats, const float* place = nullptr);
 
 // For the length of a call. Unless it is tiny, it comes from the pool, as buffers of ever other

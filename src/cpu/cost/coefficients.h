@@ -149,9 +149,12 @@ struct Coefficients {
     double transform_passes = 0.64;    // and over what its transforms move.
     double group = 2200;               // For each group in a tile.
     double call = 21000;               // For each call.
-    double transform = 10;             // For each vector of transformed weights.
-    double transform_distant = 13;     // More for each line of them.
-    double transform_tap = 25;         // For each line of the original weights.
+    double transform = 3;              // For each vector of transformed weights.
+    double transform_past_l2 = 1.5;    // More for each line of them,
+    double transform_distant = 13;     // more again,
+    double shared_weight = 25;         // and more where other threads read it.
+    double transform_tap = 10;         // For each line of the original weights,
+    double gain_tap = 10;              // and to find its gains.
     double rough_weight = 4;           // For each line of weights, before there are tiles.
   } patches;
   struct {

@@ -28,16 +28,17 @@ inline void add_energies(float* energies, const float* cells, Index count, Index
   }
 }
 
-inline void add_gains(float* gains, const float* cells, Index count) {
+inline void add_gains(float* powers, float* sums, const float* cells, Index count) {
   for (int lane = 0; lane < kCell; lane += kWidth) {
     Vec sum = 0.0f;
-    Vec gain = Vec::load(gains + lane);
+    Vec power = 0.0f;
     for (Index i = 0; i < count; ++i) {
       const Vec x = Vec::load(cells + i * kCell + lane);
       sum = sum + x;
-      gain = fourth_power(x) + gain;
+      power = fourth_power(x) + power;
     }
-    (gain + fourth_power(sum) / static_cast<float>(count)).store(gains + lane);
+    (sum + Vec::load(sums + lane)).store(sums + lane);
+    (power + Vec::load(powers + lane)).store(powers + lane);
   }
 }
 

@@ -214,8 +214,8 @@ struct Kernels {
   // Adds to each energy the fourth powers in some lanes of one cell. `count` is a multiple of 16.
   void (*add_energies)(float* energies, const float* cells, std::int64_t count,
                        std::int64_t first_lane, std::int64_t end_lane);
-  // Adds to each lane of `gains` its (sum of x^4) + (sum of x)^4 / count.
-  void (*add_gains)(float* gains, const float* cells, std::int64_t count);
+  // Adds each lane's sum of x^4 to `powers`, and its sum of x to `sums`.
+  void (*add_gains)(float* powers, float* sums, const float* cells, std::int64_t count);
   // Lowers range[0] and raises range[1] to take in the bits of a plane's floats, less their signs.
   void (*widen_bit_range)(std::int32_t* range, const Plane&);
   float (*energy)(const float* floats, std::int64_t count);

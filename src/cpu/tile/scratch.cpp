@@ -33,7 +33,8 @@ Arena::Use::~Use() { current_arena = outer_; }
 
 float* Arena::take(Index floats, const float* outgrown) {
   std::erase_if(large_, [&](const Buffer& each) { return each.get() == outgrown; });
-  if (used_ + floats >= kBlockFloats) return large_.emplace_back(allocate_again(floats, 1 + large_.size())).get();
+  if (used_ + floats >= kBlockFloats)
+    return large_.emplace_back(allocate_again(floats, 1 + large_.size())).get();
   if (!block_) block_ = allocate_again(kBlockFloats, 0);
   return block_.get() + std::exchange(used_, used_ + round_up(floats, kCell));
 }

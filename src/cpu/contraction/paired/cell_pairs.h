@@ -60,11 +60,10 @@ inline void equalise_rows(const CellRows<float>& shared, const RowSource& source
     for (Index r = 0; r < count; ++r) {
       float* const out = to.values + (first + r) * kCell;
       const Vec inverse = rows.inverse.raw[r];
-      for_each_vector(from.terms,
-                      [&](Index cell, Index lane, Vec signs) __attribute__((always_inline)) {
-                        (read(r, cell, lane) * (signs * inverse))
-                            .store(out + cell * to.per_cell + lane);
-                      });
+      for_each_vector(
+          from.terms, [&](Index cell, Index lane, Vec signs) __attribute__((always_inline)) {
+            (read(r, cell, lane) * (signs * inverse)).store(out + cell * to.per_cell + lane);
+          });
     }
   }
 }
@@ -153,7 +152,8 @@ TAILFUSE_INLINE void fetch_next(const float* ahead, const Index*& offset, const 
 #if defined(__x86_64__)
   Index at;
   asm volatile(
-      "cmp %[end], %[offset]\n jb 3f\n .subsection 1\n 3: mov (%[offset]), %[at]\n add $8, %[offset]\n"
+      "cmp %[end], %[offset]\n jb 3f\n .subsection 1\n 3: mov (%[offset]), %[at]\n add $8, "
+      "%[offset]\n"
       ".irp line, 0, 1, 2, 3, 4, 5, 6, 7\n .if \\line < %c[lines]\n"
       "prefetcht1 64 * \\line(%[ahead], %[at], 4)\n .endif\n .endr\n jmp 1f\n .previous\n 1:"
       : [offset] "+r"(offset), [at] "=&r"(at)
@@ -178,7 +178,7 @@ struct PairedChunk {
 
 template <int kRows>
 TAILFUSE_INLINE const Index* multiply_cell_chunk(const CellPairs& task, const PairedChunk& chunk,
-                                                   const Index* offset) {
+                                                 const Index* offset) {
   const float* notes = chunk.notes;
   const float* const slab = chunk.slab;
   PairedSums sums;

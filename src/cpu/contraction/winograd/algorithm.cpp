@@ -57,6 +57,7 @@ Winograd::Winograd(const Schedule& plan, const Stage& stage, Form form, int pair
       has_squares_(ends_with_square(form_, window_, plan.machine.vector_width)) {
   pools = window_ != kUnpooled;
   clamps_tiles = true;
+  may_pack_by_tile = !stage.layer().frozen;
   Index terms = stage.layer().depth;
   packing.reserve(4 * form_.size() + 1);
   for (int a = 0; a < length(form_); ++a) {

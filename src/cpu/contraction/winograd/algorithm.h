@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cpu/contraction/winograd/forms.h"
+#include "cpu/tile/scratch.h"
 
 namespace tailfuse::cpu::winograd {
 
@@ -17,7 +18,11 @@ class Winograd final : public Method {
   double rough_cycles(const Stage& stage, const Machine& machine) const override;
   // Weights at the points: [slab of outputs][slots][direct tap][input channel][16], with the slots
   // of the last axis outermost. For paired products, a head comes before each tap's channels.
+  // Without Loops::packs_ahead it finds only their gains, and each tile packs its own slabs. Those
+  // then need not pass from core to core, or through memory.
   PackedWeights pack(const Stage& stage, const WeightPacker& packer, int threads) const override;
+  void pack_slab(const Stage& stage, const WeightPacker& packer, Index slab, float* out,
+                 Scratch& spare) const;
   Index floats_per_tap(const Stage& stage) const;
   Index floats_per_slab(const Stage& stage) const;
   std::unique_ptr<Contractor> contractor(const TileLayout& layout, const Stage& stage,

@@ -36,6 +36,7 @@ bool has_distant_input(const Stage& stage) {
 PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
                                  const ContractionOperands& operands, const Winograd& method)
     : Contractor(layout, stage, operands),
+      method_(method),
       form_(method.form()),
       window_(method.window()),
       own_(own_kernels<OwnKernels>(layout.kernels())),
@@ -60,6 +61,7 @@ PatchContractor::PatchContractor(const TileLayout& layout, const Stage& stage,
 
 void PatchContractor::restart() {
   transformed_ = {};
+  own_slabs_ = {};
   input_.forget();
   screen_.restart();
   direct_.reset();
@@ -128,7 +130,7 @@ bool PatchContractor::prepare_input(const Box& box, Index group, Index samples) 
 void PatchContractor::fill_group(const Tile& tile, const Window& window) {
   place_patches(tile, window);
   const Range channels = tile.box[layout_.lane_axis()];
-  const Index end_slab = ceil_div(channels.end, kCell);
+  const Range all = {channels.begin / kCell, ceil_div(channels.end, kCell)};
   const Index rows = grid_.rows - grid_.spare_rows;
   const Index at_once = pairs_ != nullptr ? paired::slabs_at_once(layout_.kernels().vector_width)
                                           : contraction_.loops.slabs;
@@ -141,12 +143,25 @@ void PatchContractor::fill_group(const Tile& tile, const Window& window) {
     find_taps(taps);
     if (pairs_ == nullptr) find_runs();
     const Index start = direct_axis_ < 0 ? 0 : (index - indices.begin) * tile.stride[direct_axis_];
-    for (Index slab = channels.begin / kCell; slab < end_slab; slab = slabs_.end) {
-      slabs_ = {slab, std::min(slab + at_once, end_slab)};
-      multiply_panel(
-          tile, start + (slab - channels.begin / kCell) * tile.stride[layout_.lane_axis()], window);
+    for (Index slab = all.begin; slab < all.end; slab = slabs_.end) {
+      slabs_ = {slab, std::min(slab + at_once, all.end)};
+      weights_ = find_weights(all);
+      multiply_panel(tile, start + (slab - all.begin) * tile.stride[layout_.lane_axis()], window);
     }
   }
+}
+
+// Those of the current slabs, which are among `all` of the tile.
+const float* PatchContractor::find_weights(Range all) {
+  if (contraction_.loops.packs_ahead)
+    return operands_.packed->data.get() + slabs_.begin * weights_per_slab_;
+  float* const own =
+      own_weights_.reserve(ceil_div(stage_.tile[stage_.lane_axis], kCell) * weights_per_slab_);
+  if (own_slabs_.begin != all.begin) own_slabs_ = {all.begin, all.begin};
+  for (Index& slab = own_slabs_.end; slab < slabs_.end; ++slab)
+    method_.pack_slab(stage_, operands_.packer, slab, own + (slab - all.begin) * weights_per_slab_,
+                      between_);
+  return own + (slabs_.begin - all.begin) * weights_per_slab_;
 }
 
 void PatchContractor::place_patches(const Tile& tile, const Window& window) {
@@ -388,7 +403,7 @@ void PatchContractor::multiply_points(Index count, float* out, Index out_per_poi
   constexpr Index kRunsPerPass = kPassDepth / kCell;
   for (Index first = 0; first < length(runs_); first += kRunsPerPass) {
     own_.multiply_cells({.input = turn_.values + first_lane_,
-                         .weights = operands_.packed->data.get() + slabs_.begin * weights_per_slab_,
+                         .weights = weights_,
                          .out = out,
                          .points = points_.data() + next_point_,
                          .point_count = count,
@@ -405,7 +420,6 @@ void PatchContractor::multiply_points(Index count, float* out, Index out_per_poi
 }
 
 void PatchContractor::multiply_in_pairs(Index count, float* out, Index out_per_point) {
-  const float* const weights = operands_.packed->data.get() + slabs_.begin * weights_per_slab_;
   const Index second = slabs_.size() - 1;
   for (const Tap& tap : taps_) {
     const Index slice = tap.slice * input_.per_slice();
@@ -413,12 +427,12 @@ void PatchContractor::multiply_in_pairs(Index count, float* out, Index out_per_p
                                      turn_.notes + slice + tap.row, turn_.pitch},
                             .split = split_,
                             .terms = contraction_.depth,
-                            .slab = weights + tap.weights,
+                            .slab = weights_ + tap.weights,
                             .out = out,
                             .to_second_slab = second * weights_per_slab_,
                             .to_second_out = second * rows_.size() * kCell,
                             .accumulates = &tap != taps_.data(),
-                            .ahead = weights + tap.weights,
+                            .ahead = weights_ + tap.weights,
                             .fetches = fetches_.over(split_.chunks, contraction_.depth),
                             .points = points_.data() + next_point_,
                             .point_count = count,

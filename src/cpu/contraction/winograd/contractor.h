@@ -49,6 +49,7 @@ class PatchContractor final : public Contractor {
   void find_taps(const Taps& taps);
   void find_runs();
   Index divert_failures(const Tile& tile, Index index, const Taps& taps);
+  const float* find_weights(Range all);
   void multiply_panel(const Tile& tile, Index start, const Window& window);
   void list_lines(const Tile& tile, const Window& window);
   void finish_turn(const Tile& tile, Index start, const Window& window, float* results);
@@ -58,6 +59,7 @@ class PatchContractor final : public Contractor {
   void multiply_points(Index count, float* out, Index out_per_point);
   void multiply_in_pairs(Index count, float* out, Index out_per_point);
 
+  const Winograd& method_;
   const Form& form_;
   const Window& window_;
   const OwnKernels& own_;
@@ -72,6 +74,10 @@ class PatchContractor final : public Contractor {
   // counted in points, and in floats for the current grid.
   std::vector<CellPoint> schedule_;
   std::vector<CellPoint> points_;
+
+  Scratch own_weights_;  // Unless they are packed ahead,
+  Range own_slabs_;      // for these.
+  Scratch between_;
 
   PatchGrid grid_;
   Box transformed_{};     // The patches that input_ holds, and their group.
@@ -89,8 +95,9 @@ class PatchContractor final : public Contractor {
 
   // [point][outputs of deeper levels][slab][row][16], for each level where its last has its own.
   Scratch results_;
-  Range slabs_;  // Of the current products,
-  Range rows_;   // as are these.
+  Range slabs_;                     // Of the current products,
+  Range rows_;                      // as are these,
+  const float* weights_ = nullptr;  // and these.
   paired::CellRows<float> turn_;
   RowSplit split_;
   Index next_point_ = 0;

@@ -8,6 +8,8 @@
 namespace tailfuse::cpu::winograd {
 namespace {
 
+constexpr double kMostOwnWeightBytes = 4 << 20;
+
 // The work on a box of outputs, for one slab of input channels and one of output channels.
 struct Counts {
   double rows = 1;
@@ -79,15 +81,26 @@ double weight_lines(const Stage& stage, const Counts& counts) {
   return counts.slots * real(stage.layer().depth * ceil_div(stage.domain[stage.lane_axis], kCell));
 }
 
-double weight_transform_cycles(const Stage& stage, const Counts& counts, const Machine& machine) {
-  const Contraction& contraction = stage.layer();
-  if (contraction.frozen) return 0;
+// For so many lines of transformed weights, which are written at once.
+double transform_cycles(const Stage& stage, const Counts& counts, const Machine& machine,
+                        double lines) {
   const auto& k = machine.costs->patches;
-  const double lines = weight_lines(stage, counts);
   return lines * ((k.transform + (counts.pairs ? machine.costs->inner_pairs.column : 0)) *
                       machine.vectors_per_cell() +
+                  k.transform_past_l2 * spilled(lines * kCellBytes, real(machine.l2_bytes) / 2) +
                   k.transform_distant * spilled(lines * kCellBytes, kSharedCacheBytes) +
-                  k.transform_tap * real(contraction.taps) / counts.slots);
+                  k.transform_tap * real(stage.layer().taps) / counts.slots);
+}
+
+// Before any tile.
+double packing_cycles(const Stage& stage, const Counts& counts, const Machine& machine,
+                      bool packs_ahead) {
+  if (stage.layer().frozen) return 0;
+  const auto& k = machine.costs->patches;
+  const double lines = weight_lines(stage, counts);
+  return lines * k.gain_tap * real(stage.layer().taps) / counts.slots +
+         (packs_ahead ? lines * k.shared_weight + transform_cycles(stage, counts, machine, lines)
+                      : 0);
 }
 
 // The products and output transforms of one panel of a tile.
@@ -199,19 +212,29 @@ Cost Winograd::cost(const Stage& stage, const Piece& tile) const {
   double outputs = real(slabs * groups);
   for (int a = 0; a < stage.rank(); ++a)
     outputs *= a == lane ? 1 : real(tile.box[a].size()) / real(window_[a]);
+  // A thread keeps the weights that it has packed, while its tiles have the same channels.
+  const double own_lines = counts.slots * real(contraction.depth * slabs);
+  const double own_tiles = std::ceil(real(element_count(stage.tile_counts)) / machine.threads);
+  const double by_tile = real(groups) * transform_cycles(stage, counts, machine, own_lines) /
+                         (stage.tile_counts[lane] == 1 && groups == 1 ? own_tiles : 1);
+  const double ahead = packing_cycles(stage, counts, machine, true);
+  const double gains = packing_cycles(stage, counts, machine, false);
+  best.packs_ahead = !may_pack_by_tile || own_lines * kCellBytes > kMostOwnWeightBytes ||
+                     ahead < gains + by_tile * own_tiles * machine.threads;
   return {
       .per_piece =
+          (best.packs_ahead ? 0 : by_tile) +
           real(groups) *
               (products +
                input / (contraction.groups == 1 ? tiles_per_packing(stage, machine) : 1) +
                k.group) +
           k.output_passes * outputs * cycles_per_cell(outputs * kCellBytes + input_bytes, machine),
-      .per_call = weight_transform_cycles(stage, counts, machine) + k.call,
-      .scratch_bytes = 2 * input_bytes,
+      .per_call = (best.packs_ahead ? ahead : gains) + k.call,
+      .scratch_bytes = 2 * input_bytes + (best.packs_ahead ? 0 : own_lines * kCellBytes),
       .piece_weight_lines = counts.slots * real(contraction.depth * slabs * groups) *
                             counts.samples * counts.indices *
                             std::ceil(counts.rows / real(best.rows)),
-      .all_weight_lines = weight_lines(stage, counts),
+      .all_weight_lines = best.packs_ahead ? weight_lines(stage, counts) : 0,
       .shares_input = shares_input,
       .loops = best};
 }
@@ -229,7 +252,7 @@ double Winograd::rough_cycles(const Stage& stage, const Machine& machine) const 
   return vectors *
              (counts.samples * counts.indices * counts.rows * slabs * per_row +
               counts.input_cells * real(contraction.groups * ceil_div(contraction.depth, kCell))) +
-         weight_transform_cycles(stage, counts, machine) +
+         packing_cycles(stage, counts, machine, false) +
          machine.costs->patches.rough_weight * weight_lines(stage, counts);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/kernels.h"
+#include "cpu/kernels/winograd_matrices.h"
 
 namespace tailfuse::cpu::winograd {
 
@@ -56,6 +57,17 @@ struct PatchRows {
   Loop lines{};
 };
 
+// One axis of the weights' transform, for a run of cells at each tap.
+struct TapTransform {
+  std::array<const float*, kMostPoints> in{};
+  float* out = nullptr;
+  std::int64_t out_step = 0;
+  std::int64_t cells = 0;
+  int points = 0;
+  int taps = 0;
+  int slots = 0;  // So many points are wanted.
+};
+
 // Where a patch's outputs go in a tile. Each axis has a bit in `skipped` for each of its outputs.
 struct Patch {
   std::int64_t start = 0;
@@ -97,6 +109,7 @@ struct Scatter {
 struct OwnKernels {
   void (*multiply_cells)(const CellProduct&);
   int (*most_cell_rows)(int slabs);
+  void (*transform_taps)(const TapTransform&);
   void (*transform_input)(const Plane&, const Transform&);
   void (*transform_rows)(const PatchRows&, const Transform&);
   // In place, where each point has `in_step` floats.

@@ -55,6 +55,36 @@ TAILFUSE_INLINE void to_points(float* out, Index out_step, const float* in, Inde
   });
 }
 
+template <int kPoints, int kTaps>
+[[gnu::noinline]] void evaluate_taps(const TapTransform& task) {
+  constexpr int kPairs = point_pairs(kPoints);
+  const float* in[kTaps];
+  unrolled<kTaps>([&](auto j) __attribute__((always_inline)) { in[j] = task.in[j]; });
+  float* const first = task.out;
+  const Index step = task.out_step;
+  const Index floats = task.cells * kCell;
+  const int slots = task.slots;
+  for (Index at = 0; at < floats; at += kWidth) {
+    Vec g[kTaps];
+    unrolled<kTaps>([&](auto j) __attribute__((always_inline)) { g[j] = Vec::load(in[j] + at); });
+    const auto emit = [&](int point, Vec value) __attribute__((always_inline)) {
+      if (point < slots) value.store(first + point * step + at);
+    };
+    unrolled<kPairs>([&](auto p) __attribute__((always_inline)) {
+      Vec by_parity[2] = {-0.0f, -0.0f};
+      unrolled<kTaps>([&](auto j) __attribute__((always_inline)) {
+        constexpr auto kFactor =
+            static_cast<float>(evaluation_matrix(kPoints, kTaps)[2 * decltype(p)::value][j]);
+        by_parity[j % 2] = g[j] * kFactor + by_parity[j % 2];
+      });
+      emit(2 * p, by_parity[0] + by_parity[1]);
+      emit(2 * p + 1, by_parity[0] - by_parity[1]);
+    });
+    if (kPoints % 2 == 0) emit(kPoints - 2, g[0]);
+    emit(kPoints - 1, g[kTaps - 1]);
+  }
+}
+
 // Calls emit(j, value) for each output, from the values of point(i).
 template <int kPoints, int kOutputs, class Point, class Emit>
 TAILFUSE_INLINE void combine_points(bool has_last_point, Point point, Emit emit) {
@@ -210,6 +240,12 @@ template <int kPoints, int kOutputs, int kWindow>
                        (most[j] + bias).store(scatter.tile + (start + j * transform.out_step));
                    }
                  });
+}
+
+inline void transform_taps(const TapTransform& task) {
+  with_constant<3, kMostPoints>(task.points, [&](auto points) {
+    with_constant<2, points - 1>(task.taps, [&](auto taps) { evaluate_taps<points, taps>(task); });
+  });
 }
 
 inline void transform_input(const Plane& plane, const Transform& transform) {
