@@ -103,6 +103,7 @@ struct Coefficients {
   } sliding;
   struct {
     double term = 0.63;           // For each multiply-add,
+    double shared_term = 0.53;    // or this where eight channels share each load,
     double load = 0.9;            // and at least, for each vector of input that one takes.
     double split_load = 1.3;      // The same, where each such load crosses lines.
     double past_l2 = 0.3;         // Factor: the part more where the packed input is far.
@@ -202,6 +203,7 @@ struct Coefficients {
     double run = 8;              // For each piece that it has then.
     double piece_distant = 45;   // For each line of a convolution's distant row, in passes.
     double in_place = 0.5;       // Factor: reading the input in place, against packing it.
+    double transposed = 5;       // For each line of an input whose channels lie apart.
     double copy_past_l2 = 4;  // For each line of a copy of the input, if that and the rows are far.
     double l2_reach = 0.6;    // Factor, for that.
     double pack = 7;          // For each vector of weights.

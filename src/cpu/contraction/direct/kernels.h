@@ -7,7 +7,6 @@ namespace tailfuse::cpu::direct {
 
 inline constexpr int kSlideOutputs = 8;
 inline constexpr int kMostSlideStride = 2;
-inline constexpr int kMostPlaneChannels = 4;
 inline constexpr int kMostHalves = 5;
 
 // All taps along the line, at one place along the other axes and one input channel of a group.
@@ -46,7 +45,14 @@ struct PlaneTerm {
   std::int32_t weights = 0;
 };
 
-// For each vector of positions, and each of up to kMostPlaneChannels neighbouring channels:
+// How many of these channels the planar micro-kernel takes at once. With more, each load of the
+// input serves more sums.
+constexpr int plane_channels(std::int64_t left, int accumulators) {
+  if (left >= 8 && accumulators >= 24) return 8;
+  return left < 4 ? static_cast<int>(left) : 4;
+}
+
+// For each vector of positions, and each of some neighbouring channels:
 //   out = clamp(bias + sum over terms of the input's vector times the channel's weight)
 struct PlaneProduct {
   const float* input = nullptr;

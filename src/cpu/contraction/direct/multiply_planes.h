@@ -61,10 +61,11 @@ void multiply_plane_chunks(const PlaneProduct& product, const Row* vectors, Inde
   }
 }
 
-template <int kChannels = kMostPlaneChannels>
+template <int kChannels = plane_channels(kCell, kAccumulators)>
 void multiply_planes(const PlaneProduct& product) {
   if constexpr (kChannels > 1) {
-    if (product.channels < kChannels) return multiply_planes<kChannels - 1>(product);
+    if (product.channels < kChannels)
+      return multiply_planes<plane_channels(kChannels - 1, kAccumulators)>(product);
   }
   constexpr int kFit = kAccumulators / kChannels;
   constexpr int kVecs = kFit < kMostRows ? kFit : kMostRows;

@@ -168,9 +168,11 @@ class PlanarContractor final : public Contractor {
     }
     if (slide_axis_ >= 0) return slide(out);
     constexpr Index kNearFloats = 4096;
+    const Index each = contraction_.group_channels;
+    const int accumulators = layout_.kernels().accumulators;
     // The inputs of so many vectors stay in L1 for all channels.
     const Index at_once =
-        contraction_.group_channels <= kMostPlaneChannels
+        plane_channels(each, accumulators) == each
             ? length(vectors_)
             : std::max<Index>(kNearFloats / (contraction_.depth * width_) / 12, 1) * 12;
     const Index turns = ceil_div(length(vectors_), at_once);
@@ -178,8 +180,9 @@ class PlanarContractor final : public Contractor {
     for (Index turn = 0; turn < turns; ++turn) {
       const Range own = {length(vectors_) * turn / turns, length(vectors_) * (turn + 1) / turns};
       for (Index first = channels.begin, count = 0; first < channels.end; first += count) {
-        count = std::min({Index{kMostPlaneChannels}, channels.end - first, kCell - first % kCell,
-                          contraction_.group_channels - first % contraction_.group_channels});
+        count = plane_channels(
+            std::min({channels.end - first, kCell - first % kCell, each - first % each}),
+            accumulators);
         own_.multiply_planes({.input = input_of(out, first),
                               .weights = weights_of(first),
                               .bias = &operands_.bias[first],
@@ -327,13 +330,14 @@ class Planar final : public Method {
                              layer.taps / sliding[along].kernel * layer.depth,
                              row_vectors * k.split_loads, machine);
     } else {
-      const double each = real(std::min(channels, layer.group_channels));
-      const double blocks = std::ceil(each / kMostPlaneChannels) * real(channels) / each;
+      const Index each = std::min(channels, layer.group_channels);
+      const int at_once = plane_channels(each, machine.accumulators);
+      const double blocks = real(ceil_div(each, at_once) * channels) / real(each);
       const double vectors = std::max(rows * row_vectors, k.least_vectors * phases);
       const double spill = spilled(bytes, real(machine.l2_bytes));
       const bool splits = sliding[last].kernel > 1 && machine.vector_width == kCell;
       cycles += vectors * (terms *
-                               std::max(real(channels) * k.term,
+                               std::max(real(channels) * (at_once > 4 ? k.shared_term : k.term),
                                         blocks * (splits ? k.split_load : k.load)) *
                                (1 + k.past_l2 * spill) +
                            real(channels) * k.finish) +

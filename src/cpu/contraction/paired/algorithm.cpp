@@ -93,9 +93,10 @@ class Paired final : public Method {
         (real(passes.count) * k.row +
          (gathers ? k.run * real(layer.taps / stage.steps[0].sliding.back().kernel) : 0) +
          terms / machine.vector_width * (k.scale + (gathers ? k.gather : 0)));
-    cycles +=
-        (packing_rows + tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place)) /
-        (holds_all ? tiles_per_packing(stage, machine) : 1);
+    const double reading_rows =
+        tile.reading_cycles(input) * (layer.in_place.empty() ? 1 : k.in_place) +
+        (tile.input_strides[lane] == 1 ? 0 : input_bytes / kCellBytes * k.transposed);
+    cycles += (packing_rows + reading_rows) / (holds_all ? tiles_per_packing(stage, machine) : 1);
     if (layer.in_place.empty())
       cycles += input_bytes / kCellBytes * k.copy_past_l2 * spilled(scratch_bytes, k.l2_reach * l2);
     if (!holds_all && !layer.is_linear && !layer.in_place.empty())
