@@ -22,6 +22,15 @@ bool meets(const TypedInput& input, const void* data, const Shape& shape,
   return true;
 }
 
+// Whether no stage of it is worth a second thread.
+bool is_tiny(const ir::Graph& graph) {
+  constexpr Index kMostElements = 1024;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (element_count(graph[id].shape) > kMostElements) return false;
+  }
+  return true;
+}
+
 constexpr Index kLastPart = -1;
 
 // Where that part of a batch starts. `shape` is the part's, and may be that of the whole tensor.
@@ -48,6 +57,7 @@ Runner::Runner(const Family& family, BatchPart served, int cores, bool may_split
   std::optional<BatchSplit> split;
   family.show(served_, [&](const ir::Graph& graph) {
     ends_ = ir::Ends(graph);
+    is_tiny_ = is_tiny(graph);
     // Each part would fold and pack the weights again, unless they are frozen.
     if (may_split && (policy.frozen || policy.forced.contains("split_batch")))
       split = split_batch(graph, cores, policy.use("split_batch"));
@@ -199,7 +209,8 @@ void Runner::run_part(const std::vector<TypedInput>& inputs,
 
 void Runner::run(const std::vector<TypedInput>& inputs, const std::vector<TypedOutput>& outputs,
                  int threads, const ForkSafe<FrozenStore>* frozen, Stopwatch::Lane timing) const {
-  threads = thread_count(threads);
+  // Asking the system for its cores would take a tenth of such a call.
+  threads = threads == 0 && is_tiny_ ? 1 : thread_count(threads);
   if (!part_) return run_part(inputs, outputs, 0, threads, frozen, timing);
   if (rest_) rest_->run_part(inputs, outputs, kLastPart, threads, frozen, timing);
   parallel_for(parts_, threads, [&](Index index, int worker) {

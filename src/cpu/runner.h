@@ -63,6 +63,7 @@ class Runner {
   int cores_;
   BatchPart served_;
   ir::Ends ends_;
+  bool is_tiny_ = false;
   Index parts_ = 0;
   std::shared_ptr<const Runner> part_;  // If the batch is split, this runs each part instead.
   std::shared_ptr<const Runner> rest_;

@@ -105,5 +105,21 @@ TEST(Pool, NeverHandsOutABufferInUse) {
   EXPECT_EQ(pool_usage().idle, 0);
 }
 
+TEST(Pool, GivesAPlaceBackOnlyWhileAllOfItIsIdle) {
+  constexpr Index kFloats = 1 << 19;
+  release_idle_buffers();
+  const float* const first = allocate(4 * kFloats).get();
+  if (pool_usage().idle == 0) GTEST_SKIP() << "AddressSanitizer's build has no pool";
+  {
+    const Buffer third = allocate(kFloats, first + 2 * kFloats);
+    EXPECT_EQ(third.get(), first + 2 * kFloats);
+    EXPECT_EQ(allocate(kFloats, third.get()).get(), first + 3 * kFloats);
+    EXPECT_EQ(allocate(2 * kFloats, first + kFloats).get(), first);
+    EXPECT_EQ(allocate(kFloats, first + kFloats).get(), first + kFloats);
+    EXPECT_EQ(pool_usage().idle, 3 * kFloats * sizeof(float));
+  }
+  EXPECT_EQ(allocate(4 * kFloats).get(), first);
+}
+
 }  // namespace
 }  // namespace tailfuse::testing

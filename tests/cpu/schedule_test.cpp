@@ -99,6 +99,19 @@ TEST(Schedule, ChoosesFastAlgorithmsOnlyWhereTheyPay) {
   EXPECT_TRUE(algorithm_for(linear(4), {{"strassen", true}}).starts_with("strassen"));
 }
 
+TEST(Schedule, WinogradsTilesPackTheirOwnWeightsUnlessTheyAreFrozenOrOftenUsed) {
+  const auto packs_ahead = [](Index side, bool frozen) {
+    const cpu::Schedule plan =
+        plan_for(concat("x = input f32", Shape{1, 256, side, side},
+                        "\nw = param f32[256, 256, 3, 3]\ny = conv(x, w, padding=1)\nreturn y"),
+                 {}, {.forced = {{"winograd", true}}, .frozen = frozen});
+    return plan.stages.back().layer().loops.packs_ahead;
+  };
+  EXPECT_FALSE(packs_ahead(14, false));
+  EXPECT_TRUE(packs_ahead(14, true));
+  EXPECT_TRUE(packs_ahead(224, false));
+}
+
 TEST(Schedule, PairsProductsOnlyWhereAdditionsHaveUnitsOfTheirOwn) {
   for (const char* text :
        {"x = input f32[128, 768]\nw = param f32[768, 768]\ny = linear(x, w)\nreturn y",

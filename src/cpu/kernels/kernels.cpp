@@ -1,5 +1,4 @@
 // Compiled once for each instruction set.
-#include "cpu/kernels/combine.h"
 #include "cpu/kernels/copy.h"
 #include "cpu/kernels/energy.h"
 #include "cpu/kernels/map.h"
@@ -56,7 +55,6 @@ extern constinit const Kernels kKernels = {
     .widen_bit_range = widen_bit_range,
     .energy = energy,
     .widen_sizes = widen_sizes,
-    .combine = combine<>,
     .saturate = saturate,
 };
 

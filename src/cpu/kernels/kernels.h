@@ -117,8 +117,6 @@ struct Product {
   std::int64_t line = 0;
 };
 
-inline constexpr int kMostTerms = 8;
-
 struct Term {
   const float* data;
   float factor;
@@ -222,7 +220,6 @@ struct Kernels {
   // Takes a plane's magnitudes into the least of each channel, at `out`, and the largest, `to_most`
   // further on. The result's stride is 1 along the channels, and otherwise 0.
   void (*widen_sizes)(const Plane&, std::int64_t to_most);
-  void (*combine)(float* out, const Term* terms, int count, std::int64_t cells);
   // Runs only multiply-adds, for measuring the peak. Returns the FLOPs done.
   double (*saturate)(std::int64_t rounds);
 };

@@ -23,6 +23,8 @@ struct StreamedProduct {
   std::array<const float*, 3> pieces{};  // And `depth` floats from each of these.
 };
 
+inline constexpr int kMostTerms = 8;  // Of a sum of parts.
+
 // One of the places that a square of 16 by 16 sums goes to.
 struct SquarePart {
   float* out = nullptr;  // [row][column]
@@ -42,6 +44,7 @@ struct SquareSums {
 struct OwnKernels {
   void (*multiply)(const StreamedProduct&);
   void (*dot)(const StreamedProduct&);  // The same, with a panel of [lane][k].
+  void (*combine)(float* out, const Term* terms, int count, std::int64_t cells);
   void (*add_square)(const SquareSums&);
 };
 

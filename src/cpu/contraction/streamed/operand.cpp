@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "cpu/contraction/contractor.h"
+#include "cpu/dispatch.h"
 #include "cpu/tile/nest.h"
 
 namespace tailfuse::cpu::streamed {
@@ -11,6 +12,7 @@ static_assert(1 << kMostStrassenLevels <= kMostTerms);
 
 BlockOperand::BlockOperand(const Kernels& kernels, int levels, Index depth)
     : kernels_(kernels),
+      own_(own_kernels<OwnKernels>(kernels)),
       depth_(depth),
       parts_(Index{1} << levels),
       part_depth_(round_up(ceil_div(depth, parts_), kCell)),
@@ -57,7 +59,7 @@ void BlockOperand::Sum::write(Index row, float* out) const {
     ++count;
   }
   if (count == 0) return void(pad(out, {}, 0));
-  operand_.kernels_.combine(out, terms.data(), count, depth_ / kCell);
+  operand_.own_.combine(out, terms.data(), count, depth_ / kCell);
 }
 
 std::optional<std::array<Term, 2>> BlockOperand::Sum::as_two(Range rows) const {

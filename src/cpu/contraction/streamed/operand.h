@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cpu/accuracy/energy.h"
+#include "cpu/contraction/streamed/kernels.h"
 #include "cpu/contraction/streamed/strassen.h"
 #include "cpu/tile/tile.h"
 
@@ -81,6 +82,7 @@ class BlockOperand {
   void measure(Index row, Index first, Index count);
 
   const Kernels& kernels_;
+  const OwnKernels& own_;
   Index depth_;
   Index parts_;  // Along each side.
   Index part_depth_;

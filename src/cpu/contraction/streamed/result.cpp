@@ -15,7 +15,7 @@ float* BlockResult::place_of(const Part& part, Square square) const {
 }
 
 void BlockResult::add(const StrassenProduct& product, Square square, const float* sums) {
-  std::array<SquarePart, 1 << kMostStrassenLevels> parts;
+  std::array<SquarePart, kMostTerms> parts;
   Index count = 0;
   for (const Part& part : product.y) {
     const Index column = part.column * w_.part_rows() + square.column * kCell;

@@ -155,12 +155,11 @@ void PatchContractor::fill_group(const Tile& tile, const Window& window) {
 const float* PatchContractor::find_weights(Range all) {
   if (contraction_.loops.packs_ahead)
     return operands_.packed->data.get() + slabs_.begin * weights_per_slab_;
-  float* const own =
-      own_weights_.reserve(ceil_div(stage_.tile[stage_.lane_axis], kCell) * weights_per_slab_);
-  if (own_slabs_.begin != all.begin) own_slabs_ = {all.begin, all.begin};
-  for (Index& slab = own_slabs_.end; slab < slabs_.end; ++slab)
-    method_.pack_slab(stage_, operands_.packer, slab, own + (slab - all.begin) * weights_per_slab_,
-                      between_);
+  float* const own = own_weights_.reserve(all.size() * weights_per_slab_);
+  if (std::exchange(own_slabs_, all) != all) next_slab_ = all.begin;
+  for (; next_slab_ < slabs_.end; ++next_slab_)
+    method_.pack_slab(stage_, operands_.packer, next_slab_,
+                      own + (next_slab_ - all.begin) * weights_per_slab_, between_);
   return own + (slabs_.begin - all.begin) * weights_per_slab_;
 }
 

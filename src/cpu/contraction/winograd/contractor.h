@@ -76,7 +76,8 @@ class PatchContractor final : public Contractor {
   std::vector<CellPoint> points_;
 
   Scratch own_weights_;  // Unless they are packed ahead,
-  Range own_slabs_;      // for these.
+  Range own_slabs_;      // for these,
+  Index next_slab_ = 0;  // up to this one.
   Scratch between_;
 
   PatchGrid grid_;

@@ -1,4 +1,4 @@
-// Adds a square of one of Strassen's products to its parts of the result.
+// Strassen's sums: of its operands' parts, and of its products into the result.
 #pragma once
 
 #include "cpu/contraction/streamed/kernels.h"
@@ -8,6 +8,26 @@
 namespace tailfuse::cpu::TAILFUSE_ISA {
 
 using namespace streamed;
+
+template <int kTerms = kMostTerms>
+void combine(float* out, const Term* shared, int count, Index cells) {
+  if constexpr (kTerms > 1) {
+    if (count < kTerms) return combine<kTerms - 1>(out, shared, count, cells);
+  }
+  Term terms[kTerms];
+  TAILFUSE_UNROLL
+  for (int t = 0; t < kTerms; ++t) terms[t] = shared[t];
+  for (Index i = 0; i < cells * kCell; i += kCell, out += kCell) {
+    TAILFUSE_UNROLL
+    for (int lane = 0; lane < kCell; lane += kWidth) {
+      Vec sum = Vec::load(terms[0].data + i + lane) * terms[0].factor;
+      TAILFUSE_UNROLL
+      for (int t = 1; t < kTerms; ++t)
+        sum = Vec::load(terms[t].data + i + lane) * terms[t].factor + sum;
+      sum.store(out + lane);
+    }
+  }
+}
 
 inline void add_square(const SquareSums& task) {
   constexpr Index kFloats = Index{kCell} * kCell;
