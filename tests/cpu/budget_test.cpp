@@ -50,7 +50,7 @@ TEST(Gains, CountOnlyTheWeightsThatMeetTheInput) {
                    0.5 * std::sqrt(32 * 4));
 }
 
-// With the algorithms that the planner itself picks.
+// With the algorithms that the planner itself picks, where channels fill the lanes.
 Outcome run_budgeted(const std::string& tail, const std::function<float(float)>& input,
                      const std::string& layer = kBudgetedLayer) {
   const ir::Graph graph = ir::parse(concat(layer, tail, "\nreturn y"), "test");
@@ -59,7 +59,7 @@ Outcome run_budgeted(const std::string& tail, const std::function<float(float)>&
   for (Index i = 0; i < inputs[0].size(); ++i) inputs[0][i] = input(inputs[0][i]);
   Outcome outcome;
   expect_outputs(graph, inputs, reference_outputs(graph, inputs),
-                 {.frozen = true, .outcome = &outcome});
+                 {.rewrites = {{"planar", false}}, .frozen = true, .outcome = &outcome});
   return outcome;
 }
 

@@ -103,7 +103,7 @@ struct Coefficients {
   } sliding;
   struct {
     double term = 0.63;           // For each multiply-add,
-    double shared_term = 0.53;    // or this where eight channels share each load,
+    double shared_term = 0.56;    // or this where eight channels share each load,
     double load = 0.9;            // and at least, for each vector of input that one takes.
     double split_load = 1.3;      // The same, where each such load crosses lines.
     double past_l2 = 0.3;         // Factor: the part more where the packed input is far.
