@@ -42,6 +42,7 @@ constexpr std::array kPasses = std::to_array<Pass>({
     {"multiply_by_reciprocal", multiply_by_reciprocal, nullptr, Offers::floats_that_may_round},
     {"hoist_avg_pool", hoist_avg_pool},
     {"hoist_sum", hoist_sum},
+    {"hoist_gather", hoist_gather, &Target::interprets, Offers::floats, true},
     {"fold_scale", fold_scale},
     {"fold_bias", fold_bias},  // A scale may have stood in its way.
     {.name = "fold_sum", .rule = fold_sum, .trades_accuracy = true},

@@ -25,6 +25,7 @@ std::optional<Id> merge_maps(Editor& editor, const Node& node);
 std::optional<Id> hoist_max_pool(Editor& editor, const Node& node);
 std::optional<Id> hoist_avg_pool(Editor& editor, const Node& node);
 std::optional<Id> hoist_sum(Editor& editor, const Node& node);
+std::optional<Id> hoist_gather(Editor& editor, const Node& node);
 std::optional<Id> fold_scale(Editor& editor, const Node& node);
 std::optional<Id> fold_sum(Editor& editor, const Node& node);
 std::optional<Id> fold_avg_pool(Editor& editor, const Node& node);

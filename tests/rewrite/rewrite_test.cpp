@@ -73,6 +73,26 @@ std::string cpu_notes(const std::string& text, const std::map<std::string, bool>
               "; ");
 }
 
+TEST(HoistGather, PassesMapsWhoseOtherOperandsAreTheSameAlongItsAxis) {
+  const auto notes = [](const std::string& maps, const Shape& picks, bool is_forced = false) {
+    std::map<std::string, bool> forced;
+    if (is_forced) forced["hoist_gather"] = true;
+    return cpu_notes(
+        concat("x = input f32[5, 400]\nrow = input f32[400]\ncolumn = input f32[5, 1]\n",
+               "a = input f32", picks, "\nb = abs(a)\nc = mul(b, 17)\n", "i = cast(c, dtype=i64)\n",
+               maps, "\ny = gather(t, i, axes=1)\nreturn y"),
+        forced);
+  };
+  const std::string before = "hoist_gather: the gather runs before ";
+  EXPECT_EQ(notes("t = log_softmax(x)", {5, 1}), concat(before, "sub; ", before, "sub"));
+  EXPECT_EQ(notes("t = sub(column, x)", {5, 3}), before + "sub");
+  EXPECT_EQ(notes("t = sub(x, row)", {5, 3}), "");
+  EXPECT_EQ(notes("t = sub(row, column)", {5, 3}), "");
+  EXPECT_EQ(notes("t = sub(x, column)", {4, 3}), "");
+  EXPECT_EQ(notes("t = tanh(x)", {5, 300}), "");
+  EXPECT_EQ(notes("t = tanh(x)", {5, 300}, true), before + "tanh");
+}
+
 // The zeros that fill a kernel up to whole strides, and those around an input, meet no Inf.
 TEST(Phases, OfStridedLayersBecomeChannels) {
   for (const std::string& text :
