@@ -49,6 +49,17 @@ class Combiner {
     }
   }
 
+  // They meet in float32 first. That is cheap, and still exact for a constant row.
+  TAILFUSE_INLINE void add_four(Vec a, Vec b, Vec c, Vec d) {
+    if constexpr (kReduction == Reduction::max) {
+      narrow_ = with_nans_of(a, b, c, d, larger(larger(larger(a, b), larger(c, d)), narrow_));
+    } else if constexpr (kReduction == Reduction::min) {
+      narrow_ = with_nans_of(a, b, c, d, smaller(smaller(smaller(a, b), smaller(c, d)), narrow_));
+    } else {
+      add((a + b) + (c + d));
+    }
+  }
+
   TAILFUSE_INLINE Vec each_lane(double scale) const {
     if constexpr (kWide) return wide_.times(scale);
     return kReduction == Reduction::short_sum ? narrow_ * static_cast<float>(scale) : narrow_;
@@ -105,7 +116,6 @@ void reduce_columns(const Plane plane, const CellReduction task) {
       each_vec([&](C& c, auto at, int) __attribute__((always_inline)) {
         c.start(C::kCentred ? Vec::load(plane.in[1] + at(2)) : 0.0f);
       });
-      // Four terms meet in float32 first. That is cheap, and still exact for a constant row.
       const Index* offset = task.offsets;
       for (Index fours = task.count / 4; fours > 0; --fours, offset += 4) {
         const Index apart[4] = {offset[0], offset[1], offset[2], offset[3]};
@@ -116,12 +126,13 @@ void reduce_columns(const Plane plane, const CellReduction task) {
           const float* x = plane.in[0] + at(1);
           for (int i = 0; kMostColumns > 1 && v == 0 && i < 4; ++i)
             __builtin_prefetch(x + apart[i] + to_next);
-          c.add(C::pair(C::pair(c.term(x + apart[0]), c.term(x + apart[1])),
-                        C::pair(c.term(x + apart[2]), c.term(x + apart[3]))));
+          c.add_four(c.term(x + apart[0]), c.term(x + apart[1]), c.term(x + apart[2]),
+                     c.term(x + apart[3]));
         });
       }
       for (; offset != task.offsets + task.count; ++offset) {
-        each_vec([&](C& c, auto at, int) __attribute__((always_inline)) {
+        each_vec([&](C& c, auto at, int v) __attribute__((always_inline)) {
+          if (v == 0) ahead.pass<1>();
           c.add(c.term(plane.in[0] + at(1) + *offset));
         });
       }
@@ -253,11 +264,10 @@ void collapse_lanes(const Plane plane, const LaneReduction task) {
                              Index{v % kVecsPerCell} * kWidth);
       };
       Index left = whole;
-      // Four terms meet in float32 first, as they do across cells.
       for (; left >= kSlabsAtOnce; left -= kSlabsAtOnce, in += kSlabsAtOnce * task.in_per_slab) {
         ahead.pass<kSlabsAtOnce>();
         for (Index i = 0; i < kSlabsAtOnce; ++i) __builtin_prefetch(in + kAhead + i * kCell);
-        combiner.add(C::pair(C::pair(term(0), term(1)), C::pair(term(2), term(3))));
+        combiner.add_four(term(0), term(1), term(2), term(3));
       }
       for (; left > 0; --left, in += task.in_per_slab) combiner.add(reduce_cell(term));
       for (int v = 0; Index{v} * kWidth < rest; ++v)

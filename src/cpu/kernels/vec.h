@@ -158,6 +158,20 @@ TAILFUSE_INLINE Vec with_nan(Mask mask, Vec a) {
   return Vec::from_bits(to_bits(a) | reinterpret_cast<Vec::Bits>(mask));
 }
 
+// `x`, but NaN where any of the four others is. One comparison tests two of them.
+TAILFUSE_INLINE Vec with_nans_of(Vec a, Vec b, Vec c, Vec d, Vec x) {
+#if defined(__AVX512F__) && TAILFUSE_WIDTH == 16
+  const __mmask16 numbers = _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(a.raw, b.raw, _CMP_ORD_Q),
+                                                    c.raw, d.raw, _CMP_ORD_Q);
+  return _mm512_mask_mov_ps(_mm512_set1_ps(__builtin_nanf("")), numbers, x.raw);
+#elif defined(__AVX__) && TAILFUSE_WIDTH == 8
+  return _mm256_or_ps(x.raw, _mm256_or_ps(_mm256_cmp_ps(a.raw, b.raw, _CMP_UNORD_Q),
+                                          _mm256_cmp_ps(c.raw, d.raw, _CMP_UNORD_Q)));
+#else
+  return with_nan((a != a) | (b != b) | (c != c) | (d != d), x);
+#endif
+}
+
 TAILFUSE_INLINE Vec square_root(Vec a) {
   for (int i = 0; i < kWidth; ++i) a.raw[i] = __builtin_sqrtf(a.raw[i]);
   return a;
