@@ -75,6 +75,19 @@ TEST(Reduce, LogSumExpAndSoftmaxOfExtremeRows) {
       });
 }
 
+TEST(Reduce, NanWinsFromEveryPosition) {
+  constexpr Index kRow = 9 * cpu::kCell + 3;
+  expect_matches_reference(concat("x = input f32", Shape{kRow, kRow}, R"(
+      a = max(x, axes=[0])
+      b = max(x, axes=[1])
+      c = min(x, axes=[0])
+      d = min(x, axes=[1])
+      return a, b, c, d)"),
+                           [](Arrays& in) {
+                             for (Index i = 1; i < kRow; ++i) in[0][i * kRow + i] = NAN;
+                           });
+}
+
 TEST(Window, NanWinsFromEveryPosition) {
   for (Index position = 0; position < 9; ++position) {
     expect_matches_reference("x = input f32[1, 3, 3]\ny = max_pool(x, window=[3, 3])\nreturn y",
@@ -138,6 +151,54 @@ TEST(Stage, LongerChainThanOneStageHolds) {
   for (int i = 0; i < 250; ++i)
     text += concat("v", i + 1, " = add(v", i, ", ", i % 2 == 0 ? i : -i, "e-3)\n");
   expect_matches_reference(text + "return v250");
+}
+
+TEST(Stage, TakesTheMapsThatServeItAlone) {
+  const auto stages = [](const std::string& lines) {
+    const std::string text = "a = input f32[3, 20, 37]\nb = input f32[3, 20, 37]\n" + lines;
+    expect_matches_reference(text);
+    return plan_for(text).stages.size();
+  };
+  const std::string gate = "t = tanh(a)\nn = neg(b)\ns = sigmoid(n)\ny = mul(t, s)\n";
+  EXPECT_EQ(stages(gate + "return y"), 1);
+  EXPECT_EQ(stages(gate + "return y, s"), 2);
+  EXPECT_EQ(stages(gate + "z = sum(y, axes=[2])\nreturn z"), 1);
+  EXPECT_EQ(stages(R"(p = max_pool(a, window=[2])
+                      h = slice(b, shape=[3, 20, 18])
+                      s = sigmoid(h)
+                      y = mul(p, s)
+                      return y)"),
+            1);
+}
+
+// What passes between such maps lies in strips, and a load may come between any two.
+TEST(Tail, RandomTreesOfMapsAreRight) {
+  Random random(0);
+  for (int trial = 0; trial < 40; ++trial) {
+    const Shape shape = {random.between(1, 5), random.pick<Index>({7, 48, 200, 512, 1100, 4111})};
+    std::string text = concat("row = input f32", Shape{shape[1]}, "\ncolumn = input f32",
+                              Shape{shape[0], 1}, "\n");
+    int count = 0;
+    const auto make = [&](const auto& self, int depth) -> std::string {
+      if (count > 0 && random.one_in(6)) return concat("v", random.between(0, count - 1));
+      std::string value = concat("input f32", shape);
+      if (depth > 0 && random.one_in(3)) {
+        value = concat(random.pick<const char*>({"tanh", "sigmoid", "abs"}), "(",
+                       self(self, depth - 1), ")");
+      } else if (depth > 0) {
+        const std::string first = self(self, depth - 1);
+        const std::string second = random.one_in(4)
+                                       ? random.pick<std::string>({"row", "column", "0.5"})
+                                       : self(self, depth - 1);
+        value = concat(random.pick<const char*>({"sub", "mul", "maximum"}), "(", first, ", ",
+                       second, ")");
+      }
+      text += concat("v", count, " = ", value, "\n");
+      return concat("v", count++);
+    };
+    const std::string result = make(make, static_cast<int>(random.between(2, 5)));
+    expect_matches_reference(concat(text, "return ", result));
+  }
 }
 
 // The last maps shift their cells to the lines of each row, with operands of every kind.

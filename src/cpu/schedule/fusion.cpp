@@ -8,6 +8,7 @@ namespace {
 
 constexpr int kMaxSteps = 96;  // Bounds the scratch memory of a tile, and the time to plan it.
 constexpr int kUsualSteps = 4;
+constexpr int kMostInBranch = 8;
 constexpr int kUndecided = -1;
 
 bool allows_lane_axis(const ir::Graph& graph, const Node& node, int axis) {
@@ -98,7 +99,7 @@ class Fusion {
     bool widens = node.kind() == Kind::map && node.shape != stage_.domain;
     for (int i = 0; i < length(node.operands); ++i) {
       const Id operand = node.operands[i];
-      if (progress_.agenda.is_done(operand)) continue;
+      if (progress_.agenda.is_done(operand) || is_branch(operand, node)) continue;
       if (node.kind() == Kind::rotation && i > 0)
         return false;  // Each tile needs whole rows of it.
       const int step = find(operand);
@@ -109,6 +110,25 @@ class Fusion {
     // A map that is larger than what the stage feeds it would have that computed again in each
     // tile.
     return !widens && allows_lane_axis(graph_, node, stage_.lane_axis);
+  }
+
+  // Whether a few maps, which serve this user alone, make the operand from what is in memory. They
+  // then join along with it, as the other half of a gate does.
+  bool is_branch(Id operand, const Node& user) const {
+    int room = kMostInBranch;
+    return user.kind() == Kind::map && fits_branch(operand, user.shape, room);
+  }
+
+  bool fits_branch(Id id, const Shape& shape, int& room) const {
+    const Node& node = graph_[id];
+    const std::span<const Id> users = progress_.agenda.users(id);
+    if (--room < 0 || node.kind() != Kind::map || node.shape != shape || needs_routine(node) ||
+        progress_.agenda.is_passive(id) || users.front() != users.back() ||
+        plan_.placements[id].buffer >= 0 || find(id) >= 0 || wastes_lanes(id))
+      return false;
+    return std::ranges::all_of(node.operands, [&](Id operand) {
+      return progress_.agenda.is_done(operand) || fits_branch(operand, shape, room);
+    });
   }
 
   // Where windows overlap, tiles repeat a contraction's work. That saves nothing if another layer
@@ -141,7 +161,7 @@ class Fusion {
 
   int step_for(Id operand) {
     if (const int step = find(operand); step >= 0) return step;
-    if (progress_.repeated[operand]) {
+    if (progress_.repeated[operand] || !progress_.agenda.is_done(operand)) {
       join(operand);
       return length(stage_.steps) - 1;
     }
@@ -266,6 +286,20 @@ void square_in_reductions(const ir::Graph& graph, Stage& stage) {
   }
 }
 
+// Marks the maps with which a stage without a contraction ends. Only loads may stand between them.
+void find_strips(Stage& stage) {
+  if (stage.contraction || !stage.has_whole_rows) return;
+  const int last = length(stage.steps) - (stage.steps.back().only_stores ? 2 : 1);
+  for (int s = last; s >= 0; --s) {
+    Step& step = stage.steps[s];
+    if (s < last && !computes(step)) continue;
+    if (step.action != Action::map || step.only_stores || step.absorbed ||
+        step.domain != stage.steps[last].domain || (s < last && step.stored))
+      return;
+    step.in_strips = true;
+  }
+}
+
 // Gives each step a scratch buffer, reusing those of values that nothing reads any more.
 void assign_slots(const ir::Graph& graph, Stage& stage) {
   std::vector<int> last_use(stage.steps.size(), -1);
@@ -299,7 +333,8 @@ void assign_slots(const ir::Graph& graph, Stage& stage) {
       step.slot = idle.back();
       idle.pop_back();
     }
-    idle.insert(idle.end(), dying.begin(), dying.end());
+    // A map in strips reads its operands only after all later loads.
+    if (!step.in_strips) idle.insert(idle.end(), dying.begin(), dying.end());
     if (last_use[s] < 0) idle.push_back(step.slot);
   }
 }
@@ -341,6 +376,7 @@ Stage fuse(const Schedule& plan, const Progress& progress, Id seed, Id first_ope
   Stage stage = Fusion(plan, progress, first_open, lane_axis).grow(seed);
   stage.has_whole_rows = stage.contraction ? is_planar : reads_along(plan, stage, lane_axis);
   square_in_reductions(plan.graph, stage);
+  find_strips(stage);
   assign_slots(plan.graph, stage);
   find_borrowings(plan.graph, stage);
   return stage;

@@ -49,6 +49,7 @@ struct Step {
   bool only_stores =
       false;               // It would round what its store rounds anyway, so it does nothing else.
   bool in_memory = false;  // It is stored by being computed: the tile lies in its buffer.
+  bool in_strips = false;  // It is among the last maps, which may run as one loop.
   Borrowing borrowing = Borrowing::never;
 };
 

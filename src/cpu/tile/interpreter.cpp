@@ -12,28 +12,11 @@ static constexpr Index kLongRow = 512;
 
 static Index count_passes(const Stage& stage) {
   return std::ranges::count_if(stage.steps, [&](const Step& step) {
-    const bool reduces =
-        step.action == Action::reduce && stage.steps[step.operands[0]].domain == stage.domain;
+    const bool reduces = (step.action == Action::reduce || step.action == Action::window) &&
+                         stage.steps[step.operands[0]].domain == stage.domain;
     return reduces || (step.action == Action::map && step.domain == stage.domain &&
                        !step.only_stores && !step.absorbed);
   });
-}
-
-// The first of the maps in a row with which a stage without a contraction ends. Returns the number
-// of steps if there is none.
-static int first_in_strips(const StageCall& call, int last) {
-  const std::vector<Step>& steps = call.stage.steps;
-  if (call.stage.contraction || !call.meters.empty() || !call.stage.has_whole_rows)
-    return length(steps);
-  int first = last;
-  while (steps[first].action == Action::map && steps[first].overwrites >= 0) {
-    const int before = steps[first].overwrites;
-    if (steps[before].action != Action::map || steps[before].stored ||
-        !std::all_of(steps.begin() + before + 1, steps.begin() + first, std::mem_fn(&Step::kept)))
-      break;
-    first = before;
-  }
-  return steps[last].action == Action::map && !steps[last].only_stores ? first : length(steps);
 }
 
 // Whether the stage would widen a tensor only to round it again, as when a cache of 16 bits grows.
@@ -60,7 +43,13 @@ Interpreter::Interpreter(const StageCall& call, float* const* trays)
       lookahead_(count_passes(call.stage)),
       strips_(layout_, lookahead_),
       last_in_strips_(length(states_) - (call.stage.steps.back().only_stores ? 2 : 1)),
-      first_in_strips_(first_in_strips(call, last_in_strips_)),
+      maps_in_strips_(std::ranges::count_if(call.stage.steps, &Step::in_strips)),
+      is_all_strips_(maps_in_strips_ > 1 &&
+                     maps_in_strips_ == std::ranges::count_if(call.stage.steps,
+                                                              [](const Step& step) {
+                                                                return computes(step) &&
+                                                                       !step.only_stores;
+                                                              })),
       only_copies_(only_copies(call)),
       pools_(call.stage.pools_in_method() &&
              std::ranges::count(call.meters, 0, &std::pair<int, const Meter*>::first) == 0) {}
@@ -131,9 +120,9 @@ void Interpreter::run_tile() {
     const Box box = needed_box(s);
     const Step& step = call_.stage.steps[s];
     if (is_empty(box) || (step.kept && box == states_[s].tile.box)) continue;
-    const bool may_be_in_strips = s >= first_in_strips_ && s <= last_in_strips_ && !step.kept;
+    const bool may_be_in_strips = step.in_strips && call_.meters.empty();
     if (may_be_in_strips && s < last_in_strips_) continue;
-    if (may_be_in_strips && (s > first_in_strips_ || is_ragged(box))) {
+    if (may_be_in_strips && (maps_in_strips_ > 1 || is_ragged(box))) {
       run_strips(box);
     } else if (s > 1 || !is_pooled) {
       compute(s, box);
@@ -166,16 +155,18 @@ bool Interpreter::contract_and_pool() {
 void Interpreter::run_strips(const Box& box) {
   const std::vector<Step>& steps = call_.stage.steps;
   strips_.start(box);
-  for (int s = first_in_strips_, before = -1; s <= last_in_strips_; ++s) {
-    if (steps[s].kept) continue;
+  for (int s = 0; s <= last_in_strips_; ++s) {
+    const Step& step = steps[s];
+    if (!step.in_strips) continue;
     place(s, box);
-    std::array<const Tile*, 3> operands{};
-    for (int i = 0; i < length(steps[s].operands); ++i) {
-      if (const int operand = steps[s].operands[i]; operand != before)
-        operands[i] = &states_[operand].tile;
+    std::array<Strips::Operand, 3> operands{};
+    for (int i = 0; i < length(step.operands); ++i) {
+      const int from = step.operands[i];
+      operands[i] = {steps[from].in_strips ? nullptr : &states_[from].tile, steps[from].slot,
+                     is_all_strips_ && states_[from].is_borrowed && !steps[from].kept};
     }
-    strips_.add(call_.graph[steps[s].node].op, std::span(operands).first(steps[s].operands.size()));
-    before = s;
+    strips_.add(call_.graph[step.node].op, std::span(operands).first(step.operands.size()),
+                step.slot);
   }
   StepState& last = states_[last_in_strips_];
   const Tensor& result = call_.tensors[last_in_strips_];
@@ -266,7 +257,7 @@ void Interpreter::compute(int s, const Box& box) {
     case Action::load:
       if (!state.is_borrowed) layout_.load(state.tile, call_.tensors[s]);
       if (contractor_ == nullptr && step.domain == call_.stage.domain)
-        lookahead_.start_after(box, call_.tensors[s]);
+        lookahead_.start_after(box, call_.tensors[s], !state.is_borrowed);
       break;
     case Action::gather:
       gather(state.tile);
@@ -281,7 +272,7 @@ void Interpreter::compute(int s, const Box& box) {
       reduce(s);
       break;
     case Action::window:
-      state.pooler.run(layout_, node, step, state.tile, states_[step.operands[0]].tile);
+      state.pooler.run(layout_, node, step, state.tile, states_[step.operands[0]].tile, lookahead_);
       break;
     case Action::rotate:
       rotate(s, box);

@@ -81,7 +81,8 @@ class Interpreter {
   Lookahead lookahead_;
   Strips strips_;
   int last_in_strips_;
-  int first_in_strips_;
+  Index maps_in_strips_;
+  bool is_all_strips_;  // They are several, and no other step computes.
   bool only_copies_;
   bool pools_;                      // The contraction tries to run the second step too.
   const Tensor* result_ = nullptr;  // Where the contraction writes, if not to scratch.

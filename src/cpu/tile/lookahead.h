@@ -14,10 +14,11 @@ class Lookahead {
   explicit Lookahead(Index passes) : passes_(std::max<Index>(passes, 1)) {}
 
   void stop() { at_ = nullptr; }
-  // Unless it has started already. A lone pass over what the last cache holds is faster with the
-  // hardware's prefetching alone.
-  void start_after(const Box& box, Tensor tensor) {
-    if (at_ != nullptr || tensor.tray >= 0 || (passes_ == 1 && !tensor.is_huge)) return;
+  // Unless it has started already. A lone pass in place over what the last cache holds is faster
+  // with the hardware's prefetching alone.
+  void start_after(const Box& box, Tensor tensor, bool is_copied) {
+    if (at_ != nullptr || tensor.tray >= 0 || (passes_ == 1 && !tensor.is_huge && !is_copied))
+      return;
     Index first = 0;
     Index span = 1;
     Index floats = 1;
@@ -37,6 +38,12 @@ class Lookahead {
     plane.ahead_per_cell = per_cell_;
     plane.ahead =
         std::exchange(at_, at_ + plane.outer.count * plane.inner.count * cells * per_cell_);
+  }
+
+  // The same for a window, which reads `taps` cells at each place, and moves on by `cells`.
+  void share_with(Plane& plane, Index cells, Index taps) {
+    share_with(plane, cells);
+    plane.ahead_per_cell = plane.ahead_per_cell * cells / taps;
   }
 
  private:

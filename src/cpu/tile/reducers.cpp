@@ -124,7 +124,7 @@ void Pooler::find_segments(const Node& node, const Sliding& sliding, Range out,
 }
 
 void Pooler::run(const TileLayout& layout, const Node& node, const Step& step, const Tile& out,
-                 const Tile& in) {
+                 const Tile& in, Lookahead& lookahead) {
   const int lane = layout.lane_axis();
   counts_.assign(layout.rank(), 1);
   choice_.assign(layout.rank(), 0);
@@ -135,6 +135,8 @@ void Pooler::run(const TileLayout& layout, const Node& node, const Step& step, c
     counts_[axis] = length(segments_[axis]);
   }
   box_ = out.box;
+  Index cells = 1;
+  for (const Sliding& axis : step.sliding) cells *= std::min(axis.stride, axis.most_taps());
 
   do {
     Box to = out.box;
@@ -158,9 +160,11 @@ void Pooler::run(const TileLayout& layout, const Node& node, const Step& step, c
       task.reduction = Reduction::short_sum;
     // A dilated window may lie wholly in the padding. It reads nothing, and `in` may be stale.
     float* const result = layout.locate(out, to);
-    nest.in_order_of(0).run(
-        result, {task.count == 0 ? result : layout.locate(in, from)},
-        [&](const Plane& plane) { layout.kernels().reduce_cells(plane, task); });
+    nest.in_order_of(0).run(result, {task.count == 0 ? result : layout.locate(in, from)},
+                            [&](Plane plane) {
+                              if (task.count > 0) lookahead.share_with(plane, cells, task.count);
+                              layout.kernels().reduce_cells(plane, task);
+                            });
   } while (advance(choice_, counts_));
 }
 

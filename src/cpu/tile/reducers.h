@@ -21,7 +21,7 @@ class Reducer {
 class Pooler {
  public:
   void run(const TileLayout& layout, const Node& node, const Step& step, const Tile& out,
-           const Tile& in);
+           const Tile& in, Lookahead& lookahead);
 
  private:
   // Neighbouring outputs along an axis whose windows are alike and evenly spaced.

@@ -1,4 +1,4 @@
-// Maps that follow one another, as one loop over a tile whose lanes lie side by side. They take a
+// Maps that feed one another, as one loop over a tile whose lanes lie side by side. They take a
 // short strip at a time, so what passes between them stays in L1, and the stores of the last drain
 // while the first works on the next strip.
 #pragma once
@@ -9,14 +9,22 @@ namespace tailfuse::cpu {
 
 class Strips {
  public:
+  // Without a tile, it is the result of the latest map with that slot.
+  struct Operand {
+    const Tile* tile = nullptr;
+    int slot = -1;
+    bool is_cold = false;  // It lies in memory, and no earlier step has read it.
+  };
+
   Strips(const TileLayout& layout, Lookahead& lookahead) : layout_(layout), lookahead_(lookahead) {}
 
   void start(const Box& box) {
     box_ = box;
     maps_.clear();
+    slots_.clear();
+    has_cold_ = false;
   }
-  // A null operand is the result of the map before.
-  void add(Op op, std::span<const Tile* const> operands);
+  void add(Op op, std::span<const Operand> operands, int slot);
   // Whether a cell of every operand may start at any lane. Then `out` may lie in a tensor whose
   // rows end within a cell.
   bool starts_anywhere() const;
@@ -27,7 +35,8 @@ class Strips {
   struct Map {
     void (*kernel)(const Plane&);
     int count;
-    std::array<const Tile*, 3> operands{};
+    int slot;
+    std::array<Operand, 3> operands{};
     Plane plane{};
   };
 
@@ -38,6 +47,7 @@ class Strips {
     Index shift = 0;
   };
 
+  Index strip_cells() const;
   void run_from(int level, Box box);
   void run_plane(const Box& box);
   void run_ragged_row(Index row, Index lanes);
@@ -47,7 +57,9 @@ class Strips {
   Lookahead& lookahead_;
   Box box_{};
   std::vector<Map> maps_;
+  std::vector<int> slots_;  // Of all maps but the last. Each has a strip of its own.
   const Tile* out_ = nullptr;
+  bool has_cold_ = false;
   bool is_ragged_ = false;
   bool streams_ = false;
 };
