@@ -201,6 +201,14 @@ TEST(Tail, RandomTreesOfMapsAreRight) {
   }
 }
 
+TEST(Tail, AnyOfItsValuesMayBeStoredIn16Bits) {
+  for (const char* value : {"x", "a", "b", "c", "y"}) {
+    expect_matches_reference(concat("x = input f32[3, 48]\na = tanh(x)\nb = mish(a)\nc = sin(b)\n",
+                                    "y = sub(c, x)\nz = cast(", value,
+                                    ", dtype=bf16)\nreturn y, z"));
+  }
+}
+
 // The last maps shift their cells to the lines of each row, with operands of every kind.
 TEST(Tail, LongRowsMayEndAnywhereInACell) {
   for (Index columns = 513; columns < 528; ++columns) {

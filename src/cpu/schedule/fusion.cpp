@@ -289,12 +289,16 @@ void square_in_reductions(const ir::Graph& graph, Stage& stage) {
 // Marks the maps with which a stage without a contraction ends. Only loads may stand between them.
 void find_strips(Stage& stage) {
   if (stage.contraction || !stage.has_whole_rows) return;
-  const int last = length(stage.steps) - (stage.steps.back().only_stores ? 2 : 1);
+  const bool ends_with_store = stage.steps.back().only_stores;
+  const int last = length(stage.steps) - (ends_with_store ? 2 : 1);
   for (int s = last; s >= 0; --s) {
     Step& step = stage.steps[s];
     if (s < last && !computes(step)) continue;
+    // Only the last one's result outlives its strip.
+    const bool is_needed_after =
+        step.stored || (ends_with_store && stage.steps.back().operands[0] == s);
     if (step.action != Action::map || step.only_stores || step.absorbed ||
-        step.domain != stage.steps[last].domain || (s < last && step.stored))
+        step.domain != stage.steps[last].domain || (s < last && is_needed_after))
       return;
     step.in_strips = true;
   }
